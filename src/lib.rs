@@ -1,0 +1,1 @@
+//! The Corestage node: everything between a socket and a shard.
