@@ -1,1 +1,4 @@
 //! The Corestage node: everything between a socket and a shard.
+
+pub mod config;
+pub mod durable;

@@ -1,0 +1,290 @@
+//! The broker's keys.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::error::{ConfigError, Note};
+use super::kinds::*;
+use super::table::DefaultValue::{Computed, Text};
+use super::table::{Table, table};
+use super::{foreign, host, overrides, properties};
+use crate::durable::SaveError;
+
+const KIB: u64 = 1 << 10;
+const MIB: u64 = 1 << 20;
+const INT_MAX: u32 = i32::MAX as u32;
+const LONG_MAX: u64 = i64::MAX as u64;
+
+const SEGMENT_BYTES_MAX: u64 = 128 * MIB;
+const CACHE_BYTES_PER_SHARD: u64 = 64 * MIB;
+/// The VIP port is this far below `listenPort`.
+const VIP_PORT_DISTANCE: u16 = 2;
+
+table! {
+    /// Everything that an operator can set on a broker.
+    pub struct BrokerConfig {
+        store_ip: IpAddr = Ipv4Addr::LOCALHOST.into(),
+    }
+
+    ["Identity"]
+    /// The cluster that the broker joins.
+    broker_cluster_name: String = "brokerClusterName", NAME, Text("DefaultCluster"), Restart;
+    /// The broker's name, unique in its cluster.
+    broker_name: String = "brokerName", NAME, Computed("the host name", default_name), Restart;
+    /// A master's id is always 0; another value is replaced, with a warning.
+    broker_id: i64 = "brokerId", Number(-1, i64::MAX), Text("0"), Restart;
+    /// 6 allows reads and writes, 4 only reads, 2 only writes.
+    broker_permission: u32 = "brokerPermission", Number(0u32, 15), Text("6"), Live;
+    /// Reported to producers, for message traces.
+    region_id: String = "regionId", NAME, Text("DefaultRegion"), Restart;
+
+    ["Network"]
+    /// The address of every listener. `serve` defaults to 127.0.0.1.
+    bind_address: IpAddr = "bindAddress", IP, Text("0.0.0.0"), Restart;
+    /// The port for clients. The broker also listens two below it, on the VIP port.
+    listen_port: u16 = "listenPort", Number(VIP_PORT_DISTANCE + 1, u16::MAX), Text("10911"), Restart;
+    /// The address that clients are told to dial.
+    broker_ip1: String = "brokerIP1", HOST, Computed("`bindAddress`, or else an address of this machine", || host::reachable_ip().to_string()), Restart;
+    /// Connections past this number are closed at once.
+    max_connections: usize = "maxConnections", Number(1usize, 10_000_000), Text("100000"), Restart;
+    /// A connection that is silent for this long is closed; 0 is never.
+    server_channel_max_idle_time: Duration = "serverChannelMaxIdleTimeSeconds", seconds_from(0), Text("120"), Restart;
+    /// Connections that may wait to be accepted.
+    server_socket_backlog: u32 = "serverSocketBacklog", Number(1, INT_MAX), Text("1024"), Restart;
+
+    ["Name servers"]
+    /// The name servers to register with. `-n` and `NAMESRV_ADDR` set it too.
+    namesrv_addr: Vec<String> = "namesrvAddr", ADDRESS_LIST, Text(""), Restart;
+    /// Time between registrations. It is held between 10 s and 60 s.
+    register_name_server_period: Duration = "registerNameServerPeriod", millis_from(0), Text("30000"), Live;
+    /// How long a name server may take to answer.
+    register_broker_timeout: Duration = "registerBrokerTimeoutMills", millis_from(1), Text("6000"), Live;
+    /// Send every topic each period. When false, ask first whether the name server is up to date.
+    force_register: bool = "forceRegister", BOOL, Text("true"), Live;
+    /// Compress registrations.
+    compressed_register: bool = "compressedRegister", BOOL, Text("false"), Live;
+    /// When `namesrvAddr` is empty, fetch the list from `http://DOMAIN/rocketmq/SUBGROUP`.
+    fetch_namesrv_addr_by_address_server: bool = "fetchNamesrvAddrByAddressServer", BOOL, Text("false"), Restart;
+    /// The address server's DOMAIN; the port defaults to 8080. RocketMQ takes this as a JVM property.
+    address_server_domain: String = "rocketmq.namesrv.domain", OPTIONAL_HOST_AND_PORT, Text(""), Restart;
+    /// The address server's SUBGROUP.
+    address_server_subgroup: String = "rocketmq.namesrv.domain.subgroup", NAME, Text("nsaddr"), Restart;
+    /// Time between fetches from the address server.
+    fetch_namesrv_addr_interval: Duration = "fetchNamesrvAddrInterval", millis_from(10), Text("10000"), Restart;
+
+    ["Topics and groups"]
+    /// A send to an unknown topic creates it.
+    auto_create_topic_enable: bool = "autoCreateTopicEnable", BOOL, Text("true"), Live;
+    /// A consumer of an unknown group creates it.
+    auto_create_subscription_group: bool = "autoCreateSubscriptionGroup", BOOL, Text("true"), Live;
+    /// The most queues that a topic gets when a send creates it.
+    default_topic_queue_nums: u32 = "defaultTopicQueueNums", Number(1u32, 1024), Text("8"), Restart;
+    /// The topic named after the cluster can be read and written.
+    cluster_topic_enable: bool = "clusterTopicEnable", BOOL, Text("true"), Restart;
+    /// The topic named after the broker can be read and written.
+    broker_topic_enable: bool = "brokerTopicEnable", BOOL, Text("true"), Restart;
+    /// Tell a group's members at once when one joins or leaves.
+    notify_consumer_ids_changed_enable: bool = "notifyConsumerIdsChangedEnable", BOOL, Text("true"), Live;
+    /// A client that sends no heartbeat for this long leaves its groups.
+    channel_expired_timeout: Duration = "channelExpiredTimeout", millis_from(1), Text("120000"), Live;
+    /// Time between saves of the consumer offsets.
+    flush_consumer_offset_interval: Duration = "flushConsumerOffsetInterval", millis_from(1), Text("5000"), Live;
+
+    ["Store"]
+    /// The store's directory. It must be on a filesystem that supports O_DIRECT.
+    store_path_root_dir: PathBuf = "storePathRootDir", PATH, Text("~/corestage/store"), Restart;
+    /// Shards of a new store; an existing one keeps its count. 0 is one per usable core, at most 16.
+    shard_count: u16 = "shardCount", Number(0u16, 64), Text("0"), Restart;
+    /// `SYNC_FLUSH` acknowledges a send once it is synced, `ASYNC_FLUSH` once it would survive kill -9.
+    flush_disk_type: FlushDiskType = "flushDiskType", FLUSH_DISK_TYPE, Text("ASYNC_FLUSH"), Restart;
+    /// The longest time between syncs under `ASYNC_FLUSH`.
+    flush_interval_commit_log: Duration = "flushIntervalCommitLog", millis_from(1), Text("500"), Restart;
+    /// Under `SYNC_FLUSH`, a send whose sync takes longer is answered with `FLUSH_DISK_TIMEOUT`.
+    sync_flush_timeout: Duration = "syncFlushTimeout", millis_from(1), Text("5000"), Restart;
+    /// Bytes in a log segment. Values above 128 MiB count as 128 MiB.
+    mapped_file_size_commit_log: u64 = "mappedFileSizeCommitLog", Number(64 * KIB, LONG_MAX), Text("1073741824"), Restart;
+    /// A segment that holds messages is sealed at this age, so that retention works on a quiet shard.
+    segment_roll_interval: Duration = "segmentRollIntervalMillis", millis_from(100), Text("3600000"), Restart;
+    /// Bytes in each shard's staging ring.
+    staging_ring_bytes: u64 = "stagingRingBytes", Number(64 * KIB, 1024 * MIB), Text("16777216"), Restart;
+    /// Bytes of cache for all shards together. 0 is 64 MiB for each shard.
+    cache_memory_bytes: u64 = "cacheMemoryBytes", Number(0, LONG_MAX), Text("0"), Restart;
+    /// The largest message, in bytes. A request can never exceed 16 MiB.
+    max_message_size: u32 = "maxMessageSize", Number(1, INT_MAX), Text("4194304"), Restart;
+    /// Index message keys, for queries.
+    message_index_enable: bool = "messageIndexEnable", BOOL, Text("true"), Restart;
+
+    ["Retention"]
+    /// A segment expires this long after its last message, consumed or not.
+    file_reserved_time: Duration = "fileReservedTime", HOURS, Text("72"), Live;
+    /// The hours of the local day in which expired segments are deleted.
+    delete_when: Vec<u8> = "deleteWhen", HOURS_OF_DAY, Text("04"), Live;
+    /// Above this percentage of the disk, expired segments are deleted at any hour. It is held between 10 and 95.
+    disk_max_used_space_ratio: u8 = "diskMaxUsedSpaceRatio", Number(0u8, 100), Text("75"), Live;
+    /// Above this percentage, `cleanFileForciblyEnable` applies.
+    disk_space_clean_forcibly_ratio: u8 = "diskSpaceCleanForciblyRatio", Number(1u8, 100), Text("85"), Live;
+    /// Above this percentage, sends are refused.
+    disk_space_warning_level_ratio: u8 = "diskSpaceWarningLevelRatio", Number(1u8, 100), Text("90"), Live;
+    /// When above 0, the disk is short of space only below this many free bytes, and the three
+    /// percentages are not used. `serve` without a config file defaults to 1 GiB.
+    disk_min_free_bytes: u64 = "diskMinFreeBytes", Number(0, LONG_MAX), Text("0"), Live;
+    /// When the disk is short of space, delete the oldest segments even if they have not expired.
+    clean_file_forcibly_enable: bool = "cleanFileForciblyEnable", BOOL, Text("true"), Live;
+    /// Time between looks at the disk and at the segments' ages.
+    clean_resource_interval: Duration = "cleanResourceInterval", millis_from(10), Text("10000"), Restart;
+
+    ["Pulls"]
+    /// Hold an empty pull for as long as the consumer asks.
+    long_polling_enable: bool = "longPollingEnable", BOOL, Text("true"), Live;
+    /// How long an empty pull is held when `longPollingEnable` is false.
+    short_polling_time: Duration = "shortPollingTimeMills", millis_from(0), Text("1000"), Live;
+    /// The most messages in a pull near the end of the log.
+    max_transfer_count_on_message_in_memory: u32 = "maxTransferCountOnMessageInMemory", Number(1, INT_MAX), Text("32"), Live;
+    /// The most bytes in such a pull. The first message always fits.
+    max_transfer_bytes_on_message_in_memory: u32 = "maxTransferBytesOnMessageInMemory", Number(1, INT_MAX), Text("262144"), Live;
+    /// The most messages in a pull from far behind.
+    max_transfer_count_on_message_in_disk: u32 = "maxTransferCountOnMessageInDisk", Number(1, INT_MAX), Text("8"), Live;
+    /// The most bytes in such a pull.
+    max_transfer_bytes_on_message_in_disk: u32 = "maxTransferBytesOnMessageInDisk", Number(1, INT_MAX), Text("65536"), Live;
+    /// "Far behind" starts at this percentage of the machine's memory, in bytes of log.
+    access_message_in_memory_max_ratio: u8 = "accessMessageInMemoryMaxRatio", Number(0u8, 100), Text("40"), Live;
+    /// Stop a group from consuming once it is `consumerFallbehindThreshold` behind.
+    disable_consume_if_consumer_read_slowly: bool = "disableConsumeIfConsumerReadSlowly", BOOL, Text("false"), Live;
+    /// That distance, in bytes of log.
+    consumer_fallbehind_threshold: u64 = "consumerFallbehindThreshold", Number(0, LONG_MAX), Text("17179869184"), Live;
+    /// Reported to tools. A broker without slaves serves every pull itself.
+    slave_read_enable: bool = "slaveReadEnable", BOOL, Text("false"), Restart;
+    /// Allow SQL92 subscriptions.
+    enable_property_filter: bool = "enablePropertyFilter", BOOL, Text("false"), Live;
+    /// Apply a group's SQL92 filter to its retried messages too.
+    filter_support_retry: bool = "filterSupportRetry", BOOL, Text("false"), Live;
+    /// The most messages in the answer to a query by key.
+    max_msgs_num_batch: u32 = "maxMsgsNumBatch", Number(1u32, 65_536), Text("64"), Live;
+    /// The most messages in the answer to a query by unique key.
+    default_query_max_num: u32 = "defaultQueryMaxNum", Number(1u32, 65_536), Text("32"), Live;
+
+    ["Delays, transactions and traces"]
+    /// The delay of each level, from level 1.
+    message_delay_level: Vec<Duration> = "messageDelayLevel", DELAY_LEVELS, Text("1s 5s 10s 30s 1m 2m 3m 4m 5m 6m 7m 8m 9m 10m 20m 30m 1h 2h"), Restart;
+    /// The longest delay that a timer message may ask for.
+    timer_max_delay: Duration = "timerMaxDelaySec", seconds_from(1), Text("259200"), Live;
+    /// Time between saves of `delayOffset.json`.
+    flush_delay_offset_interval: Duration = "flushDelayOffsetInterval", millis_from(1), Text("10000"), Restart;
+    /// Refuse transactional messages.
+    reject_transaction_message: bool = "rejectTransactionMessage", BOOL, Text("false"), Live;
+    /// The age at which an open transaction is first checked.
+    transaction_timeout: Duration = "transactionTimeOut", millis_from(0), Text("6000"), Live;
+    /// Time between checks.
+    transaction_check_interval: Duration = "transactionCheckInterval", millis_from(1), Text("60000"), Live;
+    /// Checks before a transaction moves to `TRANS_CHECK_MAX_TIME_TOPIC`.
+    transaction_check_max: u32 = "transactionCheckMax", Number(0, INT_MAX), Text("15"), Live;
+    /// Store replies as well as handing them to the requester.
+    store_reply_message_enable: bool = "storeReplyMessageEnable", BOOL, Text("true"), Live;
+    /// Tell clients that they may trace messages.
+    trace_on: bool = "traceOn", BOOL, Text("true"), Live;
+    /// Create the trace topic on this broker.
+    trace_topic_enable: bool = "traceTopicEnable", BOOL, Text("false"), Restart;
+    /// The trace topic's name.
+    msg_trace_topic_name: String = "msgTraceTopicName", NAME, Text("RMQ_SYS_TRACE_TOPIC"), Restart;
+
+    ["Monitoring"]
+    /// The HTTP port for metrics, health and the console; 0 is none. If the default is taken the
+    /// broker warns and runs without it; if a configured port is taken it does not start.
+    metrics_prom_exporter_port: u16 = "metricsPromExporterPort", Number(0, u16::MAX), Text("5557"), Restart;
+    /// The address of that port. It follows `bindAddress` if that is set.
+    metrics_prom_exporter_host: IpAddr = "metricsPromExporterHost", IP, Text("127.0.0.1"), Restart;
+    /// Host names that the console answers to, besides `localhost` and IP addresses.
+    console_allowed_hosts: Vec<String> = "consoleAllowedHosts", HOST_LIST, Text(""), Restart;
+    /// The least severe events that are logged.
+    log_level: LogLevel = "logLevel", LOG_LEVEL, Text("info"), Live;
+    /// The form of the log on standard error.
+    log_format: LogFormat = "logFormat", LOG_FORMAT, Text("text"), Restart;
+}
+
+impl BrokerConfig {
+    /// The `host:port` that name servers hand to clients.
+    pub fn advertised_addr(&self) -> String {
+        match self.broker_ip1.parse::<IpAddr>() {
+            Ok(ip) => SocketAddr::new(ip, self.listen_port).to_string(),
+            Err(_) => format!("{}:{}", self.broker_ip1, self.listen_port),
+        }
+    }
+
+    /// The advertised address as it is written into records and message ids.
+    pub fn store_host(&self) -> SocketAddr {
+        SocketAddr::new(self.store_ip, self.listen_port)
+    }
+
+    pub fn listen_addr(&self) -> SocketAddr {
+        SocketAddr::new(self.bind_address, self.listen_port)
+    }
+
+    pub fn vip_listen_addr(&self) -> SocketAddr {
+        SocketAddr::new(self.bind_address, self.listen_port - VIP_PORT_DISTANCE)
+    }
+
+    /// Whether the operator chose the metrics port, so that failing to bind it is an error.
+    pub fn metrics_port_is_configured(&self) -> bool {
+        self.is_configured("metricsPromExporterPort")
+    }
+
+    /// Where `topics.json` and the other metadata files are.
+    pub fn metadata_dir(&self) -> PathBuf {
+        self.store_path_root_dir.join("config")
+    }
+
+    pub fn segment_bytes(&self) -> u64 {
+        self.mapped_file_size_commit_log.min(SEGMENT_BYTES_MAX)
+    }
+
+    pub fn cache_bytes_per_shard(&self, shard_count: usize) -> u64 {
+        match self.cache_memory_bytes {
+            0 => CACHE_BYTES_PER_SHARD,
+            total => total / shard_count as u64,
+        }
+    }
+
+    /// The effective config as `key=value` lines, which can be read back as a config file.
+    pub fn to_properties(&self) -> String {
+        self.render_keys() + &foreign::render_fixed_broker_keys()
+    }
+
+    /// The effective config as admin tools expect it from a running broker.
+    pub fn render(&self) -> String {
+        let mut text = self.to_properties();
+        // `mqadmin exportMetrics` takes this key for the number of CPUs.
+        let cpus = std::thread::available_parallelism().map_or(1, usize::from);
+        properties::write_line(
+            &mut text,
+            "clientCallbackExecutorThreads",
+            &cpus.to_string(),
+        );
+        text
+    }
+
+    /// This config with the `key=value` lines of an update request applied: all of them, or none.
+    /// Call [`Self::save_overrides`] on the result before using it or acknowledging the request.
+    pub fn with_tunables(&self, properties: &[u8]) -> Result<Self, ConfigError> {
+        overrides::apply_request(self, properties)
+    }
+
+    /// Records the changes made over the wire, for the next start. It blocks.
+    pub fn save_overrides(&self) -> Result<(), SaveError> {
+        overrides::save(self, &self.overrides_path())
+    }
+
+    /// Applies the changes that earlier runs recorded. It blocks, and writes nothing.
+    pub fn load_overrides(&mut self) -> Result<Vec<Note>, ConfigError> {
+        overrides::load(self, &self.overrides_path())
+    }
+
+    fn overrides_path(&self) -> PathBuf {
+        self.metadata_dir().join("brokerOverrides.json")
+    }
+}
+
+fn default_name() -> String {
+    let name = NAME.parse(&host::name());
+    name.unwrap_or_else(|| "DEFAULT_BROKER".to_owned())
+}

@@ -1,0 +1,74 @@
+//! What can be wrong with settings, in words for the operator.
+
+use std::fmt;
+use std::io;
+use std::path::PathBuf;
+
+use crate::durable;
+
+/// Where a setting was written.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Origin {
+    File { path: PathBuf, line: usize },
+    Flag(&'static str),
+    Environment(&'static str),
+    Saved(PathBuf),
+    Request,
+    Default,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File { path, line } => write!(f, "{}:{line}", path.display()),
+            Self::Flag(flag) => f.write_str(flag),
+            Self::Environment(name) => write!(f, "${name}"),
+            Self::Saved(path) => write!(f, "{}", path.display()),
+            Self::Request => f.write_str("config update"),
+            Self::Default => f.write_str("default config"),
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    #[error("cannot read the config file {}: {source}; check the path given to -c", path.display())]
+    Unreadable { path: PathBuf, source: io::Error },
+    #[error("{origin}: {problem}")]
+    Syntax {
+        origin: Origin,
+        problem: &'static str,
+    },
+    #[error("{origin}: {key} cannot be {value:?}; it must be {allowed}")]
+    WrongValue {
+        origin: Origin,
+        key: String,
+        value: String,
+        allowed: String,
+    },
+    #[error("{origin}: {key} is {value:?}, but Corestage does not support {feature}; {remedy}")]
+    Unsupported {
+        origin: Origin,
+        key: String,
+        value: String,
+        feature: &'static str,
+        remedy: String,
+    },
+    #[error("{origin}: {key} {problem}")]
+    Conflict {
+        origin: Origin,
+        key: &'static str,
+        problem: String,
+    },
+    #[error("{key:?} cannot be changed on a running server; these keys can: {tunables}")]
+    NotTunable { key: String, tunables: String },
+    #[error(transparent)]
+    Overrides(#[from] durable::LoadError),
+}
+
+/// Something that the operator should hear at start-up, though it does not stop it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Note {
+    Info(String),
+    Warning(String),
+}

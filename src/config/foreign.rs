@@ -1,0 +1,97 @@
+//! RocketMQ's keys that Corestage has no setting for.
+//!
+//! A key is [`UNSUPPORTED`] if ignoring some value of it would break a promise to clients or to the
+//! operator. Every other key of RocketMQ 4.9 and 5.x only tunes its Java implementation.
+
+use super::error::ConfigError;
+use super::properties::{self, Entry};
+
+pub(super) struct Unsupported {
+    pub feature: &'static str,
+    pub keys: &'static [&'static str],
+    /// The values that describe what Corestage does anyway.
+    pub harmless: &'static [&'static str],
+}
+
+const fn lacking(
+    feature: &'static str,
+    keys: &'static [&'static str],
+    harmless: &'static [&'static str],
+) -> Unsupported {
+    Unsupported {
+        feature,
+        keys,
+        harmless,
+    }
+}
+
+#[rustfmt::skip]
+pub(super) const UNSUPPORTED: &[Unsupported] = &[
+    lacking("access control", &["aclEnable", "authenticationEnabled", "authorizationEnabled"], &["false"]),
+    lacking("TLS", &["useTLS", "tls.enable"], &["false"]),
+    lacking("TLS", &["tls.server.mode"], &["disabled", "permissive"]),
+    lacking("replication", &["brokerRole"], &["ASYNC_MASTER"]),
+    lacking("replication", &["totalReplicas", "inSyncReplicas", "minInSyncReplicas"], &["1"]),
+    lacking("replication", &["allAckInSyncStateSet", "duplicationEnable"], &["false"]),
+    lacking("automatic failover", &["enableDLegerCommitLog", "enableSlaveActingMaster", "enableRemoteEscape", "supportActingMaster"], &["false"]),
+    lacking("controller mode", &["enableControllerMode", "enableControllerInNamesrv"], &["false"]),
+    lacking("light message queues", &["enableLmq", "enableMultiDispatch"], &["false"]),
+    lacking("store plug-ins", &["messageStorePlugIn"], &[""]),
+    lacking("filter servers", &["filterServerNums"], &["0"]),
+    lacking("POP consumption", &["defaultMessageRequestMode"], &["PULL"]),
+    lacking("recalling messages", &["recallMessageEnable"], &["false"]),
+    lacking("turning pull consumers away", &["rejectPullConsumerEnable"], &["false"]),
+    lacking("turning lite pull consumers away", &["litePullMessageEnable"], &["true"]),
+    lacking("switching timers off", &["timerWheelEnable"], &["true"]),
+    lacking("switching timers off", &["timerStopEnqueue", "timerStopDequeue"], &["false"]),
+    lacking("queue locks held by a quorum", &["lockInStrictMode"], &["false"]),
+    lacking("a start time for sends", &["startAcceptSendRequestTimeStamp"], &["0"]),
+    lacking("finding name servers by DNS look-up", &["fetchNameSrvAddrByDnsLookup"], &["false"]),
+    lacking("routes from another cluster", &["clusterTest"], &["false"]),
+    lacking("hiding the topic list", &["enableAllTopicList", "enableTopicList"], &["true"]),
+];
+
+/// Admin tools fail unless a broker reports these.
+const REPORTED: [&str; 5] = [
+    "brokerRole",
+    "aclEnable",
+    "enableDLegerCommitLog",
+    "filterServerNums",
+    "useTLS",
+];
+
+pub(super) fn render_fixed_broker_keys() -> String {
+    let mut text = String::new();
+    for key in REPORTED {
+        let row = unsupported(key).expect("a reported key is listed");
+        properties::write_line(&mut text, key, row.harmless[0]);
+    }
+    text
+}
+
+pub(super) fn unsupported(key: &str) -> Option<&'static Unsupported> {
+    UNSUPPORTED.iter().find(|row| row.keys.contains(&key))
+}
+
+impl Unsupported {
+    pub fn check(&self, entry: &Entry) -> Result<(), ConfigError> {
+        let is_given = |value: &&str| value.eq_ignore_ascii_case(&entry.value);
+        if self.harmless.iter().any(is_given) {
+            return Ok(());
+        }
+        Err(ConfigError::Unsupported {
+            origin: entry.origin.clone(),
+            key: entry.key.clone(),
+            value: entry.value.clone(),
+            feature: self.feature,
+            remedy: match self.harmless {
+                [""] => "to run without it, remove the key".to_owned(),
+                values => format!("to run without it, set {}", values.join(" or ")),
+            },
+        })
+    }
+}
+
+pub(super) fn without_effect() -> impl Iterator<Item = &'static str> {
+    include_str!("keys_without_effect.txt").split_whitespace()
+}
