@@ -1,1 +1,13 @@
 //! What one core owns. This crate knows no socket and no request code.
+
+mod cursor;
+pub mod env;
+mod ids;
+pub mod mesh;
+pub mod properties;
+pub mod record;
+pub mod runtime;
+pub mod signal;
+pub mod store;
+
+pub use ids::*;

@@ -1,0 +1,462 @@
+//! Runs a closure on another core and brings its answer back, without locks.
+//!
+//! - Every ordered pair of cores has two bounded lanes, one for requests and one for replies. Replies
+//!   are drained first and never wait behind a request, so two full cores cannot deadlock.
+//! - Requests from one core to another run in the order they were made.
+//! - What does not fit in a lane waits on the sending core. Whoever takes work from outside must wait
+//!   for [`Mesh::room`] first; that bounds the waiting requests, and they bound the waiting replies.
+//! - A core is woken once for all that was sent to it in one turn.
+
+use std::any::Any;
+use std::cell::{OnceCell, RefCell};
+use std::collections::VecDeque;
+use std::future::{Future, poll_fn};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering, fence};
+use std::task::Poll;
+
+use atomic_waker::AtomicWaker;
+use rtrb::{Consumer, Producer, PushError, RingBuffer};
+use slab::Slab;
+
+use crate::runtime::{self, CoreId};
+use crate::signal::{Signal, completion};
+
+const LANE_CAPACITY: usize = 1024;
+
+type Job<S> = Box<dyn FnOnce(&Rc<Mesh<S>>, &Rc<S>) + Send>;
+type Answer = Box<dyn Any + Send>;
+type Callback = Box<dyn FnOnce(Answer)>;
+
+struct Reply {
+    ticket: usize,
+    /// `None` if the responder was dropped.
+    answer: Option<Answer>,
+}
+
+/// Makes the ends of a mesh between `cores` cores, each of which has a state of type `S`.
+pub fn ports<S>(cores: usize) -> Vec<Port<S>> {
+    let bells: Arc<[Bell]> = (0..cores).map(|_| Bell::default()).collect();
+    let mut ports: Vec<Port<S>> = (0..cores)
+        .map(|core| Port {
+            core: CoreId(core),
+            bells: bells.clone(),
+            outboxes: Vec::new(),
+            inboxes: Vec::new(),
+        })
+        .collect();
+    for from in 0..cores {
+        for to in 0..cores {
+            let capacity = if from == to { 1 } else { LANE_CAPACITY };
+            let (requests, request_inbox) = Lane::new(capacity);
+            let (replies, reply_inbox) = Lane::new(capacity);
+            ports[from].outboxes.push(Outbox {
+                requests,
+                replies,
+                unannounced: false,
+            });
+            ports[to].inboxes.push(Inbox {
+                requests: request_inbox,
+                replies: reply_inbox,
+            });
+        }
+    }
+    ports
+}
+
+/// One core's end of the mesh, on its way to that core.
+pub struct Port<S> {
+    core: CoreId,
+    bells: Arc<[Bell]>,
+    outboxes: Vec<Outbox<S>>,
+    inboxes: Vec<Inbox<S>>,
+}
+
+impl<S: 'static> Port<S> {
+    /// Call this on the core's executor. The core can send at once, and answers after [`Mesh::serve`].
+    pub fn open(self) -> Rc<Mesh<S>> {
+        let mesh = Rc::new(Mesh {
+            core: self.core,
+            bells: self.bells,
+            state: OnceCell::new(),
+            outboxes: RefCell::new(self.outboxes),
+            callbacks: RefCell::default(),
+            sent: Signal::default(),
+            drained: Signal::default(),
+        });
+        runtime::spawn(mesh.clone().pump(self.inboxes));
+        mesh
+    }
+}
+
+pub struct Mesh<S> {
+    core: CoreId,
+    bells: Arc<[Bell]>,
+    state: OnceCell<Rc<S>>,
+    outboxes: RefCell<Vec<Outbox<S>>>,
+    callbacks: RefCell<Slab<Callback>>,
+    sent: Signal,
+    drained: Signal,
+}
+
+impl<S: 'static> Mesh<S> {
+    /// Starts running requests against `state`. Those of other cores have waited until now.
+    pub fn serve(&self, state: Rc<S>) {
+        assert!(
+            self.state.set(state).is_ok(),
+            "core {} is served twice",
+            self.core
+        );
+        self.bells[self.core.0].waker.wake();
+    }
+
+    pub fn core(&self) -> CoreId {
+        self.core
+    }
+
+    pub fn cores(&self) -> impl ExactSizeIterator<Item = CoreId> + use<S> {
+        (0..self.bells.len()).map(CoreId)
+    }
+
+    /// Runs `job` on `core`. If that is this core it runs before this returns, so hold no borrow.
+    pub fn post(&self, core: CoreId, job: impl FnOnce(&Rc<S>) + Send + 'static) {
+        if core == self.core {
+            job(self.state());
+        } else {
+            self.send(core, |outbox| {
+                outbox.requests.push(Box::new(|_, state| job(state)))
+            });
+        }
+    }
+
+    /// Like [`post`](Self::post), and `done` runs here with whatever the job answers, at any later time.
+    pub fn request<T: Send + 'static>(
+        &self,
+        core: CoreId,
+        job: impl FnOnce(&Rc<S>, Responder<T>) + Send + 'static,
+        done: impl FnOnce(T) + 'static,
+    ) {
+        if core == self.core {
+            return job(self.state(), Responder(Some(Route::Here(Box::new(done)))));
+        }
+        let callback = |answer: Answer| {
+            done(
+                *answer
+                    .downcast()
+                    .expect("a responder has its callback's type"),
+            )
+        };
+        let ticket = self.callbacks.borrow_mut().insert(Box::new(callback));
+        let origin = self.core;
+        let job: Job<S> = Box::new(move |mesh, state| {
+            job(
+                state,
+                Responder(Some(Route::Back {
+                    mesh: mesh.clone(),
+                    origin,
+                    ticket,
+                })),
+            );
+        });
+        self.send(core, |outbox| outbox.requests.push(job));
+    }
+
+    /// Runs `job` on `core` and gives its result. The request is made now, not at the first poll.
+    pub fn ask<T, J>(&self, core: CoreId, job: J) -> impl Future<Output = T> + use<S, T, J>
+    where
+        T: Send + 'static,
+        J: FnOnce(&Rc<S>) -> T + Send + 'static,
+    {
+        let (done, answer) = completion();
+        self.request(core, |state, responder| responder.answer(job(state)), done);
+        answer
+    }
+
+    /// Like [`ask`](Self::ask), for a job that waits. It runs as a task of its own.
+    pub fn call<T, F, J>(&self, core: CoreId, job: J) -> impl Future<Output = T> + use<S, T, F, J>
+    where
+        T: Send + 'static,
+        F: Future<Output = T> + 'static,
+        J: FnOnce(Rc<S>) -> F + Send + 'static,
+    {
+        let (done, answer) = completion();
+        let start = |state: &Rc<S>, responder: Responder<T>| {
+            let work = job(state.clone());
+            runtime::spawn(async move { responder.answer(work.await) });
+        };
+        self.request(core, start, done);
+        answer
+    }
+
+    /// Whether a request for `core` would go straight into its lane.
+    pub fn has_room(&self, core: CoreId) -> bool {
+        self.outboxes.borrow()[core.0].requests.waiting.is_empty()
+    }
+
+    pub async fn room(&self, core: CoreId) {
+        self.drained.until(|| self.has_room(core)).await;
+    }
+
+    fn state(&self) -> &Rc<S> {
+        self.state
+            .get()
+            .expect("a core serves before it sends to itself")
+    }
+
+    fn send(&self, core: CoreId, push: impl FnOnce(&mut Outbox<S>)) {
+        let outbox = &mut self.outboxes.borrow_mut()[core.0];
+        push(outbox);
+        outbox.unannounced = true;
+        self.sent.notify();
+    }
+
+    async fn pump(self: Rc<Self>, mut inboxes: Vec<Inbox<S>>) {
+        loop {
+            // Registering before looking means that whatever arrives after the look wakes this task.
+            let mut looked = false;
+            let turn = poll_fn(|context| {
+                if std::mem::replace(&mut looked, true) {
+                    return Poll::Ready(());
+                }
+                self.bells[self.core.0].waker.register(context.waker());
+                self.receive(&mut inboxes);
+                self.announce();
+                Poll::Pending
+            });
+            futures_lite::future::or(turn, self.sent.notified()).await;
+        }
+    }
+
+    fn receive(self: &Rc<Self>, inboxes: &mut [Inbox<S>]) {
+        for (inbox, sender) in inboxes.iter_mut().zip(&*self.bells) {
+            let mut taken = drain(&mut inbox.replies, |reply| {
+                let callback = self.callbacks.borrow_mut().remove(reply.ticket);
+                if let Some(answer) = reply.answer {
+                    callback(answer);
+                }
+            });
+            if let Some(state) = self.state.get() {
+                taken += drain(&mut inbox.requests, |job| job(self, state));
+            }
+            if taken > 0 {
+                fence(Ordering::SeqCst);
+                if sender.needs_room.load(Ordering::Relaxed) {
+                    sender.waker.wake();
+                }
+            }
+        }
+    }
+
+    /// Moves waiting messages into their lanes and wakes the cores that have news.
+    fn announce(&self) {
+        let mut outboxes = self.outboxes.borrow_mut();
+        let needs_room = &self.bells[self.core.0].needs_room;
+        if outboxes.iter().any(Outbox::is_backed_up) {
+            // Pairs with the fence in `receive`: either we see the room, or the receiver sees the flag.
+            needs_room.store(true, Ordering::Relaxed);
+            fence(Ordering::SeqCst);
+            for outbox in outboxes.iter_mut() {
+                outbox.unannounced |= outbox.replies.refill() | outbox.requests.refill();
+            }
+            needs_room.store(outboxes.iter().any(Outbox::is_backed_up), Ordering::Relaxed);
+            self.drained.notify();
+        }
+        for (outbox, bell) in outboxes.iter_mut().zip(&*self.bells) {
+            if std::mem::take(&mut outbox.unannounced) {
+                bell.waker.wake();
+            }
+        }
+    }
+}
+
+/// Takes what is in the lane now, and no more, so that a fast sender cannot hold the turn.
+fn drain<T>(lane: &mut Consumer<T>, take: impl FnMut(T)) -> usize {
+    let count = lane.slots();
+    std::iter::from_fn(|| lane.pop().ok())
+        .take(count)
+        .for_each(take);
+    count
+}
+
+/// Answers one request. Dropping it instead drops the caller's callback uncalled.
+pub struct Responder<T>(Option<Route<T>>);
+
+enum Route<T> {
+    Here(Box<dyn FnOnce(T)>),
+    Back {
+        mesh: Rc<dyn Replies>,
+        origin: CoreId,
+        ticket: usize,
+    },
+}
+
+impl<T: Send + 'static> Responder<T> {
+    /// For a request from this core, the callback runs before this returns.
+    pub fn answer(mut self, value: T) {
+        match self.0.take() {
+            Some(Route::Here(done)) => done(value),
+            Some(Route::Back {
+                mesh,
+                origin,
+                ticket,
+            }) => {
+                mesh.reply(
+                    origin,
+                    Reply {
+                        ticket,
+                        answer: Some(Box::new(value)),
+                    },
+                );
+            }
+            None => unreachable!("only this method and `drop` take the route"),
+        }
+    }
+}
+
+impl<T> Drop for Responder<T> {
+    fn drop(&mut self) {
+        if let Some(Route::Back {
+            mesh,
+            origin,
+            ticket,
+        }) = self.0.take()
+        {
+            mesh.reply(
+                origin,
+                Reply {
+                    ticket,
+                    answer: None,
+                },
+            );
+        }
+    }
+}
+
+/// Hides the state's type from [`Responder`].
+trait Replies {
+    fn reply(&self, core: CoreId, reply: Reply);
+}
+
+impl<S: 'static> Replies for Mesh<S> {
+    fn reply(&self, core: CoreId, reply: Reply) {
+        self.send(core, |outbox| outbox.replies.push(reply));
+    }
+}
+
+#[derive(Default)]
+#[repr(align(128))]
+struct Bell {
+    waker: AtomicWaker,
+    needs_room: AtomicBool,
+}
+
+struct Inbox<S> {
+    requests: Consumer<Job<S>>,
+    replies: Consumer<Reply>,
+}
+
+struct Outbox<S> {
+    requests: Lane<Job<S>>,
+    replies: Lane<Reply>,
+    unannounced: bool,
+}
+
+impl<S> Outbox<S> {
+    fn is_backed_up(&self) -> bool {
+        !self.requests.waiting.is_empty() || !self.replies.waiting.is_empty()
+    }
+}
+
+struct Lane<T> {
+    ring: Producer<T>,
+    waiting: VecDeque<T>,
+}
+
+impl<T> Lane<T> {
+    fn new(capacity: usize) -> (Self, Consumer<T>) {
+        let (ring, consumer) = RingBuffer::new(capacity);
+        (
+            Self {
+                ring,
+                waiting: VecDeque::new(),
+            },
+            consumer,
+        )
+    }
+
+    fn push(&mut self, message: T) {
+        if !self.waiting.is_empty() {
+            self.waiting.push_back(message);
+        } else if let Err(PushError::Full(message)) = self.ring.push(message) {
+            self.waiting.push_back(message);
+        }
+    }
+
+    /// Says whether anything moved.
+    fn refill(&mut self) -> bool {
+        let count = self.ring.slots().min(self.waiting.len());
+        for message in self.waiting.drain(..count) {
+            assert!(
+                self.ring.push(message).is_ok(),
+                "a lane with {count} free slots is full"
+            );
+        }
+        count > 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    const REQUESTS: usize = 20 * LANE_CAPACITY;
+
+    #[derive(Default)]
+    struct Seen {
+        requests: Cell<usize>,
+        peer_done: Cell<bool>,
+        changed: Signal,
+    }
+
+    #[test]
+    fn two_cores_that_flood_each_other_get_every_answer_in_order() {
+        let flood = |port: Port<Seen>| async move {
+            let (mesh, seen) = (port.open(), Rc::new(Seen::default()));
+            mesh.serve(seen.clone());
+            let peer = CoreId(1 - mesh.core().0);
+            let count = |seen: &Rc<Seen>| seen.requests.replace(seen.requests.get() + 1);
+            let answers: Vec<_> = (0..REQUESTS).map(|_| mesh.ask(peer, count)).collect();
+            mesh.room(peer).await;
+            for (number, answer) in answers.into_iter().enumerate() {
+                assert_eq!(answer.await, number);
+            }
+            mesh.post(peer, |seen| {
+                seen.peer_done.set(true);
+                seen.changed.notify();
+            });
+            mesh.room(peer).await;
+            runtime::yield_now().await;
+            seen.changed.until(|| seen.peer_done.get()).await;
+            seen.requests.get()
+        };
+        let launch = |port| runtime::launch("test", None, move || flood(port)).unwrap();
+        let cores: Vec<_> = ports(2).into_iter().map(launch).collect();
+        cores
+            .into_iter()
+            .for_each(|core| assert_eq!(core.join(), REQUESTS));
+    }
+
+    #[test]
+    fn a_call_to_the_own_core_needs_no_lane() {
+        let answer = runtime::block_on(async {
+            let mesh = ports(1).remove(0).open();
+            mesh.serve(Rc::new(20));
+            mesh.call(CoreId(0), |state| async move { *state + 1 })
+                .await
+        });
+        assert_eq!(answer.unwrap(), 21);
+    }
+}

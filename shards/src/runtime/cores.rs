@@ -1,0 +1,125 @@
+//! Starts executors, one to a thread and pinned to a CPU.
+
+use std::future::Future;
+use std::sync::mpsc;
+use std::time::Duration;
+use std::{fmt, thread};
+
+use glommio::{LocalExecutor, LocalExecutorBuilder, Placement, PoolPlacement};
+
+use super::preflight::{RuntimeError, check_io_uring, check_memlock};
+use super::watchdog;
+
+/// A busy executor looks at other cores and at its sockets this often. The default is 100 ms.
+const PREEMPT_TIMER: Duration = Duration::from_micros(500);
+/// Always resident. Larger demands fall back on the allocator.
+const IO_MEMORY_BYTES: usize = 8 << 20;
+const BLOCKING_THREADS: usize = 3;
+
+/// An executor's number, from 0. Control lives on core 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CoreId(pub usize);
+
+impl fmt::Display for CoreId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A CPU as the kernel numbers it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cpu(pub usize);
+
+/// The CPUs of this process's CPU set, and no more of them than its cgroup quota pays for. Never empty.
+pub fn usable_cpus() -> Vec<Cpu> {
+    let quota = thread::available_parallelism().map_or(1, usize::from);
+    let allowed = core_affinity::get_core_ids().unwrap_or_default();
+    let cpus: Vec<Cpu> = allowed
+        .iter()
+        .take(quota)
+        .map(|core| Cpu(core.id))
+        .collect();
+    if cpus.is_empty() { vec![Cpu(0)] } else { cpus }
+}
+
+/// Makes a panic on any thread end the process. One dead executor would leave its peers waiting for ever.
+pub fn abort_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
+}
+
+/// Starts an executor on a new thread and runs `main` there. Returns once the executor exists.
+pub fn launch<T, F>(
+    name: &str,
+    cpu: Option<Cpu>,
+    main: impl FnOnce() -> F + Send + 'static,
+) -> Result<CoreHandle<T>, RuntimeError>
+where
+    T: Send + 'static,
+    F: Future<Output = T>,
+{
+    let (report, started) = mpsc::channel();
+    let run = move || {
+        // The executor's helper threads inherit the CPU set, so they are made before this thread is pinned.
+        let executor = executor().map_err(|error| report.send(error)).ok()?;
+        if let Some(Cpu(id)) =
+            cpu.filter(|&Cpu(id)| !core_affinity::set_for_current(core_affinity::CoreId { id }))
+        {
+            tracing::warn!("could not pin an executor to CPU {id}; it runs unpinned");
+        }
+        drop(report);
+        Some(executor.run(watchdog::guard(async { main().await })))
+    };
+    let thread = thread::Builder::new()
+        .name(name.to_owned())
+        .stack_size(8 << 20)
+        .spawn(run);
+    let thread = thread.map_err(|error| RuntimeError::Executor(error.to_string()))?;
+    match started.recv() {
+        Ok(error) => Err(error),
+        Err(mpsc::RecvError) => Ok(CoreHandle(thread)),
+    }
+}
+
+/// Runs `main` on an executor on this thread, unpinned. A thread can do so only once.
+pub fn block_on<T>(main: impl Future<Output = T>) -> Result<T, RuntimeError> {
+    Ok(executor()?.run(watchdog::guard(main)))
+}
+
+fn executor() -> Result<LocalExecutor, RuntimeError> {
+    check_memlock()?;
+    check_io_uring()?;
+    LocalExecutorBuilder::new(Placement::Unbound)
+        .preempt_timer(PREEMPT_TIMER)
+        .io_memory(IO_MEMORY_BYTES)
+        .blocking_thread_pool_placement(PoolPlacement::Unbound(BLOCKING_THREADS))
+        .make()
+        .map_err(|error| RuntimeError::Executor(error.to_string()))
+}
+
+pub struct CoreHandle<T>(thread::JoinHandle<Option<T>>);
+
+impl<T> CoreHandle<T> {
+    /// Waits for the core's main future and gives its result.
+    pub fn join(self) -> T {
+        match self.0.join() {
+            Ok(result) => result.expect("a handle exists only for an executor that started"),
+            Err(panic) => std::panic::resume_unwind(panic),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_core_runs_on_its_cpu_alone() {
+        let cpu = *usable_cpus().last().unwrap();
+        let core = launch("test", Some(cpu), || async { usable_cpus() }).unwrap();
+        assert_eq!(core.join(), [cpu]);
+    }
+}

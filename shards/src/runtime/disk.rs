@@ -1,0 +1,234 @@
+//! A shard's directory on a real disk, read and written with O_DIRECT through io_uring.
+
+#![allow(unsafe_code)]
+
+use std::fs;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::Duration;
+
+use glommio::GlommioError;
+use glommio::io::{DmaFile, OpenOptions};
+use rustix::fs::FlockOperation;
+
+use super::mapping::MappedFile;
+use super::{blocking, sleep};
+use crate::env::{Access, BLOCK_BYTES, Disk, File, Io, Mapping, ReadBytes};
+use crate::signal::Permits;
+
+/// How long the kernel may take to finish the writes of a process that was killed.
+const LOCK_WAIT: Duration = Duration::from_secs(60);
+const LOCK_RETRY: Duration = Duration::from_millis(5);
+
+pub(super) struct DmaDisk {
+    directory: PathBuf,
+    /// glommio panics if a name disappears while it opens the file, so these steps take turns.
+    naming: Permits,
+}
+
+impl DmaDisk {
+    pub(super) async fn open(directory: &Path) -> io::Result<Self> {
+        // glommio probes a device for polled I/O with the first file that a thread opens on it, and gets
+        // the wrong answer from an empty file that is readable. A write-only one gives the right answer.
+        let probe = directory.join("probe.tmp");
+        let file = DmaFile::create(&probe).await.map_err(plain_error)?;
+        file.close().await.map_err(plain_error)?;
+        blocking(|| fs::remove_file(probe)).await?;
+        Ok(Self {
+            directory: directory.to_owned(),
+            naming: Permits::new(1),
+        })
+    }
+}
+
+impl Disk for DmaDisk {
+    fn path(&self) -> &Path {
+        &self.directory
+    }
+
+    fn list(&self) -> Io<'_, Vec<String>> {
+        let directory = self.directory.clone();
+        let name = |entry: fs::DirEntry| entry.file_name().to_string_lossy().into_owned();
+        Box::pin(blocking(move || {
+            fs::read_dir(directory)?
+                .map(|entry| entry.map(name))
+                .collect()
+        }))
+    }
+
+    fn open<'a>(&'a self, name: &'a str, access: Access) -> Io<'a, Rc<dyn File>> {
+        Box::pin(async move {
+            let mut options = OpenOptions::new();
+            match access {
+                Access::Read => options.read(true),
+                Access::Write => options.read(true).write(true),
+                Access::Create => options.write(true).create(true).truncate(true),
+            };
+            let path = self.directory.join(name);
+            let turn = self.naming.acquire().await;
+            if access == Access::Create {
+                // A new inode, so that no late write of a killed process can land in it.
+                let path = path.clone();
+                blocking(|| fs::remove_file(path))
+                    .await
+                    .or_else(ignore_absence)?;
+            }
+            let file = DirectFile(options.dma_open(path).await.map_err(plain_error)?);
+            drop(turn);
+            if access != Access::Read {
+                file.lock().await?;
+            }
+            Ok(Rc::new(file) as Rc<dyn File>)
+        })
+    }
+
+    fn rename<'a>(&'a self, from: &'a str, to: &'a str) -> Io<'a, ()> {
+        let (from, to) = (self.directory.join(from), self.directory.join(to));
+        Box::pin(async move {
+            let _turn = self.naming.acquire().await;
+            blocking(|| fs::rename(from, to)).await
+        })
+    }
+
+    fn remove<'a>(&'a self, name: &'a str) -> Io<'a, ()> {
+        let path = self.directory.join(name);
+        Box::pin(async move {
+            let turn = self.naming.acquire().await;
+            // Freeing a large file is slow. Holding it open moves that from the unlink to the close.
+            let held = blocking(move || {
+                fs::File::open(&path).and_then(|file| fs::remove_file(&path).map(|()| file))
+            });
+            let held = held.await?;
+            drop(turn);
+            blocking(|| drop(held)).await;
+            Ok(())
+        })
+    }
+
+    fn sync(&self) -> Io<'_, ()> {
+        let directory = self.directory.clone();
+        Box::pin(blocking(|| fs::File::open(directory)?.sync_all()))
+    }
+
+    fn map<'a>(&'a self, name: &'a str, bytes: usize) -> Io<'a, Box<dyn Mapping>> {
+        let path = self.directory.join(name);
+        Box::pin(async move {
+            Ok(
+                Box::new(blocking(move || MappedFile::open(&path, bytes)).await?)
+                    as Box<dyn Mapping>,
+            )
+        })
+    }
+}
+
+struct DirectFile(DmaFile);
+
+impl DirectFile {
+    /// A write in flight keeps its file open, and with it the lock, even after its process has died.
+    async fn lock(&self) -> io::Result<()> {
+        // SAFETY: `self.0` owns the descriptor and outlives this borrow of it.
+        let descriptor = unsafe { BorrowedFd::borrow_raw(self.0.as_raw_fd()) };
+        for _ in 0..LOCK_WAIT.as_millis() / LOCK_RETRY.as_millis() {
+            match rustix::fs::flock(descriptor, FlockOperation::NonBlockingLockExclusive) {
+                Err(rustix::io::Errno::WOULDBLOCK) => sleep(LOCK_RETRY).await,
+                result => return Ok(result?),
+            }
+        }
+        Err(io::Error::new(
+            io::ErrorKind::ResourceBusy,
+            "another process still has the file open for writing",
+        ))
+    }
+}
+
+impl File for DirectFile {
+    fn read_at(&self, offset: u64, bytes: usize) -> Io<'_, ReadBytes> {
+        Box::pin(async move {
+            let read = self
+                .0
+                .read_at_aligned(offset, bytes)
+                .await
+                .map_err(plain_error)?;
+            Ok(Box::new(read) as ReadBytes)
+        })
+    }
+
+    fn write_at(&self, offset: u64, parts: &[&[u8]]) -> Io<'_, usize> {
+        let bytes: usize = parts.iter().map(|part| part.len()).sum();
+        let mut buffer = self.0.alloc_dma_buffer(bytes.next_multiple_of(BLOCK_BYTES));
+        let mut rest = buffer.as_bytes_mut();
+        for part in parts {
+            let (target, after) = rest.split_at_mut(part.len());
+            target.copy_from_slice(part);
+            rest = after;
+        }
+        // DMA buffers come unzeroed.
+        rest.fill(0);
+        Box::pin(async move {
+            let written = self.0.write_at(buffer, offset).await.map_err(plain_error)?;
+            Ok(written - written % BLOCK_BYTES)
+        })
+    }
+
+    fn sync(&self) -> Io<'_, ()> {
+        Box::pin(async { self.0.fdatasync().await.map_err(plain_error) })
+    }
+
+    fn size(&self) -> Io<'_, u64> {
+        Box::pin(async { self.0.file_size().await.map_err(plain_error) })
+    }
+
+    fn allocate(&self, bytes: u64) -> Io<'_, ()> {
+        Box::pin(async move {
+            match self.0.pre_allocate(bytes, false).await.map_err(plain_error) {
+                // Such a filesystem reports a full disk at the write instead.
+                Err(error) if error.kind() == io::ErrorKind::Unsupported => {
+                    self.truncate(bytes).await
+                }
+                result => result,
+            }
+        })
+    }
+
+    fn truncate(&self, bytes: u64) -> Io<'_, ()> {
+        Box::pin(async move { self.0.truncate(bytes).await.map_err(plain_error) })
+    }
+}
+
+/// The operating system's error, without glommio's wrapping. Callers add the path.
+pub(super) fn plain_error(error: GlommioError<()>) -> io::Error {
+    match error {
+        GlommioError::IoError(source) | GlommioError::EnhancedIoError { source, .. } => source,
+        other => other.into(),
+    }
+}
+
+fn ignore_absence(error: io::Error) -> io::Result<()> {
+    if error.kind() == io::ErrorKind::NotFound {
+        Ok(())
+    } else {
+        Err(error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::runtime::block_on;
+
+    #[test]
+    fn an_empty_file_opened_first_is_usable_and_the_rest_of_a_block_is_zeroed() {
+        let directory = tempfile::tempdir().unwrap();
+        fs::write(directory.path().join("file"), b"").unwrap();
+        let read = block_on(async {
+            let disk = DmaDisk::open(directory.path()).await.unwrap();
+            let file = disk.open("file", Access::Write).await.unwrap();
+            file.write_at(0, &[&[0xFF; BLOCK_BYTES]]).await.unwrap();
+            assert_eq!(file.write_at(0, &[b"ab", b"c"]).await.unwrap(), BLOCK_BYTES);
+            file.read_at(0, 2 * BLOCK_BYTES).await.unwrap().to_vec()
+        });
+        assert_eq!(read.unwrap(), [&b"abc"[..], &[0; BLOCK_BYTES - 3]].concat());
+    }
+}

@@ -1,0 +1,171 @@
+//! The only module that names glommio, and the home of the workarounds that 0.9.0 needs.
+//!
+//! - Tasks are always detached, because dropping a suspended one leaks it. Stop a task by signalling it.
+//! - [`spawn`] polls the new task at once: hold no `RefCell` borrow across it.
+//! - A socket write sends only its first slice: coalesce into one buffer.
+
+mod cores;
+mod disk;
+mod mapping;
+mod preflight;
+mod socket;
+mod watchdog;
+
+use std::cell::OnceCell;
+use std::future::Future;
+use std::io;
+use std::path::Path;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+pub use cores::{CoreHandle, CoreId, Cpu, abort_on_panic, block_on, launch, usable_cpus};
+use glommio::{Latency, Shares, TaskQueueHandle};
+pub use preflight::{RuntimeError, check_io_uring, check_memlock};
+pub use socket::{TcpListener, TcpStream, adopt_listener, adopt_stream, connect};
+
+use crate::Timestamp;
+use crate::env::{Clock, Env, LocalBoxFuture, Priority, Tasks};
+
+/// Against 1000 for normal tasks.
+const BACKGROUND_SHARES: usize = 250;
+
+thread_local! {
+    static BACKGROUND: OnceCell<TaskQueueHandle> = const { OnceCell::new() };
+}
+
+/// Runs `task` on this core at normal priority. It may start before this returns.
+pub fn spawn(task: impl Future<Output = ()> + 'static) {
+    let executor = glommio::executor();
+    if executor.current_task_queue() == TaskQueueHandle::default() {
+        executor.spawn_local(task).detach();
+    } else {
+        spawn_into(TaskQueueHandle::default(), task);
+    }
+}
+
+/// Runs `task` on this core with a small share of its time when it is busy. It starts later.
+pub fn spawn_background(task: impl Future<Output = ()> + 'static) {
+    let create = || {
+        glommio::executor().create_task_queue(
+            Shares::Static(BACKGROUND_SHARES),
+            Latency::NotImportant,
+            "background",
+        )
+    };
+    spawn_into(BACKGROUND.with(|queue| *queue.get_or_init(create)), task);
+}
+
+fn spawn_into(queue: TaskQueueHandle, task: impl Future<Output = ()> + 'static) {
+    glommio::spawn_local_into(task, queue)
+        .expect("task queues live as long as their executor")
+        .detach();
+}
+
+pub async fn sleep(time: Duration) {
+    // glommio adds the time to an `Instant`, which can overflow.
+    const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+    glommio::timer::sleep(time.min(YEAR)).await;
+}
+
+/// The result of `work`, or `None` if it takes longer than `time`.
+pub async fn timeout<T>(time: Duration, work: impl Future<Output = T>) -> Option<T> {
+    let expire = async {
+        sleep(time).await;
+        None
+    };
+    futures_lite::future::or(async { Some(work.await) }, expire).await
+}
+
+/// Lets every other runnable task of this priority go first.
+pub async fn yield_now() {
+    glommio::executor().yield_task_queue_now().await;
+}
+
+/// Yields only if this task has used up its time slice. Cheap enough for a loop.
+pub async fn breathe() {
+    glommio::yield_if_needed().await;
+}
+
+/// Runs blocking work on one of this core's few helper threads. The shard's renames and removals
+/// use them too, so work that can take seconds, such as a name look-up, needs a thread of its own.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    glommio::executor().spawn_blocking(work).await
+}
+
+/// The time that this core's executor has spent running tasks since the last call.
+pub fn take_busy_time() -> Duration {
+    glommio::executor().executor_stats().executor_runtime()
+}
+
+/// The real disk, clock and scheduler for a shard that lives in `directory`, on this core.
+pub async fn env(directory: &Path) -> io::Result<Env> {
+    let core = Rc::new(ThisCore {
+        started: Instant::now(),
+    });
+    Ok(Env {
+        disk: Rc::new(disk::DmaDisk::open(directory).await?),
+        clock: core.clone(),
+        tasks: core,
+    })
+}
+
+struct ThisCore {
+    started: Instant,
+}
+
+impl Clock for ThisCore {
+    fn now(&self) -> Timestamp {
+        Timestamp::now()
+    }
+
+    fn uptime(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    fn sleep(&self, time: Duration) -> LocalBoxFuture<'static, ()> {
+        Box::pin(sleep(time))
+    }
+}
+
+impl Tasks for ThisCore {
+    fn spawn(&self, priority: Priority, task: LocalBoxFuture<'static, ()>) {
+        match priority {
+            Priority::Normal => spawn(task),
+            Priority::Background => spawn_background(task),
+        }
+    }
+
+    fn breathe(&self) -> LocalBoxFuture<'static, ()> {
+        Box::pin(breathe())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::signal::completion;
+
+    #[test]
+    fn a_background_task_can_start_a_normal_one() {
+        let queue = block_on(async {
+            let (report, reported) = completion();
+            spawn_background(async {
+                spawn(async { report(glommio::executor().current_task_queue()) })
+            });
+            reported.await
+        });
+        assert_eq!(queue.unwrap(), TaskQueueHandle::default());
+    }
+
+    #[test]
+    fn a_timeout_takes_any_duration() {
+        let results = block_on(async {
+            let endless = timeout(Duration::MAX, blocking(|| 7)).await;
+            (
+                endless,
+                timeout(Duration::from_millis(1), std::future::pending::<()>()).await,
+            )
+        });
+        assert_eq!(results.unwrap(), (Some(7), None));
+    }
+}
