@@ -2,6 +2,7 @@
 
 mod cursor;
 pub mod env;
+pub mod filter;
 mod ids;
 pub mod mesh;
 pub mod properties;
