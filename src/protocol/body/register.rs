@@ -1,0 +1,119 @@
+//! The body of `REGISTER_BROKER`, plain and compressed.
+//!
+//! The compressed form is a zlib stream of: the data version as JSON, the number of topics, one
+//! line of text for each, and the filter servers as JSON. Each text follows its i32 length. It has
+//! no room for a topic's `order` and `topicSysFlag`.
+
+use std::io::{Read, Write};
+
+use bytes::{Buf, BufMut};
+use flate2::{Compression, read::ZlibDecoder, write::ZlibEncoder};
+use serde::{Deserialize, Serialize};
+
+use super::{Perm, TopicConfig, TopicConfigWrapper, TopicFilterType};
+use crate::protocol::json;
+
+/// How far a compressed registration may inflate: room for 400,000 topics with the longest names.
+pub const REGISTER_INFLATED_BYTES_MAX: usize = 64 << 20;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RegisterBrokerBody {
+    pub filter_server_list: Vec<String>,
+    #[serde(rename = "topicConfigSerializeWrapper")]
+    pub topics: TopicConfigWrapper,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum RegisterBodyError {
+    #[error("the registration holds {0}")]
+    Json(#[from] json::Error),
+    #[error("the compressed registration does not inflate: {0}")]
+    Inflate(#[from] std::io::Error),
+    #[error("the compressed registration inflates to over {REGISTER_INFLATED_BYTES_MAX} bytes")]
+    TooLarge,
+    #[error("the compressed registration ends early")]
+    Truncated,
+    #[error(
+        "topic {index} of the compressed registration is not `name read write perm filterType`"
+    )]
+    Topic { index: u32 },
+}
+
+/// The `bodyCrc32` field for a body as it is sent.
+pub fn register_body_crc(body: &[u8]) -> i32 {
+    (crc32fast::hash(body) & 0x7FFF_FFFF).cast_signed()
+}
+
+impl RegisterBrokerBody {
+    pub fn encode(&self, compressed: bool) -> Vec<u8> {
+        if !compressed {
+            return json::to_vec(self);
+        }
+        let mut plain = Vec::new();
+        put_text(&mut plain, &json::to_vec(&self.topics.data_version));
+        plain.put_u32(self.topics.topic_config_table.len() as u32);
+        for (name, topic) in &self.topics.topic_config_table {
+            let (read, write) = (topic.read_queue_nums, topic.write_queue_nums);
+            let (perm, filter) = (topic.perm.0, topic.topic_filter_type.name());
+            put_text(
+                &mut plain,
+                format!("{name} {read} {write} {perm} {filter}").as_bytes(),
+            );
+        }
+        put_text(&mut plain, &json::to_vec(&self.filter_server_list));
+        let mut encoder = ZlibEncoder::new(Vec::new(), Compression::fast());
+        let deflated = encoder.write_all(&plain).and_then(|()| encoder.finish());
+        deflated.expect("writing to memory does not fail")
+    }
+
+    pub fn decode(body: &[u8], compressed: bool) -> Result<Self, RegisterBodyError> {
+        if !compressed {
+            return Ok(json::from_slice(body)?);
+        }
+        let mut plain = Vec::new();
+        let mut inflater = ZlibDecoder::new(body).take(REGISTER_INFLATED_BYTES_MAX as u64 + 1);
+        if inflater.read_to_end(&mut plain)? > REGISTER_INFLATED_BYTES_MAX {
+            return Err(RegisterBodyError::TooLarge);
+        }
+        let rest = &mut plain.as_slice();
+        let mut decoded = Self::default();
+        decoded.topics.data_version = json::from_slice(take_text(rest)?)?;
+        for index in 0..rest
+            .try_get_u32()
+            .map_err(|_| RegisterBodyError::Truncated)?
+        {
+            let topic = parse_topic(take_text(rest)?).ok_or(RegisterBodyError::Topic { index })?;
+            decoded
+                .topics
+                .topic_config_table
+                .insert(topic.topic_name.clone(), topic);
+        }
+        decoded.filter_server_list = json::from_slice(take_text(rest)?)?;
+        Ok(decoded)
+    }
+}
+
+fn put_text(out: &mut Vec<u8>, text: &[u8]) {
+    out.put_u32(text.len() as u32);
+    out.put_slice(text);
+}
+
+fn take_text<'a>(rest: &mut &'a [u8]) -> Result<&'a [u8], RegisterBodyError> {
+    let length = rest.try_get_u32().ok();
+    let text = length.and_then(|length| rest.split_off(..length as usize));
+    text.ok_or(RegisterBodyError::Truncated)
+}
+
+/// 5.x brokers add a sixth word, the topic's attributes, which no route carries.
+fn parse_topic(line: &[u8]) -> Option<TopicConfig> {
+    let mut words = str::from_utf8(line).ok()?.split(' ');
+    Some(TopicConfig {
+        topic_name: words.next()?.into(),
+        read_queue_nums: words.next()?.parse().ok()?,
+        write_queue_nums: words.next()?.parse().ok()?,
+        perm: Perm(words.next()?.parse().ok()?),
+        topic_filter_type: TopicFilterType::from_name(words.next()?)?,
+        ..TopicConfig::default()
+    })
+}

@@ -1,0 +1,145 @@
+//! The scanners for the two header encodings.
+//!
+//! Each is given a frame up to the end of its header, and every span that it records lies inside.
+
+use super::frame::{FIELDS_MAX, FrameError, Header, PREFIX_BYTES, Span};
+use super::json::text::{self, Cursor, Syntax, Token};
+use super::{Language, Version};
+
+impl From<Syntax> for FrameError {
+    fn from(Syntax { at, expected }: Syntax) -> Self {
+        Self::Header { at, expected }
+    }
+}
+
+impl From<Token> for Span {
+    fn from(token: Token) -> Self {
+        Self::new(token.start, token.end, token.escaped)
+    }
+}
+
+impl Header {
+    #[inline]
+    fn push_field(&mut self, key: Span, value: Span) -> Result<(), FrameError> {
+        if self.fields.len() == FIELDS_MAX {
+            return Err(FrameError::TooManyFields);
+        }
+        self.fields.push((key, value));
+        Ok(())
+    }
+}
+
+pub(super) fn scan_json(frame: &[u8], header: &mut Header) -> Result<(), FrameError> {
+    let cursor = &mut Cursor::new(frame, PREFIX_BYTES);
+    cursor.require(b'{', "an object")?;
+    let mut first = true;
+    while cursor.next_element(&mut first, b'}')? {
+        let Some(key) = member_key(cursor)? else {
+            continue;
+        };
+        match cursor.raw(key) {
+            b"code" => header.code = integer(cursor)?,
+            b"flag" => header.flag = integer(cursor)?,
+            b"opaque" => header.opaque = integer(cursor)?,
+            b"version" => header.version = Version(integer(cursor)?),
+            b"language" => header.language = language(cursor)?,
+            b"remark" => header.remark = Some(cursor.scalar()?.into()),
+            b"extFields" => {
+                cursor.require(b'{', "an object")?;
+                let mut first = true;
+                while cursor.next_element(&mut first, b'}')? {
+                    // C++ writes some values as numbers; their text serves as well.
+                    if let Some(key) = member_key(cursor)? {
+                        header.push_field(key.into(), cursor.scalar()?.into())?;
+                    }
+                }
+            }
+            _ => cursor.skip_value(1)?,
+        }
+    }
+    Ok(cursor.finish()?)
+}
+
+/// Reads up to a member's value; `None` if that is null, which counts as absent.
+#[inline]
+fn member_key(cursor: &mut Cursor<'_>) -> Result<Option<Token>, Syntax> {
+    let key = cursor.scalar()?;
+    cursor.require(b':', "a colon")?;
+    Ok((!cursor.eat_null()).then_some(key))
+}
+
+#[inline]
+fn integer(cursor: &mut Cursor<'_>) -> Result<i32, Syntax> {
+    let token = cursor.scalar()?;
+    let number = text::parse_i64(cursor.raw(token)).and_then(|number| number.try_into().ok());
+    number.ok_or_else(|| cursor.expected("a 32-bit integer"))
+}
+
+fn language(cursor: &mut Cursor<'_>) -> Result<Language, Syntax> {
+    let token = cursor.scalar()?;
+    let word = cursor.raw(token);
+    let ordinal = text::parse_i64(word).and_then(|ordinal| ordinal.try_into().ok());
+    Ok(ordinal.map_or_else(|| Language::from_name(word), Language))
+}
+
+pub(super) fn scan_binary(frame: &[u8], header: &mut Header) -> Result<(), FrameError> {
+    let mut input = Binary {
+        frame,
+        at: PREFIX_BYTES,
+    };
+    header.code = i16::from_be_bytes(input.array()?).into();
+    header.language = Language(u8::from_be_bytes(input.array()?));
+    header.version = Version(i16::from_be_bytes(input.array()?).into());
+    header.opaque = i32::from_be_bytes(input.array()?);
+    header.flag = i32::from_be_bytes(input.array()?);
+    let remark_bytes = input.length()?;
+    header.remark = Some(input.span(remark_bytes)?);
+    let fields_bytes = input.length()?;
+    let start = input.at;
+    input.span(fields_bytes)?;
+    let mut input = Binary {
+        frame: &frame[..input.at],
+        at: start,
+    };
+    while input.at < input.frame.len() {
+        let key_bytes = u16::from_be_bytes(input.array()?);
+        let key = input.span(key_bytes.into())?;
+        let value_bytes = input.length()?;
+        header.push_field(key, input.span(value_bytes)?)?;
+    }
+    Ok(())
+}
+
+struct Binary<'a> {
+    frame: &'a [u8],
+    at: usize,
+}
+
+impl Binary<'_> {
+    fn ends_early(&self) -> FrameError {
+        FrameError::Header {
+            at: self.at,
+            expected: "more bytes",
+        }
+    }
+
+    fn array<const N: usize>(&mut self) -> Result<[u8; N], FrameError> {
+        let bytes = *self.frame[self.at..]
+            .first_chunk()
+            .ok_or_else(|| self.ends_early())?;
+        self.at += N;
+        Ok(bytes)
+    }
+
+    fn length(&mut self) -> Result<usize, FrameError> {
+        Ok(u32::from_be_bytes(self.array()?) as usize)
+    }
+
+    fn span(&mut self, bytes: usize) -> Result<Span, FrameError> {
+        if bytes > self.frame.len() - self.at {
+            return Err(self.ends_early());
+        }
+        self.at += bytes;
+        Ok(Span::new(self.at - bytes, self.at, false))
+    }
+}

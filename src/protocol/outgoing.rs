@@ -1,0 +1,184 @@
+//! Requests and responses as values, for all but the hot paths, which have writers of their own.
+
+use std::fmt::Display;
+
+use bytes::Bytes;
+use serde::Serialize;
+use smol_str::SmolStr;
+
+use super::body::RegisterBodyError;
+use super::names::NameError;
+use super::{
+    BatchError, Envelope, FieldError, Frame, FrameWriter, ReplyTo, RequestCode, ResponseCode,
+    ToField, Value, json,
+};
+
+/// Something that answers a request.
+pub trait Reply {
+    /// Appends exactly one frame.
+    fn encode(&self, to: ReplyTo, out: &mut Vec<u8>);
+}
+
+pub type Request = Outgoing<RequestCode>;
+pub type Response = Outgoing<ResponseCode>;
+
+/// A [`Request`] or a [`Response`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[must_use]
+pub struct Outgoing<Code> {
+    code: Code,
+    remark: String,
+    fields: Vec<(SmolStr, Vec<u8>)>,
+    body: Bytes,
+}
+
+impl<Code: Copy> Outgoing<Code> {
+    pub fn new(code: Code) -> Self {
+        Self {
+            code,
+            remark: String::new(),
+            fields: Vec::new(),
+            body: Bytes::new(),
+        }
+    }
+
+    pub fn code(&self) -> Code {
+        self.code
+    }
+
+    /// Sets a field, replacing an earlier value.
+    pub fn field(mut self, key: &str, value: impl ToField) -> Self {
+        self.fields.retain(|(name, _)| name != key);
+        value.with_text(|text| self.fields.push((key.into(), text.to_vec())));
+        self
+    }
+
+    pub fn optional_field(self, key: &str, value: Option<impl ToField>) -> Self {
+        value
+            .into_iter()
+            .fold(self, |this, value| this.field(key, value))
+    }
+
+    /// Copies every field of a received frame, in order to pass it on.
+    pub fn fields_of(self, frame: &Frame) -> Self {
+        frame
+            .fields()
+            .fold(self, |this, (key, value)| this.field(&key.text(), value))
+    }
+
+    pub fn body(self, body: impl Into<Bytes>) -> Self {
+        Self {
+            body: body.into(),
+            ..self
+        }
+    }
+
+    pub fn json_body(self, body: &impl Serialize) -> Self {
+        self.body(json::to_vec(body))
+    }
+
+    fn complete(&self, writer: FrameWriter<'_>) {
+        let fields = self.fields.iter();
+        fields
+            .fold(writer, |writer, (key, value)| {
+                writer.field(key, Value::from(value.as_slice()))
+            })
+            .finish(&self.body);
+    }
+}
+
+impl Request {
+    pub fn encode(&self, envelope: Envelope, out: &mut Vec<u8>) {
+        self.complete(FrameWriter::request(out, self.code, envelope));
+    }
+}
+
+impl Response {
+    pub fn success() -> Self {
+        Self::new(ResponseCode::SUCCESS)
+    }
+
+    pub fn remark(self, remark: impl Into<String>) -> Self {
+        Self {
+            remark: remark.into(),
+            ..self
+        }
+    }
+}
+
+impl Reply for Response {
+    fn encode(&self, to: ReplyTo, out: &mut Vec<u8>) {
+        self.complete(FrameWriter::response(out, to, self.code, &self.remark));
+    }
+}
+
+/// A response that says no, and why. Handlers return it with `?`.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{code}: {remark}")]
+pub struct Refusal {
+    pub code: ResponseCode,
+    pub remark: String,
+}
+
+impl Refusal {
+    pub fn new(code: ResponseCode, remark: impl Display) -> Self {
+        Self {
+            code,
+            remark: remark.to_string(),
+        }
+    }
+
+    pub fn system_error(remark: impl Display) -> Self {
+        Self::new(ResponseCode::SYSTEM_ERROR, remark)
+    }
+
+    pub fn unsupported(code: RequestCode) -> Self {
+        let remark = format_args!("request type {} not supported", code.0);
+        Self::new(ResponseCode::REQUEST_CODE_NOT_SUPPORTED, remark)
+    }
+}
+
+impl Reply for Refusal {
+    fn encode(&self, to: ReplyTo, out: &mut Vec<u8>) {
+        FrameWriter::response(out, to, self.code, &self.remark).finish(&[]);
+    }
+}
+
+impl From<Refusal> for Response {
+    fn from(refusal: Refusal) -> Self {
+        Self::new(refusal.code).remark(refusal.remark)
+    }
+}
+
+macro_rules! refusals {
+    ($($error:ty => $code:ident,)*) => {$(
+        impl From<$error> for Refusal {
+            fn from(error: $error) -> Self {
+                Self::new(ResponseCode::$code, error)
+            }
+        }
+    )*};
+}
+
+refusals! {
+    BatchError => MESSAGE_ILLEGAL,
+    FieldError => SYSTEM_ERROR,
+    NameError => SYSTEM_ERROR,
+    RegisterBodyError => SYSTEM_ERROR,
+    json::Error => SYSTEM_ERROR,
+}
+
+impl<R: Reply> Reply for Result<R, Refusal> {
+    fn encode(&self, to: ReplyTo, out: &mut Vec<u8>) {
+        match self {
+            Ok(reply) => reply.encode(to, out),
+            Err(refusal) => refusal.encode(to, out),
+        }
+    }
+}
+
+impl<R: Reply> Reply for &R {
+    fn encode(&self, to: ReplyTo, out: &mut Vec<u8>) {
+        (**self).encode(to, out);
+    }
+}

@@ -1,0 +1,188 @@
+//! Writes a frame straight into an output buffer.
+//!
+//! The buffer holds a valid frame only once [`FrameWriter::finish`] has run. Whoever sends it
+//! checks its size against [`super::FRAME_BYTES_MAX`].
+
+use bytes::BufMut;
+
+use super::frame::{FLAG_ONE_WAY, FLAG_RESPONSE, PREFIX_BYTES};
+use super::json::text::escape_into;
+use super::{Encoding, Language, ReplyTo, RequestCode, ResponseCode, ToField, Version};
+
+/// Clients before 4.9.4 have no name for Rust, and some fail on a language they do not know.
+const LANGUAGE: Language = Language::JAVA;
+
+#[must_use = "the frame is incomplete until it is finished"]
+pub struct FrameWriter<'a> {
+    out: &'a mut Vec<u8>,
+    encoding: Encoding,
+    frame_start: usize,
+    fields_start: usize,
+}
+
+/// How a request travels.
+#[derive(Debug, Clone, Copy)]
+pub struct Envelope {
+    pub opaque: i32,
+    pub encoding: Encoding,
+    pub one_way: bool,
+}
+
+impl Envelope {
+    /// A JSON request that expects a response.
+    pub fn call(opaque: i32) -> Self {
+        Self {
+            opaque,
+            encoding: Encoding::Json,
+            one_way: false,
+        }
+    }
+
+    /// A JSON request that gets no response.
+    pub fn one_way(opaque: i32) -> Self {
+        Self {
+            one_way: true,
+            ..Self::call(opaque)
+        }
+    }
+}
+
+impl<'a> FrameWriter<'a> {
+    pub fn request(out: &'a mut Vec<u8>, code: RequestCode, envelope: Envelope) -> Self {
+        let flag = if envelope.one_way { FLAG_ONE_WAY } else { 0 };
+        Self::begin(out, envelope.encoding, code.0, envelope.opaque, flag, "")
+    }
+
+    /// An empty remark is left out.
+    #[inline]
+    pub fn response(out: &'a mut Vec<u8>, to: ReplyTo, code: ResponseCode, remark: &str) -> Self {
+        Self::begin(out, to.encoding, code.0, to.opaque, FLAG_RESPONSE, remark)
+    }
+
+    fn begin(
+        out: &'a mut Vec<u8>,
+        encoding: Encoding,
+        code: i32,
+        opaque: i32,
+        flag: i32,
+        remark: &str,
+    ) -> Self {
+        let frame_start = out.len();
+        out.extend_from_slice(&[0; PREFIX_BYTES]);
+        let encoding = match (encoding, i16::try_from(code)) {
+            (Encoding::Binary, Ok(code)) => {
+                out.put_i16(code);
+                out.put_u8(LANGUAGE.0);
+                out.put_i16(Version::OURS.0 as i16);
+                out.put_i32(opaque);
+                out.put_i32(flag);
+                out.put_u32(remark.len() as u32);
+                out.extend_from_slice(remark.as_bytes());
+                out.put_u32(0);
+                Encoding::Binary
+            }
+            // The codes of POP do not fit a binary header.
+            _ => {
+                let mut member = |prefix: &[u8], number: i32| {
+                    out.extend_from_slice(prefix);
+                    number.with_text(|digits| out.extend_from_slice(digits));
+                };
+                member(br#"{"code":"#, code);
+                member(br#","flag":"#, flag);
+                member(br#","language":"JAVA","opaque":"#, opaque);
+                member(br#","version":"#, Version::OURS.0);
+                if !remark.is_empty() {
+                    out.extend_from_slice(br#","remark":""#);
+                    escape_into(remark.as_bytes(), out);
+                    out.push(b'"');
+                }
+                out.extend_from_slice(br#","extFields":{"#);
+                Encoding::Json
+            }
+        };
+        Self {
+            fields_start: out.len(),
+            out,
+            encoding,
+            frame_start,
+        }
+    }
+
+    #[inline]
+    pub fn field<V: ToField>(mut self, key: &str, value: V) -> Self {
+        self.key(key);
+        let (out, encoding) = (&mut *self.out, self.encoding);
+        value.with_text(|text| match encoding {
+            Encoding::Json => {
+                if V::PLAIN {
+                    out.extend_from_slice(text)
+                } else {
+                    escape_into(text, out)
+                }
+                out.push(b'"');
+            }
+            Encoding::Binary => {
+                out.put_u32(text.len() as u32);
+                out.extend_from_slice(text);
+            }
+        });
+        self
+    }
+
+    #[inline]
+    pub fn optional_field(self, key: &str, value: Option<impl ToField>) -> Self {
+        match value {
+            Some(value) => self.field(key, value),
+            None => self,
+        }
+    }
+
+    #[inline]
+    fn key(&mut self, key: &str) {
+        match self.encoding {
+            Encoding::Json => {
+                if self.out.len() > self.fields_start {
+                    self.out.push(b',');
+                }
+                self.out.push(b'"');
+                escape_into(key.as_bytes(), self.out);
+                self.out.extend_from_slice(b"\":\"");
+            }
+            Encoding::Binary => {
+                self.out.put_u16(key.len() as u16);
+                self.out.extend_from_slice(key.as_bytes());
+            }
+        }
+    }
+
+    #[inline]
+    pub fn finish(self, body: &[u8]) {
+        self.finish_with(|out| out.extend_from_slice(body));
+    }
+
+    /// Ends the frame with whatever `write_body` appends.
+    #[inline]
+    pub fn finish_with(self, write_body: impl FnOnce(&mut Vec<u8>)) {
+        let Self {
+            out,
+            encoding,
+            frame_start,
+            fields_start,
+        } = self;
+        match encoding {
+            Encoding::Json => out.extend_from_slice(b"}}"),
+            Encoding::Binary => patch_length(out, fields_start - 4),
+        }
+        patch_length(out, frame_start + 4);
+        out[frame_start + 4] = encoding as u8;
+        write_body(out);
+        patch_length(out, frame_start);
+    }
+}
+
+/// Writes at `at` how many bytes follow those four.
+#[inline]
+fn patch_length(out: &mut [u8], at: usize) {
+    let length = (out.len() - at - 4) as u32;
+    out[at..at + 4].copy_from_slice(&length.to_be_bytes());
+}
