@@ -2,4 +2,5 @@
 
 pub mod config;
 pub mod durable;
+pub mod logging;
 pub mod protocol;

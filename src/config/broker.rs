@@ -4,6 +4,8 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use corestage_shards::SHARDS_MAX;
+
 use super::error::{ConfigError, Note};
 use super::kinds::*;
 use super::table::DefaultValue::{Computed, Text};
@@ -94,8 +96,10 @@ table! {
     ["Store"]
     /// The store's directory. It must be on a filesystem that supports O_DIRECT.
     store_path_root_dir: PathBuf = "storePathRootDir", PATH, Text("~/corestage/store"), Restart;
+    /// Directories for the shards' logs, dealt out in turn. Empty is `shards` in the store.
+    store_path_commit_log: Vec<PathBuf> = "storePathCommitLog", PATH_LIST, Text(""), Restart;
     /// Shards of a new store; an existing one keeps its count. 0 is one per usable core, at most 16.
-    shard_count: u16 = "shardCount", Number(0u16, 64), Text("0"), Restart;
+    shard_count: usize = "shardCount", Number(0, SHARDS_MAX), Text("0"), Restart;
     /// `SYNC_FLUSH` acknowledges a send once it is synced, `ASYNC_FLUSH` once it would survive kill -9.
     flush_disk_type: FlushDiskType = "flushDiskType", FLUSH_DISK_TYPE, Text("ASYNC_FLUSH"), Restart;
     /// The longest time between syncs under `ASYNC_FLUSH`.

@@ -216,6 +216,15 @@ pub(super) const PATH: Form<PathBuf> = Form {
     allowed: "a path, without quotes or a comment behind it",
 };
 
+pub(super) const PATH_LIST: Form<Vec<PathBuf>> = Form {
+    parse: |text| items(text).map(|item| PATH.parse(item)).collect(),
+    render: |paths| {
+        let paths: Vec<_> = paths.iter().map(|path| PATH.render(path)).collect();
+        paths.join(",")
+    },
+    allowed: "paths separated by commas, without quotes or a comment behind them",
+};
+
 pub(super) const HOURS_OF_DAY: Form<Vec<u8>> = Form {
     parse: |text| items(text).map(|hour| Number(0, 23).parse(hour)).collect(),
     render: |hours| {

@@ -39,7 +39,7 @@ impl Sources {
         let mut config = BrokerConfig::default();
         let entries = self.entries()?;
         let mut notes = read(&entries, |entry| configure(&mut config, &entry.key, entry))?;
-        complete_broker(&mut config, &entries, &mut notes)?;
+        complete_broker(&mut config, &mut notes)?;
         if config.namesrv_addr.is_empty() && !config.fetch_namesrv_addr_by_address_server {
             let text = "no name server is set, so clients cannot find this broker; \
                         set namesrvAddr, -n or NAMESRV_ADDR";
@@ -98,7 +98,7 @@ impl Sources {
         if !broker.namesrv_addr.contains(&own_namesrv) {
             broker.namesrv_addr.insert(0, own_namesrv);
         }
-        complete_broker(&mut broker, &entries, &mut notes)?;
+        complete_broker(&mut broker, &mut notes)?;
         Ok(Loaded {
             config: (namesrv, broker),
             notes,
@@ -243,11 +243,7 @@ fn describe_stray(key: &str) -> String {
 }
 
 /// Fills in the defaults that follow other keys, and checks the keys against each other.
-fn complete_broker(
-    config: &mut BrokerConfig,
-    entries: &[Entry],
-    notes: &mut Vec<Note>,
-) -> Result<(), ConfigError> {
+fn complete_broker(config: &mut BrokerConfig, notes: &mut Vec<Note>) -> Result<(), ConfigError> {
     let mut warn = |text| notes.push(Note::Warning(text));
     if config.fetch_namesrv_addr_by_address_server
         && config.namesrv_addr.is_empty()
@@ -284,18 +280,6 @@ fn complete_broker(
             "clients are told to dial {advertised}, but the broker listens only on {}; \
              set bindAddress=0.0.0.0 to accept them",
             config.bind_address
-        ));
-    }
-
-    let root = &config.store_path_root_dir;
-    let log_path = entries.iter().rfind(|e| e.key == "storePathCommitLog");
-    if let Some(Entry { origin, value, .. }) = log_path
-        && !Path::new(value).starts_with(root)
-    {
-        warn(format!(
-            "{origin}: the log is not kept in storePathCommitLog but under storePathRootDir, {}; \
-             make sure that this is the disk that you want",
-            root.display()
         ));
     }
     Ok(())
