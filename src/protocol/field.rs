@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use corestage_shards::{PhysicalOffset, QueueId, QueueOffset, Timestamp};
 use smol_str::SmolStr;
 
 use super::excerpt;
@@ -132,6 +133,34 @@ integer_fields! {
     u64: "a 64-bit integer of 0 or more",
     usize: "an integer of 0 or more",
 }
+
+macro_rules! typed_integer_fields {
+    ($($type:ident($inner:ty)),*) => {$(
+        impl FromField<'_> for $type {
+            const EXPECTED: &'static str = <$inner>::EXPECTED;
+
+            fn from_field(value: Value<'_>) -> Option<Self> {
+                <$inner>::from_field(value).map(Self)
+            }
+        }
+
+        impl ToField for $type {
+            const PLAIN: bool = true;
+
+            #[inline]
+            fn with_text(&self, write: impl FnOnce(&[u8])) {
+                self.0.with_text(write);
+            }
+        }
+    )*};
+}
+
+typed_integer_fields!(
+    PhysicalOffset(i64),
+    QueueId(u32),
+    QueueOffset(u64),
+    Timestamp(i64)
+);
 
 /// As in Java, anything unknown is false. Old C++ clients write true as `1`.
 impl FromField<'_> for bool {

@@ -4,13 +4,15 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 
+use corestage_shards::PhysicalOffset;
+
 use super::{FromField, ToField, Value};
 
 /// As text: the host's address, its port as an i32 and the offset as an i64, in upper-case hex.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct MessageId {
     pub store_host: SocketAddr,
-    pub physical_offset: u64,
+    pub physical_offset: PhysicalOffset,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -37,7 +39,7 @@ impl ToField for MessageId {
             IpAddr::V6(ip) => push(&ip.octets()),
         }
         push(&u32::from(self.store_host.port()).to_be_bytes());
-        push(&self.physical_offset.to_be_bytes());
+        push(&self.physical_offset.0.to_be_bytes());
         write(&text[..length]);
     }
 }
@@ -68,7 +70,7 @@ impl FromStr for MessageId {
             };
             Some(Self {
                 store_host: SocketAddr::new(ip, u16::from_str_radix(port, 16).ok()?),
-                physical_offset: i64::from_str_radix(offset, 16).ok()?.cast_unsigned(),
+                physical_offset: PhysicalOffset(i64::from_str_radix(offset, 16).ok()?),
             })
         };
         parse().ok_or(MessageIdError)

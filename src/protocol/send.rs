@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::net::SocketAddr;
 
+use corestage_shards::{PhysicalOffset, QueueId, QueueOffset};
+
 use super::field::Slot;
 use super::{
     Envelope, FieldError, Frame, FrameWriter, MessageId, Reply, ReplyTo, RequestCode, ResponseCode,
@@ -147,10 +149,10 @@ pub struct SendReply<'a> {
     pub code: ResponseCode,
     pub store_host: SocketAddr,
     /// One for each message, in order.
-    pub physical_offsets: &'a [u64],
-    pub queue_id: u32,
+    pub physical_offsets: &'a [PhysicalOffset],
+    pub queue_id: QueueId,
     /// That of the first message.
-    pub queue_offset: u64,
+    pub queue_offset: QueueOffset,
     pub region: &'a str,
     pub trace_on: bool,
 }
@@ -196,8 +198,8 @@ impl ToField for MessageIds<'_> {
 pub struct SendReceipt<'a> {
     /// One [`MessageId`] for each message, joined by commas.
     pub message_ids: Cow<'a, str>,
-    pub queue_id: u32,
-    pub queue_offset: u64,
+    pub queue_id: QueueId,
+    pub queue_offset: QueueOffset,
 }
 
 impl<'a> SendReceipt<'a> {
