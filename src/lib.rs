@@ -3,4 +3,5 @@
 pub mod config;
 pub mod durable;
 pub mod logging;
+pub mod net;
 pub mod protocol;

@@ -1,0 +1,209 @@
+//! A client that needs no executor, for the command line and for tests.
+//!
+//! Frames that arrive while another is awaited are kept, in order, until they are asked for.
+//! A read that times out leaves the connection usable; after any other error, drop it.
+
+use std::collections::VecDeque;
+use std::io::{self, Read, Write};
+use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::time::{Duration, Instant};
+
+use bytes::BytesMut;
+
+use crate::protocol::{
+    Encoding, Envelope, FRAME_BYTES_MAX, Frame, FrameError, Refusal, Reply, Request,
+};
+
+/// The most frames that are kept for later. Past it the oldest is dropped.
+const KEPT_FRAMES_MAX: usize = 65_536;
+const READ_BYTES_MAX: usize = 64 << 10;
+
+#[derive(Debug)]
+pub struct Client {
+    stream: TcpStream,
+    timeout: Duration,
+    encoding: Encoding,
+    last_opaque: i32,
+    scratch: Box<[u8]>,
+    input: BytesMut,
+    kept: VecDeque<Frame>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the server closed the connection")]
+    Closed,
+    #[error("no answer within {0:?}")]
+    Timeout(Duration),
+    #[error("the request has {bytes} bytes; the limit is {FRAME_BYTES_MAX}")]
+    TooLarge { bytes: usize },
+    #[error("the server does not speak RocketMQ's protocol: {0}")]
+    Frame(#[from] FrameError),
+    #[error("the server answered {0}")]
+    Refused(#[from] Refusal),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+impl Client {
+    /// `timeout` applies to connecting, and afterwards to each write and each wait for a frame.
+    pub fn connect(address: impl ToSocketAddrs, timeout: Duration) -> io::Result<Self> {
+        let mut stream = Err(io::Error::other("the name has no address"));
+        for address in address.to_socket_addrs()? {
+            stream = stream.or_else(|_| TcpStream::connect_timeout(&address, timeout));
+        }
+        let stream = stream?;
+        stream.set_nodelay(true)?;
+        stream.set_write_timeout(Some(timeout))?;
+        Ok(Self {
+            stream,
+            timeout,
+            encoding: Encoding::Json,
+            last_opaque: 0,
+            scratch: vec![0; READ_BYTES_MAX].into(),
+            input: BytesMut::new(),
+            kept: VecDeque::new(),
+        })
+    }
+
+    pub fn local_addr(&self) -> io::Result<SocketAddr> {
+        self.stream.local_addr()
+    }
+
+    /// Sets how long each later wait for a frame may take.
+    pub fn set_timeout(&mut self, timeout: Duration) {
+        self.timeout = timeout;
+    }
+
+    /// Sets the header encoding of later requests.
+    pub fn set_encoding(&mut self, encoding: Encoding) {
+        self.encoding = encoding;
+    }
+
+    /// Sends a request and waits for its response, whatever code that has.
+    pub fn call(&mut self, request: &Request) -> Result<Frame, Error> {
+        let opaque = self.send(request)?;
+        self.response(opaque)
+    }
+
+    /// As [`Self::call`], but any code other than `SUCCESS` is an error.
+    pub fn call_ok(&mut self, request: &Request) -> Result<Frame, Error> {
+        Ok(self.call(request)?.success()?)
+    }
+
+    /// Sends a request without waiting. Pass the result to [`Self::response`].
+    pub fn send(&mut self, request: &Request) -> Result<i32, Error> {
+        self.send_with(|envelope, out| request.encode(envelope, out))
+    }
+
+    pub fn send_one_way(&mut self, request: &Request) -> Result<(), Error> {
+        self.send_with(|envelope, out| {
+            request.encode(
+                Envelope {
+                    one_way: true,
+                    ..envelope
+                },
+                out,
+            )
+        })
+        .map(drop)
+    }
+
+    /// As [`Self::send`], for a frame with a writer of its own, such as a send or a pull.
+    pub fn send_with(
+        &mut self,
+        write_frame: impl FnOnce(Envelope, &mut Vec<u8>),
+    ) -> Result<i32, Error> {
+        self.last_opaque = self.last_opaque.wrapping_add(1);
+        let mut out = Vec::new();
+        write_frame(
+            Envelope {
+                encoding: self.encoding,
+                ..Envelope::call(self.last_opaque)
+            },
+            &mut out,
+        );
+        if out.len() > FRAME_BYTES_MAX {
+            return Err(Error::TooLarge { bytes: out.len() });
+        }
+        self.send_bytes(&out)?;
+        Ok(self.last_opaque)
+    }
+
+    /// Writes bytes as they are.
+    pub fn send_bytes(&mut self, bytes: &[u8]) -> Result<(), Error> {
+        self.stream
+            .write_all(bytes)
+            .map_err(|error| self.classify(error))
+    }
+
+    /// Answers a request of the server's.
+    pub fn reply(&mut self, request: &Frame, reply: impl Reply) -> Result<(), Error> {
+        let mut out = Vec::new();
+        if let Some(to) = request.reply_to() {
+            reply.encode(to, &mut out);
+        }
+        self.send_bytes(&out)
+    }
+
+    /// The response to the request that was sent as `opaque`.
+    pub fn response(&mut self, opaque: i32) -> Result<Frame, Error> {
+        self.receive_where(|frame| frame.is_response() && frame.opaque() == opaque)
+    }
+
+    /// The next request that the server makes of this client.
+    pub fn request(&mut self) -> Result<Frame, Error> {
+        self.receive_where(|frame| !frame.is_response())
+    }
+
+    /// The next frame of any kind.
+    pub fn receive(&mut self) -> Result<Frame, Error> {
+        self.receive_where(|_| true)
+    }
+
+    fn receive_where(&mut self, wanted: impl Fn(&Frame) -> bool) -> Result<Frame, Error> {
+        if let Some(frame) = self
+            .kept
+            .iter()
+            .position(&wanted)
+            .and_then(|at| self.kept.remove(at))
+        {
+            return Ok(frame);
+        }
+        let started = Instant::now();
+        loop {
+            match Frame::decode(&mut self.input)? {
+                Some(frame) if wanted(&frame) => return Ok(frame),
+                Some(frame) => {
+                    if self.kept.len() == KEPT_FRAMES_MAX {
+                        self.kept.pop_front();
+                    }
+                    self.kept.push_back(frame);
+                }
+                None => self.read(self.timeout.saturating_sub(started.elapsed()))?,
+            }
+        }
+    }
+
+    fn read(&mut self, patience: Duration) -> Result<(), Error> {
+        if patience.is_zero() {
+            return Err(Error::Timeout(self.timeout));
+        }
+        self.stream.set_read_timeout(Some(patience))?;
+        match self.stream.read(&mut self.scratch) {
+            Ok(0) => return Err(Error::Closed),
+            Ok(bytes) => self.input.extend_from_slice(&self.scratch[..bytes]),
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(self.classify(error)),
+        }
+        Ok(())
+    }
+
+    fn classify(&self, error: io::Error) -> Error {
+        match error.kind() {
+            io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => Error::Timeout(self.timeout),
+            io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe => Error::Closed,
+            _ => Error::Io(error),
+        }
+    }
+}

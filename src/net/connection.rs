@@ -1,0 +1,302 @@
+//! The handle of one connection, accepted or outgoing. It holds no socket: frames are queued here,
+//! and the connection's own task writes all that one turn of the core has queued in one go.
+//!
+//! - The queue holds only whole frames, none larger than a peer accepts.
+//! - `unsent_bytes` counts the queue and the part of the current write that is still to go.
+//! - The phase only moves forward, and a closed connection has no call waiting.
+
+use std::cell::{Cell, RefCell};
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use corestage_shards::runtime;
+use corestage_shards::signal::{Signal, completion};
+use foldhash::HashMap;
+
+use super::buffers;
+use crate::protocol::{Envelope, FRAME_BYTES_MAX, Frame, Refusal, Reply, ReplyTo, Request};
+
+/// With this much unsent, no further request is handled. It is about what a socket can buffer.
+const UNSENT_BYTES_PAUSE: usize = 4 << 20;
+/// With this much unsent the connection is closed. Only answers to requests that were taken in
+/// earlier can go past the pause, so this is the last defence against a peer that never reads.
+const UNSENT_BYTES_MAX: usize = 512 << 20;
+/// With this many requests unanswered, no further one is handled.
+const IN_FLIGHT_MAX: usize = 16_384;
+/// The most calls that may wait for the peer's answer.
+const CALLS_MAX: usize = 65_536;
+
+/// Unique in this process, across cores and for all time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ConnectionId(pub u64);
+
+pub struct Connection {
+    id: ConnectionId,
+    peer: SocketAddr,
+    local: SocketAddr,
+    phase: Cell<Phase>,
+    queue: RefCell<Vec<u8>>,
+    unsent_bytes: Cell<usize>,
+    in_flight: Cell<usize>,
+    /// How many idle sweeps have passed since a byte was read or written.
+    quiet_sweeps: Cell<u32>,
+    last_opaque: Cell<i32>,
+    calls: RefCell<HashMap<i32, Answer>>,
+    queued: Signal,
+    /// Unsent bytes or requests in flight have fallen.
+    relieved: Signal,
+    phase_changed: Signal,
+}
+
+type Answer = Box<dyn FnOnce(Result<Frame, CallError>)>;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Phase {
+    Open,
+    /// Nothing more is read; what was read is still answered.
+    Draining,
+    Closed,
+}
+
+/// Why a request of ours got no answer.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum CallError {
+    #[error("the connection is closed")]
+    Closed,
+    #[error("no answer within {0:?}")]
+    Timeout(Duration),
+    #[error("{CALLS_MAX} requests are already waiting for an answer")]
+    TooManyCalls,
+    #[error("the frame would have {bytes} bytes; the limit is {FRAME_BYTES_MAX}")]
+    TooLarge { bytes: usize },
+}
+
+impl Connection {
+    pub(super) fn new(peer: SocketAddr, local: SocketAddr) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        Self {
+            id: ConnectionId(NEXT_ID.fetch_add(1, Ordering::Relaxed)),
+            peer: canonical(peer),
+            local: canonical(local),
+            phase: Cell::new(Phase::Open),
+            queue: RefCell::default(),
+            unsent_bytes: Cell::new(0),
+            in_flight: Cell::new(0),
+            quiet_sweeps: Cell::new(0),
+            last_opaque: Cell::new(0),
+            calls: RefCell::default(),
+            queued: Signal::default(),
+            relieved: Signal::default(),
+            phase_changed: Signal::default(),
+        }
+    }
+
+    pub fn id(&self) -> ConnectionId {
+        self.id
+    }
+
+    /// An IPv4 peer has an IPv4 address here, on a dual-stack listener too.
+    pub fn peer(&self) -> SocketAddr {
+        self.peer
+    }
+
+    /// Our end, whose port tells which listener accepted the connection.
+    pub fn local(&self) -> SocketAddr {
+        self.local
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.phase.get() == Phase::Closed
+    }
+
+    pub async fn closed(&self) {
+        self.reached(Phase::Closed).await;
+    }
+
+    /// Closes the connection. Of the unsent output, only what the socket takes at once still goes.
+    pub fn close(&self) {
+        self.advance(Phase::Closed);
+        self.calls
+            .take()
+            .into_values()
+            .for_each(|answer| answer(Err(CallError::Closed)));
+    }
+
+    pub fn unsent_bytes(&self) -> usize {
+        self.unsent_bytes.get()
+    }
+
+    /// Whether the peer is so far behind that no large reply should be prepared for it now.
+    pub fn is_congested(&self) -> bool {
+        self.unsent_bytes() >= UNSENT_BYTES_PAUSE && !self.is_closed()
+    }
+
+    /// Waits until the connection is no longer [congested](Self::is_congested), or is closed.
+    pub async fn decongested(&self) {
+        self.relieved.until(|| !self.is_congested()).await;
+    }
+
+    /// Waits until the socket has taken all output, or the connection is closed.
+    pub async fn flushed(&self) {
+        self.relieved
+            .until(|| self.unsent_bytes() == 0 || self.is_closed())
+            .await;
+    }
+
+    /// Queues a request that gets no answer.
+    pub fn send_one_way(&self, request: &Request) -> Result<(), CallError> {
+        let envelope = Envelope::one_way(self.next_opaque());
+        self.enqueue(|out| request.encode(envelope, out))
+    }
+
+    /// Sends a request and waits for its response, whatever code that has. Calls may overlap.
+    pub async fn call(&self, request: &Request, timeout: Duration) -> Result<Frame, CallError> {
+        let exchange = async {
+            self.decongested().await;
+            if self.calls.borrow().len() >= CALLS_MAX {
+                return Err(CallError::TooManyCalls);
+            }
+            let opaque = self.next_opaque();
+            self.enqueue(|out| request.encode(Envelope::call(opaque), out))?;
+            let (answer, answered) = completion();
+            self.calls.borrow_mut().insert(opaque, Box::new(answer));
+            let _forget = ForgetCall(self, opaque);
+            answered.await
+        };
+        runtime::timeout(timeout, exchange)
+            .await
+            .unwrap_or(Err(CallError::Timeout(timeout)))
+    }
+
+    fn next_opaque(&self) -> i32 {
+        self.last_opaque.set(self.last_opaque.get().wrapping_add(1));
+        self.last_opaque.get()
+    }
+
+    pub(super) fn reply(&self, to: ReplyTo, reply: &impl Reply) {
+        if let Err(error @ CallError::TooLarge { .. }) = self.enqueue(|out| reply.encode(to, out)) {
+            let refusal = Refusal::system_error(format_args!("the answer is too large: {error}"));
+            // This fails only on a closed connection, where there is nobody left to tell.
+            let _ = self.enqueue(|out| refusal.encode(to, out));
+        }
+    }
+
+    fn enqueue(&self, write_frame: impl FnOnce(&mut Vec<u8>)) -> Result<(), CallError> {
+        if self.unsent_bytes() > UNSENT_BYTES_MAX && !self.is_closed() {
+            tracing::warn!(peer = %self.peer, "closing a connection that does not read its replies");
+            self.close();
+        }
+        if self.is_closed() {
+            return Err(CallError::Closed);
+        }
+        let mut queue = self.queue.borrow_mut();
+        if queue.capacity() == 0 {
+            *queue = buffers::take();
+        }
+        let start = queue.len();
+        write_frame(&mut queue);
+        let bytes = queue.len() - start;
+        if bytes > FRAME_BYTES_MAX {
+            queue.truncate(start);
+            queue.shrink_to_fit();
+            return Err(CallError::TooLarge { bytes });
+        }
+        self.unsent_bytes.set(self.unsent_bytes() + bytes);
+        self.queued.notify();
+        Ok(())
+    }
+}
+
+/// What the connection's task and its server use.
+impl Connection {
+    pub(super) fn advance(&self, phase: Phase) {
+        self.phase.set(self.phase.get().max(phase));
+        self.phase_changed.notify();
+        self.queued.notify();
+        self.relieved.notify();
+    }
+
+    pub(super) async fn reached(&self, phase: Phase) {
+        self.phase_changed.until(|| self.phase.get() >= phase).await;
+    }
+
+    pub(super) fn begin_request(&self) {
+        self.in_flight.set(self.in_flight.get() + 1);
+    }
+
+    pub(super) fn end_request(&self) {
+        self.in_flight.set(self.in_flight.get() - 1);
+        self.relieved.notify();
+    }
+
+    pub(super) fn has_room(&self) -> bool {
+        self.in_flight.get() < IN_FLIGHT_MAX && !self.is_congested()
+    }
+
+    pub(super) async fn room(&self) {
+        self.relieved
+            .until(|| self.has_room() || self.is_closed())
+            .await;
+    }
+
+    /// Waits until every request in flight is answered and the answers are sent.
+    pub(super) async fn settled(&self) {
+        let settled = || self.in_flight.get() == 0 && self.unsent_bytes() == 0;
+        self.relieved.until(|| settled() || self.is_closed()).await;
+    }
+
+    /// A response that nobody waits for, as after a timeout, is dropped.
+    pub(super) fn deliver(&self, response: Frame) {
+        let answer = self.calls.borrow_mut().remove(&response.opaque());
+        if let Some(answer) = answer {
+            answer(Ok(response));
+        }
+    }
+
+    /// All that is queued; `None` once the connection is closed and nothing is left.
+    pub(super) async fn next_output(&self) -> Option<Vec<u8>> {
+        self.queued
+            .until(|| !self.queue.borrow().is_empty() || self.is_closed())
+            .await;
+        Some(self.queue.take()).filter(|output| !output.is_empty())
+    }
+
+    pub(super) fn note_sent(&self, bytes: usize) {
+        self.unsent_bytes.set(self.unsent_bytes() - bytes);
+        self.note_activity();
+        self.relieved.notify();
+    }
+
+    pub(super) fn note_activity(&self) {
+        self.quiet_sweeps.set(0);
+    }
+
+    /// Counts one more sweep, and tells how many there have been since the last activity.
+    pub(super) fn note_sweep(&self) -> u32 {
+        self.quiet_sweeps
+            .set(self.quiet_sweeps.get().saturating_add(1));
+        self.quiet_sweeps.get()
+    }
+}
+
+impl fmt::Debug for Connection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "connection {} with {}", self.id.0, self.peer)
+    }
+}
+
+/// Removes a call that timed out or was dropped.
+struct ForgetCall<'a>(&'a Connection, i32);
+
+impl Drop for ForgetCall<'_> {
+    fn drop(&mut self) {
+        self.0.calls.borrow_mut().remove(&self.1);
+    }
+}
+
+/// C++ clients cannot read a record whose born host is IPv6, even a mapped one.
+fn canonical(address: SocketAddr) -> SocketAddr {
+    SocketAddr::new(address.ip().to_canonical(), address.port())
+}

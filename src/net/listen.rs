@@ -1,0 +1,186 @@
+//! Opening a port and accepting connections on it.
+//!
+//! - A port has one owner: SO_REUSEPORT is never set.
+//! - No failure to accept ends the loop, and none makes it spin.
+
+use std::io;
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use corestage_shards::runtime;
+use socket2::{Domain, Socket, Type};
+
+/// After a kill, the kernel may hold the old process's listener for a moment.
+const BIND_PATIENCE: Duration = Duration::from_secs(2);
+const BIND_RETRY: Duration = Duration::from_millis(20);
+const ACCEPT_RETRY: Duration = Duration::from_millis(20);
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot listen on {address}: {cause}; {}", self.remedy())]
+pub struct BindError {
+    pub address: SocketAddr,
+    /// The config key that sets the port.
+    pub port_key: &'static str,
+    pub cause: io::Error,
+}
+
+impl BindError {
+    fn remedy(&self) -> String {
+        let key = self.port_key;
+        match self.cause.kind() {
+            io::ErrorKind::AddrInUse => {
+                format!(
+                    "stop the process that has the port, or choose another with --set {key}=PORT"
+                )
+            }
+            io::ErrorKind::PermissionDenied => {
+                format!("choose a port above 1023 with --set {key}=PORT")
+            }
+            io::ErrorKind::AddrNotAvailable => {
+                "set bindAddress to an address of this machine".to_owned()
+            }
+            _ => format!("check bindAddress, {key} and the limit on open files"),
+        }
+    }
+}
+
+/// Opens a port; `port_key` is the setting to name if that fails. It blocks while a taken port is
+/// tried again. An IPv6 wildcard takes IPv4 connections too.
+pub fn bind(
+    address: SocketAddr,
+    backlog: u32,
+    port_key: &'static str,
+) -> Result<TcpListener, BindError> {
+    let started = Instant::now();
+    loop {
+        match bind_once(address, backlog) {
+            Err(error)
+                if error.kind() == io::ErrorKind::AddrInUse
+                    && started.elapsed() < BIND_PATIENCE =>
+            {
+                std::thread::sleep(BIND_RETRY);
+            }
+            result => {
+                return result.map_err(|cause| BindError {
+                    address,
+                    port_key,
+                    cause,
+                });
+            }
+        }
+    }
+}
+
+fn bind_once(address: SocketAddr, backlog: u32) -> io::Result<TcpListener> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    socket.set_reuse_address(true)?;
+    // Accepted sockets inherit this. Replies are coalesced before they reach the kernel.
+    socket.set_tcp_nodelay(true)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    socket.bind(&address.into())?;
+    socket.listen(backlog.try_into().unwrap_or(i32::MAX))?;
+    Ok(socket.into())
+}
+
+/// A new connection that belongs to no core yet. Send it to one and [serve](super::Server::serve) it.
+#[derive(Debug)]
+pub struct Accepted {
+    pub(super) stream: TcpStream,
+    pub(super) peer: SocketAddr,
+    pub(super) local: SocketAddr,
+    pub(super) seat: Seat,
+}
+
+/// A bound on open connections, which its clones share across listeners and cores.
+#[derive(Debug, Clone)]
+pub struct ConnectionLimit {
+    open: Arc<AtomicUsize>,
+    max: usize,
+}
+
+impl ConnectionLimit {
+    pub fn new(max: usize) -> Self {
+        Self {
+            open: Arc::default(),
+            max,
+        }
+    }
+
+    pub fn open(&self) -> usize {
+        self.open.load(Ordering::Relaxed)
+    }
+
+    fn admit(&self) -> Option<Seat> {
+        let others = self.open.fetch_add(1, Ordering::Relaxed);
+        Some(Seat(self.open.clone())).filter(|_| others < self.max)
+    }
+}
+
+/// One connection's share of a [`ConnectionLimit`].
+#[derive(Debug)]
+pub(super) struct Seat(Arc<AtomicUsize>);
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+/// Passes each new connection to `place` until `stop` resolves, and then closes the port.
+/// Connections past `limit` are closed at once.
+pub async fn accept(
+    listener: TcpListener,
+    limit: ConnectionLimit,
+    stop: impl Future<Output = ()>,
+    mut place: impl AsyncFnMut(Accepted),
+) {
+    let listener = runtime::adopt_listener(listener);
+    let mut last_warning: Option<Instant> = None;
+    let mut warn = |problem: String| {
+        if last_warning.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL) {
+            last_warning = Some(Instant::now());
+            tracing::warn!("{problem}");
+        }
+    };
+    let accepting = async {
+        loop {
+            runtime::breathe().await;
+            let stream = match listener.accept().await {
+                Ok(stream) => stream,
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
+                Err(error) => {
+                    warn(format!(
+                        "cannot accept a connection: {error}; check `ulimit -n`"
+                    ));
+                    runtime::sleep(ACCEPT_RETRY).await;
+                    continue;
+                }
+            };
+            // A peer that has already reset the connection has no address.
+            let (Ok(peer), Ok(local)) = (stream.peer_addr(), stream.local_addr()) else {
+                continue;
+            };
+            match limit.admit() {
+                Some(seat) => {
+                    place(Accepted {
+                        stream,
+                        peer,
+                        local,
+                        seat,
+                    })
+                    .await
+                }
+                None => warn(format!(
+                    "refusing {peer}: {} connections are open; raise maxConnections",
+                    limit.max
+                )),
+            }
+        }
+    };
+    futures_lite::future::or(stop, accepting).await;
+}

@@ -1,0 +1,23 @@
+//! Connections that carry frames, for the name server, the broker and their clients.
+//!
+//! [`bind`] opens a port, [`accept`] hands each new socket to a core, and that core's [`Server`]
+//! reads it and calls a [`Service`]. The service answers through a [`Responder`], at once or later.
+//!
+//! - A connection lives on one core, and its requests reach the service in the order of arrival.
+//! - Whatever one peer sends, or fails to read, stalls or closes only its own connection.
+//! - An idle connection holds no buffer.
+
+pub mod blocking;
+mod buffers;
+mod client;
+mod connection;
+mod driver;
+mod listen;
+mod server;
+mod service;
+
+pub use client::Client;
+pub use connection::{CallError, Connection, ConnectionId};
+pub use listen::{Accepted, BindError, ConnectionLimit, accept, bind};
+pub use server::Server;
+pub use service::{Flow, Responder, Service};

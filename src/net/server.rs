@@ -1,0 +1,106 @@
+//! One core's accepted connections to one service.
+
+use std::cell::{Cell, RefCell};
+use std::rc::{Rc, Weak};
+use std::time::Duration;
+
+use corestage_shards::runtime;
+use corestage_shards::signal::Signal;
+use foldhash::HashMap;
+
+use super::connection::Phase;
+use super::{Accepted, Connection, ConnectionId, Service, driver};
+
+/// An idle connection is closed after between 1 and 1 + 1/this times the idle time. One sweep for
+/// all is cheaper than a timer for each, which every read and write would have to move.
+const SWEEPS_PER_IDLE_TIME: u32 = 8;
+
+pub struct Server<S> {
+    service: Rc<S>,
+    connections: RefCell<HashMap<ConnectionId, Rc<Connection>>>,
+    draining: Cell<bool>,
+    removed: Signal,
+}
+
+impl<S: Service> Server<S> {
+    /// Connections with no traffic for `idle_time` are closed; zero means never.
+    pub fn new(service: Rc<S>, idle_time: Duration) -> Rc<Self> {
+        let server = Rc::new(Self {
+            service,
+            connections: RefCell::default(),
+            draining: Cell::new(false),
+            removed: Signal::default(),
+        });
+        if !idle_time.is_zero() {
+            runtime::spawn(Self::close_idle(Rc::downgrade(&server), idle_time));
+        }
+        server
+    }
+
+    /// Serves a socket on this core. During a drain it is closed instead.
+    pub fn serve(self: &Rc<Self>, accepted: Accepted) {
+        if self.draining.get() {
+            return;
+        }
+        let Accepted {
+            stream,
+            peer,
+            local,
+            seat,
+        } = accepted;
+        let connection = Rc::new(Connection::new(peer, local));
+        self.connections
+            .borrow_mut()
+            .insert(connection.id(), connection.clone());
+        let server = self.clone();
+        runtime::spawn(async move {
+            driver::drive(runtime::adopt_stream(stream), &connection, &server.service).await;
+            drop(seat);
+            server.connections.borrow_mut().remove(&connection.id());
+            server.removed.notify();
+        });
+    }
+
+    pub fn connection(&self, id: ConnectionId) -> Option<Rc<Connection>> {
+        self.connections.borrow().get(&id).cloned()
+    }
+
+    pub fn connection_count(&self) -> usize {
+        self.connections.borrow().len()
+    }
+
+    /// Stops reading, answers what is in flight, flushes, and closes every connection. Those that
+    /// are not done after `patience` are cut off.
+    pub async fn drain(&self, patience: Duration) {
+        self.draining.set(true);
+        self.each(|connection| connection.advance(Phase::Draining));
+        let emptied = self.removed.until(|| self.connection_count() == 0);
+        if runtime::timeout(patience, emptied).await.is_none() {
+            let count = self.connection_count();
+            tracing::warn!("cutting off {count} connections that were not done after {patience:?}");
+            self.each(Connection::close);
+        }
+    }
+
+    fn each(&self, visit: impl Fn(&Connection)) {
+        self.connections
+            .borrow()
+            .values()
+            .for_each(|connection| visit(connection));
+    }
+
+    async fn close_idle(server: Weak<Self>, idle_time: Duration) {
+        loop {
+            runtime::sleep(idle_time / SWEEPS_PER_IDLE_TIME).await;
+            let Some(server) = server.upgrade() else {
+                return;
+            };
+            server.each(|connection| {
+                if connection.note_sweep() > SWEEPS_PER_IDLE_TIME {
+                    tracing::debug!(peer = %connection.peer(), "closing an idle connection");
+                    connection.close();
+                }
+            });
+        }
+    }
+}
