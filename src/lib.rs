@@ -5,3 +5,4 @@ pub mod durable;
 pub mod logging;
 pub mod net;
 pub mod protocol;
+pub mod registration;

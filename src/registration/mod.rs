@@ -1,0 +1,166 @@
+//! The broker's side of registration: keeps every name server's routes in step with the topics.
+//!
+//! - Each name server has a task and a connection of its own, so none waits for another.
+//! - A change costs the same however many topics there are: only the changed ones are sent.
+//! - A topic is read from the source when it is sent, never earlier, so a name server cannot be
+//!   told something older than what it has.
+//!
+//! Everything here runs on the core that owns the topics.
+
+mod address_server;
+mod connection;
+mod link;
+mod session;
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use corestage_shards::runtime;
+use corestage_shards::signal::Signal;
+use smol_str::SmolStr;
+
+use self::link::{Link, Phase};
+use crate::config::BrokerConfig;
+use crate::protocol::body::{KvTable, TopicConfig};
+
+/// How long a topic change waits for the name servers. Clients give a request 3 s.
+const CHANGE_WAIT: Duration = Duration::from_secs(1);
+/// How long start-up waits for the first registration, and a stop for unregistration.
+const LIFECYCLE_WAIT: Duration = Duration::from_secs(3);
+
+/// The broker's topics. No method is called from within a call to [`Registration`].
+pub trait TopicSource {
+    fn topic_names(&self) -> Vec<SmolStr>;
+    fn topic(&self, name: &str) -> Option<TopicConfig>;
+    /// Hands over a name server's `ORDER_TOPIC_CONFIG` table, at most once a period.
+    fn order_topics_received(&self, table: KvTable);
+}
+
+pub struct Registration {
+    config: RefCell<Arc<BrokerConfig>>,
+    links: RefCell<Vec<Rc<Link>>>,
+    /// Counts topic changes.
+    changes: Cell<u64>,
+    stopping: Cell<bool>,
+    /// A link's phase changed, or its name server acknowledged something.
+    progress: Signal,
+}
+
+impl Registration {
+    /// Contacts nobody until [`Self::start`].
+    pub fn new(config: Arc<BrokerConfig>) -> Rc<Self> {
+        Rc::new(Self {
+            config: RefCell::new(config),
+            links: RefCell::default(),
+            changes: Cell::new(0),
+            stopping: Cell::new(false),
+            progress: Signal::default(),
+        })
+    }
+
+    /// Starts registering; call it once the broker serves. It returns when each name server has
+    /// the topics or has failed to take them, or after a short wait.
+    pub async fn start(self: &Rc<Self>, source: Rc<dyn TopicSource>) {
+        let config = self.config();
+        let first_round = async {
+            if config.namesrv_addr.is_empty() && config.fetch_namesrv_addr_by_address_server {
+                runtime::spawn_background(address_server::follow(self.clone(), source));
+                self.progress
+                    .until(|| !self.links.borrow().is_empty())
+                    .await;
+            } else {
+                self.set_name_servers(&config.namesrv_addr, &source);
+            }
+            self.until_every_link(|link| link.phase() != Phase::Starting)
+                .await;
+        };
+        runtime::timeout(LIFECYCLE_WAIT, first_round).await;
+    }
+
+    /// Says that a topic was created or updated. A deletion needs no call: name servers only merge.
+    pub fn topic_changed(&self, name: &str) {
+        self.changes.set(self.changes.get() + 1);
+        for link in self.links.borrow().iter() {
+            link.queue(name);
+        }
+    }
+
+    /// Waits until the name servers that answer promptly have every change so far. One that is
+    /// down is not waited for, and one that is slow only the first time.
+    pub async fn settled(&self) {
+        let changes = self.changes.get();
+        let is_behind = |link: &Link| link.is_prompt() && link.acknowledged() < changes;
+        let caught_up = self.until_every_link(|link| !is_behind(link));
+        if runtime::timeout(CHANGE_WAIT, caught_up).await.is_none() {
+            let links = self.links.borrow();
+            let slow = links.iter().filter(|link| is_behind(link));
+            slow.for_each(|link| link.set_prompt(false));
+        }
+    }
+
+    /// Takes up changed tunables. A new `brokerPermission` is registered at once.
+    pub fn config_changed(&self, config: Arc<BrokerConfig>) {
+        let permission = config.broker_permission;
+        if self.config.replace(config).broker_permission != permission {
+            for link in self.links.borrow().iter() {
+                link.queue_everything();
+            }
+        }
+    }
+
+    /// Each name server's address, and whether it has this broker's routes now.
+    pub fn name_servers(&self) -> Vec<(String, bool)> {
+        let describe = |link: &Rc<Link>| (link.address.clone(), link.phase() == Phase::Registered);
+        self.links.borrow().iter().map(describe).collect()
+    }
+
+    /// Unregisters from every name server that answers within a short wait.
+    pub async fn stop(&self) {
+        self.stopping.set(true);
+        self.links.borrow().iter().for_each(|link| link.retire());
+        let ended = self.until_every_link(|link| link.phase() == Phase::Ended);
+        runtime::timeout(LIFECYCLE_WAIT, ended).await;
+    }
+
+    fn config(&self) -> Arc<BrokerConfig> {
+        self.config.borrow().clone()
+    }
+
+    /// Registers with the addresses that are new, and leaves those that are no longer listed.
+    fn set_name_servers(self: &Rc<Self>, addresses: &[String], source: &Rc<dyn TopicSource>) {
+        if self.stopping.get() {
+            return;
+        }
+        let mut links = self.links.take();
+        links.retain(|link| {
+            let is_listed = addresses.contains(&link.address);
+            if !is_listed {
+                link.retire();
+            }
+            is_listed
+        });
+        for address in addresses {
+            if !links.iter().any(|link| link.address == *address) {
+                let link = Rc::new(Link::new(address.clone()));
+                runtime::spawn_background(session::run(self.clone(), link.clone(), source.clone()));
+                links.push(link);
+            }
+        }
+        self.links.replace(links);
+        self.progress.notify();
+    }
+
+    /// Name servers do not share their KV tables, so following several could flip a flag for ever.
+    fn speaks_for_order_topics(&self, link: &Rc<Link>) -> bool {
+        let links = self.links.borrow();
+        let first_up = links.iter().find(|link| link.phase() != Phase::Down);
+        first_up.is_some_and(|first| Rc::ptr_eq(first, link))
+    }
+
+    async fn until_every_link(&self, condition: impl Fn(&Link) -> bool) {
+        let holds = || self.links.borrow().iter().all(|link| condition(link));
+        self.progress.until(holds).await;
+    }
+}

@@ -1,0 +1,250 @@
+//! The conversation with one name server.
+//!
+//! - A name server applies a registration only if its data version differs from the one before.
+//!   Each request that carries news therefore gets a new version, and a repeat keeps the old one,
+//!   which leaves a `wipeWritePerm` in force until a topic changes.
+//! - Name servers merge, so a large table goes in many small requests, with changes between them.
+//! - Any failure ends the connection, and a new connection starts with every topic.
+
+use std::convert::Infallible;
+use std::io;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use corestage_shards::{Timestamp, runtime};
+use futures_lite::future::or;
+use smol_str::SmolStr;
+
+use super::connection::Connection;
+use super::link::{Link, Phase};
+use super::{CHANGE_WAIT, Registration, TopicSource};
+use crate::protocol::body::{DataVersion, Perm, RegisterBrokerBody, register_body_crc};
+use crate::protocol::{FieldError, Frame, Refusal, Request, RequestCode, json, names};
+
+/// Keeps a request far below the frame limit, and its encoding to about a millisecond.
+const TOPICS_PER_REQUEST: usize = 1000;
+const PERIOD_MIN: Duration = Duration::from_secs(10);
+const PERIOD_MAX: Duration = Duration::from_secs(60);
+const RETRY_PAUSE_MIN: Duration = Duration::from_millis(25);
+const RETRY_PAUSE_MAX: Duration = Duration::from_millis(500);
+/// A connection that is refused costs nothing to try again; a table that is refused does.
+const REFUSAL_PAUSE: Duration = Duration::from_secs(5);
+
+const _: () =
+    assert!(TOPICS_PER_REQUEST * 16 * names::TOPIC_BYTES_MAX < crate::protocol::FRAME_BYTES_MAX);
+
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("it closed the connection")]
+    Closed,
+    #[error("it answered {0}")]
+    Refused(#[from] Refusal),
+    #[error("its answer is malformed: {0}")]
+    Field(#[from] FieldError),
+}
+
+/// Keeps the link's name server up to date until the link is retired, and then unregisters.
+pub(super) async fn run(owner: Rc<Registration>, link: Rc<Link>, source: Rc<dyn TopicSource>) {
+    let mut session = Session {
+        owner,
+        link: link.clone(),
+        source,
+        connection: None,
+        version: DataVersion::default(),
+        changed_since_full_round: false,
+    };
+    or(session.keep_registered(), link.retirement()).await;
+    session.unregister().await;
+    session.enter(Phase::Ended);
+}
+
+struct Session {
+    owner: Rc<Registration>,
+    link: Rc<Link>,
+    source: Rc<dyn TopicSource>,
+    connection: Option<Connection>,
+    /// The version that was sent last.
+    version: DataVersion,
+    changed_since_full_round: bool,
+}
+
+impl Session {
+    async fn keep_registered(&mut self) {
+        let mut pause = RETRY_PAUSE_MIN;
+        loop {
+            let started = Instant::now();
+            let Err(failure) = self.connect_and_follow().await;
+            self.connection = None;
+            if self.enter(Phase::Down) != Phase::Down {
+                let address = &self.link.address;
+                tracing::warn!(
+                    "not registered with the name server {address}: {failure}; retrying"
+                );
+            }
+            pause = match failure {
+                Failure::Refused(_) | Failure::Field(_) => REFUSAL_PAUSE,
+                _ if started.elapsed() > PERIOD_MIN => RETRY_PAUSE_MIN,
+                _ => (pause * 2).min(RETRY_PAUSE_MAX),
+            };
+            runtime::sleep(pause).await;
+        }
+    }
+
+    async fn connect_and_follow(&mut self) -> Result<Infallible, Failure> {
+        let timeout = self.owner.config().register_broker_timeout;
+        self.connection = Some(Connection::open(&self.link.address, timeout).await?);
+        self.link.connected();
+        self.send_everything().await?;
+        self.enter(Phase::Registered);
+        tracing::info!("registered with the name server {}", self.link.address);
+
+        let mut renewed = Instant::now();
+        loop {
+            let period = self.owner.config().register_name_server_period;
+            let until_renewal = period
+                .clamp(PERIOD_MIN, PERIOD_MAX)
+                .saturating_sub(renewed.elapsed());
+            if until_renewal.is_zero() {
+                self.renew().await?;
+                renewed = Instant::now();
+            } else if let Some(woken) = runtime::timeout(until_renewal, self.idle()).await {
+                woken?;
+                if self.link.take_wants_everything() {
+                    self.send_everything().await?;
+                }
+                self.send_changes().await?;
+            }
+        }
+    }
+
+    async fn idle(&mut self) -> Result<(), Failure> {
+        let connection = self.connection.as_mut().ok_or(Failure::Closed)?;
+        let closed = async {
+            connection.closed().await;
+            Err(Failure::Closed)
+        };
+        let work = async {
+            self.link.work_arrives().await;
+            Ok(())
+        };
+        or(closed, work).await
+    }
+
+    async fn renew(&mut self) -> Result<(), Failure> {
+        if self.changed_since_full_round || self.name_server_is_outdated().await? {
+            self.send_everything().await?;
+        } else if self.owner.config().force_register {
+            // The name server ignores topics under a version that it has, so one request will do.
+            let mut names = self.source.topic_names();
+            names.truncate(TOPICS_PER_REQUEST);
+            let reply = self.register(&names).await?;
+            self.hand_over_order_topics(&reply);
+        }
+        Ok(())
+    }
+
+    async fn name_server_is_outdated(&mut self) -> Result<bool, Failure> {
+        let query = self.request(RequestCode::QUERY_DATA_VERSION);
+        let reply = self.call(query.json_body(&self.version)).await?;
+        Ok(reply.required("changed")?)
+    }
+
+    async fn send_everything(&mut self) -> Result<(), Failure> {
+        self.changed_since_full_round = false;
+        let names = self.source.topic_names();
+        let mut parts = names.chunks(TOPICS_PER_REQUEST);
+        // Even a broker without topics registers.
+        let mut reply = self.register_news(parts.next().unwrap_or_default()).await?;
+        for part in parts {
+            self.send_changes().await?;
+            reply = self.register_news(part).await?;
+        }
+        self.hand_over_order_topics(&reply);
+        self.send_changes().await
+    }
+
+    async fn send_changes(&mut self) -> Result<(), Failure> {
+        let changes = self.owner.changes.get();
+        for part in self.link.take_changed().chunks(TOPICS_PER_REQUEST) {
+            self.changed_since_full_round = true;
+            self.register_news(part).await?;
+        }
+        self.link.acknowledge(changes);
+        self.owner.progress.notify();
+        Ok(())
+    }
+
+    async fn register_news(&mut self, names: &[SmolStr]) -> Result<Frame, Failure> {
+        self.version = self.version.next(Timestamp::now().0);
+        self.register(names).await
+    }
+
+    async fn register(&mut self, names: &[SmolStr]) -> Result<Frame, Failure> {
+        let config = self.owner.config();
+        let broker_perm = Perm(config.broker_permission);
+        let mut body = RegisterBrokerBody::default();
+        body.topics.data_version = self.version;
+        for mut topic in names.iter().filter_map(|name| self.source.topic(name)) {
+            if !broker_perm.contains(Perm::READ_WRITE) {
+                topic.perm = broker_perm;
+            }
+            let table = &mut body.topics.topic_config_table;
+            table.insert(topic.topic_name.clone(), topic);
+        }
+        let body = body.encode(config.compressed_register);
+        let request = self
+            .request(RequestCode::REGISTER_BROKER)
+            // Required, but there is no port that a Java slave could replicate from.
+            .field("haServerAddr", "")
+            .field("compressed", config.compressed_register)
+            .field("bodyCrc32", register_body_crc(&body));
+        self.call(request.body(body)).await
+    }
+
+    fn hand_over_order_topics(&self, reply: &Frame) {
+        if reply.body().is_empty() || !self.owner.speaks_for_order_topics(&self.link) {
+            return;
+        }
+        match json::from_slice(reply.body()) {
+            Ok(table) => self.source.order_topics_received(table),
+            Err(error) => tracing::warn!(
+                "ignoring the order topics of the name server {}: {error}",
+                self.link.address
+            ),
+        }
+    }
+
+    /// If this fails, the closed connection tells the name server the same.
+    async fn unregister(&mut self) {
+        let request = self.request(RequestCode::UNREGISTER_BROKER);
+        if self.call(request).await.is_ok() {
+            tracing::info!("unregistered from the name server {}", self.link.address);
+        }
+        self.connection = None;
+    }
+
+    fn request(&self, code: RequestCode) -> Request {
+        let config = self.owner.config();
+        Request::new(code)
+            .field("clusterName", config.broker_cluster_name.as_str())
+            .field("brokerName", config.broker_name.as_str())
+            .field("brokerId", config.broker_id)
+            .field("brokerAddr", config.advertised_addr().as_str())
+    }
+
+    async fn call(&mut self, request: Request) -> Result<Frame, Failure> {
+        let timeout = self.owner.config().register_broker_timeout;
+        let connection = self.connection.as_mut().ok_or(Failure::Closed)?;
+        let started = Instant::now();
+        let reply = connection.call(&request, timeout).await?.success()?;
+        self.link.set_prompt(started.elapsed() < CHANGE_WAIT);
+        Ok(reply)
+    }
+
+    fn enter(&self, phase: Phase) -> Phase {
+        self.owner.progress.notify();
+        self.link.enter(phase)
+    }
+}
