@@ -3,6 +3,7 @@
 pub mod config;
 pub mod durable;
 pub mod logging;
+pub mod namesrv;
 pub mod net;
 pub mod protocol;
 pub mod registration;

@@ -1,0 +1,80 @@
+//! The name server: brokers register their topics here, and clients ask where a topic lives.
+//!
+//! It runs on one core. Routes are kept in memory alone, since brokers register again as soon as
+//! they reconnect; the KV config is on disk.
+
+mod kv;
+mod routes;
+mod service;
+
+use std::net::TcpListener;
+use std::rc::{Rc, Weak};
+use std::time::{Duration, Instant};
+
+use corestage_shards::runtime;
+use corestage_shards::signal::completion;
+
+use self::kv::KvConfig;
+use self::service::NamesrvService;
+use crate::config::NamesrvConfig;
+use crate::durable::LoadError;
+use crate::net::{self, ConnectionLimit, Server};
+
+/// How long a stop waits for clients to take their last answers.
+const DRAIN_PATIENCE: Duration = Duration::from_secs(5);
+
+/// A running name server.
+pub struct NameServer {
+    server: Rc<Server<NamesrvService>>,
+    stop_accepting: Box<dyn FnOnce(())>,
+}
+
+/// Loads the KV config, which blocks, and serves `listener` on this core.
+pub fn start(config: NamesrvConfig, listener: TcpListener) -> Result<NameServer, LoadError> {
+    let kv = KvConfig::load(&config.kv_config_path)?;
+    let service = Rc::new(NamesrvService::new(config.clone(), kv));
+    let server = Server::new(service.clone(), config.server_channel_max_idle_time);
+    let limit = ConnectionLimit::new(config.max_connections);
+    let (stop_accepting, stopped) = completion();
+    let acceptor = server.clone();
+    runtime::spawn(net::accept(
+        listener,
+        limit,
+        stopped,
+        async move |accepted| acceptor.serve(accepted),
+    ));
+    runtime::spawn(expire_brokers(service, Rc::downgrade(&server), config));
+    Ok(NameServer {
+        server,
+        stop_accepting: Box::new(stop_accepting),
+    })
+}
+
+impl NameServer {
+    /// Closes the port, answers what is in flight and closes every connection.
+    pub async fn stop(self) {
+        (self.stop_accepting)(());
+        self.server.drain(DRAIN_PATIENCE).await;
+    }
+}
+
+async fn expire_brokers(
+    service: Rc<NamesrvService>,
+    server: Weak<Server<NamesrvService>>,
+    config: NamesrvConfig,
+) {
+    loop {
+        runtime::sleep(config.scan_not_active_broker_interval).await;
+        let Some(server) = server.upgrade() else {
+            return;
+        };
+        // The close tells a broker that was only stalled to register all of its topics again.
+        let silent = service
+            .routes
+            .borrow_mut()
+            .expire(Instant::now(), config.broker_expiry);
+        for connection in silent.into_iter().filter_map(|id| server.connection(id)) {
+            connection.close();
+        }
+    }
+}

@@ -1,0 +1,378 @@
+//! Which brokers are alive and which topics they have. No I/O, and no clock of its own.
+//!
+//! - An address is in `brokers` exactly when the group that it names lists it under its id.
+//! - A group exists while it has an address, and its topics go with it.
+//! - Only a master's registration changes topics. It adds and updates, and never removes, so its
+//!   cost follows its own size and not the table's.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use smol_str::SmolStr;
+use tracing::{info, warn};
+
+use crate::net::ConnectionId;
+use crate::protocol::body::{
+    BrokerData, ClusterInfo, DataVersion, MASTER_ID, Perm, QueueData, RegisterBrokerBody,
+    TopicList, TopicRouteData,
+};
+
+/// A route request looks at every group, so this also bounds its cost.
+const BROKERS_MAX: usize = 4096;
+/// A topic counts once for each group that has it. That many take about 400 MiB.
+const TOPICS_MAX: usize = 5_000_000;
+/// For names and addresses. The longest real ones, 5.x's retry topics, have under 400 bytes.
+const NAME_BYTES_MAX: usize = 1024;
+const FILTER_SERVERS_MAX: usize = 64;
+
+#[derive(Default)]
+pub struct RouteTable {
+    /// By broker name.
+    groups: BTreeMap<SmolStr, Group>,
+    /// By address.
+    brokers: HashMap<SmolStr, Broker>,
+}
+
+/// A master and its slaves.
+#[derive(Default)]
+struct Group {
+    members: BrokerData,
+    topics: HashMap<SmolStr, Queues>,
+}
+
+#[derive(Clone, Copy)]
+struct Queues {
+    perm: Perm,
+    read: u32,
+    write: u32,
+    sys_flag: i32,
+}
+
+struct Broker {
+    name: SmolStr,
+    id: i64,
+    ha_address: SmolStr,
+    filter_servers: Vec<String>,
+    data_version: DataVersion,
+    connection: ConnectionId,
+    heard: Instant,
+}
+
+pub struct Registration {
+    pub cluster: SmolStr,
+    pub name: SmolStr,
+    pub id: i64,
+    pub address: SmolStr,
+    pub ha_address: SmolStr,
+    pub body: RegisterBrokerBody,
+}
+
+/// Where a slave finds its master.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Master {
+    pub address: SmolStr,
+    pub ha_address: SmolStr,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RegisterError {
+    #[error("this name server already has {BROKERS_MAX} brokers")]
+    Brokers,
+    #[error(
+        "this name server has no room for more than {TOPICS_MAX} topics, counted once for each broker"
+    )]
+    Topics,
+    #[error("the registration lists more than {FILTER_SERVERS_MAX} filter servers")]
+    FilterServers,
+    #[error("the registration has a name or an address of more than {NAME_BYTES_MAX} bytes")]
+    NameLength,
+}
+
+impl RouteTable {
+    /// Applies all of a registration or none of it. A slave is told its master, if there is one.
+    pub fn register(
+        &mut self,
+        registration: Registration,
+        connection: ConnectionId,
+        now: Instant,
+    ) -> Result<Option<Master>, RegisterError> {
+        self.check_bounds(&registration)?;
+        let Registration {
+            cluster,
+            name,
+            id,
+            address,
+            ha_address,
+            body,
+        } = registration;
+        if self
+            .brokers
+            .get(&address)
+            .is_some_and(|known| known.name != name)
+        {
+            self.remove(&address, "it registered under another name");
+        }
+        let data_version = body.topics.data_version;
+        let filter_servers = body.filter_server_list;
+        let broker = Broker {
+            name: name.clone(),
+            id,
+            ha_address,
+            filter_servers,
+            data_version,
+            connection,
+            heard: now,
+        };
+        let before = self.brokers.insert(address.clone(), broker);
+        let group = self.groups.entry(name.clone()).or_default();
+        group.members.broker_name.clone_from(&name);
+        group.members.cluster = cluster;
+
+        let is_new = before.as_ref().is_none_or(|before| before.id != id);
+        if is_new {
+            info!(?name, id, ?address, cluster = ?group.members.cluster, "a broker has registered");
+            let addresses = &mut group.members.broker_addrs;
+            addresses.retain(|_, known| *known != address);
+            if let Some(displaced) = addresses.insert(id, address) {
+                warn!(
+                    ?name,
+                    id,
+                    ?displaced,
+                    "it takes the place of another with its name and id"
+                );
+                self.brokers.remove(&displaced);
+            }
+        }
+        if id != MASTER_ID {
+            return Ok(group.members.master().map(|address| Master {
+                address: address.clone(),
+                ha_address: self.brokers[address].ha_address.clone(),
+            }));
+        }
+        // An unchanged version must not undo a wiped permission or a deleted topic.
+        if is_new || before.is_some_and(|before| before.data_version != data_version) {
+            group.topics.extend(
+                body.topics
+                    .topic_config_table
+                    .into_iter()
+                    .map(|(name, topic)| {
+                        let (read, write) = (topic.read_queue_nums, topic.write_queue_nums);
+                        (
+                            name,
+                            Queues {
+                                perm: topic.perm,
+                                read,
+                                write,
+                                sys_flag: topic.topic_sys_flag,
+                            },
+                        )
+                    }),
+            );
+        }
+        Ok(None)
+    }
+
+    fn check_bounds(&self, registration: &Registration) -> Result<(), RegisterError> {
+        let Registration {
+            cluster,
+            name,
+            id,
+            address,
+            ha_address,
+            body,
+        } = registration;
+        let topics = &body.topics.topic_config_table;
+        let names = [cluster, name, address, ha_address]
+            .into_iter()
+            .chain(topics.keys());
+        let mut lengths = names
+            .map(SmolStr::len)
+            .chain(body.filter_server_list.iter().map(String::len));
+        if lengths.any(|bytes| bytes > NAME_BYTES_MAX) {
+            return Err(RegisterError::NameLength);
+        }
+        if body.filter_server_list.len() > FILTER_SERVERS_MAX {
+            return Err(RegisterError::FilterServers);
+        }
+        if self.brokers.len() >= BROKERS_MAX && !self.brokers.contains_key(address) {
+            return Err(RegisterError::Brokers);
+        }
+        let room = TOPICS_MAX
+            - self
+                .groups
+                .values()
+                .map(|group| group.topics.len())
+                .sum::<usize>();
+        let group = self.groups.get(name);
+        let is_new =
+            |topic: &&SmolStr| group.is_none_or(|group| !group.topics.contains_key(*topic));
+        if *id == MASTER_ID && topics.len() > room && topics.keys().filter(is_new).count() > room {
+            return Err(RegisterError::Topics);
+        }
+        Ok(())
+    }
+
+    /// The version on record for a broker. If it is `claimed`, that counts as a sign of life.
+    pub fn check_version(
+        &mut self,
+        address: &str,
+        claimed: DataVersion,
+        now: Instant,
+    ) -> Option<DataVersion> {
+        let broker = self.brokers.get_mut(address)?;
+        if broker.data_version == claimed {
+            broker.heard = now;
+        }
+        Some(broker.data_version)
+    }
+
+    /// Goes by the address, so that a broker that has been replaced cannot remove its successor.
+    pub fn unregister(&mut self, name: &str, address: &str) {
+        if self
+            .brokers
+            .get(address)
+            .is_some_and(|broker| broker.name == name)
+        {
+            self.remove(address, "it unregistered");
+        }
+    }
+
+    pub fn connection_closed(&mut self, connection: ConnectionId) {
+        self.remove_where(
+            |broker| broker.connection == connection,
+            "its connection closed",
+        );
+    }
+
+    /// Removes the brokers that have been silent for over `silence`, and names their connections.
+    pub fn expire(&mut self, now: Instant, silence: Duration) -> Vec<ConnectionId> {
+        self.remove_where(
+            |broker| now.duration_since(broker.heard) > silence,
+            "it fell silent",
+        )
+    }
+
+    fn remove_where(
+        &mut self,
+        is_gone: impl Fn(&Broker) -> bool,
+        reason: &str,
+    ) -> Vec<ConnectionId> {
+        let gone = self.brokers.iter().filter(|(_, broker)| is_gone(broker));
+        let (addresses, connections): (Vec<_>, _) = gone
+            .map(|(address, broker)| (address.clone(), broker.connection))
+            .unzip();
+        addresses
+            .iter()
+            .for_each(|address| self.remove(address, reason));
+        connections
+    }
+
+    fn remove(&mut self, address: &str, reason: &str) {
+        let Some(Broker { name, id, .. }) = self.brokers.remove(address) else {
+            return;
+        };
+        info!(?name, id, ?address, "a broker has left: {reason}");
+        let group = self
+            .groups
+            .get_mut(&name)
+            .expect("every broker is in its group");
+        group.members.broker_addrs.remove(&id);
+        if group.members.broker_addrs.is_empty() {
+            self.groups.remove(&name);
+        }
+    }
+
+    /// Deletes a topic from one cluster, or from all.
+    pub fn delete_topic(&mut self, topic: &str, cluster: Option<&str>) {
+        for group in self.groups.values_mut() {
+            if cluster.is_none_or(|cluster| group.members.cluster == cluster) {
+                group.topics.remove(topic);
+            }
+        }
+    }
+
+    /// Changes the permission of every topic of a broker, and tells how many there are.
+    pub fn change_perms(&mut self, name: &str, change: impl Fn(Perm) -> Perm) -> usize {
+        let Some(group) = self.groups.get_mut(name) else {
+            return 0;
+        };
+        group
+            .topics
+            .values_mut()
+            .for_each(|queues| queues.perm = change(queues.perm));
+        group.topics.len()
+    }
+
+    pub fn route(&self, topic: &str) -> Option<TopicRouteData> {
+        let mut route = TopicRouteData::default();
+        for Group { members, topics } in self.groups.values() {
+            let Some(queues) = topics.get(topic) else {
+                continue;
+            };
+            route.broker_datas.push(members.clone());
+            route.queue_datas.push(QueueData {
+                broker_name: members.broker_name.clone(),
+                perm: queues.perm,
+                read_queue_nums: queues.read,
+                topic_sys_flag: queues.sys_flag,
+                write_queue_nums: queues.write,
+            });
+            for address in members.broker_addrs.values() {
+                let servers = &self.brokers[address].filter_servers;
+                if !servers.is_empty() {
+                    route
+                        .filter_server_table
+                        .insert(address.clone(), servers.clone());
+                }
+            }
+        }
+        (!route.queue_datas.is_empty()).then_some(route)
+    }
+
+    pub fn cluster_info(&self) -> ClusterInfo {
+        let mut info = ClusterInfo::default();
+        for (name, Group { members, .. }) in &self.groups {
+            info.broker_addr_table.insert(name.clone(), members.clone());
+            info.cluster_addr_table
+                .entry(members.cluster.clone())
+                .or_default()
+                .insert(name.clone());
+        }
+        info
+    }
+
+    /// The topics of one cluster, or of all, whose `topicSysFlag` is `wanted`.
+    pub fn topics(&self, cluster: Option<&str>, wanted: impl Fn(i32) -> bool) -> TopicList {
+        let groups = self
+            .groups
+            .values()
+            .filter(|group| cluster.is_none_or(|cluster| group.members.cluster == cluster));
+        let topics = groups
+            .flat_map(|group| &group.topics)
+            .filter(|(_, queues)| wanted(queues.sys_flag));
+        TopicList {
+            broker_addr: None,
+            topic_list: distinct(topics.map(|(name, _)| name)),
+        }
+    }
+
+    /// The topics that are named after clusters and brokers, and a broker to ask for the others.
+    pub fn system_topics(&self) -> TopicList {
+        let members = || self.groups.values().map(|group| &group.members);
+        TopicList {
+            broker_addr: members()
+                .find_map(|group| group.broker_addrs.values().next())
+                .cloned(),
+            topic_list: distinct(members().flat_map(|group| [&group.cluster, &group.broker_name])),
+        }
+    }
+}
+
+fn distinct<'a>(names: impl Iterator<Item = &'a SmolStr>) -> Vec<SmolStr> {
+    names
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .cloned()
+        .collect()
+}

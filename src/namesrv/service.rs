@@ -1,0 +1,256 @@
+//! The name server's requests. One that waits for the disk or a helper thread pauses its own
+//! connection, so each peer's requests take effect in the order in which it sent them.
+
+use std::borrow::Cow;
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Instant;
+
+use corestage_shards::runtime;
+use corestage_shards::signal::Permits;
+use smol_str::SmolStr;
+
+use super::kv::KvConfig;
+use super::routes::{Registration, RouteTable};
+use crate::config::NamesrvConfig;
+use crate::net::{Connection, Flow, Responder, Service};
+use crate::protocol::body::{DataVersion, Perm, RegisterBrokerBody, register_body_crc};
+use crate::protocol::names::ORDER_TOPIC_NAMESPACE;
+use crate::protocol::{
+    Frame, Refusal, RequestCode, Response, ResponseCode, Version, excerpt, json,
+};
+
+/// A larger registration is decoded on a helper thread, since this core may carry messages too.
+const INLINE_BODY_BYTES_MAX: usize = 16 << 10;
+
+/// The bits of `topicSysFlag`.
+const UNIT: i32 = 1;
+const UNIT_SUBSCRIBED: i32 = 2;
+
+type Answer = Result<Response, Refusal>;
+
+pub struct NamesrvService {
+    pub routes: RefCell<RouteTable>,
+    kv: KvConfig,
+    config: RefCell<NamesrvConfig>,
+    reconfiguring: Permits,
+    /// One large registration at a time bounds their memory, and leaves helper threads for others.
+    decoding: Permits,
+}
+
+impl Service for NamesrvService {
+    fn handle(self: &Rc<Self>, request: Frame, responder: Responder) -> Flow {
+        let this = self.clone();
+        match request.request_code() {
+            RequestCode::REGISTER_BROKER => Flow::pause(async move {
+                let answer = this.register(request, responder.connection()).await;
+                responder.send(answer);
+            }),
+            RequestCode::PUT_KV_CONFIG | RequestCode::DELETE_KV_CONFIG => {
+                Flow::pause(async move { responder.send(this.change_kv(&request).await) })
+            }
+            RequestCode::UPDATE_NAMESRV_CONFIG => {
+                Flow::pause(async move { responder.send(this.update_config(&request).await) })
+            }
+            _ => {
+                responder.send(self.answer(&request));
+                Flow::Continue
+            }
+        }
+    }
+
+    fn closed(self: &Rc<Self>, connection: &Rc<Connection>) {
+        self.routes.borrow_mut().connection_closed(connection.id());
+    }
+}
+
+impl NamesrvService {
+    pub fn new(config: NamesrvConfig, kv: KvConfig) -> Self {
+        Self {
+            routes: RefCell::default(),
+            kv,
+            config: RefCell::new(config),
+            reconfiguring: Permits::new(1),
+            decoding: Permits::new(1),
+        }
+    }
+
+    /// Everything that needs no waiting.
+    fn answer(&self, request: &Frame) -> Answer {
+        let text = |key| request.required::<Cow<'_, str>>(key);
+        let routes = &mut *self.routes.borrow_mut();
+        let ok = Response::success();
+        Ok(match request.request_code() {
+            RequestCode::GET_ROUTEINFO_BY_TOPIC => self.route(routes, request)?,
+            RequestCode::GET_BROKER_CLUSTER_INFO => ok.json_body(&routes.cluster_info()),
+            RequestCode::QUERY_DATA_VERSION => {
+                let claimed: DataVersion = request.json_body()?;
+                match routes.check_version(&text("brokerAddr")?, claimed, Instant::now()) {
+                    Some(known) => ok.field("changed", known != claimed).json_body(&known),
+                    None => ok.field("changed", true),
+                }
+            }
+            RequestCode::UNREGISTER_BROKER => {
+                routes.unregister(&text("brokerName")?, &text("brokerAddr")?);
+                ok
+            }
+            RequestCode::WIPE_WRITE_PERM_OF_BROKER => {
+                let count =
+                    routes.change_perms(&text("brokerName")?, |perm| perm.without(Perm::WRITE));
+                ok.field("wipeTopicCount", count)
+            }
+            RequestCode::ADD_WRITE_PERM_OF_BROKER => ok.field(
+                "addTopicCount",
+                routes.change_perms(&text("brokerName")?, |_| Perm::READ_WRITE),
+            ),
+            RequestCode::DELETE_TOPIC_IN_NAMESRV => {
+                let cluster = request
+                    .optional::<String>("clusterName")?
+                    .filter(|name| !name.is_empty());
+                routes.delete_topic(&text("topic")?, cluster.as_deref());
+                ok
+            }
+            RequestCode::GET_ALL_TOPIC_LIST_FROM_NAMESERVER => {
+                ok.json_body(&routes.topics(None, |_| true))
+            }
+            RequestCode::GET_TOPICS_BY_CLUSTER => {
+                ok.json_body(&routes.topics(Some(&text("cluster")?), |_| true))
+            }
+            RequestCode::GET_SYSTEM_TOPIC_LIST_FROM_NS => ok.json_body(&routes.system_topics()),
+            RequestCode::GET_UNIT_TOPIC_LIST => {
+                ok.json_body(&routes.topics(None, |flag| flag & UNIT != 0))
+            }
+            RequestCode::GET_HAS_UNIT_SUB_TOPIC_LIST => {
+                ok.json_body(&routes.topics(None, |flag| flag & UNIT_SUBSCRIBED != 0))
+            }
+            RequestCode::GET_HAS_UNIT_SUB_UNUNIT_TOPIC_LIST => {
+                ok.json_body(&routes.topics(None, |flag| {
+                    flag & (UNIT | UNIT_SUBSCRIBED) == UNIT_SUBSCRIBED
+                }))
+            }
+            RequestCode::GET_KV_CONFIG => {
+                let (namespace, key) = (text("namespace")?, text("key")?);
+                let value = self.kv.get(&namespace, &key);
+                ok.field(
+                    "value",
+                    value
+                        .ok_or_else(|| not_in_kv(&format!("key {key} in namespace {namespace}")))?,
+                )
+            }
+            RequestCode::GET_KVLIST_BY_NAMESPACE => {
+                let namespace = text("namespace")?;
+                let table = self.kv.namespace(&namespace);
+                ok.json_body(&table.ok_or_else(|| not_in_kv(&format!("namespace {namespace}")))?)
+            }
+            RequestCode::GET_NAMESRV_CONFIG => ok.body(self.config.borrow().render()),
+            code => return Err(Refusal::unsupported(code)),
+        })
+    }
+
+    fn route(&self, routes: &RouteTable, request: &Frame) -> Answer {
+        let topic: Cow<'_, str> = request.required("topic")?;
+        let mut route = routes.route(&topic).ok_or_else(|| {
+            // Operators search for these words, and some applications match them.
+            let remark = format!(
+                "No topic route info in name server for the topic: {}",
+                excerpt(&topic)
+            );
+            Refusal::new(ResponseCode::TOPIC_NOT_EXIST, remark)
+        })?;
+        if self.config.borrow().order_message_enable {
+            route.order_topic_conf = self.kv.get(ORDER_TOPIC_NAMESPACE, &topic);
+        }
+        // Go clients up to 2.1.1 read every quoted broker id as 0, and take a slave for the master.
+        let standard = request.version() >= Version::V4_9_4
+            || request.optional("acceptStandardJsonOnly")? == Some(true);
+        let body = if standard {
+            json::to_vec_standard(&route)
+        } else {
+            json::to_vec(&route)
+        };
+        Ok(Response::success().body(body))
+    }
+
+    async fn register(&self, request: Frame, connection: &Connection) -> Answer {
+        let registration = if request.body().len() <= INLINE_BODY_BYTES_MAX {
+            decode_registration(&request)?
+        } else {
+            let _turn = self.decoding.acquire().await;
+            runtime::blocking(move || decode_registration(&request)).await?
+        };
+        let master =
+            self.routes
+                .borrow_mut()
+                .register(registration, connection.id(), Instant::now());
+        let mut response = Response::success();
+        if let Some(master) = master.map_err(Refusal::system_error)? {
+            response = response
+                .field("masterAddr", master.address)
+                .field("haServerAddr", master.ha_address);
+        }
+        Ok(match self.kv.namespace(ORDER_TOPIC_NAMESPACE) {
+            Some(order_topics) => response.json_body(&order_topics),
+            None => response,
+        })
+    }
+
+    async fn change_kv(&self, request: &Frame) -> Answer {
+        let (namespace, key) = (request.required("namespace")?, request.required("key")?);
+        let is_put = request.request_code() == RequestCode::PUT_KV_CONFIG;
+        let value = is_put.then(|| request.required("value")).transpose()?;
+        self.kv
+            .set(namespace, key, value)
+            .await
+            .map_err(Refusal::system_error)?;
+        Ok(Response::success())
+    }
+
+    async fn update_config(&self, request: &Frame) -> Answer {
+        let _turn = self.reconfiguring.acquire().await;
+        let changed = self
+            .config
+            .borrow()
+            .with_tunables(request.body())
+            .map_err(Refusal::system_error)?;
+        let saved = runtime::blocking(move || changed.save_overrides().map(|()| changed)).await;
+        self.config.replace(saved.map_err(Refusal::system_error)?);
+        Ok(Response::success())
+    }
+}
+
+fn not_in_kv(what: &str) -> Refusal {
+    Refusal::new(
+        ResponseCode::QUERY_NOT_FOUND,
+        format_args!("the KV config has no {}", excerpt(what)),
+    )
+}
+
+fn decode_registration(request: &Frame) -> Result<Registration, Refusal> {
+    let bytes = request.body();
+    let crc: i32 = request.optional("bodyCrc32")?.unwrap_or(0);
+    if crc != 0 && crc != register_body_crc(bytes) {
+        return Err(Refusal::system_error(
+            "the registration's body does not match its bodyCrc32",
+        ));
+    }
+    let body = if bytes.is_empty() {
+        RegisterBrokerBody::default()
+    } else if request.version() < Version::V3_0_11 {
+        RegisterBrokerBody {
+            topics: request.json_body()?,
+            filter_server_list: Vec::new(),
+        }
+    } else {
+        RegisterBrokerBody::decode(bytes, request.optional("compressed")? == Some(true))?
+    };
+    Ok(Registration {
+        cluster: request.required("clusterName")?,
+        name: request.required("brokerName")?,
+        id: request.required("brokerId")?,
+        address: request.required("brokerAddr")?,
+        ha_address: request
+            .optional::<SmolStr>("haServerAddr")?
+            .unwrap_or_default(),
+        body,
+    })
+}
