@@ -1,9 +1,11 @@
 //! The Corestage node: everything between a socket and a shard.
 
+pub mod cli;
 pub mod config;
 pub mod durable;
 pub mod logging;
 pub mod namesrv;
 pub mod net;
+mod node;
 pub mod protocol;
 pub mod registration;

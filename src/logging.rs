@@ -22,7 +22,7 @@ use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::time::{FormatTime, SystemTime};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
-use crate::config::{LogFormat, LogLevel};
+use crate::config::{LogFormat, LogLevel, Note};
 
 /// The target of events that are never rate-limited, because each is said once in a process's life.
 pub const LIFECYCLE: &str = "corestage";
@@ -53,6 +53,15 @@ pub fn set_level(level: LogLevel) {
         LogLevel::Trace => LevelFilter::TRACE,
     };
     tracing::callsite::rebuild_interest_cache();
+}
+
+pub fn write_notes(notes: Vec<Note>) {
+    for note in notes {
+        match note {
+            Note::Info(text) => tracing::info!(target: LIFECYCLE, "{text}"),
+            Note::Warning(text) => tracing::warn!(target: LIFECYCLE, "{text}"),
+        }
+    }
 }
 
 fn level() -> LevelFilter {

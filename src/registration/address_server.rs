@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use corestage_shards::runtime;
 
-use super::{Registration, TopicSource};
+use super::{Registration, TopicSource, dial};
 use crate::config::parse_address_list;
 use crate::protocol::excerpt;
 
@@ -30,9 +30,7 @@ pub(super) async fn follow(owner: Rc<Registration>, source: Rc<dyn TopicSource>)
     let mut was_failing = false;
     while !owner.stopping.get() {
         let (authority, path) = (authority.clone(), path.clone());
-        let fetched =
-            super::connection::on_own_thread(move || name_servers_in(&get(&authority, &path)?))
-                .await;
+        let fetched = dial::on_own_thread(move || name_servers_in(&get(&authority, &path)?)).await;
         match &fetched {
             Ok(addresses) => owner.set_name_servers(addresses, &source),
             Err(_) if was_failing => {}

@@ -8,7 +8,7 @@
 //! Everything here runs on the core that owns the topics.
 
 mod address_server;
-mod connection;
+mod dial;
 mod link;
 mod session;
 

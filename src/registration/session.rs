@@ -15,9 +15,9 @@ use corestage_shards::{Timestamp, runtime};
 use futures_lite::future::or;
 use smol_str::SmolStr;
 
-use super::connection::Connection;
 use super::link::{Link, Phase};
-use super::{CHANGE_WAIT, Registration, TopicSource};
+use super::{CHANGE_WAIT, Registration, TopicSource, dial};
+use crate::net::{CallError, Client};
 use crate::protocol::body::{DataVersion, Perm, RegisterBrokerBody, register_body_crc};
 use crate::protocol::{FieldError, Frame, Refusal, Request, RequestCode, json, names};
 
@@ -37,8 +37,8 @@ const _: () =
 enum Failure {
     #[error(transparent)]
     Io(#[from] io::Error),
-    #[error("it closed the connection")]
-    Closed,
+    #[error(transparent)]
+    Call(#[from] CallError),
     #[error("it answered {0}")]
     Refused(#[from] Refusal),
     #[error("its answer is malformed: {0}")]
@@ -64,7 +64,7 @@ struct Session {
     owner: Rc<Registration>,
     link: Rc<Link>,
     source: Rc<dyn TopicSource>,
-    connection: Option<Connection>,
+    connection: Option<Client>,
     /// The version that was sent last.
     version: DataVersion,
     changed_since_full_round: bool,
@@ -94,7 +94,7 @@ impl Session {
 
     async fn connect_and_follow(&mut self) -> Result<Infallible, Failure> {
         let timeout = self.owner.config().register_broker_timeout;
-        self.connection = Some(Connection::open(&self.link.address, timeout).await?);
+        self.connection = Some(dial::connect(&self.link.address, timeout).await?);
         self.link.connected();
         self.send_everything().await?;
         self.enter(Phase::Registered);
@@ -119,11 +119,11 @@ impl Session {
         }
     }
 
-    async fn idle(&mut self) -> Result<(), Failure> {
-        let connection = self.connection.as_mut().ok_or(Failure::Closed)?;
+    async fn idle(&self) -> Result<(), Failure> {
+        let connection = self.connection.as_ref().ok_or(CallError::Closed)?;
         let closed = async {
             connection.closed().await;
-            Err(Failure::Closed)
+            Err(CallError::Closed.into())
         };
         let work = async {
             self.link.work_arrives().await;
@@ -145,7 +145,7 @@ impl Session {
         Ok(())
     }
 
-    async fn name_server_is_outdated(&mut self) -> Result<bool, Failure> {
+    async fn name_server_is_outdated(&self) -> Result<bool, Failure> {
         let query = self.request(RequestCode::QUERY_DATA_VERSION);
         let reply = self.call(query.json_body(&self.version)).await?;
         Ok(reply.required("changed")?)
@@ -181,7 +181,7 @@ impl Session {
         self.register(names).await
     }
 
-    async fn register(&mut self, names: &[SmolStr]) -> Result<Frame, Failure> {
+    async fn register(&self, names: &[SmolStr]) -> Result<Frame, Failure> {
         let config = self.owner.config();
         let broker_perm = Perm(config.broker_permission);
         let mut body = RegisterBrokerBody::default();
@@ -234,9 +234,9 @@ impl Session {
             .field("brokerAddr", config.advertised_addr().as_str())
     }
 
-    async fn call(&mut self, request: Request) -> Result<Frame, Failure> {
+    async fn call(&self, request: Request) -> Result<Frame, Failure> {
         let timeout = self.owner.config().register_broker_timeout;
-        let connection = self.connection.as_mut().ok_or(Failure::Closed)?;
+        let connection = self.connection.as_ref().ok_or(CallError::Closed)?;
         let started = Instant::now();
         let reply = connection.call(&request, timeout).await?.success()?;
         self.link.set_prompt(started.elapsed() < CHANGE_WAIT);

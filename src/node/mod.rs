@@ -1,0 +1,91 @@
+//! A server process from start to exit.
+//!
+//! - Whatever can be known to fail is tried before an executor starts: the kernel, the ports, the
+//!   store. Such a failure ends in one error.
+//! - The main thread only supervises. Executors report to it, and it alone decides to exit.
+//! - The name server starts before the broker and stops after it, so that the broker can register
+//!   and unregister.
+//! - `Ok` means that everything acknowledged is synced and saved.
+
+mod broker;
+mod namesrv;
+mod process;
+mod supervisor;
+
+use std::io;
+
+use corestage_shards::runtime::{self, RuntimeError};
+use corestage_shards::store::StoreError;
+
+use self::supervisor::Supervisor;
+use crate::config::{BrokerConfig, ConfigError, NamesrvConfig};
+use crate::logging::LIFECYCLE;
+use crate::{durable, net};
+
+/// What this process runs.
+pub struct Roles {
+    pub namesrv: Option<NamesrvConfig>,
+    pub broker: Option<BrokerConfig>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum NodeError {
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error(transparent)]
+    Runtime(#[from] RuntimeError),
+    #[error(transparent)]
+    Bind(#[from] net::BindError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Save(#[from] durable::SaveError),
+    /// A shard, control or the name server could not start, go on or stop.
+    #[error(transparent)]
+    Part(Box<dyn std::error::Error + Send + Sync>),
+    #[error("cannot {action}: {source}")]
+    System {
+        action: &'static str,
+        source: io::Error,
+    },
+    #[error("stopped at once by a second signal; the next start recovers the store")]
+    Interrupted,
+}
+
+impl NodeError {
+    fn part(error: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self::Part(Box::new(error))
+    }
+}
+
+/// Runs until SIGTERM, Ctrl-C or a failure. The caller must then exit, as executors still run.
+pub fn run(roles: Roles) -> Result<(), NodeError> {
+    runtime::abort_on_panic();
+    let mut supervisor = Supervisor::new()?;
+    process::raise_open_files_limit();
+    runtime::check_memlock()?;
+    runtime::check_io_uring()?;
+
+    let port_key = match roles.broker {
+        Some(_) => "namesrvListenPort",
+        None => "listenPort",
+    };
+    let namesrv = roles
+        .namesrv
+        .map(|config| namesrv::prepare(config, port_key));
+    let namesrv = namesrv.transpose()?;
+    let broker = roles.broker.map(broker::prepare).transpose()?;
+
+    if let Some(namesrv) = namesrv {
+        supervisor.start(|lifeline| namesrv.launch(lifeline))?;
+    }
+    if let Some(broker) = broker {
+        supervisor.start(|lifeline| broker.launch(lifeline))?;
+    }
+    let version = env!("CARGO_PKG_VERSION");
+    tracing::info!(target: LIFECYCLE, version, pid = std::process::id(), "Corestage is ready");
+
+    supervisor.run_until_stopped()?;
+    tracing::info!(target: LIFECYCLE, "stopped cleanly");
+    Ok(())
+}

@@ -1,0 +1,126 @@
+//! The main thread's view of the roles that run on executors.
+//!
+//! - Roles start one after another and stop in the opposite order.
+//! - A failure ends any wait at once. A stop signal during start-up takes effect when that is done.
+
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use futures_channel::oneshot;
+
+use super::{NodeError, process};
+use crate::logging::LIFECYCLE;
+
+/// Wrappers such as `timeout` signal both their child and its group. That is one request to stop.
+const SIGNAL_ECHO: Duration = Duration::from_secs(1);
+
+enum Event {
+    StopSignal,
+    /// The role that was starting is ready, or the one that was stopping has stopped.
+    StepDone,
+    Failed(NodeError),
+}
+
+pub(super) struct Supervisor {
+    reporter: Reporter,
+    events: mpsc::Receiver<Event>,
+    running: Vec<oneshot::Sender<()>>,
+    first_signal: Option<Instant>,
+}
+
+/// A role's tie to the supervisor.
+pub(super) struct Lifeline {
+    pub reporter: Reporter,
+    stop: oneshot::Receiver<()>,
+}
+
+/// Lets any core end the process with an error.
+#[derive(Clone)]
+pub(super) struct Reporter(mpsc::Sender<Event>);
+
+impl Supervisor {
+    pub fn new() -> Result<Self, NodeError> {
+        let (sender, events) = mpsc::channel();
+        let reporter = Reporter(sender);
+        let signals = reporter.clone();
+        process::watch_stop_signals(move || signals.send(Event::StopSignal)).map_err(|source| {
+            let action = "watch for signals";
+            NodeError::System { action, source }
+        })?;
+        Ok(Self {
+            reporter,
+            events,
+            running: Vec::new(),
+            first_signal: None,
+        })
+    }
+
+    /// Launches a role and waits until it is ready.
+    pub fn start(
+        &mut self,
+        launch: impl FnOnce(Lifeline) -> Result<(), NodeError>,
+    ) -> Result<(), NodeError> {
+        let (order_stop, stop) = oneshot::channel();
+        self.running.push(order_stop);
+        let reporter = self.reporter.clone();
+        launch(Lifeline { reporter, stop })?;
+        while !self.next_event()? {}
+        Ok(())
+    }
+
+    pub fn run_until_stopped(mut self) -> Result<(), NodeError> {
+        while self.first_signal.is_none() {
+            self.next_event()?;
+        }
+        while let Some(order_stop) = self.running.pop() {
+            // A role that is gone has reported why.
+            let _ = order_stop.send(());
+            while !self.next_event()? {}
+        }
+        Ok(())
+    }
+
+    /// Says whether the event was the end of a step.
+    fn next_event(&mut self) -> Result<bool, NodeError> {
+        let event = self.events.recv().expect("the supervisor holds a sender");
+        match (event, self.first_signal) {
+            (Event::StepDone, _) => return Ok(true),
+            (Event::Failed(error), _) => return Err(error),
+            (Event::StopSignal, Some(first)) if first.elapsed() < SIGNAL_ECHO => {}
+            (Event::StopSignal, Some(_)) => return Err(NodeError::Interrupted),
+            (Event::StopSignal, None) => {
+                tracing::info!(target: LIFECYCLE, "stopping; signal again to exit at once");
+                self.first_signal = Some(Instant::now());
+            }
+        }
+        Ok(false)
+    }
+}
+
+impl Lifeline {
+    /// Reports the role as ready, and waits for the order to stop.
+    pub async fn serve(&mut self) {
+        self.reporter.send(Event::StepDone);
+        if (&mut self.stop).await.is_err() {
+            // The process is exiting after a failure elsewhere, and must not look like a clean stop.
+            std::future::pending().await
+        }
+    }
+
+    /// Reports how the role ended.
+    pub fn end(self, outcome: Result<(), NodeError>) {
+        self.reporter
+            .send(outcome.map_or_else(Event::Failed, |()| Event::StepDone));
+    }
+}
+
+impl Reporter {
+    pub fn fail(&self, error: NodeError) {
+        self.send(Event::Failed(error));
+    }
+
+    fn send(&self, event: Event) {
+        // Without a supervisor the process is already exiting.
+        let _ = self.0.send(event);
+    }
+}
