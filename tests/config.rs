@@ -128,6 +128,23 @@ fn keys_that_are_not_used_are_named() {
 }
 
 #[test]
+fn an_empty_file_and_a_contradiction_get_a_warning() {
+    let dir = common::scratch_dir();
+    let sources = sources(dir.path(), "");
+    for (text, warning) in [
+        ("", "sets no key"),
+        ("listenPort=7\nlistenPort=8", "broker.conf:2, which wins"),
+    ] {
+        fs::write(sources.file.as_ref().unwrap(), text).unwrap();
+        let notes = sources.load_namesrv().unwrap().notes;
+        assert!(
+            matches!(&notes[..], [Note::Warning(text)] if text.contains(warning)),
+            "{notes:?}"
+        );
+    }
+}
+
+#[test]
 fn each_source_outranks_the_one_before() {
     let dir = common::scratch_dir();
     let name_servers = |sources: &Sources| sources.load_broker().unwrap().config.namesrv_addr;

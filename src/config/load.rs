@@ -37,8 +37,7 @@ pub struct Loaded<C> {
 impl Sources {
     pub fn load_broker(&self) -> Result<Loaded<BrokerConfig>, ConfigError> {
         let mut config = BrokerConfig::default();
-        let entries = self.entries()?;
-        let mut notes = read(&entries, |entry| configure(&mut config, &entry.key, entry))?;
+        let mut notes = self.read(|entry| configure(&mut config, &entry.key, entry))?;
         complete_broker(&mut config, &mut notes)?;
         if config.namesrv_addr.is_empty() && !config.fetch_namesrv_addr_by_address_server {
             let text = "no name server is set, so clients cannot find this broker; \
@@ -50,8 +49,7 @@ impl Sources {
 
     pub fn load_namesrv(&self) -> Result<Loaded<NamesrvConfig>, ConfigError> {
         let mut config = NamesrvConfig::default();
-        let entries = self.entries()?;
-        let notes = read(&entries, |entry| configure(&mut config, &entry.key, entry))?;
+        let notes = self.read(|entry| configure(&mut config, &entry.key, entry))?;
         if config.is_configured("bindAddress") && !config.is_configured("metricsPromExporterHost") {
             config.metrics_prom_exporter_host = config.bind_address;
         }
@@ -65,8 +63,7 @@ impl Sources {
         namesrv.bind_address = Ipv4Addr::LOCALHOST.into();
         broker.bind_address = namesrv.bind_address;
 
-        let entries = self.entries()?;
-        let mut notes = read(&entries, |entry| {
+        let mut notes = self.read(|entry| {
             let for_namesrv = match entry.key.as_str() {
                 NAMESRV_LISTEN_PORT => configure(&mut namesrv, "listenPort", entry)?,
                 "listenPort" | "metricsPromExporterPort" => false,
@@ -103,6 +100,21 @@ impl Sources {
             config: (namesrv, broker),
             notes,
         })
+    }
+
+    fn read(
+        &self,
+        take: impl FnMut(&Entry) -> Result<bool, ConfigError>,
+    ) -> Result<Vec<Note>, ConfigError> {
+        let entries = self.entries()?;
+        let mut notes = offer(&entries, take)?;
+        if let Some(path) = &self.file
+            && !entries.iter().any(is_from_file)
+        {
+            let text = format!("{} sets no key; is it the right file?", path.display());
+            notes.push(Note::Warning(text));
+        }
+        Ok(notes)
     }
 
     fn entries(&self) -> Result<Vec<Entry>, ConfigError> {
@@ -176,7 +188,7 @@ fn read_file(path: &Path) -> Result<Vec<Entry>, ConfigError> {
 }
 
 /// Offers each key's last entry to `take`, and accounts for those that it does not take.
-fn read(
+fn offer(
     entries: &[Entry],
     mut take: impl FnMut(&Entry) -> Result<bool, ConfigError>,
 ) -> Result<Vec<Note>, ConfigError> {
@@ -187,8 +199,7 @@ fn read(
         let Entry { key, value, origin } = entry;
         let winner = last[key.as_str()];
         if !std::ptr::eq(winner, entry) {
-            let in_file = |entry: &Entry| matches!(entry.origin, Origin::File { .. });
-            if in_file(entry) && in_file(winner) && winner.value != *value {
+            if is_from_file(entry) && is_from_file(winner) && winner.value != *value {
                 let text = format!(
                     "{origin}: {key} is set again at {}, which wins",
                     winner.origin
@@ -211,6 +222,10 @@ fn read(
         )));
     }
     Ok(notes)
+}
+
+fn is_from_file(entry: &Entry) -> bool {
+    matches!(entry.origin, Origin::File { .. })
 }
 
 fn configure<C: Table>(config: &mut C, name: &str, entry: &Entry) -> Result<bool, ConfigError> {
