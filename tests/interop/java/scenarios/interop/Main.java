@@ -1,0 +1,11 @@
+package interop;
+
+/** The scenarios that run on both client lines. */
+public final class Main {
+    private Main() {}
+
+    public static void main(String[] names) throws InterruptedException {
+        Runner.run(names, Sends.class, Refusals.class, Consumers.class, Pulls.class, Groups.class, Filters.class,
+            Retries.class, Delays.class, Transactions.class, Queries.class, Replies.class, Restarts.class);
+    }
+}

@@ -1,0 +1,1 @@
+"""Starts name servers and brokers, and runs the real clients against them."""

@@ -1,0 +1,270 @@
+"""A name server and a broker, each Corestage's or Apache's, on free ports in one directory.
+
+Every address that a server is given or advertises is on loopback.
+"""
+
+import json
+import os
+import random
+import signal
+import socket
+import struct
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from . import peers, processes
+from .peers import SetupError
+
+HOST = "127.0.0.1"
+CLUSTER_NAME = "InteropCluster"
+BROKER_NAME = "broker-a"
+PATIENCE_SECONDS = 120
+
+# The scenarios count on these. Delay level N is N seconds.
+BROKER_SETTINGS = {
+    "brokerClusterName": CLUSTER_NAME,
+    "brokerName": BROKER_NAME,
+    "brokerIP1": HOST,
+    "brokerIP2": HOST,
+    "mappedFileSizeCommitLog": str(16 << 20),
+    "messageDelayLevel": "1s 2s 3s 4s 5s 6s",
+    "transactionTimeOut": "1000",
+    "transactionCheckInterval": "1000",
+    "transactionCheckMax": "10",
+    "enablePropertyFilter": "true",
+    "traceTopicEnable": "true",
+}
+
+_GET_MAX_OFFSET = 30
+_GET_ROUTE = 105
+_LOGBACK = """<configuration>
+  <appender name="out" class="ch.qos.logback.core.ConsoleAppender">
+    <encoder><pattern>%d %p %c %m%n</pattern></encoder>
+  </appender>
+  <root level="WARN"><appender-ref ref="out"/></root>
+</configuration>
+"""
+
+
+@dataclass(frozen=True)
+class Corestage:
+    """Runs a role with this binary."""
+
+    binary: Path
+    kind = "corestage"
+
+    def settings(self, role: str) -> dict[str, str]:
+        return {"bindAddress": HOST} | ({"shardCount": "3"} if role == "broker" else {})
+
+    def command(self, role: str, home: Path) -> list[str]:
+        return [str(self.binary), role]
+
+
+@dataclass(frozen=True)
+class Apache:
+    """Runs a role with Apache RocketMQ 4.9.4, which listens on every interface."""
+
+    kind = "apache"
+
+    def settings(self, role: str) -> dict[str, str]:
+        if role != "broker":
+            return {}
+        return {
+            "mappedFileSizeConsumeQueue": "60000",
+            "maxHashSlotNum": "10000",
+            "maxIndexNum": "100000",
+            # A loaded machine must not turn into "broker busy".
+            "brokerFastFailureEnable": "false",
+            "osPageCacheBusyTimeOutMills": "600000",
+        }
+
+    def command(self, role: str, home: Path) -> list[str]:
+        (home / "conf").mkdir(exist_ok=True)
+        (home / "conf" / f"logback_{role}.xml").write_text(_LOGBACK)
+        jvm = peers.java(
+            "apache",
+            home,
+            "--add-opens=java.base/java.nio=ALL-UNNAMED",
+            "--add-opens=java.base/jdk.internal.ref=ALL-UNNAMED",
+            "--add-opens=java.base/sun.nio.ch=ALL-UNNAMED",
+            "-Drocketmq.broker.diskSpaceWarningLevelRatio=1",
+            "-Drocketmq.broker.diskSpaceCleanForciblyRatio=1",
+        )
+        return [*jvm, f"org.apache.rocketmq.{role}.{role.capitalize()}Startup"]
+
+
+Implementation = Corestage | Apache
+
+
+class Server:
+    """One server process, which keeps its port, files and log across restarts."""
+
+    def __init__(
+        self, implementation: Implementation, role: str, home: Path, settings: Mapping[str, str]
+    ) -> None:
+        self.implementation = implementation
+        self.port = _free_port()
+        self.address = f"{HOST}:{self.port}"
+        self.settings = {"listenPort": str(self.port), **implementation.settings(role), **settings}
+        self.log = home / f"{role}.log"
+        self._role = role
+        self._home = home
+        self._process: subprocess.Popen[str] | None = None
+
+    def start(self) -> None:
+        config = self._home / f"{self._role}.conf"
+        config.write_text("".join(f"{key}={value}\n" for key, value in self.settings.items()))
+        command = [*self.implementation.command(self._role, self._home), "-c", str(config)]
+        environment = os.environ | {"HOME": str(self._home), "ROCKETMQ_HOME": str(self._home)}
+        with self.log.open("a") as log:
+            self._process = processes.spawn(command, self._home, environment, log)
+
+    def wait_until(self, what: str, ready: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not ready():
+            self.require_running()
+            if time.monotonic() > deadline:
+                raise self._failure(f"did not {what}")
+            time.sleep(0.1)
+
+    def require_running(self) -> None:
+        if self._process is None or self._process.poll() is not None:
+            raise self._failure("is not running")
+
+    def stop(self, how: signal.Signals) -> None:
+        """Ends the process. Corestage must answer SIGTERM with exit status 0."""
+        self.require_running()
+        assert self._process is not None
+        self._process.send_signal(how)
+        try:
+            status = self._process.wait(PATIENCE_SECONDS)
+        except subprocess.TimeoutExpired:
+            raise self._failure(f"ignored {how.name}") from None
+        if status != 0 and how == signal.SIGTERM and isinstance(self.implementation, Corestage):
+            raise self._failure(f"ended with status {status} on SIGTERM")
+
+    def kill(self) -> None:
+        if self._process is not None:
+            self._process.kill()
+            self._process.wait()
+
+    def ask(self, code: int, **fields: str) -> bytes | None:
+        """The body of a successful reply to one request, or None."""
+        request = {"code": code, "language": "OTHER", "version": 0, "opaque": 1, "flag": 0}
+        header = json.dumps(request | {"extFields": fields}).encode()
+        try:
+            with socket.create_connection((HOST, self.port), timeout=5) as connection:
+                connection.sendall(struct.pack(">II", 4 + len(header), len(header)) + header)
+                with connection.makefile("rb") as stream:
+                    length, header_length = struct.unpack(">II", stream.read(8))
+                    reply = stream.read(length - 4)
+        except (OSError, struct.error):
+            return None
+        return reply[header_length:] if json.loads(reply[:header_length])["code"] == 0 else None
+
+    def _failure(self, what: str) -> SetupError:
+        tail = "\n".join(self.log.read_text(errors="replace").splitlines()[-15:])
+        return SetupError(f"{self.implementation.kind} {self._role} {what}; its log ends:\n{tail}")
+
+
+class Cluster:
+    """Serves inside a `with` block. Leaving it fails if a server died on its own."""
+
+    def __init__(
+        self,
+        home: Path,
+        namesrv: Implementation,
+        broker: Implementation,
+        broker_settings: Mapping[str, str],
+    ) -> None:
+        home.mkdir(parents=True)
+        self.home = home
+        self.namesrv = Server(namesrv, "namesrv", home, {"kvConfigPath": str(home / "kv.json")})
+        places = {"namesrvAddr": self.namesrv.address, "storePathRootDir": str(home / "store")}
+        self.broker = Server(
+            broker, "broker", home, {**BROKER_SETTINGS, **places, **broker_settings}
+        )
+
+    def __enter__(self) -> Self:
+        try:
+            self.namesrv.start()
+            self.namesrv.wait_until("listen", lambda: _listens(self.namesrv.port))
+            self._start_broker()
+        except BaseException:
+            self._kill()
+            raise
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        try:
+            self.namesrv.require_running()
+            self.broker.require_running()
+        finally:
+            self._kill()
+
+    def restart_broker(self, how: signal.Signals) -> None:
+        self.broker.stop(how)
+        self.namesrv.wait_until("forget the stopped broker", lambda: not self._registered())
+        self._start_broker()
+
+    def environment(self) -> dict[str, str]:
+        """Tells a client program where the cluster is and how it is set up."""
+        return {
+            "NAMESRV_ADDR": self.namesrv.address,
+            "INTEROP_CLUSTER_NAME": CLUSTER_NAME,
+            "INTEROP_BROKER_NAME": BROKER_NAME,
+            "INTEROP_BROKER_ADDR": self.broker.address,
+            "INTEROP_BROKER_KIND": self.broker.implementation.kind,
+            "INTEROP_TRANSACTION_CHECK_MAX": self.broker.settings["transactionCheckMax"],
+        }
+
+    def _start_broker(self) -> None:
+        self.broker.start()
+        self.broker.wait_until("register", self._registered)
+        self.broker.wait_until(
+            "answer",
+            lambda: self.broker.ask(_GET_MAX_OFFSET, topic="TBW102", queueId="0") is not None,
+        )
+
+    def _registered(self) -> bool:
+        return self.broker.address.encode() in (self.namesrv.ask(_GET_ROUTE, topic="TBW102") or b"")
+
+    def _kill(self) -> None:
+        self.broker.kill()
+        self.namesrv.kill()
+
+
+_ports_lock = threading.Lock()
+_ports_taken: set[int] = set()
+
+
+def _free_port() -> int:
+    """A port with a free VIP port below it and a free replication port above it.
+
+    It is under the ephemeral range, so that no outgoing connection takes it during a restart.
+    """
+    with _ports_lock:
+        while True:
+            port = random.randrange(12000, 32000, 4)
+            if port not in _ports_taken and all(map(_can_bind, (port - 2, port, port + 1))):
+                _ports_taken.add(port)
+                return port
+
+
+def _can_bind(port: int) -> bool:
+    with socket.socket() as probe:
+        try:
+            probe.bind((HOST, port))
+        except OSError:
+            return False
+        return True
+
+
+def _listens(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0

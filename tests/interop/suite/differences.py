@@ -1,0 +1,19 @@
+"""The scenarios that Apache RocketMQ 4.9.4 is known to fail, and why. They are marked only here."""
+
+# Keyed by `scenario`, or by `client/scenario` where only one client is affected.
+_APACHE_FAILS = {
+    # What 4.9.4 lacks.
+    "java5/lite-pull": "4.9.4 lacks request 361, which the 5.x lite pull consumer sends",
+    "java5/lite-pull-seek": "4.9.4 lacks request 361, which the 5.x lite pull consumer sends",
+    "java5/trace-consumer": "4.9.4 stores no MSG_REGION, and a 5.x consumer then drops its trace",
+    "timers": "4.9.4 delivers messages with 5.x timer properties at once",
+    # Where Corestage differs on purpose.
+    "query-compares-real-key": "4.9.4 compares only the hash of a key",
+    "sql-pull-syntax-error": "4.9.4 sends every message to a pull whose SQL92 does not compile",
+    "transaction-first-verdict-is-final": "4.9.4 delivers on every commit, even after a rollback",
+    "transaction-waits-for-producer": "4.9.4 counts a check even when no producer is there to ask",
+}
+
+
+def why_apache_fails(client: str, scenario: str) -> str | None:
+    return _APACHE_FAILS.get(f"{client}/{scenario}") or _APACHE_FAILS.get(scenario)

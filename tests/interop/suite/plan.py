@@ -1,0 +1,77 @@
+"""Which clients run which scenarios on which clusters."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from .clients import Client, Go, Java
+from .cluster import Apache, Implementation
+
+JAVA4 = Java("java4", "java4")
+JAVA5 = Java("java5", "java5")
+GO = Go("go")
+SPRING = Java("spring", "spring")
+
+# The header encoding and the codec are settings of a whole JVM.
+_BINARY = "-Drocketmq.serialize.type=ROCKETMQ"
+JAVA4_BINARY = Java("java4-binary", "java4", (_BINARY, "-Drocketmq.message.compressType=LZ4"))
+JAVA5_BINARY = Java("java5-binary", "java5", (_BINARY, "-Drocketmq.message.compressType=ZSTD"))
+
+CLIENTS: list[Client] = [JAVA4, JAVA5, GO, SPRING, JAVA4_BINARY, JAVA5_BINARY]
+
+# Between them these take every path to and from the name server.
+_ROUTING = {"send-sync", "auto-create-topic", "push", "retry-at-chosen-level"}
+# These add every kind of reply and of broker-to-client request.
+_HEADERS = _ROUTING | {
+    "send-batch",
+    "send-compressed",
+    "send-oneway",
+    "illegal-messages",
+    "long-poll",
+    "member-notices",
+    "ordered",
+    "query-by-id",
+    "request-reply",
+    "transaction-check-back",
+}
+
+Choice = Callable[[str], bool]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One cluster, and for each client the choice of its scenarios that run there."""
+
+    name: str
+    namesrv: Implementation
+    broker: Implementation
+    clients: Mapping[Client, Choice]
+    broker_settings: Mapping[str, str] = field(default_factory=dict)
+
+
+def stages(server: Implementation) -> list[Stage]:
+    """The whole suite for one implementation, the longest stages first."""
+    main: dict[Client, Choice] = {client: _shares_cluster for client in (JAVA4, JAVA5, GO, SPRING)}
+    main |= {client: _HEADERS.__contains__ for client in (JAVA4_BINARY, JAVA5_BINARY)}
+    plan = [Stage("main", server, server, main)]
+
+    # A transaction stays open across the restarts, however long they take.
+    patient = {"transactionCheckMax": "10000"}
+    for client in (GO, JAVA4, JAVA5):
+        restart: dict[Client, Choice] = {client: lambda scenario: not _shares_cluster(scenario)}
+        plan.append(Stage(f"restart-{client.name}", server, server, restart, patient))
+
+    routing: dict[Client, Choice] = {client: _ROUTING.__contains__ for client in (JAVA4, GO)}
+    compressed = {"compressedRegister": "true"}
+    if isinstance(server, Apache):
+        return [*plan, Stage("compressed", server, server, routing, compressed)]
+    return [
+        *plan,
+        Stage("apache-namesrv", Apache(), server, routing),
+        Stage("apache-broker", server, Apache(), routing),
+        Stage("apache-namesrv-compressed", Apache(), server, routing, compressed),
+        Stage("apache-broker-compressed", server, Apache(), routing, compressed),
+    ]
+
+
+def _shares_cluster(scenario: str) -> bool:
+    return scenario != "restart"
