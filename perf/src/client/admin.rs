@@ -1,0 +1,113 @@
+//! Requests that wait for their answer: what a run needs before and after its load.
+
+use std::collections::HashSet;
+use std::net::SocketAddr;
+
+use anyhow::{Context, Result, ensure};
+use corestage::protocol::body::TopicList;
+use corestage::protocol::{Envelope, Frame, Request, RequestCode, ResponseCode, names};
+use corestage_shards::{QueueKey, QueueOffset};
+
+use super::Connection;
+
+/// Requests in flight when there are many to make.
+const PIPELINE_DEPTH: usize = 64;
+
+pub struct Admin(Connection);
+
+impl Admin {
+    pub fn connect(server: SocketAddr) -> Result<Self> {
+        Connection::open(server).map(Self)
+    }
+
+    /// Creates or updates a topic, and returns its queues.
+    pub fn create_topic(&mut self, topic: &str, queue_count: u32) -> Result<Vec<QueueKey>> {
+        let request = Request::new(RequestCode::UPDATE_AND_CREATE_TOPIC)
+            .field("topic", topic)
+            .field("defaultTopic", names::AUTO_CREATE_TOPIC)
+            .field("readQueueNums", queue_count)
+            .field("writeQueueNums", queue_count)
+            .field("perm", 6)
+            .field("topicFilterType", "SINGLE_TAG")
+            .field("topicSysFlag", 0)
+            .field("order", false);
+        self.call(&request)?
+            .success()
+            .with_context(|| format!("cannot create the topic {topic}"))?;
+        Ok((0..queue_count)
+            .map(|id| QueueKey::new(topic, id))
+            .collect())
+    }
+
+    /// The offset of each queue's oldest message.
+    pub fn starts(&mut self, queues: &[QueueKey]) -> Result<Vec<QueueOffset>> {
+        self.offsets(RequestCode::GET_MIN_OFFSET, queues)
+    }
+
+    /// The offset that each queue's next message will get.
+    pub fn ends(&mut self, queues: &[QueueKey]) -> Result<Vec<QueueOffset>> {
+        self.offsets(RequestCode::GET_MAX_OFFSET, queues)
+    }
+
+    /// The records that have this key, from all time.
+    pub fn query(&mut self, topic: &str, key: &str) -> Result<Vec<u8>> {
+        let request = Request::new(RequestCode::QUERY_MESSAGE)
+            .field("topic", topic)
+            .field("key", key)
+            .field("maxNum", 64)
+            .field("beginTimestamp", 0)
+            .field("endTimestamp", i64::MAX);
+        let reply = self.call(&request)?;
+        if reply.response_code() == ResponseCode::QUERY_NOT_FOUND {
+            return Ok(Vec::new());
+        }
+        Ok(reply
+            .success()
+            .context("a key query was refused")?
+            .body()
+            .to_vec())
+    }
+
+    /// Every topic that a name server knows.
+    pub fn routed_topics(&mut self) -> Result<HashSet<String>> {
+        let request = Request::new(RequestCode::GET_ALL_TOPIC_LIST_FROM_NAMESERVER);
+        let list: TopicList = self.call(&request)?.success()?.json_body()?;
+        Ok(list.topic_list.into_iter().map(String::from).collect())
+    }
+
+    fn offsets(&mut self, code: RequestCode, queues: &[QueueKey]) -> Result<Vec<QueueOffset>> {
+        let mut offsets = Vec::with_capacity(queues.len());
+        for chunk in queues.chunks(PIPELINE_DEPTH) {
+            let requests = chunk.iter().map(|queue| {
+                Request::new(code)
+                    .field("topic", queue.topic.as_str())
+                    .field("queueId", queue.id.0)
+            });
+            for reply in self.call_all(&requests.collect::<Vec<_>>())? {
+                offsets.push(QueueOffset(reply.success()?.required("offset")?));
+            }
+        }
+        Ok(offsets)
+    }
+
+    fn call(&mut self, request: &Request) -> Result<Frame> {
+        Ok(self.call_all(std::slice::from_ref(request))?.remove(0))
+    }
+
+    /// Returns the replies in the order of the requests.
+    fn call_all(&mut self, requests: &[Request]) -> Result<Vec<Frame>> {
+        for (opaque, request) in (0..).zip(requests) {
+            request.encode(Envelope::call(opaque), self.0.output());
+        }
+        let mut replies: Vec<Frame> = requests
+            .iter()
+            .map(|_| self.0.await_reply())
+            .collect::<Result<_>>()?;
+        replies.sort_by_key(Frame::opaque);
+        let paired = (0..)
+            .zip(&replies)
+            .all(|(opaque, reply)| reply.opaque() == opaque);
+        ensure!(paired, "the server's replies do not match the requests");
+        Ok(replies)
+    }
+}

@@ -1,0 +1,43 @@
+//! Measurements with targets. Each starts its own servers, and its defaults are the sizes that the
+//! targets are stated for.
+
+mod compare;
+mod idle;
+mod parked;
+mod queues;
+mod soak;
+mod store;
+mod timers;
+mod topics;
+
+use anyhow::{Result, ensure};
+
+pub use compare::Compare;
+pub use idle::Idle;
+pub use parked::Parked;
+pub use queues::Queues;
+pub use soak::Soak;
+pub use store::Store;
+pub use timers::Timers;
+pub use topics::Topics;
+
+use crate::load::{SendPlan, Sent};
+use crate::report::Target;
+use crate::server::Cluster;
+
+const QUEUES_PER_TOPIC: u32 = 16;
+const BODY_BYTES: usize = 1024;
+
+const MEMORY_MIB: Target = Target::Under(512.0);
+const RESTART_SECONDS: Target = Target::AtMost(5.0);
+
+/// Sends, and requires the broker to take every message.
+fn fill(cluster: &Cluster, plan: &SendPlan) -> Result<Sent> {
+    let sent = cluster.generator.send(plan)?;
+    ensure!(
+        sent.busy == 0,
+        "the broker refused {} messages as busy",
+        sent.busy
+    );
+    Ok(sent)
+}
