@@ -376,3 +376,96 @@ fn distinct<'a>(names: impl Iterator<Item = &'a SmolStr>) -> Vec<SmolStr> {
         .cloned()
         .collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protocol::body::TopicConfig;
+
+    const SILENCE: Duration = Duration::from_secs(120);
+
+    fn registration(name: &str, id: i64, address: &str) -> Registration {
+        let mut body = RegisterBrokerBody::default();
+        body.topics
+            .topic_config_table
+            .insert("T".into(), TopicConfig::new("T", 1));
+        Registration {
+            cluster: "C".into(),
+            name: name.into(),
+            id,
+            address: address.into(),
+            ha_address: "".into(),
+            body,
+        }
+    }
+
+    #[test]
+    fn only_a_query_with_the_current_version_is_a_sign_of_life() {
+        let (mut table, start) = (RouteTable::default(), Instant::now());
+        table
+            .register(registration("a", 0, "a:1"), ConnectionId(1), start)
+            .unwrap();
+        table
+            .register(registration("b", 0, "b:1"), ConnectionId(2), start)
+            .unwrap();
+        table.check_version("a:1", DataVersion::default(), start + SILENCE);
+        table.check_version("b:1", DataVersion::default().next(1), start + SILENCE);
+        assert_eq!(table.expire(start + SILENCE, SILENCE), []);
+        assert_eq!(
+            table.expire(start + SILENCE * 2, SILENCE),
+            [ConnectionId(2)]
+        );
+        assert_eq!(table.route("T").unwrap().broker_datas.len(), 1);
+    }
+
+    #[test]
+    fn a_broker_that_reconnected_outlives_its_old_connection() {
+        let (mut table, now) = (RouteTable::default(), Instant::now());
+        for connection in [1, 2].map(ConnectionId) {
+            table
+                .register(registration("a", 0, "a:1"), connection, now)
+                .unwrap();
+        }
+        table.connection_closed(ConnectionId(1));
+        assert!(table.route("T").is_some());
+    }
+
+    #[test]
+    fn brokers_and_groups_agree_after_any_history() {
+        let (mut table, now) = (RouteTable::default(), Instant::now());
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..5000 {
+            let (name, address) = (["a", "b"][random.usize(..2)], random.u8(..5).to_string());
+            let connection = ConnectionId(random.u64(..4));
+            match random.u8(..5) {
+                0 => table.unregister(name, &address),
+                1 => table.connection_closed(connection),
+                _ => drop(
+                    table
+                        .register(
+                            registration(name, random.i64(0..3), &address),
+                            connection,
+                            now,
+                        )
+                        .unwrap(),
+                ),
+            }
+            let by_address = table
+                .brokers
+                .iter()
+                .map(|(address, broker)| (&broker.name, &broker.id, address));
+            let by_group = table.groups.iter().flat_map(|(name, group)| {
+                assert!(!group.members.broker_addrs.is_empty());
+                group
+                    .members
+                    .broker_addrs
+                    .iter()
+                    .map(move |(id, address)| (name, id, address))
+            });
+            assert_eq!(
+                BTreeSet::from_iter(by_address),
+                BTreeSet::from_iter(by_group)
+            );
+        }
+    }
+}

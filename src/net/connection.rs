@@ -24,7 +24,7 @@ const UNSENT_BYTES_PAUSE: usize = 4 << 20;
 /// earlier can go past the pause, so this is the last defence against a peer that never reads.
 const UNSENT_BYTES_MAX: usize = 512 << 20;
 /// With this many requests unanswered, no further one is handled.
-const IN_FLIGHT_MAX: usize = 16_384;
+pub(super) const IN_FLIGHT_MAX: usize = 16_384;
 /// The most calls that may wait for the peer's answer.
 const CALLS_MAX: usize = 65_536;
 

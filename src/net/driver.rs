@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use corestage_shards::runtime;
-use futures_lite::future::{or, zip};
+use futures_lite::future::{or, poll_once, zip};
 use futures_lite::{AsyncRead, AsyncWrite};
 
 use super::buffers::{self, READ_BYTES_MAX};
@@ -133,7 +133,7 @@ impl<Stream: AsyncRead + AsyncWrite + Unpin> Driver<'_, Stream> {
     async fn drain(&self) -> io::Result<()> {
         let finish = async {
             self.connection.settled().await;
-            poll_fn(|context| Pin::new(&mut *self.stream.borrow_mut()).poll_close(context)).await?;
+            self.end_output().await?;
             while let Some(Ok(1..)) =
                 runtime::timeout(LINGER, self.read(&mut BytesMut::new())).await
             {
@@ -142,6 +142,10 @@ impl<Stream: AsyncRead + AsyncWrite + Unpin> Driver<'_, Stream> {
             Ok(())
         };
         or(self.aborted(), finish).await
+    }
+
+    async fn end_output(&self) -> io::Result<()> {
+        poll_fn(|context| Pin::new(&mut *self.stream.borrow_mut()).poll_close(context)).await
     }
 
     async fn aborted(&self) -> io::Result<()> {
@@ -157,6 +161,8 @@ impl<Stream: AsyncRead + AsyncWrite + Unpin> Driver<'_, Stream> {
             self.connection.note_sent(rest.len());
             buffers::give_back(output);
         }
+        // The peer learns of the close now, even if a pause keeps the socket open for longer.
+        let _ = poll_once(self.end_output()).await;
     }
 
     async fn write(&self, rest: &mut &[u8]) -> io::Result<()> {

@@ -15,6 +15,8 @@ mod driver;
 mod listen;
 mod server;
 mod service;
+#[cfg(test)]
+mod tests;
 
 pub use client::Client;
 pub use connection::{CallError, Connection, ConnectionId};

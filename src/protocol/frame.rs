@@ -228,7 +228,8 @@ impl Frame {
         json::from_slice(self.body())
     }
 
-    /// Every `extFields` key and value, in the order of arrival. Of equal keys the last counts.
+    /// Every `extFields` key and value, in the order of arrival. Of equal keys the last counts:
+    /// a Java client that signs a binary send writes each field twice.
     #[inline]
     pub fn fields(&self) -> impl DoubleEndedIterator<Item = (Value<'_>, Value<'_>)> {
         let bytes = &*self.bytes;

@@ -15,6 +15,8 @@ pub mod names;
 mod outgoing;
 mod pull;
 mod send;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 pub use batch::{BATCH_MESSAGES_MAX, Batch, BatchEntry, BatchError};
