@@ -131,7 +131,7 @@ impl RouteTable {
 
         let is_new = before.as_ref().is_none_or(|before| before.id != id);
         if is_new {
-            info!(?name, id, ?address, cluster = ?group.members.cluster, "a broker has registered");
+            info!(%name, id, %address, cluster = %group.members.cluster, "a broker has registered");
             let addresses = &mut group.members.broker_addrs;
             addresses.retain(|_, known| *known != address);
             if let Some(displaced) = addresses.insert(id, address) {
@@ -272,7 +272,7 @@ impl RouteTable {
         let Some(Broker { name, id, .. }) = self.brokers.remove(address) else {
             return;
         };
-        info!(?name, id, ?address, "a broker has left: {reason}");
+        info!(%name, id, %address, "a broker has left: {reason}");
         let group = self
             .groups
             .get_mut(&name)
