@@ -136,9 +136,9 @@ impl RouteTable {
             addresses.retain(|_, known| *known != address);
             if let Some(displaced) = addresses.insert(id, address) {
                 warn!(
-                    ?name,
+                    %name,
                     id,
-                    ?displaced,
+                    %displaced,
                     "it takes the place of another with its name and id"
                 );
                 self.brokers.remove(&displaced);
