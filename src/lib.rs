@@ -9,3 +9,4 @@ pub mod net;
 mod node;
 pub mod protocol;
 pub mod registration;
+mod thread;

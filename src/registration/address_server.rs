@@ -9,9 +9,10 @@ use std::time::{Duration, Instant};
 
 use corestage_shards::runtime;
 
-use super::{Registration, TopicSource, dial};
+use super::{Registration, TopicSource};
 use crate::config::parse_address_list;
 use crate::protocol::excerpt;
+use crate::thread;
 
 const DEFAULT_PORT: u16 = 8080;
 const TIMEOUT: Duration = Duration::from_secs(3);
@@ -30,7 +31,7 @@ pub(super) async fn follow(owner: Rc<Registration>, source: Rc<dyn TopicSource>)
     let mut was_failing = false;
     while !owner.stopping.get() {
         let (authority, path) = (authority.clone(), path.clone());
-        let fetched = dial::on_own_thread(move || name_servers_in(&get(&authority, &path)?)).await;
+        let fetched = thread::run(move || name_servers_in(&get(&authority, &path)?)).await;
         match &fetched {
             Ok(addresses) => owner.set_name_servers(addresses, &source),
             Err(_) if was_failing => {}
