@@ -1,0 +1,110 @@
+//! Creating, updating, listing and deleting topics.
+
+use corestage_shards::Topic;
+use serde::Deserialize;
+use smol_str::SmolStr;
+
+use super::whole_table;
+use crate::broker::refusals::no_such_topic;
+use crate::broker::{Answer, Call, Core};
+use crate::control::{self, Catalog, Change};
+use crate::protocol::body::{Perm, TopicConfig, TopicFilterType};
+use crate::protocol::{Refusal, Response, excerpt, json, names};
+
+/// Inherit, write, read and priority.
+const PERM_MAX: u32 = 15;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct TopicConfigList {
+    topic_config_list: Vec<TopicConfig>,
+}
+
+pub async fn put_topic(call: Call) -> Answer {
+    let frame = &call.frame;
+    let topic_filter_type = match frame.optional::<SmolStr>("topicFilterType")? {
+        None => TopicFilterType::default(),
+        Some(name) => TopicFilterType::from_name(&name).ok_or_else(|| {
+            Refusal::system_error(format_args!(
+                "the topicFilterType {:?} is neither SINGLE_TAG nor MULTI_TAG",
+                excerpt(&name)
+            ))
+        })?,
+    };
+    let topic = TopicConfig {
+        order: false,
+        perm: Perm(frame.required("perm")?),
+        read_queue_nums: frame.required("readQueueNums")?,
+        topic_filter_type,
+        topic_name: frame.required("topic")?,
+        topic_sys_flag: frame.optional("topicSysFlag")?.unwrap_or(0),
+        write_queue_nums: frame.required("writeQueueNums")?,
+    };
+    put(&call.core, vec![topic]).await
+}
+
+/// All of the list is taken, or none.
+pub async fn put_topics(call: Call) -> Answer {
+    let list: TopicConfigList = call.frame.json_body()?;
+    put(&call.core, list.topic_config_list).await
+}
+
+pub async fn topic_config(call: Call) -> Answer {
+    let name: SmolStr = call.frame.required("topic")?;
+    let topic = call.core.view.topic(&name);
+    let topic = topic.ok_or_else(|| no_such_topic(&name))?;
+    Ok(Response::success().json_body(&topic.to_config(&name)))
+}
+
+pub async fn all_topics(call: Call) -> Answer {
+    let body = control::call(&call.core, |control| async move {
+        let render = |catalog: &Catalog| json::to_vec(catalog.topic_table());
+        control.read_catalog(render).await
+    });
+    whole_table(body.await?, "topics.json")
+}
+
+/// The name servers keep the route until they are told too, as admin tools do next.
+pub async fn delete_topic(call: Call) -> Answer {
+    let name: SmolStr = call.frame.required("topic")?;
+    check_name(&call.core, &name)?;
+    let topic = Topic::new(&name);
+    control::call(&call.core, |it| async move { it.delete_topic(topic).await }).await?;
+    Ok(Response::success())
+}
+
+async fn put(core: &Core, topics: Vec<TopicConfig>) -> Answer {
+    for topic in &topics {
+        check_name(core, &topic.topic_name)?;
+        if topic.perm.0 > PERM_MAX {
+            return Err(Refusal::system_error(format_args!(
+                "{} is no permission; use 2 to write, 4 to read or 6 for both",
+                topic.perm.0
+            )));
+        }
+    }
+    control::change_routes(core, move |catalog| {
+        // Only the name server's list of order topics sets that flag.
+        let keeping_order = |topic: &TopicConfig| TopicConfig {
+            order: catalog.topic(&topic.topic_name).is_some_and(|it| it.order),
+            ..topic.clone()
+        };
+        let topics = topics.iter().map(keeping_order);
+        topics.map(Change::PutTopic).collect()
+    })
+    .await?;
+    Ok(Response::success())
+}
+
+/// An imported store may hold topics whose names could not be given here.
+fn check_name(core: &Core, name: &str) -> Result<(), Refusal> {
+    if core.view.topic(name).is_none() {
+        names::check_topic(name)?;
+    }
+    match control::is_reserved_topic(&core.config(), name) {
+        true => Err(Refusal::system_error(format_args!(
+            "the topic {name} is a system topic, which cannot be changed or deleted"
+        ))),
+        false => Ok(()),
+    }
+}

@@ -1,0 +1,201 @@
+//! What a broker knows besides its messages: topics, groups, members, saved offsets and retention.
+//!
+//! - [`Control`] lives on one core and works at background priority. It is the only writer; every
+//!   core reads its own [`View`].
+//! - The functions that take a [`Core`] may be called on any core, unless they say otherwise.
+//! - Deleting a topic relies on one rule for whoever writes to a shard: between finding the topic in
+//!   the view and handing the work to the mesh there is no `.await`. After one, look it up again.
+//!
+//! A broker calls, on the control core: [`start`] once every core serves the mesh, [`register`] once
+//! it listens, [`unregister`] when it is told to stop, and [`stop`] once requests have ended.
+
+mod builtin;
+mod calls;
+mod error;
+mod filters;
+pub mod limits;
+pub mod members;
+mod membership;
+mod metadata;
+mod offsets;
+mod retention;
+mod routes;
+mod view;
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::future::Future;
+use std::rc::Rc;
+use std::time::Duration;
+
+use corestage_shards::runtime::{self, CoreId};
+use corestage_shards::signal::{Signal, completion};
+use futures_util::future::join_all;
+
+pub use self::builtin::is_reserved_topic;
+pub use self::calls::*;
+pub use self::error::ControlError;
+pub use self::membership::{connection_closed, find_producer, heartbeat, pick_producer};
+pub use self::metadata::{Catalog, Change};
+pub use self::view::{GroupView, Subscription, Subscriptions, TopicView, View};
+
+use self::filters::FilterFile;
+use self::members::{Consumers, Producers};
+use self::metadata::Metadata;
+use self::offsets::OffsetFile;
+use self::retention::Retention;
+use crate::broker::{Core, Peer};
+use crate::registration::Registration;
+
+pub const CONTROL_CORE: CoreId = CoreId(0);
+
+pub struct Control {
+    core: Rc<Core>,
+    metadata: Metadata,
+    offsets: OffsetFile,
+    filters: FilterFile,
+    retention: Retention,
+    pub consumers: RefCell<Consumers<Peer>>,
+    pub producers: RefCell<Producers<Peer>>,
+    pub registration: Rc<Registration>,
+    stopping: Cell<bool>,
+    stop_began: Signal,
+}
+
+/// Where the control core keeps its [`Control`].
+#[derive(Default)]
+pub struct Slot(OnceCell<Rc<Control>>);
+
+impl Slot {
+    /// Only on the control core, after [`start`].
+    pub fn get(&self) -> &Rc<Control> {
+        self.0.get().expect("control has started on this core")
+    }
+}
+
+/// Loads the metadata into every core and the offsets into every shard, and starts control's tasks.
+pub async fn start(core: &Rc<Core>) -> Result<(), ControlError> {
+    let config = core.config();
+    let directory = config.metadata_dir();
+    let load = move || {
+        let is_new = !metadata::has_been_used(&directory);
+        let offsets = offsets::load(&directory, is_new)?;
+        let filters = filters::load(&directory);
+        Ok((metadata::load(directory)?, offsets, filters))
+    };
+    let (metadata, saved_offsets, filters) = off_executor(load).await?;
+    let control = Rc::new(Control {
+        core: core.clone(),
+        metadata: Metadata::new(metadata),
+        offsets: OffsetFile::new(&config.metadata_dir()),
+        filters: FilterFile::new(&config.metadata_dir(), filters),
+        retention: Retention::default(),
+        consumers: RefCell::default(),
+        producers: RefCell::default(),
+        registration: Registration::new(config),
+        stopping: Cell::new(false),
+        stop_began: Signal::default(),
+    });
+    let first = core.control.0.set(control.clone());
+    assert!(first.is_ok(), "control is started twice");
+
+    control.restore_offsets(saved_offsets).await?;
+    control.restore_metadata().await;
+    runtime::spawn_background(control.clone().write_changes());
+    control.provide_builtins().await?;
+    control.check_disk().await;
+
+    runtime::spawn_background(control.clone().fold_when_changed());
+    runtime::spawn_background(control.clone().save_periodically());
+    runtime::spawn_background(control.clone().expire_members());
+    runtime::spawn_background(control.clone().clean_periodically());
+    Ok(())
+}
+
+/// Starts registering with the name servers, and waits briefly for the first round.
+pub async fn register(core: &Core) {
+    let control = core.control.get();
+    let topics = Rc::new(routes::Topics(control.clone()));
+    control.registration.start(topics).await;
+}
+
+pub async fn unregister(core: &Core) {
+    core.control.get().registration.stop().await;
+}
+
+/// Ends control's tasks and saves everything. Every core must still serve the mesh.
+pub async fn stop(core: &Core) -> Result<(), ControlError> {
+    let control = core.control.get();
+    control.stopping.set(true);
+    control.stop_began.notify();
+    control.retention.finished().await;
+    control.save_filters().await;
+    let offsets = control.save_offsets().await;
+    offsets.and(control.fold().await)
+}
+
+/// Runs `job` on the control core, as a background task. Jobs from one core start in the order
+/// they were made, and the request is made now, not at the first poll.
+pub fn call<T, F, J>(core: &Core, job: J) -> impl Future<Output = T> + use<T, F, J>
+where
+    T: Send + 'static,
+    F: Future<Output = T> + 'static,
+    J: FnOnce(Rc<Control>) -> F + Send + 'static,
+{
+    let (done, answer) = completion();
+    core.mesh.request(
+        CONTROL_CORE,
+        |core, responder| {
+            let control = core.control.get().clone();
+            runtime::spawn_background(async move { responder.answer(job(control).await) });
+        },
+        done,
+    );
+    answer
+}
+
+/// Like [`call`], for a job that does not wait.
+pub fn ask<T, J>(core: &Core, job: J) -> impl Future<Output = T> + use<T, J>
+where
+    T: Send + 'static,
+    J: FnOnce(&Control) -> T + Send + 'static,
+{
+    call(core, |control| async move { job(&control) })
+}
+
+impl Control {
+    /// Sleeps, and says whether the broker still runs.
+    async fn rest(&self, time: Duration) -> bool {
+        runtime::timeout(time, self.stop_began.until(|| self.stopping.get())).await;
+        !self.stopping.get()
+    }
+
+    /// Hands `job` to every core now. The future ends once all have run it.
+    fn on_every_core<J>(&self, job: J) -> impl Future<Output = Vec<()>> + use<J>
+    where
+        J: FnOnce(&Rc<Core>) + Clone + Send + 'static,
+    {
+        let mesh = &self.core.mesh;
+        join_all(mesh.cores().map(|core| mesh.ask(core, job.clone())))
+    }
+
+    async fn save_periodically(self: Rc<Self>) {
+        while self
+            .rest(self.core.config().flush_consumer_offset_interval)
+            .await
+        {
+            if let Err(error) = self.save_offsets().await {
+                tracing::warn!("consumer offsets are held in memory alone for now: {error}");
+            }
+            self.save_filters().await;
+            self.retry_purges().await;
+        }
+    }
+}
+
+/// Runs work on whole files, which can take seconds, on a thread of its own.
+async fn off_executor<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, ControlError> + Send + 'static,
+) -> Result<T, ControlError> {
+    let done = crate::thread::run(|| Ok(work())).await;
+    done.map_err(|error| ControlError::Thread(error.into()))?
+}

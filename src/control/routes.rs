@@ -1,0 +1,42 @@
+//! The topics as registration sees them.
+
+use std::rc::Rc;
+
+use corestage_shards::runtime;
+use smol_str::SmolStr;
+
+use super::{Catalog, Change, Control};
+use crate::protocol::body::{KvTable, TopicConfig};
+use crate::registration::TopicSource;
+
+pub(super) struct Topics(pub Rc<Control>);
+
+impl TopicSource for Topics {
+    fn topic_names(&self) -> Vec<SmolStr> {
+        let catalog = self.0.catalog();
+        let names = catalog.topics().map(|topic| topic.topic_name.clone());
+        names.collect()
+    }
+
+    fn topic(&self, name: &str) -> Option<TopicConfig> {
+        self.0.catalog().topic(name).cloned()
+    }
+
+    fn order_topics_received(&self, table: KvTable) {
+        let follow = move |catalog: &Catalog| {
+            let is_listed = |topic: &TopicConfig| table.table.contains_key(&*topic.topic_name);
+            let wrong = catalog.topics().filter(|it| it.order != is_listed(it));
+            let flip = |topic: &TopicConfig| TopicConfig {
+                order: !topic.order,
+                ..topic.clone()
+            };
+            wrong.map(flip).map(Change::PutTopic).collect()
+        };
+        let control = self.0.clone();
+        runtime::spawn_background(async move {
+            if let Err(error) = control.change(follow).await {
+                tracing::warn!("cannot take up the name server's order topics: {error}");
+            }
+        });
+    }
+}
