@@ -59,7 +59,10 @@ class Corestage:
     kind = "corestage"
 
     def settings(self, role: str) -> dict[str, str]:
-        return {"bindAddress": HOST} | ({"shardCount": "3"} if role == "broker" else {})
+        if role != "broker":
+            return {"bindAddress": HOST}
+        # A floor in bytes replaces the percentages, so that a well-filled disk refuses no send.
+        return {"bindAddress": HOST, "shardCount": "3", "diskMinFreeBytes": str(64 << 20)}
 
     def command(self, role: str, home: Path) -> list[str]:
         return [str(self.binary), role]

@@ -57,21 +57,23 @@ final class Restarts {
             idle.updateConsumeOffset(f.queue(0), 3);
             idle.getOffsetStore().updateConsumeOffsetToBroker(f.queue(0), 3, false);
             idle.shutdown();
+            DefaultMQProducer scheduler = pending.producer();
+            long firstDue = sendDelayed(scheduler, pending.topic, "across the stop");
 
             Cluster.restartBroker("SIGTERM");
             awaitProgress(inbox, acknowledged);
             equal(3L, Cluster.committed(pending.group, f.topic, 1), "an offset committed just before the stop");
-            Message delayed = message(pending.topic, "delayed");
-            delayed.setDelayTimeLevel(6);
-            long due = System.currentTimeMillis() + 6000;
-            pending.producer().send(delayed);
+            // Also has Apache's broker make its queue files now: it cannot load one that a kill left empty.
+            pending.awaitStored(0, 1);
+            long secondDue = sendDelayed(scheduler, pending.topic, "across the kill");
 
             Cluster.restartBroker("SIGKILL");
             awaitProgress(inbox, acknowledged);
             ledger.answer("half", LocalTransactionState.COMMIT_MESSAGE);
             Inbox late = pending.consume();
-            late.awaitAll(List.of("half", "delayed"));
-            late.awaitFirst("delayed").requireNotBefore(due);
+            late.awaitFirst("half");
+            late.awaitFirst("across the stop").requireNotBefore(firstDue);
+            late.awaitFirst("across the kill").requireNotBefore(secondDue);
         }
 
         sending.set(false);
@@ -80,6 +82,15 @@ final class Restarts {
         Map<String, String> stored = Sends.places(f, QUEUES);
         acknowledged.forEach((place, text) -> equal(text, stored.get(place), "the message acknowledged at " + place));
         equal(stored.size(), Set.copyOf(stored.values()).size(), "the number of distinct stored messages");
+    }
+
+    /** Returns when the message is due. */
+    private static long sendDelayed(DefaultMQProducer producer, String topic, String text) throws Exception {
+        Message delayed = message(topic, text);
+        delayed.setDelayTimeLevel(6);
+        long due = System.currentTimeMillis() + 6000;
+        producer.send(delayed, Cluster.queue(topic, 0));
+        return due;
     }
 
     private static void awaitProgress(Inbox inbox, Map<String, String> acknowledged) throws InterruptedException {
