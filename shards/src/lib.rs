@@ -1,14 +1,35 @@
 //! What one core owns. This crate knows no socket and no request code.
+//!
+//! [`Shard`] is the way in. Below it, `log` takes entries to the disk, `state` is what they add up to,
+//! and `index`, `segments` and `cache` find and read them again. All of those see the world through
+//! [`mod@env`], which [`runtime`] implements on io_uring.
 
+mod api;
+mod cache;
+mod checksum;
+mod consumers;
 mod cursor;
+mod directory;
 pub mod env;
+mod error;
 pub mod filter;
 mod ids;
+mod index;
+mod life;
+mod log;
 pub mod mesh;
 pub mod properties;
 pub mod record;
 pub mod runtime;
+mod segments;
+mod shard;
 pub mod signal;
+mod state;
 pub mod store;
 
+pub use api::*;
+pub use consumers::locks::QUEUE_LOCKS_MAX;
+pub use consumers::offsets::{COMMITTED_OFFSETS_MAX, TableFull};
+pub use error::ShardError;
 pub use ids::*;
+pub use shard::Shard;

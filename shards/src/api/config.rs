@@ -1,0 +1,58 @@
+//! How a shard is set up.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use crate::ShardId;
+use crate::store::StoreId;
+
+/// Bounds the active segment's index, which is in memory, and the work of a restart.
+pub const SEGMENT_BYTES_MAX: u64 = 128 << 20;
+pub const SEGMENT_BYTES_MIN: u64 = 16 << 10;
+
+/// When a message is acknowledged and becomes visible.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FlushMode {
+    /// Once it is in the staging ring. That survives kill -9; a power cut may lose the flush interval.
+    Async,
+    /// Once it is written and synced.
+    Sync,
+}
+
+#[derive(Clone, Debug)]
+pub struct ShardConfig {
+    pub id: ShardId,
+    pub store_id: StoreId,
+    /// Goes into every record. Clients dial it, so it is the advertised address.
+    pub store_host: SocketAddr,
+    pub flush_mode: FlushMode,
+    /// The longest that an acknowledged message waits for its sync to start.
+    pub flush_interval: Duration,
+    /// Clamped to [`SEGMENT_BYTES_MIN`] and [`SEGMENT_BYTES_MAX`].
+    pub segment_bytes: u64,
+    /// A segment whose first entry is this old is sealed, so that retention works on a quiet shard.
+    pub segment_age_max: Duration,
+    pub ring_bytes: usize,
+    /// Half for the log's tail, half for blocks of older segments and of indexes.
+    pub cache_bytes: usize,
+    /// A message that lies further than this behind the log's end is cold.
+    pub cold_distance_bytes: u64,
+}
+
+impl ShardConfig {
+    /// The defaults, for a shard of this store.
+    pub fn new(id: ShardId, store_id: StoreId, store_host: SocketAddr) -> Self {
+        Self {
+            id,
+            store_id,
+            store_host,
+            flush_mode: FlushMode::Async,
+            flush_interval: Duration::from_millis(500),
+            segment_bytes: SEGMENT_BYTES_MAX,
+            segment_age_max: Duration::from_secs(3600),
+            ring_bytes: 16 << 20,
+            cache_bytes: 64 << 20,
+            cold_distance_bytes: 4 << 30,
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! Storing messages and settling transactions.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use bytes::Bytes;
+use smallvec::SmallVec;
+
+use crate::{DelayLevel, PhysicalOffset, QueueKey, QueueOffset, Timestamp};
+
+/// The most that one append may put in the log, all of its records together.
+pub const APPEND_BYTES_MAX: usize = 32 << 20;
+/// The most messages in one append.
+pub const APPEND_MESSAGES_MAX: usize = 65_536;
+/// The most open transactions on one shard. Each takes about 100 bytes of memory and of the snapshot.
+pub const OPEN_TRANSACTIONS_MAX: usize = 500_000;
+
+/// One message or one batch for one queue. It is stored whole or not at all.
+#[derive(Clone, Debug)]
+pub struct Append {
+    pub queue: QueueKey,
+    pub sys_flag: i32,
+    pub born_time: Timestamp,
+    pub born_host: SocketAddr,
+    pub reconsume_times: i32,
+    /// Exactly one, unless `hold` is [`Hold::None`].
+    pub messages: SmallVec<[Content; 1]>,
+    pub hold: Hold,
+}
+
+/// Stored as given: the shard adds no property and acts on none but the tag and the keys.
+#[derive(Clone, Debug)]
+pub struct Content {
+    pub flag: i32,
+    pub body: Bytes,
+    pub properties: Bytes,
+}
+
+/// What keeps a message out of its queue for now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hold {
+    None,
+    /// Due `delay` after it is stored. Messages of one level come out in the order they went in.
+    Level {
+        level: DelayLevel,
+        delay: Duration,
+    },
+    Until(Timestamp),
+    /// A half message. Its producer group is its `PGROUP` property.
+    Transaction {
+        immunity: Option<Duration>,
+    },
+}
+
+/// An append that is as safe as the flush mode promises.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stored {
+    /// Of the first message. For a held one, its number among the shard's transactions or its level's timers.
+    pub queue_offset: QueueOffset,
+    pub physical_offsets: SmallVec<[PhysicalOffset; 1]>,
+    pub store_time: Timestamp,
+}
+
+/// Why an append was refused. Nothing of it was stored, except that `Failed` leaves that unknown.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("the message is illegal: {0}")]
+    Illegal(&'static str),
+    #[error("the disk is full: no space for the next log segment")]
+    DiskFull,
+    #[error("{OPEN_TRANSACTIONS_MAX} transactions are already open on this shard")]
+    TooManyTransactions,
+    #[error("the broker is stopping")]
+    Stopping,
+    #[error("the store has failed and the broker is stopping")]
+    Failed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Commit,
+    Rollback,
+    /// Closes an expired transaction, once its copy is safe elsewhere.
+    Abandon,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Settlement {
+    Delivered(Stored),
+    /// Rolled back, abandoned, or committed to a topic that has been deleted since.
+    Discarded,
+    /// An earlier verdict stands, the transaction has expired, or it never existed. Nothing changed.
+    NotOpen,
+}

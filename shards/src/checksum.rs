@@ -1,0 +1,50 @@
+//! The checksum of everything that a shard writes.
+
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::ShardId;
+use crate::store::StoreId;
+
+/// Seeds checksums with the store, the shard and the place. Bytes that are valid anywhere else are
+/// invalid here, and a client, who never sees the store id, cannot write a body that passes for an entry.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Salt(u64);
+
+impl Salt {
+    pub fn new(store: StoreId, shard: ShardId) -> Self {
+        Self(store.0).with(&[shard.0])
+    }
+
+    /// The salt for what lies at `place`: a log position or a page number.
+    pub fn at(self, place: u64) -> Self {
+        self.with(&place.to_be_bytes())
+    }
+
+    /// Folds `bytes` in, for a checksum over several pieces.
+    pub fn with(self, bytes: &[u8]) -> Self {
+        Self(xxh3_64_with_seed(bytes, self.0))
+    }
+
+    pub fn checksum(self, bytes: &[u8]) -> u32 {
+        self.with(bytes).0 as u32
+    }
+
+    /// `payload` behind its length and checksum, so that padding may follow it.
+    pub fn wrap(self, payload: &[u8]) -> Vec<u8> {
+        [
+            &(payload.len() as u32).to_be_bytes(),
+            &self.checksum(payload).to_be_bytes(),
+            payload,
+        ]
+        .concat()
+    }
+
+    /// The payload that [`wrap`](Self::wrap) put at the start of `bytes`, if it is intact.
+    pub fn unwrap(self, bytes: &[u8]) -> Option<&[u8]> {
+        let mut input = crate::cursor::Cursor(bytes);
+        let (size, checksum) = (input.u32()?, input.u32()?);
+        input
+            .bytes(size as usize)
+            .filter(|payload| self.checksum(payload) == checksum)
+    }
+}

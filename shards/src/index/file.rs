@@ -1,0 +1,347 @@
+//! The immutable index file beside a sealed segment: a header page, then five sorted tables.
+//!
+//! - Every page is verified whenever it is used. Its checksum is salted with the header and its number, so
+//!   a page of another file, or of an earlier build of this one, is damage too.
+//! - No row spans two pages.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+use std::rc::Rc;
+
+use serde::{Deserialize, Serialize};
+
+use super::StoreTimes;
+use super::memory::MemoryIndex;
+use super::rows::{KeyHash, KeyRow, Row, Run, SegmentOffset, Slot, TimerRow};
+use crate::cache::{BlockCache, FileId, Source};
+use crate::checksum::Salt;
+use crate::cursor::Cursor;
+use crate::directory::Directory;
+use crate::env::{BLOCK_BYTES, Tasks};
+use crate::error::{Result, ShardError};
+use crate::log::entry::TimerKey;
+use crate::{LogPosition, QueueSerial};
+
+const PAGE_BYTES: usize = BLOCK_BYTES;
+const PAYLOAD_BYTES: usize = PAGE_BYTES - 4;
+/// Building an index lets other tasks in after this many pages.
+const PAGES_PER_BREATH: usize = 16;
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Header {
+    base: LogPosition,
+    end: LogPosition,
+    times: Option<StoreTimes>,
+    runs: Table<Run>,
+    slots: Table<Slot>,
+    keys: Table<KeyRow>,
+    starts: Table<SegmentOffset>,
+    timers: Table<TimerRow>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(bound = "")]
+struct Table<R> {
+    first_page: u32,
+    rows: u32,
+    kind: PhantomData<R>,
+}
+
+impl<R: Row> Table<R> {
+    const ROWS_PER_PAGE: usize = PAYLOAD_BYTES / R::BYTES;
+
+    /// Appends the rows as pages whose checksums are still to come.
+    async fn build(image: &mut Vec<u8>, tasks: &dyn Tasks, rows: impl Iterator<Item = R>) -> Self {
+        let (first_page, mut count) = ((image.len() / PAGE_BYTES) as u32, 0);
+        for row in rows {
+            row.encode(image);
+            count += 1;
+            if count % Self::ROWS_PER_PAGE == 0 {
+                image.resize(image.len().next_multiple_of(PAGE_BYTES), 0);
+                if count % (Self::ROWS_PER_PAGE * PAGES_PER_BREATH) == 0 {
+                    tasks.breathe().await;
+                }
+            }
+        }
+        image.resize(image.len().next_multiple_of(PAGE_BYTES), 0);
+        Self {
+            first_page,
+            rows: count as u32,
+            kind: PhantomData,
+        }
+    }
+
+    fn len(&self) -> usize {
+        self.rows as usize
+    }
+}
+
+/// The content of the index file for a [finished](MemoryIndex::finish) index of a segment that ends at `end`.
+pub(crate) async fn build(
+    index: &MemoryIndex,
+    end: LogPosition,
+    salt: Salt,
+    tasks: &dyn Tasks,
+) -> Vec<u8> {
+    let mut image = vec![0; PAGE_BYTES];
+    let runs = index.sealed_runs().scan(0, |next_slot: &mut u32, run| {
+        Some(Run {
+            first_slot: std::mem::replace(next_slot, *next_slot + run.count),
+            ..run
+        })
+    });
+    let slots = index
+        .queue_ends
+        .iter()
+        .flat_map(|end| index.slots(end.0))
+        .copied();
+    let keys = index.keys.iter().flat_map(|bucket| {
+        let mut sorted = bucket.clone();
+        sorted.sort_unstable();
+        sorted
+    });
+    let header = Header {
+        base: index.base,
+        end,
+        times: index.times,
+        runs: Table::build(&mut image, tasks, runs).await,
+        slots: Table::build(&mut image, tasks, slots).await,
+        keys: Table::build(&mut image, tasks, keys).await,
+        starts: Table::build(&mut image, tasks, index.starts.iter().copied()).await,
+        timers: Table::build(&mut image, tasks, index.timers_after(None)).await,
+    };
+    let header = postcard::to_stdvec(&header).expect("a header is plain numbers");
+    let (first_page, page_salt) = (salt.wrap(&header), salt.with(&header));
+    image[..first_page.len()].copy_from_slice(&first_page);
+    for (number, page) in image.chunks_mut(PAGE_BYTES).enumerate().skip(1) {
+        let (payload, checksum) = page.split_at_mut(PAYLOAD_BYTES);
+        checksum.copy_from_slice(&page_salt.at(number as u64).checksum(payload).to_be_bytes());
+        if number % PAGES_PER_BREATH == 0 {
+            tasks.breathe().await;
+        }
+    }
+    image
+}
+
+/// An index file whose header was found intact.
+pub(crate) struct FileIndex {
+    pages: Pages,
+    header: Header,
+}
+
+impl FileIndex {
+    pub async fn open(
+        cache: &Rc<BlockCache>,
+        directory: &Directory,
+        salt: Salt,
+        segment: Range<LogPosition>,
+    ) -> Result<Self> {
+        let mut pages = Pages {
+            cache: cache.clone(),
+            directory: directory.clone(),
+            base: segment.start,
+            salt,
+        };
+        let blocks = cache
+            .fetch(pages.source(), std::iter::once(0..PAGE_BYTES as u64))
+            .await?;
+        let page = blocks.bytes(0..PAGE_BYTES as u64).unwrap_or_default();
+        let payload = salt.unwrap(&page).ok_or_else(|| pages.damaged(0))?;
+        let header = postcard::from_bytes::<Header>(payload)
+            .ok()
+            .filter(|header| (header.base..header.end) == segment);
+        pages.salt = salt.with(payload);
+        Ok(Self {
+            header: header.ok_or_else(|| pages.damaged(0))?,
+            pages,
+        })
+    }
+
+    pub fn times(&self) -> Option<StoreTimes> {
+        self.header.times
+    }
+
+    pub async fn run(&self, serial: QueueSerial) -> Result<Option<Run>> {
+        let found = self
+            .pages
+            .search(self.header.runs, None, |run| run.serial < serial)
+            .await?;
+        Ok(found.1.filter(|run| run.serial == serial))
+    }
+
+    pub async fn runs(&self) -> Result<Vec<Run>> {
+        self.pages
+            .rows(self.header.runs, 0..self.header.runs.len())
+            .await
+    }
+
+    /// These slots of `run`, counted from its first.
+    pub async fn slots(&self, run: Run, range: Range<usize>) -> Result<Vec<Slot>> {
+        let first = run.first_slot as usize;
+        self.pages
+            .rows(self.header.slots, first + range.start..first + range.end)
+            .await
+    }
+
+    /// The last `count` entries before `before` that have a key with this hash, in log order.
+    pub async fn with_key(
+        &self,
+        hash: KeyHash,
+        before: SegmentOffset,
+        count: usize,
+    ) -> Result<Vec<SegmentOffset>> {
+        let keys = self.header.keys;
+        // Hashes are spread evenly, so the hash says roughly where its rows are.
+        let guess = ((u64::from(hash.0) * u64::from(keys.rows)) >> u32::BITS) as usize;
+        let (end, _) = self
+            .pages
+            .search(keys, Some(guess), |row| {
+                *row < KeyRow {
+                    hash,
+                    offset: before,
+                }
+            })
+            .await?;
+        let rows = self
+            .pages
+            .rows(keys, end.saturating_sub(count)..end)
+            .await?;
+        Ok(rows
+            .iter()
+            .filter(|row| row.hash == hash)
+            .map(|row| row.offset)
+            .collect())
+    }
+
+    pub async fn has_record_at(&self, offset: SegmentOffset) -> Result<bool> {
+        Ok(self
+            .pages
+            .search(self.header.starts, None, |start| *start < offset)
+            .await?
+            .1
+            == Some(offset))
+    }
+
+    pub async fn timers_after(
+        &self,
+        after: Option<TimerKey>,
+        count: usize,
+    ) -> Result<Vec<TimerRow>> {
+        let timers = self.header.timers;
+        let (start, _) = self
+            .pages
+            .search(timers, after.is_none().then_some(0), |row| {
+                Some(row.key) <= after
+            })
+            .await?;
+        self.pages
+            .rows(timers, start..timers.len().min(start + count))
+            .await
+    }
+}
+
+struct Pages {
+    cache: Rc<BlockCache>,
+    directory: Directory,
+    base: LogPosition,
+    salt: Salt,
+}
+
+impl Pages {
+    /// The first row for which `is_before` is false, with its number. `guess` is a row near it.
+    async fn search<R: Row>(
+        &self,
+        table: Table<R>,
+        guess: Option<usize>,
+        is_before: impl Fn(&R) -> bool,
+    ) -> Result<(usize, Option<R>)> {
+        let per_page = Table::<R>::ROWS_PER_PAGE;
+        let (mut pages, mut found) = (0..table.len().div_ceil(per_page), (table.len(), None));
+        let mut guess = guess.map(|row| row / per_page);
+        let mut guesses_left = 3;
+        while !pages.is_empty() {
+            let page = guess
+                .filter(|_| guesses_left > 0)
+                .unwrap_or(pages.start + pages.len() / 2);
+            let page = page.clamp(pages.start, pages.end - 1);
+            (guess, guesses_left) = (guess.map(|_| page), guesses_left - 1);
+            let rows = self
+                .rows(
+                    table,
+                    page * per_page..table.len().min((page + 1) * per_page),
+                )
+                .await?;
+            match rows.partition_point(&is_before) {
+                before if before == rows.len() => pages.start = page + 1,
+                0 => (pages.end, found) = (page, (page * per_page, Some(rows[0]))),
+                before => return Ok((page * per_page + before, Some(rows[before]))),
+            }
+        }
+        Ok(found)
+    }
+
+    async fn rows<R: Row>(&self, table: Table<R>, range: Range<usize>) -> Result<Vec<R>> {
+        if range.is_empty() {
+            return Ok(Vec::new());
+        }
+        if range.end > table.len() {
+            return Err(self.damaged(0));
+        }
+        let per_page = Table::<R>::ROWS_PER_PAGE;
+        let mut rows = Vec::new();
+        // A little at a time, so that the header's word for a table's size reserves no memory.
+        let pages = range.start / per_page..range.end.div_ceil(per_page);
+        for first in pages.clone().step_by(64) {
+            let some = first..pages.end.min(first + 64);
+            let offset =
+                |page: usize| (u64::from(table.first_page) + page as u64) * PAGE_BYTES as u64;
+            let blocks = self
+                .cache
+                .fetch(
+                    self.source(),
+                    std::iter::once(offset(some.start)..offset(some.end)),
+                )
+                .await?;
+            for page in some {
+                let bytes = blocks
+                    .bytes(offset(page)..offset(page + 1))
+                    .unwrap_or_default();
+                let payload = self
+                    .verify(offset(page), &bytes)
+                    .ok_or_else(|| self.damaged(offset(page)))?;
+                let (from, to) = (
+                    range.start.saturating_sub(page * per_page),
+                    per_page.min(range.end - page * per_page),
+                );
+                let mut input = Cursor(&payload[from * R::BYTES..to * R::BYTES]);
+                rows.extend(std::iter::from_fn(|| R::decode(&mut input)));
+            }
+        }
+        Ok(rows)
+    }
+
+    fn verify<'a>(&self, offset: u64, page: &'a [u8]) -> Option<&'a [u8]> {
+        let (payload, checksum) = page.split_at_checked(PAYLOAD_BYTES)?;
+        (self
+            .salt
+            .at(offset / PAGE_BYTES as u64)
+            .checksum(payload)
+            .to_be_bytes()
+            == checksum)
+            .then_some(payload)
+    }
+
+    fn source(&self) -> Source {
+        Source {
+            file: FileId::Index(self.base),
+            final_bytes: u64::MAX,
+        }
+    }
+
+    fn damaged(&self, at: u64) -> ShardError {
+        ShardError::CorruptIndex {
+            path: self.directory.path(&self.source().file.name()),
+            at,
+        }
+    }
+}

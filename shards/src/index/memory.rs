@@ -1,0 +1,226 @@
+//! The index of a segment that is being filled, replayed or rebuilt.
+//!
+//! It is a function of the segment's entries and of the queue ends given to [`MemoryIndex::finish`], so
+//! an index that is rebuilt says what the first one said.
+
+use std::collections::BTreeMap;
+use std::ops::Bound;
+
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
+
+use super::StoreTimes;
+use super::rows::{KeyHash, KeyRow, Run, SegmentOffset, Slot, TimerRow};
+use crate::filter::TagHash;
+use crate::log::entry::{Entry, Held, Meta, Span, TimerKey};
+use crate::properties::Labels;
+use crate::record::{self, Record};
+use crate::{DelayLevel, LogPosition, QueueOffset, QueueSerial};
+
+/// Keys are kept apart by their first bits, so that they can be sorted a little at a time.
+const KEY_BUCKET_BITS: u32 = 6;
+/// A segment rolls when its index has this many rows, whatever its size.
+const ROWS_MAX: usize = 1_200_000;
+
+pub(crate) struct MemoryIndex {
+    pub base: LogPosition,
+    pub(super) runs: IndexMap<QueueSerial, OpenRun, RandomState>,
+    pub(super) keys: Vec<Vec<KeyRow>>,
+    pub(super) starts: Vec<SegmentOffset>,
+    timers: BTreeMap<TimerKey, (Span, DelayLevel)>,
+    pub times: Option<StoreTimes>,
+    /// Every live queue with its next offset at the seal, by serial. Empty until then.
+    pub(super) queue_ends: Vec<(QueueSerial, QueueOffset)>,
+    rows: usize,
+    lost_slots: u64,
+}
+
+pub(super) struct OpenRun {
+    pub first: QueueOffset,
+    pub slots: Vec<Slot>,
+}
+
+impl MemoryIndex {
+    pub fn new(base: LogPosition) -> Self {
+        Self {
+            base,
+            runs: IndexMap::default(),
+            keys: vec![Vec::new(); 1 << KEY_BUCKET_BITS],
+            starts: Vec::new(),
+            timers: BTreeMap::new(),
+            times: None,
+            queue_ends: Vec::new(),
+            rows: 0,
+            lost_slots: 0,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows == 0
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.rows >= ROWS_MAX
+    }
+
+    /// Takes the next entry. `None` means that no shard can have written it here.
+    #[must_use]
+    pub fn add(&mut self, entry: &Entry<'_>) -> Option<()> {
+        let offset = SegmentOffset::of(entry.span.position, self.base)?;
+        self.rows += 1;
+        match entry.meta {
+            Meta::Timer { key, level, .. } => {
+                // A row in a tree takes several times the memory of one in a list.
+                self.rows += 2;
+                self.timers.insert(key, (entry.span, level));
+            }
+            Meta::Delivery {
+                settles: Held::Timer { key, .. },
+                ..
+            }
+            | Meta::Discard {
+                settles: Held::Timer { key, .. },
+            } => {
+                self.timers.remove(&key);
+            }
+            Meta::QueueEnd { serial, next, .. } => {
+                self.runs.entry(serial).or_insert(OpenRun {
+                    first: next,
+                    slots: Vec::new(),
+                });
+            }
+            _ => {}
+        }
+        let Some(record) = &entry.record else {
+            return Some(());
+        };
+        self.starts.push(offset);
+        self.times = Some(StoreTimes::including(self.times, record.store_time));
+        match entry.meta.enqueues() {
+            Some(serial) => self.enqueue(serial, offset, entry, record),
+            None => Some(()),
+        }
+    }
+
+    fn enqueue(
+        &mut self,
+        serial: QueueSerial,
+        offset: SegmentOffset,
+        entry: &Entry<'_>,
+        record: &Record<'_>,
+    ) -> Option<()> {
+        let run = self.runs.entry(serial).or_insert(OpenRun {
+            first: record.queue_offset,
+            slots: Vec::new(),
+        });
+        // Messages are missing only where damage was repaired, and no more than had room before this one.
+        let lost = record
+            .queue_offset
+            .0
+            .checked_sub((run.first + run.slots.len() as u64).0)?;
+        self.lost_slots = self.lost_slots.saturating_add(lost);
+        if self.lost_slots > (entry.span.position - self.base) / record::FIXED_BYTES as u64 {
+            return None;
+        }
+        run.slots
+            .resize(run.slots.len() + lost as usize, Slot::default());
+        let (labels, record_bytes) = (Labels::of(record.properties), record.size() as u32);
+        run.slots.push(Slot {
+            offset,
+            record_bytes,
+            prefix_bytes: u8::try_from(entry.span.bytes - record_bytes).ok()?,
+            tag: labels.tag.map(TagHash::of).unwrap_or_default(),
+            store_time: record.store_time,
+        });
+        for key in labels.keys() {
+            let hash = KeyHash::of(record.topic, key);
+            self.keys[bucket(hash)].push(KeyRow { hash, offset });
+            self.rows += 1;
+        }
+        Some(())
+    }
+
+    /// Seals the index with the next offset of every live queue.
+    pub fn finish(&mut self, queue_ends: impl Iterator<Item = (QueueSerial, QueueOffset)>) {
+        self.queue_ends = queue_ends.collect();
+        self.queue_ends.sort_unstable();
+    }
+
+    /// The queues that the segment has entries for, each with its next offset.
+    pub fn own_queue_ends(&self) -> impl Iterator<Item = (QueueSerial, QueueOffset)> {
+        self.runs
+            .iter()
+            .map(|(&serial, run)| (serial, run.first + run.slots.len() as u64))
+    }
+
+    /// Before the seal, only a queue with entries in the segment has a run. `first_slot` is always 0.
+    pub fn run(&self, serial: QueueSerial) -> Option<Run> {
+        let (first, count) = match self.runs.get(&serial) {
+            Some(run) => (run.first, run.slots.len() as u32),
+            None => (
+                self.queue_ends[self
+                    .queue_ends
+                    .binary_search_by_key(&serial, |end| end.0)
+                    .ok()?]
+                .1,
+                0,
+            ),
+        };
+        Some(Run {
+            serial,
+            first,
+            count,
+            first_slot: 0,
+        })
+    }
+
+    /// The run of every queue that was live at the seal, by serial.
+    pub fn sealed_runs(&self) -> impl Iterator<Item = Run> {
+        self.queue_ends.iter().filter_map(|end| self.run(end.0))
+    }
+
+    /// A run's slots, from its first.
+    pub fn slots(&self, serial: QueueSerial) -> &[Slot] {
+        self.runs.get(&serial).map_or(&[], |run| &run.slots)
+    }
+
+    /// The last `count` entries that have a key with this hash, in log order.
+    pub fn with_key(
+        &self,
+        hash: KeyHash,
+        before: SegmentOffset,
+        count: usize,
+    ) -> Vec<SegmentOffset> {
+        let rows = self.keys[bucket(hash)]
+            .iter()
+            .rev()
+            .filter(|row| row.hash == hash && row.offset < before);
+        let mut offsets: Vec<_> = rows.take(count).map(|row| row.offset).collect();
+        offsets.reverse();
+        offsets
+    }
+
+    pub fn has_record_at(&self, offset: SegmentOffset) -> bool {
+        self.starts.binary_search(&offset).is_ok()
+    }
+
+    /// The timers that no entry of the segment has settled, in the order they fire.
+    pub fn timers_after(
+        &self,
+        after: Option<TimerKey>,
+    ) -> impl DoubleEndedIterator<Item = TimerRow> {
+        let rows = self.timers.range((
+            after.map_or(Bound::Unbounded, Bound::Excluded),
+            Bound::Unbounded,
+        ));
+        rows.map(|(&key, &(span, level))| TimerRow { key, span, level })
+    }
+
+    pub fn has_timer(&self, key: TimerKey) -> bool {
+        self.timers.contains_key(&key)
+    }
+}
+
+fn bucket(hash: KeyHash) -> usize {
+    (hash.0 >> (u32::BITS - KEY_BUCKET_BITS)) as usize
+}

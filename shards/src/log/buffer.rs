@@ -1,0 +1,139 @@
+//! Turns entries into frames and stages them in the ring. There is no I/O here.
+//!
+//! - `staged <= framed <= accepted`; the first two are ends of frames.
+//! - Every byte below `staged` is in the ring or written. Ring space is used again only once it is written,
+//!   so a frame larger than the ring counts as staged only when it is written.
+
+use std::collections::VecDeque;
+
+use super::entry::{Entry, Meta};
+use super::frame::{Digest, HEADER_BYTES, Header, Link, Term};
+use super::ring::Ring;
+use super::tail::Tail;
+use crate::LogPosition;
+use crate::checksum::Salt;
+use crate::record::Record;
+
+pub(super) struct Buffer {
+    salt: Salt,
+    pub tail: Tail,
+    term: Term,
+    /// The last closed frame.
+    link: Link,
+    /// Of the open frame, which starts at `link.end`.
+    open: Option<Digest>,
+    staging: Option<Staging>,
+}
+
+struct Staging {
+    ring: Ring,
+    staged: LogPosition,
+    unstaged_frame_ends: VecDeque<LogPosition>,
+}
+
+impl Buffer {
+    /// Continues `link` in a new term.
+    pub fn new(salt: Salt, tail: Tail, link: Link) -> Self {
+        assert_eq!(tail.end(), link.end);
+        Self {
+            salt,
+            tail,
+            term: Term(link.term.0.saturating_add(1)),
+            link,
+            open: None,
+            staging: None,
+        }
+    }
+
+    /// Starts to use `ring`. Everything so far must be written.
+    pub fn stage_in(&mut self, ring: Ring) {
+        self.staging = Some(Staging {
+            ring,
+            staged: self.link.end,
+            unstaged_frame_ends: VecDeque::new(),
+        });
+    }
+
+    pub fn link(&self) -> Link {
+        self.link
+    }
+
+    pub fn has_open_frame(&self) -> bool {
+        self.open.is_some()
+    }
+
+    /// `None` without a ring.
+    pub fn staged(&self) -> Option<LogPosition> {
+        self.staging.as_ref().map(|staging| staging.staged)
+    }
+
+    /// Makes sure that a frame is open and that `bytes` more fit in it.
+    pub fn reserve(&mut self, bytes: usize, written: LogPosition) {
+        if self.open.is_some() && self.tail.room() >= bytes {
+            return;
+        }
+        self.close_frame();
+        if self.tail.room() < HEADER_BYTES + bytes {
+            self.tail.start_chunk(HEADER_BYTES + bytes, written);
+        }
+        self.tail.buffer().extend_from_slice(&[0; HEADER_BYTES]);
+        self.open = Some(Digest::default());
+    }
+
+    /// Adds an entry in the space that was [reserved](Self::reserve).
+    pub fn append<'a>(&mut self, meta: Meta, record: Option<Record<'a>>) -> Entry<'a> {
+        let (position, room) = (self.tail.end(), self.tail.room());
+        let entry = Entry::encode(self.tail.buffer(), self.salt, position, meta, record);
+        assert!(
+            entry.span.bytes as usize <= room,
+            "an entry of {} bytes in {room} reserved",
+            entry.span.bytes
+        );
+        self.open
+            .as_mut()
+            .expect("reserving opens a frame")
+            .add(entry.checksum);
+        entry
+    }
+
+    pub fn close_frame(&mut self) {
+        let Some(digest) = self.open.take() else {
+            return;
+        };
+        let bytes = (self.tail.end() - self.link.end) as usize;
+        let header = Header::after(self.link, self.salt, self.term, bytes as u32, digest);
+        let buffer = self.tail.buffer();
+        let start = buffer.len() - bytes;
+        buffer[start..start + HEADER_BYTES].copy_from_slice(&header.encode());
+        self.link = header.link();
+        if let Some(staging) = &mut self.staging {
+            staging.unstaged_frame_ends.push_back(self.link.end);
+        }
+    }
+
+    /// Copies closed frames into the ring for as long as they overwrite nothing unwritten.
+    pub fn stage(&mut self, written: LogPosition) {
+        let Some(Staging {
+            ring,
+            staged,
+            unstaged_frame_ends,
+        }) = &mut self.staging
+        else {
+            return;
+        };
+        *staged = written.max(*staged);
+        while let Some(end) = unstaged_frame_ends
+            .front()
+            .copied()
+            .filter(|&end| end - written <= ring.size() as u64)
+        {
+            unstaged_frame_ends.pop_front();
+            if end > *staged {
+                for slice in self.tail.slices(*staged..end) {
+                    ring.write(*staged, slice);
+                    *staged = *staged + slice.len() as u64;
+                }
+            }
+        }
+    }
+}

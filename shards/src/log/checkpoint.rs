@@ -1,0 +1,71 @@
+//! Records, outside the log, how far the log is known to be synced.
+//!
+//! That mark is the evidence which tells a torn tail from corruption. It may lag, and never leads.
+//! Two blocks are written in turn, so a torn write leaves the mark before it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::LogPosition;
+use crate::checksum::Salt;
+use crate::directory::{CHECKPOINT, Directory, NamedFile};
+use crate::env::{Access, BLOCK_BYTES};
+use crate::error::Result;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Checkpoint {
+    generation: u64,
+    pub synced: LogPosition,
+    /// The shard was closed, so nothing but zeros follows `synced`.
+    pub closed: bool,
+}
+
+impl Checkpoint {
+    /// The newest intact checkpoint.
+    pub async fn load(directory: &Directory, salt: Salt) -> Result<Option<Self>> {
+        let content = directory.read(CHECKPOINT).await?.unwrap_or_default();
+        let intact = content
+            .chunks(BLOCK_BYTES)
+            .filter_map(|block| postcard::from_bytes(salt.unwrap(block)?).ok());
+        Ok(intact.max_by_key(|checkpoint: &Self| checkpoint.generation))
+    }
+}
+
+pub(super) struct CheckpointFile {
+    file: NamedFile,
+    salt: Salt,
+}
+
+impl CheckpointFile {
+    pub async fn open(directory: &Directory, salt: Salt) -> Result<Self> {
+        let file = match directory.open_if_present(CHECKPOINT, Access::Write).await? {
+            Some(file) => file,
+            None => {
+                directory.replace(CHECKPOINT, &[0; 2 * BLOCK_BYTES]).await?;
+                directory.open(CHECKPOINT, Access::Write).await?
+            }
+        };
+        Ok(Self { file, salt })
+    }
+
+    /// Writes the checkpoint after `last`. Calls must not overlap.
+    pub async fn write(
+        &self,
+        last: Checkpoint,
+        synced: LogPosition,
+        closed: bool,
+    ) -> Result<Checkpoint> {
+        let next = Checkpoint {
+            generation: last.generation.wrapping_add(1),
+            synced,
+            closed,
+        };
+        let block = self
+            .salt
+            .wrap(&postcard::to_stdvec(&next).expect("a checkpoint is plain numbers"));
+        self.file
+            .write_all(next.generation % 2 * BLOCK_BYTES as u64, &block)
+            .await?;
+        self.file.sync().await?;
+        Ok(next)
+    }
+}

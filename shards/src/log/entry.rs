@@ -1,0 +1,344 @@
+//! One entry of the log: `size u32 | checksum u32 | meta | record?`.
+//!
+//! - An entry can be verified alone, given its position.
+//! - [`Meta`] is encoded with postcard, so its variants and their fields are part of the store format:
+//!   add variants at the end, and change none.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::checksum::Salt;
+use crate::cursor::Cursor;
+use crate::record::Record;
+use crate::{DelayLevel, LogPosition, QueueKey, QueueOffset, QueueSerial, Timestamp, Topic};
+
+pub(crate) const HEAD_BYTES: usize = 8;
+/// The most that comes before a record.
+pub(crate) const PREFIX_BYTES_MAX: usize = 80;
+/// The largest entry with no record.
+pub(crate) const NOTE_BYTES_MAX: usize = 192;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Meta {
+    /// Puts its record in a queue.
+    Message { serial: QueueSerial },
+    /// Puts its record in a queue and settles the held message that it copies, in one step.
+    Delivery { serial: QueueSerial, settles: Held },
+    /// Holds its record until it is due. `replaces` is the earlier copy, if retention carried it here.
+    Timer {
+        serial: QueueSerial,
+        key: TimerKey,
+        level: DelayLevel,
+        replaces: Option<LogPosition>,
+    },
+    /// Holds its record until a verdict. A later one with the same origin replaces it.
+    Half {
+        serial: QueueSerial,
+        origin: LogPosition,
+        since: Timestamp,
+        immunity: Option<Duration>,
+        checks: Checks,
+    },
+    /// Settles a held message without delivering it.
+    Discard { settles: Held },
+    /// Records how often a transaction's producer has been asked.
+    Checked { origin: LogPosition, checks: Checks },
+    /// Ends the life of each of the topic's queues.
+    TopicDeleted { topic: Topic },
+    /// Restates a queue's next offset, before retention deletes the last entry that tells it.
+    QueueEnd {
+        serial: QueueSerial,
+        queue: QueueKey,
+        next: QueueOffset,
+    },
+}
+
+/// Names a held message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Held {
+    Timer {
+        at: LogPosition,
+        key: TimerKey,
+        level: DelayLevel,
+    },
+    Transaction {
+        origin: LogPosition,
+    },
+}
+
+/// The order in which timers fire. `origin` is where the timer was first stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct TimerKey {
+    pub due: Timestamp,
+    pub origin: LogPosition,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Checks {
+    pub count: u16,
+    pub expired: bool,
+}
+
+impl Meta {
+    /// The queue that the entry's record is for, if it has a record.
+    pub fn destination(&self) -> Option<QueueSerial> {
+        match *self {
+            Self::Message { serial }
+            | Self::Delivery { serial, .. }
+            | Self::Timer { serial, .. }
+            | Self::Half { serial, .. } => Some(serial),
+            Self::Discard { .. }
+            | Self::Checked { .. }
+            | Self::TopicDeleted { .. }
+            | Self::QueueEnd { .. } => None,
+        }
+    }
+
+    /// The queue that the entry puts its record in.
+    pub fn enqueues(&self) -> Option<QueueSerial> {
+        self.destination()
+            .filter(|_| matches!(self, Self::Message { .. } | Self::Delivery { .. }))
+    }
+}
+
+/// Where an entry lies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Span {
+    pub position: LogPosition,
+    pub bytes: u32,
+}
+
+impl Span {
+    pub fn end(self) -> LogPosition {
+        self.position + self.bytes.into()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Entry<'a> {
+    pub span: Span,
+    pub checksum: u32,
+    pub meta: Meta,
+    /// Present exactly when `meta` has a [destination](Meta::destination).
+    pub record: Option<Record<'a>>,
+}
+
+impl<'a> Entry<'a> {
+    /// Appends an entry for `position`. The record's `body_crc` is worked out here.
+    pub fn encode(
+        out: &mut Vec<u8>,
+        salt: Salt,
+        position: LogPosition,
+        meta: Meta,
+        mut record: Option<Record<'a>>,
+    ) -> Self {
+        assert_eq!(
+            meta.destination().is_some(),
+            record.is_some(),
+            "{meta:?} and its record do not agree"
+        );
+        let start = out.len();
+        let mut prefix = [0; NOTE_BYTES_MAX];
+        let meta_bytes = postcard::to_slice(&meta, &mut prefix[HEAD_BYTES..])
+            .expect("topic names are bounded")
+            .len();
+        out.extend_from_slice(&prefix[..HEAD_BYTES + meta_bytes]);
+        let body_crc = record.map_or(0, |record| crc32fast::hash(record.body));
+        if let Some(record) = &mut record {
+            record.body_crc = body_crc & 0x7FFF_FFFF;
+            record.encode(out);
+        }
+        let bytes = &mut out[start..];
+        let span = Span {
+            position,
+            bytes: bytes.len() as u32,
+        };
+        let checksum = checksum(salt.at(position.0), bytes, record.as_ref(), body_crc);
+        bytes[..4].copy_from_slice(&span.bytes.to_be_bytes());
+        bytes[4..HEAD_BYTES].copy_from_slice(&checksum.to_be_bytes());
+        Self {
+            span,
+            checksum,
+            meta,
+            record,
+        }
+    }
+
+    /// The entry at the start of `bytes`, unverified: for bytes that never left memory, or that were verified before.
+    pub fn parse(position: LogPosition, bytes: &'a [u8]) -> Option<Self> {
+        let mut head = Cursor(bytes);
+        let (size, checksum) = (head.u32()?, head.u32()?);
+        let (meta, rest) =
+            postcard::take_from_bytes::<Meta>(bytes.get(HEAD_BYTES..size as usize)?).ok()?;
+        let record = match meta.destination() {
+            Some(_) => Some(Record::parse(rest)?),
+            None => None,
+        };
+        let whole = record.map_or(0, |record| record.size()) == rest.len();
+        whole.then_some(Self {
+            span: Span {
+                position,
+                bytes: size,
+            },
+            checksum,
+            meta,
+            record,
+        })
+    }
+
+    /// The entry at the start of `bytes`, if it is exactly what was written at `position`.
+    pub fn verify(salt: Salt, position: LogPosition, bytes: &'a [u8]) -> Option<Self> {
+        let entry = Self::parse(position, bytes)?;
+        let body_crc = entry
+            .record
+            .map_or(0, |record| crc32fast::hash(record.body));
+        let bytes = &bytes[..entry.span.bytes as usize];
+        (checksum(salt.at(position.0), bytes, entry.record.as_ref(), body_crc) == entry.checksum)
+            .then_some(entry)
+    }
+
+    pub fn record_bytes(&self) -> usize {
+        self.record.map_or(0, |record| record.size())
+    }
+}
+
+/// Covers the body through its CRC, which the wire needs anyway, so that a body is read only once.
+/// The size needs no cover: with any other, the entry does not parse.
+fn checksum(salt: Salt, entry: &[u8], record: Option<&Record<'_>>, body_crc: u32) -> u32 {
+    let Some(record) = record else {
+        return salt.checksum(&entry[HEAD_BYTES..]);
+    };
+    let body_end = entry.len() - record.tail_size();
+    salt.with(&entry[HEAD_BYTES..body_end - record.body.len()])
+        .at(body_crc.into())
+        .checksum(&entry[body_end..])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::record::TOPIC_BYTES_MAX;
+    use crate::store::StoreId;
+    use crate::{PhysicalOffset, QueueId, ShardId};
+
+    fn salt() -> Salt {
+        Salt::new(StoreId(1), ShardId(0))
+    }
+
+    fn encode(meta: Meta) -> Vec<u8> {
+        let host = "127.0.0.1:1".parse().unwrap();
+        let record = Record {
+            body_crc: 0,
+            queue_id: QueueId(1),
+            flag: 2,
+            queue_offset: QueueOffset(3),
+            physical_offset: PhysicalOffset(7),
+            sys_flag: 0,
+            born_time: Timestamp(4),
+            born_host: host,
+            store_time: Timestamp(5),
+            store_host: host,
+            reconsume_times: 6,
+            prepared_offset: PhysicalOffset(0),
+            body: b"body",
+            topic: "T",
+            properties: b"a\x01b",
+        };
+        let (mut out, record) = (Vec::new(), meta.destination().map(|_| record));
+        Entry::encode(&mut out, salt(), LogPosition(7), meta, record);
+        out
+    }
+
+    #[test]
+    fn every_bit_of_an_entry_is_checked() {
+        for meta in [
+            Meta::Message {
+                serial: QueueSerial(7),
+            },
+            Meta::TopicDeleted {
+                topic: Topic::new("T"),
+            },
+        ] {
+            let mut bytes = encode(meta.clone());
+            bytes.extend([0; 300]);
+            let entry = Entry::verify(salt(), LogPosition(7), &bytes).unwrap();
+            assert_eq!(entry.meta, meta);
+            for bit in 0..entry.span.bytes as usize * 8 {
+                let mut flipped = bytes.clone();
+                flipped[bit / 8] ^= 1 << (bit % 8);
+                assert!(
+                    Entry::verify(salt(), LogPosition(7), &flipped).is_none(),
+                    "bit {bit} of {meta:?}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn an_entry_is_valid_only_where_it_was_written() {
+        let bytes = encode(Meta::Message {
+            serial: QueueSerial(7),
+        });
+        assert!(Entry::verify(salt(), LogPosition(8), &bytes).is_none());
+        assert!(Entry::verify(Salt::new(StoreId(1), ShardId(1)), LogPosition(7), &bytes).is_none());
+    }
+
+    #[test]
+    fn the_largest_metas_fit_their_bounds() {
+        let (serial, far, since) = (
+            QueueSerial(u64::MAX),
+            LogPosition(u64::MAX),
+            Timestamp(i64::MIN),
+        );
+        let (key, level) = (
+            TimerKey {
+                due: since,
+                origin: far,
+            },
+            DelayLevel(u16::MAX),
+        );
+        let checks = Checks {
+            count: u16::MAX,
+            expired: true,
+        };
+        for meta in [
+            Meta::Delivery {
+                serial,
+                settles: Held::Timer {
+                    at: far,
+                    key,
+                    level,
+                },
+            },
+            Meta::Timer {
+                serial,
+                key,
+                level,
+                replaces: Some(far),
+            },
+            Meta::Half {
+                serial,
+                origin: far,
+                since,
+                immunity: Some(Duration::MAX),
+                checks,
+            },
+        ] {
+            let bytes = encode(meta);
+            assert!(
+                bytes.len() - Entry::parse(far, &bytes).unwrap().record_bytes() <= PREFIX_BYTES_MAX
+            );
+        }
+        let queue = QueueKey::new(&"t".repeat(TOPIC_BYTES_MAX), u32::MAX);
+        assert!(
+            encode(Meta::QueueEnd {
+                serial,
+                queue,
+                next: QueueOffset(u64::MAX)
+            })
+            .len()
+                <= NOTE_BYTES_MAX
+        );
+    }
+}

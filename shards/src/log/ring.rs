@@ -1,0 +1,39 @@
+//! The staging ring: a file mapping that keeps acknowledged frames across kill -9 until they are written.
+//!
+//! The byte at log position `p` lies at `p` modulo the ring's size. The ring needs no header: frames
+//! prove by themselves whether they continue the log.
+
+use crate::LogPosition;
+use crate::env::Mapping;
+
+pub(crate) struct Ring(pub Box<dyn Mapping>);
+
+impl Ring {
+    pub fn size(&self) -> usize {
+        self.0.bytes().len()
+    }
+
+    /// `bytes` must be no larger than the ring.
+    pub fn write(&mut self, position: LogPosition, bytes: &[u8]) {
+        let offset = self.offset(position);
+        let (first, wrapped) = bytes.split_at(bytes.len().min(self.size() - offset));
+        self.0.write(offset, first);
+        if !wrapped.is_empty() {
+            self.0.write(0, wrapped);
+        }
+    }
+
+    /// `None` if the ring cannot hold that much.
+    pub fn read(&self, position: LogPosition, bytes: usize) -> Option<Vec<u8>> {
+        if bytes > self.size() {
+            return None;
+        }
+        let (wrapped, first) = self.0.bytes().split_at(self.offset(position));
+        let first = &first[..bytes.min(first.len())];
+        Some([first, &wrapped[..bytes - first.len()]].concat())
+    }
+
+    fn offset(&self, position: LogPosition) -> usize {
+        (position.0 % self.size() as u64) as usize
+    }
+}

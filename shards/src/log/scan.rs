@@ -1,0 +1,169 @@
+//! Reads a segment from its start and tells intact entries from damage.
+//!
+//! | A frame fails to verify | It is | The scan |
+//! |---|---|---|
+//! | at or past the end of what was synced | the log's end, or a torn tail | stops |
+//! | before that | corruption | reports the bytes that are no entry, and goes on behind them |
+
+use std::ops::Range;
+
+use super::entry::{Entry, HEAD_BYTES};
+use super::frame::{FRAME_BYTES_MAX, Frame, HEADER_BYTES, Header, Link};
+use crate::LogPosition;
+use crate::checksum::Salt;
+use crate::cursor::Cursor;
+use crate::directory::{NamedFile, TRANSFER_BYTES};
+use crate::error::Result;
+
+pub(crate) enum Found<'a, 'b> {
+    Entry(&'b Entry<'a>),
+    Damage(Range<LogPosition>),
+}
+
+/// How much of a segment is known to have been synced.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Synced {
+    /// It is sealed and ends here.
+    Whole(LogPosition),
+    /// It is the last one, and may go on past this.
+    AtLeast(LogPosition),
+}
+
+/// Scans the segment in `file`, which starts at `start.end`, and gives the end of its frames.
+/// An error from `visit` ends the scan.
+pub(crate) async fn scan(
+    file: &NamedFile,
+    salt: Salt,
+    start: Link,
+    synced: Synced,
+    mut visit: impl FnMut(Found<'_, '_>) -> Result<()>,
+) -> Result<Link> {
+    let mut window = Window {
+        file,
+        start: start.end,
+        base: start.end,
+        bytes: Vec::new(),
+        at_end: false,
+    };
+    let (synced_end, end_max) = match synced {
+        Synced::Whole(end) => (end, end),
+        Synced::AtLeast(end) => (end, LogPosition(u64::MAX)),
+    };
+    let mut link = start;
+    while link.end < end_max {
+        let header = Header::verify(salt, link.end, window.at(link.end, HEADER_BYTES).await?);
+        let bytes = window
+            .at(link.end, header.map_or(0, |header| header.bytes as usize))
+            .await?;
+        match Frame::verify(salt, link, bytes).filter(|frame| frame.header.link().end <= end_max) {
+            Some(frame) => {
+                frame
+                    .entries
+                    .iter()
+                    .try_for_each(|entry| visit(Found::Entry(entry)))?;
+                link = frame.header.link();
+            }
+            None if link.end >= synced_end => break,
+            None => {
+                let end = salvage(
+                    &mut window,
+                    salt,
+                    link.end..synced_end,
+                    header.is_some(),
+                    &mut visit,
+                )
+                .await?;
+                link = Link {
+                    end,
+                    checksum: None,
+                    ..header.map_or(link, |header| header.link())
+                };
+            }
+        }
+    }
+    Ok(link)
+}
+
+/// Picks the intact entries out of the bad frame at the start of `range`, up to the next frame's header.
+async fn salvage(
+    window: &mut Window<'_>,
+    salt: Salt,
+    range: Range<LogPosition>,
+    has_header: bool,
+    visit: &mut impl FnMut(Found<'_, '_>) -> Result<()>,
+) -> Result<LogPosition> {
+    let header_end = (range.start + HEADER_BYTES as u64).min(range.end);
+    let (mut at, mut intact_end) = (
+        header_end,
+        if has_header { header_end } else { range.start },
+    );
+    let mut reported = false;
+    while at < range.end {
+        let head = window.at(at, HEADER_BYTES).await?;
+        if head.len() < HEAD_BYTES {
+            at = range.end;
+            break;
+        }
+        if Header::verify(salt, at, head).is_some() {
+            break;
+        }
+        let size = Cursor(head).u32().map_or(0, |size| size as usize);
+        if (HEAD_BYTES..FRAME_BYTES_MAX).contains(&size)
+            && at + size as u64 <= range.end
+            && let Some(entry) = Entry::verify(salt, at, window.at(at, size).await?)
+        {
+            if intact_end < at {
+                reported = true;
+                visit(Found::Damage(intact_end..at))?;
+            }
+            visit(Found::Entry(&entry))?;
+            at = entry.span.end();
+            intact_end = at;
+        } else {
+            at = at + 1;
+        }
+    }
+    if intact_end < at {
+        visit(Found::Damage(intact_end..at))?;
+    } else if !reported {
+        // Every piece is intact, so the frame does not belong in this chain.
+        visit(Found::Damage(range.start..header_end))?;
+    }
+    Ok(at)
+}
+
+/// A view that slides forward over a file.
+struct Window<'a> {
+    file: &'a NamedFile,
+    base: LogPosition,
+    start: LogPosition,
+    bytes: Vec<u8>,
+    at_end: bool,
+}
+
+impl Window<'_> {
+    /// At least `count` bytes from `position`, unless the file ends first. `position` never falls.
+    async fn at(&mut self, position: LogPosition, count: usize) -> Result<&[u8]> {
+        while !self.at_end && self.start + (self.bytes.len() as u64) < position + count as u64 {
+            // Moving the rest down is worth it only once it is the smaller part.
+            let passed = ((position - self.start) as usize).min(self.bytes.len());
+            if passed >= self.bytes.len() / 2 {
+                self.bytes.drain(..passed);
+                self.start = self.start + passed as u64;
+            }
+            let piece = self
+                .file
+                .read_at(
+                    self.start - self.base + self.bytes.len() as u64,
+                    TRANSFER_BYTES,
+                )
+                .await?;
+            self.bytes.extend_from_slice(&piece);
+            self.at_end = piece.len() < TRANSFER_BYTES;
+        }
+        Ok(self
+            .bytes
+            .get((position - self.start) as usize..)
+            .unwrap_or_default())
+    }
+}

@@ -1,0 +1,252 @@
+//! The tasks that take the log to the disk: one writes, one syncs, one keeps time and one allocates.
+//!
+//! - One write is in flight at a time, so a partly filled block is never written by two at once. It is
+//!   written again with the same prefix; a sector must hold its old or its new bytes after a power cut.
+//! - One sync is in flight at a time, so its failure cannot be hidden by another's success.
+//! - Under `FlushMode::Sync` a write waits for the sync before it, and so gathers a group to commit.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+use super::{Log, NoSpare, Spare};
+use crate::directory::{NamedFile, SEGMENT, TEMPORARY, block_start, name_at};
+use crate::env::{Access, BLOCK_BYTES, Priority};
+use crate::error::Result;
+use crate::{FlushMode, LogPosition};
+
+/// A write ends with the chunk that takes it past this size.
+pub(super) const WRITE_BYTES: u64 = 1 << 20;
+/// How often to look whether space has come back.
+const SPACE_RETRY: Duration = Duration::from_millis(200);
+
+impl Log {
+    pub(super) async fn begin_term(&self) -> Result<()> {
+        self.reserve(0);
+        let end = self.close_frame().end;
+        while self.written.get() < end {
+            self.write_once().await?;
+        }
+        self.sync_once().await?;
+        self.write_checkpoint(false).await
+    }
+
+    pub(super) fn spawn_tasks(self: &Rc<Self>) {
+        self.life
+            .spawn(Priority::Normal, self.clone().keep_writing());
+        self.life
+            .spawn(Priority::Normal, self.clone().keep_syncing());
+        self.life.spawn(Priority::Normal, self.clone().keep_time());
+        self.life
+            .spawn(Priority::Normal, self.clone().keep_a_spare());
+    }
+
+    pub(super) fn has_write_work(&self) -> bool {
+        let (written, buffer) = (self.written.get(), self.buffer.borrow());
+        let framed = buffer.link().end;
+        let is_due = match self.flush_mode {
+            FlushMode::Sync => self.synced.get() == written,
+            FlushMode::Async => {
+                framed - written >= self.write_bytes_min
+                    || self.sync_wanted.get() > written
+                    || buffer.staged() < Some(framed)
+            }
+        };
+        self.next_roll().is_some() || (framed > written && is_due)
+    }
+
+    fn next_roll(&self) -> Option<LogPosition> {
+        self.rolls.borrow().front().map(|roll| roll.0)
+    }
+
+    async fn keep_writing(self: Rc<Self>) -> Result<()> {
+        loop {
+            self.write_work.until(|| self.has_write_work()).await;
+            let step = match self.next_roll() {
+                Some(base) if base == self.written.get() => self.switch_file(base).await,
+                _ => self.write_once().await,
+            };
+            let lacks_space = step.as_ref().is_err_and(|error| error.is_disk_full());
+            let lacked_space = self.write_lacks_space.replace(lacks_space);
+            self.progress.notify();
+            match step {
+                Err(error) if lacks_space => {
+                    if !lacked_space {
+                        tracing::warn!("{error}; sends are refused until there is space");
+                    }
+                    self.clock.sleep(SPACE_RETRY).await;
+                }
+                step => step?,
+            }
+        }
+    }
+
+    async fn write_once(&self) -> Result<()> {
+        let (base, file) = self.segment.borrow().clone();
+        let end = {
+            let buffer = self.buffer.borrow();
+            let limit = self.next_roll().unwrap_or(buffer.link().end);
+            buffer
+                .tail
+                .chunk_end(self.written.get() + WRITE_BYTES)
+                .min(limit)
+        };
+        let mut offset = block_start(self.written.get() - base);
+        while base + offset < end {
+            let write = {
+                let buffer = self.buffer.borrow();
+                file.write_at(
+                    offset,
+                    &buffer
+                        .tail
+                        .slices(base + offset..end)
+                        .collect::<SmallVec<[_; 8]>>(),
+                )
+            };
+            offset += write.await? as u64;
+        }
+        self.written.set(end);
+        self.buffer.borrow_mut().stage(end);
+        if self.has_sync_work() {
+            self.sync_work.notify();
+        }
+        Ok(())
+    }
+
+    /// Finishes the segment that ends at `base` and names the next.
+    async fn switch_file(&self, base: LogPosition) -> Result<()> {
+        self.sync_through(base).await;
+        let (spare, name) = (
+            self.rolls.borrow()[0].1.name.clone(),
+            name_at(base, SEGMENT),
+        );
+        self.directory.rename(&spare, &name).await?;
+        self.directory.sync().await?;
+        let (_, spare) = self
+            .rolls
+            .borrow_mut()
+            .pop_front()
+            .expect("only this task takes rolls");
+        let (old_base, old) = self
+            .segment
+            .replace((base, spare.file.renamed(self.directory.path(&name))));
+        self.life
+            .spawn(Priority::Background, give_back_space(old, base - old_base));
+        Ok(())
+    }
+
+    pub(super) async fn sync_through(&self, end: LogPosition) {
+        self.sync_wanted.set(self.sync_wanted.get().max(end));
+        self.write_work.notify();
+        self.sync_work.notify();
+        self.progress.until(|| self.synced.get() >= end).await;
+    }
+
+    fn has_sync_work(&self) -> bool {
+        let (written, synced, wanted) = (
+            self.written.get(),
+            self.synced.get(),
+            self.sync_wanted.get(),
+        );
+        let is_due = self.flush_mode == FlushMode::Sync
+            || written >= wanted
+            || self.next_roll() == Some(written);
+        written > synced && wanted > synced && is_due
+    }
+
+    async fn keep_syncing(self: Rc<Self>) -> Result<()> {
+        loop {
+            self.sync_work.until(|| self.has_sync_work()).await;
+            self.sync_once().await?;
+            self.progress.notify();
+            self.write_work.notify();
+        }
+    }
+
+    async fn sync_once(&self) -> Result<()> {
+        let (file, written, started) = (
+            self.segment.borrow().1.clone(),
+            self.written.get(),
+            self.clock.uptime(),
+        );
+        file.sync().await?;
+        self.synced.set(written);
+        self.sync_latency
+            .borrow_mut()
+            .record(self.clock.uptime() - started);
+        Ok(())
+    }
+
+    async fn keep_time(self: Rc<Self>) -> Result<()> {
+        loop {
+            let started = self.clock.uptime();
+            let framed = self.buffer.borrow().link().end;
+            self.sync_through(framed).await;
+            if self.synced.get() > self.checkpoint.get().synced {
+                match self.write_checkpoint(false).await {
+                    // A mark that lags is safe.
+                    Err(error) if error.is_disk_full() => {}
+                    written => written?,
+                }
+            }
+            let pause = self
+                .flush_interval
+                .saturating_sub(self.clock.uptime() - started);
+            self.clock.sleep(pause.max(Duration::from_millis(1))).await;
+        }
+    }
+
+    pub(super) async fn write_checkpoint(&self, closed: bool) -> Result<()> {
+        let _turn = self.checkpointing.acquire().await;
+        self.checkpoint.set(
+            self.checkpoint_file
+                .write(self.checkpoint.get(), self.synced.get(), closed)
+                .await?,
+        );
+        Ok(())
+    }
+
+    async fn keep_a_spare(self: Rc<Self>) -> Result<()> {
+        for number in 0u64.. {
+            self.spare_work.until(|| self.spare().is_err()).await;
+            let name = format!("spare-{number}{TEMPORARY}");
+            let spare = match self.allocate(&name).await {
+                Ok(file) => Ok(Spare { name, file }),
+                Err(error) if error.is_disk_full() => {
+                    if self.spare() != Err(NoSpare::DiskFull) {
+                        tracing::warn!(
+                            "{error}; sends will be refused until there is space for a segment"
+                        );
+                    }
+                    self.directory.remove(&name).await?;
+                    Err(NoSpare::DiskFull)
+                }
+                Err(error) => return Err(error),
+            };
+            *self.spare.borrow_mut() = spare;
+            self.progress.notify();
+            if self.spare().is_err() {
+                self.clock.sleep(SPACE_RETRY).await;
+            }
+        }
+        Ok(())
+    }
+
+    async fn allocate(&self, name: &str) -> Result<NamedFile> {
+        let file = self.directory.open(name, Access::Create).await?;
+        file.allocate(self.segment_bytes).await?;
+        Ok(file)
+    }
+}
+
+/// Frees the unused end of a finished segment.
+async fn give_back_space(file: NamedFile, used_bytes: u64) -> Result<()> {
+    if let Err(error) = file
+        .truncate(used_bytes.next_multiple_of(BLOCK_BYTES as u64))
+        .await
+    {
+        tracing::warn!("{error}; the segment keeps its unused space");
+    }
+    Ok(())
+}

@@ -1,0 +1,293 @@
+//! The sealed segments and their indexes.
+//!
+//! - Nothing of a segment is read until it is needed, so a start costs the same however many there are.
+//! - An index that is missing or damaged is rebuilt from its segment, and its reader never notices.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use crate::cache::{BlockCache, FileId};
+use crate::checksum::Salt;
+use crate::directory::Directory;
+use crate::env::{Access, Env, Tasks};
+use crate::error::{Result, ShardError};
+use crate::index::SealedIndex;
+use crate::index::file::{self, FileIndex};
+use crate::index::memory::MemoryIndex;
+use crate::index::rows::Run;
+use crate::life::Life;
+use crate::log::frame::Link;
+use crate::log::repairs::Repairs;
+use crate::log::scan::{Found, Synced, scan};
+use crate::signal::Permits;
+use crate::{LogPosition, ShardConfig};
+
+pub(crate) struct Segment {
+    pub base: LogPosition,
+    pub end: LogPosition,
+    index: RefCell<IndexState>,
+    deleted: Cell<bool>,
+}
+
+enum IndexState {
+    Unopened,
+    Open(SealedIndex),
+    /// It cannot be rebuilt, because the segment is damaged too.
+    Lost(ShardError),
+}
+
+pub(crate) struct Segments {
+    pub directory: Directory,
+    pub salt: Salt,
+    pub cache: Rc<BlockCache>,
+    repairs: Repairs,
+    tasks: Rc<dyn Tasks>,
+    life: Rc<Life>,
+    /// In order. It is replaced as a whole, so that a reader can keep its copy across an `.await`.
+    list: RefCell<Rc<[Rc<Segment>]>>,
+    rebuilding: Permits,
+    pub damage_reports: Cell<u64>,
+}
+
+impl Segments {
+    /// `bases` are those of the segments with an index on disk, then that of the next one.
+    pub fn new(
+        env: &Env,
+        life: &Rc<Life>,
+        config: &ShardConfig,
+        repairs: Repairs,
+        bases: &[LogPosition],
+    ) -> Self {
+        let directory = Directory(env.disk.clone());
+        let list = bases
+            .windows(2)
+            .map(|pair| Segment::new(pair[0], pair[1], IndexState::Unopened))
+            .collect();
+        Self {
+            cache: BlockCache::new(directory.clone(), env.tasks.clone(), config.cache_bytes / 2),
+            directory,
+            salt: Salt::new(config.store_id, config.id),
+            repairs,
+            tasks: env.tasks.clone(),
+            life: life.clone(),
+            list: RefCell::new(list),
+            rebuilding: Permits::new(1),
+            damage_reports: Cell::new(0),
+        }
+    }
+
+    pub fn list(&self) -> Rc<[Rc<Segment>]> {
+        self.list.borrow().clone()
+    }
+
+    pub fn containing(&self, position: LogPosition) -> Option<Rc<Segment>> {
+        let list = self.list.borrow();
+        let found = list.get(list.partition_point(|segment| segment.end <= position));
+        found.filter(|segment| segment.base <= position).cloned()
+    }
+
+    /// Adds a segment whose index is still in memory.
+    pub fn push(&self, index: Rc<MemoryIndex>, end: LogPosition) -> Rc<Segment> {
+        let segment = Segment::new(
+            index.base,
+            end,
+            IndexState::Open(SealedIndex::Memory(index)),
+        );
+        self.list
+            .replace_with(|list| list.iter().cloned().chain([segment.clone()]).collect());
+        segment
+    }
+
+    /// Writes the index of a segment, which is read from that file afterwards.
+    pub async fn write_index(&self, segment: &Segment, index: &MemoryIndex) -> Result<()> {
+        let image = file::build(index, segment.end, self.salt, &*self.tasks).await;
+        let id = FileId::Index(segment.base);
+        self.directory.replace(&id.name(), &image).await?;
+        self.cache.forget(id);
+        segment.index.replace(IndexState::Unopened);
+        Ok(())
+    }
+
+    /// Takes the oldest segment off the list at once, and then deletes its files.
+    pub fn delete_oldest(&self) -> impl Future<Output = Result<()>> {
+        let oldest = self.list.replace_with(|list| list[1..].into())[0].clone();
+        oldest.deleted.set(true);
+        async move {
+            // A rebuild that is under way would write the index again.
+            let _turn = self.rebuilding.acquire().await;
+            for id in [FileId::Segment(oldest.base), FileId::Index(oldest.base)] {
+                self.directory.remove(&id.name()).await?;
+                self.cache.forget(id);
+            }
+            // Were a later removal to survive a power cut without this one, the log would have a gap.
+            self.directory.sync().await
+        }
+    }
+
+    /// Asks a segment's index, which is rebuilt if the answer shows that it is damaged.
+    pub async fn ask<T>(
+        &self,
+        segment: &Rc<Segment>,
+        question: impl AsyncFn(&SealedIndex) -> Result<T>,
+    ) -> Result<T> {
+        match self.ask_once(segment, &question).await {
+            Err(error) if needs_rebuild(&error) && !segment.deleted.get() => {
+                let _turn = self.rebuilding.acquire().await;
+                // Another reader may have rebuilt it meanwhile, or the disk may read right this time.
+                self.reset(segment);
+                match self.ask_once(segment, &question).await {
+                    Err(error) if needs_rebuild(&error) && !segment.deleted.get() => {
+                        self.report(&format_args!("{error}; rebuilding it from the log"));
+                        Box::pin(self.rebuild(segment)).await?;
+                        self.ask_once(segment, &question).await
+                    }
+                    answer => answer,
+                }
+            }
+            answer => answer,
+        }
+    }
+
+    /// Scans a segment, passing over repaired damage and failing at any other. `add` may reject an entry.
+    pub async fn replay(
+        &self,
+        start: Link,
+        synced: Synced,
+        mut add: impl FnMut(&crate::log::entry::Entry<'_>) -> Option<()>,
+    ) -> Result<Link> {
+        let base = start.end;
+        let file = self
+            .directory
+            .open(&FileId::Segment(base).name(), Access::Read)
+            .await?;
+        let visit = |found: Found<'_, '_>| match found {
+            Found::Entry(entry) => {
+                add(entry).ok_or_else(|| self.corrupt(base, entry.span.position))
+            }
+            Found::Damage(range) if self.repairs.cover(&range) => Ok(()),
+            Found::Damage(range) => Err(self.corrupt(base, range.start)),
+        };
+        scan(&file, self.salt, start, synced, visit).await
+    }
+
+    pub fn corrupt(&self, base: LogPosition, position: LogPosition) -> ShardError {
+        ShardError::Corrupt {
+            path: self.directory.path(&FileId::Segment(base).name()),
+            at: position - base,
+        }
+    }
+
+    pub fn report(&self, damage: &dyn std::fmt::Display) {
+        self.damage_reports.set(self.damage_reports.get() + 1);
+        tracing::error!("{damage}");
+    }
+
+    async fn ask_once<T>(
+        &self,
+        segment: &Segment,
+        question: impl AsyncFn(&SealedIndex) -> Result<T>,
+    ) -> Result<T> {
+        let open = match &*segment.index.borrow() {
+            IndexState::Unopened => None,
+            IndexState::Open(index) => Some(index.clone()),
+            IndexState::Lost(error) => return Err(error.clone()),
+        };
+        let index = match open {
+            Some(index) => index,
+            None => {
+                let opened = FileIndex::open(
+                    &self.cache,
+                    &self.directory,
+                    self.salt,
+                    segment.base..segment.end,
+                )
+                .await?;
+                let index = SealedIndex::File(Rc::new(opened));
+                segment.index.replace(IndexState::Open(index.clone()));
+                index
+            }
+        };
+        question(&index).await
+    }
+
+    fn reset(&self, segment: &Segment) {
+        self.cache.forget(FileId::Index(segment.base));
+        if matches!(
+            *segment.index.borrow(),
+            IndexState::Open(SealedIndex::File(_))
+        ) {
+            segment.index.replace(IndexState::Unopened);
+        }
+    }
+
+    /// An index lists the end of every queue, so it is built on the one before, which may need rebuilding too.
+    async fn rebuild(&self, segment: &Segment) -> Result<()> {
+        let list = self.list();
+        let earlier = &list[..list.partition_point(|other| other.base < segment.base)];
+        let (mut first, mut runs) = (earlier.len(), Vec::new());
+        while first > 0 {
+            match self.ask_once(&earlier[first - 1], SealedIndex::runs).await {
+                Ok(found) => {
+                    runs = found;
+                    break;
+                }
+                Err(error) if needs_rebuild(&error) => first -= 1,
+                Err(error) => return Err(error),
+            }
+        }
+        for segment in earlier[first..].iter().map(Rc::as_ref).chain([segment]) {
+            runs = self
+                .rebuild_one(segment, &runs)
+                .await
+                .inspect_err(|error| match error {
+                    ShardError::Corrupt { .. } => {
+                        self.report(error);
+                        segment.index.replace(IndexState::Lost(error.clone()));
+                    }
+                    ShardError::SyncFailed { .. } => self.life.fail(error.clone()),
+                    _ => {}
+                })?;
+        }
+        Ok(())
+    }
+
+    async fn rebuild_one(&self, segment: &Segment, runs_before: &[Run]) -> Result<Vec<Run>> {
+        let mut index = MemoryIndex::new(segment.base);
+        self.replay(
+            Link::unknown(segment.base),
+            Synced::Whole(segment.end),
+            |entry| index.add(entry),
+        )
+        .await?;
+        let before = runs_before.iter().map(|run| (run.serial, run.end()));
+        let ends: BTreeMap<_, _> = before.chain(index.own_queue_ends()).collect();
+        index.finish(ends.into_iter());
+        let index = Rc::new(index);
+        match self.write_index(segment, &index).await {
+            // Retention needs the index to make space, so it must not wait for space.
+            Err(error) if error.is_disk_full() => {
+                segment
+                    .index
+                    .replace(IndexState::Open(SealedIndex::Memory(index.clone())));
+            }
+            written => written?,
+        }
+        Ok(index.sealed_runs().collect())
+    }
+}
+
+impl Segment {
+    fn new(base: LogPosition, end: LogPosition, index: IndexState) -> Rc<Self> {
+        Rc::new(Self {
+            base,
+            end,
+            index: RefCell::new(index),
+            deleted: Cell::new(false),
+        })
+    }
+}
+
+fn needs_rebuild(error: &ShardError) -> bool {
+    matches!(error, ShardError::CorruptIndex { .. }) || error.is_not_found()
+}

@@ -1,0 +1,453 @@
+//! Accepts entries into the log and acknowledges them once they are safe.
+//!
+//! - Appends are accepted and acknowledged in the order of the calls.
+//! - While the disk is behind they wait; they are refused only for a reason that waiting would not end.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+use super::Shard;
+use crate::log::NoSpare;
+use crate::log::entry::{Checks, Meta, NOTE_BYTES_MAX, PREFIX_BYTES_MAX, TimerKey};
+use crate::log::frame::HEADER_BYTES;
+use crate::record::{self, Record};
+use crate::signal::completion;
+use crate::state::timers::NO_LEVEL;
+use crate::{
+    APPEND_BYTES_MAX, APPEND_MESSAGES_MAX, Append, DelayLevel, Hold, LogPosition,
+    OPEN_TRANSACTIONS_MAX, PhysicalOffset, QueueKey, QueueOffset, QueueSerial, Refusal, Stored,
+    Timestamp, Topic, properties,
+};
+
+/// How far the accepted bytes may run ahead of the disk, beyond what the ring holds.
+const UNWRITTEN_BYTES_MAX: u64 = 4 << 20;
+const GROUP_BYTES_MAX: usize = 255;
+/// The most that a record's two hosts can add to [`record::FIXED_BYTES`].
+const WIDE_HOSTS_BYTES: usize = 24;
+
+type Done = Box<dyn FnOnce(Result<Stored, Refusal>)>;
+
+pub(super) struct Waiting {
+    append: Append,
+    bytes: usize,
+    done: Done,
+    pub since: Duration,
+}
+
+pub(super) struct Accepted {
+    end: LogPosition,
+    /// The queue whose messages up to this offset become visible.
+    shows: Option<(QueueKey, QueueSerial, QueueOffset)>,
+    answer: Option<(Stored, Done)>,
+}
+
+/// The shard's own writes get further than clients' do: they are what frees space, and must not starve.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Writer {
+    Client,
+    Shard,
+}
+
+enum Admission {
+    Now,
+    Later,
+    Never(Refusal),
+}
+
+/// An upper bound on the entry that holds a copy of a record of this size.
+pub(super) fn entry_bytes(record_bytes: usize) -> usize {
+    PREFIX_BYTES_MAX + WIDE_HOSTS_BYTES + record_bytes
+}
+
+impl Shard {
+    /// Stores a message or a batch. `done` runs once it is as safe as the flush mode promises, or at
+    /// once if it is refused. The caller bounds how much it has in flight.
+    pub fn append(&self, append: Append, done: impl FnOnce(Result<Stored, Refusal>) + 'static) {
+        let bytes = match measure(&append) {
+            Ok(bytes) => bytes,
+            Err(refusal) => return done(Err(refusal)),
+        };
+        let is_first = self.waiting.borrow().is_empty();
+        match if is_first {
+            self.admit(bytes, Writer::Client)
+        } else {
+            Admission::Later
+        } {
+            Admission::Now => self.accept(append, bytes, Box::new(done)),
+            Admission::Never(refusal) => done(Err(refusal)),
+            Admission::Later => {
+                let since = self.env.clock.uptime();
+                self.waiting.borrow_mut().push_back(Waiting {
+                    append,
+                    bytes,
+                    done: Box::new(done),
+                    since,
+                });
+            }
+        }
+    }
+
+    /// [`append`](Self::append) as a future. The append is made now, not at the first poll.
+    pub fn store(&self, append: Append) -> impl Future<Output = Result<Stored, Refusal>> + use<> {
+        let (done, stored) = completion();
+        self.append(append, done);
+        stored
+    }
+
+    /// Ends the life of the topic's queues, and drops their offsets and locks. Messages held for them are
+    /// discarded when their time comes. Appends made before this call are deleted too. Synced when it returns.
+    pub async fn delete_topic(&self, topic: &Topic) -> Result<(), Refusal> {
+        let called = self.env.clock.uptime();
+        let is_earlier =
+            |waiting: &Waiting| waiting.since <= called && waiting.append.queue.topic == *topic;
+        self.life
+            .unless_ended(
+                self.log
+                    .progress
+                    .until(|| !self.waiting.borrow().iter().any(is_earlier)),
+            )
+            .await?;
+        if self
+            .state
+            .borrow()
+            .queues
+            .0
+            .keys()
+            .any(|key| key.topic == *topic)
+        {
+            self.room(NOTE_BYTES_MAX).await?;
+            self.write(
+                Meta::TopicDeleted {
+                    topic: topic.clone(),
+                },
+                None,
+            );
+        }
+        self.offsets
+            .borrow_mut()
+            .forget(|_, queue| queue.topic == *topic);
+        self.locks.borrow_mut().forget_topic(topic);
+        self.parked.wake_topic(topic);
+        self.log.sync().await
+    }
+
+    /// Waits until the shard may write entries of `bytes` in all, and reserves them. Write before the next `.await`.
+    pub(super) async fn room(&self, bytes: usize) -> Result<(), Refusal> {
+        loop {
+            match self.admit(bytes, Writer::Shard) {
+                Admission::Now => {
+                    self.log.reserve(bytes);
+                    return Ok(());
+                }
+                Admission::Later => self.life.unless_ended(self.log.progress.notified()).await?,
+                Admission::Never(refusal) => return Err(refusal),
+            }
+        }
+    }
+
+    /// Resolves once all that has been accepted so far is safe and visible.
+    pub(super) async fn safe(&self) -> Result<(), Refusal> {
+        let end = self.log.accepted();
+        self.life
+            .unless_ended(self.log.progress.until(|| self.log.safe() >= end))
+            .await?;
+        self.acknowledge();
+        Ok(())
+    }
+
+    /// Appends an entry in reserved space. A record gets its place and the store's address here.
+    pub(super) fn write(&self, meta: Meta, record: Option<Record<'_>>) -> PhysicalOffset {
+        let physical_offset = self.physical(self.log.accepted());
+        let record = record.map(|record| Record {
+            physical_offset,
+            store_host: self.config.store_host,
+            ..record
+        });
+        let entry = self.log.append(meta, record);
+        self.state
+            .borrow_mut()
+            .apply(&entry)
+            .expect("the shard writes only entries that it can apply");
+        if let Some(record) = entry.record.filter(|_| entry.meta.enqueues().is_some()) {
+            let mut counters = self.counters.borrow_mut();
+            counters.queued_messages += 1;
+            counters.queued_bytes += record.size() as u64;
+            counters.last_store_time = record.store_time;
+        }
+        physical_offset
+    }
+
+    /// Shows the queue up to `end` once what has been accepted so far is safe.
+    pub(super) fn show_when_safe(&self, queue: QueueKey, serial: QueueSerial, end: QueueOffset) {
+        let accepted = Accepted {
+            end: self.log.accepted(),
+            shows: Some((queue, serial, end)),
+            answer: None,
+        };
+        self.unsafe_yet.borrow_mut().push_back(accepted);
+    }
+
+    /// Whether clients' appends are being refused for lack of space. The second half of the last
+    /// segment is kept for what retention has to write before it can free any.
+    pub(super) fn is_short_of_space(&self) -> bool {
+        let is_last = self.log.spare() == Err(NoSpare::DiskFull) || self.seals.lack_space();
+        self.log.write_lacks_space()
+            || (is_last && self.active_bytes() > self.config.segment_bytes / 2)
+    }
+
+    fn active_bytes(&self) -> u64 {
+        self.log.accepted() - self.active_base()
+    }
+
+    /// Rolls the segment if that is what it takes.
+    fn admit(&self, bytes: usize, writer: Writer) -> Admission {
+        if let Some(refusal) = self
+            .life
+            .refusal()
+            .or(self.closing.get().then_some(Refusal::Stopping))
+        {
+            return Admission::Never(refusal);
+        }
+        let (is_short, allowance) = match writer {
+            Writer::Client => (self.is_short_of_space(), UNWRITTEN_BYTES_MAX),
+            Writer::Shard => (false, 2 * UNWRITTEN_BYTES_MAX + APPEND_BYTES_MAX as u64),
+        };
+        if is_short {
+            return Admission::Never(Refusal::DiskFull);
+        }
+        if self.log.accepted() - self.log.written() > self.config.ring_bytes as u64 + allowance {
+            return Admission::Later;
+        }
+        let (used, segment_bytes) = (self.active_bytes(), self.config.segment_bytes);
+        let needs_roll = {
+            let index = &self.state.borrow().index;
+            // An append larger than a segment gets one to itself.
+            let overflows = used + (HEADER_BYTES + bytes) as u64 > segment_bytes;
+            index.is_full() || (overflows && (!index.is_empty() || used > segment_bytes / 2))
+        };
+        match if needs_roll { self.roll() } else { Ok(()) } {
+            Ok(()) => Admission::Now,
+            Err(NoSpare::Allocating) => Admission::Later,
+            Err(NoSpare::DiskFull) => Admission::Never(Refusal::DiskFull),
+        }
+    }
+
+    fn accept(&self, append: Append, bytes: usize, done: Done) {
+        let is_half = matches!(append.hold, Hold::Transaction { .. });
+        if is_half && self.state.borrow().transactions.open.len() >= OPEN_TRANSACTIONS_MAX {
+            return done(Err(Refusal::TooManyTransactions));
+        }
+        let (origin, store_time) = (self.log.reserve(bytes), self.env.clock.now());
+        let known = self
+            .state
+            .borrow()
+            .queues
+            .0
+            .get(&append.queue)
+            .map(|queue| (queue.serial, queue.next));
+        let (serial, next) = known.unwrap_or((QueueSerial(origin.0), QueueOffset(0)));
+        let (queue_offset, meta) = match append.hold {
+            Hold::None => (next, Meta::Message { serial }),
+            Hold::Level { level, delay } => {
+                self.plan_timer(serial, origin, level, store_time + delay)
+            }
+            Hold::Until(due) => self.plan_timer(serial, origin, NO_LEVEL, due),
+            Hold::Transaction { immunity } => {
+                let meta = Meta::Half {
+                    serial,
+                    origin,
+                    since: store_time,
+                    immunity,
+                    checks: Checks::default(),
+                };
+                (self.state.borrow().transactions.next_number, meta)
+            }
+        };
+        let mut physical_offsets = SmallVec::with_capacity(append.messages.len());
+        for (number, content) in (0..).zip(&append.messages) {
+            let record = Record {
+                body_crc: 0,
+                queue_id: append.queue.id,
+                flag: content.flag,
+                queue_offset: queue_offset + number,
+                physical_offset: PhysicalOffset(0),
+                sys_flag: append.sys_flag,
+                born_time: append.born_time,
+                born_host: append.born_host,
+                store_time,
+                store_host: self.config.store_host,
+                reconsume_times: append.reconsume_times,
+                prepared_offset: PhysicalOffset(0),
+                body: &content.body,
+                topic: append.queue.topic.as_str(),
+                properties: &content.properties,
+            };
+            physical_offsets.push(self.write(meta.clone(), Some(record)));
+        }
+        let shows = (append.hold == Hold::None).then_some((
+            append.queue,
+            serial,
+            next + physical_offsets.len() as u64,
+        ));
+        let answer = Some((
+            Stored {
+                queue_offset,
+                physical_offsets,
+                store_time,
+            },
+            done,
+        ));
+        self.unsafe_yet.borrow_mut().push_back(Accepted {
+            end: self.log.accepted(),
+            shows,
+            answer,
+        });
+    }
+
+    fn plan_timer(
+        &self,
+        serial: QueueSerial,
+        origin: LogPosition,
+        level: DelayLevel,
+        due: Timestamp,
+    ) -> (QueueOffset, Meta) {
+        let (number, due) = self.state.borrow().timers.plan(level, due);
+        if due < self.timer_alarm.get() {
+            self.timer_added.notify();
+        }
+        (
+            number,
+            Meta::Timer {
+                serial,
+                key: TimerKey { due, origin },
+                level,
+                replaces: None,
+            },
+        )
+    }
+
+    /// Ends each turn: closes its frame, answers what has become safe, and lets waiting appends in.
+    pub(super) async fn keep_acknowledging(self: Rc<Self>) {
+        let turns = async {
+            loop {
+                self.log.close_frame();
+                self.acknowledge();
+                self.admit_waiting();
+                if self.log.has_open_frame() {
+                    self.env.tasks.breathe().await;
+                } else {
+                    self.log.progress.notified().await;
+                }
+            }
+        };
+        let Err::<std::convert::Infallible, _>(refusal) = self.life.unless_ended(turns).await;
+        let (accepted, waiting) = (self.unsafe_yet.take(), self.waiting.take());
+        let accepted = accepted.into_iter().filter_map(|accepted| accepted.answer);
+        accepted.for_each(|(_, done)| done(Err(Refusal::Failed)));
+        waiting
+            .into_iter()
+            .for_each(|waiting| (waiting.done)(Err(refusal.clone())));
+    }
+
+    pub(super) fn acknowledge(&self) {
+        loop {
+            let mut unsafe_yet = self.unsafe_yet.borrow_mut();
+            if unsafe_yet
+                .front()
+                .is_none_or(|first| first.end > self.log.safe())
+            {
+                return;
+            }
+            let Accepted { shows, answer, .. } = unsafe_yet.pop_front().expect("it was just seen");
+            drop(unsafe_yet);
+            if let Some((key, serial, end)) = shows {
+                if let Some(queue) = self
+                    .state
+                    .borrow_mut()
+                    .queues
+                    .0
+                    .get_mut(&key)
+                    .filter(|queue| queue.serial == serial)
+                {
+                    queue.visible = end;
+                }
+                self.parked.wake(&key);
+            }
+            if let Some((stored, done)) = answer {
+                done(Ok(stored));
+            }
+        }
+    }
+
+    fn admit_waiting(&self) {
+        loop {
+            let Some(bytes) = self.waiting.borrow().front().map(|first| first.bytes) else {
+                return;
+            };
+            let refusal = match self.admit(bytes, Writer::Client) {
+                Admission::Later => return,
+                Admission::Now => None,
+                Admission::Never(refusal) => Some(refusal),
+            };
+            let Waiting { append, done, .. } = self
+                .waiting
+                .borrow_mut()
+                .pop_front()
+                .expect("it was just seen");
+            self.log.progress.notify();
+            match refusal {
+                None => self.accept(append, bytes, done),
+                Some(refusal) => done(Err(refusal)),
+            }
+        }
+    }
+}
+
+/// An upper bound on what `append` adds to the log, if the log can hold it at all.
+fn measure(append: &Append) -> Result<usize, Refusal> {
+    let topic_bytes = append.queue.topic.as_str().len();
+    let messages_max = if append.hold == Hold::None {
+        APPEND_MESSAGES_MAX
+    } else {
+        1
+    };
+    if !(1..=record::TOPIC_BYTES_MAX).contains(&topic_bytes) {
+        return Err(Refusal::Illegal(
+            "the topic's name must have 1 to 127 bytes",
+        ));
+    }
+    if !(1..=messages_max).contains(&append.messages.len()) {
+        return Err(Refusal::Illegal(
+            "a batch must have 1 to 65536 messages, and cannot be delayed or transactional",
+        ));
+    }
+    let mut bytes = 0;
+    for content in &append.messages {
+        if content.properties.len() > properties::BYTES_MAX {
+            return Err(Refusal::Illegal(
+                "the properties are longer than 32767 bytes",
+            ));
+        }
+        bytes += entry_bytes(
+            record::FIXED_BYTES + content.body.len() + topic_bytes + content.properties.len(),
+        );
+    }
+    let group = || {
+        properties::get(&append.messages[0].properties, properties::PRODUCER_GROUP)
+            .unwrap_or_default()
+    };
+    if matches!(append.hold, Hold::Transaction { .. }) && group().len() > GROUP_BYTES_MAX {
+        return Err(Refusal::Illegal(
+            "the producer group's name is longer than 255 bytes",
+        ));
+    }
+    // A later copy of a held message is measured from its record, whose hosts may be the wide ones by then.
+    if bytes + WIDE_HOSTS_BYTES > APPEND_BYTES_MAX {
+        return Err(Refusal::Illegal(
+            "the records are larger than 32 MiB in all",
+        ));
+    }
+    Ok(bytes)
+}

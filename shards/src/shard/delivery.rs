@@ -1,0 +1,217 @@
+//! Fires timers.
+//!
+//! One entry both puts the message in its queue and settles its timer. No crash can separate the two,
+//! so a timer fires exactly once.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_lite::future::or;
+
+use super::Shard;
+use super::append::entry_bytes;
+use super::read::Copied;
+use crate::error::Result;
+use crate::index::rows::TimerRow;
+use crate::log::entry::{Held, Meta, NOTE_BYTES_MAX, Span};
+use crate::record::Record;
+use crate::state::timers::ROWS_AHEAD;
+use crate::{ShardError, Stored, Timestamp};
+
+/// Sleeping is by the steady clock and timers are by the wall clock, so a step is noticed this late at most.
+const SLEEP_MAX: Duration = Duration::from_millis(250);
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
+const BATCH_TIMERS_MAX: usize = 256;
+const BATCH_BYTES_MAX: usize = 4 << 20;
+
+/// What to do with a timer whose queue still exists.
+#[derive(Clone, Copy)]
+pub(super) enum Fate {
+    Deliver,
+    CarryForward,
+}
+
+impl Shard {
+    pub(super) async fn keep_delivering(self: Rc<Self>) -> Result<()> {
+        loop {
+            match self.deliver_due().await {
+                Ok(true) => self.env.tasks.breathe().await,
+                Ok(false) => self.sleep_until_due().await,
+                Err(error) => {
+                    if !self.closing.get() {
+                        tracing::warn!("delayed messages are late: {error}");
+                    }
+                    self.env.clock.sleep(RETRY_PAUSE).await;
+                }
+            }
+        }
+    }
+
+    /// Says whether there was anything to deliver.
+    async fn deliver_due(&self) -> Result<bool> {
+        let _turn = self.timer_turn.acquire().await;
+        // A list that is lost has been reported, and must not hold up the others.
+        self.read_timer_lists().await.or_else(|error| {
+            matches!(error, ShardError::Corrupt { .. })
+                .then_some(())
+                .ok_or(error)
+        })?;
+        let due = {
+            let state = self.state.borrow();
+            state.timers.due(&state.index, self.env.clock.now())
+        };
+        self.settle_timers(&due, Fate::Deliver).await?;
+        Ok(!due.is_empty())
+    }
+
+    async fn sleep_until_due(&self) {
+        let now = self.env.clock.now();
+        let due = {
+            let state = self.state.borrow();
+            state.timers.next_due(&state.index)
+        };
+        // A timer fires once its millisecond has passed, so that it is early by no clock.
+        let sleep = due.map_or(SLEEP_MAX, |due| {
+            (due + Duration::from_millis(1)).since(now).min(SLEEP_MAX)
+        });
+        self.timer_alarm.set(now + sleep);
+        or(self.timer_added.notified(), self.env.clock.sleep(sleep)).await;
+        self.timer_alarm.set(Timestamp(i64::MIN));
+    }
+
+    /// Reads the next rows of every list that has none in memory. Needs the timer turn.
+    /// A failure leaves that list unread, and is returned once the others are read.
+    pub(super) async fn read_timer_lists(&self) -> Result<()> {
+        let (unread, mut outcome) = (self.state.borrow().timers.unread(), Ok(()));
+        for (base, after) in unread {
+            let rows = match self.segments.containing(base) {
+                Some(segment) => {
+                    self.segments
+                        .ask(&segment, async |index| {
+                            index.timers_after(after, ROWS_AHEAD).await
+                        })
+                        .await
+                }
+                None => Ok(Vec::new()),
+            };
+            match rows {
+                Ok(rows) => self.state.borrow_mut().timers.take_rows(base, rows),
+                Err(error) => outcome = outcome.and(Err(error)),
+            }
+        }
+        outcome
+    }
+
+    /// Settles the first of `rows`, in order, and gives the bytes of the records that it wrote again.
+    /// Needs the timer turn.
+    pub(super) async fn settle_timers(&self, rows: &[TimerRow], fate: Fate) -> Result<u64> {
+        let mut batch_bytes = 0;
+        let fits = |row: &&TimerRow| {
+            let has_room = batch_bytes < BATCH_BYTES_MAX;
+            batch_bytes += row.span.bytes as usize;
+            has_room
+        };
+        let rows: Vec<&TimerRow> = rows
+            .iter()
+            .take(BATCH_TIMERS_MAX)
+            .take_while(fits)
+            .collect();
+        let mut spans: Vec<Span> = rows.iter().map(|row| row.span).collect();
+        spans.sort_unstable();
+        self.read_ahead(&spans);
+        let mut written = 0;
+        for row in rows {
+            let copied = self.copy_held(row.span).await?;
+            self.room(copied.as_ref().map_or(NOTE_BYTES_MAX, |copied| {
+                entry_bytes(copied.record_bytes.len())
+            }))
+            .await?;
+            let is_next = {
+                let state = self.state.borrow();
+                state.timers.is_next(row, &state.index)
+            };
+            // The clock can have stepped back since the timer was picked.
+            if !is_next || (matches!(fate, Fate::Deliver) && row.key.due >= self.env.clock.now()) {
+                break;
+            }
+            let settles = Held::Timer {
+                at: row.span.position,
+                key: row.key,
+                level: row.level,
+            };
+            match (
+                copied.filter(|copied| self.destination_end(copied).is_some()),
+                fate,
+            ) {
+                (None, _) => drop(self.write(Meta::Discard { settles }, None)),
+                (Some(copied), Fate::Deliver) => {
+                    drop(self.deliver(&copied, copied.record(), settles))
+                }
+                (Some(copied), Fate::CarryForward) => {
+                    let serial = copied
+                        .meta
+                        .destination()
+                        .expect("a copied entry has a record");
+                    let meta = Meta::Timer {
+                        serial,
+                        key: row.key,
+                        level: row.level,
+                        replaces: Some(row.span.position),
+                    };
+                    self.write(
+                        meta,
+                        Some(Record {
+                            store_time: self.env.clock.now(),
+                            ..copied.record()
+                        }),
+                    );
+                    written += copied.record_bytes.len() as u64;
+                }
+            }
+        }
+        Ok(written)
+    }
+
+    /// Puts `record`, which is that of `held` or an edit of it, in its queue, in reserved space.
+    /// `None`, with nothing written, if that queue has been deleted.
+    pub(super) fn deliver(
+        &self,
+        held: &Copied,
+        record: Record<'_>,
+        settles: Held,
+    ) -> Option<Stored> {
+        let (serial, queue_offset, store_time) = (
+            held.meta.destination()?,
+            self.destination_end(held)?,
+            self.env.clock.now(),
+        );
+        let physical_offset = self.write(
+            Meta::Delivery { serial, settles },
+            Some(Record {
+                queue_offset,
+                store_time,
+                ..record
+            }),
+        );
+        self.show_when_safe(record.queue(), serial, queue_offset + 1);
+        Some(Stored {
+            queue_offset,
+            physical_offsets: [physical_offset].into(),
+            store_time,
+        })
+    }
+
+    /// A held message, or `None` if it is damaged. It is then given up, so that it holds up no other.
+    pub(super) async fn copy_held(&self, span: Span) -> Result<Option<Copied>> {
+        match self.copy(span).await {
+            Err(ShardError::Corrupt { path, at }) => {
+                tracing::error!(
+                    "the delayed or half message at byte {at} of {} is damaged and is dropped",
+                    path.display()
+                );
+                Ok(None)
+            }
+            copied => copied.map(Some),
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! Consumer groups' offsets and locks on this shard's queues.
+
+use super::Shard;
+use crate::{ClientId, CommittedOffset, Group, QueueKey, QueueOffset, TableFull};
+
+impl Shard {
+    /// Overwrites the offset with no check, even backwards, as clients expect.
+    pub fn commit_offset(
+        &self,
+        group: Group,
+        queue: QueueKey,
+        offset: QueueOffset,
+    ) -> Result<(), TableFull> {
+        self.offsets.borrow_mut().commit(group, queue, offset)
+    }
+
+    pub fn committed_offset(&self, group: &Group, queue: &QueueKey) -> Option<QueueOffset> {
+        self.offsets.borrow().get(group, queue)
+    }
+
+    pub fn committed_offsets(&self) -> Vec<CommittedOffset> {
+        self.offsets.borrow().iter().collect()
+    }
+
+    /// Changes whenever a committed offset does.
+    pub fn offsets_version(&self) -> u64 {
+        self.offsets.borrow().version
+    }
+
+    /// Takes the saved offsets at start. Those past their queue's end are pulled back to it, and counted.
+    /// If there are any, save again before serving: after another crash they would skip new messages.
+    pub fn load_offsets(&self, saved: Vec<CommittedOffset>) -> usize {
+        let mut pulled_back = 0;
+        for CommittedOffset {
+            group,
+            queue,
+            offset,
+        } in saved
+        {
+            let end = self.range(&queue).max;
+            pulled_back += usize::from(offset > end);
+            self.offsets
+                .borrow_mut()
+                .restore(group, queue, offset.min(end));
+        }
+        pulled_back
+    }
+
+    pub fn forget_offsets(&self, group: &Group) {
+        self.offsets.borrow_mut().forget(|owner, _| owner == group);
+    }
+
+    /// Grants or renews a lease of 60 seconds, unless another client of the group holds one.
+    pub fn lock_queue(&self, group: &Group, queue: &QueueKey, client: &ClientId) -> bool {
+        self.locks
+            .borrow_mut()
+            .lock(group, queue, client, self.env.clock.uptime())
+    }
+
+    pub fn unlock_queue(&self, group: &Group, queue: &QueueKey, client: &ClientId) {
+        self.locks.borrow_mut().unlock(group, queue, client);
+    }
+}

@@ -1,0 +1,267 @@
+//! One shard: its log, and the queues, timers and transactions in it.
+//!
+//! - An entry changes the state when it is accepted. It is acknowledged and shown once the log says that it is safe.
+//! - No borrow is held across an `.await`, or while a caller's callback runs.
+//! - Between the check that an entry may be written and its append there is no `.await`.
+
+mod append;
+mod delivery;
+mod groups;
+mod lookup;
+mod pull;
+mod read;
+mod recovery;
+mod retention;
+mod seal;
+mod verdicts;
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::Duration;
+
+use indexmap::IndexSet;
+
+use crate::consumers::locks::Locks;
+use crate::consumers::offsets::Offsets;
+use crate::consumers::parked::Parked;
+use crate::env::{BLOCK_BYTES, Env, Priority};
+use crate::error::Result;
+use crate::life::Life;
+use crate::log::Log;
+use crate::segments::Segments;
+use crate::signal::{Permits, Signal};
+use crate::state::State;
+use crate::{
+    LevelProgress, LogPosition, PhysicalOffset, QueueKey, QueueRange, Reader, SEGMENT_BYTES_MAX,
+    SEGMENT_BYTES_MIN, ShardConfig, ShardError, ShardId, ShardStats, Timestamp, Topic,
+};
+
+const CHORES_PERIOD: Duration = Duration::from_secs(1);
+/// How many readers may hold blocks from the disk at a time.
+const DISK_READERS_MAX: usize = 32;
+
+pub struct Shard {
+    env: Env,
+    config: ShardConfig,
+    life: Rc<Life>,
+    log: Rc<Log>,
+    segments: Segments,
+    state: RefCell<State>,
+
+    /// Appends that wait to be accepted, and accepted entries that wait to be safe. Both are in order.
+    waiting: RefCell<VecDeque<append::Waiting>>,
+    unsafe_yet: RefCell<VecDeque<append::Accepted>>,
+    closing: Cell<bool>,
+    seals: seal::Seals,
+
+    /// Held by whoever settles timers: delivery or retention.
+    timer_turn: Permits,
+    /// When delivery will next look, and its call to look sooner.
+    timer_alarm: Cell<Timestamp>,
+    timer_added: Signal,
+    retention_turn: Permits,
+    disk_readers: Permits,
+
+    offsets: RefCell<Offsets>,
+    locks: RefCell<Locks>,
+    parked: Parked,
+    pulls_released: Cell<bool>,
+    counters: RefCell<Counters>,
+}
+
+#[derive(Default)]
+struct Counters {
+    queued_messages: u64,
+    queued_bytes: u64,
+    tail_hits: u64,
+    last_store_time: Timestamp,
+}
+
+impl Shard {
+    /// Recovers the shard in `env`'s directory, or starts an empty one, and sets its tasks going.
+    pub async fn open(env: Env, mut config: ShardConfig) -> Result<Rc<Self>> {
+        config.segment_bytes = config
+            .segment_bytes
+            .clamp(SEGMENT_BYTES_MIN, SEGMENT_BYTES_MAX);
+        config.ring_bytes = config.ring_bytes.max(1).next_multiple_of(BLOCK_BYTES);
+        let life = Life::new(env.tasks.clone());
+        let recovery::Recovery {
+            segments,
+            state,
+            seals,
+            log,
+        } = recovery::recover(&env, &life, &config).await?;
+        let log = Log::start(&env, &life, &config, log).await?;
+        let last_store_time = state
+            .index
+            .times
+            .map(|times| times.last)
+            .unwrap_or_default();
+        let shard = Rc::new(Self {
+            env,
+            config,
+            life,
+            log,
+            segments,
+            state: RefCell::new(state),
+            waiting: RefCell::default(),
+            unsafe_yet: RefCell::default(),
+            closing: Cell::new(false),
+            seals,
+            timer_turn: Permits::new(1),
+            timer_alarm: Cell::new(Timestamp(i64::MIN)),
+            timer_added: Signal::default(),
+            retention_turn: Permits::new(1),
+            disk_readers: Permits::new(DISK_READERS_MAX),
+            offsets: RefCell::default(),
+            locks: RefCell::default(),
+            parked: Parked::default(),
+            pulls_released: Cell::new(false),
+            counters: RefCell::new(Counters {
+                last_store_time,
+                ..Counters::default()
+            }),
+        });
+        shard.find_minimums().await;
+        shard.env.tasks.spawn(
+            Priority::Normal,
+            Box::pin(shard.clone().keep_acknowledging()),
+        );
+        shard
+            .life
+            .spawn(Priority::Background, shard.clone().keep_sealing());
+        shard
+            .life
+            .spawn(Priority::Normal, shard.clone().keep_delivering());
+        shard
+            .life
+            .spawn(Priority::Background, shard.clone().keep_house());
+        Ok(shard)
+    }
+
+    pub fn id(&self) -> ShardId {
+        self.config.id
+    }
+
+    /// Resolves if the shard fails. It then acknowledges nothing more, and the process should end.
+    pub async fn failure(&self) -> ShardError {
+        self.life.failure().await
+    }
+
+    /// Refuses new appends, makes the accepted ones durable, answers them and ends the shard's tasks.
+    pub async fn close(&self) -> Result<()> {
+        self.closing.set(true);
+        self.release_pulls();
+        let closed = self.log.close().await;
+        if closed.is_ok() {
+            self.acknowledge();
+        }
+        self.life.close();
+        self.life.error().map_or(closed, Err)
+    }
+
+    /// Answers the parked pulls now, and parks no more.
+    pub fn release_pulls(&self) {
+        self.pulls_released.set(true);
+        self.parked.wake_readers(|_| true);
+    }
+
+    pub fn range(&self, queue: &QueueKey) -> QueueRange {
+        self.state
+            .borrow()
+            .queues
+            .0
+            .get(queue)
+            .map(|queue| queue.range())
+            .unwrap_or_default()
+    }
+
+    /// The topics that have a queue or a committed offset here.
+    pub fn topics(&self) -> Vec<Topic> {
+        let mut topics: IndexSet<Topic> = self
+            .state
+            .borrow()
+            .queues
+            .0
+            .keys()
+            .map(|key| key.topic.clone())
+            .collect();
+        topics.extend(
+            self.offsets
+                .borrow()
+                .iter()
+                .map(|committed| committed.queue.topic),
+        );
+        topics.into_iter().collect()
+    }
+
+    pub fn delay_progress(&self) -> Vec<LevelProgress> {
+        self.state.borrow().timers.progress()
+    }
+
+    pub fn stats(&self) -> ShardStats {
+        let (state, counters, waiting) = (
+            self.state.borrow(),
+            self.counters.borrow(),
+            self.waiting.borrow(),
+        );
+        ShardStats {
+            log_start: self.log_start(),
+            log_end: self.log.accepted(),
+            log_synced: self.log.synced(),
+            segments: self.segments.list().len() + 1,
+            queues: state.queues.0.len(),
+            waiting_appends: waiting.len(),
+            longest_wait: waiting.front().map_or(Duration::ZERO, |first| {
+                self.env.clock.uptime() - first.since
+            }),
+            parked_pulls: self.parked.len(),
+            pending_timers: state.timers.pending(),
+            open_transactions: state.transactions.open.len(),
+            disk_full: self.is_short_of_space(),
+            last_store_time: counters.last_store_time,
+            queued_messages: counters.queued_messages,
+            queued_bytes: counters.queued_bytes,
+            tail_hits: counters.tail_hits,
+            block_hits: self.segments.cache.hits.get(),
+            block_misses: self.segments.cache.misses.get(),
+            damage_reports: self.segments.damage_reports.get(),
+            sync_latency: self.log.sync_latency(),
+        }
+    }
+
+    fn log_start(&self) -> LogPosition {
+        self.segments
+            .list()
+            .first()
+            .map_or_else(|| self.active_base(), |oldest| oldest.base)
+    }
+
+    fn active_base(&self) -> LogPosition {
+        self.state.borrow().index.base
+    }
+
+    fn physical(&self, position: LogPosition) -> PhysicalOffset {
+        PhysicalOffset::new(self.config.id, position)
+    }
+
+    /// The position that a client's offset names, if it names this shard.
+    fn position(&self, offset: PhysicalOffset) -> Option<LogPosition> {
+        Some(offset.position()).filter(|&position| self.physical(position) == offset)
+    }
+
+    async fn keep_house(self: Rc<Self>) -> Result<()> {
+        for round in 1u64.. {
+            self.env.clock.sleep(CHORES_PERIOD).await;
+            self.roll_if_old();
+            self.parked.wake_readers(Reader::is_gone);
+            if round % 60 == 0 {
+                self.locks
+                    .borrow_mut()
+                    .drop_expired(self.env.clock.uptime());
+            }
+        }
+        Ok(())
+    }
+}

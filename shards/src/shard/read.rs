@@ -1,0 +1,293 @@
+//! Finds a queue's messages in the indexes, and reads entries from the tail or the disk.
+//!
+//! What comes from the disk is verified before anybody sees it.
+
+use std::ops::Range;
+
+use super::Shard;
+use crate::cache::{FileId, Source};
+use crate::cursor::Cursor;
+use crate::error::Result;
+use crate::filter::TagHash;
+use crate::index::SealedIndex;
+use crate::index::rows::Slot;
+use crate::log::entry::{Entry, HEAD_BYTES, Meta, Span};
+use crate::log::frame::FRAME_BYTES_MAX;
+use crate::record::Record;
+use crate::{LogPosition, QueueOffset, QueueSerial, ShardError, Timestamp};
+
+/// A message of a queue, as the index knows it.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Listed {
+    pub offset: QueueOffset,
+    pub span: Span,
+    pub record_bytes: u32,
+    pub tag: TagHash,
+    pub store_time: Timestamp,
+}
+
+/// An entry with a record, copied out of the log.
+pub(super) struct Copied {
+    pub meta: Meta,
+    pub record_bytes: Vec<u8>,
+}
+
+impl Copied {
+    pub fn of(entry: &Entry<'_>, record_bytes: &[u8]) -> Self {
+        Self {
+            meta: entry.meta.clone(),
+            record_bytes: record_bytes.to_vec(),
+        }
+    }
+
+    pub fn record(&self) -> Record<'_> {
+        Record::parse(&self.record_bytes).expect("the record was parsed when it was read")
+    }
+}
+
+impl Shard {
+    /// Runs `read` again if it failed while retention deleted a segment under it.
+    pub(super) async fn despite_retention<T>(
+        &self,
+        read: impl AsyncFn() -> Result<T>,
+    ) -> Result<T> {
+        loop {
+            let start = self.log_start();
+            match read().await {
+                Err(_) if self.log_start() > start => {}
+                result => return result,
+            }
+        }
+    }
+
+    /// The queue's first retained messages within `range`: at most `count`, from one segment, and
+    /// none only if there is none.
+    pub(super) async fn list(
+        &self,
+        serial: QueueSerial,
+        mut range: Range<QueueOffset>,
+        count: usize,
+    ) -> Result<Vec<Listed>> {
+        while !range.is_empty() {
+            let (base, first, slots) = self.slots(serial, range.clone(), count).await?;
+            let listed = |(number, slot): (u64, &Slot)| Listed {
+                offset: first + number,
+                span: slot.span(base),
+                record_bytes: slot.record_bytes,
+                tag: slot.tag,
+                store_time: slot.store_time,
+            };
+            let found: Vec<Listed> = (0..)
+                .zip(&slots)
+                .filter(|(_, slot)| slot.record_bytes > 0)
+                .map(listed)
+                .collect();
+            if !found.is_empty() {
+                return Ok(found);
+            }
+            range.start = (first + slots.len() as u64).max(range.start + 1);
+        }
+        Ok(Vec::new())
+    }
+
+    /// Slots from the first segment whose run ends past the start of `range`, with the segment's base and
+    /// the offset of the first of them. With no slots, that offset is where to look next.
+    async fn slots(
+        &self,
+        serial: QueueSerial,
+        range: Range<QueueOffset>,
+        count: usize,
+    ) -> Result<(LogPosition, QueueOffset, Vec<Slot>)> {
+        let within = |first: QueueOffset, length: usize| {
+            let start = (range.start - first).min(length as u64) as usize;
+            start..((range.end - first).min(length as u64) as usize).min(start + count)
+        };
+        let after_sealed = {
+            let index = &self.state.borrow().index;
+            match index.run(serial) {
+                Some(run) if run.first <= range.start && range.start < run.end() => {
+                    return Ok((
+                        index.base,
+                        range.start,
+                        index.slots(serial)[within(run.first, run.count as usize)].to_vec(),
+                    ));
+                }
+                Some(run) if range.start < run.first => run.first,
+                _ => range.end,
+            }
+        };
+        let list = self.segments.list();
+        // A serial is a position before which the queue has nothing.
+        let (mut candidates, mut found) = (
+            list.partition_point(|segment| segment.end.0 <= serial.0)..list.len(),
+            None,
+        );
+        while !candidates.is_empty() {
+            let middle = candidates.start + candidates.len() / 2;
+            let look = async |index: &SealedIndex| match index.run(serial).await? {
+                Some(run) if run.end() > range.start && run.first <= range.start => Ok(Some((
+                    range.start,
+                    index
+                        .slots(run, within(run.first, run.count as usize))
+                        .await?,
+                ))),
+                Some(run) if run.end() > range.start => Ok(Some((run.first, Vec::new()))),
+                _ => Ok(None),
+            };
+            match self.segments.ask(&list[middle], look).await? {
+                Some((first, slots)) if !slots.is_empty() => {
+                    return Ok((list[middle].base, first, slots));
+                }
+                Some((first, _)) => (candidates.end, found) = (middle, Some(first)),
+                None => candidates.start = middle + 1,
+            }
+        }
+        Ok((LogPosition(0), found.unwrap_or(after_sealed), Vec::new()))
+    }
+
+    /// Shows `visit` the entries at `spans`, which must be in order, each with the bytes of its record.
+    /// `visit` must not write. It gives `None` for an entry that is not what the index promised.
+    pub(super) async fn read(
+        &self,
+        spans: &[Span],
+        mut visit: impl FnMut(&Entry<'_>, &[u8]) -> Option<()>,
+    ) -> Result<()> {
+        let mut show = |entry: Entry<'_>, span: Span, bytes: &[u8]| {
+            let record = bytes
+                .get(..span.bytes as usize)
+                .filter(|_| entry.span == span && entry.record.is_some())?;
+            visit(&entry, &record[record.len() - entry.record_bytes()..])
+        };
+        let (mut rest, mut is_second_try) = (spans, false);
+        while let Some(&first) = rest.first() {
+            if let Some(bytes) = self.log.in_memory(first.position) {
+                self.counters.borrow_mut().tail_hits += 1;
+                let shown = Entry::parse(first.position, &bytes)
+                    .and_then(|entry| show(entry, first, &bytes));
+                shown.ok_or_else(|| self.damage_at(first.position))?;
+                rest = &rest[1..];
+                continue;
+            }
+            let _permit = self.disk_readers.acquire().await;
+            let (base, source, group) = self
+                .on_disk(rest)
+                .ok_or_else(|| self.damage_at(first.position))?;
+            let blocks = self
+                .segments
+                .cache
+                .fetch(source, file_ranges(base, group))
+                .await?;
+            for (&span, range) in group.iter().zip(file_ranges(base, group)) {
+                let bytes = blocks.bytes(range).unwrap_or_default();
+                if Entry::verify(self.segments.salt, span.position, &bytes)
+                    .and_then(|entry| show(entry, span, &bytes))
+                    .is_none()
+                {
+                    // The fault may have been in the reading, or in the cache's memory.
+                    self.segments.cache.forget(source.file);
+                    if std::mem::replace(&mut is_second_try, true) {
+                        return Err(self.damage_at(span.position));
+                    }
+                    break;
+                }
+                (rest, is_second_try) = (&rest[1..], false);
+            }
+            self.env.tasks.breathe().await;
+        }
+        Ok(())
+    }
+
+    /// Starts to read those of `spans`, which must be in order, that are not in memory.
+    pub(super) fn read_ahead(&self, mut spans: &[Span]) {
+        while let Some((base, source, group)) = self.on_disk(spans) {
+            self.segments
+                .cache
+                .read_ahead(source, file_ranges(base, group));
+            spans = &spans[group.len()..];
+        }
+    }
+
+    pub(super) async fn copy(&self, span: Span) -> Result<Copied> {
+        let mut copied = None;
+        let keep = |entry: &Entry<'_>, record: &[u8]| {
+            copied = Some(Copied::of(entry, record));
+            Some(())
+        };
+        self.read(&[span], keep).await?;
+        Ok(copied.expect("a read that succeeds has shown every entry"))
+    }
+
+    /// Like [`copy`](Self::copy), where the index says only that an entry starts at `position`.
+    pub(super) async fn copy_at(&self, position: LogPosition) -> Result<Copied> {
+        let in_memory = self
+            .log
+            .in_memory(position)
+            .map(|bytes| Cursor(&bytes).u32());
+        let size = match in_memory {
+            Some(size) => size,
+            None => {
+                let head = [Span {
+                    position,
+                    bytes: HEAD_BYTES as u32,
+                }];
+                let (base, source, _) = self
+                    .on_disk(&head)
+                    .ok_or_else(|| self.damage_at(position))?;
+                let blocks = self
+                    .segments
+                    .cache
+                    .fetch(source, file_ranges(base, &head))
+                    .await?;
+                file_ranges(base, &head).find_map(|range| Cursor(&blocks.bytes(range)?).u32())
+            }
+        };
+        let bytes = size
+            .filter(|&size| size as usize >= HEAD_BYTES)
+            .ok_or_else(|| self.damage_at(position))?;
+        self.copy(Span { position, bytes }).await
+    }
+
+    /// The first of `spans` and those after it in the same file, as far as they have left the tail.
+    /// `None` if the first has not, or if it lies in no segment.
+    fn on_disk<'a>(&self, spans: &'a [Span]) -> Option<(LogPosition, Source, &'a [Span])> {
+        let (position, active_base) = (spans.first()?.position, self.active_base());
+        let (base, end) = match self.segments.containing(position) {
+            Some(segment) => (segment.base, segment.end.min(self.log.written())),
+            None => (active_base, self.log.written()),
+        };
+        let memory_start = self.log.memory_start();
+        let is_here = |span: &&Span| {
+            (base..memory_start).contains(&span.position)
+                && span.end() <= end
+                && span.bytes as usize <= FRAME_BYTES_MAX
+        };
+        let group = &spans[..spans.iter().take_while(is_here).count()];
+        (!group.is_empty()).then_some((
+            base,
+            Source {
+                file: FileId::Segment(base),
+                final_bytes: end - base,
+            },
+            group,
+        ))
+    }
+
+    /// Reports that the entry at `position` is damaged, unless retention has taken it.
+    fn damage_at(&self, position: LogPosition) -> ShardError {
+        let base = self
+            .segments
+            .containing(position)
+            .map_or_else(|| self.active_base(), |segment| segment.base);
+        let error = self.segments.corrupt(base, position);
+        if position >= self.log_start() {
+            self.segments.report(&error);
+        }
+        error
+    }
+}
+
+fn file_ranges(base: LogPosition, spans: &[Span]) -> impl Iterator<Item = Range<u64>> {
+    spans
+        .iter()
+        .map(move |span| span.position - base..span.end() - base)
+}

@@ -1,0 +1,269 @@
+//! Brings a shard back from its files, after a clean stop, kill -9 or a power cut.
+//!
+//! It replays the segments from the snapshot on, and then the frames in the ring that continue them.
+//!
+//! | Found | Verdict |
+//! |---|---|
+//! | no snapshot, or a damaged one | replay every segment, and write its index again |
+//! | damage in a segment that has a successor, or before the checkpoint's mark | corruption: refuse to start |
+//! | the same, where the operator has repaired it | pass over it |
+//! | bytes past the mark that do not continue the log | a torn tail: keep them aside, zero them and say so |
+//!
+//! Every step can be cut short and run again.
+
+use std::rc::Rc;
+
+use super::seal::Seals;
+use crate::checksum::Salt;
+use crate::directory::{
+    Directory, INDEX, NamedFile, RING, SEGMENT, SNAPSHOT, TEMPORARY, TRANSFER_BYTES, bases,
+    block_start, name_at,
+};
+use crate::env::{Access, BLOCK_BYTES, Env};
+use crate::error::Result;
+use crate::life::Life;
+use crate::log::Recovered;
+use crate::log::checkpoint::Checkpoint;
+use crate::log::frame::{Frame, HEADER_BYTES, Header, Link};
+use crate::log::repairs::Repairs;
+use crate::log::ring::Ring;
+use crate::log::scan::Synced;
+use crate::segments::Segments;
+use crate::state::State;
+use crate::{LogPosition, ShardConfig, ShardError};
+
+pub(super) struct Recovery {
+    pub segments: Segments,
+    pub state: State,
+    pub seals: Seals,
+    pub log: Recovered,
+}
+
+pub(super) async fn recover(env: &Env, life: &Rc<Life>, config: &ShardConfig) -> Result<Recovery> {
+    let (directory, salt) = (
+        Directory(env.disk.clone()),
+        Salt::new(config.store_id, config.id),
+    );
+    let checkpoint = Checkpoint::load(&directory, salt).await?;
+    let snapshot = directory
+        .read(SNAPSHOT)
+        .await?
+        .map(|content| State::from_snapshot(salt, &content));
+    let snapshot_end = snapshot
+        .as_ref()
+        .and_then(Option::as_ref)
+        .map(|(_, link)| link.end);
+    let mark = checkpoint
+        .map(|checkpoint| checkpoint.synced)
+        .max(snapshot_end)
+        .unwrap_or_default();
+    let bases = tidy(&directory, mark, config).await?;
+    let (first, last) = (bases[0], bases[bases.len() - 1]);
+    // Opening it waits for the last writes of a killed process.
+    let file = directory
+        .open(&name_at(last, SEGMENT), Access::Write)
+        .await?;
+
+    let snapshot = snapshot
+        .flatten()
+        .filter(|(_, link)| bases.contains(&link.end));
+    if snapshot.is_none() && last > LogPosition(0) {
+        tracing::warn!(
+            "{} is missing or damaged; reading the whole log",
+            directory.path(SNAPSHOT).display()
+        );
+    }
+    let (mut state, mut link) =
+        snapshot.unwrap_or_else(|| (State::new(first), Link::unknown(first)));
+    let replayed = &bases[bases.partition_point(|&base| base < link.end)..];
+    let indexed = &bases[..=bases.len() - replayed.len()];
+    let segments = Segments::new(
+        env,
+        life,
+        config,
+        Repairs::load(&directory, salt).await?,
+        indexed,
+    );
+    let seals = Seals::new(link.end);
+    for &end in &replayed[1..] {
+        link = segments
+            .replay(link, Synced::Whole(end), |entry| state.apply(entry))
+            .await?;
+        seals.begin(&mut state, &segments, link);
+        seals.finish_one(&segments).await?;
+    }
+    link = segments
+        .replay(link, Synced::AtLeast(mark), |entry| state.apply(entry))
+        .await?;
+    if checkpoint.is_none() && link.end > LogPosition(HEADER_BYTES as u64) {
+        tracing::warn!(
+            "{} has no intact checkpoint, so damage in its last segment would pass for a torn tail",
+            directory.path("").display()
+        );
+    }
+
+    let written = link.end;
+    let staged = replay_ring(&segments, &mut link, &mut state).await?;
+    let last_block = read_last_block(&file, written - last).await?;
+    let checkpoint = checkpoint.unwrap_or_default();
+    if !(checkpoint.closed && checkpoint.synced == link.end) {
+        cut_torn_tail(&directory, &file, last, link).await?;
+    }
+
+    for base in state.timers.drop_before(first) {
+        segments.report(&format_args!(
+            "{} is gone, and with it pending timers",
+            directory.path(&name_at(base, SEGMENT)).display()
+        ));
+    }
+    // The log syncs all of this before anything is served.
+    state
+        .queues
+        .0
+        .values_mut()
+        .for_each(|queue| queue.visible = queue.next);
+    let log = Recovered {
+        base: last,
+        file,
+        written,
+        last_block,
+        staged,
+        link,
+        checkpoint,
+    };
+    Ok(Recovery {
+        segments,
+        state,
+        seals,
+        log,
+    })
+}
+
+/// Deletes what a crash can leave behind, and gives the bases of the segments. There is at least one.
+async fn tidy(
+    directory: &Directory,
+    mark: LogPosition,
+    config: &ShardConfig,
+) -> Result<Vec<LogPosition>> {
+    let mut names = directory.list().await?;
+    names.sort_unstable();
+    for name in names.iter().filter(|name| name.ends_with(TEMPORARY)) {
+        directory.remove(name).await?;
+    }
+    let mut segments = bases(&names, SEGMENT);
+    if segments.is_empty() {
+        let name = name_at(LogPosition(0), SEGMENT);
+        if mark > LogPosition(0) {
+            return Err(ShardError::Corrupt {
+                path: directory.path(&name),
+                at: 0,
+            });
+        }
+        let temporary = format!("{name}{TEMPORARY}");
+        directory
+            .open(&temporary, Access::Create)
+            .await?
+            .allocate(config.segment_bytes)
+            .await?;
+        directory.rename(&temporary, &name).await?;
+        segments.push(LogPosition(0));
+    }
+    for orphan in bases(&names, INDEX)
+        .into_iter()
+        .filter(|&base| base < segments[0])
+    {
+        directory.remove(&name_at(orphan, INDEX)).await?;
+    }
+    // After kill -9 the listing can show renames and removals that a power cut would still undo.
+    directory.sync().await?;
+    Ok(segments)
+}
+
+/// Applies the frames in the ring that continue `link`, and gives their bytes.
+async fn replay_ring(segments: &Segments, link: &mut Link, state: &mut State) -> Result<Vec<u8>> {
+    let Segments {
+        directory, salt, ..
+    } = segments;
+    // The ring is read at the size that it has, which need not be the one that is configured now.
+    let size = match directory.open_if_present(RING, Access::Read).await? {
+        Some(file) => file.size().await? as usize,
+        None => 0,
+    };
+    let mut staged = Vec::new();
+    if size == 0 {
+        return Ok(staged);
+    }
+    let ring = Ring(directory.map(RING, size).await?);
+    while let Some(header) = ring
+        .read(link.end, HEADER_BYTES)
+        .and_then(|bytes| Header::verify(*salt, link.end, &bytes))
+        && let Some(bytes) = ring.read(link.end, header.bytes as usize)
+        && let Some(frame) = Frame::verify(*salt, *link, &bytes)
+    {
+        for entry in &frame.entries {
+            state
+                .apply(entry)
+                .ok_or_else(|| segments.corrupt(state.index.base, entry.span.position))?;
+        }
+        *link = header.link();
+        staged.extend_from_slice(&bytes);
+    }
+    Ok(staged)
+}
+
+/// The bytes before `end` in its block.
+async fn read_last_block(file: &NamedFile, end: u64) -> Result<Vec<u8>> {
+    let mut block = file.read_at(block_start(end), BLOCK_BYTES).await?.to_vec();
+    block.resize((end - block_start(end)) as usize, 0);
+    Ok(block)
+}
+
+/// Moves whatever follows the log's end in the last segment to files of its own, and leaves zeros.
+/// The rest of the block that the log ends in is zeroed by the log's first write.
+async fn cut_torn_tail(
+    directory: &Directory,
+    file: &NamedFile,
+    base: LogPosition,
+    link: Link,
+) -> Result<()> {
+    let end = link.end - base;
+    let mut offset = block_start(end);
+    loop {
+        let piece = file.read_at(offset, TRANSFER_BYTES).await?;
+        let kept = (end.saturating_sub(offset) as usize).min(piece.len());
+        let torn = without_zeros(&piece[kept..]);
+        if !torn.is_empty() {
+            let at = offset + kept as u64;
+            // Named by term too, since a later run can tear at the same place.
+            let name = name_at(base + at, &format!("-{}.torn", link.term.0));
+            directory.replace(&name, torn).await?;
+            tracing::warn!(
+                "{} has a torn tail at byte {at}, past what was known to be synced; {} bytes were cut and kept in {name}",
+                directory.path(&name_at(base, SEGMENT)).display(),
+                torn.len(),
+            );
+            let first_whole = at.next_multiple_of(BLOCK_BYTES as u64);
+            file.write_all(
+                first_whole,
+                &vec![0; (at + torn.len() as u64).saturating_sub(first_whole) as usize],
+            )
+            .await?;
+        }
+        if piece.len() < TRANSFER_BYTES {
+            return Ok(());
+        }
+        offset += TRANSFER_BYTES as u64;
+    }
+}
+
+/// `bytes` without the zeros at its end.
+fn without_zeros(mut bytes: &[u8]) -> &[u8] {
+    // Comparing a block at a time is many times faster, and most of a new segment is zeros.
+    while let Some(rest) = bytes.strip_suffix(&[0; BLOCK_BYTES]) {
+        bytes = rest;
+    }
+    &bytes[..bytes
+        .iter()
+        .rposition(|&byte| byte != 0)
+        .map_or(0, |last| last + 1)]
+}

@@ -1,0 +1,252 @@
+//! Deletes the oldest segment. When to do so is for the node to decide.
+//!
+//! What only that segment tells is first written again at the log's end, and synced: pending timers, open
+//! transactions, and the next offset of each queue that has been quiet since. So the log alone stays the whole truth.
+
+use std::rc::Rc;
+
+use foldhash::HashMap;
+
+use super::Shard;
+use super::append::entry_bytes;
+use super::delivery::Fate;
+use crate::error::Result;
+use crate::index::SealedIndex;
+use crate::log::entry::{Held, Meta, NOTE_BYTES_MAX};
+use crate::record::Record;
+use crate::segments::Segment;
+use crate::{
+    DeletedSegment, LogPosition, OldestSegment, QueueKey, QueueOffset, QueueSerial, ShardError,
+};
+
+/// The first offset that each queue has from some segment on.
+type Minimums = HashMap<QueueSerial, QueueOffset>;
+
+impl Shard {
+    /// `None` while no segment can go.
+    pub async fn oldest_segment(&self) -> Result<Option<OldestSegment>> {
+        self.despite_retention(async || {
+            let Some(segment) = self.deletable() else {
+                return Ok(None);
+            };
+            let times = self
+                .segments
+                .ask(&segment, async |index| Ok(index.times()))
+                .await?;
+            Ok(Some(OldestSegment {
+                bytes: segment.end - segment.base,
+                first_store_time: times.map(|times| times.first),
+                last_store_time: times.map(|times| times.last),
+            }))
+        })
+        .await
+    }
+
+    pub async fn delete_oldest_segment(&self) -> Result<Option<DeletedSegment>> {
+        let _turn = self.retention_turn.acquire().await;
+        let Some(segment) = self.deletable() else {
+            return Ok(None);
+        };
+        let carried_bytes =
+            self.carry_timers(&segment).await? + self.carry_transactions(segment.end).await?;
+        self.carry_queue_ends(segment.end).await?;
+        self.log.sync().await?;
+        let minimums = self.minimums_from(segment.end).await?;
+        // No minimum may pass what is visible.
+        self.acknowledge();
+        let unconsumed_messages = self.unconsumed(&minimums);
+        self.raise_minimums(&minimums);
+        // A file that stays while a later one goes would leave a gap in the log.
+        self.segments
+            .delete_oldest()
+            .await
+            .inspect_err(|error| self.life.fail(error.clone()))?;
+        Ok(Some(DeletedSegment {
+            bytes: segment.end - segment.base,
+            carried_bytes,
+            unconsumed_messages,
+        }))
+    }
+
+    /// A snapshot does not know which segments were deleted after it, so a start works the minimums out again.
+    pub(super) async fn find_minimums(&self) {
+        if self.log_start() > LogPosition(0) {
+            match self.minimums_from(self.log_start()).await {
+                Ok(minimums) => self.raise_minimums(&minimums),
+                Err(error) => {
+                    tracing::warn!("queues may report a minimum offset that has expired: {error}")
+                }
+            }
+        }
+    }
+
+    fn deletable(&self) -> Option<Rc<Segment>> {
+        self.segments
+            .list()
+            .first()
+            .filter(|oldest| oldest.end <= self.seals.snapshot.get())
+            .cloned()
+    }
+
+    async fn carry_timers(&self, segment: &Segment) -> Result<u64> {
+        let mut carried_bytes = 0;
+        loop {
+            let turn = self.timer_turn.acquire().await;
+            let lists = self.read_timer_lists().await;
+            let Some(rows) = self.state.borrow().timers.ahead(segment.base) else {
+                return Ok(carried_bytes);
+            };
+            if rows.is_empty() {
+                lists?;
+            }
+            carried_bytes += self.settle_timers(&rows, Fate::CarryForward).await?;
+            drop(turn);
+            // Lets timers that are due have their turn.
+            self.env.clock.sleep(std::time::Duration::ZERO).await;
+        }
+    }
+
+    async fn carry_transactions(&self, before: LogPosition) -> Result<u64> {
+        let doomed: Vec<_> = {
+            let state = self.state.borrow();
+            let open = state
+                .transactions
+                .open
+                .range(..before)
+                .map(|(&origin, open)| (origin, open.span));
+            open.filter(|(_, span)| span.position < before).collect()
+        };
+        let mut carried_bytes = 0;
+        for (origin, span) in doomed {
+            let half = self.copy_held(span).await?;
+            self.room(
+                half.as_ref()
+                    .map_or(NOTE_BYTES_MAX, |half| entry_bytes(half.record_bytes.len())),
+            )
+            .await?;
+            let Some(open) = self.state.borrow().transactions.open.get(&origin).cloned() else {
+                continue;
+            };
+            let live = half.filter(|half| self.destination_end(half).is_some());
+            match live
+                .as_ref()
+                .and_then(|half| Some((half.meta.destination()?, half.record())))
+            {
+                Some((serial, record)) => {
+                    let meta = Meta::Half {
+                        serial,
+                        origin,
+                        since: open.since,
+                        immunity: open.immunity,
+                        checks: open.checks,
+                    };
+                    self.write(
+                        meta,
+                        Some(Record {
+                            store_time: self.env.clock.now(),
+                            ..record
+                        }),
+                    );
+                    carried_bytes += record.size() as u64;
+                }
+                None => drop(self.write(
+                    Meta::Discard {
+                        settles: Held::Transaction { origin },
+                    },
+                    None,
+                )),
+            }
+            self.env.tasks.breathe().await;
+        }
+        Ok(carried_bytes)
+    }
+
+    async fn carry_queue_ends(&self, before: LogPosition) -> Result<(), ShardError> {
+        let quiet: Vec<QueueKey> = {
+            let state = self.state.borrow();
+            state
+                .queues
+                .0
+                .iter()
+                .filter(|(_, queue)| queue.last_entry < before)
+                .map(|(key, _)| key.clone())
+                .collect()
+        };
+        for queue in quiet {
+            self.room(NOTE_BYTES_MAX).await?;
+            let Some(live) = self.state.borrow().queues.0.get(&queue).copied() else {
+                continue;
+            };
+            self.write(
+                Meta::QueueEnd {
+                    serial: live.serial,
+                    queue,
+                    next: live.next,
+                },
+                None,
+            );
+            self.env.tasks.breathe().await;
+        }
+        Ok(())
+    }
+
+    /// `start` is the base of a segment.
+    async fn minimums_from(&self, start: LogPosition) -> Result<Minimums> {
+        let older: Vec<(QueueSerial, QueueOffset)> = {
+            let state = self.state.borrow();
+            state
+                .queues
+                .0
+                .values()
+                .filter(|queue| queue.serial.0 < start.0)
+                .map(|queue| (queue.serial, queue.next))
+                .collect()
+        };
+        let (mut minimums, mut unknown) = (Minimums::default(), older);
+        let mut base = start;
+        // The first index lists every queue, unless it was rebuilt with none before it.
+        while let Some(segment) = self
+            .segments
+            .containing(base)
+            .filter(|_| !unknown.is_empty())
+        {
+            let runs = self.segments.ask(&segment, SealedIndex::runs).await?;
+            unknown.retain(|&(serial, _)| {
+                match runs.binary_search_by_key(&serial, |run| run.serial) {
+                    Ok(found) => minimums.insert(serial, runs[found].first).is_some(),
+                    Err(_) => true,
+                }
+            });
+            base = segment.end;
+        }
+        let active = &self.state.borrow().index;
+        minimums.extend(
+            unknown
+                .into_iter()
+                .map(|(serial, next)| (serial, active.run(serial).map_or(next, |run| run.first))),
+        );
+        Ok(minimums)
+    }
+
+    fn raise_minimums(&self, minimums: &Minimums) {
+        for queue in self.state.borrow_mut().queues.0.values_mut() {
+            if let Some(&minimum) = minimums.get(&queue.serial) {
+                queue.min = queue.min.max(minimum.min(queue.visible));
+            }
+        }
+    }
+
+    /// How many of the messages below `minimums` the slowest group of each queue has yet to read.
+    fn unconsumed(&self, minimums: &Minimums) -> u64 {
+        let (state, mut by_queue) = (self.state.borrow(), HashMap::<QueueSerial, u64>::default());
+        for committed in self.offsets.borrow().iter() {
+            if let Some(queue) = state.queues.0.get(&committed.queue)
+                && let Some(&minimum) = minimums.get(&queue.serial)
+            {
+                let unread = by_queue.entry(queue.serial).or_default();
+                *unread = (minimum - committed.offset.max(queue.min)).max(*unread);
+            }
+        }
+        by_queue.values().sum()
+    }
+}

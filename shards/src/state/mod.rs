@@ -1,0 +1,172 @@
+//! What a shard knows from its log: queues, timers, transactions and the active segment's index.
+//!
+//! [`State::apply`] is the only way that an entry changes it, whether the entry is new or replayed. So a
+//! replay from a snapshot, or from the oldest retained segment, arrives at the state that was lost.
+
+pub(crate) mod queues;
+pub(crate) mod timers;
+pub(crate) mod transactions;
+
+use serde::{Deserialize, Serialize};
+
+use self::queues::Queues;
+use self::timers::Timers;
+use self::transactions::{Transaction, Transactions};
+use crate::checksum::Salt;
+use crate::index::memory::MemoryIndex;
+use crate::log::entry::{Entry, Held, Meta};
+use crate::log::frame::Link;
+use crate::{Group, LogPosition, properties};
+
+pub(crate) struct State {
+    pub queues: Queues,
+    pub timers: Timers,
+    pub transactions: Transactions,
+    pub index: MemoryIndex,
+}
+
+/// What must outlive segments, as of the start of one. Postcard encodes it, so the order of these fields
+/// and of theirs is part of the store format.
+#[derive(Serialize, Deserialize)]
+struct Snapshot<Q, T, X> {
+    link: Link,
+    queues: Q,
+    timers: T,
+    transactions: X,
+}
+
+impl State {
+    /// The state of a log that starts at `base`.
+    pub fn new(base: LogPosition) -> Self {
+        let index = MemoryIndex::new(base);
+        Self {
+            queues: Queues::default(),
+            timers: Timers::default(),
+            transactions: Transactions::default(),
+            index,
+        }
+    }
+
+    /// The state in a snapshot file, with the link that the log goes on from. `None` if it is damaged.
+    pub fn from_snapshot(salt: Salt, content: &[u8]) -> Option<(Self, Link)> {
+        let Snapshot {
+            link,
+            queues,
+            timers,
+            transactions,
+        } = postcard::from_bytes(salt.unwrap(content)?).ok()?;
+        Some((
+            Self {
+                queues,
+                timers,
+                transactions,
+                index: MemoryIndex::new(link.end),
+            },
+            link,
+        ))
+    }
+
+    /// Ends the active segment at `link`. Gives its index and the content of the next snapshot file.
+    pub fn seal(&mut self, salt: Salt, link: Link) -> (MemoryIndex, Vec<u8>) {
+        self.timers.seal(&self.index, link.end);
+        let mut index = std::mem::replace(&mut self.index, MemoryIndex::new(link.end));
+        index.finish(
+            self.queues
+                .0
+                .values()
+                .map(|queue| (queue.serial, queue.next)),
+        );
+        let snapshot = Snapshot {
+            link,
+            queues: &self.queues,
+            timers: &self.timers,
+            transactions: &self.transactions,
+        };
+        (
+            index,
+            salt.wrap(&postcard::to_stdvec(&snapshot).expect("the state is plain data")),
+        )
+    }
+
+    /// Takes the next entry of the log. `None` means that no shard can have written it here.
+    #[must_use]
+    pub fn apply(&mut self, entry: &Entry<'_>) -> Option<()> {
+        let position = entry.span.position;
+        if let (Some(serial), Some(record)) = (entry.meta.destination(), &entry.record) {
+            let queue = self
+                .queues
+                .enter(record.topic, record.queue_id, serial, position);
+            if let Some(queue) = queue.filter(|_| entry.meta.enqueues().is_some()) {
+                queue.reach(record.queue_offset, position);
+                queue.next = queue.next.max(record.queue_offset + 1);
+            }
+        }
+        match &entry.meta {
+            Meta::Message { .. } => {}
+            &Meta::Delivery { settles, .. } | &Meta::Discard { settles } => match settles {
+                Held::Timer { at, key, level } => self.timers.settle(at, key, level, &self.index),
+                Held::Transaction { origin } => drop(self.transactions.open.remove(&origin)),
+            },
+            &Meta::Timer {
+                key,
+                level,
+                replaces,
+                ..
+            } => {
+                if let Some(at) = replaces {
+                    self.timers.settle(at, key, level, &self.index);
+                }
+                self.timers.open(level, entry.record?.queue_offset, key.due);
+            }
+            &Meta::Half {
+                origin,
+                since,
+                immunity,
+                checks,
+                ..
+            } => {
+                let (record, span) = (entry.record?, entry.span);
+                let group = Group::new(
+                    properties::get_str(record.properties, properties::PRODUCER_GROUP)
+                        .unwrap_or(""),
+                );
+                let deciding = self
+                    .transactions
+                    .open
+                    .get(&origin)
+                    .is_some_and(|earlier| earlier.deciding);
+                let number = record.queue_offset;
+                let transaction = Transaction {
+                    span,
+                    number,
+                    group,
+                    since,
+                    immunity,
+                    checks,
+                    deciding,
+                };
+                self.transactions.open.insert(origin, transaction);
+                self.transactions.next_number = self.transactions.next_number.max(number + 1);
+            }
+            Meta::Checked { origin, checks } => {
+                if let Some(transaction) = self.transactions.open.get_mut(origin) {
+                    transaction.checks = *checks;
+                }
+            }
+            Meta::TopicDeleted { topic } => self.queues.0.retain(|key, _| key.topic != *topic),
+            Meta::QueueEnd {
+                serial,
+                queue,
+                next,
+            } => {
+                if let Some(queue) =
+                    self.queues
+                        .enter(queue.topic.as_str(), queue.id, *serial, position)
+                {
+                    queue.reach(*next, position);
+                }
+            }
+        }
+        self.index.add(entry)
+    }
+}

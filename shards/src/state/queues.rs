@@ -1,0 +1,95 @@
+//! The live queues of a shard.
+
+use foldhash::fast::RandomState;
+use indexmap::{Equivalent, IndexMap};
+use serde::{Deserialize, Serialize};
+
+use crate::{LogPosition, QueueId, QueueKey, QueueOffset, QueueRange, QueueSerial, Topic};
+
+/// `min <= visible <= next`.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Queue {
+    pub serial: QueueSerial,
+    pub min: QueueOffset,
+    /// The offset that the next accepted message gets.
+    pub next: QueueOffset,
+    /// The last entry from which a replay would learn `next`.
+    pub last_entry: LogPosition,
+    /// The end of the messages that are safe, and so may be pulled.
+    #[serde(skip)]
+    pub visible: QueueOffset,
+}
+
+impl Queue {
+    pub fn range(&self) -> QueueRange {
+        QueueRange {
+            min: self.min,
+            max: self.visible,
+        }
+    }
+
+    /// Takes the word of the entry at `position` that the queue has got as far as `offset`.
+    pub fn reach(&mut self, offset: QueueOffset, position: LogPosition) {
+        if self.min == self.next {
+            self.min = self.min.max(offset);
+        }
+        self.next = self.next.max(offset);
+        self.last_entry = position;
+    }
+}
+
+/// In the order they were made, so that nothing depends on the hasher.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Queues(
+    #[serde(with = "indexmap::map::serde_seq")] pub IndexMap<QueueKey, Queue, RandomState>,
+);
+
+/// Hashes as a [`QueueKey`] does.
+#[derive(Hash)]
+struct Name<'a>(&'a str, QueueId);
+
+impl Equivalent<QueueKey> for Name<'_> {
+    fn equivalent(&self, key: &QueueKey) -> bool {
+        self.0 == key.topic.as_str() && self.1 == key.id
+    }
+}
+
+impl Queues {
+    pub fn get(&self, topic: &str, id: QueueId) -> Option<&Queue> {
+        self.0.get(&Name(topic, id))
+    }
+
+    /// The queue that the entry at `position` names, made if this is the first that is known of it.
+    /// `None` if that life of the queue is over.
+    pub fn enter(
+        &mut self,
+        topic: &str,
+        id: QueueId,
+        serial: QueueSerial,
+        position: LogPosition,
+    ) -> Option<&mut Queue> {
+        let zero = QueueOffset(0);
+        let index = match self.0.get_full(&Name(topic, id)) {
+            Some((index, _, queue)) if queue.serial >= serial => index,
+            _ => {
+                let queue = Queue {
+                    serial,
+                    min: zero,
+                    next: zero,
+                    last_entry: position,
+                    visible: zero,
+                };
+                self.0
+                    .insert_full(
+                        QueueKey {
+                            topic: Topic::new(topic),
+                            id,
+                        },
+                        queue,
+                    )
+                    .0
+            }
+        };
+        Some(&mut self.0[index]).filter(|queue| queue.serial == serial)
+    }
+}
