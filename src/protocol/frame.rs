@@ -224,6 +224,12 @@ impl Frame {
         self.bytes
     }
 
+    /// A part of this frame's [body](Self::body), without a copy.
+    #[inline]
+    pub fn share(&self, part: &[u8]) -> Bytes {
+        self.bytes.slice_ref(part)
+    }
+
     pub fn json_body<'a, T: Deserialize<'a>>(&'a self) -> Result<T, json::Error> {
         json::from_slice(self.body())
     }

@@ -1,0 +1,206 @@
+//! Asks producers about one shard's open transactions, and retires those that get no verdict.
+//!
+//! - A check counts only if it was handed to a producer's connection.
+//! - Retiring takes three logged steps: expire, copy to `TRANS_CHECK_MAX_TIME_TOPIC`, abandon. After
+//!   the first no verdict is taken, and a round that finds a transaction between the first and the
+//!   last looks for the copy before making one. So a message is delivered or copied, and only once.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use corestage_shards::record::Record;
+use corestage_shards::{
+    Group, Hold, KeyQuery, OpenTransaction, QueueKey, Shard, StoredMessage, Timestamp, Verdict,
+    properties, runtime,
+};
+use foldhash::HashSet;
+use futures_util::future::join_all;
+
+use super::intake::RECORDS_BYTES_MAX;
+use super::{Core, property, send, transactions};
+use crate::control;
+use crate::protocol::{MessageId, Refusal, Request, RequestCode, names};
+
+/// Transactions that are looked at together. Each may have its message in memory.
+const PAGE: usize = 16;
+/// A message has one copy for each time that it was resumed and expired again.
+const COPIES_SEARCHED: usize = 16;
+
+pub async fn run(core: Rc<Core>, shard: Rc<Shard>) {
+    while core.rest(core.config().transaction_check_interval).await {
+        let round = Round {
+            core: &core,
+            shard: &shard,
+            absent: RefCell::default(),
+        };
+        round.run().await;
+    }
+}
+
+struct Round<'a> {
+    core: &'a Rc<Core>,
+    shard: &'a Shard,
+    /// The groups that had no producer when this round asked.
+    absent: RefCell<HashSet<Group>>,
+}
+
+impl Round<'_> {
+    async fn run(&self) {
+        let (mut after, mut failures, mut first_failure) = (None, 0, None);
+        while !self.core.is_stopping() {
+            let page = self.shard.transactions(after, PAGE);
+            let Some(last) = page.last() else { break };
+            after = Some(last.id);
+            let results = join_all(page.iter().map(|open| self.visit(open))).await;
+            for refusal in results.into_iter().filter_map(Result::err) {
+                failures += 1;
+                first_failure.get_or_insert(refusal.remark);
+            }
+            runtime::breathe().await;
+        }
+        if let Some(cause) = first_failure {
+            let shard = self.shard.id();
+            tracing::warn!(
+                "{failures} transactions of shard {shard} wait for the next round of checks: {cause}"
+            );
+        }
+    }
+
+    async fn visit(&self, open: &OpenTransaction) -> Result<(), Refusal> {
+        let config = self.core.config();
+        let age = Timestamp::now().since(open.store_time);
+        let checks_max = u16::try_from(config.transaction_check_max).unwrap_or(u16::MAX);
+        if open.expired {
+            self.retire(open).await
+        } else if age < open.immunity.unwrap_or(config.transaction_timeout) {
+            Ok(())
+        } else if open.checks < checks_max && age <= config.file_reserved_time {
+            self.check(open).await
+        } else if self.shard.expire_transaction(open.id).await? {
+            self.retire(open).await
+        } else {
+            Ok(())
+        }
+    }
+
+    async fn check(&self, open: &OpenTransaction) -> Result<(), Refusal> {
+        if self.absent.borrow().contains(&open.producer_group) {
+            return Ok(());
+        }
+        let Some(producer) = control::pick_producer(self.core, &open.producer_group).await else {
+            self.absent.borrow_mut().insert(open.producer_group.clone());
+            return Ok(());
+        };
+        // A verdict may have come while the message was being read.
+        if let Some(half) = self.shard.half_message(open.id).await?
+            && self.shard.transaction(open.id).is_some()
+            && producer
+                .offer(self.core, question(open, half.record()))
+                .await
+        {
+            self.shard.count_check(open.id).await?;
+        }
+        Ok(())
+    }
+
+    async fn retire(&self, open: &OpenTransaction) -> Result<(), Refusal> {
+        let Some(half) = self.shard.half_message(open.id).await? else {
+            return Ok(());
+        };
+        let record = half.record();
+        let queue = QueueKey::new(names::TRANSACTION_CHECK_MAX_TOPIC, 0);
+        control::ensure_topic(self.core, queue.topic.as_str(), 1, 0).await?;
+        // A unique key to find the copy by, and a number to tell it from that of another transaction.
+        let mut marked = property::replace(
+            record.properties,
+            property::TRANSACTION_NUMBER,
+            open.number.to_string(),
+        );
+        if properties::get_str(&marked, properties::UNIQUE_KEY).is_none() {
+            properties::push(
+                &mut marked,
+                properties::UNIQUE_KEY,
+                id(open, &record).to_string(),
+            );
+        }
+        let marked = with_check_times(&marked, open.checks);
+        if !(open.expired && self.has_copy(&queue, &marked).await?) {
+            send::store(self.core, send::copy(&record, queue, marked, Hold::None)).await?;
+        }
+        self.shard.settle(open.id, Verdict::Abandon).await?;
+        tracing::warn!(
+            producer_group = ?open.producer_group.as_str(),
+            "the transaction {} for {} had no verdict after {} checks; its message is now in {}",
+            id(open, &record),
+            record.topic,
+            open.checks,
+            names::TRANSACTION_CHECK_MAX_TOPIC
+        );
+        Ok(())
+    }
+
+    async fn has_copy(&self, queue: &QueueKey, marked: &[u8]) -> Result<bool, Refusal> {
+        let query = KeyQuery {
+            topic: queue.topic.clone(),
+            key: properties::get_str(marked, properties::UNIQUE_KEY)
+                .unwrap_or_default()
+                .to_owned(),
+            from: Timestamp(0),
+            to: Timestamp(i64::MAX),
+            messages_max: COPIES_SEARCHED,
+            bytes_max: RECORDS_BYTES_MAX,
+        };
+        let shard = self.core.shard_of(queue);
+        let copies = self
+            .core
+            .call_shard(shard, async move |shard| shard.query(query).await)
+            .await?;
+        let identity = |properties: &[u8]| {
+            let number =
+                properties::get(properties, property::TRANSACTION_NUMBER).map(<[u8]>::to_vec);
+            (transactions::real_queue(properties), number)
+        };
+        let is_ours = |copy: &StoredMessage| identity(copy.record().properties) == identity(marked);
+        Ok(copies.iter().any(is_ours))
+    }
+}
+
+fn question(open: &OpenTransaction, half: Record<'_>) -> Request {
+    let properties = with_check_times(half.properties, open.checks.saturating_add(1));
+    let mut body = Vec::new();
+    // Retention may have carried the record elsewhere; the producer must see the names that it knows.
+    let named = Record {
+        physical_offset: open.id,
+        queue_offset: open.number,
+        properties: &properties,
+        ..half
+    };
+    named.encode(&mut body);
+    let id = id(open, &half).to_string();
+    let unique_key = properties::get_str(half.properties, properties::UNIQUE_KEY).unwrap_or(&id);
+    Request::new(RequestCode::CHECK_TRANSACTION_STATE)
+        .field("tranStateTableOffset", open.number)
+        .field("commitLogOffset", open.id)
+        .field("msgId", unique_key)
+        .field("transactionId", unique_key)
+        .field("offsetMsgId", &id)
+        .field("topic", half.topic)
+        .body(body)
+}
+
+/// The count is a courtesy, so properties with no room for it stay as they are.
+fn with_check_times(original: &[u8], checks: u16) -> Vec<u8> {
+    let counted = property::replace(original, property::CHECK_TIMES, checks.to_string());
+    if counted.len() <= properties::BYTES_MAX {
+        counted
+    } else {
+        original.to_vec()
+    }
+}
+
+fn id(open: &OpenTransaction, half: &Record<'_>) -> MessageId {
+    MessageId {
+        store_host: half.store_host,
+        physical_offset: open.id,
+    }
+}

@@ -1,0 +1,133 @@
+//! Which handler takes which request.
+//!
+//! Every request passes [`admit`] first. Handlers start in the order in which their requests
+//! arrived, and run to their end even if the connection closes.
+
+use std::rc::Rc;
+
+use corestage_shards::runtime;
+
+use super::{
+    Core, Session, delays, filters, pull, query, queues, reply, retry, send, transactions,
+};
+use crate::control;
+use crate::net::{Connection, Flow, Responder, Service};
+use crate::protocol::{Frame, Refusal, RequestCode, Response};
+
+/// A request, on the core of its connection.
+pub struct Call {
+    pub core: Rc<Core>,
+    pub session: Rc<Session>,
+    pub frame: Frame,
+}
+
+pub type Answer = Result<Response, Refusal>;
+
+impl Service for Core {
+    fn handle(self: &Rc<Self>, frame: Frame, responder: Responder) -> Flow {
+        if let Err(refusal) = admit(self, responder.connection(), &frame) {
+            responder.send(refusal);
+            return Flow::Continue;
+        }
+        match frame.request_code() {
+            RequestCode::SEND_MESSAGE
+            | RequestCode::SEND_MESSAGE_V2
+            | RequestCode::SEND_BATCH_MESSAGE => send::send(self, frame, responder),
+            _ => {
+                let call = Call {
+                    core: self.clone(),
+                    session: self.sessions.of(self.mesh.core(), responder.connection()),
+                    frame,
+                };
+                route(Job { call, responder })
+            }
+        }
+    }
+
+    fn closed(self: &Rc<Self>, connection: &Rc<Connection>) {
+        if let Some(session) = self.sessions.remove(connection.id()) {
+            session.puller.leave();
+            control::connection_closed(self, session.peer());
+        }
+    }
+}
+
+/// Whether this connection may make this request at all.
+fn admit(core: &Core, connection: &Connection, frame: &Frame) -> Result<(), Refusal> {
+    match frame.request_code() {
+        // The VIP port exists to keep sends clear of pulls.
+        code @ (RequestCode::PULL_MESSAGE | RequestCode::LITE_PULL_MESSAGE)
+            if connection.local().port() != core.config().listen_port =>
+        {
+            Err(Refusal::unsupported(code))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn route(job: Job) -> Flow {
+    use RequestCode as Code;
+    match job.call.frame.request_code() {
+        Code::PULL_MESSAGE | Code::LITE_PULL_MESSAGE => pull::pull(job.call, job.responder),
+        Code::CHECK_CLIENT_CONFIG => job.spawn(filters::check),
+        Code::SEARCH_OFFSET_BY_TIMESTAMP => job.spawn(queues::offset_by_time),
+        Code::GET_MAX_OFFSET => job.spawn(queues::max_offset),
+        Code::GET_MIN_OFFSET => job.spawn(queues::min_offset),
+        Code::GET_EARLIEST_MSG_STORETIME => job.spawn(queues::earliest_store_time),
+        Code::QUERY_MESSAGE => job.spawn_bulky(query::by_key),
+        Code::VIEW_MESSAGE_BY_ID => job.spawn_bulky(query::by_offset),
+
+        Code::CONSUMER_SEND_MSG_BACK => job.spawn(retry::send_back),
+        Code::GET_ALL_DELAY_OFFSET => job.spawn(delays::progress),
+        Code::RECALL_MESSAGE => job.spawn(delays::recall),
+        Code::END_TRANSACTION => job.spawn(transactions::end),
+        Code::RESUME_CHECK_HALF_MESSAGE => job.spawn(transactions::resume),
+        Code::SEND_REPLY_MESSAGE | Code::SEND_REPLY_MESSAGE_V2 => job.spawn(reply::send_reply),
+
+        code => {
+            job.responder.send(Refusal::unsupported(code));
+            Flow::Continue
+        }
+    }
+}
+
+struct Job {
+    call: Call,
+    responder: Responder,
+}
+
+impl Job {
+    fn spawn(self, handler: impl AsyncFnOnce(Call) -> Answer + 'static) -> Flow {
+        self.run(async move |call, responder: Responder| responder.send(handler(call).await))
+    }
+
+    /// For a handler whose answer can be large. It starts only when the client has read what it
+    /// was sent before, so that a run of small requests cannot fill memory with answers.
+    fn spawn_bulky(self, handler: impl AsyncFnOnce(Call) -> Answer + 'static) -> Flow {
+        self.run(async move |call: Call, responder: Responder| {
+            let (core, session) = (call.core.clone(), call.session.clone());
+            let _own_turn = session.bulky_answers.take().await;
+            session.connection.decongested().await;
+            if !session.is_closed() {
+                let _turn = core.bulky_answers.take().await;
+                responder.send(handler(call).await);
+            }
+        })
+    }
+
+    fn run(self, task: impl AsyncFnOnce(Call, Responder) + 'static) -> Flow {
+        let Self { call, responder } = self;
+        let (session, request_bytes) = (call.session.clone(), call.frame.frame_bytes());
+        session.begin_handler(request_bytes);
+        let counted = session.clone();
+        runtime::spawn(async move {
+            task(call, responder).await;
+            counted.end_handler(request_bytes);
+        });
+        if session.has_room() {
+            Flow::Continue
+        } else {
+            Flow::pause(async move { session.room().await })
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! Which filter a pull gets: its own, compiled once for each core, or that of its group's heartbeats.
+
+use std::cell::{Cell, RefCell};
+
+use corestage_shards::filter::{Filter, FilterError};
+use corestage_shards::record::Record;
+use corestage_shards::{PullStatus, Pulled, Topic, properties};
+use foldhash::HashMap;
+
+use super::refusals::forbidden;
+use super::{Answer, Call, property};
+use crate::config::BrokerConfig;
+use crate::control::GroupView;
+use crate::protocol::body::{CheckClientBody, MessageModel, SubscriptionData};
+use crate::protocol::{Refusal, Response, ResponseCode};
+
+/// Past either bound the cache starts anew.
+const CACHED_EXPRESSIONS_MAX: usize = 4096;
+const CACHED_TEXT_BYTES_MAX: usize = 1 << 20;
+
+/// What came of compiling an expression.
+#[derive(Clone)]
+pub struct Expression {
+    is_sql: bool,
+    filter: Result<Filter, FilterError>,
+}
+
+impl Expression {
+    fn compile(is_sql: bool, text: &str) -> Self {
+        let filter = if is_sql {
+            Filter::sql(text)
+        } else {
+            Filter::tags(text)
+        };
+        Self { is_sql, filter }
+    }
+
+    pub fn filter(&self, config: &BrokerConfig) -> Result<Filter, Refusal> {
+        if self.is_sql {
+            check_sql_enabled(config)?;
+        }
+        self.filter
+            .clone()
+            .map_err(|error| Refusal::new(ResponseCode::SUBSCRIPTION_PARSE_FAILED, error))
+    }
+}
+
+/// The expressions that came with one core's pulls.
+#[derive(Default)]
+pub struct FilterCache {
+    /// Tag expressions, then SQL92 ones.
+    tables: RefCell<[HashMap<Box<str>, Expression>; 2]>,
+    text_bytes: Cell<usize>,
+}
+
+impl FilterCache {
+    /// As upstream, any kind but `TAG` is read as SQL92.
+    pub fn compile(&self, kind: &str, text: &str) -> Expression {
+        let is_sql = kind != SubscriptionData::TAG;
+        let mut tables = self.tables.borrow_mut();
+        if let Some(expression) = tables[usize::from(is_sql)].get(text) {
+            return expression.clone();
+        }
+        let expression = Expression::compile(is_sql, text);
+        if expression.filter.is_ok() {
+            let count: usize = tables.iter().map(HashMap::len).sum();
+            if count == CACHED_EXPRESSIONS_MAX
+                || self.text_bytes.get() + text.len() > CACHED_TEXT_BYTES_MAX
+            {
+                tables.iter_mut().for_each(HashMap::clear);
+                self.text_bytes.set(0);
+            }
+            self.text_bytes.update(|bytes| bytes + text.len());
+            tables[usize::from(is_sql)].insert(text.into(), expression.clone());
+        }
+        expression
+    }
+}
+
+/// The group's filter for `topic` and its version, which must be at least `version_min`.
+pub fn of_heartbeat(
+    config: &BrokerConfig,
+    group: &GroupView,
+    topic: &Topic,
+    version_min: i64,
+) -> Result<(Filter, i64), Refusal> {
+    let name = &group.config.group_name;
+    let Some(subscriptions) = &group.subscriptions else {
+        let remark = format_args!("no member of the group {name} has sent a heartbeat");
+        return Err(Refusal::new(ResponseCode::SUBSCRIPTION_NOT_EXIST, remark));
+    };
+    if subscriptions.model == Some(MessageModel::Broadcasting)
+        && !group.config.consume_broadcast_enable
+    {
+        return Err(forbidden(format_args!(
+            "the group {name} may not broadcast (consumeBroadcastEnable)"
+        )));
+    }
+    let Some(subscription) = subscriptions.by_topic.get(topic) else {
+        let remark = format_args!(
+            "the group {name} does not subscribe to {topic}; all of its members must subscribe alike"
+        );
+        return Err(Refusal::new(ResponseCode::SUBSCRIPTION_NOT_EXIST, remark));
+    };
+    let (version, is_sql) = (
+        subscription.data.sub_version,
+        !subscription.data.filters_by_tag(),
+    );
+    if version < version_min {
+        let remark =
+            format_args!("no heartbeat has brought this subscription of the group {name} yet");
+        return Err(Refusal::new(ResponseCode::SUBSCRIPTION_NOT_LATEST, remark));
+    }
+    match &subscription.filter {
+        Ok(filter) if is_sql => check_sql_enabled(config).map(|()| (filter.clone(), version)),
+        Ok(filter) => Ok((filter.clone(), version)),
+        Err(why) if is_sql => Err(Refusal::new(ResponseCode::FILTER_DATA_NOT_EXIST, why)),
+        Err(why) => Err(Refusal::new(ResponseCode::SUBSCRIPTION_PARSE_FAILED, why)),
+    }
+}
+
+/// Drops the retried messages that fail the group's SQL92 filter for the topic that they came from.
+pub fn sift_retries(group: &GroupView, pulled: &mut Pulled) {
+    let Some(subscriptions) = &group.subscriptions else {
+        return;
+    };
+    let is_wanted = |record: &Record<'_>| {
+        let origin = properties::get_str(record.properties, property::RETRY_TOPIC);
+        let subscription = origin.and_then(|topic| subscriptions.by_topic.get(topic));
+        let filter = subscription.and_then(|subscription| subscription.filter.as_ref().ok());
+        filter.is_none_or(|filter| filter.admits_properties(record.properties))
+    };
+    let mut kept = Vec::new();
+    pulled.message_count = 0;
+    for record in Record::parse_all(&pulled.records)
+        .flatten()
+        .filter(is_wanted)
+    {
+        record.encode(&mut kept);
+        pulled.message_count += 1;
+    }
+    if pulled.status == PullStatus::Found && kept.is_empty() {
+        pulled.status = PullStatus::NoMatch;
+    }
+    pulled.records = kept;
+}
+
+/// Lets a consumer fail at its start, rather than on every pull.
+pub async fn check(call: Call) -> Answer {
+    let body: CheckClientBody = call.frame.json_body()?;
+    if let Some(subscription) = body.subscription_data.filter(|data| !data.filters_by_tag()) {
+        Expression::compile(true, &subscription.sub_string).filter(&call.core.config())?;
+    }
+    Ok(Response::success())
+}
+
+fn check_sql_enabled(config: &BrokerConfig) -> Result<(), Refusal> {
+    if config.enable_property_filter {
+        Ok(())
+    } else {
+        Err(Refusal::system_error(
+            "this broker does not filter by SQL92; set enablePropertyFilter=true",
+        ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+
+    #[test]
+    fn an_expression_is_compiled_once_and_not_mistaken_for_one_of_the_other_kind() {
+        let cache = FilterCache::default();
+        let compile = |kind| cache.compile(kind, "a = 1").filter.unwrap();
+        match [compile("SQL92"), compile("TAG"), compile("SQL92")] {
+            [Filter::Sql(first), Filter::Tags(_), Filter::Sql(second)] => {
+                assert!(Arc::ptr_eq(&first, &second))
+            }
+            other => panic!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn the_cache_stays_within_its_bounds() {
+        let cache = FilterCache::default();
+        for (width, count) in [(1, 2 * CACHED_EXPRESSIONS_MAX), (50_000, 50)] {
+            for number in 0..count {
+                cache.compile("TAG", &format!("{number:0width$}"));
+            }
+            let tags = &cache.tables.borrow()[0];
+            assert!(tags.len() <= CACHED_EXPRESSIONS_MAX);
+            assert!(tags.keys().map(|text| text.len()).sum::<usize>() <= CACHED_TEXT_BYTES_MAX);
+        }
+    }
+}

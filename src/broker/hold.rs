@@ -1,0 +1,213 @@
+//! What a producer's properties ask for: a delay level, a timer, a transaction, or nothing.
+//!
+//! Only a producer's own send is read this way. A delivered record keeps these properties, so a
+//! copy that the broker makes names its hold itself.
+
+use std::time::Duration;
+
+use corestage_shards::{DelayLevel, Hold, QueueKey, Timestamp, properties};
+
+use super::property::*;
+use super::refusals::illegal;
+use crate::config::BrokerConfig;
+use crate::protocol::{Refusal, ResponseCode};
+
+/// The properties that bear on a hold, still as text.
+#[derive(Default)]
+pub struct Wishes<'a> {
+    level: Option<&'a [u8]>,
+    transactional: Option<&'a [u8]>,
+    producer_group: Option<&'a [u8]>,
+    immunity_seconds: Option<&'a [u8]>,
+    timer_seconds: Option<&'a [u8]>,
+    timer_millis: Option<&'a [u8]>,
+    timer_time: Option<&'a [u8]>,
+    timer_has_fired: bool,
+}
+
+impl<'a> Wishes<'a> {
+    pub fn of(properties: &'a [u8]) -> Self {
+        let mut wishes = Self::default();
+        properties::pairs(properties).for_each(|(name, value)| wishes.note(name, value));
+        wishes
+    }
+
+    #[inline]
+    pub fn note(&mut self, name: &[u8], value: &'a [u8]) {
+        let is = |known: &str| name == known.as_bytes();
+        if is(DELAY) {
+            self.level = Some(value);
+        } else if is(TRANSACTIONAL) {
+            self.transactional = Some(value);
+        } else if is(properties::PRODUCER_GROUP) {
+            self.producer_group = Some(value);
+        } else if is(CHECK_IMMUNITY_SECONDS) {
+            self.immunity_seconds = Some(value);
+        } else if is(TIMER_DELAY_SECONDS) {
+            self.timer_seconds = Some(value);
+        } else if is(TIMER_DELAY_MILLIS) {
+            self.timer_millis = Some(value);
+        } else if is(TIMER_DELIVER_TIME) {
+            self.timer_time = Some(value);
+        } else if is(TIMER_DUE_TIME) {
+            self.timer_has_fired = true;
+        }
+    }
+
+    pub fn is_transactional(&self) -> bool {
+        self.transactional
+            .is_some_and(|flag| flag.eq_ignore_ascii_case(b"true"))
+    }
+
+    /// How long checks spare the transaction. As upstream, a value that makes no sense is none.
+    pub fn immunity(&self) -> Option<Duration> {
+        let seconds = u64::try_from(integer(self.immunity_seconds?)?).ok()?;
+        Some(Duration::from_secs(seconds.min(u32::MAX.into())))
+    }
+
+    /// `resent` marks a consumed message that a client sends again: some leave `TRAN_MSG` on it.
+    #[inline]
+    pub fn hold(&self, config: &BrokerConfig, resent: bool) -> Result<Hold, Refusal> {
+        let delay = self.delay(config)?;
+        if resent || !self.is_transactional() {
+            return Ok(delay);
+        }
+        if config.reject_transaction_message {
+            let remark = "this broker refuses transactional messages (rejectTransactionMessage)";
+            Err(Refusal::new(ResponseCode::NO_PERMISSION, remark))
+        } else if delay != Hold::None {
+            Err(illegal("a transactional message cannot be delayed"))
+        } else if self.producer_group.is_none() {
+            Err(illegal("a transactional message needs the PGROUP property"))
+        } else {
+            Ok(Hold::Transaction {
+                immunity: self.immunity(),
+            })
+        }
+    }
+
+    /// A level beats a timer.
+    #[inline]
+    pub fn delay(&self, config: &BrokerConfig) -> Result<Hold, Refusal> {
+        let not_a_number = || Refusal::system_error("the DELAY property is not a number");
+        match self
+            .level
+            .map(|level| integer(level).ok_or_else(not_a_number))
+        {
+            Some(Err(refusal)) => Err(refusal),
+            Some(Ok(level @ 1..)) => Ok(at_level(&config.message_delay_level, level)),
+            _ if self.timer_has_fired => Ok(Hold::None),
+            _ => self.timer(config.timer_max_delay, Timestamp::now),
+        }
+    }
+
+    fn timer(&self, delay_max: Duration, now: impl Fn() -> Timestamp) -> Result<Hold, Refusal> {
+        let (text, unit_millis, relative) =
+            match (self.timer_seconds, self.timer_millis, self.timer_time) {
+                (Some(seconds), ..) => (seconds, 1000, true),
+                (_, Some(millis), _) => (millis, 1, true),
+                (.., Some(time)) => (time, 1, false),
+                _ => return Ok(Hold::None),
+            };
+        let count = integer(text).ok_or_else(|| illegal("a timer property is not a number"))?;
+        let now = now();
+        let origin = if relative { now.0 } else { 0 };
+        let due = Timestamp(count.saturating_mul(unit_millis).saturating_add(origin));
+        if due.since(now) > delay_max {
+            let seconds = delay_max.as_secs();
+            return Err(illegal(format_args!(
+                "the timer is more than {seconds} seconds away (timerMaxDelaySec)"
+            )));
+        }
+        Ok(if due > now {
+            Hold::Until(due)
+        } else {
+            Hold::None
+        })
+    }
+}
+
+/// A level outside the table counts as the nearest one in it.
+pub fn at_level(delays: &[Duration], level: i64) -> Hold {
+    let level = level.clamp(1, delays.len().min(u16::MAX.into()) as i64);
+    Hold::Level {
+        level: DelayLevel(level as u16),
+        delay: delays[level as usize - 1],
+    }
+}
+
+/// `original` with the properties that upstream's record has once it comes out of this hold.
+pub fn annotate(original: &[u8], hold: Hold, queue: &QueueKey) -> Vec<u8> {
+    let without = |names: &[&str]| {
+        properties::without(original, &[names, &[REAL_TOPIC, REAL_QUEUE_ID]].concat())
+    };
+    let mut annotated = match hold {
+        Hold::None => return original.to_vec(),
+        Hold::Level { level, .. } => {
+            let mut kept = without(&[
+                DELAY,
+                TIMER_DELAY_SECONDS,
+                TIMER_DELAY_MILLIS,
+                TIMER_DELIVER_TIME,
+            ]);
+            properties::push(&mut kept, DELAY, level.to_string());
+            kept
+        }
+        Hold::Until(due) => {
+            let mut kept = without(&[]);
+            properties::push(&mut kept, TIMER_DUE_TIME, due.to_string());
+            kept
+        }
+        Hold::Transaction { .. } => without(&[]),
+    };
+    properties::push(&mut annotated, REAL_TOPIC, queue.topic.as_str());
+    properties::push(&mut annotated, REAL_QUEUE_ID, queue.id.to_string());
+    annotated
+}
+
+fn integer(text: &[u8]) -> Option<i64> {
+    str::from_utf8(text).ok()?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn timer(properties: &str) -> Result<Hold, ResponseCode> {
+        let properties = properties.replace('=', "\x01").replace(' ', "\x02");
+        let hold =
+            Wishes::of(properties.as_bytes()).timer(Duration::from_secs(10), || Timestamp(5000));
+        hold.map_err(|refusal| refusal.code)
+    }
+
+    #[test]
+    fn seconds_beat_milliseconds_which_beat_a_time() {
+        let until = |due| Ok(Hold::Until(Timestamp(due)));
+        assert_eq!(
+            timer("TIMER_DELIVER_MS=9000 TIMER_DELAY_MS=7 TIMER_DELAY_SEC=2"),
+            until(7000)
+        );
+        assert_eq!(timer("TIMER_DELIVER_MS=9000 TIMER_DELAY_MS=7"), until(5007));
+        assert_eq!(timer("TIMER_DELIVER_MS=15000"), until(15000));
+    }
+
+    #[test]
+    fn a_past_timer_is_due_now_and_a_far_or_garbled_one_is_illegal() {
+        assert_eq!(timer("TIMER_DELIVER_MS=5000"), Ok(Hold::None));
+        assert_eq!(
+            timer("TIMER_DELAY_SEC=-9223372036854775808"),
+            Ok(Hold::None)
+        );
+        for illegal in [
+            "TIMER_DELIVER_MS=15001",
+            "TIMER_DELAY_SEC=9223372036854775807",
+            "TIMER_DELAY_MS=soon",
+        ] {
+            assert_eq!(
+                timer(illegal),
+                Err(ResponseCode::MESSAGE_ILLEGAL),
+                "{illegal}"
+            );
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! The message properties that the broker reads or writes, besides those of the index.
+
+use corestage_shards::properties;
+
+pub const CLUSTER: &str = "CLUSTER";
+pub const WAIT: &str = "WAIT";
+
+pub const DELAY: &str = "DELAY";
+pub const REAL_TOPIC: &str = "REAL_TOPIC";
+pub const REAL_QUEUE_ID: &str = "REAL_QID";
+pub const TIMER_DELAY_SECONDS: &str = "TIMER_DELAY_SEC";
+pub const TIMER_DELAY_MILLIS: &str = "TIMER_DELAY_MS";
+pub const TIMER_DELIVER_TIME: &str = "TIMER_DELIVER_MS";
+/// Set by the broker. A message that arrives with it has had its timer.
+pub const TIMER_DUE_TIME: &str = "TIMER_OUT_MS";
+
+pub const RETRY_TOPIC: &str = "RETRY_TOPIC";
+pub const ORIGIN_MESSAGE_ID: &str = "ORIGIN_MESSAGE_ID";
+
+pub const TRANSACTIONAL: &str = "TRAN_MSG";
+pub const CHECK_IMMUNITY_SECONDS: &str = "CHECK_IMMUNITY_TIME_IN_SECONDS";
+pub const CHECK_TIMES: &str = "TRANSACTION_CHECK_TIMES";
+pub const TRANSACTION_NUMBER: &str = "TRAN_PREPARED_QUEUE_OFFSET";
+
+pub const REPLY_TO_CLIENT: &str = "REPLY_TO_CLIENT";
+pub const PUSH_REPLY_TIME: &str = "PUSH_REPLY_TIME";
+
+/// A copy in which `name` has this value and no other.
+pub fn replace(original: &[u8], name: &str, value: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut edited = properties::without(original, &[name]);
+    properties::push(&mut edited, name, value);
+    edited
+}
+
+pub fn set_if_absent(properties: &mut Vec<u8>, name: &str, value: impl AsRef<[u8]>) {
+    if properties::get(properties, name).is_none() {
+        properties::push(properties, name, value);
+    }
+}

@@ -1,0 +1,468 @@
+//! Pulls, which may wait on their shard for a message.
+//!
+//! - A pull that waits holds up nothing on its connection, and keeps no part of its frame.
+//! - Its offset is committed once, when it arrives.
+//! - It is answered under the permissions and the subscription that hold when it ends.
+//! - Records count against the connection's [`Reader`] for as long as the connection is congested,
+//!   so a consumer that stops reading holds a few MiB however many of its pulls wake.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use corestage_shards::filter::Filter;
+use corestage_shards::signal::Signal;
+use corestage_shards::{
+    Append, Content, Group, Hold, PARKED_PULLS_MAX, Pull, PullLimit, PullStatus, Pulled, QueueId,
+    QueueKey, QueueOffset, Reader, Timestamp, Topic, properties, runtime,
+};
+use serde::Serialize;
+use smallvec::smallvec;
+
+use super::filters::{self, Expression};
+use super::hooks::{Operation, Outcome, Traffic};
+use super::intake::RECORDS_BYTES_MAX;
+use super::refusals::{forbidden, no_such_topic};
+use super::turns::Turns;
+use super::{Call, Core, Session, send};
+use crate::config::BrokerConfig;
+use crate::control;
+use crate::net::{Flow, Responder};
+use crate::protocol::body::{MessageQueue, Perm};
+use crate::protocol::{PullHeader, PullOffsets, PullReply, Refusal, ResponseCode, json, names};
+
+/// The most pulls that may wait for one connection. A client has one for each queue that it reads.
+const PARKED_PER_CONNECTION_MAX: usize = 32_768;
+/// A shard may drop a charge without a word to this core, so a throttled pull also looks this often.
+const THROTTLE_RECHECK: Duration = Duration::from_millis(50);
+
+/// What the pulls of one connection share.
+pub struct Puller {
+    reader: Arc<Reader>,
+    parked: Cell<usize>,
+    /// Throttled pulls try again one at a time, in order.
+    throttled: Turns,
+    discharged: Signal,
+}
+
+impl Default for Puller {
+    fn default() -> Self {
+        Self {
+            reader: Arc::default(),
+            parked: Cell::new(0),
+            throttled: Turns::new(1),
+            discharged: Signal::default(),
+        }
+    }
+}
+
+impl Puller {
+    pub fn leave(&self) {
+        self.reader.leave();
+    }
+}
+
+/// The pulls of one core's connections that may be waiting on a shard.
+#[derive(Default)]
+pub struct Parked {
+    count: Cell<usize>,
+    ended: Signal,
+}
+
+impl Parked {
+    pub async fn all_answered(&self) {
+        self.ended.until(|| self.count.get() == 0).await;
+    }
+}
+
+/// A pull, copied out of its frame.
+struct Ask {
+    group: Group,
+    topic: Topic,
+    queue_id: i32,
+    offset: i64,
+    limit: PullLimit,
+    commit: Option<QueueOffset>,
+    wait: Duration,
+    /// `None` leaves it to the group's heartbeats.
+    expression: Option<Expression>,
+    subscription_version: i64,
+}
+
+pub fn pull(call: Call, responder: Responder) -> Flow {
+    let Call {
+        core,
+        session,
+        frame,
+    } = call;
+    let ask = match PullHeader::parse(&frame) {
+        Ok(header) => Ask::new(&core, &header),
+        Err(error) => {
+            responder.send(Refusal::from(error));
+            return Flow::Continue;
+        }
+    };
+    let owner = core.core_of(core.shard_of(&ask.queue()));
+    // The first pull of a new group holds its connection, so that commits keep their order.
+    if core.view.group(ask.group.as_str()).is_none() {
+        return Flow::pause(async move {
+            let group = match check_broker(&core) {
+                Ok(()) => control::ensure_group(&core, ask.group.as_str())
+                    .await
+                    .map(drop)
+                    .map_err(Refusal::from),
+                refused => refused,
+            };
+            runtime::spawn(serve(core, session, ask, group, responder));
+        });
+    }
+    runtime::spawn(serve(core.clone(), session, ask, Ok(()), responder));
+    if core.mesh.has_room(owner) {
+        Flow::Continue
+    } else {
+        Flow::pause(async move { core.mesh.room(owner).await })
+    }
+}
+
+/// `group` tells whether the group was there or could be made.
+async fn serve(
+    core: Rc<Core>,
+    session: Rc<Session>,
+    ask: Ask,
+    group: Result<(), Refusal>,
+    mut responder: Responder,
+) {
+    let operation = Operation::Pull {
+        topic: ask.topic.clone(),
+        group: ask.group.clone(),
+    };
+    let context = core.hooks.before(operation, session.address());
+    let result = match group {
+        Ok(()) => fetch_parked(&core, &session, &ask, &mut responder).await,
+        Err(refusal) => Err(refusal),
+    };
+    let (mut pulled, (code, remark)) =
+        match result.and_then(|pulled| Ok((status(&pulled)?, pulled))) {
+            Ok((status, pulled)) => (pulled, status),
+            Err(refusal) => {
+                core.hooks.after(context, Outcome::Refused(refusal.code));
+                return responder.send(refusal);
+            }
+        };
+    if code == ResponseCode::PULL_OFFSET_MOVED {
+        Box::pin(record_move(&core, &ask, pulled.next_offset)).await;
+    }
+    let bytes = pulled.records.len();
+    responder.send(PullReply {
+        code,
+        remark,
+        offsets: PullOffsets {
+            next_begin_offset: pulled.next_offset.0 as i64,
+            min_offset: pulled.range.min.0 as i64,
+            max_offset: pulled.range.max.0 as i64,
+            suggest_which_broker_id: 0,
+        },
+        records: &[std::mem::take(&mut pulled.records)],
+    });
+    if code != ResponseCode::SUCCESS {
+        return core.hooks.after(context, Outcome::Nothing);
+    }
+    let traffic = Traffic {
+        topic: &ask.topic,
+        messages: pulled.message_count,
+        bytes,
+    };
+    core.hooks.after(context, Outcome::Moved(traffic));
+    control::note_lag(&core, ask.group.as_str(), pulled.behind_bytes);
+    session.connection.decongested().await;
+    drop(pulled);
+    session.puller.discharged.notify();
+}
+
+/// [`fetch`], with the wait counted against the connection's bound.
+async fn fetch_parked(
+    core: &Core,
+    session: &Session,
+    ask: &Ask,
+    responder: &mut Responder,
+) -> Result<Pulled, Refusal> {
+    let parked = &session.puller.parked;
+    if ask.wait.is_zero() || core.is_stopping() {
+        return fetch(core, session, ask, Duration::ZERO).await;
+    }
+    if parked.get() >= PARKED_PER_CONNECTION_MAX {
+        let pulled = fetch(core, session, ask, Duration::ZERO).await?;
+        if pulled.status == PullStatus::AtEnd {
+            return Err(Refusal::system_error(format_args!(
+                "{PARKED_PER_CONNECTION_MAX} pulls are already waiting on this connection"
+            )));
+        }
+        return Ok(pulled);
+    }
+    responder.park();
+    parked.update(|count| count + 1);
+    core.parked.count.update(|count| count + 1);
+    let result = fetch(core, session, ask, ask.wait).await;
+    parked.update(|count| count - 1);
+    core.parked.count.update(|count| count - 1);
+    core.parked.ended.notify();
+    result
+}
+
+async fn fetch(
+    core: &Core,
+    session: &Session,
+    ask: &Ask,
+    mut wait: Duration,
+) -> Result<Pulled, Refusal> {
+    let puller = &session.puller;
+    let (mut filter, mut version) = ask.check(core)?;
+    let (mut commit, mut turn) = (ask.commit, None);
+    loop {
+        let pulled = read(
+            core,
+            ask,
+            filter,
+            std::mem::take(&mut wait),
+            commit.take(),
+            &puller.reader,
+        )
+        .await?;
+        if pulled.status == PullStatus::Throttled {
+            if turn.is_none() {
+                turn = Some(puller.throttled.take().await);
+            }
+            while !puller.reader.has_room() && !session.is_closed() {
+                session.connection.decongested().await;
+                runtime::timeout(
+                    THROTTLE_RECHECK,
+                    puller.discharged.until(|| puller.reader.has_room()),
+                )
+                .await;
+            }
+            if session.is_closed() {
+                return Err(Refusal::system_error("the connection is closed"));
+            }
+        }
+        // Under an outdated filter the pull may have passed messages that the group now wants.
+        let used = version;
+        (filter, version) = ask.check(core)?;
+        if pulled.status != PullStatus::Throttled && version == used {
+            return Ok(ask.finish(core, pulled));
+        }
+    }
+}
+
+async fn read(
+    core: &Core,
+    ask: &Ask,
+    filter: Filter,
+    wait: Duration,
+    commit: Option<QueueOffset>,
+    reader: &Arc<Reader>,
+) -> Result<Pulled, Refusal> {
+    let config = core.config();
+    let limit = |messages: u32, bytes: u32| PullLimit {
+        messages: ask.limit.messages.min(messages as usize),
+        bytes: ask.limit.bytes.min(bytes as usize),
+    };
+    let pull = Pull {
+        queue: ask.queue(),
+        // A negative offset lies outside every queue, as the largest one does.
+        offset: QueueOffset(u64::try_from(ask.offset).unwrap_or(u64::MAX)),
+        filter,
+        hot: limit(
+            config.max_transfer_count_on_message_in_memory,
+            config.max_transfer_bytes_on_message_in_memory,
+        ),
+        cold: limit(
+            config.max_transfer_count_on_message_in_disk,
+            config.max_transfer_bytes_on_message_in_disk,
+        ),
+        wait,
+        reader: reader.clone(),
+    };
+    let commit = commit.map(|offset| (ask.group.clone(), offset));
+    let pulled = core.call_shard(core.shard_of(&pull.queue), async move |shard| {
+        if let Some((group, offset)) = commit {
+            // Consumers also commit by a request of its own, which reports a full table.
+            let _ = shard.commit_offset(group, pull.queue.clone(), offset);
+        }
+        shard.pull(pull).await
+    });
+    Ok(pulled.await?)
+}
+
+impl Ask {
+    fn new(core: &Core, header: &PullHeader<'_>) -> Self {
+        let positive = |count: i32| usize::try_from(count).ok().filter(|&count| count > 0);
+        let bytes = header
+            .max_msg_bytes
+            .and_then(positive)
+            .unwrap_or(usize::MAX);
+        Self {
+            group: Group::new(&header.consumer_group),
+            topic: Topic::new(&header.topic),
+            queue_id: header.queue_id,
+            offset: header.queue_offset,
+            limit: PullLimit {
+                messages: positive(header.max_msg_nums).unwrap_or(1),
+                bytes: bytes.min(RECORDS_BYTES_MAX),
+            },
+            commit: header
+                .commit_offset
+                .and_then(|offset| offset.try_into().ok())
+                .map(QueueOffset),
+            wait: wait(&core.config(), header.suspend_timeout_millis),
+            expression: header
+                .subscription
+                .as_ref()
+                .map(|text| core.filters.compile(&header.expression_type, text)),
+            subscription_version: header.sub_version,
+        }
+    }
+
+    fn queue(&self) -> QueueKey {
+        QueueKey {
+            topic: self.topic.clone(),
+            id: QueueId(self.queue_id as u32),
+        }
+    }
+
+    /// Upstream's checks, in its order. Gives the filter, and the version of a heartbeat's.
+    fn check(&self, core: &Core) -> Result<(Filter, Option<i64>), Refusal> {
+        check_broker(core)?;
+        let group = core.view.group(self.group.as_str()).ok_or_else(|| {
+            let remark = format_args!("the group {} has been deleted", self.group);
+            Refusal::new(ResponseCode::SUBSCRIPTION_GROUP_NOT_EXIST, remark)
+        })?;
+        if !group.config.consume_enable {
+            return Err(forbidden(format_args!(
+                "the group {} may not consume (consumeEnable)",
+                self.group
+            )));
+        }
+        let name = self.topic.as_str();
+        let topic = core.view.topic(name).ok_or_else(|| no_such_topic(name))?;
+        if !topic.perm.contains(Perm::READ) {
+            return Err(forbidden(format_args!("the topic {name} may not be read")));
+        }
+        if !u32::try_from(self.queue_id).is_ok_and(|id| id < topic.read_queues) {
+            return Err(Refusal::system_error(format_args!(
+                "queueId {} is illegal: the topic {name} has {} read queues",
+                self.queue_id, topic.read_queues
+            )));
+        }
+        match &self.expression {
+            Some(expression) => Ok((expression.filter(&core.config())?, None)),
+            None => filters::of_heartbeat(
+                &core.config(),
+                &group,
+                &self.topic,
+                self.subscription_version,
+            )
+            .map(|(filter, version)| (filter, Some(version))),
+        }
+    }
+
+    fn finish(&self, core: &Core, mut pulled: Pulled) -> Pulled {
+        if self.offset < 0 {
+            (pulled.status, pulled.next_offset) = (PullStatus::OffsetTooSmall, pulled.range.min);
+        }
+        if let Some(owner) = self.topic.as_str().strip_prefix(names::RETRY_PREFIX)
+            && core.config().filter_support_retry
+            && let Some(group) = core.view.group(owner)
+        {
+            filters::sift_retries(&group, &mut pulled);
+        }
+        pulled
+    }
+}
+
+fn check_broker(core: &Core) -> Result<(), Refusal> {
+    if Perm(core.config().broker_permission).contains(Perm::READ) {
+        Ok(())
+    } else {
+        Err(forbidden("this broker serves no pulls (brokerPermission)"))
+    }
+}
+
+fn wait(config: &BrokerConfig, asked_millis: Option<i64>) -> Duration {
+    match asked_millis {
+        None => Duration::ZERO,
+        Some(_) if !config.long_polling_enable => config.short_polling_time,
+        Some(millis) => Duration::from_millis(millis.clamp(0, i32::MAX.into()) as u64),
+    }
+}
+
+/// The code and upstream's word for it, which tools print.
+fn status(pulled: &Pulled) -> Result<(ResponseCode, &'static str), Refusal> {
+    let (code, remark) = match pulled.status {
+        PullStatus::Found => (ResponseCode::SUCCESS, "FOUND"),
+        PullStatus::NoMatch | PullStatus::Throttled => {
+            (ResponseCode::PULL_RETRY_IMMEDIATELY, "NO_MATCHED_MESSAGE")
+        }
+        PullStatus::AtEnd => (ResponseCode::PULL_NOT_FOUND, "OFFSET_OVERFLOW_ONE"),
+        PullStatus::OffsetTooSmall => (ResponseCode::PULL_OFFSET_MOVED, "OFFSET_TOO_SMALL"),
+        PullStatus::OffsetTooLarge => (ResponseCode::PULL_OFFSET_MOVED, "OFFSET_OVERFLOW_BADLY"),
+        PullStatus::TooManyParked => {
+            let remark = format_args!("{PARKED_PULLS_MAX} pulls are already waiting on this shard");
+            return Err(Refusal::system_error(remark));
+        }
+    };
+    Ok((
+        code,
+        if pulled.range.max == QueueOffset(0) {
+            "NO_MESSAGE_IN_QUEUE"
+        } else {
+            remark
+        },
+    ))
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct OffsetMoved<'a> {
+    consumer_group: &'a str,
+    message_queue: MessageQueue,
+    offset_new: QueueOffset,
+    offset_request: i64,
+}
+
+/// Leaves a note for the operator, since the consumer is about to skip or repeat messages.
+async fn record_move(core: &Core, ask: &Ask, offset_new: QueueOffset) {
+    let config = core.config();
+    let event = OffsetMoved {
+        consumer_group: ask.group.as_str(),
+        message_queue: MessageQueue {
+            broker_name: config.broker_name.as_str().into(),
+            queue_id: ask.queue_id,
+            topic: ask.topic.as_str().into(),
+        },
+        offset_new,
+        offset_request: ask.offset,
+    };
+    let mut labels = Vec::new();
+    properties::push(&mut labels, properties::TAGS, ask.group.as_str());
+    properties::push(&mut labels, properties::KEYS, ask.group.as_str());
+    let append = Append {
+        queue: QueueKey::new(names::OFFSET_MOVED_TOPIC, 0),
+        sys_flag: 0,
+        born_time: Timestamp::now(),
+        born_host: config.store_host(),
+        reconsume_times: 0,
+        messages: smallvec![Content {
+            flag: 0,
+            body: json::to_vec(&event).into(),
+            properties: labels.into()
+        }],
+        hold: Hold::None,
+    };
+    if let Err(refusal) = send::store(core, append).await {
+        tracing::debug!(
+            "the moved offset of group {} was not recorded: {refusal}",
+            ask.group
+        );
+    }
+}

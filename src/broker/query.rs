@@ -1,0 +1,86 @@
+//! Finding messages by key, on every shard, and by physical offset.
+
+use std::cmp::Reverse;
+
+use corestage_shards::{KeyQuery, PhysicalOffset, StoredMessage, Timestamp, Topic, properties};
+use smol_str::SmolStr;
+
+use super::intake::RECORDS_BYTES_MAX;
+use super::{Answer, Call, Core};
+use crate::protocol::{Refusal, Response, ResponseCode};
+
+/// The newest matches that fit one frame, oldest first.
+pub async fn by_key(call: Call) -> Answer {
+    let Call { core, frame, .. } = call;
+    let config = core.config();
+    let asked: i32 = frame.required("maxNum")?;
+    let wanted = match frame.optional("_UNIQUE_KEY_QUERY")? {
+        Some(true) => config.default_query_max_num,
+        _ => asked.try_into().unwrap_or(0),
+    };
+    let messages_max = wanted.min(config.max_msgs_num_batch) as usize;
+    let query = KeyQuery {
+        topic: Topic::new(&frame.required::<SmolStr>("topic")?),
+        key: frame.required("key")?,
+        from: frame.required("beginTimestamp")?,
+        to: frame.required("endTimestamp")?,
+        messages_max,
+        bytes_max: RECORDS_BYTES_MAX,
+    };
+    if !config.message_index_enable {
+        return Err(not_found(
+            "this broker answers no queries by key (messageIndexEnable)",
+        ));
+    }
+    let mut found = Vec::new();
+    if messages_max > 0 && query.key.len() <= properties::BYTES_MAX {
+        for messages in core
+            .call_shards(async move |shard| shard.query(query).await)
+            .await
+        {
+            found.extend(messages?);
+        }
+    }
+    found.sort_by_cached_key(|message| {
+        let record = message.record();
+        Reverse((record.store_time, record.physical_offset))
+    });
+    let newest = found
+        .first()
+        .map(|message| message.record().physical_offset);
+    let newest = newest.ok_or_else(|| not_found("no message has this key in this span of time"))?;
+    let mut room = RECORDS_BYTES_MAX;
+    let fits = |record: &Vec<u8>| {
+        room.checked_sub(record.len())
+            .map(|left| room = left)
+            .is_some()
+    };
+    let records = found
+        .into_iter()
+        .take(messages_max)
+        .map(StoredMessage::into_bytes);
+    let mut records: Vec<_> = records.take_while(fits).collect();
+    records.reverse();
+    Ok(Response::success()
+        // The index never lags behind the log.
+        .field("indexLastUpdateTimestamp", Timestamp::now())
+        .field("indexLastUpdatePhyoffset", newest)
+        .body(records.concat()))
+}
+
+pub async fn by_offset(call: Call) -> Answer {
+    let message = message_at(&call.core, call.frame.required("offset")?).await?;
+    Ok(Response::success().body(message.into_bytes()))
+}
+
+/// The message at an offset that a client names.
+pub async fn message_at(core: &Core, offset: PhysicalOffset) -> Result<StoredMessage, Refusal> {
+    let absent = || Refusal::system_error(format_args!("no message is stored at offset {offset}"));
+    let shard = offset.shard(core.shard_count).ok_or_else(absent)?;
+    let message = core.call_shard(shard, async move |shard| shard.message_at(offset).await);
+    message.await?.ok_or_else(absent)
+}
+
+fn not_found(why: &str) -> Refusal {
+    Refusal::new(ResponseCode::QUERY_NOT_FOUND, why)
+}
