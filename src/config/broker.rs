@@ -104,8 +104,6 @@ table! {
     flush_disk_type: FlushDiskType = "flushDiskType", FLUSH_DISK_TYPE, Text("ASYNC_FLUSH"), Restart;
     /// The longest time between syncs under `ASYNC_FLUSH`.
     flush_interval_commit_log: Duration = "flushIntervalCommitLog", millis_from(1), Text("500"), Restart;
-    /// Under `SYNC_FLUSH`, a send whose sync takes longer is answered with `FLUSH_DISK_TIMEOUT`.
-    sync_flush_timeout: Duration = "syncFlushTimeout", millis_from(1), Text("5000"), Restart;
     /// Bytes in a log segment. Values above 128 MiB count as 128 MiB.
     mapped_file_size_commit_log: u64 = "mappedFileSizeCommitLog", Number(64 * KIB, LONG_MAX), Text("1073741824"), Restart;
     /// A segment that holds messages is sealed at this age, so that retention works on a quiet shard.
@@ -116,7 +114,7 @@ table! {
     cache_memory_bytes: u64 = "cacheMemoryBytes", Number(0, LONG_MAX), Text("0"), Restart;
     /// The largest message, in bytes. A request can never exceed 16 MiB.
     max_message_size: u32 = "maxMessageSize", Number(1, INT_MAX), Text("4194304"), Restart;
-    /// Index message keys, for queries.
+    /// Answer queries by key. Keys are indexed either way.
     message_index_enable: bool = "messageIndexEnable", BOOL, Text("true"), Restart;
 
     ["Retention"]
