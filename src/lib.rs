@@ -1,7 +1,9 @@
 //! The Corestage node: everything between a socket and a shard.
 
+pub mod broker;
 pub mod cli;
 pub mod config;
+pub mod control;
 pub mod durable;
 pub mod logging;
 pub mod namesrv;

@@ -8,7 +8,8 @@ use std::rc::Rc;
 use corestage_shards::runtime;
 
 use super::{
-    Core, Session, delays, filters, pull, query, queues, reply, retry, send, transactions,
+    Core, Session, admin, clients, delays, filters, pull, query, queues, reply, retry, send,
+    transactions,
 };
 use crate::control;
 use crate::net::{Connection, Flow, Responder, Service};
@@ -83,6 +84,27 @@ fn route(job: Job) -> Flow {
         Code::END_TRANSACTION => job.spawn(transactions::end),
         Code::RESUME_CHECK_HALF_MESSAGE => job.spawn(transactions::resume),
         Code::SEND_REPLY_MESSAGE | Code::SEND_REPLY_MESSAGE_V2 => job.spawn(reply::send_reply),
+
+        Code::HEART_BEAT => job.spawn(clients::heartbeat),
+        Code::UNREGISTER_CLIENT => job.spawn(clients::unregister),
+        Code::GET_CONSUMER_LIST_BY_GROUP => job.spawn(clients::consumer_list),
+        Code::QUERY_CONSUMER_OFFSET => job.spawn(clients::query_offset),
+        Code::UPDATE_CONSUMER_OFFSET => job.spawn(clients::commit_offset),
+        Code::LOCK_BATCH_MQ => job.spawn(clients::lock_queues),
+        Code::UNLOCK_BATCH_MQ => job.spawn(clients::unlock_queues),
+
+        Code::UPDATE_AND_CREATE_TOPIC => job.spawn(admin::put_topic),
+        Code::UPDATE_AND_CREATE_TOPIC_LIST => job.spawn(admin::put_topics),
+        Code::GET_TOPIC_CONFIG => job.spawn(admin::topic_config),
+        Code::GET_ALL_TOPIC_CONFIG => job.spawn_bulky(admin::all_topics),
+        Code::DELETE_TOPIC_IN_BROKER => job.spawn(admin::delete_topic),
+        Code::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP => job.spawn(admin::put_group),
+        Code::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP_LIST => job.spawn(admin::put_groups),
+        Code::GET_SUBSCRIPTIONGROUP_CONFIG => job.spawn(admin::group_config),
+        Code::GET_ALL_SUBSCRIPTIONGROUP_CONFIG => job.spawn_bulky(admin::all_groups),
+        Code::DELETE_SUBSCRIPTIONGROUP => job.spawn(admin::delete_group),
+        Code::GET_ALL_CONSUMER_OFFSET => job.spawn_bulky(admin::all_offsets),
+        Code::DELETE_EXPIRED_COMMITLOG => job.spawn(admin::delete_expired),
 
         code => {
             job.responder.send(Refusal::unsupported(code));

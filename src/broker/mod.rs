@@ -7,8 +7,10 @@
 //! `dispatch` has the table of requests. Sends and pulls have paths of their own; any other handler
 //! is an `async fn(Call) -> Answer`, which runs as a task on its connection's core.
 
+mod admin;
 mod budget;
 mod checker;
+mod clients;
 mod core;
 pub mod counters;
 mod delays;

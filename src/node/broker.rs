@@ -1,16 +1,24 @@
 //! The broker's role: an executor on each core, and the order in which its parts start and stop.
+//!
+//! - No client is served before every shard has recovered and control has loaded its files.
+//! - The broker leaves the routes before it closes its ports, and closes its shards last.
+//! - Executors never end, and each holds the store's lock, so it lasts until the process is gone.
 
-use std::net::TcpListener;
+use std::future::pending;
+use std::rc::Rc;
 use std::sync::Arc;
 
+use corestage_shards::mesh::{self, Port};
 use corestage_shards::runtime::{self, Cpu};
-use corestage_shards::store::{Store, StoreOptions};
+use corestage_shards::store::{Store, StoreError, StoreOptions};
+use corestage_shards::{Shard, ShardId};
 
 use super::NodeError;
-use super::supervisor::Lifeline;
+use super::supervisor::{Lifeline, Reporter};
+use crate::broker::{self, Core, Listeners};
 use crate::config::BrokerConfig;
+use crate::control::{self, CONTROL_CORE};
 use crate::logging::{self, LIFECYCLE};
-use crate::net;
 
 /// A new store gets no more shards than this unless `shardCount` asks for them.
 const DEFAULT_SHARDS_MAX: usize = 16;
@@ -18,15 +26,14 @@ const DEFAULT_SHARDS_MAX: usize = 16;
 pub(super) struct Prepared {
     config: Arc<BrokerConfig>,
     store: Arc<Store>,
-    listeners: Vec<TcpListener>,
+    listeners: Listeners,
     /// One for each executor.
     cpus: Vec<Cpu>,
 }
 
 /// Takes the ports and the store. Clients that connect now wait until the broker is ready.
 pub(super) fn prepare(mut config: BrokerConfig) -> Result<Prepared, NodeError> {
-    let bind = |address| net::bind(address, config.server_socket_backlog, "listenPort");
-    let listeners = vec![bind(config.listen_addr())?, bind(config.vip_listen_addr())?];
+    let listeners = Listeners::bind(&config)?;
 
     let mut cpus = runtime::usable_cpus();
     let store = Store::open(StoreOptions {
@@ -65,11 +72,99 @@ fn describe_store(store: &Store, cpus: &[Cpu]) {
 
 impl Prepared {
     pub fn launch(self, lifeline: Lifeline) -> Result<(), NodeError> {
-        lifeline.reporter.fail(NodeError::System {
-            action: "serve messages",
-            source: std::io::Error::other("this build has no data path"),
-        });
-        drop((self.config, self.store, self.listeners, self.cpus));
+        let host = Host {
+            config: self.config,
+            store: self.store,
+            reporter: lifeline.reporter.clone(),
+        };
+        let mut leader = Some((self.listeners, lifeline));
+        let ports = mesh::ports(self.cpus.len());
+        for (index, (port, cpu)) in ports.into_iter().zip(self.cpus).enumerate() {
+            let host = host.clone();
+            let leader = leader.take_if(|_| index == CONTROL_CORE.0);
+            runtime::launch(&format!("core-{index}"), Some(cpu), async move || {
+                match (host.open_core(port).await, leader) {
+                    (Err(error), _) => host.reporter.fail(error),
+                    (Ok(core), Some((listeners, mut lifeline))) => {
+                        let outcome = lead(&core, listeners, &mut lifeline).await;
+                        lifeline.end(outcome);
+                    }
+                    (Ok(_), None) => {}
+                }
+                pending::<()>().await;
+            })?;
+        }
         Ok(())
     }
+}
+
+/// What every executor starts from.
+#[derive(Clone)]
+struct Host {
+    config: Arc<BrokerConfig>,
+    store: Arc<Store>,
+    reporter: Reporter,
+}
+
+impl Host {
+    /// Recovers this core's shards, and then answers the mesh.
+    async fn open_core(&self, port: Port<Core>) -> Result<Rc<Core>, NodeError> {
+        let mesh = port.open();
+        let shard_count = self.store.manifest().shard_count;
+        let mut shards = Vec::new();
+        for id in broker::shards_of(mesh.core(), mesh.cores().len(), shard_count) {
+            shards.push(self.open_shard(id).await?);
+        }
+        Ok(Core::serve(mesh, self.config.clone(), shard_count, shards))
+    }
+
+    async fn open_shard(&self, id: ShardId) -> Result<Rc<Shard>, NodeError> {
+        let path = self.store.shard_directory(id);
+        let env = runtime::env(&path).await;
+        let env = env.map_err(|source| StoreError::Unwritable { path, source })?;
+        let config = broker::shard_config(&self.config, id, self.store.manifest());
+        let shard = Shard::open(env, config).await.map_err(NodeError::part)?;
+        let (watched, reporter) = (shard.clone(), self.reporter.clone());
+        runtime::spawn(async move { reporter.fail(NodeError::part(watched.failure().await)) });
+        Ok(shard)
+    }
+}
+
+/// The broker's life, as the control core conducts it.
+async fn lead(
+    core: &Rc<Core>,
+    listeners: Listeners,
+    lifeline: &mut Lifeline,
+) -> Result<(), NodeError> {
+    // A core answers only once it has opened its shards.
+    core.ask_shards(|_| ()).await;
+    control::start(core).await.map_err(NodeError::part)?;
+    broker::start(core, listeners).await;
+    describe_broker(&core.config());
+    control::register(core).await;
+
+    lifeline.serve().await;
+
+    control::unregister(core).await;
+    broker::stop(core).await;
+    // Neither failure may keep the other's data from the disk.
+    let closed = core.call_shards(async |shard| shard.close().await).await;
+    let saved = control::stop(core).await;
+    closed
+        .into_iter()
+        .collect::<Result<(), _>>()
+        .map_err(NodeError::part)?;
+    saved.map_err(NodeError::part)
+}
+
+fn describe_broker(config: &BrokerConfig) {
+    tracing::info!(
+        target: LIFECYCLE,
+        "broker {} of {} listening on {} and {}, advertised as {}",
+        config.broker_name,
+        config.broker_cluster_name,
+        config.listen_addr(),
+        config.vip_listen_addr(),
+        config.advertised_addr(),
+    );
 }
