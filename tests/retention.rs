@@ -166,7 +166,10 @@ impl SmallDisk {
 
     /// Starts the node on it, or says why that cannot be done.
     fn start(node: &mut Node) -> Option<Self> {
-        let mount = format!(r#"mount -t tmpfs -o size={} tmpfs "$0" && exec "$@""#, Self::BYTES);
+        let mount = format!(
+            r#"mount -t tmpfs -o size={} tmpfs "$0" && exec "$@""#,
+            Self::BYTES
+        );
         fs::create_dir(node.store()).unwrap();
         let in_namespace = || {
             let mut command = Command::new("unshare");
@@ -195,7 +198,11 @@ impl SmallDisk {
     /// Takes space until at most `free_bytes` are left.
     fn squeeze_to(&self, free_bytes: usize) {
         let mut options = File::options();
-        let mut filler = options.create(true).append(true).open(self.filler()).unwrap();
+        let mut filler = options
+            .create(true)
+            .append(true)
+            .open(self.filler())
+            .unwrap();
         while self.free_bytes() > free_bytes && filler.write_all(&[1; 4096]).is_ok() {}
     }
 

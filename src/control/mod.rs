@@ -122,7 +122,8 @@ pub async fn unregister(core: &Core) {
     core.control.get().registration.stop().await;
 }
 
-/// Ends control's tasks and saves everything. Every core must still serve the mesh.
+/// Ends control's tasks and saves everything. Every core must still serve the mesh. It fails only if
+/// something is lost: topics and groups are safe in the journal.
 pub async fn stop(core: &Core) -> Result<(), ControlError> {
     let control = core.control.get();
     control.stopping.set(true);
@@ -130,7 +131,8 @@ pub async fn stop(core: &Core) -> Result<(), ControlError> {
     control.retention.finished().await;
     control.save_filters().await;
     let offsets = control.save_offsets().await;
-    offsets.and(control.fold().await)
+    control.fold().await;
+    offsets
 }
 
 /// Runs `job` on the control core, as a background task. Jobs from one core start in the order

@@ -62,7 +62,9 @@ fn assert_start_refused(node: &mut Node, name: &str) {
 /// Saves of this file fail for as long as the returned directory exists.
 fn obstruct(node: &Node, name: &str) -> PathBuf {
     let obstacle = file(node, &format!("{name}.tmp"));
-    wait_until("a moment between saves", || fs::create_dir(&obstacle).is_ok());
+    wait_until("a moment between saves", || {
+        fs::create_dir(&obstacle).is_ok()
+    });
     obstacle
 }
 
@@ -114,7 +116,9 @@ fn the_files_catch_up_by_themselves_and_the_journal_empties() {
 fn damaged_files_fall_back_to_their_copies_and_are_mended() {
     let mut node = stopped();
     for how in DAMAGES {
-        FILES.iter().for_each(|name| damage(&file(&node, name), how));
+        FILES
+            .iter()
+            .for_each(|name| damage(&file(&node, name), how));
         assert_intact(&mut restarted(&mut node));
         let log = node.log();
         for name in FILES {
@@ -167,7 +171,11 @@ fn a_backup_that_lags_loses_no_change() {
     let (mut node, mut user) = started();
     let obstacle = obstruct(&node, "topics.json.bak");
     user.create_topic("Late", 1);
-    let has_it = |name| fs::read_to_string(file(&node, name)).unwrap().contains("Late");
+    let has_it = |name| {
+        fs::read_to_string(file(&node, name))
+            .unwrap()
+            .contains("Late")
+    };
     wait_until("half a fold", || has_it("topics.json"));
     node.wait_for_log("stay in the journal");
     assert!(!has_it("topics.json.bak"));

@@ -158,7 +158,9 @@ fn a_heartbeat_cannot_overtake_the_end_of_its_membership() {
     // Each group is new, so its heartbeat waits for the disk while the connection closes.
     let groups: Vec<_> = (0..20).map(|n| format!("g{n}")).collect();
     for group in &groups {
-        User::of(&node).send(&heartbeat("gone", &[group], "*")).unwrap();
+        User::of(&node)
+            .send(&heartbeat("gone", &[group], "*"))
+            .unwrap();
     }
     let pending = user.send(&heartbeat("a", &[GROUP], "*")).unwrap();
     user.ok(unregister());
@@ -180,7 +182,10 @@ fn members_that_subscribe_differently_are_named_once() {
         second.ok(heartbeat("host-2", &[GROUP], "sent"));
     }
     let log = node.log();
-    let warnings: Vec<_> = log.lines().filter(|it| it.contains("differently")).collect();
+    let warnings: Vec<_> = log
+        .lines()
+        .filter(|it| it.contains("differently"))
+        .collect();
     assert_eq!(warnings.len(), 1);
     for word in ["WARN", GROUP, "host-1", "host-2", "from T", "paid", "sent"] {
         assert!(warnings[0].contains(word), "{word}");

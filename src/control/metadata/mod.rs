@@ -300,18 +300,18 @@ impl Control {
                 return;
             }
             let started = Instant::now();
-            if let Err(error) = self.fold().await {
-                tracing::warn!("changes to topics and groups stay in the journal for now: {error}");
-            }
+            self.fold().await;
             rest = FOLD_DELAY.max(started.elapsed() * FOLD_REST_FACTOR);
         }
     }
 
     /// Brings the JSON files up to date and shortens the journal. Changes go on meanwhile.
-    pub(super) async fn fold(&self) -> Result<(), ControlError> {
+    pub(super) async fn fold(&self) {
         let _copy = self.metadata.copy.acquire().await;
-        let result = self.fold_copy().await;
-        result.inspect_err(|_| self.metadata.needs_fold.set(true))
+        if let Err(error) = self.fold_copy().await {
+            self.metadata.needs_fold.set(true);
+            tracing::warn!("changes to topics and groups stay in the journal for now: {error}");
+        }
     }
 
     async fn fold_copy(&self) -> Result<(), ControlError> {
