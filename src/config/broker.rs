@@ -95,7 +95,7 @@ table! {
 
     ["Store"]
     /// The store's directory. It must be on a filesystem that supports O_DIRECT.
-    store_path_root_dir: PathBuf = "storePathRootDir", PATH, Text("~/corestage/store"), Restart;
+    store_path_root_dir: PathBuf = "storePathRootDir", PATH, Text("~/corestage-store"), Restart;
     /// Directories for the shards' logs, dealt out in turn. Empty is `shards` in the store.
     store_path_commit_log: Vec<PathBuf> = "storePathCommitLog", PATH_LIST, Text(""), Restart;
     /// Shards of a new store; an existing one keeps its count. 0 is one per usable core, at most 16.
@@ -150,7 +150,7 @@ table! {
     /// The most bytes in such a pull.
     max_transfer_bytes_on_message_in_disk: u32 = "maxTransferBytesOnMessageInDisk", Number(1, INT_MAX), Text("65536"), Live;
     /// "Far behind" starts at this percentage of the machine's memory, in bytes of log.
-    access_message_in_memory_max_ratio: u8 = "accessMessageInMemoryMaxRatio", Number(0u8, 100), Text("40"), Live;
+    access_message_in_memory_max_ratio: u8 = "accessMessageInMemoryMaxRatio", Number(0u8, 100), Text("40"), Restart;
     /// Stop a group from consuming once it is `consumerFallbehindThreshold` behind.
     disable_consume_if_consumer_read_slowly: bool = "disableConsumeIfConsumerReadSlowly", BOOL, Text("false"), Live;
     /// That distance, in bytes of log.

@@ -45,7 +45,7 @@ pub fn check_memlock() -> Result<(), RuntimeError> {
     }
 }
 
-/// Sets up the smallest ring and closes it again.
+/// Sets up the smallest ring and closes it again, and tries the other two calls.
 #[allow(unsafe_code)]
 pub fn check_io_uring() -> Result<(), RuntimeError> {
     let mut parameters = [0u64; 15];
@@ -57,5 +57,14 @@ pub fn check_io_uring() -> Result<(), RuntimeError> {
     }
     // SAFETY: the call above returned a new descriptor that nothing else owns.
     drop(unsafe { OwnedFd::from_raw_fd(ring as i32) });
+    for call in [libc::SYS_io_uring_enter, libc::SYS_io_uring_register] {
+        // SAFETY: the descriptor is invalid and every pointer is null, so the call touches nothing.
+        unsafe { libc::syscall(call, -1isize, 0usize, 0usize, 0usize, 0usize, 0usize) };
+        // A call that reaches the kernel complains of its arguments; these come from a filter.
+        let error = io::Error::last_os_error();
+        if let Some(libc::EPERM | libc::EACCES | libc::ENOSYS) = error.raw_os_error() {
+            return Err(RuntimeError::IoUring(error));
+        }
+    }
     Ok(())
 }
