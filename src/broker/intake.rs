@@ -159,7 +159,7 @@ pub fn prepare(
         *received = Vec::new();
         return Err(properties_too_long().into());
     }
-    let wishes = stamp(received, kept, &config.broker_cluster_name);
+    let wishes = stamp(received, kept, &config);
     if let Some(queue) = dead_letters {
         append.queue = queue;
         *kept = property::replace(kept, property::DELAY, "0");
@@ -287,7 +287,7 @@ fn check_body(config: &BrokerConfig, bytes: usize) -> Result<(), Refusal> {
 }
 
 /// Fills `kept` with the properties to store: those received, less `WAIT`, with our `CLUSTER`.
-fn stamp<'a>(received: &'a [u8], kept: &mut Vec<u8>, cluster: &str) -> Wishes<'a> {
+fn stamp<'a>(received: &'a [u8], kept: &mut Vec<u8>, config: &BrokerConfig) -> Wishes<'a> {
     let mut wishes = Wishes::default();
     kept.clear();
     for (name, value) in properties::pairs(received) {
@@ -296,7 +296,11 @@ fn stamp<'a>(received: &'a [u8], kept: &mut Vec<u8>, cluster: &str) -> Wishes<'a
             properties::push(kept, name, value);
         }
     }
-    properties::push(kept, property::CLUSTER, cluster);
+    properties::push(kept, property::CLUSTER, &config.broker_cluster_name);
+    // A 5.x consumer drops the trace of a message that names no region.
+    if config.trace_topic_enable && config.trace_on {
+        property::set_if_absent(kept, property::REGION, &config.region_id);
+    }
     wishes
 }
 

@@ -3,6 +3,7 @@
 use corestage_shards::properties;
 
 pub const CLUSTER: &str = "CLUSTER";
+pub const REGION: &str = "MSG_REGION";
 pub const WAIT: &str = "WAIT";
 
 pub const DELAY: &str = "DELAY";

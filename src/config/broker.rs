@@ -185,7 +185,8 @@ table! {
     store_reply_message_enable: bool = "storeReplyMessageEnable", BOOL, Text("true"), Live;
     /// Tell clients that they may trace messages.
     trace_on: bool = "traceOn", BOOL, Text("true"), Live;
-    /// Create the trace topic on this broker.
+    /// Create the trace topic on this broker, and store `MSG_REGION` in messages, without which
+    /// 5.x consumers trace nothing.
     trace_topic_enable: bool = "traceTopicEnable", BOOL, Text("false"), Restart;
     /// The trace topic's name.
     msg_trace_topic_name: String = "msgTraceTopicName", NAME, Text("RMQ_SYS_TRACE_TOPIC"), Restart;
