@@ -8,6 +8,7 @@ _APACHE_FAILS = {
     "java5/trace-consumer": "4.9.4 stores no MSG_REGION, and a 5.x consumer then drops its trace",
     "timers": "4.9.4 delivers messages with 5.x timer properties at once",
     # Where Corestage differs on purpose.
+    "java5/batch-keeps-unique-keys": "4.9.4 gives every entry the unique key of the whole batch",
     "query-compares-real-key": "4.9.4 compares only the hash of a key",
     "sql-pull-syntax-error": "4.9.4 sends every message to a pull whose SQL92 does not compile",
     "transaction-first-verdict-is-final": "4.9.4 delivers on every commit, even after a rollback",

@@ -25,18 +25,12 @@ import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.client.producer.SendCallback;
 import org.apache.rocketmq.client.producer.SendResult;
 import org.apache.rocketmq.client.producer.SendStatus;
-import org.apache.rocketmq.common.MQVersion;
 import org.apache.rocketmq.common.UtilAll;
 import org.apache.rocketmq.common.message.Message;
 import org.apache.rocketmq.common.message.MessageExt;
 
 /** Every way to send, judged by what the queues then hold. */
 final class Sends {
-    /** A 5.x client also gives the whole batch a unique key, and that one overrides the entries'. */
-    private static final List<String> KEPT_IN_BATCH =
-        MQVersion.getVersionDesc(MQVersion.CURRENT_VERSION).startsWith("V4")
-            ? List.of("TAGS", "own", "UNIQ_KEY") : List.of("TAGS", "own");
-
     private Sends() {}
 
     @Scenario
@@ -146,11 +140,19 @@ final class Sends {
         equal(List.of(result.getOffsetMsgId().split(",")), stored.stream().map(Messages::offsetId).toList(), "ids");
         for (int i = 0; i < batch.size(); i++) {
             equal(i, stored.get(i).getFlag(), "flag");
-            for (String name : KEPT_IN_BATCH) {
+            for (String name : List.of("TAGS", "own")) {
                 equal(batch.get(i).getProperty(name), stored.get(i).getProperty(name), name);
             }
         }
         equal(List.of(), f.read(0), "the other queue");
+    }
+
+    @Scenario
+    static void batchKeepsUniqueKeys(Fixture f) throws Exception {
+        f.createTopic(1);
+        SendResult result = f.producer().send(List.of(message(f.topic, "one"), message(f.topic, "two")));
+        equal(List.of(result.getMsgId().split(",")), f.awaitStored(0, 2).stream().map(MessageExt::getMsgId).toList(),
+            "the unique keys");
     }
 
     @Scenario

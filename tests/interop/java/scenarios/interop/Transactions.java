@@ -123,12 +123,12 @@ final class Transactions {
             // The result of a transactional send leaves out the offset id, and a check carries it.
             ledger.send(message(f.topic, text), UNKNOWN);
             MessageExt half = ledger.checks.awaitFirst(text).message();
-            for (int verdict : verdicts) {
-                RemotingCommand reply = new Wire(Wire.END_TRANSACTION).with("commitOrRollback", verdict)
+            for (int i = 0; i < verdicts.length; i++) {
+                RemotingCommand reply = new Wire(Wire.END_TRANSACTION).with("commitOrRollback", verdicts[i])
                     .with("producerGroup", ledger.producer.getProducerGroup()).with("msgId", half.getTransactionId())
                     .with("tranStateTableOffset", half.getQueueOffset())
                     .with("commitLogOffset", half.getCommitLogOffset()).call();
-                require(verdict != verdicts[0] || reply.getCode() == Wire.SUCCESS, "accepted: " + reply);
+                require(i > 0 || reply.getCode() == Wire.SUCCESS, "the first verdict is accepted: " + reply);
             }
         }
         ledger.send(message(f.topic, "witness"), UNKNOWN);
