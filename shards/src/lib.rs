@@ -13,6 +13,8 @@ mod directory;
 pub mod env;
 mod error;
 pub mod filter;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod ids;
 mod index;
 mod life;

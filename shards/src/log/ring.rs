@@ -3,7 +3,9 @@
 //! The byte at log position `p` lies at `p` modulo the ring's size. The ring needs no header: frames
 //! prove by themselves whether they continue the log.
 
+use super::frame::{HEADER_BYTES, Header};
 use crate::LogPosition;
+use crate::checksum::Salt;
 use crate::env::Mapping;
 
 pub(crate) struct Ring(pub Box<dyn Mapping>);
@@ -23,8 +25,14 @@ impl Ring {
         }
     }
 
+    /// The bytes that the header at `position` claims for its frame, if there is an intact header.
+    pub fn frame_at(&self, salt: Salt, position: LogPosition) -> Option<Vec<u8>> {
+        let header = Header::verify(salt, position, &self.read(position, HEADER_BYTES)?)?;
+        self.read(position, header.bytes as usize)
+    }
+
     /// `None` if the ring cannot hold that much.
-    pub fn read(&self, position: LogPosition, bytes: usize) -> Option<Vec<u8>> {
+    fn read(&self, position: LogPosition, bytes: usize) -> Option<Vec<u8>> {
         if bytes > self.size() {
             return None;
         }

@@ -24,7 +24,7 @@ use crate::error::Result;
 use crate::life::Life;
 use crate::log::Recovered;
 use crate::log::checkpoint::Checkpoint;
-use crate::log::frame::{Frame, HEADER_BYTES, Header, Link};
+use crate::log::frame::{Frame, HEADER_BYTES, Link};
 use crate::log::repairs::Repairs;
 use crate::log::ring::Ring;
 use crate::log::scan::Synced;
@@ -194,10 +194,7 @@ async fn replay_ring(segments: &Segments, link: &mut Link, state: &mut State) ->
         return Ok(staged);
     }
     let ring = Ring(directory.map(RING, size).await?);
-    while let Some(header) = ring
-        .read(link.end, HEADER_BYTES)
-        .and_then(|bytes| Header::verify(*salt, link.end, &bytes))
-        && let Some(bytes) = ring.read(link.end, header.bytes as usize)
+    while let Some(bytes) = ring.frame_at(*salt, link.end)
         && let Some(frame) = Frame::verify(*salt, *link, &bytes)
     {
         for entry in &frame.entries {
@@ -205,7 +202,7 @@ async fn replay_ring(segments: &Segments, link: &mut Link, state: &mut State) ->
                 .apply(entry)
                 .ok_or_else(|| segments.corrupt(state.index.base, entry.span.position))?;
         }
-        *link = header.link();
+        *link = frame.header.link();
         staged.extend_from_slice(&bytes);
     }
     Ok(staged)

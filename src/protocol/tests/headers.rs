@@ -436,6 +436,21 @@ proptest! {
     }
 
     #[test]
+    fn a_batch_survives_the_wire_and_is_refused_when_cut_inside_a_message(
+        messages in vec(any::<(i32, Vec<u8>, Vec<u8>)>(), 1..5), cut: Index,
+    ) {
+        let entries = messages.iter().map(|(flag, body, properties)| BatchEntry { flag: *flag, body, properties });
+        let (mut wire, mut ends) = (Vec::new(), Vec::new());
+        for entry in entries.clone() {
+            entry.encode(&mut wire).unwrap();
+            ends.push(wire.len());
+        }
+        assert!(Batch::parse(&wire).unwrap().eq(entries));
+        let cut = cut.index(wire.len());
+        assert_eq!(Batch::parse(&wire[..cut]).is_ok(), ends.contains(&cut));
+    }
+
+    #[test]
     fn any_message_id_survives_as_text(ip: std::net::IpAddr, port: u16, offset in 0..=i64::MAX) {
         let id = MessageId { store_host: (ip, port).into(), physical_offset: PhysicalOffset(offset) };
         assert_eq!(id.to_string().parse(), Ok(id));

@@ -1,4 +1,5 @@
 use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
 
 use super::DEPTH_MAX;
 use crate::filter::{EXPRESSION_BYTES_MAX, Filter, FilterError};
@@ -157,6 +158,8 @@ fn length_and_depth_are_bounded() {
 }
 
 proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(0xC0DE), failure_persistence: None, ..Config::default() })]
+
     #[test]
     fn any_text_compiles_or_is_refused_at_a_place_within_it(
         expression in r"(a|é|'|''|0|1|\.|e|L|-|\+|/\*|\*/|\n| |\(|\)|,|=|<|>| NOT | AND | IN | BETWEEN ){0,12}",
