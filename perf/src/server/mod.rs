@@ -1,7 +1,7 @@
 //! The servers that a scenario starts for itself.
 //!
 //! - Each has free loopback ports and a scratch directory, and runs on the server cores alone.
-//! - Dropping one kills its processes and then deletes its directory.
+//! - Dropping one kills its processes and then deletes its directory. The logs stay beside it.
 
 mod apache;
 mod process;
@@ -173,7 +173,7 @@ impl Bench {
             Process::spawn(
                 &command,
                 &self.server_cores,
-                path.join(role.name()).with_extension("log"),
+                path.with_extension(format!("{}.log", role.name())),
             )
         };
 
