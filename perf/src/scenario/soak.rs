@@ -1,7 +1,7 @@
 //! A long mixed load at a modest rate, with consumers, while retention deletes each sealed segment.
 //!
 //! Use rises and falls with every segment, and caches fill at first. So a resource counts as flat
-//! when its peak in the last third of the run is about that in the middle third.
+//! when its mean in the last third of the run is about that in the middle third.
 
 use std::num::NonZeroU32;
 use std::time::Duration;
@@ -38,10 +38,9 @@ const MIX: [(&str, Delivery, u32); 4] = [
 ];
 
 /// What is sampled: its name, its unit, and the growth in percent that still counts as flat.
-/// Descriptors are few, so that a handful is a large share.
 const RESOURCES: [(&str, &str, f64); 3] = [
     ("memory", "MiB", 5.0),
-    ("open files", "", 15.0),
+    ("open files", "", 10.0),
     ("disk use", "MiB", 10.0),
 ];
 
@@ -171,7 +170,8 @@ impl Soak {
 fn growth_percent(samples: &[f64]) -> f64 {
     let settled = &samples[samples.len() / 3..];
     let (middle, last) = settled.split_at(settled.len() / 2);
-    100.0 * (peak(last) / peak(middle) - 1.0)
+    let mean = |values: &[f64]| values.iter().sum::<f64>() / values.len() as f64;
+    100.0 * (mean(last) / mean(middle) - 1.0)
 }
 
 #[cfg(test)]
