@@ -17,6 +17,7 @@ pub mod filter;
 pub mod fuzz;
 mod ids;
 mod index;
+pub mod inspect;
 mod life;
 mod log;
 pub mod mesh;

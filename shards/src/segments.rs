@@ -17,6 +17,7 @@ use crate::index::file::{self, FileIndex};
 use crate::index::memory::MemoryIndex;
 use crate::index::rows::Run;
 use crate::life::Life;
+use crate::log::entry::Entry;
 use crate::log::frame::Link;
 use crate::log::repairs::Repairs;
 use crate::log::scan::{Found, Synced, scan};
@@ -154,21 +155,29 @@ impl Segments {
         &self,
         start: Link,
         synced: Synced,
-        mut add: impl FnMut(&crate::log::entry::Entry<'_>) -> Option<()>,
+        mut add: impl FnMut(&Entry<'_>) -> Option<()>,
     ) -> Result<Link> {
         let base = start.end;
         let file = self
             .directory
             .open(&FileId::Segment(base).name(), Access::Read)
             .await?;
+        let mut notes = self.repairs.notes_from(base);
+        let mut take =
+            |entry: &Entry<'_>| add(entry).ok_or_else(|| self.corrupt(base, entry.span.position));
         let visit = |found: Found<'_, '_>| match found {
             Found::Entry(entry) => {
-                add(entry).ok_or_else(|| self.corrupt(base, entry.span.position))
+                notes
+                    .before(entry.span.position)
+                    .try_for_each(|note| take(&note))?;
+                take(entry)
             }
             Found::Damage(range) if self.repairs.cover(&range) => Ok(()),
             Found::Damage(range) => Err(self.corrupt(base, range.start)),
         };
-        scan(&file, self.salt, start, synced, visit).await
+        let link = scan(&file, self.salt, start, synced, visit).await?;
+        notes.before(link.end).try_for_each(|note| take(&note))?;
+        Ok(link)
     }
 
     pub fn corrupt(&self, base: LogPosition, position: LogPosition) -> ShardError {

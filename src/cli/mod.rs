@@ -1,6 +1,9 @@
 //! The command line. It exits with 0 on success, 1 on failure and 2 on a wrong invocation.
 
 mod server;
+mod store;
+mod store_dump;
+mod store_report;
 
 use std::process::ExitCode;
 
@@ -28,6 +31,8 @@ enum Command {
     Namesrv(ConfigArgs),
     /// Run a broker, like mqbroker; its name servers default to $NAMESRV_ADDR
     Broker(BrokerArgs),
+    /// Verify, list or repair the store of a stopped broker
+    Store(store::StoreArgs),
 }
 
 pub fn run() -> ExitCode {
@@ -36,5 +41,6 @@ pub fn run() -> ExitCode {
         Command::Serve(args) => server::report(server::serve(args)),
         Command::Namesrv(args) => server::report(server::namesrv(args)),
         Command::Broker(args) => server::report(server::broker(args)),
+        Command::Store(args) => store::run(args),
     }
 }

@@ -149,6 +149,11 @@ pub fn read_index(input: &[u8]) -> bool {
             let repairs = Repairs::load(&directory, salt)
                 .await
                 .expect("memory is readable");
+            let mut state = State::new(SEGMENT.start);
+            repairs
+                .notes_from(SEGMENT.start)
+                .before(SEGMENT.end)
+                .all(|note| state.apply(&note).is_some());
             repairs.cover(&SEGMENT)
                 | matches!(Checkpoint::load(&directory, salt).await, Ok(Some(_)))
         }

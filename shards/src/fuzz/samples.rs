@@ -8,7 +8,7 @@ use crate::checksum::Salt;
 use crate::env::BLOCK_BYTES;
 use crate::log::entry::{Checks, Entry, Held, Meta, TimerKey};
 use crate::log::frame::{Digest, HEADER_BYTES, Header, Link, Term};
-use crate::log::repairs::Repairs;
+use crate::log::repairs::{Note, Repairs};
 use crate::log::scan::Synced;
 use crate::record::Record;
 use crate::state::State;
@@ -61,12 +61,15 @@ pub fn index_seeds() -> Vec<Vec<u8>> {
             pages.extend((used as u16).to_be_bytes());
             pages.extend(&page[..used]);
         }
-        let repairs =
-            postcard::to_stdvec(&Repairs(vec![SEGMENT])).expect("ranges are plain numbers");
+        let notes = metas().map(|meta| Note { at: link.end, meta }).into();
+        let repairs = Repairs {
+            ranges: vec![SEGMENT],
+            notes,
+        };
         vec![
             pages,
             [&[1], salt.unwrap(&snapshot).expect("it was just wrapped")].concat(),
-            [vec![2], salt.wrap(&repairs)].concat(),
+            [vec![2], repairs.encode(salt)].concat(),
             [vec![2], salt.wrap(&[1, 44, 1])].concat(),
         ]
     })

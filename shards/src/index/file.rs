@@ -123,6 +123,12 @@ pub(crate) async fn build(
     image
 }
 
+/// The segment that an index file is for, if its first page is intact.
+pub(crate) fn segment_of(salt: Salt, first_page: &[u8]) -> Option<Range<LogPosition>> {
+    let header: Header = postcard::from_bytes(salt.unwrap(first_page)?).ok()?;
+    Some(header.base..header.end)
+}
+
 /// An index file whose header was found intact.
 pub(crate) struct FileIndex {
     pages: Pages,
@@ -173,6 +179,24 @@ impl FileIndex {
         self.pages
             .rows(self.header.runs, 0..self.header.runs.len())
             .await
+    }
+
+    /// Reads the whole file, and gives where the segment's entries with a record start.
+    pub async fn check_every_page(&self) -> Result<Vec<SegmentOffset>> {
+        let Header {
+            runs,
+            slots,
+            keys,
+            starts,
+            timers,
+            ..
+        } = self.header;
+        self.pages.rows(runs, 0..runs.len()).await?;
+        self.pages.rows(slots, 0..slots.len()).await?;
+        self.pages.rows(keys, 0..keys.len()).await?;
+        let found = self.pages.rows(starts, 0..starts.len()).await?;
+        self.pages.rows(timers, 0..timers.len()).await?;
+        Ok(found)
     }
 
     /// These slots of `run`, counted from its first.

@@ -198,6 +198,22 @@ impl<'a> Entry<'a> {
             .then_some(entry)
     }
 
+    /// Like [`verify`](Self::verify), for an entry with a record whose body may be damaged.
+    pub fn verify_but_body(salt: Salt, position: LogPosition, bytes: &'a [u8]) -> Option<Self> {
+        let entry = Self::parse(position, bytes)?;
+        let (record, bytes) = (entry.record?, &bytes[..entry.span.bytes as usize]);
+        // The record holds the CRC without its top bit.
+        let fits = |top: u32| {
+            checksum(
+                salt.at(position.0),
+                bytes,
+                Some(&record),
+                record.body_crc | top,
+            ) == entry.checksum
+        };
+        (fits(0) || fits(1 << 31)).then_some(entry)
+    }
+
     pub fn record_bytes(&self) -> usize {
         self.record.map_or(0, |record| record.size())
     }

@@ -125,6 +125,12 @@ impl Header {
         (sane && salt.checksum(&bytes[..HEADER_BYTES - 4]) == header.checksum).then_some(header)
     }
 
+    /// Whether `bytes` start with what was the header at `position`, however damaged it is otherwise.
+    pub fn is_recognisable(position: LogPosition, bytes: &[u8]) -> bool {
+        bytes.len() >= HEADER_BYTES
+            && (bytes[..4] == MAGIC.to_be_bytes() || bytes[8..16] == position.0.to_be_bytes())
+    }
+
     /// The log's end once this frame is in it.
     pub fn link(&self) -> Link {
         let end = self.position + self.bytes.into();

@@ -1,32 +1,90 @@
 //! The damage that the operator has given up on. A scan passes over these ranges and stops at any other.
 //!
-//! Segments are never rewritten, so a repair keeps every byte that it gives up.
+//! Segments are never rewritten, so a repair keeps every byte that it gives up. What the lost entries
+//! did to queues, timers and transactions is kept here as notes, so that every replay still learns it.
 
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::entry::{Entry, Meta, Span};
 use crate::LogPosition;
 use crate::checksum::Salt;
 use crate::directory::{Directory, REPAIRS};
 use crate::error::Result;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Repairs(pub Vec<Range<LogPosition>>);
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Repairs {
+    pub ranges: Vec<Range<LogPosition>>,
+    /// In order.
+    pub notes: Vec<Note>,
+}
+
+/// An entry without a record, which is replayed after those that start at or before `at`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Note {
+    pub at: LogPosition,
+    pub meta: Meta,
+}
 
 impl Repairs {
     /// A damaged list counts as empty, so the damage that it listed is reported again.
     pub async fn load(directory: &Directory, salt: Salt) -> Result<Self> {
         let content = directory.read(REPAIRS).await?.unwrap_or_default();
-        Ok(salt
-            .unwrap(&content)
-            .and_then(|payload| postcard::from_bytes(payload).ok())
-            .unwrap_or_default())
+        Ok(Self::parse(salt, &content).unwrap_or_default())
+    }
+
+    pub fn parse(salt: Salt, content: &[u8]) -> Option<Self> {
+        postcard::from_bytes(salt.unwrap(content)?).ok()
+    }
+
+    pub fn encode(&self, salt: Salt) -> Vec<u8> {
+        salt.wrap(&postcard::to_stdvec(self).expect("repairs are plain data"))
+    }
+
+    pub async fn save(&self, directory: &Directory, salt: Salt) -> Result<()> {
+        directory.replace(REPAIRS, &self.encode(salt)).await
     }
 
     pub fn cover(&self, damage: &Range<LogPosition>) -> bool {
-        self.0
+        self.ranges
             .iter()
             .any(|repaired| repaired.start <= damage.start && damage.end <= repaired.end)
+    }
+
+    /// The notes for a replay of the segment at `base`.
+    pub fn notes_from(&self, base: LogPosition) -> Notes<'_> {
+        let rest = &self.notes[self.notes.partition_point(|note| note.at < base)..];
+        Notes { base, rest }
+    }
+}
+
+impl Note {
+    /// It takes no space, at the start of its segment.
+    pub fn entry(&self, base: LogPosition) -> Entry<'static> {
+        Entry {
+            span: Span {
+                position: base,
+                bytes: 0,
+            },
+            checksum: 0,
+            meta: self.meta.clone(),
+            record: None,
+        }
+    }
+}
+
+pub(crate) struct Notes<'a> {
+    base: LogPosition,
+    rest: &'a [Note],
+}
+
+impl Notes<'_> {
+    /// Takes those that come before the entry at `position`.
+    pub fn before(&mut self, position: LogPosition) -> impl Iterator<Item = Entry<'static>> {
+        let Self { base, rest } = *self;
+        let due;
+        (due, self.rest) = rest.split_at(rest.iter().take_while(|note| note.at < position).count());
+        due.iter().map(move |note| note.entry(base))
     }
 }

@@ -108,6 +108,12 @@ impl Timers {
         true
     }
 
+    /// Whether the cursor of the sealed segment that holds `at` has yet to pass `key`.
+    pub fn is_ahead(&self, at: LogPosition, key: TimerKey) -> bool {
+        let found = self.cursors.range(..=at).next_back();
+        found.is_some_and(|(_, cursor)| at < cursor.segment_end && cursor.after < Some(key))
+    }
+
     /// Starts a cursor for the active segment, which ends at `segment_end`.
     pub fn seal(&mut self, active: &MemoryIndex, segment_end: LogPosition) {
         if let Some(last) = active.timers_after(None).next_back() {

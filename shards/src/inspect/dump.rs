@@ -1,0 +1,149 @@
+//! Lists a shard's entries, the ring's included.
+
+use std::ops::{ControlFlow, Range};
+
+use serde::Serialize;
+
+use super::Inspector;
+use crate::error::Result;
+use crate::log::entry::{Entry, Held, Meta};
+use crate::log::frame::Link;
+use crate::log::scan::Found;
+use crate::record::Record;
+use crate::{LogPosition, PhysicalOffset, QueueId, QueueOffset, ShardId, Timestamp};
+
+/// An entry, or a run of damaged bytes.
+#[derive(Clone, Debug, Default)]
+pub struct Item<'a> {
+    pub position: LogPosition,
+    pub bytes: u64,
+    pub kind: Kind,
+    pub topic: Option<&'a str>,
+    pub queue_id: Option<QueueId>,
+    /// Of a message in its queue; for [`Kind::QueueEnd`], the queue's next.
+    pub queue_offset: Option<QueueOffset>,
+    /// The delayed or half message that this holds, settles or counts a check of, by where it was first stored.
+    pub held: Option<PhysicalOffset>,
+    pub due: Option<Timestamp>,
+    pub record: Option<Record<'a>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Kind {
+    Message,
+    Timer,
+    TimerFired,
+    TimerDropped,
+    Half,
+    Checked,
+    Commit,
+    /// Also a transaction that was abandoned, or whose topic was deleted.
+    Rollback,
+    TopicDeleted,
+    QueueEnd,
+    /// Damage that a repair has given up.
+    Repaired,
+    #[default]
+    Damage,
+}
+
+impl Inspector {
+    /// Shows `visit` what starts within `positions`, in order, until it breaks.
+    pub async fn dump(
+        &self,
+        positions: Range<LogPosition>,
+        mut visit: impl FnMut(&Item<'_>) -> ControlFlow<()>,
+    ) -> Result<()> {
+        let (files, mut link) = (&self.files, None);
+        let mut show = |item: Item<'_>| {
+            item.position >= positions.end
+                || (item.position >= positions.start && visit(&item).is_break())
+        };
+        let mut is_done = false;
+        for &segment in &files.segments {
+            if is_done || (segment.is_sealed() && segment.range().end <= positions.start) {
+                continue;
+            }
+            let visit = |found: Found<'_, '_>| {
+                is_done = is_done
+                    || show(match found {
+                        Found::Entry(entry) => Item::of(files.shard, entry),
+                        Found::Damage(range) => Item {
+                            position: range.start,
+                            bytes: range.end - range.start,
+                            kind: if files.repairs.cover(&range) {
+                                Kind::Repaired
+                            } else {
+                                Kind::Damage
+                            },
+                            ..Item::default()
+                        },
+                    });
+            };
+            link = Some(
+                files
+                    .scan(segment, link.unwrap_or(Link::unknown(segment.base)), visit)
+                    .await?,
+            );
+        }
+        if let Some(link) = link.filter(|_| !is_done) {
+            files
+                .scan_ring(link, |entry| {
+                    is_done = is_done || show(Item::of(files.shard, entry))
+                })
+                .await?;
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Item<'a> {
+    fn of(shard: ShardId, entry: &'a Entry<'a>) -> Self {
+        let (kind, origin, due) = match entry.meta {
+            Meta::Message { .. } => (Kind::Message, None, None),
+            Meta::Timer { key, .. } => (Kind::Timer, Some(key.origin), Some(key.due)),
+            Meta::Delivery {
+                settles: Held::Timer { key, .. },
+                ..
+            } => (Kind::TimerFired, Some(key.origin), Some(key.due)),
+            Meta::Discard {
+                settles: Held::Timer { key, .. },
+            } => (Kind::TimerDropped, Some(key.origin), Some(key.due)),
+            Meta::Half { origin, .. } => (Kind::Half, Some(origin), None),
+            Meta::Checked { origin, .. } => (Kind::Checked, Some(origin), None),
+            Meta::Delivery {
+                settles: Held::Transaction { origin },
+                ..
+            } => (Kind::Commit, Some(origin), None),
+            Meta::Discard {
+                settles: Held::Transaction { origin },
+            } => (Kind::Rollback, Some(origin), None),
+            Meta::TopicDeleted { .. } => (Kind::TopicDeleted, None, None),
+            Meta::QueueEnd { .. } => (Kind::QueueEnd, None, None),
+        };
+        let (topic, queue_id, queue_offset) = match (&entry.meta, entry.record) {
+            (Meta::TopicDeleted { topic }, _) => (Some(topic.as_str()), None, None),
+            (Meta::QueueEnd { queue, next, .. }, _) => {
+                (Some(queue.topic.as_str()), Some(queue.id), Some(*next))
+            }
+            (meta, Some(record)) => (
+                Some(record.topic),
+                Some(record.queue_id),
+                meta.enqueues().map(|_| record.queue_offset),
+            ),
+            (_, None) => (None, None, None),
+        };
+        Self {
+            position: entry.span.position,
+            bytes: entry.span.bytes.into(),
+            kind,
+            topic,
+            queue_id,
+            queue_offset,
+            held: origin.map(|origin| PhysicalOffset::new(shard, origin)),
+            due,
+            record: entry.record,
+        }
+    }
+}

@@ -1,0 +1,401 @@
+//! Follows a log's queues, timers and transactions, and works out what its damage has cost. No I/O.
+//!
+//! What an index or the snapshot knows and the log no longer tells becomes a [`Note`]. With those notes
+//! a replay arrives where the undamaged log would have, less the lost messages.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::Loss;
+use crate::index::rows::{Run, SegmentOffset, TimerRow};
+use crate::log::entry::{Entry, Held, Meta, TimerKey};
+use crate::log::repairs::Note;
+use crate::state::State;
+use crate::{DelayLevel, LogPosition, PhysicalOffset, QueueKey, QueueOffset, QueueSerial, ShardId};
+
+/// What a segment's index says.
+#[derive(Default)]
+pub(super) struct Listing {
+    pub runs: Vec<Run>,
+    pub timers: Option<Vec<TimerRow>>,
+    pub starts: Vec<SegmentOffset>,
+    pub is_intact: bool,
+}
+
+impl Listing {
+    /// An index that was built after a repair has none in the damage, and knows nothing of it.
+    pub fn has_record_in(&self, range: &Range<LogPosition>, base: LogPosition) -> bool {
+        let first = self
+            .starts
+            .partition_point(|start| start.position(base) < range.start);
+        self.starts
+            .get(first)
+            .is_some_and(|start| start.position(base) < range.end)
+    }
+}
+
+pub(super) struct Ledger {
+    shard: ShardId,
+    log_start: LogPosition,
+    pub state: State,
+    /// So far, in order.
+    pub damage: Vec<Range<LogPosition>>,
+    /// Those that were learnt in this pass.
+    pub notes: Vec<Note>,
+    /// Each queue's next offset, from the first time that anything tells it.
+    next: BTreeMap<QueueSerial, QueueOffset>,
+    pending_timers: BTreeMap<TimerKey, (LogPosition, DelayLevel)>,
+    gaps: Vec<(QueueSerial, QueueKey, Range<QueueOffset>)>,
+    /// Messages that an index lists for a queue of which nothing else is left.
+    nameless: BTreeMap<QueueSerial, Range<QueueOffset>>,
+    /// Held messages, by origin: those that lay in damage, and those settled since the first damage.
+    lost_held: BTreeMap<LogPosition, Loss>,
+    settled: Vec<LogPosition>,
+    lost_settlements: Vec<Loss>,
+}
+
+impl Ledger {
+    pub fn new(shard: ShardId, log_start: LogPosition) -> Self {
+        Self {
+            shard,
+            log_start,
+            state: State::new(log_start),
+            damage: Vec::new(),
+            notes: Vec::new(),
+            next: BTreeMap::new(),
+            pending_timers: BTreeMap::new(),
+            gaps: Vec::new(),
+            nameless: BTreeMap::new(),
+            lost_held: BTreeMap::new(),
+            settled: Vec::new(),
+            lost_settlements: Vec::new(),
+        }
+    }
+
+    /// Takes the next entry, as [`State::apply`] does.
+    pub fn take(&mut self, entry: &Entry<'_>) -> Option<()> {
+        if let (Some(serial), Some(record)) = (entry.meta.enqueues(), &entry.record) {
+            self.reach(serial, || record.queue(), record.queue_offset);
+            self.next.insert(serial, record.queue_offset + 1);
+        }
+        match entry.meta {
+            Meta::QueueEnd {
+                serial,
+                ref queue,
+                next,
+            } => self.reach(serial, || queue.clone(), next),
+            Meta::Timer { key, level, .. } => drop(
+                self.pending_timers
+                    .insert(key, (entry.span.position, level)),
+            ),
+            Meta::Delivery { settles, .. } | Meta::Discard { settles } => {
+                if let Held::Timer { key, .. } = settles {
+                    self.pending_timers.remove(&key);
+                }
+                if !self.damage.is_empty() {
+                    self.settled.push(origin(settles));
+                }
+            }
+            _ => {}
+        }
+        self.state.apply(entry)
+    }
+
+    pub fn take_note(&mut self, note: &Entry<'_>) {
+        match note.meta {
+            Meta::Discard {
+                settles: Held::Timer { key, .. },
+            } => self.lost_settlements.push(Loss::Firing {
+                id: self.id(key.origin),
+            }),
+            Meta::Discard {
+                settles: Held::Transaction { origin },
+            } => self.lost_settlements.push(Loss::Verdict {
+                id: self.id(origin),
+            }),
+            _ => {}
+        }
+        // Only an entry with a record can be out of place.
+        self.take(note);
+    }
+
+    /// Notes that a delayed or half message lay in damage. It is lost unless it was settled or copied since.
+    pub fn lose(&mut self, meta: &Meta, queue: Option<QueueKey>) {
+        let (origin, loss) = match *meta {
+            Meta::Timer { key, .. } => (
+                key.origin,
+                Loss::Timer {
+                    queue,
+                    id: self.id(key.origin),
+                    due: key.due,
+                },
+            ),
+            Meta::Half { origin, .. } => (
+                origin,
+                Loss::Half {
+                    queue,
+                    id: self.id(origin),
+                },
+            ),
+            _ => return,
+        };
+        self.lost_held.insert(origin, loss);
+    }
+
+    /// Takes from an index, before its segment is read, where the queues that are older than the log start.
+    pub fn expect(&mut self, listing: &Listing) {
+        for run in listing
+            .runs
+            .iter()
+            .filter(|run| run.serial.0 < self.log_start.0)
+        {
+            self.next.entry(run.serial).or_insert(run.first);
+        }
+    }
+
+    /// Takes the index of the segment that was just read. False if its queues end elsewhere than the log's.
+    pub fn learn_from_index(&mut self, listing: &Listing, end: LogPosition) -> bool {
+        let next = |run: &Run| self.next.get(&run.serial).copied().unwrap_or_default();
+        let ahead: Vec<&Run> = listing
+            .runs
+            .iter()
+            .filter(|run| run.end() > next(run))
+            .collect();
+        if self.damage.is_empty() {
+            return ahead.is_empty();
+        }
+        let live = self
+            .state
+            .queues
+            .0
+            .iter()
+            .map(|(key, queue)| (queue.serial, key.clone()));
+        let names: BTreeMap<QueueSerial, QueueKey> = live.collect();
+        for run in ahead {
+            let from = self.next.get(&run.serial).copied().unwrap_or_default();
+            match names.get(&run.serial) {
+                Some(queue) => self.note_end(end, run.serial, queue, run.end()),
+                None => drop(self.nameless.insert(run.serial, from..run.end())),
+            }
+        }
+        if let Some(rows) = &listing.timers {
+            for &TimerRow { key, span, .. } in rows {
+                if self.is_damaged(span.position) {
+                    let loss = Loss::Timer {
+                        queue: None,
+                        id: self.id(key.origin),
+                        due: key.due,
+                    };
+                    self.lost_held.insert(key.origin, loss);
+                }
+            }
+            let base = self.state.index.base;
+            let is_listed = |key| rows.binary_search_by_key(&key, |row| row.key).is_ok();
+            for settles in self.timers_unless(|at, key| at < base || is_listed(key)) {
+                self.note(end, Meta::Discard { settles });
+            }
+        }
+        true
+    }
+
+    /// Takes the snapshot that was made at `end`, where the log has been read to. False if the two differ.
+    pub fn learn_from_snapshot(&mut self, snapshot: &State, end: LogPosition) -> bool {
+        let (known, open) = (&snapshot.queues.0, &snapshot.transactions.open);
+        let deleted = self
+            .state
+            .queues
+            .0
+            .iter()
+            .filter(|(key, _)| !known.contains_key(*key));
+        let deleted: BTreeMap<_, _> = deleted
+            .map(|(key, queue)| (key.topic.clone(), queue.last_entry))
+            .collect();
+        let ahead: Vec<_> = known
+            .iter()
+            .filter(|(key, queue)| {
+                let ours = self.state.queues.0.get(*key);
+                ours.is_none_or(|ours| (ours.serial, ours.next) != (queue.serial, queue.next))
+            })
+            .collect();
+        let mut settled = self.timers_unless(|at, key| snapshot.timers.is_ahead(at, key));
+        let closed = self
+            .state
+            .transactions
+            .open
+            .keys()
+            .filter(|origin| !open.contains_key(origin));
+        settled.extend(closed.map(|&origin| Held::Transaction { origin }));
+        let lost: Vec<LogPosition> = open
+            .iter()
+            .filter(|(origin, half)| {
+                half.span.position >= self.log_start
+                    && !self.state.transactions.open.contains_key(origin)
+            })
+            .map(|(&origin, _)| origin)
+            .collect();
+        // Retention deletes the last entry that tells a queue's end, once it has restated that further on.
+        let ends_agree = ahead
+            .iter()
+            .all(|(_, queue)| queue.last_entry < self.log_start);
+        let agrees = ends_agree && deleted.is_empty() && settled.is_empty() && lost.is_empty();
+        if self.damage.is_empty() {
+            return agrees;
+        }
+        for (topic, last_entry) in deleted {
+            // The deletion came before the first message of the topic's next life.
+            let reborn = known
+                .iter()
+                .filter(|(key, _)| key.topic == topic)
+                .map(|(_, queue)| queue.serial.0)
+                .min();
+            let is_between = |range: &&Range<LogPosition>| {
+                last_entry < range.end && reborn.is_none_or(|at| range.start.0 <= at)
+            };
+            if let Some(at) = self
+                .damage
+                .iter()
+                .rfind(is_between)
+                .map(|range| range.start)
+            {
+                self.state
+                    .queues
+                    .0
+                    .retain(|key, _| key.topic != topic || known.contains_key(key));
+                self.notes.push(Note {
+                    at,
+                    meta: Meta::TopicDeleted { topic },
+                });
+            }
+        }
+        for (key, queue) in ahead {
+            self.note_end(end, queue.serial, key, queue.next);
+        }
+        for settles in settled {
+            self.note(end, Meta::Discard { settles });
+        }
+        for origin in lost {
+            self.lost_held.insert(
+                origin,
+                Loss::Half {
+                    queue: None,
+                    id: self.id(origin),
+                },
+            );
+        }
+        agrees
+    }
+
+    /// What is gone, once the whole log has been read. Deleted topics are left out.
+    pub fn losses(mut self) -> Vec<Loss> {
+        let State {
+            queues,
+            transactions,
+            ..
+        } = &self.state;
+        self.gaps.retain(|(serial, key, _)| {
+            queues
+                .0
+                .get(key)
+                .is_some_and(|queue| queue.serial == *serial)
+        });
+        self.gaps
+            .sort_by(|a, b| (&a.1, a.2.start).cmp(&(&b.1, b.2.start)));
+        self.gaps.dedup_by(|later, earlier| {
+            let joins = (later.0, later.2.start) == (earlier.0, earlier.2.end);
+            if joins {
+                earlier.2.end = later.2.end;
+            }
+            joins
+        });
+        let pending = self.pending_timers.keys().map(|key| &key.origin);
+        for origin in self
+            .settled
+            .iter()
+            .chain(pending)
+            .chain(transactions.open.keys())
+        {
+            self.lost_held.remove(origin);
+        }
+        let named = self
+            .gaps
+            .into_iter()
+            .map(|(_, key, offsets)| (Some(key), offsets));
+        named
+            .chain(self.nameless.into_values().map(|offsets| (None, offsets)))
+            .map(|(queue, offsets)| Loss::Messages { queue, offsets })
+            .chain(self.lost_held.into_values())
+            .chain(self.lost_settlements)
+            .collect()
+    }
+
+    /// Notes that a queue has got as far as `offset`. Whatever it skipped on the way is gone.
+    fn reach(&mut self, serial: QueueSerial, key: impl FnOnce() -> QueueKey, offset: QueueOffset) {
+        let first = if serial.0 < self.log_start.0 {
+            offset
+        } else {
+            QueueOffset(0)
+        };
+        let next = self.next.entry(serial).or_insert(first);
+        if *next < offset && !self.damage.is_empty() {
+            self.gaps.push((serial, key(), *next..offset));
+        }
+        *next = offset.max(*next);
+        self.nameless.remove(&serial);
+    }
+
+    fn note_end(
+        &mut self,
+        end: LogPosition,
+        serial: QueueSerial,
+        queue: &QueueKey,
+        next: QueueOffset,
+    ) {
+        self.note(
+            end,
+            Meta::QueueEnd {
+                serial,
+                queue: queue.clone(),
+                next,
+            },
+        );
+    }
+
+    /// Adds a note as the last thing in the segment that ends at `end`.
+    fn note(&mut self, end: LogPosition, meta: Meta) {
+        let note = Note {
+            at: LogPosition(end.0 - 1),
+            meta,
+        };
+        self.take_note(&note.entry(self.state.index.base));
+        self.notes.push(note);
+    }
+
+    /// The pending timers, in the order they fire, but for those that `is_kept`.
+    fn timers_unless(&self, is_kept: impl Fn(LogPosition, TimerKey) -> bool) -> Vec<Held> {
+        let others = self
+            .pending_timers
+            .iter()
+            .filter(|&(&key, &(at, _))| !is_kept(at, key));
+        others
+            .map(|(&key, &(at, level))| Held::Timer { at, key, level })
+            .collect()
+    }
+
+    fn is_damaged(&self, position: LogPosition) -> bool {
+        let first = self.damage.partition_point(|range| range.end <= position);
+        self.damage
+            .get(first)
+            .is_some_and(|range| range.contains(&position))
+    }
+
+    fn id(&self, origin: LogPosition) -> PhysicalOffset {
+        PhysicalOffset::new(self.shard, origin)
+    }
+}
+
+fn origin(held: Held) -> LogPosition {
+    match held {
+        Held::Timer { key, .. } => key.origin,
+        Held::Transaction { origin } => origin,
+    }
+}

@@ -1,0 +1,39 @@
+//! Checks, lists and repairs the files of a shard that is not open.
+//!
+//! - Only [`Inspector::repair`] writes, and it changes no byte of a segment.
+//! - The log is read by the same scan that recovery uses, so the two agree on what is damage.
+
+mod dump;
+mod files;
+mod identify;
+mod ledger;
+mod repair;
+mod report;
+mod survey;
+
+pub use dump::{Item, Kind};
+pub use report::*;
+
+use self::files::Files;
+use crate::ShardId;
+use crate::env::Env;
+use crate::error::Result;
+use crate::store::StoreId;
+
+pub struct Inspector {
+    files: Files,
+}
+
+impl Inspector {
+    pub async fn open(env: &Env, store: StoreId, shard: ShardId) -> Result<Self> {
+        let files = Files::open(env, store, shard).await?;
+        Ok(Self { files })
+    }
+
+    /// Reads every file, and compares the indexes and the snapshot with the log.
+    pub async fn verify(&self) -> Result<Verification> {
+        Ok(survey::survey(&self.files, &self.files.repairs)
+            .await?
+            .verification)
+    }
+}

@@ -1,0 +1,248 @@
+//! One pass over a shard's log, which holds each index and the snapshot against it.
+//!
+//! Where the log is damaged those two know more than it does. That is no fault of theirs until a
+//! repair has given the damage up; the [`Ledger`] learns from them what was lost.
+
+use std::ops::Range;
+
+use super::files::{Files, Segment};
+use super::ledger::{Ledger, Listing};
+use super::{Finding, Problem, Verification};
+use crate::LogPosition;
+use crate::cache::BlockCache;
+use crate::directory::{SNAPSHOT, TRANSFER_BYTES, block_start};
+use crate::env::BLOCK_BYTES;
+use crate::error::{Result, ShardError};
+use crate::index::file::{self, FileIndex};
+use crate::log::entry::Entry;
+use crate::log::frame::Link;
+use crate::log::repairs::Repairs;
+use crate::log::scan::Found;
+
+pub(super) struct Survey<'a> {
+    files: &'a Files,
+    repairs: &'a Repairs,
+    pub verification: Verification,
+    pub ledger: Ledger,
+    pub damage: Vec<Damage>,
+    has_unrepaired_damage: bool,
+}
+
+pub(super) struct Damage {
+    pub segment: Segment,
+    pub range: Range<LogPosition>,
+    /// The segment's index is intact, and was written before the damage.
+    pub is_indexed: bool,
+}
+
+/// Reads the shard as a broker would that had these repairs.
+pub(super) async fn survey<'a>(files: &'a Files, repairs: &'a Repairs) -> Result<Survey<'a>> {
+    let mut survey = Survey {
+        files,
+        repairs,
+        verification: Verification {
+            segments: files.segments.len(),
+            log_start: files.start(),
+            findings: files.findings.clone(),
+            ..Verification::default()
+        },
+        ledger: Ledger::new(files.shard, files.start()),
+        damage: Vec::new(),
+        has_unrepaired_damage: false,
+    };
+    let mut link = Link::unknown(files.start());
+    for &segment in &files.segments {
+        link = match segment.is_sealed() {
+            true => survey.read_sealed(segment, link).await?,
+            false => survey.read_last(segment, link).await?,
+        };
+    }
+    survey.verification.log_end = link.end;
+    Ok(survey)
+}
+
+impl Survey<'_> {
+    async fn read_sealed(&mut self, segment: Segment, start: Link) -> Result<Link> {
+        let listing = self.read_index(segment).await?;
+        listing
+            .iter()
+            .for_each(|listing| self.ledger.expect(listing));
+        let (first_damage, findings) = (self.damage.len(), self.verification.findings.len());
+        let link = self.replay(segment, start).await?;
+        let is_trusted = self.verification.findings[findings..]
+            .iter()
+            .all(|found| found.problem == Problem::Repaired);
+        let ends_agree = listing
+            .as_ref()
+            .is_none_or(|listing| self.ledger.learn_from_index(listing, link.end));
+        if let Some((snapshot, _)) = self
+            .files
+            .snapshot
+            .as_ref()
+            .filter(|(_, at)| at.end == link.end)
+            && !self.ledger.learn_from_snapshot(snapshot, link.end)
+            && !self.has_unrepaired_damage
+        {
+            self.note(Problem::SnapshotDisagrees, SNAPSHOT, 0);
+        }
+        let (mut index, _) = self.ledger.state.seal(self.files.salt, link);
+        let Some(listing) = listing else {
+            return Ok(link);
+        };
+        // An index lists quiet queues only as far as its writer knew them, so the file says which.
+        index.finish(listing.runs.iter().map(|run| (run.serial, run.end())));
+        let expected = file::build(&index, link.end, self.files.salt, &*self.files.tasks).await;
+        let stored = self
+            .files
+            .directory
+            .read(&segment.index_name())
+            .await?
+            .unwrap_or_default();
+        for damage in &mut self.damage[first_damage..] {
+            damage.is_indexed =
+                listing.is_intact && listing.has_record_in(&damage.range, segment.base);
+        }
+        if listing.is_intact && is_trusted && !(ends_agree && stored.starts_with(&expected)) {
+            self.note(Problem::IndexDisagrees, &segment.index_name(), 0);
+        }
+        Ok(link)
+    }
+
+    async fn read_last(&mut self, segment: Segment, start: Link) -> Result<Link> {
+        let (files, written) = (self.files, self.replay(segment, start).await?);
+        let entries_written = self.verification.entries;
+        let link = files
+            .scan_ring(written, |entry| self.count(segment, entry))
+            .await?;
+        self.verification.entries_only_in_ring = self.verification.entries - entries_written;
+        if let Some(bytes) = self.measure_tail(segment, link.end - segment.base).await? {
+            self.note_range(Problem::TornTail, segment, &(link.end..link.end + bytes));
+        }
+        Ok(link)
+    }
+
+    async fn replay(&mut self, segment: Segment, start: Link) -> Result<Link> {
+        let (files, mut notes) = (self.files, self.repairs.notes_from(segment.base));
+        let size = match files.open_segment(segment).await? {
+            Some(file) => Some(file.size().await?),
+            None => None,
+        };
+        let visit = |found: Found<'_, '_>| match found {
+            Found::Entry(entry) => {
+                notes
+                    .before(entry.span.position)
+                    .for_each(|note| self.ledger.take_note(&note));
+                self.count(segment, entry);
+            }
+            Found::Damage(range) => self.take_damage(segment, range, size),
+        };
+        let link = files.scan(segment, start, visit).await?;
+        notes
+            .before(link.end)
+            .for_each(|note| self.ledger.take_note(&note));
+        if size.is_none() {
+            self.note_range(Problem::SegmentMissing, segment, &segment.range());
+        }
+        Ok(link)
+    }
+
+    fn count(&mut self, segment: Segment, entry: &Entry<'_>) {
+        self.verification.entries += 1;
+        self.verification.messages += u64::from(entry.meta.enqueues().is_some());
+        if self.ledger.take(entry).is_none() {
+            self.note_range(
+                Problem::EntryImpossible,
+                segment,
+                &(entry.span.position..entry.span.end()),
+            );
+        }
+    }
+
+    /// `size` is that of the segment's file, if it has one.
+    fn take_damage(&mut self, segment: Segment, range: Range<LogPosition>, size: Option<u64>) {
+        let is_repaired = self.repairs.cover(&range);
+        self.has_unrepaired_damage |= !is_repaired;
+        match size {
+            None => {}
+            Some(_) if is_repaired => self.note_range(Problem::Repaired, segment, &range),
+            Some(size) if size < range.end - segment.base => {
+                self.note_range(Problem::SegmentCut, segment, &range)
+            }
+            Some(_) => self.note_range(Problem::LogDamaged, segment, &range),
+        }
+        self.ledger.damage.push(range.clone());
+        self.damage.push(Damage {
+            segment,
+            range,
+            is_indexed: false,
+        });
+    }
+
+    /// Checks every page. Gives what the index lists, if at least its queues can be read.
+    async fn read_index(&mut self, segment: Segment) -> Result<Option<Listing>> {
+        let Files {
+            directory,
+            tasks,
+            salt,
+            ..
+        } = self.files;
+        let cache = BlockCache::new(directory.clone(), tasks.clone(), TRANSFER_BYTES);
+        let (mut listing, name) = (None, segment.index_name());
+        let read = async {
+            let index = FileIndex::open(&cache, directory, *salt, segment.range()).await?;
+            let listing = listing.insert(Listing {
+                runs: index.runs().await?,
+                ..Listing::default()
+            });
+            listing.timers = index.timers_after(None, u32::MAX as usize).await.ok();
+            listing.starts = index.check_every_page().await?;
+            listing.is_intact = true;
+            Ok(())
+        };
+        match read.await {
+            Ok(()) => {}
+            Err(ShardError::CorruptIndex { at, .. }) => self.note(Problem::IndexDamaged, &name, at),
+            Err(error) if error.is_not_found() => self.note(Problem::IndexMissing, &name, 0),
+            Err(error) => return Err(error),
+        }
+        Ok(listing)
+    }
+
+    /// How many bytes follow `end` in the segment's file before only zeros do, if any.
+    async fn measure_tail(&self, segment: Segment, end: u64) -> Result<Option<u64>> {
+        let Some(file) = self.files.open_segment(segment).await? else {
+            return Ok(None);
+        };
+        let (mut offset, mut used_end) = (block_start(end), 0);
+        loop {
+            let piece = file.read_at(offset, TRANSFER_BYTES).await?;
+            for block in piece.chunks(BLOCK_BYTES) {
+                // Comparing whole blocks is many times faster, and most of a new segment is zeros.
+                if block != [0; BLOCK_BYTES]
+                    && let Some(last) = block.iter().rposition(|&byte| byte != 0)
+                {
+                    used_end = offset + last as u64 + 1;
+                }
+                offset += block.len() as u64;
+            }
+            if piece.len() < TRANSFER_BYTES {
+                return Ok((used_end > end).then(|| used_end - end));
+            }
+        }
+    }
+
+    fn note(&mut self, problem: Problem, name: &str, at: u64) {
+        self.verification
+            .findings
+            .push(self.files.finding(problem, name, at));
+    }
+
+    fn note_range(&mut self, problem: Problem, segment: Segment, range: &Range<LogPosition>) {
+        self.verification.findings.push(Finding {
+            bytes: Some(range.end - range.start),
+            ..self
+                .files
+                .finding(problem, &segment.name(), range.start - segment.base)
+        });
+    }
+}
