@@ -1,11 +1,13 @@
 package interop;
 
+import static interop.Check.await;
 import static interop.Check.awaitEqual;
 import static interop.Check.equal;
 
 import java.io.IOException;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Objects;
 import java.util.UUID;
 import java.util.concurrent.atomic.AtomicLong;
 import org.apache.rocketmq.client.ClientConfig;
@@ -34,7 +36,9 @@ final class Cluster {
     static {
         try {
             configure(ADMIN).start();
-        } catch (MQClientException e) {
+            // A JVM's first connection loads so many classes that it can overrun the client's fixed lock timeout.
+            await("a first connection", () -> Wire.pull("TBW102", 0, 0).call(), Objects::nonNull);
+        } catch (MQClientException | InterruptedException e) {
             throw new IllegalStateException(e);
         }
     }
