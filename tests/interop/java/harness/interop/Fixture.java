@@ -95,6 +95,8 @@ final class Fixture implements AutoCloseable {
         consumer.setConsumeThreadMax(2);
         consumer.subscribe(topic, "*");
         setup.apply(consumer);
+        // An orderly consumer sends dead letters with this producer, and sends them again after a timeout.
+        Cluster.instance(consumer).getDefaultMQProducer().setSendMsgTimeout(Check.PATIENCE_MILLIS);
         consumer.start();
         onClose(consumer::shutdown);
         return consumer;
