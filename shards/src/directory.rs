@@ -13,6 +13,7 @@ pub(crate) const CHECKPOINT: &str = "checkpoint";
 pub(crate) const REPAIRS: &str = "repairs";
 pub(crate) const RING: &str = "ring";
 pub(crate) const SNAPSHOT: &str = "snapshot";
+pub(crate) const VOTE: &str = "vote";
 /// Files that end in this are deleted at the next start.
 pub(crate) const TEMPORARY: &str = ".tmp";
 pub(crate) const SEGMENT: &str = ".log";
@@ -60,7 +61,7 @@ impl Directory {
         let path = self.path(name);
         match self.0.open(name, access).await {
             Ok(file) => Ok(NamedFile {
-                file,
+                file: Some(file),
                 path: path.into(),
             }),
             Err(source) => Err(failed("open", path, source)),
@@ -108,6 +109,22 @@ impl Directory {
             .map_err(|source| failed("map", self.path(name), source))
     }
 
+    /// Makes an empty segment. With no space to allocate it stays empty, and its writer waits for space.
+    pub async fn create_segment(&self, base: LogPosition, bytes: u64) -> Result<()> {
+        let (name, temporary) = (name_at(base, SEGMENT), name_at(base, TEMPORARY));
+        match self
+            .open(&temporary, Access::Create)
+            .await?
+            .allocate(bytes)
+            .await
+        {
+            Err(error) if error.is_disk_full() => tracing::warn!("{error}"),
+            allocated => allocated?,
+        }
+        self.rename(&temporary, &name).await?;
+        self.sync().await
+    }
+
     /// A whole file, padding included, or `None` if there is none.
     pub async fn read(&self, name: &str) -> Result<Option<Vec<u8>>> {
         let Some(file) = self.open_if_present(name, Access::Read).await? else {
@@ -139,7 +156,8 @@ impl Directory {
 
 #[derive(Clone)]
 pub(crate) struct NamedFile {
-    file: Rc<dyn File>,
+    /// `None` once released.
+    file: Option<Rc<dyn File>>,
     path: Rc<std::path::Path>,
 }
 
@@ -153,7 +171,7 @@ impl NamedFile {
     }
 
     pub async fn read_at(&self, offset: u64, bytes: usize) -> Result<ReadBytes> {
-        self.file
+        self.file()
             .read_at(offset, bytes)
             .await
             .map_err(self.failed("read"))
@@ -165,7 +183,7 @@ impl NamedFile {
         offset: u64,
         parts: &[&[u8]],
     ) -> impl Future<Output = Result<usize>> + use<'a> {
-        let write = self.file.write_at(offset, parts);
+        let write = self.file().write_at(offset, parts);
         async move {
             // Less than a block goes through only when the space runs out.
             let progress = |written| {
@@ -193,25 +211,34 @@ impl NamedFile {
             path: self.path.to_path_buf(),
             source: Arc::new(source),
         };
-        self.file.sync().await.map_err(failed)
+        self.file().sync().await.map_err(failed)
     }
 
     pub async fn size(&self) -> Result<u64> {
-        self.file.size().await.map_err(self.failed("measure"))
+        self.file().size().await.map_err(self.failed("measure"))
     }
 
     pub async fn allocate(&self, bytes: u64) -> Result<()> {
-        self.file
+        self.file()
             .allocate(bytes)
             .await
             .map_err(self.failed("allocate"))
     }
 
     pub async fn truncate(&self, bytes: u64) -> Result<()> {
-        self.file
+        self.file()
             .truncate(bytes)
             .await
             .map_err(self.failed("truncate"))
+    }
+
+    /// Lets go of the file and its lock. It must not be used afterwards.
+    pub fn release(&mut self) {
+        self.file = None;
+    }
+
+    fn file(&self) -> &dyn File {
+        self.file.as_deref().expect("a released file is not used")
     }
 
     fn failed(&self, action: &'static str) -> impl FnOnce(io::Error) -> ShardError {

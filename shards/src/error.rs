@@ -29,6 +29,14 @@ pub enum ShardError {
     Corrupt { path: PathBuf, at: u64 },
     #[error("the index {path} is damaged at byte {at}")]
     CorruptIndex { path: PathBuf, at: u64 },
+    #[error(
+        "the log in {path} is not continued by the leader's at position {at}; nothing was overwritten. \
+         To join the group again, move this store aside and start the broker empty"
+    )]
+    Diverged {
+        path: PathBuf,
+        at: crate::LogPosition,
+    },
     #[error(transparent)]
     Refused(#[from] Refusal),
 }

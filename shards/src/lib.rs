@@ -23,6 +23,7 @@ mod log;
 pub mod mesh;
 pub mod properties;
 pub mod record;
+pub mod replica;
 pub mod runtime;
 mod segments;
 mod shard;

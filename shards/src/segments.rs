@@ -18,7 +18,7 @@ use crate::index::memory::MemoryIndex;
 use crate::index::rows::Run;
 use crate::life::Life;
 use crate::log::entry::Entry;
-use crate::log::frame::Link;
+use crate::log::frame::{Header, Link};
 use crate::log::repairs::Repairs;
 use crate::log::scan::{Found, Synced, scan};
 use crate::signal::Permits;
@@ -126,6 +126,11 @@ impl Segments {
         }
     }
 
+    /// Resolves when no index is being rebuilt. Once the shard has ended, none will be.
+    pub async fn rebuilds_ended(&self) {
+        drop(self.rebuilding.acquire().await);
+    }
+
     /// Asks a segment's index, which is rebuilt if the answer shows that it is damaged.
     pub async fn ask<T>(
         &self,
@@ -135,6 +140,9 @@ impl Segments {
         match self.ask_once(segment, &question).await {
             Err(error) if needs_rebuild(&error) && !segment.deleted.get() => {
                 let _turn = self.rebuilding.acquire().await;
+                if let Some(refusal) = self.life.refusal() {
+                    return Err(refusal.into());
+                }
                 // Another reader may have rebuilt it meanwhile, or the disk may read right this time.
                 self.reset(segment);
                 match self.ask_once(segment, &question).await {
@@ -150,12 +158,12 @@ impl Segments {
         }
     }
 
-    /// Scans a segment, passing over repaired damage and failing at any other. `add` may reject an entry.
-    pub async fn replay(
+    /// Scans a segment into `target`, passing over repaired damage and failing at any other.
+    pub async fn replay<T: Replay>(
         &self,
         start: Link,
         synced: Synced,
-        mut add: impl FnMut(&Entry<'_>) -> Option<()>,
+        target: &mut T,
     ) -> Result<Link> {
         let base = start.end;
         let file = self
@@ -163,20 +171,29 @@ impl Segments {
             .open(&FileId::Segment(base).name(), Access::Read)
             .await?;
         let mut notes = self.repairs.notes_from(base);
-        let mut take =
-            |entry: &Entry<'_>| add(entry).ok_or_else(|| self.corrupt(base, entry.span.position));
+        let take = |target: &mut T, entry: &Entry<'_>| {
+            target
+                .entry(entry)
+                .ok_or_else(|| self.corrupt(base, entry.span.position))
+        };
         let visit = |found: Found<'_, '_>| match found {
+            Found::Frame(header) => {
+                target.frame(&header);
+                Ok(())
+            }
             Found::Entry(entry) => {
                 notes
                     .before(entry.span.position)
-                    .try_for_each(|note| take(&note))?;
-                take(entry)
+                    .try_for_each(|note| take(target, &note))?;
+                take(target, entry)
             }
             Found::Damage(range) if self.repairs.cover(&range) => Ok(()),
             Found::Damage(range) => Err(self.corrupt(base, range.start)),
         };
         let link = scan(&file, self.salt, start, synced, visit).await?;
-        notes.before(link.end).try_for_each(|note| take(&note))?;
+        notes
+            .before(link.end)
+            .try_for_each(|note| take(target, &note))?;
         Ok(link)
     }
 
@@ -266,7 +283,7 @@ impl Segments {
         self.replay(
             Link::unknown(segment.base),
             Synced::Whole(segment.end),
-            |entry| index.add(entry),
+            &mut index,
         )
         .await?;
         let before = runs_before.iter().map(|run| (run.serial, run.end()));
@@ -283,6 +300,19 @@ impl Segments {
             written => written?,
         }
         Ok(index.sealed_runs().collect())
+    }
+}
+
+/// What a segment can be replayed into.
+pub(crate) trait Replay {
+    fn frame(&mut self, _header: &Header) {}
+    /// `None` means that no shard can have written this entry here.
+    fn entry(&mut self, entry: &Entry<'_>) -> Option<()>;
+}
+
+impl Replay for MemoryIndex {
+    fn entry(&mut self, entry: &Entry<'_>) -> Option<()> {
+        self.add(entry)
     }
 }
 

@@ -19,9 +19,26 @@ pub enum FlushMode {
     Sync,
 }
 
+/// A shard's part among the copies of its log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// Writes its own log. Slaves may follow it, and nothing waits for them.
+    Master,
+    /// Answers an append once a slave has it too, or with the reason why none has.
+    SyncMaster {
+        timeout: Duration,
+        lag_bytes_max: u64,
+    },
+    /// Takes a master's frames.
+    Slave,
+    /// Leads or follows in a Raft group. It always syncs, whatever the flush mode.
+    Member,
+}
+
 #[derive(Clone, Debug)]
 pub struct ShardConfig {
     pub id: ShardId,
+    pub role: Role,
     pub store_id: StoreId,
     /// Goes into every record. Clients dial it, so it is the advertised address.
     pub store_host: SocketAddr,
@@ -44,6 +61,7 @@ impl ShardConfig {
     pub fn new(id: ShardId, store_id: StoreId, store_host: SocketAddr) -> Self {
         Self {
             id,
+            role: Role::Master,
             store_id,
             store_host,
             flush_mode: FlushMode::Async,

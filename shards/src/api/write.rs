@@ -59,9 +59,19 @@ pub struct Stored {
     pub queue_offset: QueueOffset,
     pub physical_offsets: SmallVec<[PhysicalOffset; 1]>,
     pub store_time: Timestamp,
+    pub replicated: Replicated,
 }
 
-/// Why an append was refused. Nothing of it was stored, except that `Failed` leaves that unknown.
+/// Whether a slave has a stored append, where the role promises that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Replicated {
+    AsPromised,
+    /// None is connected, or none is near enough to wait for.
+    NoSlave,
+    SlaveTimeout,
+}
+
+/// Why an append was refused. Nothing of it was stored, except that `Failed` and `NotLeader` leave that unknown.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     #[error("the message is illegal: {0}")]
@@ -70,6 +80,8 @@ pub enum Refusal {
     DiskFull,
     #[error("{OPEN_TRANSACTIONS_MAX} transactions are already open on this shard")]
     TooManyTransactions,
+    #[error("this broker is not the master of its group")]
+    NotLeader,
     #[error("the broker is stopping")]
     Stopping,
     #[error("the store has failed and the broker is stopping")]

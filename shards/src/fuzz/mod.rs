@@ -107,6 +107,7 @@ async fn replay(salt: Salt, log: &[u8], synced: Synced, state: &mut State) -> (u
                 (entries, reached) = (entries + 1, entry.span.end());
                 is_sound = is_sound && state.apply(entry).is_some();
             }
+            Found::Frame(header) => state.history.note(header.position, header.link()),
             Found::Damage(range) => assert!(!range.is_empty()),
         }
         Ok(())

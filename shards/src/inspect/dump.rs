@@ -42,6 +42,7 @@ pub enum Kind {
     Rollback,
     TopicDeleted,
     QueueEnd,
+    SegmentEnd,
     /// Damage that a repair has given up.
     Repaired,
     #[default]
@@ -66,20 +67,21 @@ impl Inspector {
                 continue;
             }
             let visit = |found: Found<'_, '_>| {
-                is_done = is_done
-                    || show(match found {
-                        Found::Entry(entry) => Item::of(files.shard, entry),
-                        Found::Damage(range) => Item {
-                            position: range.start,
-                            bytes: range.end - range.start,
-                            kind: if files.repairs.cover(&range) {
-                                Kind::Repaired
-                            } else {
-                                Kind::Damage
-                            },
-                            ..Item::default()
+                let item = match found {
+                    Found::Frame(_) => return,
+                    Found::Entry(entry) => Item::of(files.shard, entry),
+                    Found::Damage(range) => Item {
+                        position: range.start,
+                        bytes: range.end - range.start,
+                        kind: if files.repairs.cover(&range) {
+                            Kind::Repaired
+                        } else {
+                            Kind::Damage
                         },
-                    });
+                        ..Item::default()
+                    },
+                };
+                is_done = is_done || show(item);
             };
             link = Some(
                 files
@@ -121,6 +123,7 @@ impl<'a> Item<'a> {
             } => (Kind::Rollback, Some(origin), None),
             Meta::TopicDeleted { .. } => (Kind::TopicDeleted, None, None),
             Meta::QueueEnd { .. } => (Kind::QueueEnd, None, None),
+            Meta::SegmentEnd => (Kind::SegmentEnd, None, None),
         };
         let (topic, queue_id, queue_offset) = match (&entry.meta, entry.record) {
             (Meta::TopicDeleted { topic }, _) => (Some(topic.as_str()), None, None),

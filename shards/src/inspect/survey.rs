@@ -134,6 +134,7 @@ impl Survey<'_> {
                     .for_each(|note| self.ledger.take_note(&note));
                 self.count(segment, entry);
             }
+            Found::Frame(_) => {}
             Found::Damage(range) => self.take_damage(segment, range, size),
         };
         let link = files.scan(segment, start, visit).await?;

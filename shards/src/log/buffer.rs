@@ -7,19 +7,24 @@
 use std::collections::VecDeque;
 
 use super::entry::{Entry, Meta};
-use super::frame::{Digest, HEADER_BYTES, Header, Link, Term};
+use super::frame::{Digest, Frame, HEADER_BYTES, Header, Link, Sequence, Term};
 use super::ring::Ring;
 use super::tail::Tail;
 use crate::LogPosition;
 use crate::checksum::Salt;
 use crate::record::Record;
 
+/// How many frames can be found by their sequence without reading the log.
+const RECENT_MAX: usize = 16_384;
+
 pub(super) struct Buffer {
     salt: Salt,
     pub tail: Tail,
-    term: Term,
-    /// The last closed frame.
+    /// Of the frames that are made here.
+    pub term: Term,
+    /// The last closed frame, and those just before it.
     link: Link,
+    recent: VecDeque<Link>,
     /// Of the open frame, which starts at `link.end`.
     open: Option<Digest>,
     staging: Option<Staging>,
@@ -32,14 +37,14 @@ struct Staging {
 }
 
 impl Buffer {
-    /// Continues `link` in a new term.
     pub fn new(salt: Salt, tail: Tail, link: Link) -> Self {
         assert_eq!(tail.end(), link.end);
         Self {
             salt,
             tail,
-            term: Term(link.term.0.saturating_add(1)),
+            term: link.term,
             link,
+            recent: VecDeque::new(),
             open: None,
             staging: None,
         }
@@ -56,6 +61,16 @@ impl Buffer {
 
     pub fn link(&self) -> Link {
         self.link
+    }
+
+    pub fn recent_link(&self, sequence: Sequence) -> Option<Link> {
+        match self.link.sequence.0.checked_sub(sequence.0)? as usize {
+            0 => Some(self.link),
+            back => self
+                .recent
+                .get(self.recent.len().checked_sub(back)?)
+                .copied(),
+        }
     }
 
     pub fn has_open_frame(&self) -> bool {
@@ -96,6 +111,21 @@ impl Buffer {
         entry
     }
 
+    /// Adds a frame that was made elsewhere. None may be open.
+    pub fn append_frame(&mut self, frame: &Frame<'_>, written: LogPosition) {
+        assert!(
+            self.open.is_none() && self.link.is_continued_by(&frame.header),
+            "{:?} after {:?}",
+            frame.header,
+            self.link
+        );
+        if self.tail.room() < frame.bytes.len() {
+            self.tail.start_chunk(frame.bytes.len(), written);
+        }
+        self.tail.buffer().extend_from_slice(frame.bytes);
+        self.advance(frame.header.link());
+    }
+
     pub fn close_frame(&mut self) {
         let Some(digest) = self.open.take() else {
             return;
@@ -105,7 +135,15 @@ impl Buffer {
         let buffer = self.tail.buffer();
         let start = buffer.len() - bytes;
         buffer[start..start + HEADER_BYTES].copy_from_slice(&header.encode());
-        self.link = header.link();
+        self.advance(header.link());
+    }
+
+    fn advance(&mut self, link: Link) {
+        if self.recent.len() == RECENT_MAX {
+            self.recent.pop_front();
+        }
+        self.recent
+            .push_back(std::mem::replace(&mut self.link, link));
         if let Some(staging) = &mut self.staging {
             staging.unstaged_frame_ends.push_back(self.link.end);
         }

@@ -30,8 +30,9 @@ impl Checkpoint {
     }
 }
 
-pub(super) struct CheckpointFile {
-    file: NamedFile,
+#[derive(Clone)]
+pub(crate) struct CheckpointFile {
+    pub(super) file: NamedFile,
     salt: Salt,
 }
 

@@ -52,6 +52,9 @@ pub(crate) enum Meta {
         queue: QueueKey,
         next: QueueOffset,
     },
+    /// Ends its frame and its segment. Being in the log, it makes every copy roll at the same place,
+    /// which the timers' cursors and retention count on.
+    SegmentEnd,
 }
 
 /// Names a held message.
@@ -91,7 +94,8 @@ impl Meta {
             Self::Discard { .. }
             | Self::Checked { .. }
             | Self::TopicDeleted { .. }
-            | Self::QueueEnd { .. } => None,
+            | Self::QueueEnd { .. }
+            | Self::SegmentEnd => None,
         }
     }
 

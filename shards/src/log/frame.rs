@@ -5,17 +5,18 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::entry::Entry;
+use super::entry::{Entry, Meta};
 use crate::checksum::Salt;
 use crate::cursor::{Cursor, put};
 use crate::{APPEND_BYTES_MAX, LogPosition};
 
 /// Larger than any entry's size, which is the first field of an entry.
 const MAGIC: u32 = 0xC05E_57A6;
+const POSITION_AT: usize = 8;
 pub(crate) const HEADER_BYTES: usize = 44;
 pub(crate) const FRAME_BYTES_MAX: usize = HEADER_BYTES + APPEND_BYTES_MAX;
 
-/// Counts the starts of a shard's writer.
+/// Rises with each new writer of the log: each start of a master, and each election.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Term(pub u64);
 
@@ -43,11 +44,11 @@ impl Link {
         }
     }
 
-    fn admits(&self, header: &Header) -> bool {
+    pub fn is_continued_by(&self, header: &Header) -> bool {
         let chained = |checksum| {
             header.previous == checksum && header.sequence.0 == self.sequence.0.wrapping_add(1)
         };
-        header.term >= self.term && self.checksum.is_none_or(chained)
+        header.position == self.end && header.term >= self.term && self.checksum.is_none_or(chained)
     }
 }
 
@@ -65,7 +66,7 @@ impl Digest {
 pub(crate) struct Header {
     /// Of the whole frame.
     pub bytes: u32,
-    position: LogPosition,
+    pub position: LogPosition,
     term: Term,
     sequence: Sequence,
     previous: u32,
@@ -131,6 +132,21 @@ impl Header {
             && (bytes[..4] == MAGIC.to_be_bytes() || bytes[8..16] == position.0.to_be_bytes())
     }
 
+    pub fn sequence_before(&self) -> Sequence {
+        Sequence(self.sequence.0.saturating_sub(1))
+    }
+
+    /// The log's end before this frame, given the term of the frame before.
+    pub fn link_before(&self, term: Term) -> Link {
+        let sequence = self.sequence_before();
+        Link {
+            end: self.position,
+            term,
+            sequence,
+            checksum: (sequence.0 > 0).then_some(self.previous),
+        }
+    }
+
     /// The log's end once this frame is in it.
     pub fn link(&self) -> Link {
         let end = self.position + self.bytes.into();
@@ -147,12 +163,14 @@ impl Header {
 pub(crate) struct Frame<'a> {
     pub header: Header,
     pub entries: Vec<Entry<'a>>,
+    pub bytes: &'a [u8],
 }
 
 impl<'a> Frame<'a> {
     /// The frame at the start of `bytes`, if every byte of it is intact and it follows `link`.
     pub fn verify(salt: Salt, link: Link, bytes: &'a [u8]) -> Option<Self> {
-        let header = Header::verify(salt, link.end, bytes).filter(|header| link.admits(header))?;
+        let header =
+            Header::verify(salt, link.end, bytes).filter(|header| link.is_continued_by(header))?;
         let bytes = bytes.get(..header.bytes as usize)?;
         let (mut at, mut digest, mut entries) = (HEADER_BYTES, Digest::default(), Vec::new());
         while at < bytes.len() {
@@ -161,7 +179,33 @@ impl<'a> Frame<'a> {
             at += entry.span.bytes as usize;
             entries.push(entry);
         }
-        (digest == header.digest).then_some(Self { header, entries })
+        (digest == header.digest).then_some(Self {
+            header,
+            entries,
+            bytes,
+        })
+    }
+
+    /// The frames that `bytes` consists of, if they are intact, follow each other and lie in one segment.
+    pub fn verify_all(salt: Salt, mut bytes: &'a [u8]) -> Option<Vec<Self>> {
+        let mut frames: Vec<Self> = Vec::new();
+        while !bytes.is_empty() {
+            let link = match frames.last() {
+                Some(last) if last.ends_segment() => return None,
+                Some(last) => last.header.link(),
+                None => Link::unknown(LogPosition(Cursor(bytes.get(POSITION_AT..)?).u64()?)),
+            };
+            let frame = Self::verify(salt, link, bytes)?;
+            bytes = &bytes[frame.bytes.len()..];
+            frames.push(frame);
+        }
+        Some(frames)
+    }
+
+    pub fn ends_segment(&self) -> bool {
+        self.entries
+            .last()
+            .is_some_and(|last| last.meta == Meta::SegmentEnd)
     }
 }
 

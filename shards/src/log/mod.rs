@@ -10,6 +10,7 @@ mod buffer;
 pub(crate) mod checkpoint;
 pub(crate) mod entry;
 pub(crate) mod frame;
+pub(crate) mod history;
 pub(crate) mod repairs;
 pub(crate) mod ring;
 pub(crate) mod scan;
@@ -24,7 +25,7 @@ use std::time::Duration;
 use self::buffer::Buffer;
 use self::checkpoint::{Checkpoint, CheckpointFile};
 use self::entry::{Entry, Meta};
-use self::frame::Link;
+use self::frame::{Frame, Link, Sequence, Term};
 use self::ring::Ring;
 use self::tail::Tail;
 use crate::checksum::Salt;
@@ -33,8 +34,8 @@ use crate::env::{Clock, Env};
 use crate::error::Result;
 use crate::life::Life;
 use crate::record::Record;
-use crate::signal::{Permits, Signal};
-use crate::{FlushMode, LatencyHistogram, LogPosition, Refusal, ShardConfig};
+use crate::signal::{Permit, Permits, Signal};
+use crate::{FlushMode, LatencyHistogram, LogPosition, Refusal, Role, ShardConfig};
 
 /// Where recovery left the log.
 pub(crate) struct Recovered {
@@ -48,6 +49,8 @@ pub(crate) struct Recovered {
     pub staged: Vec<u8>,
     pub link: Link,
     pub checkpoint: Checkpoint,
+    /// For a Raft member: how far the log is known to be committed.
+    pub committed: Link,
 }
 
 /// An allocated file that waits to become a segment.
@@ -76,6 +79,8 @@ pub(crate) struct Log {
     buffer: RefCell<Buffer>,
     written: Cell<LogPosition>,
     synced: Cell<LogPosition>,
+    /// For a Raft member: the last committed frame, and the end of that or of an earlier one.
+    committed: Cell<Option<(Sequence, LogPosition)>>,
     /// Somebody waits for the log to be synced this far.
     sync_wanted: Cell<LogPosition>,
     /// The segment that is being written, which lags the one being filled by `rolls`.
@@ -83,7 +88,9 @@ pub(crate) struct Log {
     rolls: RefCell<VecDeque<(LogPosition, Spare)>>,
     spare: RefCell<Result<Spare, NoSpare>>,
     write_lacks_space: Cell<bool>,
-    checkpoint_file: CheckpointFile,
+    /// Held while a segment's space is allocated or given back.
+    resizing: Permits,
+    checkpoint_file: RefCell<CheckpointFile>,
     checkpoint: Cell<Checkpoint>,
     checkpointing: Permits,
     sync_latency: RefCell<LatencyHistogram>,
@@ -96,8 +103,8 @@ pub(crate) struct Log {
 }
 
 impl Log {
-    /// Takes over from recovery. When this returns, all that was recovered is synced, and behind it lies the
-    /// empty frame of a new term, so that no frame left over from an earlier run can ever continue the log.
+    /// Takes over from recovery. When this returns, all that was recovered is synced. On a master, behind it lies
+    /// the empty frame of a new term, so that no frame left over from an earlier run can ever continue the log.
     pub async fn start(
         env: &Env,
         life: &Rc<Life>,
@@ -112,6 +119,7 @@ impl Log {
             staged,
             link,
             checkpoint,
+            committed,
         } = recovered;
         let (directory, salt) = (
             Directory(env.disk.clone()),
@@ -133,12 +141,16 @@ impl Log {
             )),
             written: Cell::new(written),
             synced: Cell::new(written),
+            committed: Cell::new(
+                (config.role == Role::Member).then_some((committed.sequence, committed.end)),
+            ),
             sync_wanted: Cell::new(written),
             segment: RefCell::new((base, file)),
             rolls: RefCell::default(),
             spare: RefCell::new(Err(NoSpare::Allocating)),
             write_lacks_space: Cell::new(false),
-            checkpoint_file: CheckpointFile::open(&directory, salt).await?,
+            resizing: Permits::new(1),
+            checkpoint_file: RefCell::new(CheckpointFile::open(&directory, salt).await?),
             checkpoint: Cell::new(checkpoint),
             checkpointing: Permits::new(1),
             sync_latency: RefCell::default(),
@@ -148,7 +160,16 @@ impl Log {
             progress: Signal::default(),
             directory,
         });
-        log.begin_term().await?;
+        if matches!(config.role, Role::Master | Role::SyncMaster { .. }) {
+            // From the clock, so that an old master and the slave that took its place never pick the same.
+            log.begin_term(Term(
+                link.term
+                    .0
+                    .saturating_add(1)
+                    .max(env.clock.now().0.max(0) as u64),
+            ));
+        }
+        log.settle_recovered().await?;
         match config.flush_mode {
             FlushMode::Async => {
                 let ring = Ring(log.directory.map(RING, config.ring_bytes).await?);
@@ -172,9 +193,57 @@ impl Log {
         self.synced.get()
     }
 
-    /// How far the flush mode's promise holds.
+    /// How far the promise of the flush mode, or of the Raft group, holds.
     pub fn safe(&self) -> LogPosition {
-        self.buffer.borrow().staged().unwrap_or(self.synced.get())
+        let here = self.buffer.borrow().staged().unwrap_or(self.synced.get());
+        self.committed.get().map_or(here, |(_, end)| here.min(end))
+    }
+
+    /// The last closed frame.
+    pub fn link(&self) -> Link {
+        self.buffer.borrow().link()
+    }
+
+    pub fn recent_link(&self, sequence: Sequence) -> Option<Link> {
+        self.buffer.borrow().recent_link(sequence)
+    }
+
+    /// The last frame that can never be cut. Only a Raft member has others.
+    pub fn committed(&self) -> Sequence {
+        self.committed
+            .get()
+            .map_or(Sequence(u64::MAX), |(sequence, _)| sequence)
+    }
+
+    /// Takes the Raft group's word that this frame, which the log holds, is committed.
+    pub fn commit(&self, sequence: Sequence) {
+        if let Some((_, end)) = self.committed.get().filter(|known| known.0.0 < sequence.0) {
+            self.committed.set(Some((
+                sequence,
+                self.recent_link(sequence).map_or(end, |link| link.end),
+            )));
+            self.progress.notify();
+        }
+    }
+
+    /// Writes the empty frame that starts a term.
+    pub fn begin_term(&self, term: Term) -> Link {
+        assert!(
+            !self.has_open_frame() && term > self.link().term,
+            "{term:?} after {:?}",
+            self.link()
+        );
+        self.buffer.borrow_mut().term = term;
+        self.reserve(0);
+        self.close_frame()
+    }
+
+    /// Adds a frame of another's, which must continue the log. [`close_frame`](Self::close_frame) sends it on its way.
+    pub fn append_frame(&self, frame: &Frame<'_>) {
+        self.buffer
+            .borrow_mut()
+            .append_frame(frame, self.written.get());
+        self.progress.notify();
     }
 
     /// The base of the newest segment that has its file.
@@ -253,13 +322,25 @@ impl Log {
         self.life.unless_ended(self.sync_through(end)).await
     }
 
-    /// Syncs and records a clean stop. Nothing may be appended from here on.
-    pub async fn close(&self) -> Result<()> {
+    /// Syncs and records a clean stop. Nothing may be appended from here on. No file changes while the result is held.
+    pub async fn close(&self) -> Result<[Permit<'_>; 2]> {
         self.sync().await?;
         self.life
             .unless_ended(self.progress.until(|| self.rolls.borrow().is_empty()))
             .await?;
-        self.write_checkpoint(true).await
+        self.life
+            .unless_ended(self.write_checkpoint(true))
+            .await??;
+        Ok([
+            self.checkpointing.acquire().await,
+            self.resizing.acquire().await,
+        ])
+    }
+
+    /// Lets another log open the files. The tasks must have ended.
+    pub fn release_files(&self) {
+        self.segment.borrow_mut().1.release();
+        self.checkpoint_file.borrow_mut().file.release();
     }
 
     /// The bytes from `position` to at least the end of its frame, if they are still in memory.

@@ -16,6 +16,8 @@ use crate::directory::{NamedFile, TRANSFER_BYTES};
 use crate::error::Result;
 
 pub(crate) enum Found<'a, 'b> {
+    /// An intact header, before the entries of its frame.
+    Frame(Header),
     Entry(&'b Entry<'a>),
     Damage(Range<LogPosition>),
 }
@@ -57,6 +59,7 @@ pub(crate) async fn scan(
             .await?;
         match Frame::verify(salt, link, bytes).filter(|frame| frame.header.link().end <= end_max) {
             Some(frame) => {
+                visit(Found::Frame(frame.header))?;
                 frame
                     .entries
                     .iter()
@@ -65,6 +68,7 @@ pub(crate) async fn scan(
             }
             None if link.end >= synced_end => break,
             None => {
+                header.map_or(Ok(()), |header| visit(Found::Frame(header)))?;
                 let end = salvage(
                     &mut window,
                     salt,

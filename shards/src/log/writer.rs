@@ -22,10 +22,10 @@ pub(super) const WRITE_BYTES: u64 = 1 << 20;
 const SPACE_RETRY: Duration = Duration::from_millis(200);
 
 impl Log {
-    pub(super) async fn begin_term(&self) -> Result<()> {
-        self.reserve(0);
-        let end = self.close_frame().end;
-        while self.written.get() < end {
+    /// Writes at least once, which zeroes whatever follows the log in its last block.
+    pub(super) async fn settle_recovered(&self) -> Result<()> {
+        self.write_once().await?;
+        while self.written.get() < self.link().end {
             self.write_once().await?;
         }
         self.sync_once().await?;
@@ -115,7 +115,7 @@ impl Log {
     }
 
     /// Finishes the segment that ends at `base` and names the next.
-    async fn switch_file(&self, base: LogPosition) -> Result<()> {
+    async fn switch_file(self: &Rc<Self>, base: LogPosition) -> Result<()> {
         self.sync_through(base).await;
         let (spare, name) = (
             self.rolls.borrow()[0].1.name.clone(),
@@ -131,8 +131,10 @@ impl Log {
         let (old_base, old) = self
             .segment
             .replace((base, spare.file.renamed(self.directory.path(&name))));
-        self.life
-            .spawn(Priority::Background, give_back_space(old, base - old_base));
+        self.life.spawn(
+            Priority::Background,
+            self.clone().give_back_space(old, base - old_base),
+        );
         Ok(())
     }
 
@@ -199,9 +201,9 @@ impl Log {
 
     pub(super) async fn write_checkpoint(&self, closed: bool) -> Result<()> {
         let _turn = self.checkpointing.acquire().await;
+        let file = self.checkpoint_file.borrow().clone();
         self.checkpoint.set(
-            self.checkpoint_file
-                .write(self.checkpoint.get(), self.synced.get(), closed)
+            file.write(self.checkpoint.get(), self.synced.get(), closed)
                 .await?,
         );
         Ok(())
@@ -211,6 +213,7 @@ impl Log {
         for number in 0u64.. {
             self.spare_work.until(|| self.spare().is_err()).await;
             let name = format!("spare-{number}{TEMPORARY}");
+            let turn = self.resizing.acquire().await;
             let spare = match self.allocate(&name).await {
                 Ok(file) => Ok(Spare { name, file }),
                 Err(error) if error.is_disk_full() => {
@@ -224,6 +227,7 @@ impl Log {
                 }
                 Err(error) => return Err(error),
             };
+            drop(turn);
             *self.spare.borrow_mut() = spare;
             self.progress.notify();
             if self.spare().is_err() {
@@ -238,15 +242,16 @@ impl Log {
         file.allocate(self.segment_bytes).await?;
         Ok(file)
     }
-}
 
-/// Frees the unused end of a finished segment.
-async fn give_back_space(file: NamedFile, used_bytes: u64) -> Result<()> {
-    if let Err(error) = file
-        .truncate(used_bytes.next_multiple_of(BLOCK_BYTES as u64))
-        .await
-    {
-        tracing::warn!("{error}; the segment keeps its unused space");
+    /// Frees the unused end of a finished segment.
+    async fn give_back_space(self: Rc<Self>, file: NamedFile, used_bytes: u64) -> Result<()> {
+        let _turn = self.resizing.acquire().await;
+        if let Err(error) = file
+            .truncate(used_bytes.next_multiple_of(BLOCK_BYTES as u64))
+            .await
+        {
+            tracing::warn!("{error}; the segment keeps its unused space");
+        }
+        Ok(())
     }
-    Ok(())
 }

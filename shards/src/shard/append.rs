@@ -9,6 +9,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::Shard;
+use super::standing::Standing;
 use crate::log::NoSpare;
 use crate::log::entry::{Checks, Meta, NOTE_BYTES_MAX, PREFIX_BYTES_MAX, TimerKey};
 use crate::log::frame::HEADER_BYTES;
@@ -17,8 +18,8 @@ use crate::signal::completion;
 use crate::state::timers::NO_LEVEL;
 use crate::{
     APPEND_BYTES_MAX, APPEND_MESSAGES_MAX, Append, DelayLevel, Hold, LogPosition,
-    OPEN_TRANSACTIONS_MAX, PhysicalOffset, QueueKey, QueueOffset, QueueSerial, Refusal, Stored,
-    Timestamp, Topic, properties,
+    OPEN_TRANSACTIONS_MAX, PhysicalOffset, QueueKey, QueueOffset, QueueSerial, Refusal, Replicated,
+    Stored, Timestamp, Topic, properties,
 };
 
 /// How far the accepted bytes may run ahead of the disk, beyond what the ring holds.
@@ -27,7 +28,7 @@ const GROUP_BYTES_MAX: usize = 255;
 /// The most that a record's two hosts can add to [`record::FIXED_BYTES`].
 const WIDE_HOSTS_BYTES: usize = 24;
 
-type Done = Box<dyn FnOnce(Result<Stored, Refusal>)>;
+pub(super) type Done = Box<dyn FnOnce(Result<Stored, Refusal>)>;
 
 pub(super) struct Waiting {
     append: Append,
@@ -130,7 +131,7 @@ impl Shard {
             .forget(|_, queue| queue.topic == *topic);
         self.locks.borrow_mut().forget_topic(topic);
         self.parked.wake_topic(topic);
-        self.log.sync().await
+        self.durable().await
     }
 
     /// Waits until the shard may write entries of `bytes` in all, and reserves them. Write before the next `.await`.
@@ -147,8 +148,14 @@ impl Shard {
         }
     }
 
+    /// Like [`safe`](Self::safe), and synced too, whatever the flush mode.
+    pub(super) async fn durable(&self) -> Result<(), Refusal> {
+        self.log.sync().await?;
+        self.safe().await
+    }
+
     /// Resolves once all that has been accepted so far is safe and visible.
-    pub(super) async fn safe(&self) -> Result<(), Refusal> {
+    pub(crate) async fn safe(&self) -> Result<(), Refusal> {
         let end = self.log.accepted();
         self.life
             .unless_ended(self.log.progress.until(|| self.log.safe() >= end))
@@ -171,12 +178,16 @@ impl Shard {
             .apply(&entry)
             .expect("the shard writes only entries that it can apply");
         if let Some(record) = entry.record.filter(|_| entry.meta.enqueues().is_some()) {
-            let mut counters = self.counters.borrow_mut();
-            counters.queued_messages += 1;
-            counters.queued_bytes += record.size() as u64;
-            counters.last_store_time = record.store_time;
+            self.count_queued(&record);
         }
         physical_offset
+    }
+
+    pub(super) fn count_queued(&self, record: &Record<'_>) {
+        let mut counters = self.counters.borrow_mut();
+        counters.queued_messages += 1;
+        counters.queued_bytes += record.size() as u64;
+        counters.last_store_time = record.store_time;
     }
 
     /// Shows the queue up to `end` once what has been accepted so far is safe.
@@ -197,6 +208,12 @@ impl Shard {
             || (is_last && self.active_bytes() > self.config.segment_bytes / 2)
     }
 
+    /// Whether the disk is so far behind that writers have to wait. Some may go `further` than others.
+    pub(super) fn is_backed_up(&self, further: u64) -> bool {
+        self.log.accepted() - self.log.written()
+            > self.config.ring_bytes as u64 + UNWRITTEN_BYTES_MAX + further
+    }
+
     fn active_bytes(&self) -> u64 {
         self.log.accepted() - self.active_base()
     }
@@ -210,21 +227,24 @@ impl Shard {
         {
             return Admission::Never(refusal);
         }
-        let (is_short, allowance) = match writer {
-            Writer::Client => (self.is_short_of_space(), UNWRITTEN_BYTES_MAX),
-            Writer::Shard => (false, 2 * UNWRITTEN_BYTES_MAX + APPEND_BYTES_MAX as u64),
+        let further = match (self.standing.get(), writer) {
+            (Standing::Following, _) => return Admission::Never(Refusal::NotLeader),
+            (Standing::HandingOver, _) => return Admission::Later,
+            (_, Writer::Client) if self.is_short_of_space() => {
+                return Admission::Never(Refusal::DiskFull);
+            }
+            (_, Writer::Client) => 0,
+            (_, Writer::Shard) => UNWRITTEN_BYTES_MAX + APPEND_BYTES_MAX as u64,
         };
-        if is_short {
-            return Admission::Never(Refusal::DiskFull);
-        }
-        if self.log.accepted() - self.log.written() > self.config.ring_bytes as u64 + allowance {
+        if self.is_backed_up(further) {
             return Admission::Later;
         }
         let (used, segment_bytes) = (self.active_bytes(), self.config.segment_bytes);
         let needs_roll = {
             let index = &self.state.borrow().index;
             // An append larger than a segment gets one to itself.
-            let overflows = used + (HEADER_BYTES + bytes) as u64 > segment_bytes;
+            let overflows =
+                used + (2 * HEADER_BYTES + bytes + NOTE_BYTES_MAX) as u64 > segment_bytes;
             index.is_full() || (overflows && (!index.is_empty() || used > segment_bytes / 2))
         };
         match if needs_roll { self.roll() } else { Ok(()) } {
@@ -296,6 +316,7 @@ impl Shard {
                 queue_offset,
                 physical_offsets,
                 store_time,
+                replicated: Replicated::AsPromised,
             },
             done,
         ));
@@ -343,12 +364,24 @@ impl Shard {
             }
         };
         let Err::<std::convert::Infallible, _>(refusal) = self.life.unless_ended(turns).await;
-        let (accepted, waiting) = (self.unsafe_yet.take(), self.waiting.take());
-        let accepted = accepted.into_iter().filter_map(|accepted| accepted.answer);
-        accepted.for_each(|(_, done)| done(Err(Refusal::Failed)));
-        waiting
-            .into_iter()
-            .for_each(|waiting| (waiting.done)(Err(refusal.clone())));
+        self.abandon_answers(Refusal::Failed);
+        self.answer_copied();
+        for waiting in self.waiting.take() {
+            (waiting.done)(Err(refusal.clone()));
+        }
+    }
+
+    /// Answers the appends that were accepted and may or may not become safe.
+    pub(super) fn abandon_answers(&self, refusal: Refusal) {
+        let answers: Vec<_> = self
+            .unsafe_yet
+            .borrow_mut()
+            .iter_mut()
+            .filter_map(|accepted| accepted.answer.take())
+            .collect();
+        for (_, done) in answers {
+            done(Err(refusal.clone()));
+        }
     }
 
     pub(super) fn acknowledge(&self) {
@@ -360,7 +393,11 @@ impl Shard {
             {
                 return;
             }
-            let Accepted { shows, answer, .. } = unsafe_yet.pop_front().expect("it was just seen");
+            let Accepted {
+                end: log_end,
+                shows,
+                answer,
+            } = unsafe_yet.pop_front().expect("it was just seen");
             drop(unsafe_yet);
             if let Some((key, serial, end)) = shows {
                 if let Some(queue) = self
@@ -376,7 +413,7 @@ impl Shard {
                 self.parked.wake(&key);
             }
             if let Some((stored, done)) = answer {
-                done(Ok(stored));
+                self.answer(log_end, stored, done);
             }
         }
     }

@@ -16,7 +16,7 @@ use crate::index::rows::TimerRow;
 use crate::log::entry::{Held, Meta, NOTE_BYTES_MAX, Span};
 use crate::record::Record;
 use crate::state::timers::ROWS_AHEAD;
-use crate::{ShardError, Stored, Timestamp};
+use crate::{Replicated, ShardError, Stored, Timestamp};
 
 /// Sleeping is by the steady clock and timers are by the wall clock, so a step is noticed this late at most.
 const SLEEP_MAX: Duration = Duration::from_millis(250);
@@ -34,11 +34,12 @@ pub(super) enum Fate {
 impl Shard {
     pub(super) async fn keep_delivering(self: Rc<Self>) -> Result<()> {
         loop {
+            self.timer_added.until(|| self.is_leading()).await;
             match self.deliver_due().await {
                 Ok(true) => self.env.tasks.breathe().await,
                 Ok(false) => self.sleep_until_due().await,
                 Err(error) => {
-                    if !self.closing.get() {
+                    if !self.closing.get() && self.is_leading() {
                         tracing::warn!("delayed messages are late: {error}");
                     }
                     self.env.clock.sleep(RETRY_PAUSE).await;
@@ -198,6 +199,7 @@ impl Shard {
             queue_offset,
             physical_offsets: [physical_offset].into(),
             store_time,
+            replicated: Replicated::AsPromised,
         })
     }
 

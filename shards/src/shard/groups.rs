@@ -52,9 +52,11 @@ impl Shard {
 
     /// Grants or renews a lease of 60 seconds, unless another client of the group holds one.
     pub fn lock_queue(&self, group: &Group, queue: &QueueKey, client: &ClientId) -> bool {
-        self.locks
-            .borrow_mut()
-            .lock(group, queue, client, self.env.clock.uptime())
+        self.may_grant_locks()
+            && self
+                .locks
+                .borrow_mut()
+                .lock(group, queue, client, self.env.clock.uptime())
     }
 
     pub fn unlock_queue(&self, group: &Group, queue: &QueueKey, client: &ClientId) {

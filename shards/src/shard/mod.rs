@@ -6,6 +6,7 @@
 
 mod append;
 mod delivery;
+mod frames;
 mod groups;
 mod lookup;
 mod pull;
@@ -13,6 +14,7 @@ mod read;
 mod recovery;
 mod retention;
 mod seal;
+mod standing;
 mod verdicts;
 
 use std::cell::{Cell, RefCell};
@@ -22,6 +24,8 @@ use std::time::Duration;
 
 use indexmap::IndexSet;
 
+pub(crate) use self::standing::Standing;
+use crate::checksum::Salt;
 use crate::consumers::locks::Locks;
 use crate::consumers::offsets::Offsets;
 use crate::consumers::parked::Parked;
@@ -33,8 +37,9 @@ use crate::segments::Segments;
 use crate::signal::{Permits, Signal};
 use crate::state::State;
 use crate::{
-    LevelProgress, LogPosition, PhysicalOffset, QueueKey, QueueRange, Reader, SEGMENT_BYTES_MAX,
-    SEGMENT_BYTES_MIN, ShardConfig, ShardError, ShardId, ShardStats, Timestamp, Topic,
+    FlushMode, LevelProgress, LogPosition, PhysicalOffset, QueueKey, QueueRange, Reader, Role,
+    SEGMENT_BYTES_MAX, SEGMENT_BYTES_MIN, ShardConfig, ShardError, ShardId, ShardStats, Timestamp,
+    Topic,
 };
 
 const CHORES_PERIOD: Duration = Duration::from_secs(1);
@@ -44,8 +49,8 @@ const DISK_READERS_MAX: usize = 32;
 pub struct Shard {
     env: Env,
     config: ShardConfig,
-    life: Rc<Life>,
-    log: Rc<Log>,
+    pub(crate) life: Rc<Life>,
+    pub(crate) log: Rc<Log>,
     segments: Segments,
     state: RefCell<State>,
 
@@ -54,6 +59,12 @@ pub struct Shard {
     unsafe_yet: RefCell<VecDeque<append::Accepted>>,
     closing: Cell<bool>,
     seals: seal::Seals,
+
+    standing: Cell<Standing>,
+    pub(crate) slaves: standing::Slaves,
+    /// A Raft leader grants queue locks from the one uptime until the other.
+    locks_from: Cell<Duration>,
+    pub(crate) lease: Cell<Duration>,
 
     /// Held by whoever settles timers: delivery or retention.
     timer_turn: Permits,
@@ -85,14 +96,25 @@ impl Shard {
             .segment_bytes
             .clamp(SEGMENT_BYTES_MIN, SEGMENT_BYTES_MAX);
         config.ring_bytes = config.ring_bytes.max(1).next_multiple_of(BLOCK_BYTES);
+        if config.role == Role::Member {
+            config.flush_mode = FlushMode::Sync;
+        }
         let life = Life::new(env.tasks.clone());
         let recovery::Recovery {
             segments,
-            state,
+            mut state,
             seals,
             log,
         } = recovery::recover(&env, &life, &config).await?;
+        let recovered_end = log.link.end;
         let log = Log::start(&env, &life, &config, log).await?;
+        if log.link().end > recovered_end {
+            state.history.note(recovered_end, log.link());
+        }
+        let standing = match config.role {
+            Role::Master | Role::SyncMaster { .. } => Standing::Leading,
+            Role::Slave | Role::Member => Standing::Following,
+        };
         let last_store_time = state
             .index
             .times
@@ -109,6 +131,10 @@ impl Shard {
             unsafe_yet: RefCell::default(),
             closing: Cell::new(false),
             seals,
+            standing: Cell::new(standing),
+            slaves: standing::Slaves::default(),
+            locks_from: Cell::default(),
+            lease: Cell::default(),
             timer_turn: Permits::new(1),
             timer_alarm: Cell::new(Timestamp(i64::MIN)),
             timer_added: Signal::default(),
@@ -124,6 +150,13 @@ impl Shard {
             }),
         });
         shard.find_minimums().await;
+        match shard.config.role {
+            Role::Member => shard.hide_until_committed(),
+            Role::SyncMaster { .. } => shard
+                .life
+                .spawn(Priority::Normal, shard.clone().keep_timing_slaves()),
+            Role::Master | Role::Slave => {}
+        }
         shard.env.tasks.spawn(
             Priority::Normal,
             Box::pin(shard.clone().keep_acknowledging()),
@@ -153,12 +186,22 @@ impl Shard {
     pub async fn close(&self) -> Result<()> {
         self.closing.set(true);
         self.release_pulls();
-        let closed = self.log.close().await;
-        if closed.is_ok() {
+        // Whatever changes files is waited for, so that none of it can land under the next to open them.
+        let quiet = (self.log.close().await, self.seals.turn.acquire().await);
+        if quiet.0.is_ok() {
             self.acknowledge();
         }
         self.life.close();
-        self.life.error().map_or(closed, Err)
+        drop(self.retention_turn.acquire().await);
+        self.segments.rebuilds_ended().await;
+        self.log.release_files();
+        self.life.error().map_or(quiet.0.map(drop), Err)
+    }
+
+    /// Takes over what the log does not hold from the shard that this one replaces.
+    pub(crate) fn inherit(&self, old: &Self) {
+        self.offsets.swap(&old.offsets);
+        self.counters.swap(&old.counters);
     }
 
     /// Answers the parked pulls now, and parks no more.
@@ -231,7 +274,19 @@ impl Shard {
         }
     }
 
-    fn log_start(&self) -> LogPosition {
+    /// What a member recovers may have been overruled meanwhile.
+    fn hide_until_committed(&self) {
+        for (key, queue) in &mut self.state.borrow_mut().queues.0 {
+            queue.visible = queue.min;
+            self.show_when_safe(key.clone(), queue.serial, queue.next);
+        }
+    }
+
+    pub(crate) fn salt(&self) -> Salt {
+        self.segments.salt
+    }
+
+    pub(crate) fn log_start(&self) -> LogPosition {
         self.segments
             .list()
             .first()

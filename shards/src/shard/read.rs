@@ -273,13 +273,13 @@ impl Shard {
     }
 
     /// Reports that the entry at `position` is damaged, unless retention has taken it.
-    fn damage_at(&self, position: LogPosition) -> ShardError {
+    pub(super) fn damage_at(&self, position: LogPosition) -> ShardError {
         let base = self
             .segments
             .containing(position)
             .map_or_else(|| self.active_base(), |segment| segment.base);
         let error = self.segments.corrupt(base, position);
-        if position >= self.log_start() {
+        if position >= self.log_start() && !self.closing.get() {
             self.segments.report(&error);
         }
         error

@@ -13,7 +13,7 @@
 
 use std::rc::Rc;
 
-use super::seal::Seals;
+use super::seal::{Seals, UNFINISHED_MAX};
 use crate::checksum::Salt;
 use crate::directory::{
     Directory, INDEX, NamedFile, RING, SEGMENT, SNAPSHOT, TEMPORARY, TRANSFER_BYTES, bases,
@@ -30,7 +30,7 @@ use crate::log::ring::Ring;
 use crate::log::scan::Synced;
 use crate::segments::Segments;
 use crate::state::State;
-use crate::{LogPosition, ShardConfig, ShardError};
+use crate::{LogPosition, Role, ShardConfig, ShardError};
 
 pub(super) struct Recovery {
     pub segments: Segments,
@@ -84,16 +84,22 @@ pub(super) async fn recover(env: &Env, life: &Rc<Life>, config: &ShardConfig) ->
         Repairs::load(&directory, salt).await?,
         indexed,
     );
-    let seals = Seals::new(link.end);
+    let seals = Seals::new(link);
+    // A member never rolls further than this past its commit, so only its last seals can still be overruled.
+    let uncertain = if config.role == Role::Member {
+        UNFINISHED_MAX
+    } else {
+        0
+    };
     for &end in &replayed[1..] {
         link = segments
-            .replay(link, Synced::Whole(end), |entry| state.apply(entry))
+            .replay(link, Synced::Whole(end), &mut state)
             .await?;
         seals.begin(&mut state, &segments, link);
-        seals.finish_one(&segments).await?;
+        seals.finish_all_but(uncertain, &segments).await?;
     }
     link = segments
-        .replay(link, Synced::AtLeast(mark), |entry| state.apply(entry))
+        .replay(link, Synced::AtLeast(mark), &mut state)
         .await?;
     if checkpoint.is_none() && link.end > LogPosition(HEADER_BYTES as u64) {
         tracing::warn!(
@@ -102,12 +108,42 @@ pub(super) async fn recover(env: &Env, life: &Rc<Life>, config: &ShardConfig) ->
         );
     }
 
-    let written = link.end;
-    let staged = replay_ring(&segments, &mut link, &mut state).await?;
-    let last_block = read_last_block(&file, written - last).await?;
+    let mut tip = Tip {
+        base: last,
+        file,
+        written: link.end,
+        staged: Vec::new(),
+    };
+    let ring = open_ring(&directory).await?;
+    loop {
+        if state.segment_ended {
+            tip = tip.finish(&directory, config).await?;
+            seals.begin(&mut state, &segments, link);
+            seals.finish_all_but(uncertain, &segments).await?;
+        }
+        let bytes = ring
+            .as_ref()
+            .and_then(|ring| ring.frame_at(salt, link.end))
+            .unwrap_or_default();
+        let Some(frame) = Frame::verify(salt, link, &bytes) else {
+            break;
+        };
+        state
+            .apply_frame(&frame)
+            .ok_or_else(|| segments.corrupt(tip.base, link.end))?;
+        link = frame.header.link();
+        tip.staged.extend_from_slice(&bytes);
+    }
+    let last_block = tip.last_block().await?;
+    let Tip {
+        base,
+        file,
+        written,
+        staged,
+    } = tip;
     let checkpoint = checkpoint.unwrap_or_default();
     if !(checkpoint.closed && checkpoint.synced == link.end) {
-        cut_torn_tail(&directory, &file, last, link).await?;
+        cut_torn_tail(&directory, &file, base, link).await?;
     }
 
     for base in state.timers.drop_before(first) {
@@ -123,13 +159,14 @@ pub(super) async fn recover(env: &Env, life: &Rc<Life>, config: &ShardConfig) ->
         .values_mut()
         .for_each(|queue| queue.visible = queue.next);
     let log = Recovered {
-        base: last,
+        base,
         file,
         written,
         last_block,
         staged,
         link,
         checkpoint,
+        committed: seals.snapshot.get(),
     };
     Ok(Recovery {
         segments,
@@ -159,13 +196,9 @@ async fn tidy(
                 at: 0,
             });
         }
-        let temporary = format!("{name}{TEMPORARY}");
         directory
-            .open(&temporary, Access::Create)
-            .await?
-            .allocate(config.segment_bytes)
+            .create_segment(LogPosition(0), config.segment_bytes)
             .await?;
-        directory.rename(&temporary, &name).await?;
         segments.push(LogPosition(0));
     }
     for orphan in bases(&names, INDEX)
@@ -179,40 +212,62 @@ async fn tidy(
     Ok(segments)
 }
 
-/// Applies the frames in the ring that continue `link`, and gives their bytes.
-async fn replay_ring(segments: &Segments, link: &mut Link, state: &mut State) -> Result<Vec<u8>> {
-    let Segments {
-        directory, salt, ..
-    } = segments;
-    // The ring is read at the size that it has, which need not be the one that is configured now.
-    let size = match directory.open_if_present(RING, Access::Read).await? {
-        Some(file) => file.size().await? as usize,
-        None => 0,
+/// The ring at the size that it has, which need not be the one that is configured now.
+pub(crate) async fn open_ring(directory: &Directory) -> Result<Option<Ring>> {
+    let Some(file) = directory.open_if_present(RING, Access::Read).await? else {
+        return Ok(None);
     };
-    let mut staged = Vec::new();
-    if size == 0 {
-        return Ok(staged);
+    match file.size().await? {
+        0 => Ok(None),
+        size => Ok(Some(Ring(directory.map(RING, size as usize).await?))),
     }
-    let ring = Ring(directory.map(RING, size).await?);
-    while let Some(bytes) = ring.frame_at(*salt, link.end)
-        && let Some(frame) = Frame::verify(*salt, *link, &bytes)
-    {
-        for entry in &frame.entries {
-            state
-                .apply(entry)
-                .ok_or_else(|| segments.corrupt(state.index.base, entry.span.position))?;
-        }
-        *link = frame.header.link();
-        staged.extend_from_slice(&bytes);
-    }
-    Ok(staged)
 }
 
-/// The bytes before `end` in its block.
-async fn read_last_block(file: &NamedFile, end: u64) -> Result<Vec<u8>> {
-    let mut block = file.read_at(block_start(end), BLOCK_BYTES).await?.to_vec();
-    block.resize((end - block_start(end)) as usize, 0);
-    Ok(block)
+/// The last segment, and the frames that follow it in the ring.
+struct Tip {
+    base: LogPosition,
+    file: NamedFile,
+    written: LogPosition,
+    staged: Vec<u8>,
+}
+
+impl Tip {
+    /// The bytes before `written` in its block.
+    async fn last_block(&self) -> Result<Vec<u8>> {
+        let end = self.written - self.base;
+        let mut block = self
+            .file
+            .read_at(block_start(end), BLOCK_BYTES)
+            .await?
+            .to_vec();
+        block.resize((end - block_start(end)) as usize, 0);
+        Ok(block)
+    }
+
+    /// Does the roll that the log calls for and that the last run did not get to.
+    async fn finish(self, directory: &Directory, config: &ShardConfig) -> Result<Self> {
+        let (base, rest) = (
+            self.written + self.staged.len() as u64,
+            [self.last_block().await?, self.staged].concat(),
+        );
+        self.file
+            .write_all(block_start(self.written - self.base), &rest)
+            .await?;
+        self.file
+            .truncate((base - self.base).next_multiple_of(BLOCK_BYTES as u64))
+            .await?;
+        self.file.sync().await?;
+        directory.create_segment(base, config.segment_bytes).await?;
+        let file = directory
+            .open(&name_at(base, SEGMENT), Access::Write)
+            .await?;
+        Ok(Self {
+            base,
+            file,
+            written: base,
+            staged: Vec::new(),
+        })
+    }
 }
 
 /// Moves whatever follows the log's end in the last segment to files of its own, and leaves zeros.

@@ -2,10 +2,12 @@
 //!
 //! What only that segment tells is first written again at the log's end, and synced: pending timers, open
 //! transactions, and the next offset of each queue that has been quiet since. So the log alone stays the whole truth.
+//! A follower writes nothing, and so waits for its leader's copies.
 
 use std::rc::Rc;
 
 use foldhash::HashMap;
+use futures_lite::future::or;
 
 use super::Shard;
 use super::append::entry_bytes;
@@ -18,6 +20,9 @@ use crate::segments::Segment;
 use crate::{
     DeletedSegment, LogPosition, OldestSegment, QueueKey, QueueOffset, QueueSerial, ShardError,
 };
+
+/// A Raft group with no majority commits nothing, and retention then tries again later.
+const COMMIT_WAIT: std::time::Duration = std::time::Duration::from_secs(30);
 
 /// The first offset that each queue has from some segment on.
 type Minimums = HashMap<QueueSerial, QueueOffset>;
@@ -47,13 +52,23 @@ impl Shard {
         let Some(segment) = self.deletable() else {
             return Ok(None);
         };
-        let carried_bytes =
-            self.carry_timers(&segment).await? + self.carry_transactions(segment.end).await?;
-        self.carry_queue_ends(segment.end).await?;
-        self.log.sync().await?;
+        let mut carried_bytes = 0;
+        if self.is_leading() {
+            carried_bytes += self.carry_timers(&segment).await?;
+            carried_bytes += self.carry_transactions(segment.end).await?;
+            self.carry_queue_ends(segment.end).await?;
+        } else if self.is_needed(&segment) {
+            return Ok(None);
+        }
+        let give_up = async {
+            self.env.clock.sleep(COMMIT_WAIT).await;
+            Ok(false)
+        };
+        if !or(async { self.durable().await.map(|()| true) }, give_up).await? {
+            return Ok(None);
+        }
         let minimums = self.minimums_from(segment.end).await?;
-        // No minimum may pass what is visible.
-        self.acknowledge();
+
         let unconsumed_messages = self.unconsumed(&minimums);
         self.raise_minimums(&minimums);
         // A file that stays while a later one goes would leave a gap in the log.
@@ -84,8 +99,24 @@ impl Shard {
         self.segments
             .list()
             .first()
-            .filter(|oldest| oldest.end <= self.seals.snapshot.get())
+            .filter(|oldest| oldest.end <= self.seals.snapshot.get().end && !self.closing.get())
             .cloned()
+    }
+
+    /// Whether the segment tells something that the leader has yet to carry forward.
+    fn is_needed(&self, segment: &Segment) -> bool {
+        let state = self.state.borrow();
+        state.timers.ahead(segment.base).is_some()
+            || state
+                .transactions
+                .open
+                .values()
+                .any(|open| open.span.position < segment.end)
+            || state
+                .queues
+                .0
+                .values()
+                .any(|queue| queue.last_entry < segment.end)
     }
 
     async fn carry_timers(&self, segment: &Segment) -> Result<u64> {

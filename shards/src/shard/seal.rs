@@ -1,6 +1,6 @@
 //! Rolls the log, and then writes the sealed segment's index and the shard's snapshot.
 //!
-//! A snapshot is written only when the log is synced up to it and every segment before it has its index.
+//! A snapshot is written only when the log is synced and committed up to it, and every segment before it has its index.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -8,18 +8,20 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::Shard;
-use crate::LogPosition;
+use super::standing::Standing;
+
 use crate::directory::SNAPSHOT;
 use crate::error::Result;
 use crate::index::memory::MemoryIndex;
 use crate::log::NoSpare;
+use crate::log::entry::{Meta, NOTE_BYTES_MAX};
 use crate::log::frame::Link;
 use crate::segments::{Segment, Segments};
-use crate::signal::Signal;
+use crate::signal::{Permits, Signal};
 use crate::state::State;
 
 /// Each holds an index in memory, so the log waits rather than roll past this many.
-const UNFINISHED_MAX: usize = 3;
+pub(super) const UNFINISHED_MAX: usize = 3;
 const SPACE_RETRY: Duration = Duration::from_secs(1);
 
 pub(super) struct Seals {
@@ -27,23 +29,27 @@ pub(super) struct Seals {
     added: Signal,
     lack_space: Cell<bool>,
     /// A restart needs no segment before this.
-    pub snapshot: Cell<LogPosition>,
+    pub snapshot: Cell<Link>,
+    /// Held while files are written.
+    pub turn: Permits,
 }
 
 struct Seal {
     segment: Rc<Segment>,
     index: Rc<MemoryIndex>,
+    link: Link,
     snapshot: Vec<u8>,
 }
 
 impl Seals {
-    pub fn new(snapshot: LogPosition) -> Self {
+    pub fn new(snapshot: Link) -> Self {
         let (unfinished, added) = Default::default();
         Self {
             unfinished,
             added,
             lack_space: Cell::new(false),
             snapshot: Cell::new(snapshot),
+            turn: Permits::new(1),
         }
     }
 
@@ -59,13 +65,15 @@ impl Seals {
         self.unfinished.borrow_mut().push_back(Rc::new(Seal {
             segment,
             index,
+            link,
             snapshot,
         }));
         self.added.notify();
     }
 
     /// Writes the files of the oldest unfinished seal. Without space for them it stays unfinished.
-    pub async fn finish_one(&self, segments: &Segments) -> Result<()> {
+    async fn finish_one(&self, segments: &Segments) -> Result<()> {
+        let _turn = self.turn.acquire().await;
         let seal = self.unfinished.borrow()[0].clone();
         let write = async {
             segments.write_index(&seal.segment, &seal.index).await?;
@@ -74,7 +82,7 @@ impl Seals {
         match write.await {
             Ok(()) => {
                 self.lack_space.set(false);
-                self.snapshot.set(seal.segment.end);
+                self.snapshot.set(seal.link);
                 self.unfinished.borrow_mut().pop_front();
             }
             Err(error) if !error.is_disk_full() => return Err(error),
@@ -86,37 +94,51 @@ impl Seals {
         Ok(())
     }
 
-    fn next_end(&self) -> Option<LogPosition> {
-        self.unfinished
-            .borrow()
-            .front()
-            .map(|seal| seal.segment.end)
+    /// Finishes all but the newest `kept` seals, as far as there is space.
+    pub async fn finish_all_but(&self, kept: usize, segments: &Segments) -> Result<()> {
+        while self.unfinished.borrow().len() > kept && !self.lack_space() {
+            self.finish_one(segments).await?;
+        }
+        Ok(())
+    }
+
+    fn next(&self) -> Option<Link> {
+        self.unfinished.borrow().front().map(|seal| seal.link)
     }
 }
 
 impl Shard {
-    /// Starts a new segment, if one can be had now.
-    pub(super) fn roll(&self) -> Result<(), NoSpare> {
-        self.log.spare()?;
-        if self.seals.unfinished.borrow().len() >= UNFINISHED_MAX {
-            return Err(if self.seals.lack_space() {
-                NoSpare::DiskFull
-            } else {
-                NoSpare::Allocating
-            });
+    pub(super) fn can_roll(&self) -> Result<(), NoSpare> {
+        match self.seals.unfinished.borrow().len() {
+            ..UNFINISHED_MAX => self.log.spare(),
+            _ if self.seals.lack_space() => Err(NoSpare::DiskFull),
+            _ => Err(NoSpare::Allocating),
         }
+    }
+
+    /// Ends the active segment, if a new one can be had now.
+    pub(super) fn roll(&self) -> Result<(), NoSpare> {
+        self.can_roll()?;
+        self.log.reserve(NOTE_BYTES_MAX);
+        self.write(Meta::SegmentEnd, None);
+        self.start_segment();
+        Ok(())
+    }
+
+    /// Follows the entry that ends a segment.
+    pub(super) fn start_segment(&self) {
         self.seals.begin(
             &mut self.state.borrow_mut(),
             &self.segments,
             self.log.roll(),
         );
-        Ok(())
     }
 
     /// Retention deletes only sealed segments, so a quiet shard has to seal one now and then.
     pub(super) fn roll_if_old(&self) {
         let first = self.state.borrow().index.times.map(|times| times.first);
         if !self.closing.get()
+            && self.standing.get() == Standing::Leading
             && first.is_some_and(|first| {
                 self.env.clock.now().since(first) >= self.config.segment_age_max
             })
@@ -128,13 +150,13 @@ impl Shard {
 
     pub(super) async fn keep_sealing(self: Rc<Self>) -> Result<()> {
         loop {
-            self.seals
-                .added
-                .until(|| self.seals.next_end().is_some())
-                .await;
+            self.seals.added.until(|| self.seals.next().is_some()).await;
+            let is_final = |link: Link| {
+                link.end <= self.log.last_file() && link.sequence.0 <= self.log.committed().0
+            };
             self.log
                 .progress
-                .until(|| self.seals.next_end() <= Some(self.log.last_file()))
+                .until(|| self.seals.next().is_some_and(is_final))
                 .await;
             self.seals.finish_one(&self.segments).await?;
             self.log.progress.notify();

@@ -115,7 +115,7 @@ impl Shard {
             })
             .await?;
         // Synced in every mode: the copy that follows goes to another log, which a power cut may spare.
-        self.log.sync().await?;
+        self.durable().await?;
         Ok(expired)
     }
 
@@ -144,14 +144,16 @@ impl Shard {
 
     /// A half message that is not yet safe has not been answered, so nobody can know of it.
     fn describe(&self, origin: LogPosition, transaction: &Transaction) -> Option<OpenTransaction> {
-        (!transaction.deciding && origin < self.log.safe()).then(|| OpenTransaction {
-            id: self.physical(origin),
-            number: transaction.number,
-            producer_group: transaction.group.clone(),
-            store_time: transaction.since,
-            immunity: transaction.immunity,
-            checks: transaction.checks.count,
-            expired: transaction.checks.expired,
+        (self.is_leading() && !transaction.deciding && origin < self.log.safe()).then(|| {
+            OpenTransaction {
+                id: self.physical(origin),
+                number: transaction.number,
+                producer_group: transaction.group.clone(),
+                store_time: transaction.since,
+                immunity: transaction.immunity,
+                checks: transaction.checks.count,
+                expired: transaction.checks.expired,
+            }
         })
     }
 

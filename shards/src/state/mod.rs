@@ -15,14 +15,19 @@ use self::transactions::{Transaction, Transactions};
 use crate::checksum::Salt;
 use crate::index::memory::MemoryIndex;
 use crate::log::entry::{Entry, Held, Meta};
-use crate::log::frame::Link;
+use crate::log::frame::{Frame, Header, Link};
+use crate::log::history::History;
+use crate::segments::Replay;
 use crate::{Group, LogPosition, properties};
 
 pub(crate) struct State {
     pub queues: Queues,
     pub timers: Timers,
     pub transactions: Transactions,
+    pub history: History,
     pub index: MemoryIndex,
+    /// The last entry was the end of the active segment.
+    pub segment_ended: bool,
 }
 
 /// What must outlive segments, as of the start of one. Postcard encodes it, so the order of these fields
@@ -30,6 +35,7 @@ pub(crate) struct State {
 #[derive(Serialize, Deserialize)]
 struct Snapshot<Q, T, X> {
     link: Link,
+    history: History,
     queues: Q,
     timers: T,
     transactions: X,
@@ -43,7 +49,9 @@ impl State {
             queues: Queues::default(),
             timers: Timers::default(),
             transactions: Transactions::default(),
+            history: History::default(),
             index,
+            segment_ended: false,
         }
     }
 
@@ -51,6 +59,7 @@ impl State {
     pub fn from_snapshot(salt: Salt, content: &[u8]) -> Option<(Self, Link)> {
         let Snapshot {
             link,
+            history,
             queues,
             timers,
             transactions,
@@ -60,7 +69,8 @@ impl State {
                 queues,
                 timers,
                 transactions,
-                index: MemoryIndex::new(link.end),
+                history,
+                ..Self::new(link.end)
             },
             link,
         ))
@@ -76,8 +86,10 @@ impl State {
                 .values()
                 .map(|queue| (queue.serial, queue.next)),
         );
+        self.segment_ended = false;
         let snapshot = Snapshot {
             link,
+            history: self.history.clone(),
             queues: &self.queues,
             timers: &self.timers,
             transactions: &self.transactions,
@@ -88,10 +100,18 @@ impl State {
         )
     }
 
+    /// [`apply`](Self::apply) for a whole frame.
+    #[must_use]
+    pub fn apply_frame(&mut self, frame: &Frame<'_>) -> Option<()> {
+        self.frame(&frame.header);
+        frame.entries.iter().try_for_each(|entry| self.apply(entry))
+    }
+
     /// Takes the next entry of the log. `None` means that no shard can have written it here.
     #[must_use]
     pub fn apply(&mut self, entry: &Entry<'_>) -> Option<()> {
         let position = entry.span.position;
+        self.segment_ended |= matches!(entry.meta, Meta::SegmentEnd);
         if let (Some(serial), Some(record)) = (entry.meta.destination(), &entry.record) {
             let queue = self
                 .queues
@@ -102,7 +122,7 @@ impl State {
             }
         }
         match &entry.meta {
-            Meta::Message { .. } => {}
+            Meta::Message { .. } | Meta::SegmentEnd => {}
             &Meta::Delivery { settles, .. } | &Meta::Discard { settles } => match settles {
                 Held::Timer { at, key, level } => self.timers.settle(at, key, level, &self.index),
                 Held::Transaction { origin } => drop(self.transactions.open.remove(&origin)),
@@ -168,5 +188,15 @@ impl State {
             }
         }
         self.index.add(entry)
+    }
+}
+
+impl Replay for State {
+    fn frame(&mut self, header: &Header) {
+        self.history.note(header.position, header.link());
+    }
+
+    fn entry(&mut self, entry: &Entry<'_>) -> Option<()> {
+        self.apply(entry)
     }
 }

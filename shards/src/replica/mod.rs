@@ -1,0 +1,152 @@
+//! A shard as one of several copies: master and slave in [`stream`], automatic failover in [`raft`].
+//!
+//! - Frames travel unchanged and segments end at the same entries, so a position means the same on every copy.
+//! - There are no sockets here. The node brings connections whose peers it has authenticated.
+//! - A log is shortened only while its shard is closed, and ordinary recovery then opens it again.
+
+mod raft;
+mod rewind;
+mod stream;
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use futures_lite::future::or;
+
+pub use self::raft::{Member, MemberConfig, MemberId, MemberStatus, Peers};
+pub use self::stream::{StreamError, Wire};
+use crate::env::Env;
+use crate::error::Result;
+use crate::log::frame::{FRAME_BYTES_MAX, Link};
+use crate::signal::{Permits, Signal};
+use crate::{LogPosition, Refusal, Role, Shard, ShardConfig, ShardError};
+
+/// The largest message between two copies of a shard: the largest frame, in its envelope.
+pub const MESSAGE_BYTES_MAX: usize = FRAME_BYTES_MAX + (64 << 10);
+
+/// Holds a shard, and replaces it when its log has to be shortened. Keep no [`Shard`] from here for long.
+pub struct Replica {
+    env: Env,
+    config: ShardConfig,
+    shard: RefCell<Rc<Shard>>,
+    /// Held while the shard is replaced.
+    turn: Permits,
+    closed: Cell<bool>,
+    failure: RefCell<Option<ShardError>>,
+    changed: Signal,
+    /// For a slave that is connected.
+    master_end: Cell<Option<LogPosition>>,
+}
+
+/// How a master or a slave stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Progress {
+    pub term: u64,
+    pub log_end: LogPosition,
+    /// How far a slave is behind its master, or a master's best slave behind it. `None` with no connection.
+    pub lag_bytes: Option<u64>,
+    pub slaves: usize,
+}
+
+impl Replica {
+    pub async fn open(env: Env, config: ShardConfig) -> Result<Rc<Self>> {
+        let shard = Shard::open(env.clone(), config.clone()).await?;
+        let link = shard.log.link();
+        let replica = Rc::new(Self {
+            env,
+            config,
+            shard: RefCell::new(shard),
+            turn: Permits::new(1),
+            closed: Cell::new(false),
+            failure: RefCell::new(None),
+            changed: Signal::default(),
+            master_end: Cell::new(None),
+        });
+        // A crash while the log was started over can leave an empty segment that continues nothing.
+        if link.sequence.0 == 0 && link.end > LogPosition(0) {
+            replica.start_over(Link::unknown(LogPosition(0))).await?;
+        }
+        Ok(replica)
+    }
+
+    pub fn shard(&self) -> Rc<Shard> {
+        self.shard.borrow().clone()
+    }
+
+    pub fn progress(&self) -> Progress {
+        let shard = self.shard();
+        let link = shard.log.link();
+        let lag_bytes = match self.config.role {
+            Role::Slave => self.master_end.get().map(|end| end - link.end),
+            _ => shard.slaves.best().map(|copied| link.end - copied),
+        };
+        Progress {
+            term: link.term.0,
+            log_end: link.end,
+            lag_bytes,
+            slaves: shard.slaves.ends.borrow().len(),
+        }
+    }
+
+    /// Resolves if the shard fails, now or after it was replaced. The process should then end.
+    pub async fn failure(&self) -> ShardError {
+        loop {
+            if let Some(error) = self.failure.borrow().clone() {
+                return error;
+            }
+            let shard = self.shard();
+            let failed = async { Some(shard.failure().await) };
+            let changed = async {
+                self.changed.notified().await;
+                None
+            };
+            if let Some(error) = or(failed, changed).await {
+                return error;
+            }
+        }
+    }
+
+    pub async fn close(&self) -> Result<()> {
+        let _turn = self.turn.acquire().await;
+        self.closed.set(true);
+        let failure = self.failure.borrow().clone();
+        let closed = self.shard().close().await;
+        failure.map_or(closed, Err)
+    }
+
+    fn fail(&self, error: ShardError) {
+        self.failure.borrow_mut().get_or_insert(error);
+        self.changed.notify();
+    }
+
+    /// Drops every frame from `position` on.
+    async fn cut(&self, position: LogPosition) -> Result<()> {
+        self.replace(rewind::cut(&self.env, &self.config, position))
+            .await
+    }
+
+    /// Drops the whole log, to go on from `link`.
+    async fn start_over(&self, link: Link) -> Result<()> {
+        self.replace(rewind::start_over(&self.env, &self.config, link))
+            .await
+    }
+
+    /// Must run to its end: while it does, the shard is closed.
+    async fn replace(&self, change: impl Future<Output = Result<()>>) -> Result<()> {
+        let _turn = self.turn.acquire().await;
+        if self.closed.get() {
+            return Err(Refusal::Stopping.into());
+        }
+        let old = self.shard();
+        let reopen = async {
+            old.close().await?;
+            change.await?;
+            Shard::open(self.env.clone(), self.config.clone()).await
+        };
+        let new = reopen.await.inspect_err(|error| self.fail(error.clone()))?;
+        new.inherit(&old);
+        self.shard.replace(new);
+        self.changed.notify();
+        Ok(())
+    }
+}

@@ -1,0 +1,231 @@
+//! The log as whole frames: what a leader ships and a follower takes, unchanged.
+
+use super::Shard;
+use super::standing::Standing;
+use crate::cache::{FileId, Source};
+use crate::error::Result;
+use crate::log::frame::{Frame, HEADER_BYTES, Header, Link, Sequence};
+use crate::log::history::History;
+use crate::{LogPosition, ShardError};
+
+/// How much is read at a time, unless a single frame is larger.
+pub(crate) const SHIPMENT_BYTES: usize = 1 << 20;
+
+/// Whole frames of one segment, in order.
+#[derive(Default)]
+pub(crate) struct Shipment {
+    pub bytes: Vec<u8>,
+    pub headers: Vec<Header>,
+}
+
+impl Shard {
+    pub(crate) fn history(&self) -> History {
+        self.state.borrow().history.clone()
+    }
+
+    /// The first frames from `from` that end by `limit`: at most `count`, and at least one if `from` is
+    /// before `limit`. `None` if retention has taken them. A frame must start at `from`.
+    pub(crate) async fn read_frames(
+        &self,
+        from: LogPosition,
+        limit: LogPosition,
+        count: usize,
+    ) -> Result<Option<Shipment>> {
+        self.despite_retention(async || {
+            if from < self.log_start() {
+                return Ok(None);
+            }
+            let segment = self
+                .segments
+                .containing(from)
+                .map(|segment| segment.base..segment.end);
+            let segment = segment.unwrap_or(self.active_base()..self.log.link().end);
+            let end = limit.min(segment.end);
+            if from >= end {
+                return Ok(Some(Shipment::default()));
+            }
+            if let Some(bytes) = self.log.in_memory(from) {
+                let shipment = self.pack(
+                    from,
+                    &bytes[..bytes.len().min((end - from) as usize)],
+                    count,
+                    false,
+                );
+                return shipment
+                    .map(Some)
+                    .ok_or_else(|| self.segments.corrupt(segment.start, from));
+            }
+            let (offset, final_bytes) = (
+                from - segment.start,
+                segment.end.min(self.log.written()) - segment.start,
+            );
+            let source = Source {
+                file: FileId::Segment(segment.start),
+                final_bytes,
+            };
+            let read = async |bytes: usize| {
+                let range = offset
+                    ..(offset + bytes as u64)
+                        .min(final_bytes)
+                        .min(end - segment.start);
+                let blocks = self
+                    .segments
+                    .cache
+                    .fetch(source, std::iter::once(range.clone()))
+                    .await?;
+                Result::<_>::Ok(blocks.bytes(range).unwrap_or_default().into_owned())
+            };
+            let first = Header::verify(self.segments.salt, from, &read(HEADER_BYTES).await?);
+            let ahead = if count > 1 { SHIPMENT_BYTES } else { 0 };
+            let bytes = read(first.map_or(0, |first| ahead.max(first.bytes as usize))).await?;
+            self.pack(from, &bytes, count, true)
+                .map(Some)
+                .ok_or_else(|| {
+                    self.segments.cache.forget(source.file);
+                    self.damage_at(from)
+                })
+        })
+        .await
+    }
+
+    /// `None` if not even one whole frame is there.
+    fn pack(
+        &self,
+        from: LogPosition,
+        bytes: &[u8],
+        count: usize,
+        is_from_disk: bool,
+    ) -> Option<Shipment> {
+        let (salt, mut headers, mut size) = (self.segments.salt, Vec::new(), 0);
+        while headers.len() < count && size < SHIPMENT_BYTES {
+            let (position, rest) = (from + size as u64, &bytes[size..]);
+            let header = match is_from_disk {
+                true => {
+                    Frame::verify(salt, Link::unknown(position), rest).map(|frame| frame.header)
+                }
+                false => Header::verify(salt, position, rest)
+                    .filter(|header| header.bytes as usize <= rest.len()),
+            };
+            // A frame that is large on its own travels alone, so that a shipment has one bound.
+            let Some(header) =
+                header.filter(|header| size == 0 || header.bytes as usize <= SHIPMENT_BYTES)
+            else {
+                break;
+            };
+            size += header.bytes as usize;
+            headers.push(header);
+        }
+        (size > 0).then(|| Shipment {
+            bytes: bytes[..size].to_vec(),
+            headers,
+        })
+    }
+
+    /// What the oldest retained frame continues.
+    pub(crate) async fn first_link(&self) -> Result<Link> {
+        loop {
+            let last = self.log.link();
+            let Some(first) = self.read_frames(self.log_start(), last.end, 1).await? else {
+                continue;
+            };
+            let before = |header: &Header| {
+                header.link_before(
+                    self.state
+                        .borrow()
+                        .history
+                        .term_of(header.sequence_before()),
+                )
+            };
+            return Ok(first.headers.first().map_or(last, before));
+        }
+    }
+
+    /// Where the frame after frame `sequence` starts. `None` if the log does not hold that frame.
+    pub(crate) async fn position_after(&self, sequence: Sequence) -> Result<Option<LogPosition>> {
+        if let Some(link) = self.log.recent_link(sequence) {
+            return Ok(Some(link.end));
+        }
+        let (sealed, limit) = (self.segments.list(), self.log.link().end);
+        let bases: Vec<LogPosition> = sealed
+            .iter()
+            .map(|segment| segment.base)
+            .chain([self.active_base()])
+            .collect();
+        let (mut candidates, mut position) = (0..bases.len(), bases[0]);
+        while !candidates.is_empty() {
+            let middle = candidates.start + candidates.len() / 2;
+            let Some(first) = self.read_frames(bases[middle], limit, 1).await? else {
+                return Ok(None);
+            };
+            match first.headers.first() {
+                Some(header) if header.sequence_before().0 <= sequence.0 => {
+                    (candidates.start, position) = (middle + 1, bases[middle])
+                }
+                _ => candidates.end = middle,
+            }
+        }
+        while let Some(shipment) = self.read_frames(position, limit, usize::MAX).await?
+            && shipment
+                .headers
+                .first()
+                .is_some_and(|header| header.sequence_before().0 <= sequence.0)
+        {
+            for header in shipment.headers {
+                if header.sequence_before() == sequence {
+                    return Ok(Some(position));
+                }
+                position = header.link().end;
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether [`take_frames`](Self::take_frames) would take these, which are of one segment, without waiting.
+    pub(crate) fn has_room_for(&self, frames: &[Frame<'_>]) -> bool {
+        !self.is_backed_up(0)
+            && (!frames.iter().any(Frame::ends_segment) || self.can_roll().is_ok())
+    }
+
+    /// Appends a leader's frames, which must continue the log.
+    pub(crate) async fn take_frames(&self, frames: &[Frame<'_>]) -> Result<()> {
+        for frame in frames {
+            let room = self
+                .log
+                .progress
+                .until(|| self.has_room_for(std::slice::from_ref(frame)));
+            self.life.unless_ended(room).await?;
+            if self.closing.get() {
+                return Err(crate::Refusal::Stopping.into());
+            }
+            assert_eq!(
+                self.standing.get(),
+                Standing::Following,
+                "a leader is given frames"
+            );
+            let link = self.log.link();
+            if !link.is_continued_by(&frame.header) {
+                return Err(ShardError::Diverged {
+                    path: self.segments.directory.path(""),
+                    at: link.end,
+                });
+            }
+            self.log.append_frame(frame);
+            if self.state.borrow_mut().apply_frame(frame).is_none() {
+                let error = self.segments.corrupt(self.active_base(), link.end);
+                self.life.fail(error.clone());
+                return Err(error);
+            }
+            for entry in &frame.entries {
+                if let (Some(serial), Some(record)) = (entry.meta.enqueues(), &entry.record) {
+                    self.count_queued(record);
+                    self.show_when_safe(record.queue(), serial, record.queue_offset + 1);
+                }
+            }
+            if frame.ends_segment() {
+                self.start_segment();
+            }
+        }
+        self.log.close_frame();
+        Ok(())
+    }
+}

@@ -1,0 +1,139 @@
+//! Whether a shard writes its own entries or takes another's, and what its replicas mean for its answers.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::Duration;
+
+use slab::Slab;
+
+use super::Shard;
+use super::append::Done;
+use crate::error::Result;
+use crate::log::frame::Term;
+use crate::{LogPosition, Refusal, Replicated, Role, Stored};
+
+/// Clients trust a queue lock for 30 s, and a deposed leader may grant one for a moment longer.
+const LOCK_EMBARGO: Duration = Duration::from_secs(32);
+const SLAVE_TIMEOUT_PRECISION: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Standing {
+    Leading,
+    /// Appends wait while leadership passes to another.
+    HandingOver,
+    Following,
+}
+
+/// A master's slaves, and the answers that wait for one of them.
+#[derive(Default)]
+pub(crate) struct Slaves {
+    /// How far each has the log, as safely as its own flush mode promises.
+    pub ends: RefCell<Slab<LogPosition>>,
+    uncopied: RefCell<VecDeque<Uncopied>>,
+}
+
+struct Uncopied {
+    end: LogPosition,
+    deadline: Duration,
+    stored: Stored,
+    done: Done,
+}
+
+impl Slaves {
+    pub fn best(&self) -> Option<LogPosition> {
+        self.ends.borrow().iter().map(|(_, &end)| end).max()
+    }
+}
+
+impl Shard {
+    /// Whether the shard takes writes. It may hold them back for a moment, while it hands that right over.
+    pub fn is_leading(&self) -> bool {
+        self.standing.get() != Standing::Following
+    }
+
+    /// Writes the empty frame with which a leader starts its term.
+    pub(crate) fn begin_term(&self, term: Term) {
+        let position = self.log.accepted();
+        let link = self.log.begin_term(term);
+        self.state.borrow_mut().history.note(position, link);
+    }
+
+    /// A member must have no frame open when it stops leading.
+    pub(crate) fn set_standing(&self, standing: Standing) {
+        let before = self.standing.replace(standing);
+        if before == standing {
+            return;
+        }
+        if before == Standing::Following {
+            self.locks_from.set(self.env.clock.uptime() + LOCK_EMBARGO);
+            self.timer_added.notify();
+        }
+        if standing == Standing::Following {
+            assert!(!self.log.has_open_frame(), "a follower has an open frame");
+            self.locks.take();
+            self.abandon_answers(Refusal::NotLeader);
+        }
+        self.log.progress.notify();
+    }
+
+    /// A member whose Raft driver has not run lately, as after a pause, may have been deposed unawares.
+    pub(super) fn may_grant_locks(&self) -> bool {
+        let now = self.env.clock.uptime();
+        self.config.role != Role::Member
+            || (self.is_leading() && (self.locks_from.get()..self.lease.get()).contains(&now))
+    }
+
+    /// Answers an append that is safe here, at once or when a slave has it.
+    pub(super) fn answer(&self, end: LogPosition, stored: Stored, done: Done) {
+        let Role::SyncMaster { timeout, .. } = self.config.role else {
+            return done(Ok(stored));
+        };
+        let deadline = self.env.clock.uptime().saturating_add(timeout);
+        self.slaves.uncopied.borrow_mut().push_back(Uncopied {
+            end,
+            deadline,
+            stored,
+            done,
+        });
+        self.answer_copied();
+    }
+
+    /// Answers the appends that a slave now has, and those that none is going to get in time.
+    pub(crate) fn answer_copied(&self) {
+        let Role::SyncMaster { lag_bytes_max, .. } = self.config.role else {
+            return;
+        };
+        loop {
+            let mut uncopied = self.slaves.uncopied.borrow_mut();
+            let Some(first) = uncopied.front() else {
+                return;
+            };
+            let replicated = match self.slaves.best() {
+                Some(copied) if copied >= first.end => Replicated::AsPromised,
+                Some(copied) if first.end - copied >= lag_bytes_max => Replicated::NoSlave,
+                None => Replicated::NoSlave,
+                Some(_)
+                    if self.env.clock.uptime() >= first.deadline
+                        || self.life.refusal().is_some() =>
+                {
+                    Replicated::SlaveTimeout
+                }
+                Some(_) => return,
+            };
+            let Uncopied { stored, done, .. } = uncopied.pop_front().expect("it was just seen");
+            drop(uncopied);
+            done(Ok(Stored {
+                replicated,
+                ..stored
+            }));
+        }
+    }
+
+    pub(super) async fn keep_timing_slaves(self: Rc<Self>) -> Result<()> {
+        loop {
+            self.env.clock.sleep(SLAVE_TIMEOUT_PRECISION).await;
+            self.answer_copied();
+        }
+    }
+}
