@@ -133,7 +133,7 @@ fn delayed_messages_come_in_order_never_early_and_are_counted() {
     user.call_ok(&Request::new(RequestCode::DELETE_TOPIC_IN_BROKER).field("topic", "Doomed"))
         .unwrap();
     for queue in 0..2 {
-        user.message("T", queue, 2);
+        wait_until("the deliveries", || user.max_offset("T", queue) == 3);
         let delivered = user.read_queue("T", queue);
         assert_eq!(texts(&delivered), ["a", "b", "c"]);
         assert!(delivered[0].store_time() >= start + Duration::from_secs(1));
