@@ -422,6 +422,21 @@ fn a_parked_pull_skips_nothing_that_a_newer_subscription_wants() {
 }
 
 #[test]
+fn a_connection_can_park_only_so_many_pulls_and_is_still_served() {
+    let node = broker().start();
+    let mut user = User::of(&node);
+    user.create_topic("Quiet", 1);
+    let mut frames = Vec::new();
+    (0..32_768).for_each(|_| long_poll("Quiet", 0, 0).encode(Envelope::call(-1), &mut frames));
+    user.send_bytes(&frames).unwrap();
+    let refused = user.start_pull(&long_poll("Quiet", 0, 0));
+    let answer = user.receive().unwrap();
+    assert_eq!((answer.opaque(), answer.response_code().0), (refused, 1));
+    user.produce(draft("T", 0, "x"));
+    assert_eq!(user.message("T", 0, 0).text(), "x");
+}
+
+#[test]
 fn a_stop_answers_parked_pulls() {
     let mut node = broker().start();
     let mut user = User::of(&node);

@@ -20,6 +20,7 @@ mod hold;
 pub mod hooks;
 mod intake;
 mod lifecycle;
+mod offset_moved;
 mod property;
 mod pull;
 mod query;

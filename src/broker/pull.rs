@@ -14,23 +14,21 @@ use std::time::Duration;
 use corestage_shards::filter::Filter;
 use corestage_shards::signal::Signal;
 use corestage_shards::{
-    Append, Content, Group, Hold, PARKED_PULLS_MAX, Pull, PullLimit, PullStatus, Pulled, QueueId,
-    QueueKey, QueueOffset, Reader, Timestamp, Topic, properties, runtime,
+    Group, PARKED_PULLS_MAX, Pull, PullLimit, PullStatus, Pulled, QueueId, QueueKey, QueueOffset,
+    Reader, Topic, runtime,
 };
-use serde::Serialize;
-use smallvec::smallvec;
 
 use super::filters::{self, Expression};
 use super::hooks::{Operation, Outcome, Traffic};
 use super::intake::RECORDS_BYTES_MAX;
 use super::refusals::{forbidden, no_such_topic};
 use super::turns::Turns;
-use super::{Call, Core, Session, send};
+use super::{Call, Core, Session, offset_moved};
 use crate::config::BrokerConfig;
 use crate::control;
 use crate::net::{Flow, Responder};
-use crate::protocol::body::{MessageQueue, Perm};
-use crate::protocol::{PullHeader, PullOffsets, PullReply, Refusal, ResponseCode, json, names};
+use crate::protocol::body::Perm;
+use crate::protocol::{PullHeader, PullOffsets, PullReply, Refusal, ResponseCode, names};
 
 /// The most pulls that may wait for one connection. A client has one for each queue that it reads.
 const PARKED_PER_CONNECTION_MAX: usize = 32_768;
@@ -138,20 +136,44 @@ async fn serve(
         group: ask.group.clone(),
     };
     let context = core.hooks.before(operation, session.address());
-    let result = match group {
-        Ok(()) => fetch_parked(&core, &session, &ask, &mut responder).await,
-        Err(refusal) => Err(refusal),
-    };
-    let (mut pulled, (code, remark)) =
-        match result.and_then(|pulled| Ok((status(&pulled)?, pulled))) {
-            Ok((status, pulled)) => (pulled, status),
-            Err(refusal) => {
-                core.hooks.after(context, Outcome::Refused(refusal.code));
-                return responder.send(refusal);
-            }
+    let would_wait = !ask.wait.is_zero() && !core.is_stopping();
+    let berth = would_wait
+        .then(|| Berth::take(&core.parked, &session.puller))
+        .flatten();
+    if berth.is_some() {
+        responder.park();
+    }
+    let result = async {
+        group?;
+        let wait = if berth.is_some() {
+            ask.wait
+        } else {
+            Duration::ZERO
         };
+        let pulled = fetch(&core, &session, &ask, wait).await?;
+        if pulled.status == PullStatus::AtEnd && would_wait && berth.is_none() {
+            return Err(Refusal::system_error(format_args!(
+                "{PARKED_PER_CONNECTION_MAX} pulls are already waiting on this connection"
+            )));
+        }
+        Ok((status(&pulled)?, pulled))
+    };
+    let ((code, remark), mut pulled) = match result.await {
+        Ok(answer) => answer,
+        Err(refusal) => {
+            core.hooks.after(context, Outcome::Refused(refusal.code));
+            return responder.send(refusal);
+        }
+    };
     if code == ResponseCode::PULL_OFFSET_MOVED {
-        Box::pin(record_move(&core, &ask, pulled.next_offset)).await;
+        Box::pin(offset_moved::record(
+            &core,
+            &ask.group,
+            ask.queue(),
+            ask.offset,
+            pulled.next_offset,
+        ))
+        .await;
     }
     let bytes = pulled.records.len();
     responder.send(PullReply {
@@ -165,6 +187,7 @@ async fn serve(
         },
         records: &[std::mem::take(&mut pulled.records)],
     });
+    drop(berth);
     if code != ResponseCode::SUCCESS {
         return core.hooks.after(context, Outcome::Nothing);
     }
@@ -180,34 +203,27 @@ async fn serve(
     session.puller.discharged.notify();
 }
 
-/// [`fetch`], with the wait counted against the connection's bound.
-async fn fetch_parked(
-    core: &Core,
-    session: &Session,
-    ask: &Ask,
-    responder: &mut Responder,
-) -> Result<Pulled, Refusal> {
-    let parked = &session.puller.parked;
-    if ask.wait.is_zero() || core.is_stopping() {
-        return fetch(core, session, ask, Duration::ZERO).await;
+/// A pull's place among those that may wait. It stands in for the connection's count of requests in
+/// flight, so it is kept until the pull is answered.
+struct Berth<'a>(&'a Parked, &'a Puller);
+
+impl<'a> Berth<'a> {
+    fn take(of_core: &'a Parked, puller: &'a Puller) -> Option<Self> {
+        (puller.parked.get() < PARKED_PER_CONNECTION_MAX).then(|| {
+            puller.parked.update(|count| count + 1);
+            of_core.count.update(|count| count + 1);
+            Self(of_core, puller)
+        })
     }
-    if parked.get() >= PARKED_PER_CONNECTION_MAX {
-        let pulled = fetch(core, session, ask, Duration::ZERO).await?;
-        if pulled.status == PullStatus::AtEnd {
-            return Err(Refusal::system_error(format_args!(
-                "{PARKED_PER_CONNECTION_MAX} pulls are already waiting on this connection"
-            )));
-        }
-        return Ok(pulled);
+}
+
+impl Drop for Berth<'_> {
+    fn drop(&mut self) {
+        let Self(of_core, puller) = self;
+        puller.parked.update(|count| count - 1);
+        of_core.count.update(|count| count - 1);
+        of_core.ended.notify();
     }
-    responder.park();
-    parked.update(|count| count + 1);
-    core.parked.count.update(|count| count + 1);
-    let result = fetch(core, session, ask, ask.wait).await;
-    parked.update(|count| count - 1);
-    core.parked.count.update(|count| count - 1);
-    core.parked.ended.notify();
-    result
 }
 
 async fn fetch(
@@ -419,50 +435,4 @@ fn status(pulled: &Pulled) -> Result<(ResponseCode, &'static str), Refusal> {
             remark
         },
     ))
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct OffsetMoved<'a> {
-    consumer_group: &'a str,
-    message_queue: MessageQueue,
-    offset_new: QueueOffset,
-    offset_request: i64,
-}
-
-/// Leaves a note for the operator, since the consumer is about to skip or repeat messages.
-async fn record_move(core: &Core, ask: &Ask, offset_new: QueueOffset) {
-    let config = core.config();
-    let event = OffsetMoved {
-        consumer_group: ask.group.as_str(),
-        message_queue: MessageQueue {
-            broker_name: config.broker_name.as_str().into(),
-            queue_id: ask.queue_id,
-            topic: ask.topic.as_str().into(),
-        },
-        offset_new,
-        offset_request: ask.offset,
-    };
-    let mut labels = Vec::new();
-    properties::push(&mut labels, properties::TAGS, ask.group.as_str());
-    properties::push(&mut labels, properties::KEYS, ask.group.as_str());
-    let append = Append {
-        queue: QueueKey::new(names::OFFSET_MOVED_TOPIC, 0),
-        sys_flag: 0,
-        born_time: Timestamp::now(),
-        born_host: config.store_host(),
-        reconsume_times: 0,
-        messages: smallvec![Content {
-            flag: 0,
-            body: json::to_vec(&event).into(),
-            properties: labels.into()
-        }],
-        hold: Hold::None,
-    };
-    if let Err(refusal) = send::store(core, append).await {
-        tracing::debug!(
-            "the moved offset of group {} was not recorded: {refusal}",
-            ask.group
-        );
-    }
 }

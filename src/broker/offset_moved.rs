@@ -1,0 +1,60 @@
+//! Notes in `OFFSET_MOVED_EVENT` that a consumer was sent elsewhere, and so skips or repeats messages.
+
+use corestage_shards::{
+    Append, Content, Group, Hold, QueueKey, QueueOffset, Timestamp, properties,
+};
+use serde::Serialize;
+use smallvec::smallvec;
+
+use super::{Core, send};
+use crate::protocol::body::MessageQueue;
+use crate::protocol::{json, names};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Event<'a> {
+    consumer_group: &'a Group,
+    message_queue: MessageQueue,
+    offset_new: QueueOffset,
+    offset_request: i64,
+}
+
+/// The consumer is answered whether or not the note can be stored.
+pub async fn record(
+    core: &Core,
+    group: &Group,
+    queue: QueueKey,
+    offset_request: i64,
+    offset_new: QueueOffset,
+) {
+    let config = core.config();
+    let event = Event {
+        consumer_group: group,
+        message_queue: MessageQueue {
+            broker_name: config.broker_name.as_str().into(),
+            queue_id: queue.id.0 as i32,
+            topic: queue.topic.as_str().into(),
+        },
+        offset_new,
+        offset_request,
+    };
+    let mut labels = Vec::new();
+    properties::push(&mut labels, properties::TAGS, group.as_str());
+    properties::push(&mut labels, properties::KEYS, group.as_str());
+    let append = Append {
+        queue: QueueKey::new(names::OFFSET_MOVED_TOPIC, 0),
+        sys_flag: 0,
+        born_time: Timestamp::now(),
+        born_host: config.store_host(),
+        reconsume_times: 0,
+        messages: smallvec![Content {
+            flag: 0,
+            body: json::to_vec(&event).into(),
+            properties: labels.into()
+        }],
+        hold: Hold::None,
+    };
+    if let Err(refusal) = send::store(core, append).await {
+        tracing::debug!("the moved offset of group {group} was not recorded: {refusal}");
+    }
+}
