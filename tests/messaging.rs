@@ -171,8 +171,8 @@ fn a_timer_fires_at_its_time_and_only_once_for_a_forwarded_message() {
 }
 
 #[test]
-fn the_first_verdict_is_final() {
-    let node = broker().start();
+fn the_first_verdict_is_final_and_waits_for_no_flush() {
+    let node = broker().set("flushIntervalCommitLog", 3_600_000).start();
     let mut user = User::of(&node);
     let [kept, dropped] = ["kept", "dropped"].map(|text| user.produce(draft("T", 0, text).half()));
     assert_eq!(user.code(kept.verdict(0)), 0);

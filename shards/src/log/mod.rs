@@ -288,12 +288,16 @@ impl Log {
 
     /// Closes the open frame, if there is one, and sends it on its way to safety.
     pub fn close_frame(&self) -> Link {
+        let was_safe = self.safe();
         let link = {
             let mut buffer = self.buffer.borrow_mut();
             buffer.close_frame();
             buffer.stage(self.written.get());
             buffer.link()
         };
+        if self.safe() > was_safe {
+            self.progress.notify();
+        }
         if self.flush_mode == FlushMode::Sync {
             self.sync_wanted.set(link.end);
         }
