@@ -1,7 +1,11 @@
 //! Wakes every executor from outside, because glommio can go to sleep for good with tasks runnable
 //! (glommio/glommio#53). A timer inside the executor would sleep with it.
+//!
+//! That can happen before the first task has run, when there is no waker yet. Until then the
+//! executor's thread is woken by a signal.
 
 use std::future::{Future, poll_fn};
+use std::marker::PhantomData;
 use std::pin::pin;
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 use std::task::{Poll, Waker};
@@ -12,12 +16,18 @@ use slab::Slab;
 
 const PERIOD: Duration = Duration::from_millis(10);
 
-static EXECUTORS: Mutex<Slab<Waker>> = Mutex::new(Slab::new());
+static EXECUTORS: Mutex<Slab<Executor>> = Mutex::new(Slab::new());
 
-/// Runs an executor's main future, which is woken every [`PERIOD`] until it ends.
-pub(super) async fn guard<T>(main: impl Future<Output = T>) -> T {
+enum Executor {
+    Starting(libc::pthread_t),
+    Running(Waker),
+}
+
+/// Wraps the main future of this thread's executor, which is woken every [`PERIOD`] until it ends.
+pub(super) fn guard<T>(main: impl Future<Output = T>) -> impl Future<Output = T> {
     static START: Once = Once::new();
     START.call_once(|| {
+        interrupt::enable();
         if let Err(error) = thread::Builder::new()
             .name("watchdog".to_owned())
             .spawn(patrol)
@@ -25,12 +35,18 @@ pub(super) async fn guard<T>(main: impl Future<Output = T>) -> T {
             tracing::warn!("could not start the executors' watchdog: {error}");
         }
     });
-    let waker = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
-    let _watched = Watched(executors().insert(waker));
-    pin!(main).await
+    let key = executors().insert(Executor::Starting(interrupt::this_thread()));
+    let watched = Watched(key, PhantomData);
+    async move {
+        let watched = watched;
+        let waker = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
+        executors()[watched.0] = Executor::Running(waker);
+        pin!(main).await
+    }
 }
 
-struct Watched(usize);
+/// It cannot leave its thread, so the thread is alive for as long as it is listed.
+struct Watched(usize, PhantomData<*const ()>);
 
 impl Drop for Watched {
     fn drop(&mut self) {
@@ -41,13 +57,36 @@ impl Drop for Watched {
 fn patrol() {
     loop {
         thread::sleep(PERIOD);
-        executors()
-            .iter()
-            .for_each(|(_, waker)| waker.wake_by_ref());
+        for (_, executor) in executors().iter() {
+            match executor {
+                Executor::Starting(thread) => interrupt::send(*thread),
+                Executor::Running(waker) => waker.wake_by_ref(),
+            }
+        }
     }
 }
 
-fn executors() -> MutexGuard<'static, Slab<Waker>> {
+/// Ends a thread's sleep in the kernel with a signal that nothing else here uses.
+#[allow(unsafe_code)]
+mod interrupt {
+    pub fn enable() {
+        extern "C" fn do_nothing(_: libc::c_int) {}
+        // SAFETY: a handler that does nothing is safe wherever it runs.
+        unsafe { libc::signal(libc::SIGURG, do_nothing as *const () as libc::sighandler_t) };
+    }
+
+    pub fn this_thread() -> libc::pthread_t {
+        // SAFETY: the call has no precondition.
+        unsafe { libc::pthread_self() }
+    }
+
+    pub fn send(thread: libc::pthread_t) {
+        // SAFETY: the caller holds the list of executors, and a listed thread is alive.
+        unsafe { libc::pthread_kill(thread, libc::SIGURG) };
+    }
+}
+
+fn executors() -> MutexGuard<'static, Slab<Executor>> {
     EXECUTORS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -67,5 +106,17 @@ mod tests {
             }
         });
         assert_eq!(crate::runtime::block_on(forgetful).unwrap(), 3);
+    }
+
+    #[test]
+    fn a_thread_that_sleeps_before_its_first_poll_is_woken() {
+        use rustix::thread::{NanosleepRelativeResult, Timespec, nanosleep};
+
+        let _unpolled = guard(async {});
+        let slept = nanosleep(&Timespec {
+            tv_sec: 120,
+            tv_nsec: 0,
+        });
+        assert!(matches!(slept, NanosleepRelativeResult::Interrupted(_)));
     }
 }
