@@ -2,6 +2,7 @@
 
 pub mod broker;
 pub mod cli;
+mod client;
 pub mod config;
 pub mod control;
 pub mod durable;

@@ -1,13 +1,25 @@
-//! The command line. It exits with 0 on success, 1 on failure and 2 on a wrong invocation.
+//! The command line. It exits with 0 on success, 1 on failure and 2 on a wrong invocation; the
+//! commands that talk to a cluster have two more codes, in [`failure::Exit`].
 
+mod create;
+mod doctor;
+mod failure;
+mod group;
+mod output;
+mod send;
 mod server;
+mod session;
+mod status;
 mod store;
 mod store_dump;
 mod store_report;
+mod tail;
+mod time;
+mod topic;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use self::server::{BrokerArgs, ConfigArgs};
 
@@ -33,6 +45,20 @@ enum Command {
     Broker(BrokerArgs),
     /// Verify, list or repair the store of a stopped broker
     Store(store::StoreArgs),
+    /// Send messages from arguments, a file or standard input
+    Send(send::SendArgs),
+    /// Print a topic's messages as they arrive, without committing anything
+    Tail(tail::TailArgs),
+    /// Create, list, describe and delete topics
+    Topic(topic::TopicArgs),
+    /// Manage consumer groups, see their lag and reset their offsets
+    Group(group::GroupArgs),
+    /// Show the name servers and brokers, with rates, disk use and uptime
+    Status(session::ClusterArgs),
+    /// Check that this machine and a config can run a server
+    Doctor(doctor::DoctorArgs),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 pub fn run() -> ExitCode {
@@ -42,5 +68,21 @@ pub fn run() -> ExitCode {
         Command::Namesrv(args) => server::report(server::namesrv(args)),
         Command::Broker(args) => server::report(server::broker(args)),
         Command::Store(args) => store::run(args),
+        Command::Send(args) => failure::report(send::run(args)),
+        Command::Tail(args) => failure::report(tail::run(args)),
+        Command::Topic(args) => failure::report(topic::run(args)),
+        Command::Group(args) => failure::report(group::run(args)),
+        Command::Status(args) => failure::report(status::run(args)),
+        Command::Doctor(args) => failure::report(doctor::run(args)),
+        Command::Completions { shell } => failure::report(completions(shell)),
     }
+}
+
+fn completions(shell: clap_complete::Shell) -> failure::Done {
+    // The generator panics when a write fails, so it writes to memory.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "corestage", &mut script);
+    let mut out = output::Output::new(false);
+    out.raw_line(script.trim_ascii_end())?;
+    out.flush()
 }

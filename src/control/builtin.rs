@@ -7,7 +7,7 @@ use crate::config::BrokerConfig;
 use crate::protocol::body::{Perm, SubscriptionGroupConfig, TopicConfig};
 use crate::protocol::names;
 
-const GROUPS: [&str; 7] = [
+pub const GROUPS: [&str; 7] = [
     "CID_ONS-HTTP-PROXY",
     "CID_ONSAPI_OWNER",
     "CID_ONSAPI_PERMISSION",

@@ -31,11 +31,12 @@ use corestage_shards::runtime::{self, CoreId};
 use corestage_shards::signal::{Signal, completion};
 use futures_util::future::join_all;
 
-pub use self::builtin::is_reserved_topic;
+pub use self::builtin::{GROUPS as BUILTIN_GROUPS, is_reserved_topic};
 pub use self::calls::*;
 pub use self::error::ControlError;
 pub use self::membership::{connection_closed, find_producer, heartbeat, pick_producer};
 pub use self::metadata::{Catalog, Change};
+pub use self::retention::{disk, disk_refusal};
 pub use self::view::{GroupView, Subscription, Subscriptions, TopicView, View};
 
 use self::filters::FilterFile;

@@ -70,6 +70,11 @@ impl Client {
         self.stream.local_addr()
     }
 
+    /// The socket, for a thread that writes while this one reads.
+    pub fn stream(&self) -> &TcpStream {
+        &self.stream
+    }
+
     /// Sets how long each later wait for a frame may take.
     pub fn set_timeout(&mut self, timeout: Duration) {
         self.timeout = timeout;

@@ -19,6 +19,7 @@ use corestage_shards::{
 use foldhash::HashMap;
 
 use self::policy::{Disk, Situation, Sweep};
+pub use self::{host::disk, policy::refusal as disk_refusal};
 use super::{Control, ControlError};
 
 /// How long a shard rests, unless it takes in another segment's worth first.

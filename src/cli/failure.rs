@@ -1,0 +1,107 @@
+//! How an operator's command fails: one line that says what, one that says what to do, and an exit code.
+
+use std::fmt::Display;
+use std::io;
+use std::process::ExitCode;
+
+use super::output::tell;
+use crate::client::Error;
+use crate::protocol::ResponseCode;
+
+/// The exit codes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Exit {
+    Success = 0,
+    Failed = 1,
+    Usage = 2,
+    Unreachable = 3,
+    NotFound = 4,
+}
+
+pub(super) type Done = Result<(), Failure>;
+
+#[derive(Debug)]
+pub(super) struct Failure {
+    pub exit: Exit,
+    /// `None` if all has been said.
+    problem: Option<String>,
+    remedy: Option<String>,
+}
+
+impl Failure {
+    pub fn new(exit: Exit, problem: impl Display) -> Self {
+        Self {
+            problem: Some(problem.to_string()),
+            ..Self::silent(exit)
+        }
+    }
+
+    pub fn silent(exit: Exit) -> Self {
+        Self {
+            exit,
+            problem: None,
+            remedy: None,
+        }
+    }
+
+    pub fn remedy(self, remedy: impl Display) -> Self {
+        let remedy = Some(remedy.to_string());
+        Self { remedy, ..self }
+    }
+
+    /// Says what the problem is about.
+    pub fn concerning(self, subject: impl Display) -> Self {
+        let problem = self.problem.map(|problem| format!("{subject}: {problem}"));
+        Self { problem, ..self }
+    }
+
+    /// A reader that has seen enough is no failure.
+    pub fn of_output(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::BrokenPipe => Self::silent(Exit::Success),
+            _ => Self::new(Exit::Failed, format!("cannot write the output: {error}")),
+        }
+    }
+
+    pub fn print(&self) {
+        for (label, text) in [("error", &self.problem), ("hint", &self.remedy)] {
+            if let Some(text) = text {
+                tell(format_args!("{label}: {text}"));
+            }
+        }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let (exit, remedy) = match (&error, error.code()) {
+            (Error::NoNameServer(_), _) => (
+                Exit::Unreachable,
+                "start one with `corestage serve`, or name yours with -n HOST:PORT or NAMESRV_ADDR",
+            ),
+            (Error::Unreachable { .. }, _) => (
+                Exit::Unreachable,
+                "check that it runs, and that this machine can reach the address that it advertises",
+            ),
+            (Error::NoMaster(_), _) => (Exit::Unreachable, "start the master, and try again"),
+            (Error::NoTopic(_), _) | (_, Some(ResponseCode::TOPIC_NOT_EXIST)) => (
+                Exit::NotFound,
+                "see `corestage topic list` and `corestage status`, or make it with `corestage topic create`",
+            ),
+            (Error::NoQueue { .. }, _) => (
+                Exit::Failed,
+                "see its permission with `corestage topic describe`, and its brokers with `corestage status`",
+            ),
+            _ => return Self::new(Exit::Failed, error),
+        };
+        Self::new(exit, error).remedy(remedy)
+    }
+}
+
+pub(super) fn report(done: Done) -> ExitCode {
+    let exit = done.err().map_or(Exit::Success, |failure| {
+        failure.print();
+        failure.exit
+    });
+    ExitCode::from(exit as u8)
+}

@@ -1,0 +1,129 @@
+//! What the operator's commands print. Results go to standard output, all else to standard error.
+//!
+//! Every function here escapes what it is given, so no name, remark or body can steer a terminal.
+
+use std::fmt::{Display, Write as _};
+use std::io::{self, BufWriter, StdoutLock, Write};
+
+use serde_json::Value;
+use unicode_width::UnicodeWidthStr;
+
+use super::failure::{Done, Failure};
+use crate::logging::escape_controls;
+
+pub(super) struct Output {
+    stdout: BufWriter<StdoutLock<'static>>,
+    pub is_json: bool,
+}
+
+impl Output {
+    pub fn new(is_json: bool) -> Self {
+        let stdout = BufWriter::new(io::stdout().lock());
+        Self { stdout, is_json }
+    }
+
+    /// The result of a command: `json` for scripts, or whatever `text` prints for people.
+    pub fn result(&mut self, json: Value, text: impl FnOnce(&mut Self) -> Done) -> Done {
+        match self.is_json {
+            true => self.line(json)?,
+            false => text(self)?,
+        }
+        self.flush()
+    }
+
+    /// JSON stays valid and exact, as the escapes are its own.
+    pub fn line(&mut self, text: impl Display) -> Done {
+        self.raw_line(escape_controls(&text.to_string()).as_bytes())
+    }
+
+    /// The exception: the bytes as they are, for a program to read.
+    pub fn raw_line(&mut self, bytes: &[u8]) -> Done {
+        let written = self.stdout.write_all(bytes);
+        let written = written.and_then(|()| self.stdout.write_all(b"\n"));
+        written.map_err(Failure::of_output)
+    }
+
+    /// Columns whose heading starts with `>` are set flush right.
+    pub fn table<const N: usize>(
+        &mut self,
+        headings: [&str; N],
+        rows: impl IntoIterator<Item = [String; N]>,
+    ) -> Done {
+        layout(headings, rows).try_for_each(|line| self.line(line))
+    }
+
+    pub fn flush(&mut self) -> Done {
+        self.stdout.flush().map_err(Failure::of_output)
+    }
+}
+
+fn layout<const N: usize>(
+    headings: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> impl Iterator<Item = String> {
+    let mut lines = vec![headings.map(|it| it.trim_start_matches('>').to_owned())];
+    lines.extend(
+        rows.into_iter()
+            .map(|row| row.map(|it| escape_controls(&it))),
+    );
+    let widths: [usize; N] =
+        std::array::from_fn(|at| lines.iter().map(|it| it[at].width()).max().unwrap_or(0));
+    lines.into_iter().map(move |cells| {
+        let mut line = String::new();
+        for ((cell, heading), width) in cells.iter().zip(headings).zip(widths) {
+            let gap = " ".repeat(width - cell.width());
+            let _ = match heading.starts_with('>') {
+                true => write!(line, "{gap}{cell}  "),
+                false => write!(line, "{cell}{gap}  "),
+            };
+        }
+        line.trim_end().to_owned()
+    })
+}
+
+/// A table's row, from anything that can be shown.
+macro_rules! row {
+    ($($cell:expr),* $(,)?) => { [$($cell.to_string()),*] };
+}
+pub(super) use row;
+
+/// One line on standard error.
+pub(super) fn tell(text: impl Display) {
+    let _ = writeln!(io::stderr(), "{}", escape_controls(&text.to_string()));
+}
+
+/// Shows the bytes that are not UTF-8 as `\xNN`.
+pub(super) fn readable(bytes: &[u8]) -> String {
+    let mut text = String::new();
+    for chunk in bytes.utf8_chunks() {
+        let _ = write!(text, "{}{}", chunk.valid(), chunk.invalid().escape_ascii());
+    }
+    text
+}
+
+pub(super) fn or_dash(value: Option<impl Display>) -> String {
+    value.map_or("-".to_owned(), |value| value.to_string())
+}
+
+pub(super) fn joined(items: impl IntoIterator<Item = impl Display>) -> String {
+    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    or_dash((!items.is_empty()).then(|| items.join(", ")))
+}
+
+/// `1 queue`, `2 queues`.
+pub(super) fn counted<N: Display + PartialEq + From<u8>>(count: N, noun: &str) -> String {
+    let ending = if count == N::from(1) { "" } else { "s" };
+    format!("{count} {noun}{ending}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn columns_line_up_around_wide_and_escaped_text() {
+        let rows = [row!["订单", 7], row!["a\nb", 1234567]];
+        let lines: Vec<_> = layout(["NAME", ">LAG"], rows).collect();
+        assert_eq!(lines, ["NAME      LAG", "订单        7", "a\\nb  1234567"]);
+    }
+}

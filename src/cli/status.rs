@@ -1,0 +1,162 @@
+//! `status`: each name server and broker, and what it says of itself.
+
+use std::collections::BTreeMap;
+
+use corestage_shards::Timestamp;
+use serde::Serialize;
+use serde_json::json;
+use smol_str::SmolStr;
+
+use super::failure::{Done, Failure};
+use super::output::{or_dash, row};
+use super::session::{ClusterArgs, Session, no_brokers};
+use super::time;
+use crate::client::Error;
+use crate::protocol::body::MASTER_ID;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct NameServerStatus {
+    address: String,
+    up: bool,
+    brokers: Option<usize>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct BrokerStatus {
+    cluster: SmolStr,
+    broker: SmolStr,
+    broker_id: i64,
+    address: SmolStr,
+    up: bool,
+    #[serde(flatten)]
+    figures: Figures,
+}
+
+/// A figure that the broker does not give is `None`, never 0.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Figures {
+    version: Option<String>,
+    in_per_second: Option<f64>,
+    out_per_second: Option<f64>,
+    disk_used_ratio: Option<f64>,
+    boot_time: Option<Timestamp>,
+}
+
+impl Figures {
+    fn read(info: &BTreeMap<String, String>) -> Self {
+        // Rates come as three numbers, of which the first covers the last 10 seconds.
+        let number = |key: &str| {
+            let number: f64 = info.get(key)?.split(' ').next()?.parse().ok()?;
+            (number.is_finite() && number >= 0.0).then_some(number)
+        };
+        let version = info.get("brokerVersionDesc");
+        Self {
+            version: version.map(|it| it.trim_start_matches('V').replace('_', ".")),
+            in_per_second: number("putTps"),
+            out_per_second: number("getTransferredTps").or(number("getTransferedTps")),
+            disk_used_ratio: number("commitLogDiskRatio"),
+            boot_time: number("bootTimestamp").map(|millis| Timestamp(millis as i64)),
+        }
+    }
+}
+
+pub(super) fn run(args: ClusterArgs) -> Done {
+    args.run(|session| {
+        // It fails with one line for all when none answers.
+        session.cluster.brokers()?;
+        let (name_servers, brokers) = survey(session);
+        let json = json!({"nameServers": name_servers, "brokers": brokers});
+        session.out.result(json, |out| {
+            let rows = name_servers.iter();
+            let rows = rows.map(|it| row![it.address, state(it.up), or_dash(it.brokers)]);
+            out.table(["NAME SERVER", "STATE", ">BROKERS"], rows)?;
+            if brokers.is_empty() {
+                return Ok(());
+            }
+            out.line("")?;
+            out.table(HEADINGS, brokers.iter().map(broker_row))
+        })?;
+        match brokers.is_empty() {
+            true => Err(no_brokers()),
+            false => Ok(()),
+        }
+    })
+}
+
+fn survey(session: &mut Session) -> (Vec<NameServerStatus>, Vec<BrokerStatus>) {
+    let mut name_servers = Vec::new();
+    let mut addresses = BTreeMap::new();
+    for address in session.cluster.name_servers().to_vec() {
+        let known = session.cluster.brokers_known_to(&address);
+        let known = noting(session, "name server", known);
+        name_servers.push(NameServerStatus {
+            address,
+            up: known.is_some(),
+            brokers: known.as_ref().map(Vec::len),
+        });
+        for data in known.into_iter().flatten().map(|broker| broker.0) {
+            for (id, address) in data.broker_addrs {
+                addresses.insert(
+                    (data.cluster.clone(), data.broker_name.clone(), id),
+                    address,
+                );
+            }
+        }
+    }
+    let ask = |((cluster, broker, broker_id), address): ((_, SmolStr, _), SmolStr)| {
+        let info = session.cluster.runtime_info(&address);
+        let up = !matches!(info, Err(Error::Unreachable { .. }));
+        let info = noting(session, &broker, info);
+        BrokerStatus {
+            cluster,
+            broker,
+            broker_id,
+            address,
+            up,
+            figures: info.as_ref().map(Figures::read).unwrap_or_default(),
+        }
+    };
+    (name_servers, addresses.into_iter().map(ask).collect())
+}
+
+fn noting<T>(session: &mut Session, subject: &str, result: Result<T, Error>) -> Option<T> {
+    let note = |error| session.note(Failure::from(error).concerning(subject));
+    result.map_err(note).ok()
+}
+
+fn state(up: bool) -> &'static str {
+    if up { "up" } else { "DOWN" }
+}
+
+const HEADINGS: [&str; 10] = [
+    "CLUSTER", "BROKER", "ROLE", "ADDRESS", "STATE", "VERSION", ">IN/S", ">OUT/S", ">DISK",
+    ">UPTIME",
+];
+
+fn broker_row(status: &BrokerStatus) -> [String; 10] {
+    let figures = &status.figures;
+    let rate = |rate: Option<f64>| or_dash(rate.map(|rate| format!("{rate:.1}")));
+    let uptime = |boot| time::span(Timestamp::now().since(boot));
+    row![
+        status.cluster,
+        status.broker,
+        match status.broker_id {
+            MASTER_ID => "master".to_owned(),
+            id => format!("slave {id}"),
+        },
+        status.address,
+        state(status.up),
+        or_dash(figures.version.as_ref()),
+        rate(figures.in_per_second),
+        rate(figures.out_per_second),
+        or_dash(
+            figures
+                .disk_used_ratio
+                .map(|it| format!("{:.0}%", it * 100.0))
+        ),
+        or_dash(figures.boot_time.map(uptime)),
+    ]
+}

@@ -1,0 +1,285 @@
+//! `topic create`, `list`, `describe` and `delete`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use clap::{Args, Subcommand, ValueEnum, value_parser};
+use serde_json::{Value, json};
+use smol_str::SmolStr;
+
+use super::create::{CreateArgs, Settings};
+use super::failure::{Done, Exit, Failure};
+use super::output::{counted, joined, or_dash, row, tell};
+use super::session::{ClusterArgs, Session, confirm, topic_name};
+use super::time;
+use crate::client::{Broker, Cluster, Error, QueueRange, Route};
+use crate::control::limits::TOPIC_QUEUES_MAX;
+use crate::protocol::body::{Perm, TopicConfig};
+use crate::protocol::names;
+
+/// As `mqadmin updateTopic`.
+const DEFAULT_QUEUES: u32 = 8;
+
+#[derive(Args)]
+pub(super) struct TopicArgs {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    cluster: ClusterArgs,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Create a topic on every broker of the cluster
+    Create {
+        #[arg(value_parser = topic_name)]
+        topic: SmolStr,
+        /// Queues on each broker [default: 8]
+        #[arg(short, long, value_name = "N")]
+        #[arg(value_parser = value_parser!(u32).range(1..=i64::from(TOPIC_QUEUES_MAX)))]
+        queues: Option<u32>,
+        /// What clients may do with it [default: read-write]
+        #[arg(long)]
+        permission: Option<Permission>,
+        #[command(flatten)]
+        create: CreateArgs,
+    },
+    /// List the topics
+    List {
+        /// Include system, retry and dead-letter topics
+        #[arg(short, long)]
+        all: bool,
+    },
+    /// Show a topic's brokers, queues and consumer groups
+    Describe {
+        #[arg(value_parser = topic_name)]
+        topic: SmolStr,
+    },
+    /// Delete a topic and its messages from every broker
+    Delete {
+        #[arg(value_parser = topic_name)]
+        topic: SmolStr,
+        /// Do not ask first
+        #[arg(short, long)]
+        yes: bool,
+    },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Permission {
+    ReadWrite = 6,
+    Read = 4,
+    Write = 2,
+}
+
+pub(super) fn run(args: TopicArgs) -> Done {
+    args.cluster.run(|session| match args.action {
+        Action::Create {
+            topic,
+            queues,
+            permission,
+            create,
+        } => {
+            let created = create.apply(session, &topic, |config: &mut TopicConfig| {
+                config.read_queue_nums = queues.unwrap_or(config.read_queue_nums);
+                config.write_queue_nums = queues.unwrap_or(config.write_queue_nums);
+                config.perm = permission.map_or(config.perm, |it| Perm(it as u32));
+            })?;
+            let is_current = |route: &Route| {
+                created.changed().all(|(broker, config)| {
+                    let queues = route.on(broker);
+                    queues.is_some_and(|it| it.write_queue_nums == config.write_queue_nums)
+                })
+            };
+            if !session.cluster.await_route(&topic, is_current) {
+                tell("warning: the name server does not show the change yet");
+            }
+            created.print(session, &topic)
+        }
+        Action::List { all } => list(session, all),
+        Action::Describe { topic } => describe(session, &topic),
+        Action::Delete { topic, yes } => delete(session, &topic, yes),
+    })
+}
+
+impl Settings for TopicConfig {
+    const KIND: &str = "topic";
+
+    fn fresh(name: &str) -> Self {
+        Self::new(name, DEFAULT_QUEUES)
+    }
+
+    fn read(cluster: &mut Cluster, address: &str) -> Result<BTreeMap<SmolStr, Self>, Error> {
+        cluster.topics(address)
+    }
+
+    fn write(&self, cluster: &mut Cluster, address: &str) -> Result<(), Error> {
+        cluster.put_topic(address, self)
+    }
+
+    fn summary(&self) -> String {
+        let queues = match (self.read_queue_nums, self.write_queue_nums) {
+            (read, write) if read == write => counted(read, "queue"),
+            (read, write) => format!("{read} read and {write} write queues"),
+        };
+        format!("{queues}, {}", permission(self.perm))
+    }
+}
+
+fn permission(perm: Perm) -> &'static str {
+    match (perm.contains(Perm::READ), perm.contains(Perm::WRITE)) {
+        (true, true) => "read-write",
+        (true, false) => "read",
+        (false, true) => "write",
+        (false, false) => "none",
+    }
+}
+
+fn placed(broker: &str, read_queues: u32, write_queues: u32, perm: Perm) -> Value {
+    json!({
+        "broker": broker,
+        "readQueues": read_queues,
+        "writeQueues": write_queues,
+        "permission": permission(perm),
+    })
+}
+
+fn is_internal(topic: &str, Broker(broker): &Broker) -> bool {
+    let prefixes = [names::RETRY_PREFIX, names::DLQ_PREFIX];
+    names::is_system_topic(topic)
+        || prefixes.iter().any(|prefix| topic.starts_with(prefix))
+        || topic == broker.broker_name
+        || topic.strip_suffix("_REPLY_TOPIC").unwrap_or(topic) == broker.cluster
+}
+
+fn list(session: &mut Session, all: bool) -> Done {
+    let brokers = session.brokers()?;
+    let tables = session.on_each(&brokers, |cluster, broker| {
+        let mut table = cluster.topics(broker.reader()?)?;
+        table.retain(|topic, _| all || !is_internal(topic, broker));
+        Ok(table)
+    })?;
+    let mut topics: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (broker, table) in &tables {
+        for (topic, config) in table {
+            topics.entry(topic).or_default().push((broker, config));
+        }
+    }
+    let json = topics.iter().map(|(topic, places)| {
+        let brokers = places
+            .iter()
+            .map(|(broker, it)| placed(broker, it.read_queue_nums, it.write_queue_nums, it.perm));
+        json!({"topic": topic, "brokers": brokers.collect::<Value>()})
+    });
+    session.out.result(json.collect(), |out| {
+        if topics.is_empty() {
+            tell(
+                "There are no topics. Make one with `corestage topic create` or `corestage send`.",
+            );
+            return Ok(());
+        }
+        let rows = topics.iter().map(|(topic, places)| {
+            let configs = places.iter().map(|(_, config)| config);
+            let queues = |it: &&TopicConfig| u64::from(it.read_queue_nums.max(it.write_queue_nums));
+            let permissions: BTreeSet<_> = configs.clone().map(|it| permission(it.perm)).collect();
+            let brokers = joined(places.iter().map(|(broker, _)| broker));
+            let queues: u64 = configs.map(queues).sum();
+            row![topic, queues, joined(permissions), brokers]
+        });
+        out.table(["TOPIC", ">QUEUES", "PERMISSION", "BROKERS"], rows)
+    })
+}
+
+fn describe(session: &mut Session, topic: &str) -> Done {
+    let route = session.cluster.existing_route(topic)?;
+    let brokers = route.brokers();
+    let (mut groups, mut queues) = (BTreeSet::new(), BTreeMap::new());
+    session.on_each(&brokers, |cluster, broker| {
+        queues.extend(cluster.queue_ranges(broker.reader()?, topic)?);
+        groups.extend(cluster.groups_of(broker.reader()?, topic)?);
+        Ok(())
+    })?;
+    let places = brokers.iter().filter_map(|broker| route.on(broker.name()));
+    let held = |it: &QueueRange| it.max_offset.saturating_sub(it.min_offset);
+    let messages = queues.values().map(held).fold(0, i64::saturating_add);
+    let json = json!({
+        "topic": topic,
+        "messages": messages,
+        "groups": groups,
+        "brokers": places.clone().map(|it| {
+            placed(&it.broker_name, it.read_queue_nums, it.write_queue_nums, it.perm)
+        }).collect::<Value>(),
+        "queues": queues.iter().map(|(queue, range)| json!({
+            "broker": queue.broker_name,
+            "queueId": queue.queue_id,
+            "minOffset": range.min_offset,
+            "maxOffset": range.max_offset,
+            "lastStoreTime": time::known(range.last_update_timestamp),
+        })).collect::<Value>(),
+    });
+    session.out.result(json, |out| {
+        out.line(format_args!("Topic:     {topic}"))?;
+        out.line(format_args!("Messages:  {messages}"))?;
+        out.line(format_args!("Groups:    {}", joined(&groups)))?;
+        out.line("")?;
+        let rows = places.map(|it| {
+            let permission = permission(it.perm);
+            row![
+                it.broker_name,
+                it.read_queue_nums,
+                it.write_queue_nums,
+                permission
+            ]
+        });
+        out.table(
+            ["BROKER", ">READ QUEUES", ">WRITE QUEUES", "PERMISSION"],
+            rows,
+        )?;
+        out.line("")?;
+        let rows = queues.iter().map(|(queue, it)| {
+            let last = or_dash(time::known(it.last_update_timestamp).map(time::to_second));
+            row![
+                queue.broker_name,
+                queue.queue_id,
+                it.min_offset,
+                it.max_offset,
+                held(it),
+                last
+            ]
+        });
+        out.table(
+            [
+                "BROKER",
+                ">QUEUE",
+                ">START",
+                ">END",
+                ">MESSAGES",
+                "LAST STORED",
+            ],
+            rows,
+        )
+    })
+}
+
+fn delete(session: &mut Session, topic: &str, yes: bool) -> Done {
+    if names::is_system_topic(topic) {
+        let problem = format!("{topic} is a system topic, which cannot be deleted");
+        return Err(Failure::new(Exit::Failed, problem));
+    }
+    let brokers = session.cluster.existing_route(topic)?.brokers();
+    confirm(&format!("Delete the topic {topic} and its messages?"), yes)?;
+    let deleted = session.on_each(&brokers, |cluster, broker| {
+        Ok(cluster.delete_topic(broker.master()?, topic)?)
+    })?;
+    // While a broker still has the topic the route stays, so that the command can be repeated.
+    if session.require_no_failure().is_ok() {
+        for address in session.cluster.name_servers().to_vec() {
+            if let Err(error) = session.cluster.delete_route(&address, topic) {
+                session.note(Failure::from(error).concerning("a name server keeps the route"));
+            }
+        }
+    }
+    let brokers: Vec<_> = deleted.iter().map(|(broker, ())| broker).collect();
+    let json = json!({"topic": topic, "deletedFrom": brokers});
+    let text = format!("Deleted topic {topic} from {}.", joined(brokers));
+    session.out.result(json, |out| out.line(text))
+}

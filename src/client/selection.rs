@@ -1,0 +1,39 @@
+//! A reader's filter. Brokers apply it to save traffic, and the reader has the last word.
+
+use corestage_shards::filter::{Filter, FilterError};
+use corestage_shards::properties;
+use corestage_shards::record::Record;
+
+/// Which messages are wanted.
+pub struct Selection {
+    pub(super) expression: String,
+    filter: Filter,
+}
+
+impl Selection {
+    pub fn tags(expression: &str) -> Result<Self, FilterError> {
+        Filter::tags(expression).map(|filter| Self::new(expression, filter))
+    }
+
+    pub fn sql(expression: &str) -> Result<Self, FilterError> {
+        Filter::sql(expression).map(|filter| Self::new(expression, filter))
+    }
+
+    fn new(expression: &str, filter: Filter) -> Self {
+        let expression = expression.to_owned();
+        Self { expression, filter }
+    }
+
+    pub(super) fn is_sql(&self) -> bool {
+        matches!(self.filter, Filter::Sql(_))
+    }
+
+    /// A broker compares only the hashes of tags, and may have SQL switched off.
+    pub(super) fn admits(&self, record: &Record<'_>) -> bool {
+        let Filter::Tags(_) = self.filter else {
+            return self.filter.admits_properties(record.properties);
+        };
+        let tag = properties::get_str(record.properties, properties::TAGS);
+        self.expression.split("||").any(|it| Some(it.trim()) == tag)
+    }
+}
