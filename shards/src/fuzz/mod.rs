@@ -47,14 +47,14 @@ fn blindly<T>(work: impl AsyncFnOnce(Salt) -> T) -> T {
 }
 
 /// Replays a log, and gives the number of entries found. The input is how far the log was synced
-/// and where the ring takes over, as two `u16`, and then the log.
+/// and where the ring takes over, as two `u16`, and then the log. An odd second number seals the segment.
 pub fn read_log(input: &[u8]) -> usize {
     let Some((&[a, b, c, d], log)) = input.split_first_chunk() else {
         return 0;
     };
     let synced = LogPosition(u16::from_be_bytes([a, b]).into());
     let written = log.len().min(u16::from_be_bytes([c, d]).into());
-    let synced = match written % 2 {
+    let synced = match d % 2 {
         0 => Synced::AtLeast(synced),
         _ => Synced::Whole(synced),
     };

@@ -28,7 +28,7 @@ pub fn log_seeds() -> Vec<Vec<u8>> {
         [marks.as_flattened(), &log].concat()
     };
     let mut seeds: Vec<_> = frame_ends.iter().map(|&end| seed(end, end)).collect();
-    seeds.push(seed(0, log.len() + 2));
+    seeds.push(seed(0, log.len().next_multiple_of(2)));
     seeds
 }
 
