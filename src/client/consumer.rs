@@ -84,7 +84,7 @@ enum Place {
 enum State {
     Ready,
     Pulling { with_sql: bool },
-    FailedUntil(Instant),
+    PausedUntil(Instant),
 }
 
 impl Cursor {
@@ -93,7 +93,7 @@ impl Cursor {
     }
 
     fn is_starved(&self) -> bool {
-        let is_served = self.is_routed && !matches!(self.state, State::FailedUntil(_));
+        let is_served = self.is_routed && !matches!(self.state, State::PausedUntil(_));
         is_served && self.fetched.is_empty() && self.has_backlog()
     }
 
@@ -199,7 +199,7 @@ impl Consumer {
             let (index, response) = (completion.context, completion.response);
             let queue = &self.cursors[index].queue;
             match response.and_then(|response| Pulled::parse(queue, response)) {
-                Ok(pulled) => self.take(index, pulled),
+                Ok(pulled) => self.take(index, pulled, completion.took),
                 Err(error) => self.fail(index, error)?,
             }
         }
@@ -241,7 +241,7 @@ impl Consumer {
             let is_due = match cursor.state {
                 State::Ready => cursor.fetched.is_empty() && (self.follow || cursor.has_backlog()),
                 State::Pulling { .. } => false,
-                State::FailedUntil(due) => due <= Instant::now(),
+                State::PausedUntil(due) => self.follow && due <= Instant::now(),
             };
             if !(is_due && cursor.is_routed) {
                 continue;
@@ -286,12 +286,19 @@ impl Consumer {
         self.links.call(&cursor.queue.address, hold, index, write);
     }
 
-    fn take(&mut self, index: usize, pulled: Pulled) {
+    fn take(&mut self, index: usize, pulled: Pulled, took: Duration) {
         let cursor = &mut self.cursors[index];
         self.has_pulled = true;
         self.troubled_brokers.remove(&cursor.queue.broker);
-        (cursor.place, cursor.state) = (Place::At(pulled.next), State::Ready);
+        let has_stalled = matches!(cursor.place, Place::At(offset) if offset == pulled.next);
+        // A broker that holds no pull must not be asked in a tight loop.
+        cursor.state = match has_stalled && took < TICK && cursor.end.is_some() {
+            true => State::PausedUntil(Instant::now() + TICK),
+            false => State::Ready,
+        };
+        cursor.place = Place::At(pulled.next);
         cursor.end = match cursor.end {
+            _ if has_stalled => Some(pulled.next),
             Some(first) if !self.follow => Some(first.min(pulled.end)),
             _ => Some(pulled.end),
         };
@@ -322,7 +329,7 @@ impl Consumer {
             Some(_) if !self.has_pulled => return Err(error),
             _ => {}
         }
-        cursor.state = State::FailedUntil(Instant::now() + RETRY_PAUSE);
+        cursor.state = State::PausedUntil(Instant::now() + RETRY_PAUSE);
         if self.troubled_brokers.insert(cursor.queue.broker.clone()) {
             self.troubles.push_back(error);
         }

@@ -181,16 +181,21 @@ impl Tally<'_> {
             return self.printing.and_then(|()| self.out.flush());
         };
         failure.print();
-        if unit == "line" || self.args.bodies.len() > 1 {
-            let mut missing: Vec<_> = ranges(&self.unsent).collect();
-            missing.push(format!("any after {}", self.last_number));
-            match self.sent {
-                0 => tell("No message was acknowledged."),
-                _ => tell(format_args!(
-                    "{summary} Not acknowledged: {unit}s {}.",
-                    joined(missing)
-                )),
-            }
+        if self.sent > 0 {
+            let missing = match self.unsent.len() {
+                0 => String::new(),
+                1 => format!(" Not acknowledged: {unit} {}.", joined(&self.unsent)),
+                _ => format!(
+                    " Not acknowledged: {unit}s {}.",
+                    joined(ranges(&self.unsent))
+                ),
+            };
+            let last = self.last_number;
+            tell(format_args!(
+                "{summary}{missing} Nothing after {unit} {last} was sent."
+            ));
+        } else if unit == "line" || self.args.bodies.len() > 1 {
+            tell("No message was acknowledged.");
         }
         Err(Failure::silent(failure.exit))
     }
@@ -228,4 +233,15 @@ fn as_json(outcome: &Outcome) -> Value {
     json["id"] = outcome.unique_key.as_str().into();
     json["tries"] = outcome.tries.into();
     json
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn neighbouring_lines_are_named_as_a_range() {
+        let numbers = BTreeSet::from([1, 2, 3, 5, 7, 8]);
+        assert_eq!(joined(ranges(&numbers)), "1-3, 5, 7-8");
+    }
 }
