@@ -52,12 +52,6 @@ impl Sessions {
         self.server.get()?.connection(id)
     }
 
-    pub fn connection_count(&self) -> usize {
-        self.server
-            .get()
-            .map_or(0, |server| server.connection_count())
-    }
-
     pub(super) fn of(&self, core: CoreId, connection: &Rc<Connection>) -> Rc<Session> {
         let new = || Session {
             peer: Peer {
@@ -146,14 +140,6 @@ impl Peer {
                 .await
         };
         core.mesh.call(self.core, call).await
-    }
-
-    pub fn close(self, core: &Core) {
-        core.mesh.post(self.core, move |core| {
-            if let Some(connection) = core.sessions.connection(self.connection) {
-                connection.close();
-            }
-        });
     }
 
     fn offer_here(self, core: &Core, request: &Request) -> bool {
