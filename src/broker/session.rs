@@ -52,6 +52,12 @@ impl Sessions {
         self.server.get()?.connection(id)
     }
 
+    pub fn connection_count(&self) -> usize {
+        self.server
+            .get()
+            .map_or(0, |server| server.connection_count())
+    }
+
     pub(super) fn of(&self, core: CoreId, connection: &Rc<Connection>) -> Rc<Session> {
         let new = || Session {
             peer: Peer {
