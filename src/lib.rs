@@ -12,4 +12,5 @@ pub mod net;
 mod node;
 pub mod protocol;
 pub mod registration;
+pub mod stats;
 mod thread;

@@ -9,7 +9,7 @@ use std::cell::Cell;
 use corestage_shards::signal::Signal;
 
 /// Enough to keep a disk busy while one sync is under way.
-const SENDS_MAX: usize = 4096;
+pub const SENDS_MAX: usize = 4096;
 /// For one shard, from all cores together.
 const SHARD_BYTES_MAX: usize = 16 << 20;
 

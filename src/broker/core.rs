@@ -14,6 +14,7 @@ use corestage_shards::runtime::CoreId;
 use corestage_shards::{QueueKey, Shard, ShardId};
 use futures_util::future::join_all;
 
+use super::admin;
 use super::budget::Budget;
 use super::filters::FilterCache;
 use super::hooks::Hooks;
@@ -23,10 +24,10 @@ use super::pull::Parked;
 use super::session::Sessions;
 use super::turns::Turns;
 use crate::config::BrokerConfig;
-use crate::control;
+use crate::{control, stats};
 
 /// Answers of up to a frame that one core prepares at once.
-const BULKY_ANSWERS_MAX: usize = 4;
+pub(super) const BULKY_ANSWERS_MAX: usize = 4;
 /// Stored messages that one core holds in memory in order to store them again.
 const COPIES_MAX: usize = 32;
 
@@ -41,6 +42,8 @@ pub struct Core {
     /// The connections that live on this core.
     pub sessions: Sessions,
     pub hooks: Hooks,
+    pub stats: stats::Recorder,
+    pub(super) admin: admin::State,
     /// One for each shard of the store.
     pub(super) budgets: Vec<Budget>,
     pub(super) intake: Intake,
@@ -82,6 +85,8 @@ impl Core {
             control: control::Slot::default(),
             sessions: Sessions::default(),
             hooks: Hooks::default(),
+            stats: stats::Recorder::default(),
+            admin: admin::State::default(),
             budgets: (0..shard_count).map(|_| Budget::new(cores)).collect(),
             intake: Intake::default(),
             filters: FilterCache::default(),

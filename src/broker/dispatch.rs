@@ -105,6 +105,31 @@ fn route(job: Job) -> Flow {
         Code::DELETE_SUBSCRIPTIONGROUP => job.spawn(admin::delete_group),
         Code::GET_ALL_CONSUMER_OFFSET => job.spawn_bulky(admin::all_offsets),
         Code::DELETE_EXPIRED_COMMITLOG => job.spawn(admin::delete_expired),
+        Code::CLEAN_EXPIRED_CONSUMEQUEUE => job.spawn(admin::clean_expired_queues),
+        Code::CLEAN_UNUSED_TOPIC => job.spawn(admin::clean_unused_topics),
+        Code::GET_SYSTEM_TOPIC_LIST_FROM_BROKER => job.spawn(admin::system_topics),
+        Code::UPDATE_BROKER_CONFIG => job.spawn(admin::update_config),
+        Code::GET_BROKER_CONFIG => job.spawn(admin::config),
+        Code::GET_BROKER_RUNTIME_INFO => job.spawn(admin::runtime_info),
+        Code::VIEW_BROKER_STATS_DATA => job.spawn(admin::traffic),
+        Code::GET_TOPIC_STATS_INFO => job.spawn_bulky(admin::topic_stats),
+        Code::QUERY_CONSUME_QUEUE => job.spawn_bulky(admin::queue_index),
+        Code::GET_CONSUME_STATS => job.spawn_bulky(admin::consume_stats),
+        Code::GET_BROKER_CONSUME_STATS => job.spawn_bulky(admin::broker_consume_stats),
+        Code::QUERY_CONSUME_TIME_SPAN => job.spawn_bulky(admin::time_spans),
+        Code::QUERY_TOPIC_CONSUME_BY_WHO => job.spawn_bulky(admin::groups_of_topic),
+        Code::QUERY_TOPICS_BY_CONSUMER => job.spawn_bulky(admin::topics_of_group),
+        Code::QUERY_CORRECTION_OFFSET => job.spawn_bulky(admin::correction_offsets),
+        Code::CLONE_GROUP_OFFSET => job.spawn_bulky(admin::clone_offsets),
+        Code::INVOKE_BROKER_TO_RESET_OFFSET => job.spawn_bulky(admin::reset_offsets),
+        Code::GET_CONSUMER_CONNECTION_LIST => job.spawn_bulky(admin::consumer_connections),
+        Code::GET_PRODUCER_CONNECTION_LIST => job.spawn_bulky(admin::producer_connections),
+        Code::GET_ALL_PRODUCER_INFO => job.spawn_bulky(admin::all_producers),
+        Code::QUERY_SUBSCRIPTION_BY_CONSUMER => job.spawn_bulky(admin::subscription),
+        Code::INVOKE_BROKER_TO_GET_CONSUMER_STATUS => job.spawn_in_turn(admin::consumer_status),
+        Code::GET_CONSUMER_RUNNING_INFO => job.spawn_in_turn(admin::running_info),
+        Code::CONSUME_MESSAGE_DIRECTLY => job.spawn_in_turn(admin::consume_directly),
+        Code::QUERY_ASSIGNMENT => job.spawn_in_turn(admin::assignment),
 
         code => {
             job.responder.send(Refusal::unsupported(code));
@@ -126,12 +151,21 @@ impl Job {
     /// For a handler whose answer can be large. It starts only when the client has read what it
     /// was sent before, so that a run of small requests cannot fill memory with answers.
     fn spawn_bulky(self, handler: impl AsyncFnOnce(Call) -> Answer + 'static) -> Flow {
+        self.spawn_in_turn(async move |call: Call| {
+            let core = call.core.clone();
+            let _turn = core.bulky_answers.take().await;
+            handler(call).await
+        })
+    }
+
+    /// Like [`spawn_bulky`](Self::spawn_bulky), for a handler that waits for another machine and so
+    /// must not keep other connections from their turn.
+    fn spawn_in_turn(self, handler: impl AsyncFnOnce(Call) -> Answer + 'static) -> Flow {
         self.run(async move |call: Call, responder: Responder| {
-            let (core, session) = (call.core.clone(), call.session.clone());
+            let session = call.session.clone();
             let _own_turn = session.bulky_answers.take().await;
             session.connection.decongested().await;
             if !session.is_closed() {
-                let _turn = core.bulky_answers.take().await;
                 responder.send(handler(call).await);
             }
         })

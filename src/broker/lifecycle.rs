@@ -14,6 +14,7 @@ use futures_util::future::join_all;
 use super::{Core, checker, delays};
 use crate::config::{BrokerConfig, FlushDiskType};
 use crate::net::{self, BindError, ConnectionLimit, Server};
+use crate::stats;
 
 /// How long a stop waits for parked pulls to be answered, and then for clients to take their answers.
 const RELEASE_PATIENCE: Duration = Duration::from_secs(1);
@@ -119,6 +120,7 @@ fn start_here(core: &Rc<Core>) {
         runtime::spawn_background(core.chore(checker::run(core.clone(), shard.clone())));
     }
     runtime::spawn_background(core.chore(sweep_counters(core.clone())));
+    runtime::spawn(core.chore(stats::keep_sampling(core.clone())));
 }
 
 async fn stop_here(core: Rc<Core>) {

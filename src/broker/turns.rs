@@ -23,6 +23,10 @@ impl Turns {
         }
     }
 
+    pub fn waiting(&self) -> usize {
+        self.waiting.borrow().len()
+    }
+
     /// Must be awaited to its end: a wait that is abandoned loses a turn for good.
     pub async fn take(&self) -> Turn<'_> {
         if let Some(free) = self.free.get().checked_sub(1) {

@@ -2,6 +2,8 @@
 //!
 //! What the config says about one of them outranks what was saved. The rest of a saved one is kept.
 
+use smol_str::SmolStr;
+
 use super::{Catalog, Change, Control, ControlError};
 use crate::config::BrokerConfig;
 use crate::protocol::body::{Perm, SubscriptionGroupConfig, TopicConfig};
@@ -33,6 +35,38 @@ pub fn is_reserved_topic(config: &BrokerConfig, topic: &str) -> bool {
         || (config.trace_topic_enable && topic == config.msg_trace_topic_name)
 }
 
+/// The reserved topics that have a fixed name, whether or not they exist yet.
+pub fn reserved_topics(config: &BrokerConfig) -> Vec<SmolStr> {
+    let mut topics = vec![
+        names::AUTO_CREATE_TOPIC,
+        names::BENCHMARK_TOPIC,
+        names::OFFSET_MOVED_TOPIC,
+        names::SCHEDULE_TOPIC,
+        names::SELF_TEST_TOPIC,
+        names::TRACE_TOPIC,
+        names::TRANSACTION_CHECK_MAX_TOPIC,
+        names::TRANSACTION_HALF_TOPIC,
+        names::TRANSACTION_OP_TOPIC,
+    ];
+    let reply_topic = reply_topic(config);
+    topics.extend(
+        [
+            &config.broker_cluster_name,
+            &config.broker_name,
+            &reply_topic,
+        ]
+        .map(String::as_str),
+    );
+    topics.extend(
+        config
+            .trace_topic_enable
+            .then_some(&*config.msg_trace_topic_name),
+    );
+    topics.sort_unstable();
+    topics.dedup();
+    topics.into_iter().map(SmolStr::new).collect()
+}
+
 fn reply_topic(config: &BrokerConfig) -> String {
     format!("{}_REPLY_TOPIC", config.broker_cluster_name)
 }
@@ -54,6 +88,7 @@ fn changes(config: &BrokerConfig, catalog: &Catalog) -> Vec<Change> {
         topic(names::BENCHMARK_TOPIC, 1024),
         topic(names::OFFSET_MOVED_TOPIC, 1),
         topic(names::SCHEDULE_TOPIC, 18),
+        topic(names::TRANSACTION_HALF_TOPIC, 1),
         topic(&reply_topic(config), 1),
         pattern(
             topic(&config.broker_cluster_name, 16),

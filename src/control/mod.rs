@@ -31,7 +31,7 @@ use corestage_shards::runtime::{self, CoreId};
 use corestage_shards::signal::{Signal, completion};
 use futures_util::future::join_all;
 
-pub use self::builtin::{GROUPS as BUILTIN_GROUPS, is_reserved_topic};
+pub use self::builtin::{GROUPS as BUILTIN_GROUPS, is_reserved_topic, reserved_topics};
 pub use self::calls::*;
 pub use self::error::ControlError;
 pub use self::membership::{connection_closed, find_producer, heartbeat, pick_producer};

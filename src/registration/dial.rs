@@ -8,7 +8,7 @@ use crate::net::Client;
 use crate::thread;
 
 /// Looks the name up afresh, since a name server that restarts may have moved.
-pub(super) async fn connect(address: &str, timeout: Duration) -> io::Result<Client> {
+pub async fn connect(address: &str, timeout: Duration) -> io::Result<Client> {
     let candidates = match address.parse::<SocketAddr>() {
         Ok(literal) => vec![literal].into_iter(),
         Err(_) => {

@@ -21,6 +21,7 @@ use corestage_shards::runtime;
 use corestage_shards::signal::Signal;
 use smol_str::SmolStr;
 
+pub use self::dial::connect;
 use self::link::{Link, Phase};
 use crate::config::BrokerConfig;
 use crate::protocol::body::{KvTable, TopicConfig};

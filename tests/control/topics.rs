@@ -25,6 +25,7 @@ fn a_new_broker_has_rocketmqs_topics_and_groups() {
         "DefaultCluster 16 7",
         "DefaultCluster_REPLY_TOPIC 1 6",
         "OFFSET_MOVED_EVENT 1 6",
+        "RMQ_SYS_TRANS_HALF_TOPIC 1 6",
         "SCHEDULE_TOPIC_XXXX 18 6",
         "SELF_TEST_TOPIC 1 6",
         "TBW102 8 7",

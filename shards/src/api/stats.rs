@@ -19,6 +19,8 @@ pub struct ShardStats {
     pub parked_pulls: usize,
     pub pending_timers: u64,
     pub open_transactions: usize,
+    /// Since the store was made.
+    pub begun_transactions: u64,
     pub disk_full: bool,
     pub last_store_time: Timestamp,
     /// Messages that entered a queue, and their records' bytes.

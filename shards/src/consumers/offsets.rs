@@ -57,6 +57,22 @@ impl Offsets {
             })
     }
 
+    /// Visits some entries just before an index, and gives the index of the first. A walk from the
+    /// end misses nothing, because a removal only moves entries towards the start.
+    pub fn visit_before(
+        &self,
+        end: usize,
+        mut visit: impl FnMut(&Group, &QueueKey, QueueOffset),
+    ) -> usize {
+        const ENTRIES_AT_ONCE: usize = 1024;
+        let end = end.min(self.table.len());
+        let start = end.saturating_sub(ENTRIES_AT_ONCE);
+        for ((group, queue), &offset) in &self.table[start..end] {
+            visit(group, queue, offset);
+        }
+        start
+    }
+
     pub fn forget(&mut self, is_gone: impl Fn(&Group, &QueueKey) -> bool) {
         let before = self.table.len();
         self.table

@@ -22,6 +22,16 @@ impl Shard {
         self.offsets.borrow().iter().collect()
     }
 
+    /// Shows `visit` the committed offsets, a few at a time so that the core can do other work. One
+    /// that exists throughout is shown at least once. `visit` must not change offsets.
+    pub async fn visit_offsets(&self, mut visit: impl FnMut(&Group, &QueueKey, QueueOffset)) {
+        let mut before = usize::MAX;
+        while before > 0 {
+            before = self.offsets.borrow().visit_before(before, &mut visit);
+            self.env.tasks.breathe().await;
+        }
+    }
+
     /// Changes whenever a committed offset does.
     pub fn offsets_version(&self) -> u64 {
         self.offsets.borrow().version

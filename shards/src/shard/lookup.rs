@@ -49,6 +49,20 @@ impl Shard {
         Ok(locations)
     }
 
+    /// When the oldest message that the log still holds was stored.
+    pub async fn first_store_time(&self) -> Result<Option<Timestamp>> {
+        self.despite_retention(async || {
+            for segment in self.segments.list().iter() {
+                let times = self.segments.ask(segment, async |index| Ok(index.times()));
+                if let Some(times) = times.await? {
+                    return Ok(Some(times.first));
+                }
+            }
+            Ok(self.state.borrow().index.times.map(|times| times.first))
+        })
+        .await
+    }
+
     /// Whether the queue's message at `offset` lies far behind the log's end.
     pub async fn is_cold(&self, queue: &QueueKey, offset: QueueOffset) -> Result<bool> {
         Ok(self

@@ -262,6 +262,7 @@ impl Shard {
             parked_pulls: self.parked.len(),
             pending_timers: state.timers.pending(),
             open_transactions: state.transactions.open.len(),
+            begun_transactions: state.transactions.next_number.0,
             disk_full: self.is_short_of_space(),
             last_store_time: counters.last_store_time,
             queued_messages: counters.queued_messages,

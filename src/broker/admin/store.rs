@@ -9,3 +9,9 @@ pub async fn delete_expired(call: Call) -> Answer {
     control::call(&call.core, |it| async move { it.delete_expired().await }).await?;
     Ok(Response::success())
 }
+
+/// Removes the queues and offsets of topics that the broker's table no longer lists.
+pub async fn clean_unused_topics(call: Call) -> Answer {
+    control::call(&call.core, |it| async move { it.purge_unlisted().await }).await?;
+    Ok(Response::success())
+}

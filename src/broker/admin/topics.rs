@@ -8,7 +8,7 @@ use super::whole_table;
 use crate::broker::refusals::no_such_topic;
 use crate::broker::{Answer, Call, Core};
 use crate::control::{self, Catalog, Change};
-use crate::protocol::body::{Perm, TopicConfig, TopicFilterType};
+use crate::protocol::body::{Perm, TopicConfig, TopicFilterType, TopicList};
 use crate::protocol::{Refusal, Response, excerpt, json, names};
 
 /// Inherit, write, read and priority.
@@ -62,6 +62,14 @@ pub async fn all_topics(call: Call) -> Answer {
         control.read_catalog(render).await
     });
     whole_table(body.await?, "topics.json")
+}
+
+pub async fn system_topics(call: Call) -> Answer {
+    let list = TopicList {
+        broker_addr: None,
+        topic_list: control::reserved_topics(&call.core.config()),
+    };
+    Ok(Response::success().json_body(&list))
 }
 
 /// The name servers keep the route until they are told too, as admin tools do next.

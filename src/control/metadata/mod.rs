@@ -142,6 +142,20 @@ impl Control {
         batch::check_purged(&self.metadata.purging.borrow(), topic.as_str())
     }
 
+    /// Removes what the shards hold of topics that the catalog lacks, as after an edit of its file.
+    pub async fn purge_unlisted(&self) -> Result<(), ControlError> {
+        let _turn = self.metadata.turn.acquire().await;
+        let mut topics = self.core.ask_shards(|shard| shard.topics()).await.concat();
+        topics.retain(|topic| self.catalog().topic(topic.as_str()).is_none());
+        topics.sort_unstable();
+        topics.dedup();
+        self.purge(topics.clone()).await;
+        let purging = self.metadata.purging.borrow();
+        topics
+            .iter()
+            .try_for_each(|topic| batch::check_purged(&purging, topic.as_str()))
+    }
+
     /// Gives the changes that altered something.
     pub(super) async fn commit(&self, plan: impl Fn(&Catalog) -> Vec<Change> + 'static) -> Outcome {
         let (done, outcome) = completion();

@@ -1,0 +1,248 @@
+//! Moving a group to another place in a topic.
+//!
+//! - A running consumer would overwrite an offset that is changed behind its back, so it is told to
+//!   move, in the form that its own language reads, and commits the new offset itself.
+//! - With no consumer online the answer is 206, upon which tools commit the offsets themselves. The
+//!   exception is 5.x's request for one queue, which tools expect the broker to carry out.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use corestage_shards::{
+    Group, QueueId, QueueKey, QueueOffset, Shard, ShardError, TimeSearch, Timestamp, Topic,
+};
+use futures_util::future::join_all;
+use serde::Serialize;
+use smol_str::SmolStr;
+
+use super::members::{Online, members_of, require_version};
+use super::survey::{ByQueue, OffsetTable, QueueRows, Span, render, survey, with_offsets};
+use crate::broker::refusals::no_such_topic;
+use crate::broker::{Answer, Call, Core};
+use crate::control;
+use crate::protocol::body::ConsumeType;
+use crate::protocol::{
+    Frame, Language, Refusal, Request, RequestCode, Response, ResponseCode, Version, excerpt, json,
+};
+
+/// From here on tools mean the first message at or after a time, and no longer the nearest.
+const V5_0_0: Version = Version(413);
+
+#[derive(Clone)]
+struct Reset {
+    group: Group,
+    topic: Topic,
+    time: Timestamp,
+    search: TimeSearch,
+    may_skip: bool,
+    only_queue: Option<QueueId>,
+    /// For `only_queue`, instead of the time.
+    offset: Option<QueueOffset>,
+}
+
+type Targets = OffsetTable<ByQueue<QueueOffset>>;
+
+pub async fn reset_offsets(call: Call) -> Answer {
+    let (core, reset) = (&call.core, Reset::read(&call.frame)?);
+    let online = members_of(core, &reset.group).await;
+    let online = online.filter(|it| it.subscriptions.by_topic.contains_key(&reset.topic));
+    reset.check(core, online.as_ref()).await?;
+    let targets = Arc::new(reset.targets(core).await?);
+    let body = written(&targets, json::to_vec).await?;
+    match online {
+        Some(online) => reset.tell(core, online, &targets, &body).await?,
+        None => reset.commit(core, &targets).await?,
+    }
+    Ok(Response::success().body(body))
+}
+
+impl Reset {
+    fn read(frame: &Frame) -> Result<Self, Refusal> {
+        let only_queue = frame.optional::<i32>("queueId")?;
+        let only_queue = only_queue.and_then(|id| id.try_into().ok()).map(QueueId);
+        let offset = frame.optional::<i64>("offset")?;
+        let offset = offset.and_then(|it| it.try_into().ok()).map(QueueOffset);
+        Ok(Self {
+            group: Group::new(&frame.required::<SmolStr>("group")?),
+            topic: Topic::new(&frame.required::<SmolStr>("topic")?),
+            time: frame.required("timestamp")?,
+            search: match frame.version() >= V5_0_0 {
+                true => TimeSearch::AtOrAfter,
+                false => TimeSearch::Nearest,
+            },
+            // Tools leave `isForce` unset when they name a queue.
+            may_skip: only_queue.is_some() || frame.optional("isForce")? == Some(true),
+            only_queue,
+            offset: offset.filter(|_| only_queue.is_some()),
+        })
+    }
+
+    async fn check(&self, core: &Core, online: Option<&Online>) -> Result<(), Refusal> {
+        let (group, topic) = (excerpt(self.group.as_str()), self.topic.as_str());
+        if core.view.topic(topic).is_none() {
+            return Err(Refusal::system_error(no_such_topic(topic).remark));
+        }
+        if let Some(online) = online {
+            let mut clients = online.members.iter().map(|(_, client)| client);
+            clients
+                .clone()
+                .try_for_each(|it| require_version(it, Version::V3_0_7_SNAPSHOT))?;
+            let pulls = online.consume_type == Some(ConsumeType::ConsumeActively);
+            return match pulls && clients.any(|it| it.language == Language::JAVA) {
+                true => Err(Refusal::system_error(format_args!(
+                    "the group {group:?} has Java pull consumers online, which would ignore the reset; stop them and try again"
+                ))),
+                false => Ok(()),
+            };
+        }
+        let owner = self.group.clone();
+        if core.view.group(owner.as_str()).is_none()
+            && with_offsets(core, move |it, _| *it == owner)
+                .await?
+                .is_empty()
+        {
+            let remark = format_args!("the group {group:?} does not exist on this broker");
+            return Err(Refusal::system_error(remark));
+        }
+        self.only_queue.map(drop).ok_or_else(|| {
+            let remark = format_args!("no consumer of {group:?} is online for {topic}");
+            Refusal::new(ResponseCode::CONSUMER_NOT_ONLINE, remark)
+        })
+    }
+
+    async fn targets(&self, core: &Core) -> Result<Targets, Refusal> {
+        let topic = self.topic.clone();
+        let view = core.view.topic(topic.as_str());
+        let view = view.ok_or_else(|| no_such_topic(topic.as_str()))?;
+        // A topic that is being shrunk is still read in queues that take no more writes.
+        let count = view.read_queues.max(view.write_queues);
+        let ids = match self.only_queue {
+            None => 0..count,
+            Some(QueueId(id)) if id < count => id..id + 1,
+            Some(id) => {
+                return Err(Refusal::system_error(format_args!(
+                    "{topic} has no queue {id}"
+                )));
+            }
+        };
+        let first = QueueId(ids.start);
+        let span = Span {
+            topic: topic.clone(),
+            ids,
+            question: Arc::new(self.clone()),
+        };
+        let rows = survey(core, &[span], target).await?.remove(0);
+        let rows = rows.into_iter().collect::<Result<_, _>>()?;
+        let offset_table = ByQueue::new(core, vec![QueueRows { topic, first, rows }]);
+        Ok(OffsetTable { offset_table })
+    }
+
+    async fn tell(
+        &self,
+        core: &Core,
+        Online { members, .. }: Online,
+        targets: &Arc<Targets>,
+        body: &Bytes,
+    ) -> Result<(), Refusal> {
+        let list = match members.iter().any(|(_, it)| it.language == Language::CPP) {
+            true => written(targets, as_list).await?,
+            false => Bytes::new(),
+        };
+        let request = Request::new(RequestCode::RESET_CONSUMER_CLIENT_OFFSET)
+            .field("group", self.group.as_str())
+            .field("topic", self.topic.as_str())
+            .field("timestamp", self.time)
+            .field("isForce", self.may_skip);
+        let offers = members.iter().map(|(peer, client)| {
+            let body = if client.language == Language::CPP {
+                &list
+            } else {
+                body
+            };
+            peer.offer(core, request.clone().body(body.clone()))
+        });
+        let reached = join_all(offers).await;
+        let missed = members.iter().zip(reached).filter(|(_, reached)| !reached);
+        let missed = Vec::from_iter(missed.map(|((_, client), _)| client.id.as_str()));
+        match missed.first() {
+            None => Ok(()),
+            Some(client) => Err(Refusal::system_error(format_args!(
+                "{} of {} consumers, {client:?} among them, have gone or do not read, and were not told; try again",
+                missed.len(),
+                members.len()
+            ))),
+        }
+    }
+
+    async fn commit(&self, core: &Core, targets: &Targets) -> Result<(), Refusal> {
+        for (queue, &offset) in targets.offset_table.iter() {
+            let topic = self.topic.as_str();
+            core.view.topic(topic).ok_or_else(|| no_such_topic(topic))?;
+            let (group, queue) = (
+                self.group.clone(),
+                QueueKey::new(topic, queue.queue_id as u32),
+            );
+            let committed = core.ask_shard(core.shard_of(&queue), move |shard| {
+                shard.commit_offset(group, queue, offset)
+            });
+            committed.await.map_err(Refusal::system_error)?;
+        }
+        Ok(control::call(core, |it| async move { it.save_offsets().await }).await?)
+    }
+}
+
+async fn target(
+    shard: &Shard,
+    queue: &QueueKey,
+    reset: &Arc<Reset>,
+) -> Result<Result<QueueOffset, Refusal>, ShardError> {
+    let range = shard.range(queue);
+    let wanted = match reset.offset {
+        Some(offset) if (range.min..=range.max).contains(&offset) => offset,
+        Some(offset) => {
+            return Ok(Err(Refusal::system_error(format_args!(
+                "the offset {offset} is outside {queue}, which runs from {} to {}",
+                range.min, range.max
+            ))));
+        }
+        None if reset.time.0 < 0 => range.max,
+        None => {
+            shard
+                .offset_by_time(queue, reset.time, reset.search)
+                .await?
+        }
+    };
+    Ok(match shard.committed_offset(&reset.group, queue) {
+        _ if reset.may_skip || wanted == range.min => Ok(wanted),
+        Some(committed) => Ok(wanted.min(committed)),
+        None => Err(Refusal::system_error(format_args!(
+            "the group has committed no offset in {queue}, so this reset might skip messages; force it"
+        ))),
+    })
+}
+
+async fn written(targets: &Arc<Targets>, write: fn(&Targets) -> Vec<u8>) -> Result<Bytes, Refusal> {
+    let (rows, targets) = (targets.offset_table.row_count(), targets.clone());
+    Ok(render(rows, move || write(&targets)).await?.into())
+}
+
+/// The only form that C++ reads. Java and Go read the map whose keys are queues.
+fn as_list(targets: &Targets) -> Vec<u8> {
+    #[derive(Serialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Entry {
+        broker_name: SmolStr,
+        offset: QueueOffset,
+        queue_id: i32,
+        topic: SmolStr,
+    }
+    let entries = targets.offset_table.iter().map(|(queue, &offset)| Entry {
+        broker_name: queue.broker_name,
+        offset,
+        queue_id: queue.queue_id,
+        topic: queue.topic,
+    });
+    json::to_vec(&OffsetTable {
+        offset_table: Vec::from_iter(entries),
+    })
+}

@@ -1,0 +1,255 @@
+//! The broker's state under the keys that RocketMQ's tools read. `docs/compatibility.md` says what
+//! each key means here. Figures that belong to a shard are added up.
+
+use std::fmt::Display;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use corestage_shards::{OPEN_TRANSACTIONS_MAX, PARKED_PULLS_MAX, ShardStats, Timestamp, runtime};
+use futures_util::future::join_all;
+
+use super::queues::delay_levels;
+use crate::broker::{Answer, Call, Core, budget, core};
+use crate::control;
+use crate::protocol::body::KvTable;
+use crate::protocol::{Refusal, Response, Version};
+use crate::stats::{self, HISTORY_SECONDS_MAX, Sample};
+
+/// The spans, in seconds, of the three rates in each `Tps` key.
+const RATE_SECONDS: [usize; 3] = [10, 60, HISTORY_SECONDS_MAX];
+
+#[derive(Default)]
+struct Status(KvTable);
+
+pub async fn runtime_info(call: Call) -> Answer {
+    let (core, mut status) = (&call.core, Status::default());
+    let shards = core.ask_shards(|shard| shard.stats()).await;
+    status.add_process();
+    status.add_traffic(core).await;
+    status.add_waiting(core, &shards).await;
+    status.add_log(core, &shards).await?;
+    status.add_disks(core).await;
+    Ok(Response::success().json_body(&status.0))
+}
+
+impl Status {
+    fn set(&mut self, key: &str, value: impl Display) {
+        self.0.table.insert(key.to_owned(), value.to_string());
+    }
+
+    fn add_process(&mut self) {
+        let seconds = stats::uptime().as_secs();
+        let (days, hours, minutes) = (seconds / 86_400, seconds / 3600 % 24, seconds / 60 % 60);
+        let seconds = seconds % 60;
+        let runtime =
+            format!("[ {days} days, {hours} hours, {minutes} minutes, {seconds} seconds ]");
+        let system = rustix::system::sysinfo();
+        self.set("runtime", runtime);
+        self.set("bootTimestamp", stats::boot_time());
+        self.set("brokerVersion", Version::OURS.0);
+        self.set("brokerVersionDesc", "V4_9_4");
+        self.set("corestageVersion", env!("CARGO_PKG_VERSION"));
+        self.set(
+            "totalMemKBytes",
+            system.totalram * u64::from(system.mem_unit) / 1024,
+        );
+        // Features that this broker lacks, as RocketMQ reports them when they are off.
+        self.set("startAcceptSendRequestTimeStamp", 0);
+        self.set("remainTransientStoreBufferNumbs", i32::MAX);
+    }
+
+    async fn add_traffic(&mut self, core: &Core) {
+        let history = stats::history(core, HISTORY_SECONDS_MAX).await;
+        let spans = RATE_SECONDS.map(|seconds| history.last(seconds));
+        let mut set_rates = |key, count: fn(&Sample) -> u64| {
+            let rates = spans
+                .each_ref()
+                .map(|it| format!("{:.3}", it.rate(count(it))));
+            self.set(key, rates.join(" "));
+        };
+        set_rates("putTps", |it| it.sent.messages);
+        set_rates("getFoundTps", |it| it.pulled.requests);
+        set_rates("getMissTps", |it| it.empty_pulls);
+        set_rates("getTotalTps", |it| it.pulled.requests + it.empty_pulls);
+        // 5.x has mended the spelling.
+        set_rates("getTransferedTps", |it| it.pulled.messages);
+        set_rates("getTransferredTps", |it| it.pulled.messages);
+
+        let (now, mornings) = (&history.now, stats::mornings(core).await);
+        for (moment, sample) in [
+            ("YesterdayMorning", &mornings.yesterday),
+            ("TodayMorning", &mornings.today),
+            ("TodayNow", now),
+        ] {
+            self.set(&format!("msgPutTotal{moment}"), sample.sent.messages);
+            self.set(&format!("msgGetTotal{moment}"), sample.pulled.messages);
+        }
+        let average_bytes = now.sent.bytes as f64 / now.sent.messages.max(1) as f64;
+        self.set("putMessageTimesTotal", now.sent.messages);
+        self.set("putMessageSizeTotal", now.sent.bytes);
+        self.set("putMessageAverageSize", format_args!("{average_bytes:.1}"));
+        self.set("putMessageFailedTimes", now.refused_sends);
+
+        let minute = &spans[1].send_latency;
+        for (key, share) in [("putLatency99", 0.99), ("putLatency999", 0.999)] {
+            let millis = stats::quantile(minute, share).as_secs_f64() * 1000.0;
+            self.set(key, format_args!("{millis:.2}"));
+        }
+        let slowest = stats::quantile(&now.send_latency, 1.0);
+        self.set("putMessageEntireTimeMax", slowest.as_millis());
+        let buckets = minute
+            .counts
+            .iter()
+            .enumerate()
+            .filter(|(_, count)| **count > 0);
+        let buckets = buckets.map(|(bucket, count)| {
+            let bound = corestage_shards::LatencyHistogram::bound(bucket);
+            format!("[<={:.3}ms]:{count}", bound.as_secs_f64() * 1000.0)
+        });
+        self.set(
+            "putMessageDistributeTime",
+            Vec::from_iter(buckets).join(" "),
+        );
+    }
+
+    /// There are no thread pools. Their keys tell what waits here instead.
+    async fn add_waiting(&mut self, core: &Core, shards: &[ShardStats]) {
+        let asked = Instant::now();
+        let look = move |core: &Rc<Core>| {
+            let totals = &core.hooks.counters.read().totals;
+            let queries = core.bulky_answers.waiting() as u64;
+            (
+                [totals.sends.in_flight, totals.pulls.in_flight, queries],
+                asked.elapsed(),
+            )
+        };
+        let cores = join_all(core.mesh.cores().map(|id| core.mesh.ask(id, look))).await;
+        let [sends, pulls, queries] =
+            [0, 1, 2].map(|at| cores.iter().map(|it| it.0[at]).sum::<u64>());
+        let core_wait = cores.iter().map(|it| it.1).max().unwrap_or_default();
+        let disk_wait = shards
+            .iter()
+            .map(|it| it.longest_wait)
+            .max()
+            .unwrap_or_default();
+        let parked: usize = shards.iter().map(|it| it.parked_pulls).sum();
+        let mut set_pool = |name: &str, size: u64, capacity: usize, wait: Duration| {
+            self.set(&format!("{name}ThreadPoolQueueSize"), size);
+            self.set(&format!("{name}ThreadPoolQueueCapacity"), capacity);
+            self.set(
+                &format!("{name}ThreadPoolQueueHeadWaitTimeMills"),
+                wait.as_millis(),
+            );
+        };
+        let (core_count, shard_count) = (cores.len(), shards.len());
+        set_pool(
+            "send",
+            sends,
+            budget::SENDS_MAX * core_count * shard_count,
+            disk_wait,
+        );
+        set_pool(
+            "pull",
+            pulls.saturating_sub(parked as u64),
+            PARKED_PULLS_MAX * shard_count,
+            core_wait,
+        );
+        set_pool(
+            "query",
+            queries,
+            core::BULKY_ANSWERS_MAX * core_count,
+            core_wait,
+        );
+        let open: usize = shards.iter().map(|it| it.open_transactions).sum();
+        self.set("pageCacheLockTimeMills", disk_wait.as_millis());
+        self.set("EndTransactionQueueSize", open);
+        self.set(
+            "EndTransactionThreadPoolQueueCapacity",
+            OPEN_TRANSACTIONS_MAX * shard_count,
+        );
+        self.set("shardCount", shard_count);
+    }
+
+    async fn add_log(&mut self, core: &Core, shards: &[ShardStats]) -> Result<(), Refusal> {
+        let sum = |part: fn(&ShardStats) -> u64| shards.iter().map(part).sum::<u64>();
+        self.set("commitLogMinOffset", sum(|it| it.log_start.0));
+        self.set("commitLogMaxOffset", sum(|it| it.log_end.0));
+        self.set(
+            "remainHowManyDataToFlush",
+            in_units(sum(|it| it.log_end - it.log_synced)),
+        );
+        // A message is indexed in the step that stores it.
+        self.set("dispatchBehindBytes", 0);
+        self.set("dispatchMaxBuffer", 0);
+
+        let firsts = core.call_shards(async |shard| shard.first_store_time().await);
+        let firsts: Vec<_> = firsts.await.into_iter().collect::<Result<_, _>>()?;
+        let earliest = firsts.into_iter().flatten().min();
+        self.set(
+            "earliestMessageTimeStamp",
+            earliest.unwrap_or(Timestamp(-1)),
+        );
+        for (level, extent) in (1..).zip(delay_levels(core).await) {
+            if extent.max_offset.0 > 0 {
+                let progress = format!("{},{}", extent.min_offset, extent.max_offset);
+                self.set(&format!("scheduleMessageOffset_{level}"), progress);
+            }
+        }
+        Ok(())
+    }
+
+    /// The fullest of the log's disks stands for all. The indexes lie beside the log.
+    async fn add_disks(&mut self, core: &Core) {
+        let config = core.config();
+        let paths = match config.store_path_commit_log.as_slice() {
+            [] => vec![config.store_path_root_dir.clone()],
+            paths => paths.to_vec(),
+        };
+        let measure = |path: std::path::PathBuf| {
+            let disk = control::disk(&path).ok()??;
+            let total = disk.used_bytes + disk.free_bytes;
+            Some((
+                disk.used_bytes as f64 / total.max(1) as f64,
+                total,
+                disk.free_bytes,
+                path,
+            ))
+        };
+        let measure_all = move || Vec::from_iter(paths.into_iter().filter_map(measure));
+        let mut disks = runtime::blocking(measure_all).await;
+        disks.sort_by(|a, b| a.0.total_cmp(&b.0));
+        for (ratio, total, free, path) in disks {
+            let (ratio, total, free) = (format!("{ratio:.4}"), in_units(total), in_units(free));
+            self.set(&format!("commitLogDiskRatio_{}", path.display()), &ratio);
+            self.set("commitLogDiskRatio", &ratio);
+            self.set("consumeQueueDiskRatio", &ratio);
+            self.set(
+                "commitLogDirCapacity",
+                format_args!("Total : {total}, Free : {free}."),
+            );
+        }
+    }
+}
+
+/// Exporters parse this form.
+fn in_units(bytes: u64) -> String {
+    match bytes.max(1).ilog(1024) {
+        0 => format!("{bytes} B"),
+        power => {
+            let prefix = char::from(b"KMGTPE"[power as usize - 1]);
+            format!(
+                "{:.1} {prefix}iB",
+                bytes as f64 / 1024f64.powi(power as i32)
+            )
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn sizes_are_written_in_binary_units() {
+        let written = [0, 1023, 1024, 3 << 29, u64::MAX].map(super::in_units);
+        assert_eq!(written, ["0 B", "1023 B", "1.0 KiB", "1.5 GiB", "16.0 EiB"]);
+    }
+}

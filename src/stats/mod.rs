@@ -1,0 +1,253 @@
+//! Rates and totals over time.
+//!
+//! - Each core samples its own counters, and a reader adds the cores up. No request pays for this.
+//! - A figure runs up to the moment it is read: only where it begins is rounded to a sample.
+//! - Time is counted from the start of the process, so a clock that steps bends no rate.
+//! - Nothing is saved. A restart begins at zero.
+
+mod sample;
+mod series;
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use corestage_shards::{Group, Timestamp, Topic, runtime};
+use futures_util::future::join_all;
+use jiff::civil::Date;
+use jiff::tz::TimeZone;
+
+pub use self::sample::{History, Sample, quantile};
+pub use self::series::{Period, Periods};
+use self::series::{Series, SeriesTable, Slot};
+use crate::broker::Core;
+use crate::broker::counters::{Consumed, Counts, Volume};
+
+/// How far back [`history`] reaches, with one sample for each second.
+pub const HISTORY_SECONDS_MAX: usize = 600;
+
+struct Boot {
+    instant: Instant,
+    time: Timestamp,
+    zone: TimeZone,
+}
+
+static BOOT: LazyLock<Boot> = LazyLock::new(|| Boot {
+    instant: Instant::now(),
+    time: Timestamp::now(),
+    zone: TimeZone::system(),
+});
+
+pub fn boot_time() -> Timestamp {
+    BOOT.time
+}
+
+pub fn uptime() -> Duration {
+    BOOT.instant.elapsed()
+}
+
+/// What one core remembers of its counters.
+#[derive(Default)]
+pub struct Recorder(RefCell<Record>);
+
+#[derive(Default)]
+struct Record {
+    /// One for each whole second of uptime, without gaps, oldest first.
+    seconds: VecDeque<Sample>,
+    busy: Duration,
+    date: Date,
+    mornings: Mornings,
+    slot: Slot,
+    sent: Series,
+    pulled: Series,
+    sent_by_topic: SeriesTable<Topic>,
+    pulled_by_subscription: SeriesTable<(Topic, Group)>,
+    sent_back_by_subscription: SeriesTable<(Topic, Group)>,
+}
+
+/// The counters at the last two local midnights. One before the start counts as zero.
+#[derive(Clone, Debug, Default)]
+pub struct Mornings {
+    pub today: Sample,
+    pub yesterday: Sample,
+}
+
+/// Something that is counted by the minute, hour and day.
+#[derive(Clone, Debug)]
+pub enum Subject {
+    AllSent,
+    AllPulled,
+    Sent(Topic),
+    Pulled(Topic, Group),
+    SentBack(Topic, Group),
+}
+
+/// The last `seconds` of all cores together.
+pub async fn history(core: &Core, seconds: usize) -> History {
+    History::sum(&history_by_core(core, seconds).await)
+}
+
+/// In the order of the cores' ids.
+pub async fn history_by_core(core: &Core, seconds: usize) -> Vec<History> {
+    on_every_core(core, move |record, counts| {
+        let skipped = record.seconds.len().saturating_sub(seconds + 1);
+        History {
+            seconds: record.seconds.iter().skip(skipped).cloned().collect(),
+            now: Sample::of(&counts.totals, uptime(), record.busy),
+        }
+    })
+    .await
+}
+
+pub async fn mornings(core: &Core) -> Mornings {
+    let mut sum = Mornings::default();
+    for mornings in on_every_core(core, |record, _| record.mornings.clone()).await {
+        sum.today.add(&mornings.today);
+        sum.yesterday.add(&mornings.yesterday);
+    }
+    sum
+}
+
+/// The recent traffic of each subject, or `None` for one that has had none since the start.
+pub async fn periods(core: &Core, subjects: &[Subject]) -> Vec<Option<Periods>> {
+    /// Keeps each visit to a core short.
+    const SUBJECTS_AT_ONCE: usize = 512;
+    let mut sums = vec![None; subjects.len()];
+    let batches = subjects.chunks(SUBJECTS_AT_ONCE);
+    for (subjects, sums) in batches.zip(sums.chunks_mut(SUBJECTS_AT_ONCE)) {
+        let (subjects, now) = (subjects.to_vec(), uptime());
+        let read = move |record: &Record, counts: &Counts| {
+            Vec::from_iter(subjects.iter().map(|it| record.periods(counts, it, now)))
+        };
+        for shares in on_every_core(core, read).await {
+            for (sum, share) in sums.iter_mut().zip(shares) {
+                *sum = [sum.take(), share]
+                    .into_iter()
+                    .flatten()
+                    .reduce(Periods::plus);
+            }
+        }
+        runtime::breathe().await;
+    }
+    sums
+}
+
+/// Samples this core's counters until the broker stops.
+pub async fn keep_sampling(core: Rc<Core>) {
+    loop {
+        core.stats.0.borrow_mut().tick(&core.hooks.counters.read());
+        let into_second = Duration::from_nanos(uptime().subsec_nanos().into());
+        if !core.rest(Duration::from_secs(1) - into_second).await {
+            return;
+        }
+    }
+}
+
+async fn on_every_core<T: Send + 'static>(
+    core: &Core,
+    read: impl FnOnce(&Record, &Counts) -> T + Clone + Send + 'static,
+) -> Vec<T> {
+    let job = |core: &Rc<Core>| read(&core.stats.0.borrow(), &core.hooks.counters.read());
+    join_all(core.mesh.cores().map(|id| core.mesh.ask(id, job.clone()))).await
+}
+
+impl Record {
+    fn tick(&mut self, counts: &Counts) {
+        self.busy += runtime::take_busy_time();
+        let date = BOOT.zone.to_datetime(jiff::Timestamp::now()).date();
+        self.note(counts, uptime(), date);
+    }
+
+    fn note(&mut self, counts: &Counts, now: Duration, date: Date) {
+        // A core that was held up repeats its sample, so that all cores have the same seconds.
+        let next = self.seconds.back().map_or(0, |it| it.uptime.as_secs() + 1);
+        let oldest = now.as_secs().saturating_sub(HISTORY_SECONDS_MAX as u64);
+        let sample = |second| Sample::of(&counts.totals, Duration::from_secs(second), self.busy);
+        self.seconds
+            .extend((next.max(oldest)..=now.as_secs()).map(sample));
+        self.seconds.retain(|it| it.uptime.as_secs() >= oldest);
+
+        if std::mem::replace(&mut self.date, date) < date && next > 0 {
+            let today = Sample::of(&counts.totals, now, self.busy);
+            self.mornings.yesterday = std::mem::replace(&mut self.mornings.today, today);
+        }
+        let ended = std::mem::replace(&mut self.slot, Slot::at(now));
+        if ended != self.slot {
+            self.close_slot(ended, counts);
+        }
+    }
+
+    fn close_slot(&mut self, slot: Slot, counts: &Counts) {
+        self.sent.close(slot, counts.totals.sends.moved);
+        self.pulled.close(slot, counts.totals.pulls.moved);
+        let consumed = &counts.consumed_by_subscription;
+        self.sent_by_topic
+            .close(slot, &counts.sent_by_topic, |sent| *sent);
+        self.pulled_by_subscription
+            .close(slot, consumed, |it| it.pulled);
+        self.sent_back_by_subscription
+            .close(slot, consumed, |it| it.sent_back);
+    }
+
+    fn periods(&self, counts: &Counts, subject: &Subject, now: Duration) -> Option<Periods> {
+        let consumed = |table: &SeriesTable<_>, names, part: fn(&Consumed) -> Volume| {
+            let total = part(counts.consumed_by_subscription.get(&names)?);
+            table.periods(&names, total, now)
+        };
+        match subject.clone() {
+            Subject::AllSent => Some(self.sent.periods(counts.totals.sends.moved, now)),
+            Subject::AllPulled => Some(self.pulled.periods(counts.totals.pulls.moved, now)),
+            Subject::Sent(topic) => {
+                let total = *counts.sent_by_topic.get(&topic)?;
+                self.sent_by_topic.periods(&topic, total, now)
+            }
+            Subject::Pulled(topic, group) => {
+                consumed(&self.pulled_by_subscription, (topic, group), |it| it.pulled)
+            }
+            Subject::SentBack(topic, group) => {
+                let table = &self.sent_back_by_subscription;
+                consumed(table, (topic, group), |it| it.sent_back)
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::civil::date;
+
+    use super::*;
+
+    fn note(record: &mut Record, second: u64, day: i8, sent: u64) {
+        let mut counts = Counts::default();
+        counts.totals.sends.moved.messages = sent;
+        record.note(&counts, Duration::from_secs(second), date(2030, 1, day));
+    }
+
+    #[test]
+    fn the_seconds_have_no_gaps_and_a_bound() {
+        let mut record = Record::default();
+        for (second, kept) in [(0, 0..=0), (0, 0..=0), (3, 0..=3), (5000, 4400..=5000)] {
+            note(&mut record, second, 1, 0);
+            let seconds = record.seconds.iter().map(|it| it.uptime.as_secs());
+            assert!(seconds.eq(kept), "at {second}");
+        }
+    }
+
+    #[test]
+    fn each_midnight_moves_today_to_yesterday() {
+        let mut record = Record::default();
+        for (second, day, sent, expected) in [
+            (0, 1, 5, (0, 0)),
+            (1, 2, 10, (0, 10)),
+            (2, 2, 20, (0, 10)),
+            (3, 3, 30, (10, 30)),
+        ] {
+            note(&mut record, second, day, sent);
+            let Mornings { today, yesterday } = &record.mornings;
+            assert_eq!((yesterday.sent.messages, today.sent.messages), expected);
+        }
+    }
+}
