@@ -10,8 +10,8 @@ use std::rc::Rc;
 
 use corestage_shards::record::Record;
 use corestage_shards::{
-    Group, Hold, KeyQuery, OpenTransaction, QueueKey, Shard, StoredMessage, Timestamp, Verdict,
-    properties, runtime,
+    Group, Hold, KeyQuery, OpenTransaction, QueueKey, Shard, ShardId, StoredMessage, Timestamp,
+    Verdict, properties, runtime,
 };
 use foldhash::HashSet;
 use futures_util::future::join_all;
@@ -26,11 +26,11 @@ const PAGE: usize = 16;
 /// A message has one copy for each time that it was resumed and expired again.
 const COPIES_SEARCHED: usize = 16;
 
-pub async fn run(core: Rc<Core>, shard: Rc<Shard>) {
+pub async fn run(core: Rc<Core>, id: ShardId) {
     while core.rest(core.config().transaction_check_interval).await {
         let round = Round {
             core: &core,
-            shard: &shard,
+            shard: &core.shard(id),
             absent: RefCell::default(),
         };
         round.run().await;

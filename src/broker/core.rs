@@ -3,6 +3,7 @@
 //! - Shard `n` lives on core `n % cores`, so a store with more shards than cores still opens.
 //! - A job for a shard of this core runs before the call returns: hold no borrow across one.
 //! - Jobs from one core to one shard start in the order they were made.
+//! - A replica replaces its shard when its log is shortened: ask for the shard again for each job.
 
 use std::cell::RefCell;
 use std::future::Future;
@@ -10,6 +11,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use corestage_shards::mesh::Mesh;
+use corestage_shards::replica::Replica;
 use corestage_shards::runtime::CoreId;
 use corestage_shards::{QueueKey, Shard, ShardId};
 use futures_util::future::join_all;
@@ -55,7 +57,7 @@ pub struct Core {
     /// A copy of its own, so that no two cores write to one reference count.
     config: RefCell<Arc<BrokerConfig>>,
     /// In the order of their ids.
-    shards: Vec<Rc<Shard>>,
+    replicas: Vec<Rc<Replica>>,
 }
 
 /// The shards that `core` hosts.
@@ -64,16 +66,16 @@ pub fn shards_of(core: CoreId, cores: usize, shard_count: usize) -> impl Iterato
 }
 
 impl Core {
-    /// Starts answering the mesh. `shards` are those that [`shards_of`] names, in that order.
+    /// Starts answering the mesh. `replicas` hold the shards that [`shards_of`] names, in that order.
     pub fn serve(
         mesh: Rc<Mesh<Core>>,
         config: Arc<BrokerConfig>,
         shard_count: usize,
-        shards: Vec<Rc<Shard>>,
+        replicas: Vec<Rc<Replica>>,
     ) -> Rc<Self> {
         let expected = shards_of(mesh.core(), mesh.cores().len(), shard_count);
         assert!(
-            shards.iter().map(|shard| shard.id()).eq(expected),
+            replicas.iter().map(|it| it.shard().id()).eq(expected),
             "core {} was given the wrong shards",
             mesh.core()
         );
@@ -95,7 +97,7 @@ impl Core {
             copies: Turns::new(COPIES_MAX),
             chores: Chores::default(),
             config: RefCell::new(Arc::new(Arc::unwrap_or_clone(config))),
-            shards,
+            replicas,
         });
         core.mesh.serve(core.clone());
         core
@@ -111,13 +113,18 @@ impl Core {
     }
 
     /// The shards of this core.
-    pub fn shards(&self) -> &[Rc<Shard>] {
-        &self.shards
+    pub fn shards(&self) -> Vec<Rc<Shard>> {
+        self.replicas.iter().map(|it| it.shard()).collect()
+    }
+
+    /// What holds the shards of this core.
+    pub fn replicas(&self) -> &[Rc<Replica>] {
+        &self.replicas
     }
 
     /// A shard that must live on this core.
-    pub fn shard(&self, id: ShardId) -> &Rc<Shard> {
-        let shard = &self.shards[id.index() / self.mesh.cores().len()];
+    pub fn shard(&self, id: ShardId) -> Rc<Shard> {
+        let shard = self.replicas[id.index() / self.mesh.cores().len()].shard();
         assert_eq!(shard.id(), id, "asked on core {}", self.mesh.core());
         shard
     }
@@ -137,7 +144,7 @@ impl Core {
         J: FnOnce(&Rc<Shard>) -> T + Send + 'static,
     {
         self.mesh
-            .ask(self.core_of(id), move |core| job(core.shard(id)))
+            .ask(self.core_of(id), move |core| job(&core.shard(id)))
     }
 
     /// Like [`ask_shard`](Self::ask_shard), for a job that waits.
@@ -148,7 +155,7 @@ impl Core {
         J: FnOnce(Rc<Shard>) -> F + Send + 'static,
     {
         self.mesh
-            .call(self.core_of(id), move |core| job(core.shard(id).clone()))
+            .call(self.core_of(id), move |core| job(core.shard(id)))
     }
 
     /// Runs `job` on every shard at once. The results are in the order of the shards' ids.

@@ -117,7 +117,7 @@ fn start_here(core: &Rc<Core>) {
         .server
         .get_or_init(|| Server::new(core.clone(), idle_time));
     for shard in core.shards() {
-        runtime::spawn_background(core.chore(checker::run(core.clone(), shard.clone())));
+        runtime::spawn_background(core.chore(checker::run(core.clone(), shard.id())));
     }
     runtime::spawn_background(core.chore(sweep_counters(core.clone())));
     runtime::spawn(core.chore(stats::keep_sampling(core.clone())));

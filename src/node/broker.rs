@@ -9,9 +9,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use corestage_shards::mesh::{self, Port};
+use corestage_shards::replica::Replica;
 use corestage_shards::runtime::{self, Cpu};
 use corestage_shards::store::{Store, StoreError, StoreOptions};
-use corestage_shards::{Shard, ShardId};
+use corestage_shards::{ShardError, ShardId};
+use futures_util::future::join_all;
 
 use super::NodeError;
 use super::supervisor::{Lifeline, Reporter};
@@ -118,15 +120,15 @@ impl Host {
         Ok(Core::serve(mesh, self.config.clone(), shard_count, shards))
     }
 
-    async fn open_shard(&self, id: ShardId) -> Result<Rc<Shard>, NodeError> {
+    async fn open_shard(&self, id: ShardId) -> Result<Rc<Replica>, NodeError> {
         let path = self.store.shard_directory(id);
         let env = runtime::env(&path).await;
         let env = env.map_err(|source| StoreError::Unwritable { path, source })?;
         let config = broker::shard_config(&self.config, id, self.store.manifest());
-        let shard = Shard::open(env, config).await.map_err(NodeError::part)?;
-        let (watched, reporter) = (shard.clone(), self.reporter.clone());
+        let replica = Replica::open(env, config).await.map_err(NodeError::part)?;
+        let (watched, reporter) = (replica.clone(), self.reporter.clone());
         runtime::spawn(async move { reporter.fail(NodeError::part(watched.failure().await)) });
-        Ok(shard)
+        Ok(replica)
     }
 }
 
@@ -148,13 +150,18 @@ async fn lead(
     control::unregister(core).await;
     broker::stop(core).await;
     // Neither failure may keep the other's data from the disk.
-    let closed = core.call_shards(async |shard| shard.close().await).await;
+    let closed = join_all(core.mesh.cores().map(|id| core.mesh.call(id, close_shards))).await;
     let saved = control::stop(core).await;
     closed
         .into_iter()
+        .flatten()
         .collect::<Result<(), _>>()
         .map_err(NodeError::part)?;
     saved.map_err(NodeError::part)
+}
+
+async fn close_shards(core: Rc<Core>) -> Vec<Result<(), ShardError>> {
+    join_all(core.replicas().iter().map(|replica| replica.close())).await
 }
 
 fn describe_broker(config: &BrokerConfig) {
