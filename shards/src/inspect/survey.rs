@@ -69,9 +69,13 @@ impl Survey<'_> {
             .for_each(|listing| self.ledger.expect(listing));
         let (first_damage, findings) = (self.damage.len(), self.verification.findings.len());
         let link = self.replay(segment, start).await?;
-        let is_trusted = self.verification.findings[findings..]
+        let is_impossible = |found: &Finding| found.problem == Problem::EntryImpossible;
+        let is_trusted = self.damage[first_damage..]
             .iter()
-            .all(|found| found.problem == Problem::Repaired);
+            .all(|damage| self.repairs.cover(&damage.range))
+            && !self.verification.findings[findings..]
+                .iter()
+                .any(is_impossible);
         let ends_agree = listing
             .as_ref()
             .is_none_or(|listing| self.ledger.learn_from_index(listing, link.end));
