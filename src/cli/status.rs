@@ -52,9 +52,14 @@ impl Figures {
             let number: f64 = info.get(key)?.split(' ').next()?.parse().ok()?;
             (number.is_finite() && number >= 0.0).then_some(number)
         };
-        let version = info.get("brokerVersionDesc");
+        let version = match (info.get("corestageVersion"), info.get("brokerVersionDesc")) {
+            (Some(version), _) => Some(format!("Corestage {version}")),
+            (None, name) => {
+                name.map(|it| format!("RocketMQ {}", it.trim_start_matches('V').replace('_', ".")))
+            }
+        };
         Self {
-            version: version.map(|it| it.trim_start_matches('V').replace('_', ".")),
+            version,
             in_per_second: number("putTps"),
             out_per_second: number("getTransferredTps").or(number("getTransferedTps")),
             disk_used_ratio: number("commitLogDiskRatio"),

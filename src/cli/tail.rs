@@ -22,6 +22,7 @@ use crate::protocol::MessageId;
 
 #[derive(Args)]
 pub(super) struct TailArgs {
+    /// The topic's name
     #[arg(value_parser = topic_name)]
     topic: SmolStr,
     /// start, end, an age such as 10m, or a time such as '2030-01-31 08:00' [default: end]

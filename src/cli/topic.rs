@@ -31,6 +31,7 @@ pub(super) struct TopicArgs {
 enum Action {
     /// Create a topic on every broker of the cluster
     Create {
+        /// The topic's name
         #[arg(value_parser = topic_name)]
         topic: SmolStr,
         /// Queues on each broker [default: 8]
@@ -51,11 +52,13 @@ enum Action {
     },
     /// Show a topic's brokers, queues and consumer groups
     Describe {
+        /// The topic's name
         #[arg(value_parser = topic_name)]
         topic: SmolStr,
     },
     /// Delete a topic and its messages from every broker
     Delete {
+        /// The topic's name
         #[arg(value_parser = topic_name)]
         topic: SmolStr,
         /// Do not ask first

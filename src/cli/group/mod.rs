@@ -29,6 +29,7 @@ pub(super) struct GroupArgs {
 enum Action {
     /// Create a consumer group on every broker of the cluster
     Create {
+        /// The consumer group's name
         #[arg(value_parser = group_name)]
         group: SmolStr,
         /// Retries before a message becomes a dead letter, unless its consumer says otherwise [default: 16]
@@ -48,11 +49,13 @@ enum Action {
     },
     /// Show a group's settings, members and subscriptions
     Describe {
+        /// The consumer group's name
         #[arg(value_parser = group_name)]
         group: SmolStr,
     },
     /// Delete a group and its offsets from every broker
     Delete {
+        /// The consumer group's name
         #[arg(value_parser = group_name)]
         group: SmolStr,
         /// Do not ask first
@@ -61,6 +64,7 @@ enum Action {
     },
     /// Show how far a group is behind in each queue
     Lag {
+        /// The consumer group's name
         #[arg(value_parser = group_name)]
         group: SmolStr,
         /// Only this topic

@@ -16,6 +16,7 @@ use crate::protocol::body::ConsumeType;
 
 #[derive(Args)]
 pub(super) struct ResetArgs {
+    /// The consumer group's name
     #[arg(value_parser = group_name)]
     group: SmolStr,
     /// The topic in which the group moves

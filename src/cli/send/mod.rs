@@ -25,6 +25,7 @@ use crate::client::{Fate, Mode, Outcome, Producer};
 #[derive(Args)]
 #[command(group(ArgGroup::new("any_key").args(["key", "key_separator"]).multiple(true)))]
 pub(super) struct SendArgs {
+    /// The topic's name; a new one is created, if the brokers allow that
     #[arg(value_parser = topic_name)]
     topic: SmolStr,
     /// One message each. Without any, each line of standard input is a message

@@ -1,6 +1,7 @@
 """Runs Apache's real clients against Corestage, or against Apache RocketMQ itself."""
 
 import argparse
+import os
 import shutil
 import signal
 import sys
@@ -114,6 +115,7 @@ def run(arguments: argparse.Namespace, scratch: Path, report: Report) -> None:
         binary = arguments.corestage or peers.corestage_release()
         if not binary.is_file():
             raise SetupError(f"there is no binary at {binary}")
+        os.environ["INTEROP_CORESTAGE"] = str(binary.resolve())
         stages = plan.stages(Corestage(binary.resolve()))
     selected = select(arguments, stages, scratch, report)
     if arguments.list:

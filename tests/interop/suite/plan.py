@@ -33,6 +33,8 @@ _HEADERS = _ROUTING | {
     "request-reply",
     "transaction-check-back",
 }
+# These run Corestage's command line, so they need its binary.
+_TOOLS = {"command-line"}
 
 Choice = Callable[[str], bool]
 
@@ -50,7 +52,7 @@ class Stage:
 
 def stages(server: Implementation) -> list[Stage]:
     """The whole suite for one implementation, the longest stages first."""
-    main: dict[Client, Choice] = {client: _shares_cluster for client in (JAVA4, JAVA5, GO, SPRING)}
+    main: dict[Client, Choice] = {client: _is_ordinary for client in (JAVA4, JAVA5, GO, SPRING)}
     main |= {client: _HEADERS.__contains__ for client in (JAVA4_BINARY, JAVA5_BINARY)}
     plan = [Stage("main", server, server, main)]
 
@@ -64,8 +66,14 @@ def stages(server: Implementation) -> list[Stage]:
     compressed = {"compressedRegister": "true"}
     if isinstance(server, Apache):
         return [*plan, Stage("compressed", server, server, routing, compressed)]
+    # Between them these clients compress with every codec.
+    tools: dict[Client, Choice] = {
+        client: _TOOLS.__contains__ for client in (JAVA4, JAVA4_BINARY, JAVA5_BINARY)
+    }
     return [
         *plan,
+        Stage("tools", server, server, {JAVA4: _TOOLS.__contains__}),
+        Stage("tools-apache", Apache(), Apache(), tools),
         Stage("apache-namesrv", Apache(), server, routing),
         Stage("apache-broker", server, Apache(), routing),
         Stage("apache-namesrv-compressed", Apache(), server, routing, compressed),
@@ -75,3 +83,7 @@ def stages(server: Implementation) -> list[Stage]:
 
 def _shares_cluster(scenario: str) -> bool:
     return scenario != "restart"
+
+
+def _is_ordinary(scenario: str) -> bool:
+    return _shares_cluster(scenario) and scenario not in _TOOLS

@@ -1,0 +1,119 @@
+use std::collections::BTreeSet;
+use std::fs;
+use std::net::TcpListener;
+
+use serde_json::Value;
+
+use crate::common::Node;
+use crate::tool::{Ran, Running, column, served};
+
+/// With the node's own role and settings, all on loopback.
+fn doctor(node: &Node) -> Ran {
+    let server = node.command();
+    Running::spawn(|it| _ = it.args(["doctor", "--json"]).args(server.get_args())).finish()
+}
+
+fn checks(ran: &Ran) -> Vec<Value> {
+    ran.json()["checks"].as_array().unwrap().clone()
+}
+
+#[track_caller]
+fn failures(ran: &Ran) -> Vec<Value> {
+    assert_eq!(ran.code, 1, "{ran:?}");
+    checks(ran)
+        .into_iter()
+        .filter(|it| it["status"] == "fail")
+        .collect()
+}
+
+#[test]
+fn it_checks_everything_and_leaves_nothing_behind() {
+    let node = Node::serve();
+    let ran = doctor(&node).ok();
+    let names = BTreeSet::from_iter(column(&checks(&ran), "check"));
+    assert_eq!(
+        Vec::from_iter(names).join(", "),
+        "O_DIRECT, advertised, config, disk sync, io_uring, kernel, memlock, open files, port, store"
+    );
+    assert_eq!(fs::read_dir(node.dir()).unwrap().count(), 0);
+}
+
+#[test]
+fn it_knows_the_running_server_and_does_not_disturb_it() {
+    let (node, tool) = served(Node::serve());
+    let ran = doctor(&node).ok();
+    assert!(
+        ran.out
+            .contains("(broker) is in use: the server is running"),
+        "{ran:?}"
+    );
+    let entries = fs::read_dir(node.store()).unwrap();
+    assert!(
+        entries
+            .flatten()
+            .all(|it| !it.file_name().to_string_lossy().contains("doctor"))
+    );
+    tool.ok("send T still-there");
+
+    let other = Node::serve()
+        .set("brokerName", "other")
+        .set("listenPort", node.broker_addr().port());
+    assert_eq!(
+        column(&failures(&doctor(&other)), "check"),
+        ["port", "port"]
+    );
+}
+
+#[test]
+fn each_fault_fails_its_own_check_with_a_remedy() {
+    let taken = Node::serve();
+    let _holder = TcpListener::bind(taken.ports.vip()).unwrap();
+    let blocked = Node::serve();
+    fs::write(blocked.store(), "a file").unwrap();
+    for (node, check, remedy) in [
+        (taken, "port", "--set listenPort=PORT"),
+        (blocked, "store", "storePathRootDir"),
+        (
+            Node::serve().set("diskMinFreeBytes", i64::MAX),
+            "store",
+            "free some space",
+        ),
+        (
+            Node::serve().set("brokerIP1", "127.0.0.2"),
+            "advertised",
+            "set brokerIP1",
+        ),
+        (
+            Node::serve().set("flushDiskType", "SYNC"),
+            "config",
+            "SYNC_FLUSH",
+        ),
+    ] {
+        let failures = failures(&doctor(&node));
+        assert_eq!(column(&failures, "check"), [check]);
+        assert!(
+            column(&failures, "remedy")[0].contains(remedy),
+            "{failures:?}"
+        );
+    }
+}
+
+#[test]
+fn low_limits_are_found() {
+    let node = Node::namesrv();
+    let mut shell = std::process::Command::new("sh");
+    shell.args(["-c", "ulimit -n 256 && ulimit -l 64 && exec \"$@\"", "sh"]);
+    shell
+        .args([env!("CARGO_BIN_EXE_corestage"), "doctor"])
+        .args(node.command().get_args());
+    let output = shell.env("HOME", node.dir()).output().unwrap();
+    let text = String::from_utf8(output.stdout).unwrap();
+    assert_eq!(output.status.code(), Some(1), "{text}");
+    for wanted in [
+        "FAIL  memlock",
+        "-> raise it with `ulimit -l",
+        "WARN  open files    only 256",
+    ] {
+        assert!(text.contains(wanted), "{text}");
+    }
+}

@@ -1,0 +1,9 @@
+//! The operator's commands, run as a user runs them, against real servers on loopback.
+
+mod admin;
+#[path = "../common/mod.rs"]
+mod common;
+mod doctor;
+mod send;
+mod tail;
+mod tool;
