@@ -132,7 +132,9 @@ impl Directory {
         };
         let mut content = Vec::new();
         loop {
-            let piece = file.read_at(content.len() as u64, TRANSFER_BYTES).await?;
+            let piece = file
+                .read_confirmed(content.len() as u64, TRANSFER_BYTES)
+                .await?;
             content.extend_from_slice(&piece);
             if piece.len() < TRANSFER_BYTES {
                 return Ok(Some(content));
@@ -175,6 +177,16 @@ impl NamedFile {
             .read_at(offset, bytes)
             .await
             .map_err(self.failed("read"))
+    }
+
+    /// Reads twice, and a third time if the two differ. For bytes that are not checked, or whose
+    /// rejection would cost too much to rest on one read.
+    pub async fn read_confirmed(&self, offset: u64, bytes: usize) -> Result<ReadBytes> {
+        let first = self.read_at(offset, bytes).await?;
+        if **first == **self.read_at(offset, bytes).await? {
+            return Ok(first);
+        }
+        self.read_at(offset, bytes).await
     }
 
     /// One write, as [`File::write_at`]. It makes progress or fails.

@@ -4,6 +4,8 @@
 //! |---|---|---|
 //! | at or past the end of what was synced | the log's end, or a torn tail | stops |
 //! | before that | corruption | reports the bytes that are no entry, and goes on behind them |
+//!
+//! Either verdict needs a second read to fail too, since the fault may have been in the reading.
 
 use std::ops::Range;
 
@@ -12,7 +14,7 @@ use super::frame::{FRAME_BYTES_MAX, Frame, HEADER_BYTES, Header, Link};
 use crate::LogPosition;
 use crate::checksum::Salt;
 use crate::cursor::Cursor;
-use crate::directory::{NamedFile, TRANSFER_BYTES};
+use crate::directory::{NamedFile, TRANSFER_BYTES, block_start};
 use crate::error::Result;
 
 pub(crate) enum Found<'a, 'b> {
@@ -51,7 +53,7 @@ pub(crate) async fn scan(
         Synced::Whole(end) => (end, end),
         Synced::AtLeast(end) => (end, LogPosition(u64::MAX)),
     };
-    let mut link = start;
+    let (mut link, mut reread_at) = (start, None);
     while link.end < end_max {
         let header = Header::verify(salt, link.end, window.at(link.end, HEADER_BYTES).await?);
         let bytes = window
@@ -66,6 +68,7 @@ pub(crate) async fn scan(
                     .try_for_each(|entry| visit(Found::Entry(entry)))?;
                 link = frame.header.link();
             }
+            None if reread_at.replace(link.end) != Some(link.end) => window.forget_from(link.end),
             None if link.end >= synced_end => break,
             None => {
                 header.map_or(Ok(()), |header| visit(Found::Frame(header)))?;
@@ -146,6 +149,13 @@ struct Window<'a> {
 }
 
 impl Window<'_> {
+    /// Makes the next look at `position` read the file again.
+    fn forget_from(&mut self, position: LogPosition) {
+        self.start = self.base + block_start(position - self.base);
+        self.bytes.clear();
+        self.at_end = false;
+    }
+
     /// At least `count` bytes from `position`, unless the file ends first. `position` never falls.
     async fn at(&mut self, position: LogPosition, count: usize) -> Result<&[u8]> {
         while !self.at_end && self.start + (self.bytes.len() as u64) < position + count as u64 {

@@ -35,7 +35,7 @@ pub(super) async fn cut(env: &Env, config: &ShardConfig, position: LogPosition) 
             .await?,
         position - base,
     );
-    let block = file.read_at(block_start(end), BLOCK_BYTES).await?;
+    let block = file.read_confirmed(block_start(end), BLOCK_BYTES).await?;
     file.truncate(end.next_multiple_of(BLOCK_BYTES as u64))
         .await?;
     file.write_all(

@@ -219,6 +219,23 @@ impl Shard {
 
     /// Like [`copy`](Self::copy), where the index says only that an entry starts at `position`.
     pub(super) async fn copy_at(&self, position: LogPosition) -> Result<Copied> {
+        let span = self.span_at(position).await?;
+        match self.copy(span).await {
+            // The size is checked only with its entry, so it may be what was misread.
+            Err(error @ ShardError::Corrupt { .. }) => match self.span_at(position).await? {
+                again if again == span => Err(error),
+                again => self.copy(again).await,
+            },
+            copied => copied,
+        }
+    }
+
+    /// The span that the entry at `position` claims. If that cannot be, it is one that fails to verify.
+    async fn span_at(&self, position: LogPosition) -> Result<Span> {
+        let head = [Span {
+            position,
+            bytes: HEAD_BYTES as u32,
+        }];
         let in_memory = self
             .log
             .in_memory(position)
@@ -226,10 +243,6 @@ impl Shard {
         let size = match in_memory {
             Some(size) => size,
             None => {
-                let head = [Span {
-                    position,
-                    bytes: HEAD_BYTES as u32,
-                }];
                 let (base, source, _) = self
                     .on_disk(&head)
                     .ok_or_else(|| self.damage_at(position))?;
@@ -241,10 +254,12 @@ impl Shard {
                 file_ranges(base, &head).find_map(|range| Cursor(&blocks.bytes(range)?).u32())
             }
         };
-        let bytes = size
-            .filter(|&size| size as usize >= HEAD_BYTES)
-            .ok_or_else(|| self.damage_at(position))?;
-        self.copy(Span { position, bytes }).await
+        let is_possible = |span: &Span| {
+            span.bytes as usize >= HEAD_BYTES
+                && (position >= self.log.memory_start() || self.on_disk(&[*span]).is_some())
+        };
+        let claimed = size.map(|bytes| Span { position, bytes });
+        Ok(claimed.filter(is_possible).unwrap_or(head[0]))
     }
 
     /// The first of `spans` and those after it in the same file, as far as they have left the tail.

@@ -232,12 +232,12 @@ struct Tip {
 }
 
 impl Tip {
-    /// The bytes before `written` in its block.
+    /// The bytes before `written` in its block. They are served unchecked and written over the synced ones.
     async fn last_block(&self) -> Result<Vec<u8>> {
         let end = self.written - self.base;
         let mut block = self
             .file
-            .read_at(block_start(end), BLOCK_BYTES)
+            .read_confirmed(block_start(end), BLOCK_BYTES)
             .await?
             .to_vec();
         block.resize((end - block_start(end)) as usize, 0);

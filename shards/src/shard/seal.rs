@@ -38,6 +38,8 @@ struct Seal {
     segment: Rc<Segment>,
     index: Rc<MemoryIndex>,
     link: Link,
+    /// From then on a reader may rebuild the file, so a second try must not write it too.
+    has_index_file: Cell<bool>,
     snapshot: Vec<u8>,
 }
 
@@ -66,6 +68,7 @@ impl Seals {
             segment,
             index,
             link,
+            has_index_file: Cell::new(false),
             snapshot,
         }));
         self.added.notify();
@@ -76,7 +79,10 @@ impl Seals {
         let _turn = self.turn.acquire().await;
         let seal = self.unfinished.borrow()[0].clone();
         let write = async {
-            segments.write_index(&seal.segment, &seal.index).await?;
+            if !seal.has_index_file.get() {
+                segments.write_index(&seal.segment, &seal.index).await?;
+                seal.has_index_file.set(true);
+            }
             segments.directory.replace(SNAPSHOT, &seal.snapshot).await
         };
         match write.await {
