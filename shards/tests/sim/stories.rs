@@ -1,0 +1,80 @@
+//! What failing seeds have found, each told so that it does not depend on a seed's luck.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use corestage_shards::{FlushMode, Hold, Shard, ShardConfig};
+
+use crate::clients::{Clients, Subject, queues};
+use crate::model::Restart;
+use crate::plan;
+use crate::world::{Fault, World};
+
+/// Nothing may be lost. The checkpoint is written only at the start, and no segment rolls by age.
+fn start(subject: &Rc<Subject>) -> Rc<Clients> {
+    let process = subject.machine.start();
+    let config = ShardConfig {
+        flush_mode: FlushMode::Sync,
+        flush_interval: Duration::from_secs(3600),
+        segment_bytes: 16 << 10,
+        segment_age_max: Duration::MAX,
+        cache_bytes: 0,
+        ..plan::draw_config(&subject.machine.world)
+    };
+    let shard = process
+        .finish(Shard::open(process.env(), config.clone()))
+        .unwrap();
+    subject
+        .model
+        .borrow_mut()
+        .restart(&shard, Restart::default());
+    Clients::new(subject, process, shard, config)
+}
+
+fn rest(clients: &Clients) {
+    clients.world.run_until(Duration::from_secs(2), || false);
+    assert_eq!(clients.calls.get(), 0);
+}
+
+/// A shard that was killed after it had acknowledged this many messages.
+fn killed_with(seed: u64, messages: usize) -> Rc<Subject> {
+    let subject = Subject::new(&World::new(seed, false));
+    let clients = start(&subject);
+    rest(&clients);
+    (0..messages).for_each(|_| clients.send(&queues().next().unwrap(), &[700], Hold::None));
+    rest(&clients);
+    clients.process.kill();
+    subject
+}
+
+/// Misreads a bit in each read of a start in turn. Every message must be served, then and after another start.
+fn survives_any_misread(messages: usize, prepare: impl Fn(&Subject)) {
+    for reads in 0.. {
+        let subject = killed_with(reads, messages);
+        prepare(&subject);
+        subject.machine.disk.arm(Fault::MisreadBit, reads);
+        for _ in 0..2 {
+            let clients = start(&subject);
+            subject.machine.disk.disarm();
+            clients.check_state();
+            clients.start(async |this| this.read_everything(true).await.unwrap());
+            rest(&clients);
+            clients.process.kill();
+        }
+        if !subject.machine.disk.has_struck(Fault::MisreadBit) {
+            return assert!(reads > 3);
+        }
+    }
+}
+
+/// The messages lie past the checkpoint's mark, where a bad frame is a torn tail, and in the last
+/// block, which the start reads once more in order to write it again.
+#[test]
+fn a_misread_at_start_neither_cuts_the_log_nor_is_written_into_it() {
+    survives_any_misread(3, |_| {});
+}
+
+#[test]
+fn a_misread_of_a_sealed_segment_is_not_corruption() {
+    survives_any_misread(40, |subject| subject.machine.disk.delete("snapshot"));
+}
