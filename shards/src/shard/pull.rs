@@ -87,6 +87,10 @@ impl Shard {
             .min(offset + SCANNED_MESSAGES_MAX.max(pull.hot.messages as u64));
         let (mut limit, mut scanned_bytes) = (None, 0);
         while pulled.next_offset < scan_end && scanned_bytes < SCANNED_BYTES_MAX {
+            // Retention has overtaken the pull. The next one is told so, where going on would hide the gap.
+            if pulled.next_offset < self.range(&pull.queue).min {
+                break;
+            }
             let listed = self
                 .list(serial, pulled.next_offset..range.max, LISTED_AT_ONCE)
                 .await?;

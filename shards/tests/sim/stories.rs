@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use corestage_shards::{FlushMode, Hold, Shard, ShardConfig};
+use corestage_shards::{FlushMode, Hold, QueueOffset, Shard, ShardConfig};
 
 use crate::clients::{Clients, Subject, queues};
 use crate::model::Restart;
@@ -77,4 +77,27 @@ fn a_misread_at_start_neither_cuts_the_log_nor_is_written_into_it() {
 #[test]
 fn a_misread_of_a_sealed_segment_is_not_corruption() {
     survives_any_misread(40, |subject| subject.machine.disk.delete("snapshot"));
+}
+
+/// A filter that has to read each message makes a pull go back to the index several times.
+#[test]
+fn a_pull_that_retention_overtakes_hides_no_gap() {
+    for seed in 0..6 {
+        let clients = start(&killed_with(seed, 40));
+        clients.start(async |this| this.retire_segment().await.unwrap());
+        while clients.shard.stats().log_start.0 == 0 {
+            for tag in 0..3 {
+                clients.start(async move |this| {
+                    let queue = queues().next().unwrap();
+                    this.pull(&queue, QueueOffset(0), Some(tag), Duration::ZERO)
+                        .await
+                        .unwrap();
+                });
+            }
+            let pause = Duration::from_micros(clients.world.draw(..1_000));
+            clients.world.run_until(pause, || false);
+        }
+        rest(&clients);
+        clients.process.kill();
+    }
 }

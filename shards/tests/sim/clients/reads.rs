@@ -53,7 +53,7 @@ impl Clients {
     }
 
     /// Gives the next offset.
-    async fn pull(
+    pub async fn pull(
         &self,
         queue: &QueueKey,
         offset: QueueOffset,
