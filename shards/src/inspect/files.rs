@@ -78,9 +78,17 @@ impl Files {
         files.snapshot = snapshot
             .as_ref()
             .and_then(|content| State::from_snapshot(files.salt, content));
-        files
-            .find_segments(checkpoint.unwrap_or_default().synced)
-            .await?;
+        if let Some(content) = files.directory.read(REPAIRS).await? {
+            match Repairs::parse(files.salt, &content) {
+                Some(repairs) => files.repairs = repairs,
+                None => files.note(Problem::RepairsDamaged, REPAIRS, 0),
+            }
+        }
+        let synced = checkpoint
+            .unwrap_or_default()
+            .synced
+            .max(files.repairs.synced());
+        files.find_segments(synced).await?;
 
         let last_base = files.segments.last().map(|last| last.base);
         match (&snapshot, &files.snapshot) {
@@ -94,12 +102,7 @@ impl Files {
             _ => {}
         }
         files.check_checkpoint(checkpoint.is_some()).await?;
-        if let Some(content) = files.directory.read(REPAIRS).await? {
-            match Repairs::parse(files.salt, &content) {
-                Some(repairs) => files.repairs = repairs,
-                None => files.note(Problem::RepairsDamaged, REPAIRS, 0),
-            }
-        }
+
         Ok(files)
     }
 

@@ -55,11 +55,16 @@ pub(super) async fn identify(files: &Files, damage: &Damage) -> Result<Identifie
                 note(Meta::Discard { settles });
             }
             match meta.enqueues() {
-                Some(serial) => note(Meta::QueueEnd {
-                    serial,
-                    queue: record.queue(),
-                    next: record.queue_offset + 1,
-                }),
+                // Both ends, since this may be the first that is retained of the queue.
+                Some(serial) => {
+                    for next in [record.queue_offset, record.queue_offset + 1] {
+                        note(Meta::QueueEnd {
+                            serial,
+                            queue: record.queue(),
+                            next,
+                        });
+                    }
+                }
                 None => found.held.push((meta, record.queue())),
             }
             at = span.end();

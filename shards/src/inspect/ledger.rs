@@ -144,10 +144,11 @@ impl Ledger {
 
     /// Takes from an index, before its segment is read, where the queues that are older than the log start.
     pub fn expect(&mut self, listing: &Listing) {
+        // A replay of the whole log lists a queue at 0 while it knows of it only from a held message.
         for run in listing
             .runs
             .iter()
-            .filter(|run| run.serial.0 < self.log_start.0)
+            .filter(|run| run.serial.0 < self.log_start.0 && run.end() > QueueOffset(0))
         {
             self.next.entry(run.serial).or_insert(run.first);
         }

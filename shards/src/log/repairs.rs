@@ -46,6 +46,15 @@ impl Repairs {
         directory.replace(REPAIRS, &self.encode(salt)).await
     }
 
+    /// Only what was synced counts as damage, so the log was synced this far, whatever became of the checkpoint.
+    pub fn synced(&self) -> LogPosition {
+        self.ranges
+            .iter()
+            .map(|range| range.end)
+            .max()
+            .unwrap_or_default()
+    }
+
     pub fn cover(&self, damage: &Range<LogPosition>) -> bool {
         self.ranges
             .iter()

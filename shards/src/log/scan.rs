@@ -136,6 +136,16 @@ async fn salvage(
         // Every piece is intact, so the frame does not belong in this chain.
         visit(Found::Damage(range.start..header_end))?;
     }
+    // Where only a repair tells that this frame was synced, the range ends inside it.
+    while let Some(size) = Cursor(window.at(at, HEAD_BYTES).await?)
+        .u32()
+        .map(|size| size as usize)
+        && size < FRAME_BYTES_MAX
+        && let Some(entry) = Entry::verify(salt, at, window.at(at, size).await?)
+    {
+        visit(Found::Entry(&entry))?;
+        at = entry.span.end();
+    }
     Ok(at)
 }
 

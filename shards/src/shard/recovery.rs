@@ -53,9 +53,13 @@ pub(super) async fn recover(env: &Env, life: &Rc<Life>, config: &ShardConfig) ->
         .as_ref()
         .and_then(Option::as_ref)
         .map(|(_, link)| link.end);
+    let repairs = Repairs::load(&directory, salt).await?;
+    // A member's log may have been cut back since its repair.
+    let repaired_end = (config.role != Role::Member).then(|| repairs.synced());
     let mark = checkpoint
         .map(|checkpoint| checkpoint.synced)
         .max(snapshot_end)
+        .max(repaired_end)
         .unwrap_or_default();
     let bases = tidy(&directory, mark, config).await?;
     let (first, last) = (bases[0], bases[bases.len() - 1]);
@@ -77,13 +81,7 @@ pub(super) async fn recover(env: &Env, life: &Rc<Life>, config: &ShardConfig) ->
         snapshot.unwrap_or_else(|| (State::new(first), Link::unknown(first)));
     let replayed = &bases[bases.partition_point(|&base| base < link.end)..];
     let indexed = &bases[..=bases.len() - replayed.len()];
-    let segments = Segments::new(
-        env,
-        life,
-        config,
-        Repairs::load(&directory, salt).await?,
-        indexed,
-    );
+    let segments = Segments::new(env, life, config, repairs, indexed);
     let seals = Seals::new(link);
     // A member never rolls further than this past its commit, so only its last seals can still be overruled.
     let uncertain = if config.role == Role::Member {

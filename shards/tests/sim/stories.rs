@@ -6,9 +6,10 @@ use std::time::Duration;
 use corestage_shards::{FlushMode, Hold, QueueOffset, Shard, ShardConfig};
 
 use crate::clients::{Clients, Subject, queues};
+use crate::damage::Rot;
 use crate::model::Restart;
-use crate::plan;
 use crate::world::{Fault, World};
+use crate::{operator, plan};
 
 /// Nothing may be lost. The checkpoint is written only at the start, and no segment rolls by age.
 fn start(subject: &Rc<Subject>) -> Rc<Clients> {
@@ -100,4 +101,50 @@ fn a_pull_that_retention_overtakes_hides_no_gap() {
         rest(&clients);
         clients.process.kill();
     }
+}
+
+/// Damages one piece of the log, for each of a few seeds, and has it repaired. `before` runs on the
+/// shard until then, and `after` on its files. Every message that the repair does not name must be served.
+fn survives_repairs(before: impl Fn(&Rc<Clients>), after: impl Fn(&Subject)) {
+    let mut repairs = 0;
+    for seed in 0..16 {
+        let subject = killed_with(seed, 3);
+        before(&start(&subject));
+        let clients = start(&subject);
+        clients.process.kill();
+        subject.rot.replace(Rot::inflict(
+            &subject.machine,
+            clients.shard.stats().log_synced,
+            &[],
+        ));
+        operator::mend(&subject);
+        after(&subject);
+        let clients = start(&subject);
+        clients.check_state();
+        clients.start(async |this| this.read_everything(true).await.unwrap());
+        rest(&clients);
+        clients.process.kill();
+        repairs += subject.repaired.borrow().len();
+    }
+    assert!(repairs > 0);
+}
+
+#[test]
+fn repaired_damage_is_no_torn_tail_when_the_checkpoint_is_lost() {
+    survives_repairs(
+        |clients| clients.process.kill(),
+        |subject| subject.machine.disk.delete("checkpoint"),
+    );
+}
+
+#[test]
+fn a_repair_names_the_first_retained_message_of_a_queue() {
+    let leave_one_message = |clients: &Rc<Clients>| {
+        clients.send(&queues().next().unwrap(), &[15_000], Hold::None);
+        rest(clients);
+        clients.start(async |this| this.retire_segment().await.unwrap());
+        rest(clients);
+        clients.process.kill();
+    };
+    survives_repairs(leave_one_message, |_| {});
 }

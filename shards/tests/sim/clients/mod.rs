@@ -124,7 +124,8 @@ impl Clients {
             has_spoilt_index: Cell::default(),
             is_retiring: Cell::default(),
             minimums_may_lag: subject.rot.borrow().is_some()
-                || subject.machine.disk.has_struck(Fault::IoError),
+                || subject.machine.disk.has_struck(Fault::IoError)
+                || subject.machine.disk.has_struck(Fault::FailedSync),
             unsynced: RefCell::default(),
         });
         let watcher = clients.clone();

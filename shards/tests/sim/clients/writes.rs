@@ -237,9 +237,7 @@ impl Clients {
         self.read_everything(false).await?;
         let start = self.shard.stats().log_start;
         trace!(self.world, "retire the segment at {start}");
-        let deleted = self
-            .excused(self.shard.delete_oldest_segment().await)?
-            .unwrap();
+        let deleted = self.excused(self.shard.delete_oldest_segment().await)??;
         trace!(self.world, "retired: {deleted:?}");
         assert_eq!(
             (deleted.bytes, self.shard.stats().log_start),
