@@ -298,9 +298,7 @@ impl Log {
         if self.safe() > was_safe {
             self.progress.notify();
         }
-        if self.flush_mode == FlushMode::Sync {
-            self.sync_wanted.set(link.end);
-        }
+
         if self.has_write_work() {
             self.write_work.notify();
         }

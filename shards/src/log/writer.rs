@@ -151,10 +151,8 @@ impl Log {
             self.synced.get(),
             self.sync_wanted.get(),
         );
-        let is_due = self.flush_mode == FlushMode::Sync
-            || written >= wanted
-            || self.next_roll() == Some(written);
-        written > synced && wanted > synced && is_due
+        let is_wanted = wanted > synced && (written >= wanted || self.next_roll() == Some(written));
+        written > synced && (self.flush_mode == FlushMode::Sync || is_wanted)
     }
 
     async fn keep_syncing(self: Rc<Self>) -> Result<()> {

@@ -148,3 +148,18 @@ fn a_repair_names_the_first_retained_message_of_a_queue() {
     };
     survives_repairs(leave_one_message, |_| {});
 }
+
+/// A frame is also closed when the next one needs new memory, and can be written before its turn ends.
+#[test]
+fn a_synchronous_send_never_waits_for_the_flush_interval() {
+    for seed in 0..40 {
+        let clients = start(&Subject::new(&World::new(seed, false)));
+        for _ in 0..12 {
+            clients.send(&queues().next().unwrap(), &[5_000], Hold::None);
+            let pause = Duration::from_micros(clients.world.draw(..200));
+            clients.world.run_until(pause, || false);
+        }
+        rest(&clients);
+        clients.process.kill();
+    }
+}

@@ -125,11 +125,15 @@ impl Clients {
                     let known = model.lives[life].slots.get(&passed);
                     let is_unwanted =
                         tag.is_some_and(|tag| known.is_none_or(|id| id % TAGS != tag));
+                    let is_expired = self.minimums_may_lag
+                        && model
+                            .place_at(life, passed)
+                            .is_some_and(|place| place.position < model.expired_end);
                     let is_served = served
                         .binary_search_by_key(&passed, |message| message.0)
                         .is_ok();
                     assert!(
-                        is_served || is_unwanted || model.is_hole(life, passed),
+                        is_served || is_unwanted || is_expired || model.is_hole(life, passed),
                         "a pull passed over offset {passed} of {queue}"
                     );
                 }
