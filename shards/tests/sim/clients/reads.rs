@@ -176,11 +176,14 @@ impl Clients {
         first_new_life: LifeId,
     ) -> MessageId {
         let mut model = self.model();
-        let id = match message.state {
-            MessageState::Queued => model.served(&message.record()),
-            MessageState::Delayed { .. } | MessageState::Half => model.identify(&message.record()),
-        };
+        let id = model.identify(&message.record());
         let life = model.messages[id].life;
+        if message.state == MessageState::Queued {
+            // A look-up finds what is safe, which can be a turn ahead of the queue's end.
+            let end = model.lives[life].end;
+            model.served(&message.record());
+            model.lives[life].end = end;
+        }
         assert!(
             lives.contains(&life) || life >= first_new_life,
             "message {id} of a deleted topic was found"
