@@ -126,9 +126,9 @@ fn route(job: Job) -> Flow {
         Code::GET_PRODUCER_CONNECTION_LIST => job.spawn_bulky(admin::producer_connections),
         Code::GET_ALL_PRODUCER_INFO => job.spawn_bulky(admin::all_producers),
         Code::QUERY_SUBSCRIPTION_BY_CONSUMER => job.spawn_bulky(admin::subscription),
-        Code::INVOKE_BROKER_TO_GET_CONSUMER_STATUS => job.spawn_in_turn(admin::consumer_status),
-        Code::GET_CONSUMER_RUNNING_INFO => job.spawn_in_turn(admin::running_info),
-        Code::CONSUME_MESSAGE_DIRECTLY => job.spawn_in_turn(admin::consume_directly),
+        Code::INVOKE_BROKER_TO_GET_CONSUMER_STATUS => job.spawn(admin::consumer_status),
+        Code::GET_CONSUMER_RUNNING_INFO => job.spawn(admin::running_info),
+        Code::CONSUME_MESSAGE_DIRECTLY => job.spawn(admin::consume_directly),
         Code::QUERY_ASSIGNMENT => job.spawn_in_turn(admin::assignment),
 
         code => {

@@ -11,6 +11,8 @@
     <module>apache</module>
     <module>java4</module>
     <module>java5</module>
+    <module>mqadmin4</module>
+    <module>mqadmin5</module>
     <module>spring</module>
   </modules>
 

@@ -7,7 +7,12 @@ _APACHE_FAILS = {
     "java5/lite-pull-seek": "4.9.4 lacks request 361, which the 5.x lite pull consumer sends",
     "java5/trace-consumer": "4.9.4 stores no MSG_REGION, and a 5.x consumer then drops its trace",
     "timers": "4.9.4 delivers messages with 5.x timer properties at once",
+    "only-five-lists": "4.9.4 lacks requests 18 and 225",
+    "only-five-broker-assigns-queues": "4.9.4 lacks request 400",
+    "only-five-reset-one-queue": "4.9.4 cannot reset one queue",
     # Where Corestage differs on purpose.
+    "held-messages-show-in-system-topics": "4.9.4 keeps delivered messages in its system topics",
+    "path-is-not-tunable": "4.9.4 lets a request set any config key",
     "java5/batch-keeps-unique-keys": "4.9.4 gives every entry the unique key of the whole batch",
     "query-compares-real-key": "4.9.4 compares only the hash of a key",
     "sql-pull-syntax-error": "4.9.4 sends every message to a pull whose SQL92 does not compile",

@@ -16,7 +16,12 @@ _BINARY = "-Drocketmq.serialize.type=ROCKETMQ"
 JAVA4_BINARY = Java("java4-binary", "java4", (_BINARY, "-Drocketmq.message.compressType=LZ4"))
 JAVA5_BINARY = Java("java5-binary", "java5", (_BINARY, "-Drocketmq.message.compressType=ZSTD"))
 
-CLIENTS: list[Client] = [JAVA4, JAVA5, GO, SPRING, JAVA4_BINARY, JAVA5_BINARY]
+# `startMonitoring` reports only to the client's log.
+_LOGGING = ("-Drocketmq.client.logLevel=INFO", "-Drocketmq.log.level=INFO")
+MQADMIN4 = Java("mqadmin4", "mqadmin4", _LOGGING)
+MQADMIN5 = Java("mqadmin5", "mqadmin5", _LOGGING)
+
+CLIENTS: list[Client] = [JAVA4, JAVA5, GO, SPRING, JAVA4_BINARY, JAVA5_BINARY, MQADMIN4, MQADMIN5]
 
 # Between them these take every path to and from the name server.
 _ROUTING = {"send-sync", "auto-create-topic", "push", "retry-at-chosen-level"}
@@ -56,6 +61,12 @@ def stages(server: Implementation) -> list[Stage]:
     main |= {client: _HEADERS.__contains__ for client in (JAVA4_BINARY, JAVA5_BINARY)}
     plan = [Stage("main", server, server, main)]
 
+    # Some subcommands act on the whole broker, so each tool has a cluster to itself.
+    plan += [
+        Stage("mqadmin4", server, server, {MQADMIN4: lambda it: not it.startswith("only-five")}),
+        Stage("mqadmin5", server, server, {MQADMIN5: lambda it: not it.startswith("only-four")}),
+    ]
+
     # A transaction stays open across the restarts, however long they take.
     patient = {"transactionCheckMax": "10000"}
     for client in (GO, JAVA4, JAVA5):
@@ -74,6 +85,7 @@ def stages(server: Implementation) -> list[Stage]:
         *plan,
         Stage("tools", server, server, {JAVA4: _TOOLS.__contains__}),
         Stage("tools-apache", Apache(), Apache(), tools),
+        Stage("mqadmin-apache", Apache(), Apache(), {MQADMIN4: "only-four-same-as-apache".__eq__}),
         Stage("apache-namesrv", Apache(), server, routing),
         Stage("apache-broker", server, Apache(), routing),
         Stage("apache-namesrv-compressed", Apache(), server, routing, compressed),

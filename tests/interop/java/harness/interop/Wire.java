@@ -17,11 +17,14 @@ import org.apache.rocketmq.remoting.protocol.RemotingCommand;
 final class Wire {
     static final int QUERY_MESSAGE = 12;
     static final int QUERY_CONSUMER_OFFSET = 14;
+    static final int UPDATE_CONSUMER_OFFSET = 15;
     static final int HEART_BEAT = 34;
     static final int END_TRANSACTION = 37;
     static final int NOTIFY_CONSUMER_IDS_CHANGED = 40;
     static final int LOCK_BATCH_MQ = 41;
     static final int UNLOCK_BATCH_MQ = 42;
+    static final int UPDATE_AND_CREATE_SUBSCRIPTIONGROUP = 200;
+    static final int GET_ALL_SUBSCRIPTIONGROUP_CONFIG = 201;
     static final int RESUME_CHECK_HALF_MESSAGE = 323;
 
     static final int SUCCESS = 0;
