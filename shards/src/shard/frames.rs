@@ -4,6 +4,7 @@ use super::Shard;
 use super::standing::Standing;
 use crate::cache::{FileId, Source};
 use crate::error::Result;
+use crate::log::NoSpare;
 use crate::log::frame::{Frame, HEADER_BYTES, Header, Link, Sequence};
 use crate::log::history::History;
 use crate::{LogPosition, ShardError};
@@ -180,19 +181,16 @@ impl Shard {
         Ok(None)
     }
 
-    /// Whether [`take_frames`](Self::take_frames) would take these, which are of one segment, without waiting.
-    pub(crate) fn has_room_for(&self, frames: &[Frame<'_>]) -> bool {
-        !self.is_backed_up(0)
-            && (!frames.iter().any(Frame::ends_segment) || self.can_roll().is_ok())
+    pub(crate) fn lacks_space_to_roll(&self) -> bool {
+        self.can_roll() == Err(NoSpare::DiskFull)
     }
 
     /// Appends a leader's frames, which must continue the log.
     pub(crate) async fn take_frames(&self, frames: &[Frame<'_>]) -> Result<()> {
         for frame in frames {
-            let room = self
-                .log
-                .progress
-                .until(|| self.has_room_for(std::slice::from_ref(frame)));
+            let has_room =
+                || !self.is_backed_up(0) && (!frame.ends_segment() || self.can_roll().is_ok());
+            let room = self.log.progress.until(has_room);
             self.life.unless_ended(room).await?;
             if self.closing.get() {
                 return Err(crate::Refusal::Stopping.into());

@@ -32,6 +32,8 @@ impl Queue {
     pub fn reach(&mut self, offset: QueueOffset, position: LogPosition) {
         if self.min == self.next {
             self.min = self.min.max(offset);
+            // A replica that started in the middle of the log learns here what has expired.
+            self.visible = self.visible.max(self.min);
         }
         self.next = self.next.max(offset);
         self.last_entry = position;

@@ -5,9 +5,12 @@
 //! ```text
 //! SIM_SEEDS=7 cargo test --profile sim -p corestage-shards --test sim every_seed -- --nocapture
 //! ```
+//!
+//! `every_group` in place of `every_seed` runs replicated groups instead of one shard.
 
 mod clients;
 mod damage;
+mod group;
 mod model;
 mod operator;
 mod plan;
@@ -21,6 +24,7 @@ use std::sync::Mutex;
 use world::{LogPrinter, Tally};
 
 const DEFAULT_SEEDS: Range<u64> = 0..300;
+const DEFAULT_GROUP_SEEDS: Range<u64> = 0..100;
 const FAILURES_MAX: usize = 8;
 
 /// What the default seeds must reach, or the simulator has gone soft.
@@ -73,11 +77,23 @@ const REACHED: &[&str] = &[
     "transactions: late verdicts ignored",
 ];
 
+/// Runs one seed, with or without a trace, and gives the run's digest and what it reached.
+type Scenario = fn(u64, bool) -> (u64, Tally);
+
 #[test]
 fn every_seed_keeps_the_promises() {
+    run_chosen(scenario::run, DEFAULT_SEEDS, REACHED);
+}
+
+#[test]
+fn every_group_keeps_the_promises() {
+    run_chosen(group::run, DEFAULT_GROUP_SEEDS, group::REACHED);
+}
+
+fn run_chosen(run: Scenario, default_seeds: Range<u64>, reached: &[&str]) {
     let Ok(chosen) = std::env::var("SIM_SEEDS") else {
-        let tally = run_all(DEFAULT_SEEDS);
-        let missed: Vec<_> = REACHED
+        let tally = run_all(run, default_seeds);
+        let missed: Vec<_> = reached
             .iter()
             .filter(|what| !tally.0.contains_key(*what))
             .collect();
@@ -88,9 +104,9 @@ fn every_seed_keeps_the_promises() {
             .expect("SIM_SEEDS is a seed, or a range such as 0..1000")
     };
     match chosen.split_once("..") {
-        Some((first, end)) => drop(run_all(seed(first)..seed(end))),
+        Some((first, end)) => drop(run_all(run, seed(first)..seed(end))),
         None => drop(tracing::subscriber::with_default(LogPrinter, || {
-            scenario::run(seed(&chosen), true)
+            run(seed(&chosen), true)
         })),
     }
 }
@@ -100,6 +116,7 @@ fn the_same_seed_gives_the_same_run() {
     let runs = || {
         (0..12)
             .map(|seed| scenario::run(seed, false))
+            .chain((0..4).map(|seed| group::run(seed, false)))
             .collect::<Vec<_>>()
     };
     let first = runs();
@@ -109,7 +126,7 @@ fn the_same_seed_gives_the_same_run() {
 }
 
 /// Runs the seeds on every core, and prints what they reached.
-fn run_all(seeds: Range<u64>) -> Tally {
+fn run_all(run: Scenario, seeds: Range<u64>) -> Tally {
     let (left, total, failed) = (
         Mutex::new(seeds.clone()),
         Mutex::new(Tally::default()),
@@ -125,7 +142,7 @@ fn run_all(seeds: Range<u64>) -> Tally {
         for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
             scope.spawn(|| {
                 while let Some(seed) = next() {
-                    match std::panic::catch_unwind(|| scenario::run(seed, false)) {
+                    match std::panic::catch_unwind(|| run(seed, false)) {
                         Ok((_, tally)) => total.lock().unwrap().merge(&tally),
                         Err(_) => {
                             eprintln!("that was seed {seed}");

@@ -25,8 +25,8 @@ use crate::{LogPosition, Shard};
 const APPEND_BYTES_MAX: u64 = 512;
 const APPENDS_IN_FLIGHT_MAX: usize = 32;
 const ELECTION_TIMEOUT: Duration = TICK.saturating_mul(ELECTION_TICKS as u32);
-/// A follower with no room for frames waits this long, and then takes the message without them.
-const ROOM_WAIT: Duration = Duration::from_millis(100);
+/// Keeps a leader from offering again and again what a full disk cannot take.
+const SPACE_PAUSE: Duration = Duration::from_millis(100);
 const IN_STEP_BYTES_MAX: u64 = 8 << 20;
 
 pub(super) struct Driver<'a> {
@@ -217,17 +217,11 @@ impl<'a> Driver<'a> {
             }
             Body::Report { .. } => return Ok(()),
         };
-        // The commit that the message brings may be just what makes room, so it must not wait for ever.
-        if !frames.is_empty() && !self.shard.has_room_for(&frames) {
-            let room = self
-                .shard
-                .log
-                .progress
-                .until(|| self.shard.has_room_for(&frames));
-            or(room, self.member.replica.env.clock.sleep(ROOM_WAIT)).await;
-            if !self.shard.has_room_for(&frames) {
-                frames.clear();
-            }
+        // With no space for the next segment, the frame that ends this one must wait. The rest of the message
+        // must not: its commit is what lets retention free some.
+        if frames.last().is_some_and(Frame::ends_segment) && self.shard.lacks_space_to_roll() {
+            self.member.replica.env.clock.sleep(SPACE_PAUSE).await;
+            frames.pop();
         }
         let message = letter.to_message(
             from,
@@ -451,6 +445,11 @@ impl<'a> Driver<'a> {
             self.member.replica.cut(position).await?;
             self.reopened();
         }
+        // A roll waits for the seals before it, and those for their commit.
+        let agreed = new[0].header.sequence_before().0;
+        self.shard
+            .log
+            .commit(Sequence(agreed.min(self.node.raft.raft_log.committed)));
         let take = self.shard.take_frames(new);
         let stop = async {
             self.member.work.until(|| self.member.stopping.get()).await;

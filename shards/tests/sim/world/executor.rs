@@ -34,6 +34,8 @@ pub struct World {
     polls: Cell<u64>,
     tasks: RefCell<BTreeMap<u64, Task>>,
     ready: Arc<Mutex<VecDeque<u64>>>,
+    /// The owners that are paused, each with its tasks that have woken meanwhile.
+    paused: RefCell<BTreeMap<u64, Vec<u64>>>,
     alarms: RefCell<BTreeMap<(Duration, u64), Waker>>,
     busy_devices: Cell<usize>,
     digest: Cell<u64>,
@@ -75,6 +77,7 @@ impl World {
             polls: Cell::default(),
             tasks: RefCell::default(),
             ready: Arc::default(),
+            paused: RefCell::default(),
             alarms: RefCell::default(),
             busy_devices: Cell::default(),
             digest: Cell::default(),
@@ -161,6 +164,15 @@ impl World {
         }
     }
 
+    pub(super) fn pause(&self, owner: u64) {
+        self.paused.borrow_mut().entry(owner).or_default();
+    }
+
+    pub(super) fn resume(&self, owner: u64) {
+        let woken = self.paused.borrow_mut().remove(&owner);
+        self.ready.lock().unwrap().extend(woken.unwrap_or_default());
+    }
+
     /// Drops the tasks of `owner` where they stand.
     pub(super) fn kill(&self, owner: u64) {
         let (killed, kept): (BTreeMap<_, _>, _) = self
@@ -216,6 +228,11 @@ impl World {
     }
 
     fn poll(&self, id: u64) {
+        if let Some(task) = self.tasks.borrow().get(&id)
+            && let Some(woken) = self.paused.borrow_mut().get_mut(&task.owner)
+        {
+            return woken.push(id);
+        }
         let take = |task: &mut Task| Some((task.future.take()?, task.bell.clone()));
         let Some((mut future, bell)) = self.tasks.borrow_mut().get_mut(&id).and_then(take) else {
             return;

@@ -88,6 +88,15 @@ impl Process {
         self.finish_unless(task, || false).unwrap()
     }
 
+    /// SIGSTOP: no task runs, while time passes.
+    pub fn pause(&self) {
+        self.machine.world.pause(self.id);
+    }
+
+    pub fn resume(&self) {
+        self.machine.world.resume(self.id);
+    }
+
     /// kill -9. Writes in flight may still land.
     pub fn kill(&self) {
         self.machine.world.kill(self.id);

@@ -1,0 +1,209 @@
+//! One machine of a group, and the process that runs its replica.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use corestage_shards::env::Disk;
+use corestage_shards::replica::{Member, MemberConfig, MemberId, Replica, StreamError};
+use corestage_shards::signal::Permits;
+use corestage_shards::{Role, Shard};
+use futures_lite::future::or;
+
+use super::Group;
+use super::network::{Links, Pipe};
+use crate::world::{Fault, Machine, Process, World, trace};
+
+pub struct Node {
+    pub machine: Rc<Machine>,
+    pub retention: Permits,
+    process: RefCell<Option<Rc<Process>>>,
+    replica: RefCell<Option<Rc<Replica>>>,
+    member: RefCell<Option<Rc<Member>>>,
+    /// The process has failed, as it may on a full disk, and waits to be started again.
+    has_failed: Cell<bool>,
+}
+
+impl Node {
+    pub fn new(world: &Rc<World>) -> Self {
+        let (process, replica, member, has_failed) = Default::default();
+        Self {
+            machine: Machine::new(world),
+            retention: Permits::new(1),
+            process,
+            replica,
+            member,
+            has_failed,
+        }
+    }
+
+    pub fn replica(&self) -> Option<Rc<Replica>> {
+        self.replica.borrow().clone()
+    }
+
+    pub fn shard(&self) -> Option<Rc<Shard>> {
+        self.replica().map(|replica| replica.shard())
+    }
+
+    pub fn member(&self) -> Option<Rc<Member>> {
+        self.member.borrow().clone()
+    }
+
+    /// Runs `task` in the node's process, if it has one.
+    pub fn run(&self, task: impl Future<Output = ()> + 'static) {
+        if let Some(process) = &*self.process.borrow() {
+            process.run(task);
+        }
+    }
+
+    pub fn finish(&self, task: impl Future<Output = ()> + 'static) {
+        let process = self.process.borrow().clone();
+        process.expect("the node runs").finish(task);
+    }
+
+    /// SIGSTOP, until the node is revived.
+    pub fn pause(&self) {
+        if let Some(process) = &*self.process.borrow() {
+            self.machine.world.count("faults: pauses");
+            process.pause();
+        }
+    }
+
+    pub fn kill(&self) {
+        drop((
+            self.replica.take(),
+            self.member.take(),
+            self.has_failed.take(),
+        ));
+        if let Some(process) = self.process.take() {
+            process.kill();
+        }
+        self.machine.disk.disarm();
+        self.machine.disk.forget_strikes();
+    }
+
+    /// Makes what an operator did to the directory durable.
+    pub fn sync_directory(&self) {
+        let (process, disk) = (self.machine.start(), self.machine.disk.clone());
+        process.finish(async move { disk.sync().await }).unwrap();
+    }
+
+    pub fn describe(&self) -> String {
+        let stats = self.shard().map(|shard| shard.stats());
+        let log = stats.map(|stats| {
+            (
+                stats.log_start,
+                stats.log_synced,
+                stats.log_end,
+                stats.pending_timers,
+                stats.open_transactions,
+            )
+        });
+        format!("{log:?} {:?}", self.member().map(|member| member.status()))
+    }
+}
+
+impl Group {
+    /// Gives the node its space back, and lets it go on or starts it.
+    pub(super) fn revive(self: &Rc<Self>, index: usize) {
+        let node = &self.nodes[index];
+        node.machine.disk.leave_free(None);
+        if node.has_failed.get() {
+            node.kill();
+        }
+        if let Some(process) = &*node.process.borrow() {
+            return process.resume();
+        }
+        trace!(self.world, "START node {index}");
+        let process = node.machine.start();
+        node.process.replace(Some(process.clone()));
+        let this = self.clone();
+        node.run(async move {
+            let Err(error) = this.serve(index, process).await;
+            let node = &this.nodes[index];
+            assert!(
+                node.machine.disk.has_struck(Fault::NoSpace),
+                "node {index} has failed: {error}"
+            );
+            node.has_failed.set(true);
+        });
+    }
+
+    async fn serve(
+        self: &Rc<Self>,
+        index: usize,
+        process: Rc<Process>,
+    ) -> Result<std::convert::Infallible, String> {
+        let (node, config) = (&self.nodes[index], self.config(index));
+        let replica = Replica::open(process.env(), config.clone())
+            .await
+            .map_err(|error| error.to_string())?;
+        node.replica.replace(Some(replica.clone()));
+        if self.is_raft {
+            let members = (1..=self.nodes.len() as u64).map(MemberId).collect();
+            let config = MemberConfig {
+                id: MemberId(index as u64 + 1),
+                members,
+                seed: self.world.draw(..),
+            };
+            let links = Rc::new(Links {
+                group: self.clone(),
+                from: index,
+            });
+            let member = Member::start(replica.clone(), config, links)
+                .await
+                .map_err(|error| error.to_string())?;
+            node.member.replace(Some(member));
+        }
+        let follow = async {
+            if config.role == Role::Slave {
+                return self.keep_following(index, &replica).await;
+            }
+            std::future::pending().await
+        };
+        Err(or(
+            or(async { replica.failure().await.to_string() }, follow),
+            self.watch(&replica),
+        )
+        .await)
+    }
+
+    async fn keep_following(self: &Rc<Self>, index: usize, replica: &Replica) -> String {
+        loop {
+            self.world
+                .sleep(Duration::from_millis(self.world.draw(20..300)))
+                .await;
+            let master = &self.nodes[self.master.get()];
+            let Some(feeder) = master.replica() else {
+                continue;
+            };
+            let (near, far) = Pipe::pair(self, index, self.master.get());
+            master.run(async move {
+                let error = feeder.feed(&far).await;
+                assert!(!matches!(error, StreamError::Malformed), "{error}");
+            });
+            match replica.follow(&near).await {
+                error @ (StreamError::Diverged { .. }
+                | StreamError::Malformed
+                | StreamError::Shard(_)) => return error.to_string(),
+                error => trace!(self.world, "node {index} loses its master: {error}"),
+            }
+        }
+    }
+
+    /// Counts the times that the replica's log is shortened.
+    async fn watch(&self, replica: &Replica) -> String {
+        loop {
+            let before = replica.shard();
+            self.world.sleep(Duration::from_millis(200)).await;
+            if !Rc::ptr_eq(&before, &replica.shard()) {
+                let has_jumped = replica.shard().stats().log_start > before.stats().log_end;
+                self.world.count(if has_jumped {
+                    "logs started over"
+                } else {
+                    "logs cut"
+                });
+            }
+        }
+    }
+}
