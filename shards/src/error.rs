@@ -47,6 +47,11 @@ impl ShardError {
         matches!(self, Self::Io { source, .. } if full.contains(&source.kind()))
     }
 
+    /// What a bad sector gives.
+    pub(crate) fn is_unreadable(&self) -> bool {
+        matches!(self, Self::Io { action: "read", source, .. } if source.raw_os_error() == Some(libc::EIO))
+    }
+
     pub(crate) fn is_not_found(&self) -> bool {
         matches!(self, Self::Io { source, .. } if source.kind() == io::ErrorKind::NotFound)
     }

@@ -118,6 +118,8 @@ impl Segments {
             // A rebuild that is under way would write the index again.
             let _turn = self.rebuilding.acquire().await;
             for id in [FileId::Segment(oldest.base), FileId::Index(oldest.base)] {
+                // First, so that the slow last close of the file is the removal's, off the executor.
+                self.cache.forget(id);
                 self.directory.remove(&id.name()).await?;
                 self.cache.forget(id);
             }
@@ -328,5 +330,7 @@ impl Segment {
 }
 
 fn needs_rebuild(error: &ShardError) -> bool {
-    matches!(error, ShardError::CorruptIndex { .. }) || error.is_not_found()
+    matches!(error, ShardError::CorruptIndex { .. })
+        || error.is_not_found()
+        || error.is_unreadable()
 }

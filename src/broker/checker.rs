@@ -109,6 +109,7 @@ impl Round<'_> {
         };
         let record = half.record();
         let queue = QueueKey::new(names::TRANSACTION_CHECK_MAX_TOPIC, 0);
+        let keeper = self.core.shard_of(&queue);
         control::ensure_topic(self.core, queue.topic.as_str(), 1, 0).await?;
         // A unique key to find the copy by, and a number to tell it from that of another transaction.
         let mut marked = property::replace(
@@ -127,6 +128,10 @@ impl Round<'_> {
         if !(open.expired && self.has_copy(&queue, &marked).await?) {
             send::store(self.core, send::copy(&record, queue, marked, Hold::None)).await?;
         }
+        // The two are different logs, and a power cut could keep the verdict without the copy.
+        self.core
+            .call_shard(keeper, async |shard| shard.durable().await)
+            .await?;
         self.shard.settle(open.id, Verdict::Abandon).await?;
         tracing::warn!(
             producer_group = ?open.producer_group.as_str(),

@@ -29,6 +29,8 @@ pub const RECORDS_BYTES_MAX: usize = FRAME_BYTES_MAX - (64 << 10);
 const BODY_BYTES_MAX: usize = RECORDS_BYTES_MAX - (64 << 10);
 /// Properties past this cannot fit a record, so the buffers are not left to grow with them.
 const RECEIVED_BYTES_MAX: usize = 2 * properties::BYTES_MAX;
+/// Room in a half message for the properties that are added if it is never given a verdict.
+const EXPIRY_MARKS_BYTES: usize = 192;
 /// The properties of many messages share one allocation of this size.
 const ARENA_BYTES: usize = 8 << 10;
 
@@ -180,6 +182,11 @@ pub fn prepare(
     } else {
         if append.hold != Hold::None {
             *kept = hold::annotate(kept, append.hold, &append.queue);
+        }
+        if matches!(append.hold, Hold::Transaction { .. })
+            && kept.len() + EXPIRY_MARKS_BYTES > properties::BYTES_MAX
+        {
+            return Err(properties_too_long().into());
         }
         smallvec![Content {
             flag: header.flag,

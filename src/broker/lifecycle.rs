@@ -86,6 +86,7 @@ pub fn shard_config(config: &BrokerConfig, id: ShardId, manifest: Manifest) -> S
         ring_bytes: config.staging_ring_bytes as usize,
         cache_bytes: config.cache_bytes_per_shard(manifest.shard_count) as usize,
         cold_distance_bytes: hot_bytes / manifest.shard_count as u64,
+        holds_timers: true,
         ..ShardConfig::new(id, manifest.store_id, config.store_host())
     }
 }
@@ -94,7 +95,7 @@ pub fn shard_config(config: &BrokerConfig, id: ShardId, manifest: Manifest) -> S
 pub async fn start(core: &Rc<Core>, listeners: Listeners) {
     join_all(core.mesh.cores().map(|id| core.mesh.ask(id, start_here))).await;
     runtime::spawn_background(core.chore(delays::keep_saved(core.clone())));
-    let limit = ConnectionLimit::new(core.config().max_connections);
+    let limit = ConnectionLimit::new(core.config().max_connections, core.shard_count);
     for listener in listeners.0 {
         runtime::spawn(core.chore(deal(core.clone(), listener, limit.clone())));
     }

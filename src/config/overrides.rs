@@ -47,6 +47,10 @@ pub(super) fn save<C: Table>(config: &C, path: &Path) -> Result<(), SaveError> {
         return Ok(());
     }
     let json = serde_json::to_vec_pretty(overrides).expect("a map of strings is valid JSON");
+    // A start saves too, and must not need space: retention can free some only afterwards.
+    if std::fs::read(path).is_ok_and(|saved| saved == json) {
+        return Ok(());
+    }
     durable::save(path, &json)
 }
 

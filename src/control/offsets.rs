@@ -9,7 +9,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use corestage_shards::signal::Permits;
-use corestage_shards::{CommittedOffset, Group, QueueKey, QueueOffset, ShardId};
+use std::rc::Rc;
+
+use corestage_shards::{CommittedOffset, Group, QueueKey, QueueOffset, Shard, ShardId};
 use futures_util::future::join_all;
 use serde::Deserialize;
 
@@ -147,9 +149,19 @@ impl Control {
     }
 
     async fn collect_offsets(&self) -> Vec<Vec<CommittedOffset>> {
-        self.core
-            .ask_shards(|shard| shard.committed_offsets())
-            .await
+        let collect = async |shard: Rc<Shard>| {
+            let mut offsets = Vec::new();
+            let keep = |group: &Group, queue: &QueueKey, offset| {
+                offsets.push(CommittedOffset {
+                    group: group.clone(),
+                    queue: queue.clone(),
+                    offset,
+                })
+            };
+            shard.visit_offsets(keep).await;
+            offsets
+        };
+        self.core.call_shards(collect).await
     }
 }
 

@@ -34,7 +34,10 @@ pub fn start(config: NamesrvConfig, listener: TcpListener) -> Result<NameServer,
     let kv = KvConfig::load(&config.kv_config_path)?;
     let service = Rc::new(NamesrvService::new(config.clone(), kv));
     let server = Server::new(service.clone(), config.server_channel_max_idle_time);
-    let limit = ConnectionLimit::new(config.max_connections);
+    let limit = ConnectionLimit::new(
+        config.max_connections,
+        corestage_shards::runtime::usable_cpus().len(),
+    );
     let (stop_accepting, stopped) = completion();
     let acceptor = server.clone();
     runtime::spawn(net::accept(

@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use corestage_shards::runtime;
+use rustix::process::{Resource, getrlimit};
 use socket2::{Domain, Socket, Type};
 
 /// After a kill, the kernel may hold the old process's listener for a moment.
@@ -96,18 +97,32 @@ pub struct Accepted {
     pub(super) seat: Seat,
 }
 
+/// The connections of the whole process. Together they must leave the store its descriptors.
+static PROCESS_CONNECTIONS: AtomicUsize = AtomicUsize::new(0);
+
+/// How many descriptors connections may take: all but what the shards and the rest of the process need.
+fn descriptors_for_connections(shard_count: usize) -> usize {
+    let limit = getrlimit(Resource::Nofile)
+        .current
+        .map_or(usize::MAX, |limit| limit as usize);
+    limit - (256 + 64 * shard_count).min(limit / 2)
+}
+
 /// A bound on open connections, which its clones share across listeners and cores.
 #[derive(Debug, Clone)]
 pub struct ConnectionLimit {
     open: Arc<AtomicUsize>,
     max: usize,
+    process_max: usize,
 }
 
 impl ConnectionLimit {
-    pub fn new(max: usize) -> Self {
+    /// `shard_count` is that of a broker in this process, or the most that it is likely to have.
+    pub fn new(max: usize, shard_count: usize) -> Self {
         Self {
             open: Arc::default(),
             max,
+            process_max: descriptors_for_connections(shard_count),
         }
     }
 
@@ -117,7 +132,8 @@ impl ConnectionLimit {
 
     fn admit(&self) -> Option<Seat> {
         let others = self.open.fetch_add(1, Ordering::Relaxed);
-        Some(Seat(self.open.clone())).filter(|_| others < self.max)
+        let in_process = PROCESS_CONNECTIONS.fetch_add(1, Ordering::Relaxed);
+        Some(Seat(self.open.clone())).filter(|_| others < self.max && in_process < self.process_max)
     }
 }
 
@@ -128,6 +144,7 @@ pub(super) struct Seat(Arc<AtomicUsize>);
 impl Drop for Seat {
     fn drop(&mut self) {
         self.0.fetch_sub(1, Ordering::Relaxed);
+        PROCESS_CONNECTIONS.fetch_sub(1, Ordering::Relaxed);
     }
 }
 
@@ -176,8 +193,10 @@ pub async fn accept(
                     .await
                 }
                 None => warn(format!(
-                    "refusing {peer}: {} connections are open; raise maxConnections",
-                    limit.max
+                    "refusing {peer}: {} connections are open; raise maxConnections ({}) or `ulimit -n`, which leaves room for {}",
+                    limit.open(),
+                    limit.max,
+                    limit.process_max
                 )),
             }
         }

@@ -54,6 +54,9 @@ pub struct ShardConfig {
     pub cache_bytes: usize,
     /// A message that lies further than this behind the log's end is cold.
     pub cold_distance_bytes: u64,
+    /// No timer fires before [`release_timers`](crate::Shard::release_timers). A delivery before the saved
+    /// offsets are checked would hide that one of them lies past what a power cut has left of its queue.
+    pub holds_timers: bool,
 }
 
 impl ShardConfig {
@@ -71,6 +74,7 @@ impl ShardConfig {
             ring_bytes: 16 << 20,
             cache_bytes: 64 << 20,
             cold_distance_bytes: 4 << 30,
+            holds_timers: false,
         }
     }
 }

@@ -126,12 +126,15 @@ impl Disk for DmaDisk {
 struct DirectFile(DmaFile);
 
 impl DirectFile {
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        // SAFETY: `self.0` owns the descriptor and outlives this borrow of it.
+        unsafe { BorrowedFd::borrow_raw(self.0.as_raw_fd()) }
+    }
+
     /// A write in flight keeps its file open, and with it the lock, even after its process has died.
     async fn lock(&self) -> io::Result<()> {
-        // SAFETY: `self.0` owns the descriptor and outlives this borrow of it.
-        let descriptor = unsafe { BorrowedFd::borrow_raw(self.0.as_raw_fd()) };
         for _ in 0..LOCK_WAIT.as_millis() / LOCK_RETRY.as_millis() {
-            match rustix::fs::flock(descriptor, FlockOperation::NonBlockingLockExclusive) {
+            match rustix::fs::flock(self.descriptor(), FlockOperation::NonBlockingLockExclusive) {
                 Err(rustix::io::Errno::WOULDBLOCK) => sleep(LOCK_RETRY).await,
                 result => return Ok(result?),
             }
@@ -182,6 +185,11 @@ impl File for DirectFile {
 
     fn allocate(&self, bytes: u64) -> Io<'_, ()> {
         Box::pin(async move {
+            // An allocation that fails takes all that is free until its file is removed, and others then fail too.
+            let space = rustix::fs::fstatvfs(self.descriptor())?;
+            if space.f_blocks > 0 && space.f_bavail.saturating_mul(space.f_frsize) < bytes {
+                return Err(io::Error::from_raw_os_error(libc::ENOSPC));
+            }
             match self.0.pre_allocate(bytes, false).await.map_err(plain_error) {
                 // Such a filesystem reports a full disk at the write instead.
                 Err(error) if error.kind() == io::ErrorKind::Unsupported => {

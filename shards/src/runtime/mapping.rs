@@ -31,6 +31,11 @@ impl MappedFile {
                 file.write_all_at(&zeros[..zeros.len().min(bytes - offset)], offset as u64)?;
             }
         }
+        // A ring that was restored from a backup can have holes.
+        match rustix::fs::fallocate(&file, rustix::fs::FallocateFlags::empty(), 0, bytes as u64) {
+            Err(rustix::io::Errno::OPNOTSUPP) => {}
+            allocated => allocated?,
+        }
         // SAFETY: the store's lock keeps every other broker away from this file, and within this
         // process only the shard that owns the mapping touches it, so nothing changes or cuts it under us.
         Ok(Self(unsafe {

@@ -44,11 +44,13 @@ pub(super) struct Accepted {
     answer: Option<(Stored, Done)>,
 }
 
-/// The shard's own writes get further than clients' do: they are what frees space, and must not starve.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Writer {
+pub(super) enum Writer {
     Client,
+    /// Deliveries and verdicts. They go ahead of clients when the disk is behind, so that they cannot starve.
     Shard,
+    /// Retention and deletion. They also get the last of the space, since they are what frees more.
+    Cleaner,
 }
 
 enum Admission {
@@ -118,7 +120,7 @@ impl Shard {
             .keys()
             .any(|key| key.topic == *topic)
         {
-            self.room(NOTE_BYTES_MAX).await?;
+            self.room(NOTE_BYTES_MAX, Writer::Cleaner).await?;
             self.write(
                 Meta::TopicDeleted {
                     topic: topic.clone(),
@@ -135,9 +137,9 @@ impl Shard {
     }
 
     /// Waits until the shard may write entries of `bytes` in all, and reserves them. Write before the next `.await`.
-    pub(super) async fn room(&self, bytes: usize) -> Result<(), Refusal> {
+    pub(super) async fn room(&self, bytes: usize, writer: Writer) -> Result<(), Refusal> {
         loop {
-            match self.admit(bytes, Writer::Shard) {
+            match self.admit(bytes, writer) {
                 Admission::Now => {
                     self.log.reserve(bytes);
                     return Ok(());
@@ -148,8 +150,8 @@ impl Shard {
         }
     }
 
-    /// Like [`safe`](Self::safe), and synced too, whatever the flush mode.
-    pub(super) async fn durable(&self) -> Result<(), Refusal> {
+    /// Resolves once all that has been accepted so far is safe, and synced too, whatever the flush mode.
+    pub async fn durable(&self) -> Result<(), Refusal> {
         self.log.sync().await?;
         self.safe().await
     }
@@ -230,11 +232,11 @@ impl Shard {
         let further = match (self.standing.get(), writer) {
             (Standing::Following, _) => return Admission::Never(Refusal::NotLeader),
             (Standing::HandingOver, _) => return Admission::Later,
-            (_, Writer::Client) if self.is_short_of_space() => {
+            (_, Writer::Client | Writer::Shard) if self.is_short_of_space() => {
                 return Admission::Never(Refusal::DiskFull);
             }
             (_, Writer::Client) => 0,
-            (_, Writer::Shard) => UNWRITTEN_BYTES_MAX + APPEND_BYTES_MAX as u64,
+            (_, Writer::Shard | Writer::Cleaner) => UNWRITTEN_BYTES_MAX + APPEND_BYTES_MAX as u64,
         };
         if self.is_backed_up(further) {
             return Admission::Later;

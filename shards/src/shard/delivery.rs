@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures_lite::future::or;
 
 use super::Shard;
-use super::append::entry_bytes;
+use super::append::{Writer, entry_bytes};
 use super::read::Copied;
 use crate::error::Result;
 use crate::index::rows::TimerRow;
@@ -21,6 +21,8 @@ use crate::{Replicated, ShardError, Stored, Timestamp};
 /// Sleeping is by the steady clock and timers are by the wall clock, so a step is noticed this late at most.
 const SLEEP_MAX: Duration = Duration::from_millis(250);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
+/// A held message that the disk fails to read this many times running counts as damaged.
+const READ_FAILURES_MAX: u32 = 20;
 const BATCH_TIMERS_MAX: usize = 256;
 const BATCH_BYTES_MAX: usize = 4 << 20;
 
@@ -32,9 +34,16 @@ pub(super) enum Fate {
 }
 
 impl Shard {
+    pub fn release_timers(&self) {
+        self.timers_held.set(false);
+        self.timer_added.notify();
+    }
+
     pub(super) async fn keep_delivering(self: Rc<Self>) -> Result<()> {
         loop {
-            self.timer_added.until(|| self.is_leading()).await;
+            self.timer_added
+                .until(|| self.is_leading() && !self.timers_held.get())
+                .await;
             match self.deliver_due().await {
                 Ok(true) => self.env.tasks.breathe().await,
                 Ok(false) => self.sleep_until_due().await,
@@ -123,9 +132,16 @@ impl Shard {
         let mut written = 0;
         for row in rows {
             let copied = self.copy_held(row.span).await?;
-            self.room(copied.as_ref().map_or(NOTE_BYTES_MAX, |copied| {
-                entry_bytes(copied.record_bytes.len())
-            }))
+            let writer = match fate {
+                Fate::Deliver => Writer::Shard,
+                Fate::CarryForward => Writer::Cleaner,
+            };
+            self.room(
+                copied.as_ref().map_or(NOTE_BYTES_MAX, |copied| {
+                    entry_bytes(copied.record_bytes.len())
+                }),
+                writer,
+            )
             .await?;
             let is_next = {
                 let state = self.state.borrow();
@@ -211,6 +227,23 @@ impl Shard {
                     "the delayed or half message at byte {at} of {} is damaged and is dropped",
                     path.display()
                 );
+                Ok(None)
+            }
+            Err(error) if error.is_unreadable() => {
+                let (last, failures) = self.unreadable.get();
+                let failures = if last == span.position {
+                    failures + 1
+                } else {
+                    1
+                };
+                self.unreadable.set((span.position, failures));
+                if failures < READ_FAILURES_MAX {
+                    return Err(error);
+                }
+                self.segments.report(&format_args!(
+                    "{error}; the delayed or half message at position {} is dropped",
+                    span.position
+                ));
                 Ok(None)
             }
             copied => copied.map(Some),

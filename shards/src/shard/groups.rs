@@ -18,10 +18,6 @@ impl Shard {
         self.offsets.borrow().get(group, queue)
     }
 
-    pub fn committed_offsets(&self) -> Vec<CommittedOffset> {
-        self.offsets.borrow().iter().collect()
-    }
-
     /// Shows `visit` the committed offsets, a few at a time so that the core can do other work. One
     /// that exists throughout is shown at least once. `visit` must not change offsets.
     pub async fn visit_offsets(&self, mut visit: impl FnMut(&Group, &QueueKey, QueueOffset)) {

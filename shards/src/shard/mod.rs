@@ -19,6 +19,7 @@ mod verdicts;
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -71,6 +72,9 @@ pub struct Shard {
     /// When delivery will next look, and its call to look sooner.
     timer_alarm: Cell<Timestamp>,
     timer_added: Signal,
+    timers_held: Cell<bool>,
+    /// The held message that the disk could not read, and how often running.
+    unreadable: Cell<(LogPosition, u32)>,
     retention_turn: Permits,
     disk_readers: Permits,
 
@@ -121,6 +125,8 @@ impl Shard {
             .map(|times| times.last)
             .unwrap_or_default();
         let shard = Rc::new(Self {
+            timers_held: Cell::new(config.holds_timers),
+            unreadable: Cell::default(),
             env,
             config,
             life,
@@ -177,6 +183,10 @@ impl Shard {
         self.config.id
     }
 
+    pub fn directory(&self) -> &Path {
+        self.env.disk.path()
+    }
+
     /// Resolves if the shard fails. It then acknowledges nothing more, and the process should end.
     pub async fn failure(&self) -> ShardError {
         self.life.failure().await
@@ -202,6 +212,9 @@ impl Shard {
     pub(crate) fn inherit(&self, old: &Self) {
         self.offsets.swap(&old.offsets);
         self.counters.swap(&old.counters);
+        if !old.timers_held.get() {
+            self.release_timers();
+        }
     }
 
     /// Answers the parked pulls now, and parks no more.

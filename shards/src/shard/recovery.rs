@@ -45,10 +45,11 @@ pub(super) async fn recover(env: &Env, life: &Rc<Life>, config: &ShardConfig) ->
         Salt::new(config.store_id, config.id),
     );
     let checkpoint = Checkpoint::load(&directory, salt).await?;
-    let snapshot = directory
-        .read(SNAPSHOT)
-        .await?
-        .map(|content| State::from_snapshot(salt, &content));
+    let snapshot = match directory.read(SNAPSHOT).await {
+        Err(error) if error.is_unreadable() => None,
+        read => read?,
+    };
+    let snapshot = snapshot.map(|content| State::from_snapshot(salt, &content));
     let snapshot_end = snapshot
         .as_ref()
         .and_then(Option::as_ref)
@@ -286,9 +287,15 @@ async fn cut_torn_tail(
             let at = offset + kept as u64;
             // Named by term too, since a later run can tear at the same place.
             let name = name_at(base + at, &format!("-{}.torn", link.term.0));
-            directory.replace(&name, torn).await?;
+            let fate = match directory.replace(&name, torn).await {
+                // Only a shard that has started can free space.
+                Err(error) if error.is_disk_full() => {
+                    "could not be kept, as the disk is full".to_owned()
+                }
+                kept => kept.map(|()| format!("kept in {name}"))?,
+            };
             tracing::warn!(
-                "{} has a torn tail at byte {at}, past what was known to be synced; {} bytes were cut and kept in {name}",
+                "{} has a torn tail at byte {at}, past what was known to be synced; {} bytes were cut and {fate}",
                 directory.path(&name_at(base, SEGMENT)).display(),
                 torn.len(),
             );

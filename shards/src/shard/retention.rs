@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use futures_lite::future::or;
 
 use super::Shard;
-use super::append::entry_bytes;
+use super::append::{Writer, entry_bytes};
 use super::delivery::Fate;
 use crate::error::Result;
 use crate::index::SealedIndex;
@@ -153,6 +153,7 @@ impl Shard {
             self.room(
                 half.as_ref()
                     .map_or(NOTE_BYTES_MAX, |half| entry_bytes(half.record_bytes.len())),
+                Writer::Cleaner,
             )
             .await?;
             let Some(open) = self.state.borrow().transactions.open.get(&origin).cloned() else {
@@ -204,7 +205,7 @@ impl Shard {
                 .collect()
         };
         for queue in quiet {
-            self.room(NOTE_BYTES_MAX).await?;
+            self.room(NOTE_BYTES_MAX, Writer::Cleaner).await?;
             let Some(live) = self.state.borrow().queues.0.get(&queue).copied() else {
                 continue;
             };

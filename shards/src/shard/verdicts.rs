@@ -6,7 +6,7 @@
 use std::ops::Bound;
 
 use super::Shard;
-use super::append::entry_bytes;
+use super::append::{Writer, entry_bytes};
 use super::read::Copied;
 use crate::error::Result;
 use crate::log::entry::{Checks, Held, Meta, NOTE_BYTES_MAX};
@@ -61,6 +61,7 @@ impl Shard {
         self.room(
             half.as_ref()
                 .map_or(NOTE_BYTES_MAX, |half| entry_bytes(half.record_bytes.len())),
+            Writer::Shard,
         )
         .await?;
         // Retention drops a half message that is damaged or whose topic is gone.
@@ -124,7 +125,7 @@ impl Shard {
         id: PhysicalOffset,
         change: impl Fn(Checks) -> Checks,
     ) -> Result<bool, Refusal> {
-        self.room(NOTE_BYTES_MAX).await?;
+        self.room(NOTE_BYTES_MAX, Writer::Shard).await?;
         let Some(open) = self.transaction(id) else {
             return Ok(false);
         };

@@ -1,12 +1,48 @@
-//! What retention asks of the machine. Both calls may block.
+//! What retention asks of the machine. All of it may block.
 
 use std::io;
 use std::mem::MaybeUninit;
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
-use corestage_shards::Timestamp;
+use corestage_shards::{ShardId, Timestamp};
+use indexmap::IndexMap;
 
 use super::policy::Disk;
+
+/// The shards that share one filesystem.
+pub struct Volume {
+    /// `None` if the filesystem does not tell.
+    pub disk: Option<Disk>,
+    pub shards: Vec<ShardId>,
+}
+
+/// `directories` are those of the shards, in order.
+pub fn volumes(directories: &[PathBuf]) -> Vec<Volume> {
+    let mut by_device = IndexMap::new();
+    for (shard, path) in ShardId::all(directories.len()).zip(directories) {
+        let measure = || {
+            let disk = disk(path).unwrap_or_else(|error| {
+                tracing::warn!(
+                    "cannot tell how full the disk of {} is: {error}",
+                    path.display()
+                );
+                None
+            });
+            Volume {
+                disk,
+                shards: Vec::new(),
+            }
+        };
+        let device = path.metadata().ok().map(|found| found.dev());
+        by_device
+            .entry(device)
+            .or_insert_with(measure)
+            .shards
+            .push(shard);
+    }
+    by_device.into_values().collect()
+}
 
 /// `None` for a filesystem that has no size.
 pub fn disk(path: &Path) -> io::Result<Option<Disk>> {

@@ -1,6 +1,7 @@
 //! Deleting old segments, and refusing sends while the disk is full.
 //!
-//! - Segments go oldest first, across all shards, and no more of them than the policy asks for.
+//! - Each filesystem that holds shards is judged and swept by itself. Its segments go oldest first, and no
+//!   more of them than the policy asks for.
 //! - A pass goes through a shard's log at most once. Pending timers and open transactions move to the
 //!   log's end instead of going, so a shard that held little else rests before it is swept again.
 
@@ -17,8 +18,10 @@ use corestage_shards::{
     DeletedSegment, LogPosition, OldestSegment, ShardError, ShardId, Timestamp, runtime,
 };
 use foldhash::HashMap;
+use futures_util::future::join_all;
 
-use self::policy::{Disk, Situation, Sweep};
+use self::host::Volume;
+use self::policy::{Situation, Sweep};
 pub use self::{host::disk, policy::refusal as disk_refusal};
 use super::{Control, ControlError};
 
@@ -107,36 +110,49 @@ impl Control {
         }
     }
 
-    /// Looks at the disk, and tells every core whether to refuse sends.
-    pub(super) async fn check_disk(&self) -> Option<Disk> {
+    /// Looks at the shards' disks, and tells every core whether to refuse sends.
+    pub(super) async fn check_disks(&self) -> Vec<Volume> {
         let config = self.core.config();
-        let root = config.store_path_root_dir.clone();
-        let disk = runtime::blocking(move || host::disk(&root)).await;
-        let disk = disk.unwrap_or_else(|error| {
-            let root = config.store_path_root_dir.display();
-            tracing::warn!("cannot tell how full the disk of {root} is: {error}");
-            None
-        });
+        let directories = self
+            .core
+            .ask_shards(|shard| shard.directory().to_owned())
+            .await;
+        let volumes = runtime::blocking(move || host::volumes(&directories)).await;
         let was_refusing = self.core.view.sends_refused().is_some();
-        let cause = disk.and_then(|disk| policy::refusal(&config, disk, was_refusing));
+        let cause = volumes
+            .iter()
+            .find_map(|volume| policy::refusal(&config, volume.disk?, was_refusing));
         match &cause {
             Some(cause) if !was_refusing => tracing::warn!("{cause}"),
             Some(_) => {}
             None if was_refusing => tracing::info!("the disk has space again; sends are accepted"),
-            None => return disk,
+            None => return volumes,
         }
         let cause = cause.map(Arc::from);
         self.on_every_core(|core| core.view.set_sends_refused(cause))
             .await;
-        disk
+        volumes
     }
 
     async fn clean(&self, is_requested: bool) -> Result<(), ShardError> {
         let _turn = self.retention.turn.acquire().await;
-        let disk = self.check_disk().await;
-        let stats = self.core.ask_shards(|shard| shard.stats()).await;
+        let mut result = Ok(());
+        for volume in self.check_disks().await {
+            result = result.and(self.clean_volume(volume, is_requested).await);
+        }
+        result
+    }
+
+    async fn clean_volume(&self, volume: Volume, is_requested: bool) -> Result<(), ShardError> {
+        let stats = join_all(
+            volume
+                .shards
+                .iter()
+                .map(|&id| self.core.ask_shard(id, |shard| shard.stats())),
+        )
+        .await;
         let situation = Situation {
-            disk,
+            disk: volume.disk,
             local_hour: runtime::blocking(|| host::local_hour(Timestamp::now())).await,
             is_requested,
             is_out_of_segments: stats.iter().any(|stats| stats.disk_full),
@@ -148,7 +164,7 @@ impl Control {
 
         let mut result = Ok(());
         let mut laps = Vec::new();
-        for (shard, stats) in ShardId::all(stats.len()).zip(stats) {
+        for (shard, stats) in volume.shards.into_iter().zip(stats) {
             if is_requested || !self.retention.is_resting(shard, sweep, stats.log_end) {
                 let mut lap = Lap {
                     shard,
@@ -165,7 +181,7 @@ impl Control {
             self.rest_shard(lap.shard, sweep).await;
         }
         if laps.iter().any(|lap| lap.deleted.segments > 0) {
-            self.check_disk().await;
+            self.check_disks().await;
         }
         result
     }
