@@ -36,7 +36,8 @@ final class Brokers {
 
     @Scenario
     static void pathIsNotTunable(Fixture f) throws Exception {
-        new Mqadmin(f).fails("updateBrokerConfig -b @BROKER -k storePathRootDir -v " + Mqadmin.HOME, "storePathRootDir");
+        new Mqadmin(f).fails("updateBrokerConfig -b @BROKER -k storePathRootDir -v " + Mqadmin.HOME,
+            "storePathRootDir");
     }
 
     @Scenario
@@ -92,7 +93,8 @@ final class Brokers {
         }
         exported(directory, "metadata").has(tool.fill("\"topicName\":\"@TOPIC\"")).lacks("TBW102");
         exported(directory, "configs").has("\"flushDiskType\":\"ASYNC_FLUSH\"", tool.fill("\"brokerName\":\"@NAME\""));
-        exported(directory, "metrics").has("\"cpuNum\":\"[1-9]", "\"commitLogDiskRatio\":\"[01]\\.", "\"topicSize\":[1-9]");
+        exported(directory, "metrics").has("\"cpuNum\":\"[1-9]", "\"commitLogDiskRatio\":\"[01]\\.",
+            "\"topicSize\":[1-9]");
     }
 
     @Scenario
@@ -101,7 +103,8 @@ final class Brokers {
         Mqadmin tool = new Mqadmin(f);
         f.createTopic(2);
         tool.prints("sendMsgStatus -b @NAME -c 2", "(?s)(sendStatus=SEND_OK.*){2}");
-        tool.comesToPrint("checkMsgSendRT -t @TOPIC -a 2 -s 10", "^@NAME 0 true \\d+$", "^@NAME 1 true \\d+$", "^Avg RT");
+        tool.comesToPrint("checkMsgSendRT -t @TOPIC -a 2 -s 10", "^@NAME 0 true \\d+$", "^@NAME 1 true \\d+$",
+            "^Avg RT");
         tool.printsUntilStopped("clusterRT -c @CLUSTER -a 3 -i 1", "^@CLUSTER @NAME \\d+\\.\\d\\d 3 0$");
     }
 

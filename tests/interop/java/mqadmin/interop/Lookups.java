@@ -23,9 +23,11 @@ final class Lookups {
         String id = tool.prints("sendMessage -t @TOPIC -b @NAME -i 1 -p hello -k order-7 -c TagA")
             .find("^broker-a 1 SEND_OK (\\w+)$");
         f.awaitStored(1, 1);
-        tool.prints("consumeMessage -t @TOPIC -b @NAME -i 1 -o 0 -c 1", "^Consume ok$", "^MSGID: " + id + " .* BODY: hello$");
+        tool.prints("consumeMessage -t @TOPIC -b @NAME -i 1 -o 0 -c 1", "^Consume ok$",
+            "^MSGID: " + id + " .* BODY: hello$");
         tool.prints("printMsg -t @TOPIC", "^MSGID: " + id + " .* BODY: hello$");
-        tool.prints("printMsgByQueue -t @TOPIC -a @NAME -i 1 -p true -d true -f true", "BODY: hello$", "^Tag: TagA Count: 1$");
+        tool.prints("printMsgByQueue -t @TOPIC -a @NAME -i 1 -p true -d true -f true", "BODY: hello$",
+            "^Tag: TagA Count: 1$");
         tool.comesToPrint("queryMsgByKey -t @TOPIC -k order-7", "^" + id + " 1 0$");
         String[] described = {"^Topic: @TOPIC$", "^Tags: \\[TagA\\]$", "^Keys: \\[order-7\\]$", "^Queue ID: 1$",
             "^Queue Offset: 0$", "^Store Host: @BROKER$"};

@@ -32,7 +32,8 @@ final class Progress {
         String consumer = Cluster.members(f.group).get(0);
 
         tool.prints("consumerConnection -g @GROUP", "^" + consumer + " 127.0.0.1:\\d+ JAVA V", "^@TOPIC \\*$",
-            "^ConsumeType: CONSUME_PASSIVELY$", "^MessageModel: CLUSTERING$", "^ConsumeFromWhere: CONSUME_FROM_FIRST_OFFSET$");
+            "^ConsumeType: CONSUME_PASSIVELY$", "^MessageModel: CLUSTERING$",
+            "^ConsumeFromWhere: CONSUME_FROM_FIRST_OFFSET$");
         tool.prints("consumerStatus -g @GROUP", "^1 " + consumer + " V", "^Rebalance OK$");
         tool.prints("consumerStatus -g @GROUP -i " + consumer, "^consumerGroup ?: @GROUP$", "^@TOPIC @NAME 0 3$");
         tool.prints("consumerProgress -g @GROUP -s true", "^@TOPIC @NAME 0 3 3 [\\d.]+ 0 ", "^@TOPIC @NAME 1 2 2 ",
@@ -42,7 +43,8 @@ final class Progress {
         tool.prints("topicList -c", "^@CLUSTER @TOPIC @GROUP$");
         tool.comesToPrint("statsAll -t @TOPIC", "^@TOPIC @GROUP 0 \\d+\\.\\d\\d \\d+\\.\\d\\d 5 5$");
         String client = producer.buildMQClientId();
-        tool.comesToPrint("producerConnection -t @TOPIC -g producer-@TOPIC", "^0001 " + client + " 127.0.0.1:\\d+ JAVA V");
+        tool.comesToPrint("producerConnection -t @TOPIC -g producer-@TOPIC",
+            "^0001 " + client + " 127.0.0.1:\\d+ JAVA V");
         tool.prints("producer -b @BROKER", "^producer group \\(producer-@TOPIC\\) instance : clientId=" + client);
     }
 
@@ -55,7 +57,8 @@ final class Progress {
         inbox.awaitExactly(numbered("m", 4));
         tool.comesToPrint("consumerProgress -g @GROUP", "^@TOPIC @NAME 0 2 2 ", "^@TOPIC @NAME 1 2 2 ");
         tool.prints("resetOffsetByTime -g @GROUP -t @TOPIC -s 1", "^@NAME 0 0$", "^@NAME 1 0$");
-        awaitEqual(true, () -> numbered("m", 4).stream().allMatch(text -> inbox.of(text).size() >= 2), "a second delivery");
+        awaitEqual(true, () -> numbered("m", 4).stream().allMatch(text -> inbox.of(text).size() >= 2),
+            "a second delivery");
     }
 
     @Scenario
@@ -103,13 +106,17 @@ final class Progress {
             List<String> round = numbered("round" + sent.size(), 2);
             sent.addAll(round);
             f.send(producer, 2, round);
-            await("the round", () -> inboxes.stream().flatMap(it -> it.texts().stream()).toList(), all -> all.containsAll(round));
+            await("the round", () -> inboxes.stream().flatMap(it -> it.texts().stream()).toList(),
+                all -> all.containsAll(round));
             return inboxes.stream().map(it -> it.texts().stream().filter(round::contains).count()).toList();
         }, List.of(1L, 1L)::equals);
         tool.prints("consumerStatus -g @GROUP", "^Rebalance OK$");
     }
 
-    /** The monitor reports groups that are online to the client's log, first after 20 seconds. It ends with this JVM. */
+    /**
+     * The monitor reports groups that are online to the client's log, first after 20 seconds.
+     * It ends with this JVM.
+     */
     @Scenario
     @Covers("startMonitoring")
     static void monitoring(Fixture f) throws Exception {

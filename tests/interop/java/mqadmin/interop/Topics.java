@@ -39,7 +39,8 @@ final class Topics {
     static void groupLife(Fixture f) throws Exception {
         Mqadmin tool = new Mqadmin(f);
         tool.prints("updateSubGroup -c @CLUSTER -g @GROUP -r 7 -q 2", "group to @BROKER success");
-        tool.prints("getConsumerConfig -g @GROUP", "groupName ?= @GROUP$", "retryMaxTimes ?= 7$", "retryQueueNums ?= 2$");
+        tool.prints("getConsumerConfig -g @GROUP", "groupName ?= @GROUP$", "retryMaxTimes ?= 7$",
+            "retryQueueNums ?= 2$");
         tool.prints("deleteSubGroup -b @BROKER -g @GROUP -r true", "\\[@GROUP\\] from broker \\[@BROKER\\] success");
         String groups = new String(Wire.succeeded(new Wire(Wire.GET_ALL_SUBSCRIPTIONGROUP_CONFIG).call()).getBody());
         Check.require(groups.contains("TOOLS_CONSUMER") && !groups.contains(f.group), "the group is gone: " + groups);
