@@ -5,6 +5,7 @@
 
 use std::cell::{Ref, RefCell};
 use std::hash::Hash;
+use std::ops::AddAssign;
 
 use corestage_shards::{Group, LatencyHistogram, Topic};
 use foldhash::HashMap;
@@ -132,6 +133,14 @@ impl Totals {
             Operation::Pull { .. } => &mut self.pulls,
             Operation::SendBack { .. } => &mut self.send_backs,
         }
+    }
+}
+
+impl AddAssign for Volume {
+    fn add_assign(&mut self, more: Self) {
+        self.requests += more.requests;
+        self.messages += more.messages;
+        self.bytes += more.bytes;
     }
 }
 

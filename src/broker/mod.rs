@@ -7,7 +7,7 @@
 //! `dispatch` has the table of requests. Sends and pulls have paths of their own; any other handler
 //! is an `async fn(Call) -> Answer`, which runs as a task on its connection's core.
 
-mod admin;
+pub(crate) mod admin;
 mod budget;
 mod checker;
 mod clients;
@@ -23,7 +23,7 @@ mod lifecycle;
 mod offset_moved;
 mod property;
 mod pull;
-mod query;
+pub(crate) mod query;
 mod queues;
 mod refusals;
 mod reply;

@@ -37,20 +37,25 @@ impl Delivery {
         }
         match record.sys_flag & sys_flag::COMPRESSED {
             0 => Ok(record.body.into()),
-            _ => inflate(record.sys_flag >> 8 & 7, record.body).map(Cow::Owned),
+            _ => inflate(&record).map(Cow::Owned),
         }
     }
 }
 
-fn inflate(codec: i32, stored: &[u8]) -> io::Result<Vec<u8>> {
-    let decoder: Box<dyn Read> = match codec {
+/// Reads a compressed record's body. Bound what is taken from it.
+pub fn inflater<'a>(record: &Record<'a>) -> io::Result<Box<dyn Read + 'a>> {
+    let (codec, stored) = (record.sys_flag >> 8 & 7, record.body);
+    Ok(match codec {
         0 | 3 => Box::new(flate2::read::ZlibDecoder::new(stored)),
         1 => Box::new(lz4_flex::frame::FrameDecoder::new(stored)),
         2 => Box::new(ruzstd::decoding::StreamingDecoder::new(stored).map_err(io::Error::other)?),
         _ => return Err(io::Error::other(format!("its codec {codec} is unknown"))),
-    };
+    })
+}
+
+fn inflate(record: &Record<'_>) -> io::Result<Vec<u8>> {
     let mut body = Vec::new();
-    if decoder
+    if inflater(record)?
         .take(INFLATED_BYTES_MAX + 1)
         .read_to_end(&mut body)? as u64
         > INFLATED_BYTES_MAX

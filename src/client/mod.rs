@@ -20,7 +20,7 @@ use smol_str::SmolStr;
 pub use self::admin::{Member, Members, Position, Progress, QueueRange};
 pub use self::cluster::Cluster;
 pub use self::consumer::{Consumer, Event};
-pub use self::delivery::Delivery;
+pub use self::delivery::{Delivery, inflater};
 pub use self::producer::{BODY_BYTES_MAX, Fate, Message, Mode, Outcome, Producer};
 pub use self::route::{Broker, Queue, Route};
 pub use self::selection::Selection;

@@ -36,7 +36,7 @@ pub use self::calls::*;
 pub use self::error::ControlError;
 pub use self::membership::{connection_closed, find_producer, heartbeat, pick_producer};
 pub use self::metadata::{Catalog, Change};
-pub use self::retention::{disk, disk_refusal};
+pub use self::retention::{Disk, disk, disk_refusal};
 pub use self::view::{GroupView, Subscription, Subscriptions, TopicView, View};
 
 use self::filters::FilterFile;

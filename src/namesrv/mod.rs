@@ -26,7 +26,13 @@ const DRAIN_PATIENCE: Duration = Duration::from_secs(5);
 /// A running name server.
 pub struct NameServer {
     server: Rc<Server<NamesrvService>>,
+    service: Rc<NamesrvService>,
     stop_accepting: Box<dyn FnOnce(())>,
+}
+
+pub struct Census {
+    pub brokers: usize,
+    pub connections: usize,
 }
 
 /// Loads the KV config, which blocks, and serves `listener` on this core.
@@ -46,14 +52,32 @@ pub fn start(config: NamesrvConfig, listener: TcpListener) -> Result<NameServer,
         stopped,
         async move |accepted| acceptor.serve(accepted),
     ));
-    runtime::spawn(expire_brokers(service, Rc::downgrade(&server), config));
+    runtime::spawn(expire_brokers(
+        service.clone(),
+        Rc::downgrade(&server),
+        config,
+    ));
     Ok(NameServer {
         server,
+        service,
         stop_accepting: Box::new(stop_accepting),
     })
 }
 
 impl NameServer {
+    pub fn census(&self) -> Census {
+        let groups = self
+            .service
+            .routes
+            .borrow()
+            .cluster_info()
+            .broker_addr_table;
+        Census {
+            brokers: groups.values().map(|it| it.broker_addrs.len()).sum(),
+            connections: self.server.connection_count(),
+        }
+    }
+
     /// Closes the port, answers what is in flight and closes every connection.
     pub async fn stop(self) {
         (self.stop_accepting)(());

@@ -20,13 +20,16 @@ use super::supervisor::{Lifeline, Reporter};
 use crate::broker::{self, Core, Listeners};
 use crate::config::BrokerConfig;
 use crate::control::{self, CONTROL_CORE};
+use crate::http;
 use crate::logging::{self, LIFECYCLE};
+use crate::metrics::NamesrvProbe;
 
 /// A new store gets no more shards than this unless `shardCount` asks for them.
 const DEFAULT_SHARDS_MAX: usize = 16;
 
 pub(super) struct Prepared {
     config: Arc<BrokerConfig>,
+    monitoring: Option<http::Port>,
     store: Arc<Store>,
     listeners: Listeners,
     /// One for each executor.
@@ -36,6 +39,11 @@ pub(super) struct Prepared {
 /// Takes the ports and the store. Clients that connect now wait until the broker is ready.
 pub(super) fn prepare(mut config: BrokerConfig) -> Result<Prepared, NodeError> {
     let listeners = Listeners::bind(&config)?;
+    let (host, port) = (
+        config.metrics_prom_exporter_host,
+        config.metrics_prom_exporter_port,
+    );
+    let monitoring = http::Port::bind((host, port).into(), config.metrics_port_is_configured())?;
 
     let mut cpus = runtime::usable_cpus();
     let store = Store::open(StoreOptions {
@@ -53,6 +61,7 @@ pub(super) fn prepare(mut config: BrokerConfig) -> Result<Prepared, NodeError> {
     describe_store(&store, &cpus);
     Ok(Prepared {
         config: Arc::new(config),
+        monitoring,
         store: Arc::new(store),
         listeners,
         cpus,
@@ -73,7 +82,12 @@ fn describe_store(store: &Store, cpus: &[Cpu]) {
 }
 
 impl Prepared {
-    pub fn launch(self, lifeline: Lifeline) -> Result<(), NodeError> {
+    pub fn launch(
+        self,
+        lifeline: Lifeline,
+        namesrv: Option<NamesrvProbe>,
+    ) -> Result<(), NodeError> {
+        let mut monitoring = self.monitoring.map(|port| (port, namesrv));
         let host = Host {
             config: self.config,
             store: self.store,
@@ -84,11 +98,13 @@ impl Prepared {
         for (index, (port, cpu)) in ports.into_iter().zip(self.cpus).enumerate() {
             let host = host.clone();
             let leader = leader.take_if(|_| index == CONTROL_CORE.0);
+            let monitoring = monitoring.take_if(|_| index == CONTROL_CORE.0);
             runtime::launch(&format!("core-{index}"), Some(cpu), async move || {
+                let site = monitoring.map(|(port, namesrv)| http::Site::for_broker(port, namesrv));
                 match (host.open_core(port).await, leader) {
                     (Err(error), _) => host.reporter.fail(error),
                     (Ok(core), Some((listeners, mut lifeline))) => {
-                        let outcome = lead(&core, listeners, &mut lifeline).await;
+                        let outcome = lead(&core, site, listeners, &mut lifeline).await;
                         lifeline.end(outcome);
                     }
                     (Ok(_), None) => {}
@@ -135,6 +151,7 @@ impl Host {
 /// The broker's life, as the control core conducts it.
 async fn lead(
     core: &Rc<Core>,
+    site: Option<Rc<http::Site>>,
     listeners: Listeners,
     lifeline: &mut Lifeline,
 ) -> Result<(), NodeError> {
@@ -144,6 +161,9 @@ async fn lead(
     broker::start(core, listeners).await;
     describe_broker(&core.config());
     control::register(core).await;
+    if let Some(site) = site {
+        site.broker_started(core);
+    }
 
     lifeline.serve().await;
 

@@ -76,11 +76,13 @@ pub fn run(roles: Roles) -> Result<(), NodeError> {
     let namesrv = namesrv.transpose()?;
     let broker = roles.broker.map(broker::prepare).transpose()?;
 
-    if let Some(namesrv) = namesrv {
+    let mut probe = None;
+    if let Some(mut namesrv) = namesrv {
+        probe = namesrv.spare_probe.take();
         supervisor.start(|lifeline| namesrv.launch(lifeline))?;
     }
     if let Some(broker) = broker {
-        supervisor.start(|lifeline| broker.launch(lifeline))?;
+        supervisor.start(|lifeline| broker.launch(lifeline, probe))?;
     }
     let version = env!("CARGO_PKG_VERSION");
     tracing::info!(target: LIFECYCLE, version, pid = std::process::id(), "Corestage is ready");

@@ -9,11 +9,17 @@ use super::NodeError;
 use super::supervisor::Lifeline;
 use crate::config::NamesrvConfig;
 use crate::logging::{self, LIFECYCLE};
-use crate::{namesrv, net};
+use crate::metrics::{NamesrvProbe, NamesrvQuestions};
+use crate::{http, namesrv, net};
 
 pub(super) struct Prepared {
     config: NamesrvConfig,
     listener: TcpListener,
+    /// Its own monitoring port, if it has one.
+    monitoring: Option<(http::Port, NamesrvProbe)>,
+    /// Otherwise, what lets a broker in this process report on it.
+    pub spare_probe: Option<NamesrvProbe>,
+    questions: NamesrvQuestions,
 }
 
 /// Takes the port, and touches no file: under `serve` they lie in a store that is not locked yet.
@@ -22,7 +28,22 @@ pub(super) fn prepare(
     port_key: &'static str,
 ) -> Result<Prepared, NodeError> {
     let listener = net::bind(config.listen_addr(), config.server_socket_backlog, port_key)?;
-    Ok(Prepared { config, listener })
+    let (host, port) = (
+        config.metrics_prom_exporter_host,
+        config.metrics_prom_exporter_port,
+    );
+    let (probe, questions) = NamesrvProbe::pair();
+    let (monitoring, spare_probe) = match http::Port::bind((host, port).into(), true)? {
+        Some(port) => (Some((port, probe)), None),
+        None => (None, Some(probe)),
+    };
+    Ok(Prepared {
+        config,
+        listener,
+        monitoring,
+        spare_probe,
+        questions,
+    })
 }
 
 impl Prepared {
@@ -40,7 +61,10 @@ impl Prepared {
         let address = self.config.listen_addr();
         let server = namesrv::start(self.config, self.listener).map_err(NodeError::part)?;
         tracing::info!(target: LIFECYCLE, "name server listening on {address}");
-        lifeline.serve().await;
+        if let Some((port, probe)) = self.monitoring {
+            http::Site::for_namesrv(port, probe);
+        }
+        futures_lite::future::or(lifeline.serve(), self.questions.answer(&server)).await;
         server.stop().await;
         Ok(())
     }

@@ -11,7 +11,7 @@ mod reset;
 mod settings;
 mod status;
 mod store;
-mod survey;
+pub mod survey;
 mod topics;
 mod traffic;
 
@@ -98,7 +98,7 @@ fn subscription_of(core: &Core, group: &str, topic: &Topic) -> Option<Subscripti
 }
 
 /// Whether the group is online and subscribes to other topics only.
-fn has_left(core: &Core, group: &Group, topic: &Topic) -> bool {
+pub fn has_left(core: &Core, group: &Group, topic: &Topic) -> bool {
     let group = core.view.group(group.as_str());
     let online = group.as_ref().and_then(|it| it.subscriptions.as_ref());
     online.is_some_and(|it| !it.by_topic.is_empty() && !it.by_topic.contains_key(topic))

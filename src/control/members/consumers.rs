@@ -199,6 +199,14 @@ impl<P: Copy + Eq + Hash> ConsumerGroup<P> {
         self.is_mismatched
     }
 
+    /// How the first member differs from another, if it does.
+    pub fn mismatch(&self, name: &Group) -> Option<Mismatch> {
+        let mut members = self.members.values();
+        let first = members.next().filter(|_| self.is_mismatched)?;
+        let other = members.find(|other| other.interest != first.interest)?;
+        Some(first.mismatch_with(other, name))
+    }
+
     fn agrees(&self) -> bool {
         let mut interests = self.members.values().map(|it| &it.interest);
         let first = interests.next();
@@ -214,11 +222,17 @@ impl<P: Copy + Eq + Hash> ConsumerGroup<P> {
         let (_, other) = self.members.iter().find(|(other, _)| **other != peer)?;
         let this = &self.members[&peer];
         self.is_mismatched = this.interest != other.interest;
-        self.is_mismatched.then(|| Mismatch {
-            group: name.clone(),
-            clients: [other, this].map(|it| it.member.client.id.clone()),
-            difference: other.interest.difference(&this.interest),
-        })
+        self.is_mismatched.then(|| other.mismatch_with(this, name))
+    }
+}
+
+impl Consumer {
+    fn mismatch_with(&self, other: &Self, group: &Group) -> Mismatch {
+        Mismatch {
+            group: group.clone(),
+            clients: [self, other].map(|it| it.member.client.id.clone()),
+            difference: self.interest.difference(&other.interest),
+        }
     }
 }
 

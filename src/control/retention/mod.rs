@@ -22,7 +22,7 @@ use futures_util::future::join_all;
 
 use self::host::Volume;
 use self::policy::{Situation, Sweep};
-pub use self::{host::disk, policy::refusal as disk_refusal};
+pub use self::{host::disk, policy::Disk, policy::refusal as disk_refusal};
 use super::{Control, ControlError};
 
 /// How long a shard rests, unless it takes in another segment's worth first.

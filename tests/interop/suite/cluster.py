@@ -62,7 +62,12 @@ class Corestage:
         if role != "broker":
             return {"bindAddress": HOST}
         # A floor in bytes replaces the percentages, so that a well-filled disk refuses no send.
-        return {"bindAddress": HOST, "shardCount": "3", "diskMinFreeBytes": str(64 << 20)}
+        return {
+            "bindAddress": HOST,
+            "shardCount": "3",
+            "diskMinFreeBytes": str(64 << 20),
+            "metricsPromExporterPort": "0",
+        }
 
     def command(self, role: str, home: Path) -> list[str]:
         return [str(self.binary), role]

@@ -1,0 +1,185 @@
+//! Traffic and lag of every topic and group, in one pass over the cores and the shards.
+//!
+//! - A core's counters are copied in one step. All else is walked at background priority with pauses.
+//! - Lag is a queue's end less the committed offset, as `mqadmin consumerProgress` has it. A queue
+//!   on which the group has committed nothing adds none, nor does a topic that it has left.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::ops::AddAssign;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use corestage_shards::{CommittedOffset, Group, QueueKey, Shard, Timestamp, Topic, runtime};
+use foldhash::HashMap;
+
+use super::in_background;
+use crate::broker::Core;
+use crate::broker::admin::has_left;
+use crate::broker::counters::Volume;
+
+/// A survey is used again for this long for each row that it read. A row takes under a microsecond,
+/// so however often it is asked for, surveying takes about a hundredth of a core.
+const FRESH_PER_ROW: Duration = Duration::from_micros(100);
+const FRESH_MAX: Duration = Duration::from_secs(60);
+/// The queues of one shard whose oldest unread message is looked up, those furthest behind first.
+const AGE_LOOKUPS_MAX: usize = 1024;
+/// A look-up may read the disk.
+const ROWS_PER_LOOKUP: usize = 20;
+
+pub struct Survey {
+    pub sent: HashMap<Topic, Volume>,
+    pub groups: BTreeMap<Group, BTreeMap<Topic, Progress>>,
+    fresh_until: Instant,
+}
+
+/// One group on one topic.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Progress {
+    pub pulled: Volume,
+    pub sent_back: u64,
+    pub lag: u64,
+    /// When the oldest unread message was stored, if it was looked up.
+    pub oldest_unread: Option<Timestamp>,
+}
+
+impl Survey {
+    pub(super) async fn take(core: &Core) -> Self {
+        let mut survey = Self {
+            sent: HashMap::default(),
+            groups: BTreeMap::new(),
+            fresh_until: Instant::now(),
+        };
+        let mut pace = Pace::default();
+        for id in core.mesh.cores() {
+            let copy = |core: &Rc<Core>| core.hooks.counters.read().clone();
+            let counts = core.mesh.ask(id, copy).await;
+            for (topic, volume) in counts.sent_by_topic {
+                pace.step().await;
+                if core.view.topic(topic.as_str()).is_some() {
+                    *survey.sent.entry(topic).or_default() += volume;
+                }
+            }
+            for ((topic, group), consumed) in counts.consumed_by_subscription {
+                pace.step().await;
+                let progress = Progress {
+                    pulled: consumed.pulled,
+                    sent_back: consumed.sent_back.messages,
+                    ..Progress::default()
+                };
+                survey.add(core, topic, group, progress);
+            }
+        }
+        let mut rows = 0;
+        for (lags, read) in core.call_shards(|it| in_background(lags_of(it))).await {
+            rows += read;
+            for ((topic, group), progress) in lags {
+                pace.step().await;
+                if !has_left(core, &group, &topic) {
+                    survey.add(core, topic, group, progress);
+                }
+            }
+        }
+        let rows = u32::try_from(rows + pace.steps).unwrap_or(u32::MAX);
+        survey.fresh_until = Instant::now() + (FRESH_PER_ROW * rows).min(FRESH_MAX);
+        survey
+    }
+
+    pub(super) fn is_fresh(&self) -> bool {
+        Instant::now() < self.fresh_until
+    }
+
+    /// The counters remember a deleted topic for a while.
+    fn add(&mut self, core: &Core, topic: Topic, group: Group, progress: Progress) {
+        if core.view.topic(topic.as_str()).is_some() {
+            let topics = self.groups.entry(group).or_default();
+            *topics.entry(topic).or_default() += progress;
+        }
+    }
+}
+
+impl Progress {
+    /// How long the oldest unread message has waited. `None` if that is not known.
+    pub fn age(&self) -> Option<Duration> {
+        match self.lag {
+            0 => Some(Duration::ZERO),
+            _ => self.oldest_unread.map(|time| Timestamp::now().since(time)),
+        }
+    }
+}
+
+impl AddAssign for Progress {
+    fn add_assign(&mut self, more: Self) {
+        self.pulled += more.pulled;
+        self.sent_back += more.sent_back;
+        self.lag += more.lag;
+        let times = [self.oldest_unread, more.oldest_unread];
+        self.oldest_unread = times.into_iter().flatten().min();
+    }
+}
+
+/// The lags on one shard, and the rows that it took to find them.
+async fn lags_of(shard: Rc<Shard>) -> (HashMap<(Topic, Group), Progress>, usize) {
+    let mut lags = HashMap::<_, Progress>::default();
+    let mut behind = Vec::new();
+    let mut visited = 0;
+    let visit = |group: &Group, queue: &QueueKey, offset| {
+        visited += 1;
+        let lag = shard.range(queue).max - offset;
+        let names = (queue.topic.clone(), group.clone());
+        lags.entry(names).or_default().lag += lag;
+        if lag > 0 {
+            let (group, queue) = (group.clone(), queue.clone());
+            behind.push((
+                lag,
+                CommittedOffset {
+                    group,
+                    queue,
+                    offset,
+                },
+            ));
+            if behind.len() == 2 * AGE_LOOKUPS_MAX {
+                keep_furthest(&mut behind);
+            }
+        }
+    };
+    shard.visit_offsets(visit).await;
+    keep_furthest(&mut behind);
+    let rows = visited + behind.len() * ROWS_PER_LOOKUP;
+    for (_, committed) in behind {
+        runtime::breathe().await;
+        let from = committed.offset.max(shard.range(&committed.queue).min);
+        // The shard reports damage by itself, and the age stays unknown.
+        let found = shard.locations(&committed.queue, from, 1).await;
+        let names = (committed.queue.topic, committed.group);
+        *lags.entry(names).or_default() += Progress {
+            oldest_unread: found.unwrap_or_default().first().map(|it| it.store_time),
+            ..Progress::default()
+        };
+    }
+    (lags, rows)
+}
+
+fn keep_furthest<T>(behind: &mut Vec<(u64, T)>) {
+    if behind.len() > AGE_LOOKUPS_MAX {
+        behind.select_nth_unstable_by_key(AGE_LOOKUPS_MAX, |(lag, _)| Reverse(*lag));
+        behind.truncate(AGE_LOOKUPS_MAX);
+    }
+}
+
+/// Lets clients' requests go first, every so many steps of a long loop.
+#[derive(Default)]
+pub struct Pace {
+    steps: usize,
+}
+
+impl Pace {
+    const STEPS_PER_TURN: usize = 512;
+
+    pub async fn step(&mut self) {
+        self.steps += 1;
+        if self.steps.is_multiple_of(Self::STEPS_PER_TURN) {
+            runtime::yield_now().await;
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! The figures whose number follows only the cores and the shards.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use corestage_shards::{LatencyHistogram, ShardStats, runtime};
+use futures_util::future::join_all;
+
+use crate::broker::Core;
+use crate::broker::counters::{Requests, Totals};
+use crate::control::{self, Disk};
+use crate::stats;
+
+pub struct Vitals {
+    /// Of all cores.
+    pub totals: Totals,
+    pub connections: usize,
+    /// How long each core has run tasks.
+    pub busy: Vec<Duration>,
+    pub shards: Vec<ShardStats>,
+    /// `None` if the filesystem does not tell.
+    pub disk: Option<Disk>,
+}
+
+impl Vitals {
+    pub async fn take(core: &Core) -> Self {
+        let read = |core: &Rc<Core>| {
+            let totals = core.hooks.counters.read().totals.clone();
+            (totals, core.sessions.connection_count())
+        };
+        let cores = join_all(core.mesh.cores().map(|id| core.mesh.ask(id, read)));
+        let histories = stats::history_by_core(core, 0).await;
+        let root = core.config().store_path_root_dir.clone();
+        let mut vitals = Self {
+            totals: Totals::default(),
+            connections: 0,
+            busy: Vec::from_iter(histories.iter().map(|it| it.now.busy)),
+            shards: core.ask_shards(|shard| shard.stats()).await,
+            disk: runtime::blocking(move || control::disk(&root).ok().flatten()).await,
+        };
+        for (totals, connections) in cores.await {
+            let sum = &mut vitals.totals;
+            add_requests(&mut sum.sends, totals.sends);
+            add_requests(&mut sum.pulls, totals.pulls);
+            add_requests(&mut sum.send_backs, totals.send_backs);
+            add_times(&mut sum.send_latency, &totals.send_latency);
+            vitals.connections += connections;
+        }
+        vitals
+    }
+}
+
+fn add_requests(sum: &mut Requests, more: Requests) {
+    sum.in_flight += more.in_flight;
+    sum.moved += more.moved;
+    sum.empty += more.empty;
+    for (code, count) in more.refused {
+        *sum.refused.entry(code).or_default() += count;
+    }
+}
+
+fn add_times(sum: &mut LatencyHistogram, more: &LatencyHistogram) {
+    sum.total += more.total;
+    for (sum, more) in sum.counts.iter_mut().zip(more.counts) {
+        *sum += more;
+    }
+}
