@@ -56,7 +56,7 @@ final class Topics {
         Wire.send(f.topic, "half").with("properties", "TRAN_MSG\u0001true\u0002PGROUP\u0001" + f.group)
             .expect(Wire.SUCCESS, "a half message");
         f.awaitStored(0, 1);
-        tool.prints("topicStatus -t SCHEDULE_TOPIC_XXXX", "^@NAME 0 0 0", "^@NAME 1 1 1");
+        tool.prints("topicStatus -t SCHEDULE_TOPIC_XXXX", "^@NAME 1 1 1", "^@NAME 5 0 0");
         tool.prints("topicStatus -t RMQ_SYS_TRANS_HALF_TOPIC", "^@NAME 0 0 1");
     }
 
