@@ -15,5 +15,6 @@ pub mod net;
 mod node;
 pub mod protocol;
 pub mod registration;
+pub mod replication;
 pub mod stats;
 mod thread;

@@ -118,6 +118,20 @@ pub struct Store {
 impl Store {
     /// Opens the store, or makes it if there is none.
     pub fn open(options: StoreOptions) -> Result<Self, StoreError> {
+        Self::open_as(options, None)
+    }
+
+    /// Whether there is a store to open. It writes nothing, and refuses somebody else's.
+    pub fn exists(options: &StoreOptions) -> Result<bool, StoreError> {
+        let exists = read_manifest(&options.root)?.is_some();
+        if !exists {
+            refuse_apache(&options.root, &options.log_directories)?;
+        }
+        Ok(exists)
+    }
+
+    /// Like [`open`](Self::open). A store that has to be made gets the `adopted` manifest of another replica.
+    pub fn open_as(options: StoreOptions, adopted: Option<Manifest>) -> Result<Self, StoreError> {
         let StoreOptions {
             root,
             mut log_directories,
@@ -133,7 +147,7 @@ impl Store {
         make_directory(&root)?;
         let lock = lock(&root)?;
         let existing = read_manifest(&root)?;
-        let manifest = existing.unwrap_or_else(|| Manifest {
+        let manifest = existing.or(adopted).unwrap_or_else(|| Manifest {
             format_version: FORMAT_VERSION,
             // Kept within what a JSON reader with doubles reads exactly.
             store_id: StoreId(fastrand::u64(..1 << 53)),
@@ -357,7 +371,7 @@ fn lock(root: &Path) -> Result<File, StoreError> {
 }
 
 /// Makes a directory and its parents so that they survive a power cut.
-fn make_directory(path: &Path) -> Result<(), StoreError> {
+pub fn make_directory(path: &Path) -> Result<(), StoreError> {
     if path.is_dir() {
         return Ok(());
     }

@@ -47,7 +47,7 @@ struct Round<'a> {
 impl Round<'_> {
     async fn run(&self) {
         let (mut after, mut failures, mut first_failure) = (None, 0, None);
-        while !self.core.is_stopping() {
+        while !self.core.is_stopping() && self.core.replication.is_master() {
             let page = self.shard.transactions(after, PAGE);
             let Some(last) = page.last() else { break };
             after = Some(last.id);

@@ -26,6 +26,7 @@ use super::pull::Parked;
 use super::session::Sessions;
 use super::turns::Turns;
 use crate::config::BrokerConfig;
+use crate::replication::Replication;
 use crate::{control, stats};
 
 /// Answers of up to a frame that one core prepares at once.
@@ -44,6 +45,7 @@ pub struct Core {
     /// The connections that live on this core.
     pub sessions: Sessions,
     pub hooks: Hooks,
+    pub replication: Replication,
     pub stats: stats::Recorder,
     pub(super) admin: admin::State,
     /// One for each shard of the store.
@@ -87,6 +89,7 @@ impl Core {
             control: control::Slot::default(),
             sessions: Sessions::default(),
             hooks: Hooks::default(),
+            replication: Replication::new(config.part()),
             stats: stats::Recorder::default(),
             admin: admin::State::default(),
             budgets: (0..shard_count).map(|_| Budget::new(cores)).collect(),

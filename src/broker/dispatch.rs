@@ -8,8 +8,8 @@ use std::rc::Rc;
 use corestage_shards::runtime;
 
 use super::{
-    Core, Session, admin, clients, delays, filters, pull, query, queues, reply, retry, send,
-    transactions,
+    Core, Session, admin, clients, delays, filters, follower, pull, query, queues, reply, retry,
+    send, transactions,
 };
 use crate::control;
 use crate::net::{Connection, Flow, Responder, Service};
@@ -62,6 +62,7 @@ fn admit(core: &Core, connection: &Connection, frame: &Frame) -> Result<(), Refu
         {
             Err(Refusal::unsupported(code))
         }
+        code if !core.replication.is_master() => follower::admit(code),
         _ => Ok(()),
     }
 }

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::net::TcpListener;
 use std::rc::Rc;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use corestage_shards::runtime::{self, CoreId};
@@ -71,11 +72,18 @@ impl Core {
     }
 }
 
+/// A message that lies further than this behind its shard's end is far behind.
+pub(super) fn cold_distance_bytes(config: &BrokerConfig, shard_count: usize) -> u64 {
+    static MEMORY_BYTES: LazyLock<u64> = LazyLock::new(|| {
+        let system = rustix::system::sysinfo();
+        system.totalram * u64::from(system.mem_unit)
+    });
+    *MEMORY_BYTES / 100 * u64::from(config.access_message_in_memory_max_ratio) / shard_count as u64
+}
+
 pub fn shard_config(config: &BrokerConfig, id: ShardId, manifest: Manifest) -> ShardConfig {
-    let system = rustix::system::sysinfo();
-    let memory_bytes = system.totalram * u64::from(system.mem_unit);
-    let hot_bytes = memory_bytes / 100 * u64::from(config.access_message_in_memory_max_ratio);
     ShardConfig {
+        role: config.shard_role(),
         flush_mode: match config.flush_disk_type {
             FlushDiskType::AsyncFlush => FlushMode::Async,
             FlushDiskType::SyncFlush => FlushMode::Sync,
@@ -85,7 +93,7 @@ pub fn shard_config(config: &BrokerConfig, id: ShardId, manifest: Manifest) -> S
         segment_age_max: config.segment_roll_interval,
         ring_bytes: config.staging_ring_bytes as usize,
         cache_bytes: config.cache_bytes_per_shard(manifest.shard_count) as usize,
-        cold_distance_bytes: hot_bytes / manifest.shard_count as u64,
+        cold_distance_bytes: cold_distance_bytes(config, manifest.shard_count),
         holds_timers: true,
         ..ShardConfig::new(id, manifest.store_id, config.store_host())
     }

@@ -16,6 +16,7 @@ pub mod counters;
 mod delays;
 mod dispatch;
 mod filters;
+mod follower;
 mod hold;
 pub mod hooks;
 mod intake;

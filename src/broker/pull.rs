@@ -23,7 +23,7 @@ use super::hooks::{Operation, Outcome, Traffic};
 use super::intake::RECORDS_BYTES_MAX;
 use super::refusals::{forbidden, no_such_topic};
 use super::turns::Turns;
-use super::{Call, Core, Session, offset_moved};
+use super::{Call, Core, Session, follower, offset_moved};
 use crate::config::BrokerConfig;
 use crate::control;
 use crate::net::{Flow, Responder};
@@ -150,7 +150,11 @@ async fn serve(
         } else {
             Duration::ZERO
         };
-        let pulled = fetch(&core, &session, &ask, wait).await?;
+        let could_correct = follower::corrects_offsets(&core);
+        let mut pulled = fetch(&core, &session, &ask, wait).await?;
+        if !(could_correct && follower::corrects_offsets(&core)) {
+            follower::keep_offset(&mut pulled, ask.offset);
+        }
         if pulled.status == PullStatus::AtEnd && would_wait && berth.is_none() {
             return Err(Refusal::system_error(format_args!(
                 "{PARKED_PER_CONNECTION_MAX} pulls are already waiting on this connection"
@@ -165,7 +169,7 @@ async fn serve(
             return responder.send(refusal);
         }
     };
-    if code == ResponseCode::PULL_OFFSET_MOVED {
+    if code == ResponseCode::PULL_OFFSET_MOVED && core.replication.is_master() {
         Box::pin(offset_moved::record(
             &core,
             &ask.group,
@@ -183,7 +187,7 @@ async fn serve(
             next_begin_offset: pulled.next_offset.0 as i64,
             min_offset: pulled.range.min.0 as i64,
             max_offset: pulled.range.max.0 as i64,
-            suggest_which_broker_id: 0,
+            suggest_which_broker_id: follower::suggest(&core, &ask.group, &pulled),
         },
         records: &[std::mem::take(&mut pulled.records)],
     });

@@ -10,7 +10,7 @@ use std::rc::Rc;
 use corestage_shards::record::Record;
 use corestage_shards::signal::completion;
 use corestage_shards::{
-    Append, Content, Hold, QueueKey, Refusal as StoreRefusal, ShardId, Stored, Topic,
+    Append, Content, Hold, QueueKey, Refusal as StoreRefusal, Replicated, ShardId, Stored, Topic,
 };
 use futures_lite::future::or;
 use smallvec::smallvec;
@@ -94,7 +94,11 @@ impl Sender {
         };
         let config = self.core.config();
         self.responder.send(SendReply {
-            code: ResponseCode::SUCCESS,
+            code: match stored.replicated {
+                Replicated::AsPromised => ResponseCode::SUCCESS,
+                Replicated::NoSlave => ResponseCode::SLAVE_NOT_AVAILABLE,
+                Replicated::SlaveTimeout => ResponseCode::FLUSH_SLAVE_TIMEOUT,
+            },
             store_host: config.store_host(),
             physical_offsets: &stored.physical_offsets,
             queue_id: queue.id,

@@ -8,6 +8,7 @@ use corestage_shards::SHARDS_MAX;
 
 use super::error::{ConfigError, Note};
 use super::kinds::*;
+use super::replication::*;
 use super::table::DefaultValue::{Computed, Text};
 use super::table::{Table, table};
 use super::{foreign, host, overrides, properties};
@@ -34,7 +35,7 @@ table! {
     broker_cluster_name: String = "brokerClusterName", NAME, Text("DefaultCluster"), Restart;
     /// The broker's name, unique in its cluster.
     broker_name: String = "brokerName", NAME, Computed("the host name", default_name), Restart;
-    /// A master's id is always 0; another value is replaced, with a warning.
+    /// Above 0 for a slave. A master's id is always 0, and a Raft member's follows from its place in `dLegerPeers`.
     broker_id: i64 = "brokerId", Number(-1, i64::MAX), Text("0"), Restart;
     /// 6 allows reads and writes, 4 only reads, 2 only writes.
     broker_permission: u32 = "brokerPermission", Number(0u32, 15), Text("6"), Live;
@@ -155,7 +156,7 @@ table! {
     disable_consume_if_consumer_read_slowly: bool = "disableConsumeIfConsumerReadSlowly", BOOL, Text("false"), Live;
     /// That distance, in bytes of log.
     consumer_fallbehind_threshold: u64 = "consumerFallbehindThreshold", Number(0, LONG_MAX), Text("17179869184"), Live;
-    /// Reported to tools. A broker without slaves serves every pull itself.
+    /// Send consumers that are far behind to their group's `whichBrokerWhenConsumeSlowly`.
     slave_read_enable: bool = "slaveReadEnable", BOOL, Text("false"), Restart;
     /// Allow SQL92 subscriptions.
     enable_property_filter: bool = "enablePropertyFilter", BOOL, Text("false"), Live;
@@ -190,6 +191,35 @@ table! {
     trace_topic_enable: bool = "traceTopicEnable", BOOL, Text("false"), Restart;
     /// The trace topic's name.
     msg_trace_topic_name: String = "msgTraceTopicName", NAME, Text("RMQ_SYS_TRACE_TOPIC"), Restart;
+
+    ["Replication"]
+    /// `SYNC_MASTER` acknowledges a send once a slave has it too. A Raft member ignores this key.
+    broker_role: BrokerRole = "brokerRole", BROKER_ROLE, Text("ASYNC_MASTER"), Restart;
+    /// The same on all brokers of a group, which prove to each other that they have it. It is never shown.
+    replication_secret: Secret = "replicationSecret", SECRET, Text(""), Restart;
+    /// A master's port for slaves; 0 is one above `listenPort`. If that default is taken, an
+    /// `ASYNC_MASTER` warns and runs without it.
+    ha_listen_port: u16 = "haListenPort", Number(0, u16::MAX), Text("0"), Restart;
+    /// The address that slaves are told to dial.
+    broker_ip2: String = "brokerIP2", HOST, Computed("`brokerIP1`", || Ipv4Addr::LOCALHOST.to_string()), Restart;
+    /// Where a slave finds its master's `haListenPort`. When empty, it asks the name servers.
+    ha_master_address: String = "haMasterAddress", OPTIONAL_ADDRESS, Text(""), Restart;
+    /// How long a `SYNC_MASTER` waits for a slave before it answers `FLUSH_SLAVE_TIMEOUT`.
+    slave_timeout: Duration = "slaveTimeout", millis_from(1), Text("3000"), Restart;
+    /// A slave that is this many bytes behind on a shard is not waited for: the answer is `SLAVE_NOT_AVAILABLE`.
+    ha_slave_fallbehind_max: u64 = "haSlaveFallbehindMax", Number(1, LONG_MAX), Text("268435456"), Restart;
+    /// Let a slave correct a pull's offset that lies outside its own copy of the queue.
+    offset_check_in_slave: bool = "offsetCheckInSlave", BOOL, Text("false"), Restart;
+    /// Run as a member of a Raft group, which elects its master.
+    enable_dleger_commit_log: bool = "enableDLegerCommitLog", BOOL, Text("false"), Restart;
+    /// The group's name. Empty is `brokerName`.
+    dleger_group: String = "dLegerGroup", OPTIONAL_NAME, Text(""), Restart;
+    /// Every member's id and replication address. The ids cannot change once the group exists.
+    dleger_peers: Vec<GroupMember> = "dLegerPeers", MEMBERS, Text(""), Restart;
+    /// This member's id in `dLegerPeers`.
+    dleger_self_id: String = "dLegerSelfId", OPTIONAL_NAME, Text(""), Restart;
+    /// The member that is handed the lead whenever it has caught up.
+    preferred_leader_id: String = "preferredLeaderId", OPTIONAL_NAME, Text(""), Restart;
 
     ["Monitoring"]
     /// The HTTP port for metrics, health and the console; 0 is none. If the default is taken the

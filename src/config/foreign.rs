@@ -30,10 +30,9 @@ pub(super) const UNSUPPORTED: &[Unsupported] = &[
     lacking("access control", &["aclEnable", "authenticationEnabled", "authorizationEnabled"], &["false"]),
     lacking("TLS", &["useTLS", "tls.enable"], &["false"]),
     lacking("TLS", &["tls.server.mode"], &["disabled", "permissive"]),
-    lacking("replication", &["brokerRole"], &["ASYNC_MASTER"]),
-    lacking("replication", &["totalReplicas", "inSyncReplicas", "minInSyncReplicas"], &["1"]),
-    lacking("replication", &["allAckInSyncStateSet", "duplicationEnable"], &["false"]),
-    lacking("automatic failover", &["enableDLegerCommitLog", "enableSlaveActingMaster", "enableRemoteEscape", "supportActingMaster"], &["false"]),
+    lacking("quorum writes outside a Raft group", &["totalReplicas", "inSyncReplicas", "minInSyncReplicas"], &["1"]),
+    lacking("5.x's replication modes", &["allAckInSyncStateSet", "duplicationEnable"], &["false"]),
+    lacking("a slave acting as master", &["enableSlaveActingMaster", "enableRemoteEscape", "supportActingMaster"], &["false"]),
     lacking("controller mode", &["enableControllerMode", "enableControllerInNamesrv"], &["false"]),
     lacking("light message queues", &["enableLmq", "enableMultiDispatch"], &["false"]),
     lacking("store plug-ins", &["messageStorePlugIn"], &[""]),
@@ -52,13 +51,7 @@ pub(super) const UNSUPPORTED: &[Unsupported] = &[
 ];
 
 /// Admin tools fail unless a broker reports these.
-const REPORTED: [&str; 5] = [
-    "brokerRole",
-    "aclEnable",
-    "enableDLegerCommitLog",
-    "filterServerNums",
-    "useTLS",
-];
+const REPORTED: [&str; 3] = ["aclEnable", "filterServerNums", "useTLS"];
 
 pub(super) fn render_fixed_broker_keys() -> String {
     let mut text = String::new();

@@ -43,7 +43,7 @@ pub enum LogFormat {
 }
 
 /// One of a few words, in any letter case.
-pub(super) struct Choice<T: 'static>(&'static [(&'static str, T)]);
+pub(super) struct Choice<T: 'static>(pub &'static [(&'static str, T)]);
 
 pub(super) const BOOL: Choice<bool> = Choice(&[("true", true), ("false", false)]);
 pub(super) const FLUSH_DISK_TYPE: Choice<FlushDiskType> = Choice(&[
@@ -134,9 +134,9 @@ impl Kind for Time {
 
 /// A kind given by its three parts.
 pub(super) struct Form<T> {
-    parse: fn(&str) -> Option<T>,
-    render: fn(&T) -> String,
-    allowed: &'static str,
+    pub parse: fn(&str) -> Option<T>,
+    pub render: fn(&T) -> String,
+    pub allowed: &'static str,
 }
 
 impl<T> Kind for Form<T> {
@@ -269,12 +269,12 @@ pub fn parse_address_list(text: &str) -> Option<Vec<String>> {
     unique.into_iter().map(checked).collect()
 }
 
-fn items(list: &str) -> impl Iterator<Item = &str> {
+pub(super) fn items(list: &str) -> impl Iterator<Item = &str> {
     let items = list.split([';', ',']).map(str::trim);
     items.filter(|item| !item.is_empty())
 }
 
-fn is_address(text: &str) -> bool {
+pub(super) fn is_address(text: &str) -> bool {
     let Some((host, port)) = text.rsplit_once(':') else {
         return false;
     };

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use super::error::{ConfigError, Note, Origin};
 use super::properties::{self, Entry};
 use super::table::Table;
-use super::{BrokerConfig, NamesrvConfig, foreign, host};
+use super::{BrokerConfig, NamesrvConfig, foreign, host, replication};
 
 /// Stops `-c` from swallowing a log segment or a device.
 const FILE_BYTES_MAX: u64 = 1 << 20;
@@ -268,13 +268,6 @@ fn complete_broker(config: &mut BrokerConfig, notes: &mut Vec<Note>) -> Result<(
                        set rocketmq.namesrv.domain to its host:port";
         return Err(config.conflict("fetchNamesrvAddrByAddressServer", problem.to_owned()));
     }
-    if config.broker_id != 0 {
-        warn(format!(
-            "brokerId {} is replaced by 0, a master's id",
-            config.broker_id
-        ));
-        config.broker_id = 0;
-    }
     if config.is_configured("bindAddress") && !config.is_configured("metricsPromExporterHost") {
         config.metrics_prom_exporter_host = config.bind_address;
     }
@@ -297,7 +290,7 @@ fn complete_broker(config: &mut BrokerConfig, notes: &mut Vec<Note>) -> Result<(
             config.bind_address
         ));
     }
-    Ok(())
+    replication::complete(config, notes)
 }
 
 /// The address by which a process reaches its own listener.

@@ -16,6 +16,7 @@ mod namesrv;
 mod overrides;
 mod properties;
 mod reference;
+mod replication;
 mod table;
 
 pub use broker::BrokerConfig;
@@ -24,3 +25,4 @@ pub use kinds::{FlushDiskType, LogFormat, LogLevel, parse_address_list};
 pub use load::{Loaded, Sources};
 pub use namesrv::NamesrvConfig;
 pub use reference::reference_tables;
+pub use replication::{BrokerRole, GroupMember, Part, Secret};

@@ -20,7 +20,11 @@ pub const GROUPS: [&str; 7] = [
 ];
 
 impl Control {
-    pub(super) async fn provide_builtins(&self) -> Result<(), ControlError> {
+    /// Any other replica gets them from its master.
+    pub async fn provide_builtins(&self) -> Result<(), ControlError> {
+        if !self.core.replication.is_master() {
+            return Ok(());
+        }
         let config = self.core.config();
         self.change(move |catalog| changes(&config, catalog)).await
     }

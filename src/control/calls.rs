@@ -110,6 +110,7 @@ pub fn note_lag(core: &Core, group: &str, behind_bytes: u64) {
     let config = core.config();
     if !config.disable_consume_if_consumer_read_slowly
         || behind_bytes <= config.consumer_fallbehind_threshold
+        || !core.replication.is_master()
     {
         return;
     }

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use corestage_shards::{Group, Refusal as StoreRefusal, ShardError, Topic};
+use corestage_shards::{Group, QueueOffset, Refusal as StoreRefusal, ShardError, Topic};
 
 use super::limits::Limit;
 use super::metadata::JournalError;
@@ -28,6 +28,10 @@ pub enum ControlError {
         "the topic {topic} is deleted, but its queues are not yet removed: {cause}; the broker keeps trying, and the topic cannot be created until then"
     )]
     Purging { topic: Topic, cause: String },
+    #[error("this broker is not the master of its group")]
+    NotMaster,
+    #[error("entry {0} of the control log cannot be read; run the same version on every replica")]
+    UnreadableEntry(QueueOffset),
     #[error("the broker is stopping")]
     Stopping,
     #[error(transparent)]
@@ -47,7 +51,7 @@ impl ControlError {
         match self {
             Self::NoTopic(_) => ResponseCode::TOPIC_NOT_EXIST,
             Self::NoGroup(_) => ResponseCode::SUBSCRIPTION_GROUP_NOT_EXIST,
-            Self::Stopping => ResponseCode::SERVICE_NOT_AVAILABLE,
+            Self::Stopping | Self::NotMaster => ResponseCode::SERVICE_NOT_AVAILABLE,
             Self::Journal(error) if error.is_disk_full() => ResponseCode::SERVICE_NOT_AVAILABLE,
             _ => ResponseCode::SYSTEM_ERROR,
         }

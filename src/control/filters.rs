@@ -33,7 +33,7 @@ pub(super) struct FilterFile {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Ledger {
+pub struct Ledger {
     filter_data_by_topic: BTreeMap<Topic, TopicFilters>,
 }
 
@@ -136,14 +136,33 @@ impl Ledger {
 }
 
 impl Control {
+    pub fn filter_ledger(&self) -> Ledger {
+        self.filters.saved.borrow().clone()
+    }
+
+    /// Takes the master's ledger.
+    pub async fn adopt_filters(&self, ledger: Ledger) {
+        let _turn = self.filters.turn.acquire().await;
+        self.filters.seen.set(None);
+        self.write_filters(ledger).await;
+    }
+
     pub(super) async fn save_filters(&self) {
+        if !self.core.replication.is_master() {
+            return;
+        }
         let file = &self.filters;
         let _turn = file.turn.acquire().await;
         let revision = self.consumers.borrow().revision();
         if file.seen.replace(Some(revision)) == Some(revision) {
             return;
         }
-        let next = self.next_ledger();
+        self.write_filters(self.next_ledger()).await;
+    }
+
+    /// The caller holds the turn.
+    async fn write_filters(&self, next: Ledger) {
+        let file = &self.filters;
         if next == *file.saved.borrow() {
             return;
         }

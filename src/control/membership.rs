@@ -138,7 +138,7 @@ impl Control {
             let lacking = |(group, unit_mode): &_| lacking(&config, catalog, group, *unit_mode);
             groups.iter().flat_map(lacking).collect::<Vec<_>>()
         };
-        if !plan(&self.catalog()).is_empty() {
+        if self.core.replication.may_change_catalog() && !plan(&self.catalog()).is_empty() {
             self.change(plan).await?;
             self.registration.settled().await;
         }

@@ -25,6 +25,7 @@ mod view;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::future::Future;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use corestage_shards::runtime::{self, CoreId};
@@ -34,8 +35,9 @@ use futures_util::future::join_all;
 pub use self::builtin::{GROUPS as BUILTIN_GROUPS, is_reserved_topic, reserved_topics};
 pub use self::calls::*;
 pub use self::error::ControlError;
+pub use self::filters::Ledger as FilterLedger;
 pub use self::membership::{connection_closed, find_producer, heartbeat, pick_producer};
-pub use self::metadata::{Catalog, Change};
+pub use self::metadata::{Catalog, CatalogUpdate, Change, Subject};
 pub use self::retention::{Disk, disk, disk_refusal};
 pub use self::view::{GroupView, Subscription, Subscriptions, TopicView, View};
 
@@ -45,6 +47,7 @@ use self::metadata::Metadata;
 use self::offsets::OffsetFile;
 use self::retention::Retention;
 use crate::broker::{Core, Peer};
+use crate::config::BrokerConfig;
 use crate::registration::Registration;
 
 pub const CONTROL_CORE: CoreId = CoreId(0);
@@ -167,6 +170,10 @@ where
 }
 
 impl Control {
+    pub fn config(&self) -> Arc<BrokerConfig> {
+        self.core.config()
+    }
+
     /// Sleeps, and says whether the broker still runs.
     async fn rest(&self, time: Duration) -> bool {
         runtime::timeout(time, self.stop_began.until(|| self.stopping.get())).await;

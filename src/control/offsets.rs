@@ -126,6 +126,13 @@ impl Control {
         self.save_offsets().await
     }
 
+    /// For a replica that has become the master: its queues will not catch up any more.
+    pub async fn pull_back_offsets(&self) -> Result<(), ControlError> {
+        self.restore_offsets(self.collect_offsets().await.concat())
+            .await?;
+        self.save_offsets().await
+    }
+
     pub(super) async fn restore_offsets(
         &self,
         offsets: Vec<CommittedOffset>,
@@ -136,7 +143,18 @@ impl Control {
             by_shard[core.shard_of(&offset.queue).index()].push(offset);
         }
         let shares = ShardId::all(core.shard_count).zip(by_shard);
-        let loads = shares.map(|(id, share)| core.ask_shard(id, |it| it.load_offsets(share)));
+        // A follower's queues may be behind its offsets, and catch up.
+        let is_master = core.replication.is_master();
+        let load = move |shard: &Shard, share: Vec<CommittedOffset>| {
+            if is_master {
+                return shard.load_offsets(share);
+            }
+            for it in share {
+                shard.adopt_offset(it.group, it.queue, Some(it.offset));
+            }
+            0
+        };
+        let loads = shares.map(|(id, share)| core.ask_shard(id, move |it| load(it, share)));
         let pulled_back: usize = join_all(loads).await.into_iter().sum();
         if pulled_back == 0 {
             return Ok(());

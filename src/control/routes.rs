@@ -23,6 +23,9 @@ impl TopicSource for Topics {
     }
 
     fn order_topics_received(&self, table: KvTable) {
+        if !self.0.core.replication.is_master() {
+            return;
+        }
         let follow = move |catalog: &Catalog| {
             let is_listed = |topic: &TopicConfig| table.table.contains_key(&*topic.topic_name);
             let wrong = catalog.topics().filter(|it| it.order != is_listed(it));

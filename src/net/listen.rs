@@ -97,6 +97,13 @@ pub struct Accepted {
     pub(super) seat: Seat,
 }
 
+impl Accepted {
+    /// For another protocol: the socket, its peer, and what counts it against the limit until dropped.
+    pub fn into_parts(self) -> (TcpStream, SocketAddr, Box<dyn Send>) {
+        (self.stream, self.peer, Box::new(self.seat))
+    }
+}
+
 /// The connections of the whole process. Together they must leave the store its descriptors.
 static PROCESS_CONNECTIONS: AtomicUsize = AtomicUsize::new(0);
 

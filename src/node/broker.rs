@@ -11,18 +11,19 @@ use std::sync::Arc;
 use corestage_shards::mesh::{self, Port};
 use corestage_shards::replica::Replica;
 use corestage_shards::runtime::{self, Cpu};
-use corestage_shards::store::{Store, StoreError, StoreOptions};
+use corestage_shards::store::{Manifest, Store, StoreError, StoreOptions};
 use corestage_shards::{ShardError, ShardId};
 use futures_util::future::join_all;
 
 use super::NodeError;
-use super::supervisor::{Lifeline, Reporter};
+use super::supervisor::{Lifeline, Reporter, Supervisor};
 use crate::broker::{self, Core, Listeners};
 use crate::config::BrokerConfig;
 use crate::control::{self, CONTROL_CORE};
 use crate::http;
 use crate::logging::{self, LIFECYCLE};
 use crate::metrics::NamesrvProbe;
+use crate::replication::{self, Enrolment};
 
 /// A new store gets no more shards than this unless `shardCount` asks for them.
 const DEFAULT_SHARDS_MAX: usize = 16;
@@ -32,12 +33,17 @@ pub(super) struct Prepared {
     monitoring: Option<http::Port>,
     store: Arc<Store>,
     listeners: Listeners,
+    enrolment: Enrolment,
     /// One for each executor.
     cpus: Vec<Cpu>,
 }
 
 /// Takes the ports and the store. Clients that connect now wait until the broker is ready.
-pub(super) fn prepare(mut config: BrokerConfig) -> Result<Prepared, NodeError> {
+/// `None` if the broker is told to stop while it waits for the other replicas.
+pub(super) fn prepare(
+    mut config: BrokerConfig,
+    supervisor: &mut Supervisor,
+) -> Result<Option<Prepared>, NodeError> {
     let listeners = Listeners::bind(&config)?;
     let (host, port) = (
         config.metrics_prom_exporter_host,
@@ -46,12 +52,21 @@ pub(super) fn prepare(mut config: BrokerConfig) -> Result<Prepared, NodeError> {
     let monitoring = http::Port::bind((host, port).into(), config.metrics_port_is_configured())?;
 
     let mut cpus = runtime::usable_cpus();
-    let store = Store::open(StoreOptions {
+    let options = StoreOptions {
         root: config.store_path_root_dir.clone(),
         log_directories: config.store_path_commit_log.clone(),
         shard_count: Some(config.shard_count).filter(|&count| count > 0),
         shard_count_default: cpus.len().min(DEFAULT_SHARDS_MAX),
-    })?;
+    };
+    let mut enrolment = Enrolment::new(&config, Store::exists(&options)?)?;
+    if enrolment.needs_peers() {
+        match supervisor.run_first(async || enrolment.consult().await)? {
+            Some(consulted) => enrolment = consulted?,
+            None => return Ok(None),
+        }
+    }
+    let store = Store::open_as(options, enrolment.adopted())?;
+    enrolment.store_opened()?;
     cpus.truncate(store.manifest().shard_count);
 
     let notes = config.load_overrides()?;
@@ -59,13 +74,14 @@ pub(super) fn prepare(mut config: BrokerConfig) -> Result<Prepared, NodeError> {
     logging::set_level(config.log_level);
     logging::write_notes(notes);
     describe_store(&store, &cpus);
-    Ok(Prepared {
+    Ok(Some(Prepared {
         config: Arc::new(config),
         monitoring,
         store: Arc::new(store),
         listeners,
+        enrolment,
         cpus,
-    })
+    }))
 }
 
 fn describe_store(store: &Store, cpus: &[Cpu]) {
@@ -93,7 +109,7 @@ impl Prepared {
             store: self.store,
             reporter: lifeline.reporter.clone(),
         };
-        let mut leader = Some((self.listeners, lifeline));
+        let mut leader = Some((self.listeners, self.enrolment, lifeline));
         let ports = mesh::ports(self.cpus.len());
         for (index, (port, cpu)) in ports.into_iter().zip(self.cpus).enumerate() {
             let host = host.clone();
@@ -103,8 +119,15 @@ impl Prepared {
                 let site = monitoring.map(|(port, namesrv)| http::Site::for_broker(port, namesrv));
                 match (host.open_core(port).await, leader) {
                     (Err(error), _) => host.reporter.fail(error),
-                    (Ok(core), Some((listeners, mut lifeline))) => {
-                        let outcome = lead(&core, site, listeners, &mut lifeline).await;
+                    (Ok(core), Some((listeners, enrolment, mut lifeline))) => {
+                        let outcome = lead(
+                            &core,
+                            site,
+                            listeners,
+                            (host.store.manifest(), enrolment),
+                            &mut lifeline,
+                        )
+                        .await;
                         lifeline.end(outcome);
                     }
                     (Ok(_), None) => {}
@@ -153,11 +176,17 @@ async fn lead(
     core: &Rc<Core>,
     site: Option<Rc<http::Site>>,
     listeners: Listeners,
+    (manifest, enrolment): (Manifest, Enrolment),
     lifeline: &mut Lifeline,
 ) -> Result<(), NodeError> {
     // A core answers only once it has opened its shards.
     core.ask_shards(|_| ()).await;
     control::start(core).await.map_err(NodeError::part)?;
+    let (watched, reporter) = (core.clone(), lifeline.reporter.clone());
+    runtime::spawn(
+        async move { reporter.fail(NodeError::part(watched.replication.failure().await)) },
+    );
+    replication::start(core, manifest, enrolment).await?;
     broker::start(core, listeners).await;
     describe_broker(&core.config());
     control::register(core).await;
@@ -167,14 +196,17 @@ async fn lead(
 
     lifeline.serve().await;
 
+    replication::hand_over(core).await;
     control::unregister(core).await;
     broker::stop(core).await;
-    // Neither failure may keep the other's data from the disk.
+    let left = replication::stop(core).await;
+    // No failure may keep another part's data from the disk.
     let closed = join_all(core.mesh.cores().map(|id| core.mesh.call(id, close_shards))).await;
     let saved = control::stop(core).await;
     closed
         .into_iter()
         .flatten()
+        .chain([left])
         .collect::<Result<(), _>>()
         .map_err(NodeError::part)?;
     saved.map_err(NodeError::part)

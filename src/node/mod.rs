@@ -20,7 +20,7 @@ use corestage_shards::store::StoreError;
 use self::supervisor::Supervisor;
 use crate::config::{BrokerConfig, ConfigError, NamesrvConfig};
 use crate::logging::LIFECYCLE;
-use crate::{durable, net};
+use crate::{durable, net, replication};
 
 /// What this process runs.
 pub struct Roles {
@@ -38,6 +38,8 @@ pub enum NodeError {
     Bind(#[from] net::BindError),
     #[error(transparent)]
     Store(#[from] StoreError),
+    #[error(transparent)]
+    Replication(#[from] replication::ReplicationError),
     #[error(transparent)]
     Save(#[from] durable::SaveError),
     /// A shard, control or the name server could not start, go on or stop.
@@ -74,7 +76,13 @@ pub fn run(roles: Roles) -> Result<(), NodeError> {
         .namesrv
         .map(|config| namesrv::prepare(config, port_key));
     let namesrv = namesrv.transpose()?;
-    let broker = roles.broker.map(broker::prepare).transpose()?;
+    let broker = match roles.broker {
+        Some(config) => match broker::prepare(config, &mut supervisor)? {
+            None => return Ok(()),
+            prepared => prepared,
+        },
+        None => None,
+    };
 
     let mut probe = None;
     if let Some(mut namesrv) = namesrv {

@@ -6,6 +6,7 @@
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
+use corestage_shards::runtime;
 use futures_channel::oneshot;
 
 use super::{NodeError, process};
@@ -66,6 +67,25 @@ impl Supervisor {
         launch(Lifeline { reporter, stop })?;
         while !self.next_event()? {}
         Ok(())
+    }
+
+    /// Runs `work` on an executor of its own, before any role. `None` if a stop signal comes first.
+    pub fn run_first<T: Send + 'static>(
+        &mut self,
+        work: impl AsyncFnOnce() -> T + Send + 'static,
+    ) -> Result<Option<T>, NodeError> {
+        let (reporter, (answer, answered)) = (self.reporter.clone(), mpsc::channel());
+        runtime::launch("start-up", None, async move || {
+            // Nobody listens after a stop signal.
+            let _ = answer.send(work().await);
+            reporter.send(Event::StepDone);
+        })?;
+        while self.first_signal.is_none() {
+            if self.next_event()? {
+                return Ok(answered.recv().ok());
+            }
+        }
+        Ok(None)
     }
 
     pub fn run_until_stopped(mut self) -> Result<(), NodeError> {

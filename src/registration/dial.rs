@@ -9,19 +9,22 @@ use crate::thread;
 
 /// Looks the name up afresh, since a name server that restarts may have moved.
 pub async fn connect(address: &str, timeout: Duration) -> io::Result<Client> {
-    let candidates = match address.parse::<SocketAddr>() {
-        Ok(literal) => vec![literal].into_iter(),
-        Err(_) => {
-            let name = address.to_owned();
-            thread::run(move || name.to_socket_addrs()).await?
-        }
-    };
     let mut failure = io::Error::other("its name has no address");
-    for candidate in candidates {
+    for candidate in resolve(address).await? {
         match Client::connect(candidate, timeout).await {
             Ok(client) => return Ok(client),
             Err(error) => failure = error,
         }
     }
     Err(failure)
+}
+
+pub async fn resolve(address: &str) -> io::Result<std::vec::IntoIter<SocketAddr>> {
+    match address.parse::<SocketAddr>() {
+        Ok(literal) => Ok(vec![literal].into_iter()),
+        Err(_) => {
+            let name = address.to_owned();
+            thread::run(move || name.to_socket_addrs()).await
+        }
+    }
 }

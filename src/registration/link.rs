@@ -22,6 +22,7 @@ pub(super) struct Link {
     /// The set is emptied in every round trip, and one that times out ends the connection.
     changed: RefCell<Option<BTreeSet<SmolStr>>>,
     wants_everything: Cell<bool>,
+    wants_reminder: Cell<bool>,
     acknowledged: Cell<u64>,
     prompt: Cell<bool>,
     retired: Cell<bool>,
@@ -35,6 +36,7 @@ impl Link {
             phase: Cell::new(Phase::Starting),
             changed: RefCell::new(None),
             wants_everything: Cell::new(false),
+            wants_reminder: Cell::new(false),
             acknowledged: Cell::new(0),
             prompt: Cell::new(false),
             retired: Cell::new(false),
@@ -80,9 +82,18 @@ impl Link {
         self.wants_everything.take()
     }
 
+    pub fn queue_reminder(&self) {
+        self.wants_reminder.set(true);
+        self.work.notify();
+    }
+
+    pub fn take_wants_reminder(&self) -> bool {
+        self.wants_reminder.take()
+    }
+
     pub async fn work_arrives(&self) {
         let has_changes = || self.changed.borrow().iter().any(|set| !set.is_empty());
-        let has_work = || self.wants_everything.get() || has_changes();
+        let has_work = || self.wants_everything.get() || self.wants_reminder.get() || has_changes();
         self.work.until(has_work).await;
     }
 

@@ -21,7 +21,7 @@ use corestage_shards::runtime;
 use corestage_shards::signal::Signal;
 use smol_str::SmolStr;
 
-pub use self::dial::connect;
+pub use self::dial::{connect, resolve};
 use self::link::{Link, Phase};
 use crate::config::BrokerConfig;
 use crate::protocol::body::{KvTable, TopicConfig};
@@ -42,6 +42,10 @@ pub trait TopicSource {
 pub struct Registration {
     config: RefCell<Arc<BrokerConfig>>,
     links: RefCell<Vec<Rc<Link>>>,
+    /// A Raft member's changes with its role.
+    broker_id: Cell<i64>,
+    /// Where this slave's master was last said to replicate from.
+    master: RefCell<Option<String>>,
     /// Counts topic changes.
     changes: Cell<u64>,
     stopping: Cell<bool>,
@@ -53,6 +57,8 @@ impl Registration {
     /// Contacts nobody until [`Self::start`].
     pub fn new(config: Arc<BrokerConfig>) -> Rc<Self> {
         Rc::new(Self {
+            broker_id: Cell::new(config.broker_id),
+            master: RefCell::default(),
             config: RefCell::new(config),
             links: RefCell::default(),
             changes: Cell::new(0),
@@ -109,6 +115,27 @@ impl Registration {
                 link.queue_everything();
             }
         }
+    }
+
+    /// Registers under another id at once. Only a master's topics count, so only it sends any.
+    pub fn set_broker_id(&self, id: i64) {
+        self.broker_id.set(id);
+        self.links
+            .borrow()
+            .iter()
+            .for_each(|link| link.queue_everything());
+    }
+
+    /// Registers again without any topic, to keep this broker's place and to hear of the master.
+    pub fn remind(&self) {
+        self.links
+            .borrow()
+            .iter()
+            .for_each(|link| link.queue_reminder());
+    }
+
+    pub fn master_replication_addr(&self) -> Option<String> {
+        self.master.borrow().clone()
     }
 
     /// Each name server's address, and whether it has this broker's routes now.

@@ -18,7 +18,7 @@ use smol_str::SmolStr;
 use super::link::{Link, Phase};
 use super::{CHANGE_WAIT, Registration, TopicSource, dial};
 use crate::net::{CallError, Client};
-use crate::protocol::body::{DataVersion, Perm, RegisterBrokerBody, register_body_crc};
+use crate::protocol::body::{DataVersion, MASTER_ID, Perm, RegisterBrokerBody, register_body_crc};
 use crate::protocol::{FieldError, Frame, Refusal, Request, RequestCode, json, names};
 
 /// Keeps a request far below the frame limit, and its encoding to about a millisecond.
@@ -114,8 +114,25 @@ impl Session {
                 if self.link.take_wants_everything() {
                     self.send_everything().await?;
                 }
+                if self.link.take_wants_reminder() {
+                    self.remind().await?;
+                }
                 self.send_changes().await?;
             }
+        }
+    }
+
+    async fn remind(&mut self) -> Result<(), Failure> {
+        match self.name_server_is_outdated().await? {
+            true => self.send_everything().await,
+            false => self.register(&[]).await.map(drop),
+        }
+    }
+
+    fn topic_names(&self) -> Vec<SmolStr> {
+        match self.owner.broker_id.get() {
+            MASTER_ID => self.source.topic_names(),
+            _ => Vec::new(),
         }
     }
 
@@ -137,7 +154,7 @@ impl Session {
             self.send_everything().await?;
         } else if self.owner.config().force_register {
             // The name server ignores topics under a version that it has, so one request will do.
-            let mut names = self.source.topic_names();
+            let mut names = self.topic_names();
             names.truncate(TOPICS_PER_REQUEST);
             let reply = self.register(&names).await?;
             self.hand_over_order_topics(&reply);
@@ -153,7 +170,7 @@ impl Session {
 
     async fn send_everything(&mut self) -> Result<(), Failure> {
         self.changed_since_full_round = false;
-        let names = self.source.topic_names();
+        let names = self.topic_names();
         let mut parts = names.chunks(TOPICS_PER_REQUEST);
         // Even a broker without topics registers.
         let mut reply = self.register_news(parts.next().unwrap_or_default()).await?;
@@ -196,11 +213,21 @@ impl Session {
         let body = body.encode(config.compressed_register);
         let request = self
             .request(RequestCode::REGISTER_BROKER)
-            // Required, but there is no port that a Java slave could replicate from.
-            .field("haServerAddr", "")
+            .field(
+                "haServerAddr",
+                config
+                    .advertised_replication_addr()
+                    .unwrap_or_default()
+                    .as_str(),
+            )
             .field("compressed", config.compressed_register)
             .field("bodyCrc32", register_body_crc(&body));
-        self.call(request.body(body)).await
+        let reply = self.call(request.body(body)).await?;
+        let master: Option<String> = reply.optional("haServerAddr")?;
+        if master.as_ref().is_some_and(|address| !address.is_empty()) {
+            self.owner.master.replace(master);
+        }
+        Ok(reply)
     }
 
     fn hand_over_order_topics(&self, reply: &Frame) {
@@ -230,7 +257,7 @@ impl Session {
         Request::new(code)
             .field("clusterName", config.broker_cluster_name.as_str())
             .field("brokerName", config.broker_name.as_str())
-            .field("brokerId", config.broker_id)
+            .field("brokerId", self.owner.broker_id.get())
             .field("brokerAddr", config.advertised_addr().as_str())
     }
 

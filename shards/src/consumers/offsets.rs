@@ -73,6 +73,10 @@ impl Offsets {
         start
     }
 
+    pub fn remove(&mut self, group: Group, queue: QueueKey) {
+        self.version += u64::from(self.table.swap_remove(&(group, queue)).is_some());
+    }
+
     pub fn forget(&mut self, is_gone: impl Fn(&Group, &QueueKey) -> bool) {
         let before = self.table.len();
         self.table

@@ -114,6 +114,12 @@ impl Replica {
         failure.map_or(closed, Err)
     }
 
+    /// Drops a slave's whole log, so that it can follow a master that it has diverged from.
+    pub async fn clear(&self) -> Result<()> {
+        assert_eq!(self.config.role, Role::Slave);
+        self.start_over(Link::unknown(LogPosition(0))).await
+    }
+
     fn fail(&self, error: ShardError) {
         self.failure.borrow_mut().get_or_insert(error);
         self.changed.notify();

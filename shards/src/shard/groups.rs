@@ -52,6 +52,15 @@ impl Shard {
         pulled_back
     }
 
+    /// Sets or drops an offset as another replica has it, whatever the bound and the queue's end.
+    pub fn adopt_offset(&self, group: Group, queue: QueueKey, offset: Option<QueueOffset>) {
+        let mut offsets = self.offsets.borrow_mut();
+        match offset {
+            Some(offset) => offsets.restore(group, queue, offset),
+            None => offsets.remove(group, queue),
+        }
+    }
+
     pub fn forget_offsets(&self, group: &Group) {
         self.offsets.borrow_mut().forget(|owner, _| owner == group);
     }

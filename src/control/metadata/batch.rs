@@ -67,22 +67,7 @@ impl<'a> Batch<'a> {
     }
 
     pub fn into_records(self, now: Timestamp) -> Vec<Record> {
-        let mut topics_version = self.catalog.version(Table::Topics);
-        let mut groups_version = self.catalog.version(Table::Groups);
-        let mut records = Vec::new();
-        for change in self.changes {
-            if let Change::DeleteTopic(topic) = &change {
-                records.push(Record::Purging(topic.clone()));
-            }
-            let version = match change.subject() {
-                (Table::Topics, _) => &mut topics_version,
-                (Table::Groups, _) => &mut groups_version,
-            };
-            *version = version.next(now.0);
-            let version = *version;
-            records.push(Record::Changed { change, version });
-        }
-        records
+        stamp(self.catalog, self.changes, now)
     }
 
     fn admit(&self, totals: Totals, change: &Change) -> Result<Totals, ControlError> {
@@ -91,6 +76,26 @@ impl<'a> Batch<'a> {
         }
         Ok(self.catalog.admit(totals, change)?)
     }
+}
+
+/// The records of changes that follow `catalog`.
+pub(super) fn stamp(catalog: &Catalog, changes: Vec<Change>, now: Timestamp) -> Vec<Record> {
+    let mut topics_version = catalog.version(Table::Topics);
+    let mut groups_version = catalog.version(Table::Groups);
+    let mut records = Vec::new();
+    for change in changes {
+        if let Change::DeleteTopic(topic) = &change {
+            records.push(Record::Purging(topic.clone()));
+        }
+        let version = match change.subject() {
+            (Table::Topics, _) => &mut topics_version,
+            (Table::Groups, _) => &mut groups_version,
+        };
+        *version = version.next(now.0);
+        let version = *version;
+        records.push(Record::Changed { change, version });
+    }
+    records
 }
 
 pub(super) fn check_purged(purging: &Purging, topic: &str) -> Result<(), ControlError> {

@@ -25,16 +25,16 @@ pub enum Change {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Table {
+pub enum Table {
     Topics,
     Groups,
 }
 
 /// What a change is about.
-pub(super) type Subject = (Table, SmolStr);
+pub type Subject = (Table, SmolStr);
 
 impl Change {
-    pub(super) fn subject(&self) -> Subject {
+    pub fn subject(&self) -> Subject {
         match self {
             Self::PutTopic(topic) => (Table::Topics, topic.topic_name.clone()),
             Self::DeleteTopic(topic) => (Table::Topics, topic.as_str().into()),

@@ -7,6 +7,7 @@
 
 mod batch;
 mod catalog;
+mod copy;
 mod files;
 mod journal;
 
@@ -22,7 +23,8 @@ use futures_util::future::join_all;
 
 use self::batch::{Admission, Batch, Purging};
 use self::catalog::Table;
-pub use self::catalog::{Catalog, Change};
+pub use self::catalog::{Catalog, Change, Subject};
+pub use self::copy::CatalogUpdate;
 pub(super) use self::files::{has_been_used, load, load_json};
 pub use self::journal::JournalError;
 use self::journal::{Journal, Record};
@@ -201,9 +203,12 @@ impl Control {
         let mut batch = Batch::new(&catalog, &purging);
         let mut admitted = Vec::new();
         for proposal in self.metadata.proposals.take() {
-            let admission = match self.stopping.get() {
-                true => Admission::Refused(ControlError::Stopping),
-                false => batch.offer((proposal.plan)(&catalog)),
+            let admission = if self.stopping.get() {
+                Admission::Refused(ControlError::Stopping)
+            } else if !self.core.replication.may_change_catalog() {
+                Admission::Refused(ControlError::NotMaster)
+            } else {
+                batch.offer((proposal.plan)(&catalog))
             };
             match admission {
                 Admission::Admitted(changes) if changes.is_empty() => (proposal.done)(Ok(changes)),
@@ -219,10 +224,16 @@ impl Control {
         if records.is_empty() {
             return Ok(());
         }
-        let written = self.metadata.write(records).await;
+        let written = self.record(records).await;
         let written = written.inspect_err(|error| {
             tracing::warn!("a change to topics or groups is refused: {error}");
         })?;
+        self.purge(self.publish_changes(written).await).await;
+        Ok(())
+    }
+
+    /// Takes what is on disk to the catalog, the views and the name servers. Gives the deleted topics.
+    async fn publish_changes(&self, written: Vec<Record>) -> Vec<Topic> {
         let (mut changes, mut deleted) = (Vec::new(), Vec::new());
         for record in written {
             if let Record::Changed { change, version } = record {
@@ -245,12 +256,11 @@ impl Control {
                 Change::DeleteGroup(group) => tracing::info!("deleted the group {group}"),
             }
         }
-        self.purge(deleted).await;
-        Ok(())
+        deleted
     }
 
     pub(super) async fn retry_purges(&self) {
-        if !self.metadata.purging.borrow().is_empty() {
+        if !self.metadata.purging.borrow().is_empty() && self.core.replication.is_master() {
             let _turn = self.metadata.turn.acquire().await;
             let topics = self.metadata.purging.borrow().keys().cloned().collect();
             self.purge(topics).await;
@@ -301,8 +311,11 @@ impl Control {
         }
         // Otherwise a crash would hand the old offsets to the topic's next life.
         self.save_offsets().await?;
+        if let Some(log) = self.core.replication.control_log() {
+            log.publish().await?;
+        }
         let purged = topics.iter().cloned().map(Record::Purged).collect();
-        self.metadata.write(purged).await.map(drop)
+        self.record(purged).await.map(drop)
     }
 
     pub(super) async fn fold_when_changed(self: Rc<Self>) {

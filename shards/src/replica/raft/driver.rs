@@ -271,13 +271,13 @@ impl<'a> Driver<'a> {
             {
                 return None;
             }
-            MessageType::MsgRequestPreVote
-            | MessageType::MsgRequestVote
-            | MessageType::MsgTimeoutNow
-                if !self.is_voter() =>
+            // A candidate that has what this member owes could have had its vote before the loss too.
+            MessageType::MsgRequestPreVote | MessageType::MsgRequestVote
+                if (Term(message.log_term), message.index) < self.vote.owes =>
             {
                 return None;
             }
+            MessageType::MsgTimeoutNow if !self.is_voter() => return None,
             _ => {}
         }
         Some(message)

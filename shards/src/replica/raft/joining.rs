@@ -1,8 +1,8 @@
 //! A member's vote on disk, and what a member does that has none.
 //!
 //! It may have voted and acknowledged before its disk was emptied, and Raft counts on both. So it first asks
-//! every other member. Then it takes their highest term, with its vote spent, and casts no vote until its log is
-//! as up to date as the best of theirs. Whatever it had promised, one of them was the member that it promised it to.
+//! every other member. Then it takes their highest term, with its vote spent, and votes for no log, its own included,
+//! that is less up to date than the best of theirs. Whatever it had promised, one of them was the member that it promised it to.
 //! A new group is the case where all the logs are empty.
 
 use std::collections::BTreeMap;
@@ -34,7 +34,7 @@ pub(super) fn freshness(last: Link) -> Freshness {
 pub(super) struct Vote {
     pub term: Term,
     pub cast_for: Option<MemberId>,
-    /// The member takes no part in elections while its log is short of this.
+    /// The member votes for no log that is short of this, and so does not stand while its own is.
     pub owes: Freshness,
 }
 

@@ -1,0 +1,453 @@
+//! Topics, groups, offsets and filters as the messages of one more replicated shard.
+//!
+//! - Control's own files stay what a broker starts from. The log only carries changes between brokers.
+//! - A master writes its journal first, and the log after. A Raft leader writes the log first, so
+//!   nobody sees a change that is not committed.
+//! - A Raft leader writes only in a term in which it has applied all that came before: its reign.
+//! - The log is trimmed only before a whole image, so whoever reads it from its start learns everything.
+//! - A master opens the log for its first slave. One that has none pays nothing.
+
+use std::cell::{Cell, RefCell};
+use std::path::PathBuf;
+use std::rc::{Rc, Weak};
+use std::time::{Duration, Instant};
+
+use corestage_shards::record::Record;
+use corestage_shards::replica::Replica;
+use corestage_shards::signal::{Permits, completion};
+use corestage_shards::{
+    Append, Content, FlushMode, Hold, LogPosition, Pull, PullLimit, PullStatus, QueueKey,
+    QueueOffset, Refusal, Replicated, Role, Shard, ShardConfig, Stored, Timestamp, runtime,
+};
+use smallvec::smallvec;
+
+use super::entry::{Digest, Entry};
+use super::offsets::Mirror;
+use super::{CONTROL_LANE, Lane, ReplicationError};
+use crate::broker::Core;
+use crate::config::{BrokerConfig, Part};
+use crate::control::{Control, ControlError, FilterLedger};
+
+const DIRECTORY: &str = "control";
+const TOPIC: &str = "control";
+const SEGMENT_BYTES: u64 = 2 << 20;
+const RING_BYTES: usize = 64 << 10;
+const CACHE_BYTES: usize = 2 << 20;
+const ITEMS_PER_ENTRY: usize = 2000;
+/// A new image is due once the log has grown by this much, and by twice the last image.
+const IMAGE_DISTANCE_MIN: u64 = 2 * SEGMENT_BYTES;
+const READ_PERIOD: Duration = Duration::from_millis(50);
+const PUBLISH_PERIOD: Duration = Duration::from_secs(1);
+/// Finding the changed offsets costs as much as there are offsets, so it rests this many times as long.
+const PUBLISH_REST_FACTOR: u32 = 10;
+/// For a slave to take a change, and for the last offsets before a hand-over. Clients give a request 3 s.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+pub struct ControlLog {
+    core: Rc<Core>,
+    pub(super) lane: Rc<Lane>,
+    /// The term of this broker's reign. A master's is 0.
+    reign: Cell<Option<u64>>,
+    /// The first entry that this broker has neither written nor read.
+    cursor: Cell<QueueOffset>,
+    /// Where the last whole image begins and ends.
+    image: Cell<Option<(LogPosition, LogPosition)>>,
+    /// The log may lack something.
+    needs_image: Cell<bool>,
+    /// Held while offsets and filters are compared with the log, or taken from it.
+    turn: Permits,
+    offsets: Mirror,
+    /// Each shard's, when its offsets were last published.
+    offset_versions: RefCell<Vec<u64>>,
+    filters: RefCell<Option<FilterLedger>>,
+}
+
+/// A follower's place in the log.
+#[derive(Default)]
+struct Reading {
+    digest: Digest,
+    image_start: Option<LogPosition>,
+    shard: Weak<Shard>,
+}
+
+pub(super) fn directory(config: &BrokerConfig) -> PathBuf {
+    config.store_path_root_dir.join(DIRECTORY)
+}
+
+/// Makes sure that a master's log is open and tells everything.
+pub(super) async fn welcome_slave(core: &Rc<Core>) -> Result<(), ReplicationError> {
+    let state = &core.replication;
+    let _turn = state.opening.acquire().await;
+    if state.control_log().is_none() && !state.stopping.get() {
+        let log = ControlLog::open(core, role(&core.config())).await?;
+        log.install();
+    }
+    Ok(())
+}
+
+pub(super) fn role(config: &BrokerConfig) -> Role {
+    match config.shard_role() {
+        Role::SyncMaster { lag_bytes_max, .. } => Role::SyncMaster {
+            timeout: PATIENCE,
+            lag_bytes_max,
+        },
+        role => role,
+    }
+}
+
+impl ControlLog {
+    pub(super) async fn open(core: &Rc<Core>, role: Role) -> Result<Rc<Self>, ReplicationError> {
+        let (config, store_id) = (core.config(), core.replication.manifest().store_id);
+        let path = directory(&config);
+        let made = path.clone();
+        runtime::blocking(move || corestage_shards::store::make_directory(&made)).await?;
+        let env = runtime::env(&path).await;
+        let env = env.map_err(|source| ReplicationError::Directory { path, source })?;
+        let shard = ShardConfig {
+            role,
+            flush_mode: FlushMode::Sync,
+            segment_bytes: SEGMENT_BYTES,
+            segment_age_max: Duration::from_secs(u32::MAX.into()),
+            ring_bytes: RING_BYTES,
+            cache_bytes: CACHE_BYTES,
+            ..ShardConfig::new(CONTROL_LANE, store_id, config.store_host())
+        };
+        Ok(Rc::new(Self {
+            core: core.clone(),
+            lane: Lane::new(Replica::open(env, shard).await?),
+            reign: Cell::new(None),
+            cursor: Cell::default(),
+            image: Cell::new(None),
+            needs_image: Cell::new(false),
+            turn: Permits::new(1),
+            offsets: Mirror::default(),
+            offset_versions: RefCell::default(),
+            filters: RefCell::default(),
+        }))
+    }
+
+    /// From here on control's changes go through this log, or come from it.
+    pub(super) fn install(self: &Rc<Self>) {
+        let state = &self.core.replication;
+        if state.part == Part::Master {
+            self.reign.set(Some(0));
+            self.needs_image.set(true);
+        }
+        state.control_log.get_or_init(|| self.clone());
+        state.spawn(self.clone().conduct());
+        let log = self.clone();
+        runtime::spawn(async move {
+            let failure = log.lane.replica.failure().await;
+            log.core.replication.fail(failure);
+        });
+    }
+
+    /// Starts a new group's log with this broker's state.
+    pub(super) async fn seed(&self) -> Result<(), ControlError> {
+        self.reign.set(Some(0));
+        self.write_image().await
+    }
+
+    /// Applies what this broker received as a follower, and may not have saved.
+    pub(super) async fn replay(&self) -> Result<(), ControlError> {
+        self.catch_up(&mut Reading::default()).await
+    }
+
+    /// Whether this broker may write the log.
+    pub(super) fn reigns(&self) -> bool {
+        self.reign.get().is_some_and(|term| {
+            let status = self.lane.member.get().map(|member| member.status());
+            status.is_none_or(|status| status.is_leading && status.term == term)
+        })
+    }
+
+    /// Takes a change to the catalog to the log, before or after `journal` takes it to the disk.
+    pub async fn record<T>(
+        &self,
+        entry: Entry,
+        journal: impl Future<Output = Result<T, ControlError>>,
+    ) -> Result<T, ControlError> {
+        match self.core.replication.part {
+            Part::Slave => journal.await,
+            Part::Master => {
+                let written = journal.await?;
+                let appended = self.append(&entry).await;
+                self.needs_image.update(|needs| needs || appended.is_err());
+                Ok(written)
+            }
+            Part::Member => {
+                let stored = self.append(&entry).await?;
+                journal.await.inspect_err(|_| {
+                    // It is committed all the same, so it has to be applied like another leader's.
+                    self.reign.set(None);
+                    self.cursor.update(|cursor| cursor.min(stored.queue_offset));
+                })
+            }
+        }
+    }
+
+    /// Writes the offsets and filters that have changed, if this broker reigns.
+    pub async fn publish(&self) -> Result<(), ControlError> {
+        match self.reigns() {
+            true => self.write_offsets_and_filters(false).await,
+            false => Ok(()),
+        }
+    }
+
+    /// [`publish`](Self::publish), before this broker gives way. It waits briefly.
+    pub(super) async fn flush(self: &Rc<Self>) {
+        let (log, (report, published)) = (self.clone(), completion());
+        runtime::spawn(async move { report(log.publish().await) });
+        if let Some(Err(error)) = runtime::timeout(PATIENCE, published).await {
+            tracing::warn!("the other replicas lack the latest consumer offsets: {error}");
+        }
+    }
+
+    async fn conduct(self: Rc<Self>) {
+        let state = &self.core.replication;
+        let (mut reading, mut publish_at) = (Reading::default(), Instant::now());
+        if state.part == Part::Member {
+            // What a member has saved came from the log, and an image may say that it is gone.
+            for offset in self.offsets.differences(&self.core, true).await {
+                self.offsets.note(&offset);
+            }
+        }
+        while !state.stopping.get() {
+            let step = async {
+                if !self.reigns() {
+                    self.follow(&mut reading).await?;
+                } else if Instant::now() >= publish_at {
+                    let started = Instant::now();
+                    let led = self.lead().await;
+                    publish_at = started
+                        + PUBLISH_PERIOD
+                            .max(started.elapsed() * PUBLISH_REST_FACTOR)
+                            .min(PUBLISH_PERIOD * PUBLISH_REST_FACTOR);
+                    led?;
+                }
+                self.trim().await
+            };
+            match step.await {
+                Err(error) if !state.stopping.get() => {
+                    state.complaints.warn(format!(
+                        "topics, groups and offsets are not being replicated: {error}"
+                    ));
+                }
+                _ => {}
+            }
+            runtime::timeout(READ_PERIOD, state.news.notified()).await;
+        }
+        if state.part == Part::Slave
+            && let Err(error) = self.catch_up(&mut reading).await
+        {
+            tracing::warn!("the master's latest changes stay in the control log: {error}");
+        }
+    }
+
+    async fn follow(&self, reading: &mut Reading) -> Result<(), ControlError> {
+        self.reign.set(None);
+        let status = self.lane.member.get().map(|member| member.status());
+        match status {
+            // Until it hears from a leader, a member may see less than it has already applied.
+            Some(status) if status.leader.is_none() => Ok(()),
+            Some(status) if status.is_leading => {
+                // Once this is visible, so is all that earlier leaders have committed.
+                self.store(&Entry::Offsets(Vec::new())).await?;
+                self.catch_up(reading).await?;
+                reading.digest.skip();
+                self.offset_versions.take();
+                self.reign.set(Some(status.term));
+                self.core.replication.news.notify();
+                Ok(())
+            }
+            None if self.core.replication.part == Part::Member => Ok(()),
+            _ => self.catch_up(reading).await,
+        }
+    }
+
+    async fn lead(&self) -> Result<(), ControlError> {
+        let end = self.lane.replica.progress().log_end;
+        let is_image_due = self.image.get().is_none_or(|(start, image_end)| {
+            end - image_end > IMAGE_DISTANCE_MIN.max(2 * (image_end - start))
+        });
+        match self.needs_image.take() || is_image_due {
+            true => self
+                .write_image()
+                .await
+                .inspect_err(|_| self.needs_image.set(true)),
+            false => self.publish().await,
+        }
+    }
+
+    async fn write_image(&self) -> Result<(), ControlError> {
+        let start = self.append(&Entry::ImageBegins).await?;
+        let write = async |changes| {
+            let purged = Vec::new();
+            self.append(&Entry::Catalog { changes, purged })
+                .await
+                .map(drop)
+        };
+        self.control()
+            .describe_catalog(ITEMS_PER_ENTRY, write)
+            .await?;
+        self.write_offsets_and_filters(true).await?;
+        let end = self.append(&Entry::ImageEnds).await?;
+        let position = |stored: Stored| stored.physical_offsets[0].position();
+        self.image.set(Some((position(start), position(end))));
+        Ok(())
+    }
+
+    async fn write_offsets_and_filters(&self, is_image: bool) -> Result<(), ControlError> {
+        let _turn = self.turn.acquire().await;
+        let versions = self.core.ask_shards(|shard| shard.offsets_version()).await;
+        if is_image || versions != *self.offset_versions.borrow() {
+            let changes = self.offsets.differences(&self.core, is_image).await;
+            for part in changes.chunks(ITEMS_PER_ENTRY) {
+                self.append(&Entry::Offsets(part.to_vec())).await?;
+                for change in part {
+                    self.offsets.note(change);
+                }
+            }
+            self.offset_versions.replace(versions);
+        }
+        let filters = self.control().filter_ledger();
+        if is_image || self.filters.borrow().as_ref() != Some(&filters) {
+            match self.append(&Entry::Filters(filters.clone())).await {
+                // No pull depends on the ledger, so one that is too large must not hold up the rest.
+                Ok(_)
+                | Err(ControlError::Store(corestage_shards::ShardError::Refused(
+                    Refusal::Illegal(_),
+                ))) => {}
+                Err(error) => return Err(error),
+            }
+            self.filters.replace(Some(filters));
+        }
+        Ok(())
+    }
+
+    async fn append(&self, entry: &Entry) -> Result<Stored, ControlError> {
+        if !self.reigns() {
+            return Err(ControlError::NotMaster);
+        }
+        let stored = self.store(entry).await?;
+        if self.reign.get().is_some() {
+            self.cursor
+                .update(|cursor| cursor.max(stored.queue_offset + 1));
+        }
+        if stored.replicated == Replicated::SlaveTimeout {
+            let text = "no slave has taken a change to topics, groups or offsets in time";
+            self.core.replication.complaints.warn(text.to_owned());
+        }
+        Ok(stored)
+    }
+
+    async fn store(&self, entry: &Entry) -> Result<Stored, ControlError> {
+        let body = serde_json::to_vec(entry).expect("an entry is plain data");
+        let append = Append {
+            queue: queue(),
+            sys_flag: 0,
+            born_time: Timestamp::now(),
+            born_host: self.core.config().store_host(),
+            reconsume_times: 0,
+            messages: smallvec![Content {
+                flag: 0,
+                body: body.into(),
+                properties: Default::default(),
+            }],
+            hold: Hold::None,
+        };
+        match self.lane.replica.shard().store(append).await {
+            Err(Refusal::NotLeader) => Err(ControlError::NotMaster),
+            stored => Ok(stored?),
+        }
+    }
+
+    /// Applies all that is visible in one step, so that nobody sees the states in between.
+    async fn catch_up(&self, reading: &mut Reading) -> Result<(), ControlError> {
+        let shard = self.lane.replica.shard();
+        // A slave's log that has started over may count its entries anew.
+        let is_replaced = !Weak::ptr_eq(&reading.shard, &Rc::downgrade(&shard));
+        if is_replaced && self.core.replication.part != Part::Member {
+            reading.shard = Rc::downgrade(&shard);
+            reading.digest.skip();
+            self.cursor.take();
+            self.image.take();
+        }
+        while self.cursor.get() < shard.range(&queue()).max {
+            self.read(&shard, reading).await?;
+        }
+        let (control, news) = (self.control(), &mut reading.digest.news);
+        control.adopt_catalog(&mut news.catalog).await?;
+        let turn = self.turn.acquire().await;
+        let offsets = std::mem::take(&mut news.offsets);
+        let went_back = self.offsets.adopt(&self.core, offsets).await;
+        if let Some(filters) = news.filters.take() {
+            self.filters.replace(Some(filters.clone()));
+            control.adopt_filters(filters).await;
+        }
+        drop(turn);
+        // After a crash, a slave would take the larger offset in its file for a consumer's own commit.
+        match went_back {
+            true => control.save_offsets().await,
+            false => Ok(()),
+        }
+    }
+
+    async fn read(&self, shard: &Rc<Shard>, reading: &mut Reading) -> Result<(), ControlError> {
+        let limit = PullLimit {
+            messages: 256,
+            bytes: 256 << 10,
+        };
+        let pull = Pull {
+            queue: queue(),
+            offset: self.cursor.get(),
+            filter: Default::default(),
+            hot: limit,
+            cold: limit,
+            wait: Duration::ZERO,
+            reader: Default::default(),
+        };
+        let pulled = shard.pull(pull).await?;
+        if pulled.status == PullStatus::OffsetTooSmall {
+            (reading.image_start, _) = (None, reading.digest.skip());
+        }
+        for record in Record::parse_all(&pulled.records) {
+            let unreadable = || ControlError::UnreadableEntry(self.cursor.get());
+            let record = record.ok_or_else(unreadable)?;
+            let entry = serde_json::from_slice(record.body).map_err(|_| unreadable())?;
+            let position = record.physical_offset.position();
+            match entry {
+                Entry::ImageBegins => reading.image_start = Some(position),
+                Entry::ImageEnds => {
+                    let image = reading.image_start.take().map(|start| (start, position));
+                    self.image.update(|last| image.or(last));
+                }
+                _ => {}
+            }
+            reading.digest.add(entry);
+            self.cursor.set(record.queue_offset + 1);
+            runtime::breathe().await;
+        }
+        self.cursor.set(pulled.next_offset);
+        Ok(())
+    }
+
+    async fn trim(&self) -> Result<(), ControlError> {
+        let shard = self.lane.replica.shard();
+        if let Some((image_start, _)) = self.image.get()
+            && let Some(oldest) = shard.oldest_segment().await?
+            && shard.stats().log_start + oldest.bytes <= image_start
+        {
+            shard.delete_oldest_segment().await?;
+        }
+        Ok(())
+    }
+
+    fn control(&self) -> &Control {
+        self.core.control.get()
+    }
+}
+
+fn queue() -> QueueKey {
+    QueueKey::new(TOPIC, 0)
+}

@@ -1,0 +1,340 @@
+//! How two replicas come to trust each other.
+//!
+//! | From | Says |
+//! |---|---|
+//! | caller | a preamble that names the lane, so that the connection can go to its core; its protocol and a nonce |
+//! | host | a nonce |
+//! | caller | its proof |
+//! | host | its proof and its [`Identity`] |
+//! | caller | its [`Identity`] |
+//!
+//! - A proof is an HMAC of the side, the lane and both nonces, so none can be replayed or reflected.
+//! - Neither side tells its store id before it has accepted the other: that id salts the checksums.
+
+use std::io;
+use std::time::Duration;
+
+use corestage_shards::replica::MemberId;
+use corestage_shards::store::{FORMAT_VERSION, Manifest};
+use corestage_shards::{SHARDS_MAX, ShardId, runtime};
+use futures_lite::AsyncWriteExt;
+use hmac::{Hmac, Mac};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use sha2::Sha256;
+
+use super::gate::Caller;
+use super::link::Link;
+use crate::config::{BrokerConfig, Part};
+use crate::protocol::excerpt;
+use crate::registration;
+
+/// The lane follows in one more byte.
+pub(super) const PREAMBLE: [u8; 7] = *b"CORESTG";
+const PROTOCOL: u32 = 1;
+const CONNECT_PATIENCE: Duration = Duration::from_secs(1);
+pub(super) const PATIENCE: Duration = Duration::from_secs(5);
+/// After a partition, a new connection is quicker than TCP's own retries.
+const MEMBER_SILENCE_MAX: Duration = Duration::from_secs(3);
+const SLAVE_SILENCE_MAX: Duration = Duration::from_secs(10);
+
+type Nonce = [u8; 16];
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum HandshakeError {
+    #[error("{0}")]
+    Io(#[from] io::Error),
+    #[error("it did not finish the handshake in {} s", PATIENCE.as_secs())]
+    Slow,
+    #[error("it does not speak Corestage's replication protocol")]
+    Malformed,
+    #[error("the two speak different versions of the replication protocol")]
+    Protocol,
+    #[error("the two do not have the same replicationSecret")]
+    Secret,
+    #[error(
+        "the caller's address is not that of a broker in this group; list it in dLegerPeers or register it with the name server, or set replicationSecret on both"
+    )]
+    Stranger,
+    #[error("it refused: {0:?}")]
+    Refused(String),
+    #[error("its {what} is {theirs}, and this broker's is {ours}")]
+    Mismatch {
+        what: &'static str,
+        theirs: String,
+        ours: String,
+    },
+    #[error("it has not joined the group yet")]
+    NotJoined,
+    #[error(
+        "it holds another store than this broker. Nothing was overwritten. If both are meant to be in one group, move the store that is not wanted aside and start that broker empty"
+    )]
+    ForeignStore,
+}
+
+/// What a broker tells a peer that it has accepted.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Identity {
+    format_version: u32,
+    broker_name: String,
+    /// `dLegerGroup` and the members' ids.
+    group: Option<(String, Vec<String>)>,
+    pub member: Option<MemberId>,
+    pub holding: Holding,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Holding {
+    Nothing,
+    /// A store that no Raft group has yet.
+    Unshared,
+    Shared(Manifest),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Hello {
+    protocol: u32,
+    nonce: Nonce,
+}
+
+impl Identity {
+    pub fn new(config: &BrokerConfig, holding: Holding) -> Self {
+        let is_member = config.part() == Part::Member;
+        Self {
+            format_version: FORMAT_VERSION,
+            broker_name: config.broker_name.clone(),
+            group: is_member.then(|| (config.dleger_group.clone(), config.member_names())),
+            member: config.member_id(),
+            holding,
+        }
+    }
+
+    pub fn check_store(&self, ours: Manifest) -> Result<(), HandshakeError> {
+        match self.holding {
+            Holding::Shared(theirs) if theirs == ours => Ok(()),
+            Holding::Shared(_) => Err(HandshakeError::ForeignStore),
+            Holding::Nothing | Holding::Unshared => Err(HandshakeError::NotJoined),
+        }
+    }
+
+    pub fn check_member(&self, expected: MemberId) -> Result<(), HandshakeError> {
+        let place = self.member.map_or(0, |id| id.0);
+        same("place in dLegerPeers", &place, &expected.0)
+    }
+
+    fn check_group(&self, ours: &Self) -> Result<(), HandshakeError> {
+        if let Holding::Shared(manifest) = self.holding
+            && (manifest.format_version != self.format_version
+                || !(1..=SHARDS_MAX).contains(&manifest.shard_count))
+        {
+            return Err(HandshakeError::Malformed);
+        }
+        let group = |it: &Self| match &it.group {
+            Some((name, members)) => format!("{name} of {}", members.join(", ")),
+            None => "none".to_owned(),
+        };
+        same("store format", &self.format_version, &ours.format_version)?;
+        same("brokerName", &self.broker_name, &ours.broker_name)?;
+        same("Raft group", &group(self), &group(ours))
+    }
+}
+
+fn same<T: PartialEq + ToString>(
+    what: &'static str,
+    theirs: &T,
+    ours: &T,
+) -> Result<(), HandshakeError> {
+    let show = |value: &T| format!("{:?}", excerpt(&value.to_string()));
+    if theirs == ours {
+        return Ok(());
+    }
+    Err(HandshakeError::Mismatch {
+        what,
+        theirs: show(theirs),
+        ours: show(ours),
+    })
+}
+
+/// Connects to a peer of this broker's group. Which store the peer holds is left to the caller.
+pub(super) async fn dial(
+    config: &BrokerConfig,
+    holding: Holding,
+    address: &str,
+    lane: ShardId,
+) -> Result<(Link, Identity), HandshakeError> {
+    let ours = Identity::new(config, holding);
+    let talk = async {
+        let mut stream = connect(address).await?;
+        stream
+            .write_all(&[&PREAMBLE[..], &[lane.0]].concat())
+            .await?;
+        let link = Link::new(stream);
+        let (protocol, nonce) = (PROTOCOL, nonce()?);
+        say(&link, &Hello { protocol, nonce }).await?;
+        let proofs = Proofs::new(config, lane, [nonce, hear_answer(&link).await?]);
+        say(&link, &proofs.make(Side::Caller)).await?;
+        let (proof, theirs): (_, Identity) = hear_answer(&link).await?;
+        proofs.check(Side::Host, proof)?;
+        say(&link, &ours).await?;
+        conclude(link, theirs, &ours)
+    };
+    let talked = runtime::timeout(PATIENCE, talk).await;
+    talked.ok_or(HandshakeError::Slow)?
+}
+
+/// The host's side of [`dial`].
+pub(super) async fn answer(
+    config: &BrokerConfig,
+    holding: Holding,
+    caller: &Caller,
+) -> Result<(Link, Identity), HandshakeError> {
+    let ours = Identity::new(config, holding);
+    let link = Link::new(runtime::adopt_stream(caller.stream.try_clone()?));
+    let vet = async {
+        let hello: Hello = hear(&link).await?;
+        if hello.protocol != PROTOCOL {
+            return Err(HandshakeError::Protocol);
+        }
+        if !caller.is_admitted {
+            return Err(HandshakeError::Stranger);
+        }
+        let nonce = nonce()?;
+        say(&link, &Ok::<_, String>(nonce)).await?;
+        let proofs = Proofs::new(config, caller.lane, [hello.nonce, nonce]);
+        proofs.check(Side::Caller, hear(&link).await?)?;
+        say(&link, &Ok::<_, String>((proofs.make(Side::Host), &ours))).await?;
+        hear(&link).await
+    };
+    let talk = async {
+        let theirs = vet.await;
+        if let Err(error) = &theirs {
+            // The caller's log should name the cause too, if the connection still takes it.
+            let _ = say(&link, &Err::<(), _>(error.to_string())).await;
+        }
+        theirs
+    };
+    let talked = runtime::timeout(PATIENCE, talk).await;
+    let theirs = talked.ok_or(HandshakeError::Slow)??;
+    conclude(link, theirs, &ours)
+}
+
+fn conclude(
+    link: Link,
+    theirs: Identity,
+    ours: &Identity,
+) -> Result<(Link, Identity), HandshakeError> {
+    theirs.check_group(ours)?;
+    link.trust(match ours.member {
+        Some(_) => MEMBER_SILENCE_MAX,
+        None => SLAVE_SILENCE_MAX,
+    });
+    Ok((link, theirs))
+}
+
+async fn connect(address: &str) -> io::Result<runtime::TcpStream> {
+    let mut failure = io::Error::other("its name has no address");
+    for candidate in registration::resolve(address).await? {
+        match runtime::connect(candidate, CONNECT_PATIENCE).await {
+            // Dialling a free port of this machine again and again ends up being given that very port.
+            Ok(stream) if stream.local_addr()? == candidate => {
+                failure = io::ErrorKind::ConnectionRefused.into();
+            }
+            Ok(stream) => return Ok(stream.set_nodelay(true).map(|()| stream)?),
+            Err(error) => failure = error,
+        }
+    }
+    Err(failure)
+}
+
+async fn say(link: &Link, message: &impl Serialize) -> io::Result<()> {
+    link.send(&serde_json::to_vec(message)?).await?;
+    link.flush().await
+}
+
+async fn hear<T: DeserializeOwned>(link: &Link) -> Result<T, HandshakeError> {
+    serde_json::from_slice(&link.receive().await?).map_err(|_| HandshakeError::Malformed)
+}
+
+async fn hear_answer<T: DeserializeOwned>(link: &Link) -> Result<T, HandshakeError> {
+    let answer: Result<T, String> = hear(link).await?;
+    answer.map_err(HandshakeError::Refused)
+}
+
+fn nonce() -> io::Result<Nonce> {
+    let mut nonce = Nonce::default();
+    getrandom::fill(&mut nonce).map_err(|error| io::Error::other(error.to_string()))?;
+    Ok(nonce)
+}
+
+#[derive(Clone, Copy)]
+enum Side {
+    Caller = 1,
+    Host = 2,
+}
+
+/// The proofs of one connection. `None` without a secret.
+struct Proofs(Option<Hmac<Sha256>>);
+
+impl Proofs {
+    fn new(config: &BrokerConfig, lane: ShardId, nonces: [Nonce; 2]) -> Self {
+        Self(config.replication_secret.reveal().map(|secret| {
+            let mac = Hmac::new_from_slice(secret).expect("HMAC takes a key of any length");
+            let mac: Hmac<Sha256> = Mac::chain_update(mac, PREAMBLE);
+            mac.chain_update([lane.0]).chain_update(nonces.concat())
+        }))
+    }
+
+    fn of(&self, side: Side) -> Option<Hmac<Sha256>> {
+        self.0.clone().map(|mac| mac.chain_update([side as u8]))
+    }
+
+    fn make(&self, side: Side) -> Option<Vec<u8>> {
+        self.of(side).map(|it| it.finalize().into_bytes().to_vec())
+    }
+
+    /// In constant time.
+    fn check(&self, side: Side, proof: Option<Vec<u8>>) -> Result<(), HandshakeError> {
+        let holds = match (self.of(side), proof) {
+            (Some(mac), Some(proof)) => mac.verify_slice(&proof).is_ok(),
+            (ours, theirs) => ours.is_none() && theirs.is_none(),
+        };
+        holds.then_some(()).ok_or(HandshakeError::Secret)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Sources;
+
+    fn proofs(secret: &str, lane: u8, nonce: u8) -> Proofs {
+        let sources = Sources {
+            assignments: vec![format!("replicationSecret={secret}")],
+            ..Sources::default()
+        };
+        let config = sources.load_broker().unwrap().config;
+        Proofs::new(&config, ShardId(lane), [[1; 16], [nonce; 16]])
+    }
+
+    #[test]
+    fn a_proof_holds_only_for_its_secret_side_lane_and_nonces() {
+        let ours = proofs("right", 0, 2);
+        let holds = |proof| ours.check(Side::Caller, proof).is_ok();
+        assert!(holds(ours.make(Side::Caller)));
+        assert!(!holds(ours.make(Side::Host)));
+        assert!(!holds(Some(Vec::new())));
+        for (secret, lane, nonce) in [
+            ("wrong", 0, 2),
+            ("", 0, 2),
+            ("right", 1, 2),
+            ("right", 0, 3),
+        ] {
+            assert!(!holds(proofs(secret, lane, nonce).make(Side::Caller)));
+        }
+        assert!(
+            proofs("", 0, 2)
+                .check(Side::Host, ours.make(Side::Host))
+                .is_err()
+        );
+    }
+}

@@ -1,0 +1,154 @@
+//! A Raft lane's connections: one to each other member, dialled by the one that is earlier in the list.
+//!
+//! - A newer connection from a member replaces the older one, which that member has given up.
+//! - A lane that leads while another member leads the control log hands itself to that member.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use corestage_shards::ShardError;
+use corestage_shards::env::LocalBoxFuture;
+use corestage_shards::replica::{Member, MemberConfig, MemberId, Peers};
+use corestage_shards::runtime;
+use futures_lite::future::or;
+
+use super::handshake::{self, HandshakeError, Holding};
+use super::link::Link;
+use super::{CONTROL_LANE, Lane};
+use crate::broker::Core;
+use crate::control::CONTROL_CORE;
+
+const REDIAL_PAUSE: Duration = Duration::from_millis(100);
+/// How often a lane in the wrong hands looks whether its heir can take it.
+const HAND_OVER_PERIOD: Duration = Duration::from_millis(50);
+
+#[derive(Default)]
+pub(super) struct Links(RefCell<BTreeMap<MemberId, Rc<Link>>>);
+
+impl Links {
+    pub fn count(&self) -> usize {
+        self.0.borrow().len()
+    }
+}
+
+impl Peers for Links {
+    fn send(&self, to: MemberId, message: Vec<u8>) -> LocalBoxFuture<'_, ()> {
+        let link = self.0.borrow().get(&to).cloned();
+        Box::pin(async move {
+            if let Some(link) = link {
+                // Raft makes up for what is lost, and the receiving side reports the cause.
+                let _ = link.send(&message).await;
+            }
+        })
+    }
+}
+
+/// Makes the lane a member of its Raft group.
+pub(super) async fn start(core: &Rc<Core>, lane: &Rc<Lane>) -> Result<(), ShardError> {
+    let (config, state) = (core.config(), &core.replication);
+    let id = config.member_id().expect("the config names this member");
+    let member = MemberConfig {
+        id,
+        members: (1..=config.dleger_peers.len() as u64)
+            .map(MemberId)
+            .collect(),
+        seed: getrandom::u64().unwrap_or_else(|_| fastrand::u64(..)),
+    };
+    let member = Member::start(lane.replica.clone(), member, lane.links.clone()).await?;
+    lane.member.get_or_init(|| member.clone());
+    for (peer, address) in config.other_members().filter(|&(peer, _)| peer > id) {
+        state.spawn(keep_dialling(core.clone(), lane.clone(), peer, address));
+    }
+    state.spawn(keep_reporting(core.clone(), member.clone()));
+    if lane.id != CONTROL_LANE {
+        state.spawn(keep_yielding(core.clone(), member, id));
+    }
+    Ok(())
+}
+
+/// Carries a member's messages until the connection ends.
+pub(super) async fn converse(core: &Core, lane: &Lane, peer: MemberId, link: Link) {
+    let (state, link) = (&core.replication, Rc::new(link));
+    let Some(member) = lane.member.get() else {
+        return;
+    };
+    let name = core.config().member_name(peer);
+    if let Some(older) = lane.links.0.borrow_mut().insert(peer, link.clone()) {
+        older.close();
+    }
+    if lane.id == CONTROL_LANE {
+        tracing::info!("connected to the member {name}");
+    }
+    let listen = async {
+        loop {
+            match link.receive().await {
+                Ok(message) => member.receive(peer, message).await,
+                Err(error) => return error,
+            }
+        }
+    };
+    let cause = state.unless_stopping(listen).await;
+    link.close();
+    let mut links = lane.links.0.borrow_mut();
+    links.retain(|_, known| !Rc::ptr_eq(known, &link));
+    if let Some(cause) = cause.filter(|_| lane.id == CONTROL_LANE) {
+        tracing::warn!("lost the connection to the member {name}: {cause}");
+    }
+}
+
+async fn keep_dialling(core: Rc<Core>, lane: Rc<Lane>, peer: MemberId, address: String) {
+    let state = &core.replication;
+    let connect = async || -> Result<Link, HandshakeError> {
+        let holding = Holding::Shared(state.manifest());
+        let (link, theirs) = handshake::dial(&core.config(), holding, &address, lane.id).await?;
+        theirs.check_member(peer)?;
+        theirs.check_store(state.manifest()).map(|()| link)
+    };
+    while let Some(dialled) = state.unless_stopping(connect()).await {
+        match dialled {
+            Ok(link) => converse(&core, &lane, peer, link).await,
+            Err(error) if lane.id == CONTROL_LANE => {
+                let text = format!("no connection to the member at {address}: {error}");
+                state.complaints.warn(text);
+            }
+            Err(_) => {}
+        }
+        state.rest(REDIAL_PAUSE).await;
+    }
+}
+
+/// Wakes this core's lanes and the steward whenever the lane changes hands.
+async fn keep_reporting(core: Rc<Core>, member: Rc<Member>) {
+    let state = &core.replication;
+    while state
+        .unless_stopping(member.changed.notified())
+        .await
+        .is_some()
+    {
+        state.news.notify();
+        core.mesh
+            .post(CONTROL_CORE, |core| core.replication.news.notify());
+    }
+}
+
+async fn keep_yielding(core: Rc<Core>, member: Rc<Member>, own: MemberId) {
+    let state = &core.replication;
+    let heir = || {
+        state
+            .heir
+            .get()
+            .filter(|&heir| heir != own && member.status().is_leading)
+    };
+    while state
+        .unless_stopping(state.news.until(|| heir().is_some()))
+        .await
+        .is_some()
+    {
+        if let Some(heir) = heir().filter(|heir| member.status().in_step.contains(heir)) {
+            member.hand_over(heir);
+        }
+        or(runtime::sleep(HAND_OVER_PERIOD), state.news.notified()).await;
+    }
+}

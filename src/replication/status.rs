@@ -1,0 +1,96 @@
+//! How this broker stands in its group, for operators.
+
+use std::rc::Rc;
+
+use serde::Serialize;
+
+use super::{Lane, on_every_core};
+use crate::broker::Core;
+use crate::config::Part;
+use crate::protocol::body::MASTER_ID;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    /// One of [`Status::ROLES`].
+    pub role: &'static str,
+    /// The id that the broker registers with now.
+    pub broker_id: i64,
+    /// The highest of the shards' terms.
+    pub term: u64,
+    /// Over all shards: how far a slave or follower is behind, a master's best slave, or a leader's
+    /// last follower. `None` while some shard has nobody to compare itself with.
+    pub lag_bytes: Option<u64>,
+    /// The other replicas that every shard is connected to.
+    pub peers: usize,
+    /// Why a slave does not follow its master.
+    pub fault: Option<String>,
+    /// This slave holds messages that its master does not.
+    pub has_diverged: bool,
+}
+
+impl Status {
+    pub const ROLES: [&str; 4] = ["master", "slave", "leader", "follower"];
+}
+
+struct LaneStatus {
+    term: u64,
+    lag_bytes: Option<u64>,
+    peers: usize,
+    fault: Option<String>,
+    has_diverged: bool,
+}
+
+/// May be called on any core.
+pub async fn status(core: &Core) -> Status {
+    let look = |core: &Rc<Core>| {
+        let (state, lanes) = (&core.replication, core.replication.shard_lanes());
+        Vec::from_iter(lanes.iter().map(|lane| look_at(lane, state.part)))
+    };
+    let lanes = Vec::from_iter(on_every_core(core, look).await.into_iter().flatten());
+    let [master, slave, leader, follower] = Status::ROLES;
+    let is_master = core.replication.is_master();
+    let worst = lanes
+        .iter()
+        .max_by_key(|it| (it.has_diverged, it.fault.is_some()));
+    Status {
+        role: match (core.replication.part, is_master) {
+            (Part::Master, _) => master,
+            (Part::Slave, _) => slave,
+            (Part::Member, true) => leader,
+            (Part::Member, false) => follower,
+        },
+        broker_id: match is_master {
+            true => MASTER_ID,
+            false => core.config().broker_id,
+        },
+        term: lanes.iter().map(|lane| lane.term).max().unwrap_or(0),
+        lag_bytes: lanes.iter().map(|lane| lane.lag_bytes).sum(),
+        peers: lanes.iter().map(|lane| lane.peers).min().unwrap_or(0),
+        fault: worst.and_then(|lane| lane.fault.clone()),
+        has_diverged: worst.is_some_and(|lane| lane.has_diverged),
+    }
+}
+
+fn look_at(lane: &Lane, part: Part) -> LaneStatus {
+    let progress = lane.replica.progress();
+    let (term, lag_bytes, peers) = match (lane.member.get(), part) {
+        (Some(member), _) => {
+            let status = member.status();
+            let lag_bytes = status.leader.map(|_| status.lag_bytes);
+            (status.term, lag_bytes, lane.links.count())
+        }
+        (None, Part::Slave) => {
+            let peers = progress.lag_bytes.iter().count();
+            (progress.term, progress.lag_bytes, peers)
+        }
+        (None, _) => (progress.term, progress.lag_bytes, progress.slaves),
+    };
+    LaneStatus {
+        term,
+        lag_bytes,
+        peers,
+        fault: lane.fault.borrow().clone(),
+        has_diverged: lane.has_diverged.get(),
+    }
+}

@@ -1,0 +1,188 @@
+//! Makes one master of many Raft groups. It runs on the control core of each member.
+//!
+//! - The control log's leader is every shard's heir. It is the master while it has applied that log
+//!   and leads every shard, and steps down as soon as it lacks one.
+//! - Only availability depends on this. A shard acknowledges what its own Raft group has committed,
+//!   whatever the steward believes.
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use corestage_shards::replica::{Member, MemberId, MemberStatus};
+use corestage_shards::runtime;
+
+use super::control_log::ControlLog;
+use super::on_every_core;
+use crate::broker::Core;
+use crate::protocol::body::MASTER_ID;
+
+const LOOK_PERIOD: Duration = Duration::from_millis(100);
+/// A leader that cannot gather the shards in this time is behind on one, and gives way to that one's.
+const GATHER_PATIENCE: Duration = Duration::from_secs(2);
+/// The preferred member must have kept up for this long, so that one which falters causes no outages.
+const PREFERRED_PROBATION: Duration = Duration::from_secs(2);
+/// A deposed master that wakes from a pause can displace its successor on the name servers.
+const REMINDER_PERIOD: Duration = Duration::from_secs(1);
+const STEP_PATIENCE: Duration = Duration::from_secs(1);
+const LEAVE_PATIENCE: Duration = Duration::from_secs(5);
+
+pub(super) struct Steward {
+    core: Rc<Core>,
+    log: Rc<ControlLog>,
+    member: Rc<Member>,
+    gathering_since: Option<Instant>,
+    preferred_ready_since: Option<Instant>,
+    reminded: Instant,
+}
+
+/// How this member stands in each lane.
+struct Standing {
+    control: MemberStatus,
+    shards: Vec<MemberStatus>,
+}
+
+impl Standing {
+    fn lanes(&self) -> impl Iterator<Item = &MemberStatus> {
+        self.shards.iter().chain([&self.control])
+    }
+
+    /// Whether `heir` could take every lane that this member leads.
+    fn is_in_step(&self, heir: MemberId) -> bool {
+        let mut led = self.lanes().filter(|lane| lane.is_leading);
+        led.all(|lane| lane.in_step.contains(&heir))
+    }
+}
+
+impl Steward {
+    pub fn new(core: Rc<Core>, log: Rc<ControlLog>, member: Rc<Member>) -> Self {
+        Self {
+            core,
+            log,
+            member,
+            gathering_since: None,
+            preferred_ready_since: None,
+            reminded: Instant::now(),
+        }
+    }
+
+    /// Returns once the broker is leaving and has handed over what it could.
+    pub async fn run(mut self) {
+        let core = self.core.clone();
+        let state = &core.replication;
+        while !state.leaving.get() {
+            let standing = self.look().await;
+            let leads_all = standing.lanes().all(|lane| lane.is_leading);
+            self.set_master(leads_all && self.log.reigns()).await;
+            if let Some(successor) = self.due_successor(&standing) {
+                self.abdicate(successor).await;
+            }
+            if state.is_master() && self.reminded.elapsed() >= REMINDER_PERIOD {
+                self.reminded = Instant::now();
+                core.control.get().registration.remind();
+            }
+            runtime::timeout(LOOK_PERIOD, state.news.notified()).await;
+        }
+        self.leave().await;
+    }
+
+    /// Also tells the shards who their heir is.
+    async fn look(&self) -> Standing {
+        let heir = self.member.status().leader;
+        let look = move |core: &Rc<Core>| {
+            let state = &core.replication;
+            if state.heir.replace(heir) != heir {
+                state.news.notify();
+            }
+            let lanes = state.shard_lanes();
+            let members = lanes.iter().filter_map(|lane| lane.member.get());
+            members.map(|member| member.status()).collect::<Vec<_>>()
+        };
+        Standing {
+            shards: on_every_core(&self.core, look).await.concat(),
+            control: self.member.status(),
+        }
+    }
+
+    fn due_successor(&mut self, standing: &Standing) -> Option<MemberId> {
+        let lacking = standing.shards.iter().filter(|shard| !shard.is_leading);
+        let mut holders = lacking.filter_map(|shard| shard.leader);
+        let holder = holders.find(|holder| standing.control.in_step.contains(holder));
+        let preferred = self.core.config().preferred_member();
+        let is_master = self.core.replication.is_master();
+        let preferred = preferred.filter(|&it| is_master && standing.is_in_step(it));
+        let holder = held_for(&mut self.gathering_since, holder, GATHER_PATIENCE);
+        holder.or(held_for(
+            &mut self.preferred_ready_since,
+            preferred,
+            PREFERRED_PROBATION,
+        ))
+    }
+
+    async fn set_master(&self, is_master: bool) {
+        let core = &self.core;
+        if core.replication.is_master() == is_master {
+            return;
+        }
+        on_every_core(core, move |core| core.replication.is_master.set(is_master)).await;
+        let (control, term) = (core.control.get(), self.member.status().term);
+        if !is_master {
+            tracing::info!("this member is no longer the master");
+            return control.registration.set_broker_id(core.config().broker_id);
+        }
+        if let Some(Err(error)) = runtime::timeout(STEP_PATIENCE, control.provide_builtins()).await
+        {
+            tracing::warn!("cannot make the built-in topics and groups: {error}");
+        }
+        tracing::info!("this member is now the master, in term {term}");
+        control.registration.set_broker_id(MASTER_ID);
+    }
+
+    /// The shards follow the control log by themselves.
+    async fn abdicate(&self, successor: MemberId) {
+        tracing::info!(
+            "handing over to the member {}",
+            self.core.config().member_name(successor)
+        );
+        self.log.flush().await;
+        self.set_master(false).await;
+        self.member.hand_over(successor);
+        let has_passed = self
+            .member
+            .changed
+            .until(|| !self.member.status().is_leading);
+        runtime::timeout(STEP_PATIENCE, has_passed).await;
+    }
+
+    async fn leave(&self) {
+        let started = Instant::now();
+        while started.elapsed() < LEAVE_PATIENCE {
+            let standing = self.look().await;
+            if standing.lanes().all(|lane| !lane.is_leading) {
+                return self.set_master(false).await;
+            }
+            if standing.control.is_leading {
+                let preferred = self.core.config().preferred_member();
+                let candidates = standing.control.in_step.iter().copied();
+                let rank = |&id: &MemberId| (standing.is_in_step(id), Some(id) == preferred);
+                match candidates.max_by_key(rank) {
+                    Some(successor) => self.abdicate(successor).await,
+                    None => return,
+                }
+            } else {
+                runtime::timeout(LOOK_PERIOD, self.core.replication.news.notified()).await;
+            }
+        }
+    }
+}
+
+/// `candidate`, once there has been one for `time` without a break.
+fn held_for(
+    since: &mut Option<Instant>,
+    candidate: Option<MemberId>,
+    time: Duration,
+) -> Option<MemberId> {
+    *since = candidate.map(|_| since.unwrap_or_else(Instant::now));
+    since
+        .take_if(|since| since.elapsed() >= time)
+        .and(candidate)
+}

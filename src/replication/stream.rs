@@ -1,0 +1,159 @@
+//! Master and slave: each of a slave's lanes dials the master's, and dials again whenever that ends.
+//!
+//! - A lane whose messages have diverged is reported, and takes nothing more.
+//! - The control log holds no message. If it alone has diverged, it starts over from the master's.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use corestage_shards::replica::StreamError;
+use futures_lite::future::or;
+
+use super::handshake::{self, HandshakeError, Holding};
+use super::link::Link;
+use super::{CONTROL_LANE, Caller, Lane, control_log, on_every_core};
+use crate::broker::Core;
+use crate::config::BrokerConfig;
+use crate::control;
+use crate::registration::Registration;
+
+const RETRY_PAUSE_MIN: Duration = Duration::from_millis(50);
+const RETRY_PAUSE_MAX: Duration = Duration::from_secs(1);
+const NO_MASTER: &str =
+    "haMasterAddress is not set, and no name server knows a master of this name";
+
+/// Streams a lane to a slave that has been accepted, until that ends.
+pub(super) async fn feed(core: &Rc<Core>, caller: &Caller, link: Link) {
+    let (state, ip) = (&core.replication, caller.ip);
+    if caller.lane == CONTROL_LANE {
+        if let Err(error) = control_log::welcome_slave(core).await {
+            return state
+                .complaints
+                .warn(format!("cannot serve the slave at {ip}: {error}"));
+        }
+        tracing::info!("the slave at {ip} has connected");
+        super::warn_without_secret(core);
+    }
+    let Some(lane) = state.lane(caller.lane) else {
+        return;
+    };
+    let cause = closing_at_stop(core, &link, lane.replica.feed(&link)).await;
+    if !state.stopping.get() {
+        state.complaints.warn(format!(
+            "the slave at {ip} has stopped following {lane}: {cause}"
+        ));
+    }
+}
+
+/// Keeps one of a slave's lanes following until the broker stops.
+pub(super) async fn keep_following(core: Rc<Core>, lane: Rc<Lane>) {
+    let state = &core.replication;
+    let mut pause = RETRY_PAUSE_MIN;
+    loop {
+        let log_end = lane.replica.progress().log_end;
+        let fault = follow(&core, &lane).await;
+        if state.stopping.get() {
+            return;
+        }
+        state.complaints.warn(fault.clone());
+        lane.fault.replace(Some(fault));
+        pause = match lane.replica.progress().log_end == log_end {
+            true => (pause * 2).min(RETRY_PAUSE_MAX),
+            false => RETRY_PAUSE_MIN,
+        };
+        if !state.rest(pause).await {
+            return;
+        }
+    }
+}
+
+/// Asks the master which store it holds.
+pub(super) async fn dial_master(
+    config: &BrokerConfig,
+    registration: &Registration,
+    holding: Holding,
+) -> Result<Holding, String> {
+    let address = master_address(config, registration).ok_or(NO_MASTER)?;
+    let dialled = handshake::dial(config, holding, &address, CONTROL_LANE).await;
+    let (_, theirs) = dialled.map_err(|error| format!("{address}: {error}"))?;
+    Ok(theirs.holding)
+}
+
+/// The master may have moved, so this also has the name servers asked again for the next time.
+fn master_address(config: &BrokerConfig, registration: &Registration) -> Option<String> {
+    if !config.ha_master_address.is_empty() {
+        return Some(config.ha_master_address.clone());
+    }
+    registration.remind();
+    registration.master_replication_addr()
+}
+
+/// Gives the reason why it ended.
+async fn follow(core: &Rc<Core>, lane: &Lane) -> String {
+    let find = |it: &control::Control| master_address(&it.config(), &it.registration);
+    let Some(address) = control::ask(core, find).await else {
+        return format!("not following a master: {NO_MASTER}");
+    };
+    let link = match core
+        .replication
+        .unless_stopping(connect(core, lane, &address))
+        .await
+    {
+        Some(Ok(link)) => link,
+        Some(Err(error)) => return format!("not following the master at {address}: {error}"),
+        None => return "the broker is stopping".to_owned(),
+    };
+    let announce = async {
+        // The stream has no event for this, and it matters only to the log and the status.
+        while lane.replica.progress().lag_bytes.is_none() {
+            corestage_shards::runtime::sleep(RETRY_PAUSE_MIN).await;
+        }
+        lane.fault.take();
+        lane.has_diverged.set(false);
+        if lane.id == CONTROL_LANE {
+            core.replication.complaints.forget();
+            tracing::info!("following the master at {address}");
+        }
+        std::future::pending().await
+    };
+    let follow = or(lane.replica.follow(&link), announce);
+    match closing_at_stop(core, &link, follow).await {
+        StreamError::Diverged { .. } if lane.id == CONTROL_LANE => start_over(core, lane).await,
+        error @ StreamError::Diverged { .. } => {
+            lane.has_diverged.set(true);
+            format!("{lane}: {error}")
+        }
+        error => format!("no longer following the master at {address}: {error}"),
+    }
+}
+
+async fn connect(core: &Core, lane: &Lane, address: &str) -> Result<Link, HandshakeError> {
+    let manifest = core.replication.manifest();
+    let holding = Holding::Shared(manifest);
+    let (link, theirs) = handshake::dial(&core.config(), holding, address, lane.id).await?;
+    theirs.check_store(manifest).map(|()| link)
+}
+
+async fn start_over(core: &Core, control_lane: &Lane) -> String {
+    let shards_follow = |core: &Rc<Core>| {
+        let mut replicas = core.replicas().iter();
+        replicas.all(|replica| replica.progress().lag_bytes.is_some())
+    };
+    if on_every_core(core, shards_follow).await.contains(&false) {
+        return "topics, groups and offsets differ from the master's, and stay as they are until every shard follows it".to_owned();
+    }
+    match control_lane.replica.clear().await {
+        Ok(()) => "the master never had this slave's last changes to topics, groups or offsets; taking the master's instead".to_owned(),
+        Err(error) => format!("cannot start the control log over: {error}"),
+    }
+}
+
+/// A stream must not be dropped halfway, so a stop ends it through its connection.
+async fn closing_at_stop<T>(core: &Core, link: &Link, stream: impl Future<Output = T>) -> T {
+    let close = async {
+        core.replication.stopped().await;
+        link.close();
+        std::future::pending().await
+    };
+    or(stream, close).await
+}
