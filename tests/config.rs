@@ -95,9 +95,7 @@ fn a_promise_that_cannot_be_kept_stops_start_up() {
     for line in [
         "aclEnable=TRUE",
         "aclEnable=yes",
-        "brokerRole=SLAVE",
-        "brokerRole=SYNC_MASTER",
-        "enableDLegerCommitLog=true",
+        "enableSlaveActingMaster=true",
         "enableControllerMode=true",
         "useTLS=true",
         "tls.server.mode=enforcing",
@@ -113,6 +111,36 @@ fn a_promise_that_cannot_be_kept_stops_start_up() {
     }
     let harmless = "aclEnable=False\nbrokerRole=ASYNC_MASTER\nmessageStorePlugIn=";
     assert_eq!(load(harmless).unwrap().notes, []);
+}
+
+#[test]
+fn replication_keys_that_do_not_fit_together_stop_start_up() {
+    let group = "enableDLegerCommitLog=true\ndLegerPeers=n10-a-b:3;n0-a:1;n9-a:2\n";
+    for text in [
+        "brokerRole=SLAVE".to_owned(),
+        "haListenPort=10909".to_owned(),
+        "replicationSecret=******".to_owned(),
+        "dLegerPeers=n0-a:1;n0-b:1".to_owned(),
+        "dLegerPeers=n0-a:1;n1-a:1".to_owned(),
+        "dLegerPeers=a:1".to_owned(),
+        format!("{group}dLegerSelfId=n1"),
+        format!("{group}dLegerSelfId=n0\npreferredLeaderId=n1"),
+    ] {
+        assert!(load(&text).is_err(), "{text}");
+    }
+    let member = load(&format!("{group}dLegerSelfId=n10")).unwrap().config;
+    assert_eq!((member.broker_id, member.replication_addr().port()), (3, 3));
+}
+
+#[test]
+fn the_secret_is_never_shown() {
+    let Loaded { config, notes } = load("replicationSecret=open sesame").unwrap();
+    assert_eq!(
+        config.replication_secret.reveal(),
+        Some(&b"open sesame"[..])
+    );
+    let shown = format!("{} {config:?} {notes:?}", config.render());
+    assert!(!shown.contains("sesame"), "{shown}");
 }
 
 #[test]

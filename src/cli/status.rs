@@ -43,6 +43,10 @@ struct Figures {
     out_per_second: Option<f64>,
     disk_used_ratio: Option<f64>,
     boot_time: Option<Timestamp>,
+    role: Option<String>,
+    term: Option<u64>,
+    lag_bytes: Option<u64>,
+    replication_fault: Option<String>,
 }
 
 impl Figures {
@@ -64,6 +68,10 @@ impl Figures {
             out_per_second: number("getTransferredTps").or(number("getTransferedTps")),
             disk_used_ratio: number("commitLogDiskRatio"),
             boot_time: number("bootTimestamp").map(|millis| Timestamp(millis as i64)),
+            role: info.get("replicationRole").cloned(),
+            term: number("replicationTerm").map(|term| term as u64),
+            lag_bytes: number("replicationLagBytes").map(|bytes| bytes as u64),
+            replication_fault: info.get("replicationFault").cloned(),
         }
     }
 }
@@ -82,7 +90,13 @@ pub(super) fn run(args: ClusterArgs) -> Done {
                 return Ok(());
             }
             out.line("")?;
-            out.table(HEADINGS, brokers.iter().map(broker_row))
+            out.table(HEADINGS, brokers.iter().map(broker_row))?;
+            for it in &brokers {
+                if let Some(fault) = &it.figures.replication_fault {
+                    out.line(format_args!("{} at {}: {fault}", it.broker, it.address))?;
+                }
+            }
+            Ok(())
         })?;
         match brokers.is_empty() {
             true => Err(no_brokers()),
@@ -136,21 +150,31 @@ fn state(up: bool) -> &'static str {
     if up { "up" } else { "DOWN" }
 }
 
-const HEADINGS: [&str; 10] = [
-    "CLUSTER", "BROKER", "ROLE", "ADDRESS", "STATE", "VERSION", ">IN/S", ">OUT/S", ">DISK",
+const HEADINGS: [&str; 12] = [
+    "CLUSTER",
+    "BROKER",
+    "ROLE",
+    "ADDRESS",
+    "STATE",
+    "VERSION",
+    ">IN/S",
+    ">OUT/S",
+    ">DISK",
     ">UPTIME",
+    ">TERM",
+    ">LAG BYTES",
 ];
 
-fn broker_row(status: &BrokerStatus) -> [String; 10] {
+fn broker_row(status: &BrokerStatus) -> [String; 12] {
     let figures = &status.figures;
     let rate = |rate: Option<f64>| or_dash(rate.map(|rate| format!("{rate:.1}")));
     let uptime = |boot| time::span(Timestamp::now().since(boot));
     row![
         status.cluster,
         status.broker,
-        match status.broker_id {
-            MASTER_ID => "master".to_owned(),
-            id => format!("slave {id}"),
+        match (status.broker_id, figures.role.as_deref()) {
+            (MASTER_ID, role) => role.unwrap_or("master").to_owned(),
+            (id, role) => format!("{} {id}", role.unwrap_or("slave")),
         },
         status.address,
         state(status.up),
@@ -163,5 +187,7 @@ fn broker_row(status: &BrokerStatus) -> [String; 10] {
                 .map(|it| format!("{:.0}%", it * 100.0))
         ),
         or_dash(figures.boot_time.map(uptime)),
+        or_dash(figures.term),
+        or_dash(figures.lag_bytes),
     ]
 }

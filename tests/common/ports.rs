@@ -34,6 +34,10 @@ impl Ports {
         self.nth(2)
     }
 
+    pub fn replication(&self) -> SocketAddr {
+        self.nth(3)
+    }
+
     pub fn namesrv(&self) -> SocketAddr {
         self.nth(5)
     }

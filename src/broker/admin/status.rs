@@ -10,10 +10,10 @@ use futures_util::future::join_all;
 
 use super::queues::delay_levels;
 use crate::broker::{Answer, Call, Core, budget, core};
-use crate::control;
 use crate::protocol::body::KvTable;
 use crate::protocol::{Refusal, Response, Version};
 use crate::stats::{self, HISTORY_SECONDS_MAX, Sample};
+use crate::{control, replication};
 
 /// The spans, in seconds, of the three rates in each `Tps` key.
 const RATE_SECONDS: [usize; 3] = [10, 60, HISTORY_SECONDS_MAX];
@@ -29,6 +29,7 @@ pub async fn runtime_info(call: Call) -> Answer {
     status.add_waiting(core, &shards).await;
     status.add_log(core, &shards).await?;
     status.add_disks(core).await;
+    status.add_replication(replication::status(core).await);
     Ok(Response::success().json_body(&status.0))
 }
 
@@ -56,6 +57,19 @@ impl Status {
         // Features that this broker lacks, as RocketMQ reports them when they are off.
         self.set("startAcceptSendRequestTimeStamp", 0);
         self.set("remainTransientStoreBufferNumbs", i32::MAX);
+    }
+
+    fn add_replication(&mut self, status: replication::Status) {
+        self.set("replicationRole", status.role);
+        self.set("replicationTerm", status.term);
+        self.set("replicationPeers", status.peers);
+        self.set("replicationDiverged", status.has_diverged);
+        if let Some(lag_bytes) = status.lag_bytes {
+            self.set("replicationLagBytes", lag_bytes);
+        }
+        if let Some(fault) = status.fault {
+            self.set("replicationFault", fault);
+        }
     }
 
     async fn add_traffic(&mut self, core: &Core) {

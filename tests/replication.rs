@@ -1,0 +1,130 @@
+//! Groups of real brokers: master and slave, and Raft.
+
+mod common;
+#[path = "replication/raft.rs"]
+mod raft;
+#[path = "replication/slaves.rs"]
+mod slaves;
+mod traffic;
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use common::{Node, wait_until};
+use corestage::protocol::body::{ClusterInfo, KvTable};
+use corestage::protocol::{Request, RequestCode};
+use traffic::{GROUP, Message, Receipt, User, about_queue, draft, texts};
+
+const SECRET: &str = "the group's own secret";
+const TOPIC: &str = "Orders";
+/// Two neighbours lie on different shards.
+const QUEUES: i32 = 2;
+
+/// From broker id to address.
+fn registered(namesrv: &Node) -> BTreeMap<i64, String> {
+    let request = Request::new(RequestCode::GET_BROKER_CLUSTER_INFO);
+    let answer = User::at(namesrv.namesrv_addr()).call_ok(&request).unwrap();
+    let mut cluster: ClusterInfo = answer.json_body().unwrap();
+    let group = cluster
+        .broker_addr_table
+        .remove("broker-a")
+        .unwrap_or_default();
+    let addresses = group.broker_addrs.into_iter();
+    addresses
+        .map(|(id, address)| (id, address.into()))
+        .collect()
+}
+
+fn info(node: &Node, key: &str) -> Option<String> {
+    let request = Request::new(RequestCode::GET_BROKER_RUNTIME_INFO);
+    let mut info: KvTable = User::of(node)
+        .call_ok(&request)
+        .unwrap()
+        .json_body()
+        .unwrap();
+    info.table.remove(key)
+}
+
+#[track_caller]
+fn wait_for_info(node: &Node, key: &str, value: &str) {
+    wait_until(key, || info(node, key).as_deref() == Some(value));
+}
+
+fn empty_disk(node: &Node) {
+    fs::remove_dir_all(node.store()).unwrap();
+}
+
+/// Waits until `copy` serves what `original` does, byte for byte.
+#[track_caller]
+fn assert_copies(copy: &Node, original: &Node) {
+    let (mut copy, mut original) = (User::of(copy), User::of(original));
+    wait_until("the topic", || copy.has_topic(TOPIC));
+    for queue in 0..QUEUES {
+        let messages = original.read_queue(TOPIC, queue);
+        assert!(!messages.is_empty());
+        wait_until("the copy", || {
+            copy.max_offset(TOPIC, queue) == messages.len() as i64
+        });
+        assert_eq!(copy.read_queue(TOPIC, queue), messages);
+    }
+}
+
+impl User {
+    /// Sends `text` to every queue.
+    fn produce_all(&mut self, text: &str) -> Vec<Receipt> {
+        Vec::from_iter((0..QUEUES).map(|queue| self.produce(draft(TOPIC, queue, text))))
+    }
+
+    #[track_caller]
+    fn assert_holds(&mut self, expected: &[&str]) {
+        for queue in 0..QUEUES {
+            assert_eq!(texts(&self.read_queue(TOPIC, queue)), expected);
+        }
+    }
+
+    fn view(&mut self, receipt: Receipt) -> Message {
+        let request = Request::new(RequestCode::VIEW_MESSAGE_BY_ID)
+            .field("offset", receipt.id.physical_offset);
+        Message::all_of(&self.call_ok(&request).unwrap()).remove(0)
+    }
+
+    fn has_topic(&mut self, topic: &str) -> bool {
+        self.code(Request::new(RequestCode::GET_TOPIC_CONFIG).field("topic", topic)) == 0
+    }
+
+    fn delete_topic(&mut self, topic: &str) {
+        let request = Request::new(RequestCode::DELETE_TOPIC_IN_BROKER).field("topic", topic);
+        assert_eq!(self.code(request), 0);
+    }
+
+    fn retry_max(&mut self) -> Option<i64> {
+        let request = Request::new(RequestCode::GET_SUBSCRIPTIONGROUP_CONFIG).field("group", GROUP);
+        let group: serde_json::Value = self.call_ok(&request).ok()?.json_body().unwrap();
+        group["retryMaxTimes"].as_i64()
+    }
+
+    fn commit(&mut self, queue: i32, offset: i64) {
+        let request = about_queue(RequestCode::UPDATE_CONSUMER_OFFSET, TOPIC, queue);
+        assert_eq!(
+            self.code(
+                request
+                    .field("consumerGroup", GROUP)
+                    .field("commitOffset", offset)
+            ),
+            0
+        );
+    }
+
+    fn committed(&mut self, queue: i32) -> Option<i64> {
+        let request = about_queue(RequestCode::QUERY_CONSUMER_OFFSET, TOPIC, queue);
+        let request = request
+            .field("consumerGroup", GROUP)
+            .field("setZeroIfNotFound", false);
+        self.call_ok(&request).ok()?.required("offset").ok()
+    }
+
+    #[track_caller]
+    fn wait_for_offset(&mut self, queue: i32, offset: Option<i64>) {
+        wait_until("the offset", || self.committed(queue) == offset);
+    }
+}

@@ -1,0 +1,261 @@
+use std::time::Instant;
+
+use corestage::protocol::{Request, RequestCode};
+use rustix::process::Signal;
+
+use crate::common::{Node, wait_for, wait_until};
+use crate::traffic::{User, draft, texts};
+use crate::{QUEUES, SECRET, TOPIC, assert_copies, empty_disk, info, registered, wait_for_info};
+
+struct Group {
+    namesrv: Node,
+    members: Vec<Node>,
+}
+
+impl Group {
+    /// Three members that are not running, with the store paths of RocketMQ's DLedger samples.
+    fn new(configure: impl Fn(Node) -> Node) -> Self {
+        let namesrv = Node::namesrv().start();
+        let nodes = Vec::from_iter((0..3).map(|_| Node::broker(&[namesrv.namesrv_addr()])));
+        let peers = (0..)
+            .zip(&nodes)
+            .map(|(n, it)| format!("n{n}-{}", it.ports.replication()));
+        let peers = Vec::from_iter(peers).join(";");
+        let member = |(n, node): (u32, Node)| {
+            let log = node.store().join("commitlog");
+            configure(node)
+                .set("storePathCommitLog", log.display())
+                .set("enableDLegerCommitLog", true)
+                .set("dLegerGroup", "RaftNode00")
+                .set("dLegerPeers", &peers)
+                .set("dLegerSelfId", format!("n{n}"))
+        };
+        let members = (0..).zip(nodes).map(member).collect();
+        Self { namesrv, members }
+    }
+
+    fn start(mut self) -> Self {
+        self.members
+            .iter_mut()
+            .for_each(|it| it.spawn(it.command()));
+        self.members.iter_mut().for_each(Node::wait_until_ready);
+        self
+    }
+
+    /// The member that the name server calls the master.
+    fn routed(&self) -> Option<usize> {
+        let master = registered(&self.namesrv).remove(&0)?;
+        self.members
+            .iter()
+            .position(|it| it.broker_addr().to_string() == master)
+    }
+
+    fn leader_besides(&self, old: Option<usize>) -> usize {
+        wait_for("a leader", || self.routed().filter(|&new| Some(new) != old))
+    }
+
+    /// Tries until a master takes the request, as a loaded machine may cause an election at any time.
+    fn on_master(&self, mut attempt: impl FnMut(&mut User) -> bool) -> usize {
+        wait_for("a master that accepts", || {
+            self.routed()
+                .filter(|&it| attempt(&mut User::of(&self.members[it])))
+        })
+    }
+
+    fn send(&self, text: &str) -> usize {
+        let send = |queue| self.on_master(|user| user.send_code(draft(TOPIC, queue, text)) == 0);
+        (0..QUEUES).map(send).max().unwrap()
+    }
+
+    /// On every member, apart from repeats of a send whose outcome was unknown.
+    #[track_caller]
+    fn assert_all_hold(&self, expected: &[&str]) {
+        for (member, queue) in self
+            .members
+            .iter()
+            .flat_map(|it| (0..QUEUES).map(move |queue| (it, queue)))
+        {
+            let mut user = User::of(member);
+            wait_until("every message", || {
+                if !user.has_topic(TOPIC) {
+                    return false;
+                }
+                let messages = user.read_queue(TOPIC, queue);
+                let mut held = texts(&messages);
+                held.dedup();
+                assert!(expected.starts_with(&held), "{held:?}");
+                held == expected
+            });
+        }
+    }
+}
+
+#[test]
+fn a_failover_keeps_messages_topics_groups_offsets_timers_and_transactions() {
+    let configure = |node: Node| {
+        node.set("replicationSecret", SECRET)
+            .set("messageDelayLevel", "2s")
+    };
+    let mut group = Group::new(configure).start();
+    let old = group.send("first");
+    wait_until("all to register", || registered(&group.namesrv).len() == 3);
+    let mut user = User::of(&group.members[old]);
+    user.set_group(|group| group.retry_max_times = 3);
+    user.commit(0, 1);
+    for (n, follower) in group.members.iter().enumerate().filter(|(n, _)| *n != old) {
+        assert_eq!(
+            registered(&group.namesrv)[&(n as i64 + 1)],
+            follower.broker_addr().to_string()
+        );
+        assert_eq!(User::of(follower).send_code(draft(TOPIC, 0, "refused")), 14);
+        User::of(follower).wait_for_offset(0, Some(1));
+    }
+    user.create_topic("Doomed", 1);
+    user.produce(draft("Doomed", 0, "old life"));
+    user.delete_topic("Doomed");
+    user.create_topic("Held", 2);
+    let half = user.produce(draft("Held", 0, "half").half());
+    user.produce(draft("Held", 1, "delayed").with("DELAY", 1));
+
+    let killed = Instant::now();
+    group.members[old].kill();
+    group.leader_besides(Some(old));
+    let new = group.send("second");
+    println!("the failover took {:?}", killed.elapsed());
+    let mut user = User::of(&group.members[new]);
+    assert_eq!((user.committed(0), user.retry_max()), (Some(1), Some(3)));
+    assert_eq!(
+        info(&group.members[new], "replicationRole").unwrap(),
+        "leader"
+    );
+    assert!(user.has_topic("Held") && !user.has_topic("Doomed"));
+    assert_eq!(user.produce(draft("Doomed", 0, "new life")).queue_offset, 0);
+    assert_eq!(user.code(half.verdict(8)), 0);
+    assert_eq!(user.message("Held", 1, 0).text(), "delayed");
+
+    group.members[old].restart();
+    group.send("third");
+    group.assert_all_hold(&["first", "second", "third"]);
+    let mut user = User::of(&group.members[old]);
+    assert_eq!(texts(&user.read_queue("Held", 0)), ["half"]);
+    assert_eq!(texts(&user.read_queue("Held", 1)), ["delayed"]);
+}
+
+#[test]
+fn a_leader_without_a_majority_acknowledges_nothing_and_withdraws() {
+    let group = Group::new(|node| node).start();
+    let leader = group.send("first");
+    let signal_others = |signal| {
+        let others = group
+            .members
+            .iter()
+            .enumerate()
+            .filter(|(n, _)| *n != leader);
+        others.for_each(|(_, member)| member.signal(signal));
+    };
+    signal_others(Signal::STOP);
+    let mut user = User::of(&group.members[leader]);
+    let group_change =
+        Request::new(RequestCode::DELETE_SUBSCRIPTIONGROUP).field("groupName", "TOOLS_CONSUMER");
+    let send = user.post(&draft(TOPIC, 0, "second")).unwrap();
+    assert_ne!(User::of(&group.members[leader]).code(group_change), 0);
+    assert_eq!(user.response(send).unwrap().response_code().0, 14);
+    wait_until("the leader to withdraw", || group.routed() != Some(leader));
+    user.assert_holds(&["first"]);
+
+    signal_others(Signal::CONT);
+    let leader = group.send("second");
+    group.members[leader].signal(Signal::STOP);
+    group.leader_besides(Some(leader));
+    group.send("third");
+    group.members[leader].signal(Signal::CONT);
+    wait_for_info(&group.members[leader], "replicationRole", "follower");
+    group.send("fourth");
+    group.assert_all_hold(&["first", "second", "third", "fourth"]);
+}
+
+#[test]
+fn members_restart_one_by_one_and_the_preferred_one_leads() {
+    let mut group = Group::new(|node| node.set("preferredLeaderId", "n2")).start();
+    let mut sent = Vec::new();
+    wait_until("the preferred leader", || group.routed() == Some(2));
+    for (n, text) in [(2, "a"), (0, "b"), (1, "c")] {
+        group.send(text);
+        sent.push(text);
+        let offset = sent.len() as i64;
+        let leader = group.on_master(|user| {
+            user.commit(0, offset);
+            true
+        });
+        wait_for_info(&group.members[leader], "replicationPeers", "2");
+        wait_for_info(&group.members[leader], "replicationLagBytes", "0");
+        assert!(group.members[n].terminate().success());
+        assert!(n != leader || group.members[n].log().contains("handing over"));
+        let leader = group.leader_besides(Some(n));
+        User::of(&group.members[leader]).wait_for_offset(0, Some(offset));
+        group.members[n].restart();
+        wait_until("the preferred leader", || group.routed() == Some(2));
+    }
+    group.assert_all_hold(&sent);
+}
+
+#[test]
+fn a_member_with_an_empty_disk_rejoins_and_can_lead() {
+    let mut group = Group::new(|node| node).start();
+    let leader = group.send("first");
+    User::of(&group.members[leader]).commit(1, 1);
+    group
+        .members
+        .iter()
+        .for_each(|it| User::of(it).wait_for_offset(1, Some(1)));
+    group.members[0].kill();
+    empty_disk(&group.members[0]);
+    group.leader_besides(Some(0));
+    group.send("second");
+    group.members[0].restart();
+    group.assert_all_hold(&["first", "second"]);
+
+    group.members.iter_mut().for_each(Node::kill);
+    group
+        .members
+        .iter_mut()
+        .for_each(|it| it.configure("preferredLeaderId", "n0"));
+    let group = group.start();
+    wait_until("the rejoined member to lead", || group.routed() == Some(0));
+    assert_eq!(User::of(&group.members[0]).committed(1), Some(1));
+    group.send("third");
+    group.assert_all_hold(&["first", "second", "third"]);
+}
+
+#[test]
+fn a_store_with_data_founds_a_group_and_cannot_join_one() {
+    let mut group = Group::new(|node| node);
+    let run_alone = |node: &mut Node, text| {
+        node.configure("enableDLegerCommitLog", false);
+        node.restart();
+        User::of(node).produce_all(text);
+        User::of(node).commit(0, 1);
+        assert!(node.terminate().success());
+        node.configure("enableDLegerCommitLog", true);
+    };
+    run_alone(&mut group.members[1], "alone");
+    let mut group = group.start();
+    let leader = group.send("together");
+    group.assert_all_hold(&["alone", "together"]);
+    for member in &group.members {
+        assert_copies(member, &group.members[leader]);
+        User::of(member).wait_for_offset(0, Some(1));
+    }
+
+    let deserter = &mut group.members[2];
+    deserter.kill();
+    deserter.configure("dLegerSelfId", "n1");
+    deserter.spawn(deserter.command());
+    assert!(!deserter.wait_for_exit().success());
+    assert!(deserter.log().contains("is that of the member n2"));
+    deserter.configure("dLegerSelfId", "n2");
+    run_alone(deserter, "apart");
+    deserter.spawn(deserter.command());
+    assert!(!deserter.wait_for_exit().success());
+    assert!(deserter.log().contains("belongs to no Raft group"));
+}

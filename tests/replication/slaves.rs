@@ -1,0 +1,331 @@
+use std::fs;
+
+use corestage::protocol::body::MessageModel;
+use corestage::protocol::{PullHeader, Request, RequestCode};
+use rustix::process::Signal;
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+use crate::common::{Node, corestage, wait_until};
+use crate::traffic::{GROUP, Receipt, User, about_queue, draft, pull, subscription, texts};
+use crate::{SECRET, TOPIC, assert_copies, info, registered, wait_for_info};
+
+fn master(namesrv: &Node, role: &str) -> Node {
+    Node::broker(&[namesrv.namesrv_addr()]).set("brokerRole", role)
+}
+
+fn slave(namesrv: &Node, id: u32) -> Node {
+    master(namesrv, "SLAVE")
+        .set("brokerId", id)
+        .unset("shardCount")
+}
+
+/// A name server, and a master with one slave. Both have the topic, with one message in each queue.
+fn pair(role: &str, configure: impl Fn(Node) -> Node) -> (Node, Node, Node) {
+    let namesrv = Node::namesrv().start();
+    let master = configure(master(&namesrv, role)).start();
+    let slave = configure(slave(&namesrv, 1)).start();
+    wait_for_info(&master, "replicationPeers", "1");
+    let mut user = User::of(&master);
+    user.create_topic(TOPIC, 2);
+    user.produce_all("first");
+    assert_copies(&slave, &master);
+    (namesrv, master, slave)
+}
+
+fn restart_as(node: &mut Node, role: &str, id: u32) {
+    node.configure("brokerRole", role);
+    node.configure("brokerId", id);
+    node.restart();
+}
+
+fn on_one_core(node: Node) -> Node {
+    let (all, mut one) = (sched_getaffinity(None).unwrap(), CpuSet::new());
+    one.set((0..CpuSet::MAX_CPU).find(|&cpu| all.is_set(cpu)).unwrap());
+    sched_setaffinity(None, &one).unwrap();
+    let node = node.start();
+    sched_setaffinity(None, &all).unwrap();
+    node
+}
+
+#[test]
+fn slaves_copy_everything_from_empty_and_refuse_writes() {
+    let namesrv = Node::namesrv().start();
+    let configure = |node: Node| {
+        let node = node.set("enablePropertyFilter", true);
+        node.set("flushConsumerOffsetInterval", 100)
+    };
+    let master = configure(master(&namesrv, "ASYNC_MASTER"))
+        .set("shardCount", 3)
+        .start();
+    let mut user = User::of(&master);
+    user.create_topic(TOPIC, 2);
+    user.create_topic("Doomed", 1);
+    let mut receipts = user.produce_all("before");
+    user.commit(0, 1);
+
+    let direct = slave(&namesrv, 2).set("haMasterAddress", master.ports.replication());
+    let slaves = [
+        on_one_core(configure(slave(&namesrv, 1))),
+        configure(direct).start(),
+    ];
+    receipts.extend(user.produce_all(&"large".repeat(600_000)));
+    user.set_group(|group| group.retry_max_times = 3);
+    user.subscribe(
+        MessageModel::Clustering,
+        &[subscription(TOPIC, "SQL92", "price > 7", 1)],
+    );
+    user.delete_topic("Doomed");
+    user.commit(1, 2);
+    assert_eq!(Vec::from_iter(registered(&namesrv).into_keys()), [0, 1, 2]);
+
+    for slave in &slaves {
+        assert_copies(slave, &master);
+        let mut copy = User::of(slave);
+        copy.wait_for_offset(1, Some(2));
+        assert_eq!((copy.committed(0), copy.retry_max()), (Some(1), Some(3)));
+        assert!(!copy.has_topic("Doomed"));
+        for &receipt in &receipts {
+            assert_eq!(copy.view(receipt), user.view(receipt));
+        }
+        let filters = slave.store().join("config/consumerFilter.json");
+        wait_until("the filter", || {
+            fs::read_to_string(&filters).is_ok_and(|it| it.contains("price > 7"))
+        });
+
+        assert_eq!(copy.send_code(draft(TOPIC, 0, "refused")), 14);
+        assert_eq!(copy.code(receipts[0].verdict(8)), 11);
+        let delete = Request::new(RequestCode::DELETE_TOPIC_IN_BROKER).field("topic", TOPIC);
+        assert_eq!(copy.code(delete), 1);
+        let ahead = copy.pull(pull(TOPIC, 0, 9));
+        let next: i64 = ahead.required("nextBeginOffset").unwrap();
+        assert_eq!((ahead.response_code().0, next), (20, 9));
+        assert!(slave.log().contains("replicationSecret is not set"));
+    }
+    wait_for_info(&master, "replicationPeers", "2");
+    wait_for_info(&slaves[0], "replicationLagBytes", "0");
+}
+
+#[test]
+fn a_sync_master_says_when_no_slave_has_a_message() {
+    let (_namesrv, mut master, mut slave) =
+        pair("SYNC_MASTER", |node| node.set("slaveTimeout", 100_000));
+    let mut user = User::of(&master);
+    user.produce_all("second");
+    master.kill();
+    User::of(&slave).assert_holds(&["first", "second"]);
+
+    master.configure("slaveTimeout", 200);
+    master.restart();
+    wait_for_info(&master, "replicationPeers", "1");
+    let mut user = User::of(&master);
+    slave.signal(Signal::STOP);
+    assert_eq!(user.send_code(draft(TOPIC, 0, "late")), 12);
+    slave.kill();
+    wait_for_info(&master, "replicationPeers", "0");
+    assert_eq!(user.send_code(draft(TOPIC, 0, "alone")), 11);
+    assert_eq!(
+        texts(&user.read_queue(TOPIC, 0)),
+        ["first", "second", "late", "alone"]
+    );
+    slave.restart();
+    assert_copies(&slave, &master);
+}
+
+#[test]
+fn consumers_go_on_from_a_slave_and_keep_their_offsets() {
+    let (_namesrv, mut master, mut slave) = pair("ASYNC_MASTER", |node| {
+        node.set("slaveReadEnable", true)
+            .set("accessMessageInMemoryMaxRatio", 0)
+    });
+    let mut user = User::of(&master);
+    for _ in 0..3 {
+        user.produce_all("more");
+    }
+    let behind = user.pull(PullHeader {
+        max_msg_nums: 1,
+        ..pull(TOPIC, 0, 0)
+    });
+    assert_eq!(behind.required::<i64>("suggestWhichBrokerId").unwrap(), 1);
+    user.commit(0, 2);
+    assert!(master.terminate().success());
+
+    assert!(slave.terminate().success());
+    slave.restart();
+    let mut copy = User::of(&slave);
+    assert_eq!(copy.committed(0), Some(2));
+    assert_eq!(copy.pull_code(PullHeader::new("Newcomers", TOPIC, 0, 0)), 0);
+    copy.commit(0, 4);
+
+    master.restart();
+    let mut user = User::of(&master);
+    user.commit(0, 3);
+    user.commit(1, 1);
+    copy.wait_for_offset(1, Some(1));
+    user.commit(1, 2);
+    copy.wait_for_offset(1, Some(2));
+    assert_eq!(copy.committed(0), Some(4));
+    user.commit(0, 1);
+    copy.wait_for_offset(0, Some(1));
+    let delete = Request::new(RequestCode::DELETE_SUBSCRIPTIONGROUP).field("groupName", GROUP);
+    assert_eq!(user.code(delete.field("removeOffset", true)), 0);
+    copy.wait_for_offset(0, None);
+}
+
+#[test]
+fn a_slave_catches_up_from_behind_retention() {
+    let (_namesrv, master, mut slave) = pair("ASYNC_MASTER", |node| {
+        node.set("mappedFileSizeCommitLog", 64 << 10)
+            .set("fileReservedTime", 0)
+    });
+    let mut user = User::of(&master);
+    user.create_topic("Doomed", 1);
+    wait_until("the topic", || User::of(&slave).has_topic("Doomed"));
+    slave.kill();
+    user.delete_topic("Doomed");
+    for _ in 0..20 {
+        user.produce_all(&"x".repeat(20_000));
+    }
+    // Enough changes of topics for the control log to lose its start too.
+    let first_segment = master.store().join("control/00000000000000000000.log");
+    assert!(first_segment.exists());
+    let mut queues = 0;
+    wait_until("the control log to be trimmed", || {
+        queues = queues % 8 + 1;
+        let topic = |n| serde_json::json!({"topicName": format!("{n:0>120}"), "readQueueNums": queues, "writeQueueNums": queues, "perm": 6});
+        let list = serde_json::json!({"topicConfigList": Vec::from_iter((0..2000).map(topic))});
+        assert_eq!(
+            user.code(Request::new(RequestCode::UPDATE_AND_CREATE_TOPIC_LIST).json_body(&list)),
+            0
+        );
+        !first_segment.exists()
+    });
+    let min_offset =
+        |user: &mut User| user.number(about_queue(RequestCode::GET_MIN_OFFSET, TOPIC, 0), "offset");
+    wait_until("retention", || {
+        user.code(Request::new(RequestCode::DELETE_EXPIRED_COMMITLOG));
+        min_offset(&mut user) > 10
+    });
+    user.produce_all("last");
+
+    slave.restart();
+    let mut copy = User::of(&slave);
+    wait_until("the copy", || copy.max_offset(TOPIC, 0) == 22);
+    assert_eq!(copy.message(TOPIC, 0, 21), user.message(TOPIC, 0, 21));
+    assert!(min_offset(&mut copy) > 10);
+    wait_until("the image", || !copy.has_topic("Doomed"));
+    assert!(copy.has_topic(TOPIC) && copy.has_topic(&format!("{:0>120}", 1999)));
+}
+
+#[test]
+fn a_slave_takes_over_with_timers_and_open_transactions() {
+    let (namesrv, mut old, mut new) = pair("SYNC_MASTER", |node| {
+        let node = node
+            .set("slaveTimeout", 100_000)
+            .set("messageDelayLevel", "2s");
+        node.set("flushConsumerOffsetInterval", 3_600_000)
+    });
+    let mut user = User::of(&old);
+    user.commit(0, 1);
+    User::of(&new).wait_for_offset(0, Some(1));
+    let half: Receipt = user.produce(draft(TOPIC, 0, "half").half());
+    user.produce(draft(TOPIC, 1, "delayed").with("DELAY", 1));
+    old.kill();
+    new.kill();
+
+    restart_as(&mut new, "ASYNC_MASTER", 0);
+    assert_eq!(registered(&namesrv)[&0], new.broker_addr().to_string());
+    let mut user = User::of(&new);
+    assert_eq!(user.committed(0), Some(1));
+    assert_eq!(user.code(half.verdict(8)), 0);
+    assert_eq!(user.message(TOPIC, 1, 1).text(), "delayed");
+    user.produce_all("after");
+    assert_eq!(
+        texts(&user.read_queue(TOPIC, 0)),
+        ["first", "half", "after"]
+    );
+    assert_eq!(
+        texts(&user.read_queue(TOPIC, 1)),
+        ["first", "delayed", "after"]
+    );
+}
+
+#[test]
+fn a_former_master_follows_unless_it_holds_messages_of_its_own() {
+    let (namesrv, mut one, mut other) = pair("ASYNC_MASTER", |node| node);
+    assert!(other.terminate().success());
+    User::of(&one).create_topic("Unshipped", 1);
+    assert!(one.terminate().success());
+    restart_as(&mut other, "ASYNC_MASTER", 0);
+    restart_as(&mut one, "SLAVE", 1);
+    User::of(&other).produce_all("second");
+    assert_copies(&one, &other);
+    wait_until("the master's topics", || {
+        !User::of(&one).has_topic("Unshipped")
+    });
+    assert!(one.log().contains("the master never had"));
+
+    assert!(one.terminate().success());
+    User::of(&other).produce_all("unshipped");
+    other.kill();
+    restart_as(&mut one, "ASYNC_MASTER", 0);
+    User::of(&one).produce_all("third");
+    restart_as(&mut other, "SLAVE", 1);
+    wait_for_info(&other, "replicationDiverged", "true");
+    other.wait_for_log("has diverged");
+    User::of(&other).assert_holds(&["first", "second", "unshipped"]);
+    let mut status = corestage(one.dir());
+    let status = status.args(["status", "-n", &namesrv.namesrv_addr().to_string()]);
+    let shown = String::from_utf8(status.output().unwrap().stdout).unwrap();
+    assert!(
+        shown.contains("slave 1") && shown.contains("has diverged"),
+        "{shown}"
+    );
+}
+
+#[test]
+fn only_a_slave_with_the_secret_and_the_store_is_fed() {
+    let (namesrv, master, mut slave) =
+        pair("ASYNC_MASTER", |node| node.set("replicationSecret", SECRET));
+    let config = User::of(&master)
+        .call_ok(&Request::new(RequestCode::GET_BROKER_CONFIG))
+        .unwrap();
+    assert!(!String::from_utf8_lossy(config.body()).contains(SECRET));
+    for secret in ["another group's secret", ""] {
+        slave.kill();
+        User::of(&master).produce_all("private");
+        slave.configure("replicationSecret", secret);
+        slave.restart();
+        slave.wait_for_log("do not have the same replicationSecret");
+        User::of(&slave).assert_holds(&["first"]);
+    }
+    master.wait_for_log("do not have the same replicationSecret");
+    assert!(!(master.log() + &slave.log()).contains(SECRET));
+
+    let mut foreign = self::master(&namesrv, "ASYNC_MASTER")
+        .unset("namesrvAddr")
+        .start();
+    User::of(&foreign).produce_all("foreign");
+    foreign.kill();
+    foreign.configure("replicationSecret", SECRET);
+    foreign.configure("haMasterAddress", master.ports.replication());
+    restart_as(&mut foreign, "SLAVE", 2);
+    wait_until("the refusal", || {
+        info(&foreign, "replicationFault").is_some_and(|it| it.contains("another store"))
+    });
+    User::of(&foreign).assert_holds(&["foreign"]);
+}
+
+#[test]
+fn without_a_secret_a_slave_at_an_unregistered_address_gets_nothing() {
+    let namesrv = Node::namesrv().start();
+    // Calls on loopback come from 127.0.0.1, which neither broker registers.
+    let master = master(&namesrv, "ASYNC_MASTER")
+        .set("bindAddress", "127.0.0.2")
+        .start();
+    let mut slave = slave(&namesrv, 1).set("bindAddress", "127.0.0.3");
+    slave.spawn(slave.command());
+    slave.wait_for_log("not that of a broker in this group");
+    master.wait_for_log("not that of a broker in this group");
+    assert!(slave.terminate().success());
+    assert!(!slave.store().join("manifest.json").exists());
+}
