@@ -9,10 +9,12 @@ mod traffic;
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::os::unix::fs::symlink;
 
 use common::{Node, wait_until};
 use corestage::protocol::body::{ClusterInfo, KvTable};
 use corestage::protocol::{Request, RequestCode};
+use tempfile::TempDir;
 use traffic::{GROUP, Message, Receipt, User, about_queue, draft, texts};
 
 const SECRET: &str = "the group's own secret";
@@ -21,9 +23,11 @@ const TOPIC: &str = "Orders";
 const QUEUES: i32 = 2;
 
 /// From broker id to address.
-fn registered(namesrv: &Node) -> BTreeMap<i64, String> {
+fn registered(site: &Site) -> BTreeMap<i64, String> {
     let request = Request::new(RequestCode::GET_BROKER_CLUSTER_INFO);
-    let answer = User::at(namesrv.namesrv_addr()).call_ok(&request).unwrap();
+    let answer = User::at(site.namesrv.namesrv_addr())
+        .call_ok(&request)
+        .unwrap();
     let mut cluster: ClusterInfo = answer.json_body().unwrap();
     let group = cluster
         .broker_addr_table
@@ -50,8 +54,41 @@ fn wait_for_info(node: &Node, key: &str, value: &str) {
     wait_until(key, || info(node, key).as_deref() == Some(value));
 }
 
+/// A name server, and room for the stores of its brokers. That is in memory where there is enough:
+/// a busy disk can take longer over a sync than Raft waits for a member.
+struct Site {
+    namesrv: Node,
+    stores: TempDir,
+}
+
+impl Site {
+    fn new() -> Self {
+        let is_roomy =
+            rustix::fs::statvfs("/dev/shm").is_ok_and(|it| it.f_bavail * it.f_frsize > 1 << 30);
+        let stores = is_roomy
+            .then(|| tempfile::tempdir_in("/dev/shm").ok())
+            .flatten();
+        Self {
+            namesrv: Node::namesrv().start(),
+            stores: stores.unwrap_or_else(common::scratch_dir),
+        }
+    }
+
+    fn broker(&self) -> Node {
+        let node = Node::broker(&[self.namesrv.namesrv_addr()]);
+        symlink(
+            tempfile::tempdir_in(&self.stores).unwrap().keep(),
+            node.store(),
+        )
+        .unwrap();
+        node.set("mappedFileSizeCommitLog", 1 << 20)
+    }
+}
+
 fn empty_disk(node: &Node) {
-    fs::remove_dir_all(node.store()).unwrap();
+    let store = node.store().read_link().unwrap();
+    fs::remove_dir_all(&store).unwrap();
+    fs::create_dir(store).unwrap();
 }
 
 /// Waits until `copy` serves what `original` does, byte for byte.

@@ -103,7 +103,6 @@ pub async fn start(core: &Rc<Core>) -> Result<(), ControlError> {
     assert!(first.is_ok(), "control is started twice");
 
     control.restore_offsets(saved_offsets).await?;
-    core.ask_shards(|shard| shard.release_timers()).await;
     control.restore_metadata().await;
     runtime::spawn_background(control.clone().write_changes());
     control.provide_builtins().await?;

@@ -166,7 +166,8 @@ impl Control {
         self.save_offsets().await
     }
 
-    async fn collect_offsets(&self) -> Vec<Vec<CommittedOffset>> {
+    /// Shard by shard.
+    pub async fn collect_offsets(&self) -> Vec<Vec<CommittedOffset>> {
         let collect = async |shard: Rc<Shard>| {
             let mut offsets = Vec::new();
             let keep = |group: &Group, queue: &QueueKey, offset| {

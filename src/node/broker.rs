@@ -187,6 +187,8 @@ async fn lead(
         async move { reporter.fail(NodeError::part(watched.replication.failure().await)) },
     );
     replication::start(core, manifest, enrolment).await?;
+    // Only now are the offsets checked against the queues, after a take-over too.
+    core.ask_shards(|shard| shard.release_timers()).await;
     broker::start(core, listeners).await;
     describe_broker(&core.config());
     control::register(core).await;

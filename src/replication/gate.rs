@@ -78,7 +78,8 @@ impl Gate {
                 }
             });
         };
-        net::accept(listener, ConnectionLimit::new(CALLERS_MAX), stop, place).await;
+        // Counting no shards leaves replicas descriptors that clients cannot take.
+        net::accept(listener, ConnectionLimit::new(CALLERS_MAX, 0), stop, place).await;
     }
 
     async fn receive(&self, accepted: Accepted) -> Option<Caller> {

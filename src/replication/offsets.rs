@@ -47,7 +47,7 @@ impl Move {
 impl Mirror {
     /// How the shards differ from the log. An image repeats what does not differ too.
     pub async fn differences(&self, core: &Core, is_image: bool) -> Vec<OffsetChange> {
-        let live = core.ask_shards(|shard| shard.committed_offsets()).await;
+        let live = core.control.get().collect_offsets().await;
         let (mut changes, mut known_count) = (Vec::new(), 0);
         for committed in live.iter().flatten() {
             let key = key_of(committed);

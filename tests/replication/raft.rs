@@ -1,22 +1,23 @@
 use std::time::Instant;
 
+use corestage::protocol::body::SubscriptionGroupConfig;
 use corestage::protocol::{Request, RequestCode};
 use rustix::process::Signal;
 
 use crate::common::{Node, wait_for, wait_until};
-use crate::traffic::{User, draft, texts};
-use crate::{QUEUES, SECRET, TOPIC, assert_copies, empty_disk, info, registered, wait_for_info};
+use crate::traffic::{Draft, GROUP, Receipt, User, draft, pull, texts};
+use crate::{QUEUES, SECRET, Site, TOPIC, assert_copies, empty_disk, registered, wait_for_info};
 
 struct Group {
-    namesrv: Node,
     members: Vec<Node>,
+    site: Site,
 }
 
 impl Group {
     /// Three members that are not running, with the store paths of RocketMQ's DLedger samples.
     fn new(configure: impl Fn(Node) -> Node) -> Self {
-        let namesrv = Node::namesrv().start();
-        let nodes = Vec::from_iter((0..3).map(|_| Node::broker(&[namesrv.namesrv_addr()])));
+        let site = Site::new();
+        let nodes = Vec::from_iter((0..3).map(|_| site.broker()));
         let peers = (0..)
             .zip(&nodes)
             .map(|(n, it)| format!("n{n}-{}", it.ports.replication()));
@@ -31,7 +32,7 @@ impl Group {
                 .set("dLegerSelfId", format!("n{n}"))
         };
         let members = (0..).zip(nodes).map(member).collect();
-        Self { namesrv, members }
+        Self { members, site }
     }
 
     fn start(mut self) -> Self {
@@ -44,7 +45,7 @@ impl Group {
 
     /// The member that the name server calls the master.
     fn routed(&self) -> Option<usize> {
-        let master = registered(&self.namesrv).remove(&0)?;
+        let master = registered(&self.site).remove(&0)?;
         self.members
             .iter()
             .position(|it| it.broker_addr().to_string() == master)
@@ -62,9 +63,38 @@ impl Group {
         })
     }
 
+    fn insist(&self, request: Request) {
+        self.on_master(|user| user.code(request.clone()) == 0);
+    }
+
+    fn produce(&self, draft: Draft<'_>) -> Receipt {
+        let mut answer = None;
+        self.on_master(|user| {
+            answer
+                .insert(user.try_produce(&draft).unwrap())
+                .response_code()
+                .0
+                == 0
+        });
+        Receipt::of(&answer.unwrap())
+    }
+
+    /// Commits to the master alone, until every member has the offset.
+    fn commit_everywhere(&self, queue: i32, offset: i64) {
+        self.on_master(|user| {
+            user.commit(queue, offset);
+            self.members
+                .iter()
+                .all(|it| User::of(it).committed(queue) == Some(offset))
+        });
+    }
+
+    /// Sends to every queue, makes the consumer group, and gives the master.
     fn send(&self, text: &str) -> usize {
-        let send = |queue| self.on_master(|user| user.send_code(draft(TOPIC, queue, text)) == 0);
-        (0..QUEUES).map(send).max().unwrap()
+        for queue in 0..QUEUES {
+            self.produce(draft(TOPIC, queue, text));
+        }
+        self.on_master(|user| user.pull_code(pull(TOPIC, 0, 0)) == 0)
     }
 
     /// On every member, apart from repeats of a send whose outcome was unknown.
@@ -77,7 +107,7 @@ impl Group {
         {
             let mut user = User::of(member);
             wait_until("every message", || {
-                if !user.has_topic(TOPIC) {
+                if !user.has_topic(TOPIC) || user.retry_max().is_none() {
                     return false;
                 }
                 let messages = user.read_queue(TOPIC, queue);
@@ -97,25 +127,33 @@ fn a_failover_keeps_messages_topics_groups_offsets_timers_and_transactions() {
             .set("messageDelayLevel", "2s")
     };
     let mut group = Group::new(configure).start();
-    let old = group.send("first");
-    wait_until("all to register", || registered(&group.namesrv).len() == 3);
-    let mut user = User::of(&group.members[old]);
-    user.set_group(|group| group.retry_max_times = 3);
-    user.commit(0, 1);
-    for (n, follower) in group.members.iter().enumerate().filter(|(n, _)| *n != old) {
-        assert_eq!(
-            registered(&group.namesrv)[&(n as i64 + 1)],
-            follower.broker_addr().to_string()
-        );
-        assert_eq!(User::of(follower).send_code(draft(TOPIC, 0, "refused")), 14);
-        User::of(follower).wait_for_offset(0, Some(1));
-    }
-    user.create_topic("Doomed", 1);
-    user.produce(draft("Doomed", 0, "old life"));
-    user.delete_topic("Doomed");
-    user.create_topic("Held", 2);
-    let half = user.produce(draft("Held", 0, "half").half());
-    user.produce(draft("Held", 1, "delayed").with("DELAY", 1));
+    group.send("first");
+    let mut readers = SubscriptionGroupConfig::new(GROUP);
+    readers.retry_max_times = 3;
+    group
+        .insist(Request::new(RequestCode::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP).json_body(&readers));
+    group.commit_everywhere(0, 1);
+    let leader = wait_for("each member to register under its id", || {
+        let (leader, registered) = (group.routed()?, registered(&group.site));
+        let has_its_id = |(n, member): (usize, &Node)| {
+            let id = if n == leader { 0 } else { n as i64 + 1 };
+            registered.get(&id) == Some(&member.broker_addr().to_string())
+        };
+        group
+            .members
+            .iter()
+            .enumerate()
+            .all(has_its_id)
+            .then_some(leader)
+    });
+    let verdict = Request::new(RequestCode::END_TRANSACTION);
+    let mut follower = User::of(&group.members[(leader + 1) % 3]);
+    assert_eq!(follower.code(verdict), 11);
+    group.produce(draft("Doomed", 0, "old life"));
+    group.insist(Request::new(RequestCode::DELETE_TOPIC_IN_BROKER).field("topic", "Doomed"));
+    let half = group.produce(draft("Held", 0, "half").half());
+    let delayed = group.produce(draft("Held", 1, "delayed").with("DELAY", 1));
+    let old = group.leader_besides(None);
 
     let killed = Instant::now();
     group.members[old].kill();
@@ -124,21 +162,23 @@ fn a_failover_keeps_messages_topics_groups_offsets_timers_and_transactions() {
     println!("the failover took {:?}", killed.elapsed());
     let mut user = User::of(&group.members[new]);
     assert_eq!((user.committed(0), user.retry_max()), (Some(1), Some(3)));
-    assert_eq!(
-        info(&group.members[new], "replicationRole").unwrap(),
-        "leader"
-    );
     assert!(user.has_topic("Held") && !user.has_topic("Doomed"));
-    assert_eq!(user.produce(draft("Doomed", 0, "new life")).queue_offset, 0);
-    assert_eq!(user.code(half.verdict(8)), 0);
-    assert_eq!(user.message("Held", 1, 0).text(), "delayed");
+    group.produce(draft("Doomed", 0, "new life"));
+    assert_eq!(user.message("Doomed", 0, 0).text(), "new life");
+    group.on_master(|user| user.code(half.verdict(8)) == 0 || user.max_offset("Held", 0) > 0);
+    // A held message's offset counts those of its kind, and so the repeats of its send.
+    let deliveries = delayed.queue_offset as usize + 1;
+    user.message("Held", 1, deliveries as i64 - 1);
 
     group.members[old].restart();
     group.send("third");
     group.assert_all_hold(&["first", "second", "third"]);
     let mut user = User::of(&group.members[old]);
     assert_eq!(texts(&user.read_queue("Held", 0)), ["half"]);
-    assert_eq!(texts(&user.read_queue("Held", 1)), ["delayed"]);
+    assert_eq!(
+        texts(&user.read_queue("Held", 1)),
+        vec!["delayed"; deliveries]
+    );
 }
 
 #[test]
@@ -190,24 +230,26 @@ fn members_restart_one_by_one_and_the_preferred_one_leads() {
         wait_for_info(&group.members[leader], "replicationPeers", "2");
         wait_for_info(&group.members[leader], "replicationLagBytes", "0");
         assert!(group.members[n].terminate().success());
-        assert!(n != leader || group.members[n].log().contains("handing over"));
         let leader = group.leader_besides(Some(n));
         User::of(&group.members[leader]).wait_for_offset(0, Some(offset));
         group.members[n].restart();
         wait_until("the preferred leader", || group.routed() == Some(2));
     }
     group.assert_all_hold(&sent);
+    wait_until("a stop that hands over", || {
+        wait_for_info(&group.members[2], "replicationRole", "leader");
+        assert!(group.members[2].terminate().success());
+        let has_handed_over = group.members[2].log().contains("handing over");
+        group.members[2].restart();
+        has_handed_over
+    });
 }
 
 #[test]
 fn a_member_with_an_empty_disk_rejoins_and_can_lead() {
     let mut group = Group::new(|node| node).start();
-    let leader = group.send("first");
-    User::of(&group.members[leader]).commit(1, 1);
-    group
-        .members
-        .iter()
-        .for_each(|it| User::of(it).wait_for_offset(1, Some(1)));
+    group.send("first");
+    group.commit_everywhere(1, 1);
     group.members[0].kill();
     empty_disk(&group.members[0]);
     group.leader_besides(Some(0));

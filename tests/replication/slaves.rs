@@ -7,29 +7,29 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use crate::common::{Node, corestage, wait_until};
 use crate::traffic::{GROUP, Receipt, User, about_queue, draft, pull, subscription, texts};
-use crate::{SECRET, TOPIC, assert_copies, info, registered, wait_for_info};
+use crate::{SECRET, Site, TOPIC, assert_copies, info, registered, wait_for_info};
 
-fn master(namesrv: &Node, role: &str) -> Node {
-    Node::broker(&[namesrv.namesrv_addr()]).set("brokerRole", role)
+fn master(site: &Site, role: &str) -> Node {
+    site.broker().set("brokerRole", role)
 }
 
-fn slave(namesrv: &Node, id: u32) -> Node {
-    master(namesrv, "SLAVE")
+fn slave(site: &Site, id: u32) -> Node {
+    master(site, "SLAVE")
         .set("brokerId", id)
         .unset("shardCount")
 }
 
 /// A name server, and a master with one slave. Both have the topic, with one message in each queue.
-fn pair(role: &str, configure: impl Fn(Node) -> Node) -> (Node, Node, Node) {
-    let namesrv = Node::namesrv().start();
-    let master = configure(master(&namesrv, role)).start();
-    let slave = configure(slave(&namesrv, 1)).start();
+fn pair(role: &str, configure: impl Fn(Node) -> Node) -> (Site, Node, Node) {
+    let site = Site::new();
+    let master = configure(master(&site, role)).start();
+    let slave = configure(slave(&site, 1)).start();
     wait_for_info(&master, "replicationPeers", "1");
     let mut user = User::of(&master);
     user.create_topic(TOPIC, 2);
     user.produce_all("first");
     assert_copies(&slave, &master);
-    (namesrv, master, slave)
+    (site, master, slave)
 }
 
 fn restart_as(node: &mut Node, role: &str, id: u32) {
@@ -49,12 +49,12 @@ fn on_one_core(node: Node) -> Node {
 
 #[test]
 fn slaves_copy_everything_from_empty_and_refuse_writes() {
-    let namesrv = Node::namesrv().start();
+    let site = Site::new();
     let configure = |node: Node| {
         let node = node.set("enablePropertyFilter", true);
         node.set("flushConsumerOffsetInterval", 100)
     };
-    let master = configure(master(&namesrv, "ASYNC_MASTER"))
+    let master = configure(master(&site, "ASYNC_MASTER"))
         .set("shardCount", 3)
         .start();
     let mut user = User::of(&master);
@@ -63,9 +63,9 @@ fn slaves_copy_everything_from_empty_and_refuse_writes() {
     let mut receipts = user.produce_all("before");
     user.commit(0, 1);
 
-    let direct = slave(&namesrv, 2).set("haMasterAddress", master.ports.replication());
+    let direct = slave(&site, 2).set("haMasterAddress", master.ports.replication());
     let slaves = [
-        on_one_core(configure(slave(&namesrv, 1))),
+        on_one_core(configure(slave(&site, 1))),
         configure(direct).start(),
     ];
     receipts.extend(user.produce_all(&"large".repeat(600_000)));
@@ -76,7 +76,7 @@ fn slaves_copy_everything_from_empty_and_refuse_writes() {
     );
     user.delete_topic("Doomed");
     user.commit(1, 2);
-    assert_eq!(Vec::from_iter(registered(&namesrv).into_keys()), [0, 1, 2]);
+    assert_eq!(Vec::from_iter(registered(&site).into_keys()), [0, 1, 2]);
 
     for slave in &slaves {
         assert_copies(slave, &master);
@@ -107,7 +107,7 @@ fn slaves_copy_everything_from_empty_and_refuse_writes() {
 
 #[test]
 fn a_sync_master_says_when_no_slave_has_a_message() {
-    let (_namesrv, mut master, mut slave) =
+    let (_site, mut master, mut slave) =
         pair("SYNC_MASTER", |node| node.set("slaveTimeout", 100_000));
     let mut user = User::of(&master);
     user.produce_all("second");
@@ -133,7 +133,7 @@ fn a_sync_master_says_when_no_slave_has_a_message() {
 
 #[test]
 fn consumers_go_on_from_a_slave_and_keep_their_offsets() {
-    let (_namesrv, mut master, mut slave) = pair("ASYNC_MASTER", |node| {
+    let (_site, mut master, mut slave) = pair("ASYNC_MASTER", |node| {
         node.set("slaveReadEnable", true)
             .set("accessMessageInMemoryMaxRatio", 0)
     });
@@ -173,7 +173,7 @@ fn consumers_go_on_from_a_slave_and_keep_their_offsets() {
 
 #[test]
 fn a_slave_catches_up_from_behind_retention() {
-    let (_namesrv, master, mut slave) = pair("ASYNC_MASTER", |node| {
+    let (_site, master, mut slave) = pair("ASYNC_MASTER", |node| {
         node.set("mappedFileSizeCommitLog", 64 << 10)
             .set("fileReservedTime", 0)
     });
@@ -218,7 +218,7 @@ fn a_slave_catches_up_from_behind_retention() {
 
 #[test]
 fn a_slave_takes_over_with_timers_and_open_transactions() {
-    let (namesrv, mut old, mut new) = pair("SYNC_MASTER", |node| {
+    let (site, mut old, mut new) = pair("SYNC_MASTER", |node| {
         let node = node
             .set("slaveTimeout", 100_000)
             .set("messageDelayLevel", "2s");
@@ -233,7 +233,7 @@ fn a_slave_takes_over_with_timers_and_open_transactions() {
     new.kill();
 
     restart_as(&mut new, "ASYNC_MASTER", 0);
-    assert_eq!(registered(&namesrv)[&0], new.broker_addr().to_string());
+    assert_eq!(registered(&site)[&0], new.broker_addr().to_string());
     let mut user = User::of(&new);
     assert_eq!(user.committed(0), Some(1));
     assert_eq!(user.code(half.verdict(8)), 0);
@@ -251,7 +251,7 @@ fn a_slave_takes_over_with_timers_and_open_transactions() {
 
 #[test]
 fn a_former_master_follows_unless_it_holds_messages_of_its_own() {
-    let (namesrv, mut one, mut other) = pair("ASYNC_MASTER", |node| node);
+    let (site, mut one, mut other) = pair("ASYNC_MASTER", |node| node);
     assert!(other.terminate().success());
     User::of(&one).create_topic("Unshipped", 1);
     assert!(one.terminate().success());
@@ -274,7 +274,7 @@ fn a_former_master_follows_unless_it_holds_messages_of_its_own() {
     other.wait_for_log("has diverged");
     User::of(&other).assert_holds(&["first", "second", "unshipped"]);
     let mut status = corestage(one.dir());
-    let status = status.args(["status", "-n", &namesrv.namesrv_addr().to_string()]);
+    let status = status.args(["status", "-n", &site.namesrv.namesrv_addr().to_string()]);
     let shown = String::from_utf8(status.output().unwrap().stdout).unwrap();
     assert!(
         shown.contains("slave 1") && shown.contains("has diverged"),
@@ -284,7 +284,7 @@ fn a_former_master_follows_unless_it_holds_messages_of_its_own() {
 
 #[test]
 fn only_a_slave_with_the_secret_and_the_store_is_fed() {
-    let (namesrv, master, mut slave) =
+    let (site, master, mut slave) =
         pair("ASYNC_MASTER", |node| node.set("replicationSecret", SECRET));
     let config = User::of(&master)
         .call_ok(&Request::new(RequestCode::GET_BROKER_CONFIG))
@@ -301,7 +301,7 @@ fn only_a_slave_with_the_secret_and_the_store_is_fed() {
     master.wait_for_log("do not have the same replicationSecret");
     assert!(!(master.log() + &slave.log()).contains(SECRET));
 
-    let mut foreign = self::master(&namesrv, "ASYNC_MASTER")
+    let mut foreign = self::master(&site, "ASYNC_MASTER")
         .unset("namesrvAddr")
         .start();
     User::of(&foreign).produce_all("foreign");
@@ -317,12 +317,12 @@ fn only_a_slave_with_the_secret_and_the_store_is_fed() {
 
 #[test]
 fn without_a_secret_a_slave_at_an_unregistered_address_gets_nothing() {
-    let namesrv = Node::namesrv().start();
+    let site = Site::new();
     // Calls on loopback come from 127.0.0.1, which neither broker registers.
-    let master = master(&namesrv, "ASYNC_MASTER")
+    let master = master(&site, "ASYNC_MASTER")
         .set("bindAddress", "127.0.0.2")
         .start();
-    let mut slave = slave(&namesrv, 1).set("bindAddress", "127.0.0.3");
+    let mut slave = slave(&site, 1).set("bindAddress", "127.0.0.3");
     slave.spawn(slave.command());
     slave.wait_for_log("not that of a broker in this group");
     master.wait_for_log("not that of a broker in this group");
