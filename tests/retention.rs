@@ -6,7 +6,7 @@ mod traffic;
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -166,15 +166,19 @@ impl SmallDisk {
 
     /// Starts the node on it, or says why that cannot be done.
     fn start(node: &mut Node) -> Option<Self> {
+        Self::start_at(node, &node.store())
+    }
+
+    fn start_at(node: &mut Node, path: &Path) -> Option<Self> {
         let mount = format!(
             r#"mount -t tmpfs -o size={} tmpfs "$0" && exec "$@""#,
             Self::BYTES
         );
-        fs::create_dir(node.store()).unwrap();
+        fs::create_dir(path).unwrap();
         let in_namespace = || {
             let mut command = Command::new("unshare");
             command.args(["--user", "--map-root-user", "--mount", "sh", "-c", &mount]);
-            command.arg(node.store()).stdin(Stdio::null());
+            command.arg(path).stdin(Stdio::null());
             command
         };
         let probe = in_namespace().arg("true").output();
@@ -190,8 +194,8 @@ impl SmallDisk {
         command.env("HOME", node.dir()).env_remove("NAMESRV_ADDR");
         node.spawn(command);
         node.wait_until_ready();
-        let (pid, store) = (node.pid().as_raw_nonzero(), node.store());
-        let root = format!("/proc/{pid}/root{}", store.display()).into();
+        let pid = node.pid().as_raw_nonzero();
+        let root = format!("/proc/{pid}/root{}", path.display()).into();
         Some(Self { root })
     }
 
@@ -251,6 +255,47 @@ fn forced_cleaning_makes_room_and_takes_no_more_than_it_needs() {
     wait_until("the disk to be back at 85%", || disk.free_bytes() >= line);
     let kept = user.max_offset("T", 0) - user.min_offset("T");
     assert!(kept as usize * BODY.len() > SmallDisk::BYTES / 2, "{kept}");
+}
+
+#[test]
+fn the_disk_that_counts_is_the_one_that_holds_the_log() {
+    let mut node = node()
+        .set("diskMinFreeBytes", 0)
+        .set("cleanFileForciblyEnable", false);
+    let logs = node.dir().join("logs");
+    node.configure("storePathCommitLog", logs.display());
+    let Some(disk) = SmallDisk::start_at(&mut node, &logs) else {
+        return;
+    };
+    let mut user = filled(&node);
+    disk.squeeze_to(SmallDisk::BYTES / 100 * 8);
+    node.wait_for_log("diskSpaceWarningLevelRatio");
+    wait_for("a refusal", || user.refusal());
+    disk.release();
+    wait_until("a send to be accepted", || user.refusal().is_none());
+}
+
+#[test]
+fn a_crowd_of_clients_leaves_the_log_the_descriptors_it_needs_to_roll() {
+    let mut node = node();
+    let (server, mut command) = (node.command(), Command::new("sh"));
+    command.args(["-c", r#"ulimit -n 200 && exec "$0" "$@""#]);
+    command
+        .arg(server.get_program())
+        .args(server.get_args())
+        .env("HOME", node.dir());
+    node.spawn(command);
+    node.wait_until_ready();
+    let mut user = User::of(&node);
+    user.create_topic("T", 1);
+    let _crowd: Vec<_> = (0..250)
+        .map(|_| std::net::TcpStream::connect(node.broker_addr()).unwrap())
+        .collect();
+    node.wait_for_log("ulimit -n`, which leaves room for 100");
+    for _ in 0..MESSAGES {
+        user.produce(draft("T", 0, BODY));
+    }
+    assert_eq!(user.read_queue("T", 0).len() as i64, MESSAGES);
 }
 
 #[test]

@@ -20,15 +20,18 @@ fn run<F: Future<Output = ()>>(test: impl FnOnce(Rc<Path>) -> F) {
 }
 
 /// Small segments and caches, so that a few hundred messages roll the log and leave the tail.
-async fn open(directory: &Path, flush_mode: FlushMode) -> Rc<Shard> {
-    let config = ShardConfig {
+fn config(flush_mode: FlushMode) -> ShardConfig {
+    ShardConfig {
         flush_mode,
         segment_bytes: 64 << 10,
         ring_bytes: 32 << 10,
         cache_bytes: 64 << 10,
         ..ShardConfig::new(ShardId(3), StoreId(7), "127.0.0.1:10911".parse().unwrap())
-    };
-    Shard::open(runtime::env(directory).await.unwrap(), config)
+    }
+}
+
+async fn open(directory: &Path, flush_mode: FlushMode) -> Rc<Shard> {
+    Shard::open(runtime::env(directory).await.unwrap(), config(flush_mode))
         .await
         .unwrap()
 }
@@ -430,5 +433,40 @@ fn retention_keeps_timers_transactions_and_queue_ends_even_without_the_snapshot(
         assert_eq!(shard.transaction(id).unwrap().checks, 1);
         shard.settle(id, Verdict::Commit).await.unwrap();
         assert_eq!(drain(&shard, &quiet, &Filter::default()).await, ["half"]);
+    });
+}
+
+#[test]
+fn an_overdue_timer_does_not_hide_that_a_saved_offset_lies_past_the_end() {
+    run(async |directory| {
+        let config = ShardConfig {
+            holds_timers: true,
+            ..config(FlushMode::Sync)
+        };
+        let shard = Shard::open(runtime::env(&directory).await.unwrap(), config)
+            .await
+            .unwrap();
+        let (group, queue) = (Group::new("g"), QueueKey::new("T", 0));
+        shard
+            .store(message(&queue, "overdue", "", Hold::Until(Timestamp(1))))
+            .await
+            .unwrap();
+        fill(&shard, &QueueKey::new("Filler", 0), 0..200).await;
+        let saved = CommittedOffset {
+            group,
+            queue: queue.clone(),
+            offset: QueueOffset(1),
+        };
+        assert_eq!(shard.load_offsets(vec![saved]), 1);
+        shard.release_timers();
+        assert_eq!(
+            bodies(
+                &shard
+                    .pull(pull(&queue, 0, Filter::default(), LONG))
+                    .await
+                    .unwrap()
+            ),
+            ["overdue"]
+        );
     });
 }
