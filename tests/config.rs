@@ -128,7 +128,7 @@ fn replication_keys_that_do_not_fit_together_stop_start_up() {
     ] {
         assert!(load(&text).is_err(), "{text}");
     }
-    let member = load(&format!("{group}dLegerSelfId=n10")).unwrap().config;
+    let member = load(format!("{group}dLegerSelfId=n10")).unwrap().config;
     assert_eq!((member.broker_id, member.replication_addr().port()), (3, 3));
 }
 

@@ -9,6 +9,8 @@ mod traffic;
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::io::{self, Write};
+use std::net::TcpStream;
 use std::os::unix::fs::symlink;
 
 use common::{Node, wait_until};
@@ -52,6 +54,12 @@ fn info(node: &Node, key: &str) -> Option<String> {
 #[track_caller]
 fn wait_for_info(node: &Node, key: &str, value: &str) {
     wait_until(key, || info(node, key).as_deref() == Some(value));
+}
+
+fn web_page(node: &Node, path: &str) -> String {
+    let mut stream = TcpStream::connect(node.ports.metrics()).unwrap();
+    write!(stream, "GET {path} HTTP/1.0\r\nHost: localhost\r\n\r\n").unwrap();
+    io::read_to_string(stream).unwrap()
 }
 
 /// A name server, and room for the stores of its brokers. That is in memory where there is enough:

@@ -34,6 +34,7 @@ pub(super) async fn overview(core: &Core) -> Value {
         "version": env!("CARGO_PKG_VERSION"),
         "uptimeSeconds": stats::uptime().as_secs_f64(),
         "problems": http::problems(core, &vitals.shards),
+        "replication": vitals.replication,
         "connections": vitals.connections,
         "topics": catalog.topics().len(),
         "groups": catalog.groups().len(),

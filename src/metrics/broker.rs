@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use super::{Monitor, Page, Vitals};
 use crate::broker::counters::Totals;
+use crate::replication::Status;
 use crate::{http, stats};
 
 pub(super) fn write(page: &mut Page, monitor: &Monitor, vitals: &Vitals) {
     write_state(page, monitor, vitals);
     write_requests(page, &vitals.totals);
     write_storage(page, vitals);
+    write_replication(page, &vitals.replication);
 }
 
 fn write_state(page: &mut Page, monitor: &Monitor, vitals: &Vitals) {
@@ -157,5 +159,36 @@ fn write_storage(page: &mut Page, vitals: &Vitals) {
             "Available on the store's filesystem.",
         )
         .put(&[], disk.free_bytes as f64);
+    }
+}
+
+fn write_replication(page: &mut Page, status: &Status) {
+    let help = "1 for the role that the broker has now, and 0 for the others.";
+    let mut family = page.gauge("corestage_replication_role", help);
+    for role in Status::ROLES {
+        family.put(&[("role", &role)], (role == status.role).into());
+    }
+    let mut gauge = |name, help, value| page.gauge(name, help).put(&[], value);
+    gauge(
+        "corestage_replication_term",
+        "The highest term of any shard.",
+        status.term as f64,
+    );
+    gauge(
+        "corestage_replication_peers",
+        "Other replicas that every shard is connected to.",
+        status.peers as f64,
+    );
+    gauge(
+        "corestage_replication_diverged",
+        "1 while this slave holds messages that its master does not.",
+        status.has_diverged.into(),
+    );
+    if let Some(lag_bytes) = status.lag_bytes {
+        gauge(
+            "corestage_replication_lag_bytes",
+            "How far this replica is behind, or a master's best slave, or a leader's last follower.",
+            lag_bytes as f64,
+        );
     }
 }

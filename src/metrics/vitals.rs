@@ -9,12 +9,14 @@ use futures_util::future::join_all;
 use crate::broker::Core;
 use crate::broker::counters::{Requests, Totals};
 use crate::control::{self, Disk};
+use crate::replication;
 use crate::stats;
 
 pub struct Vitals {
     /// Of all cores.
     pub totals: Totals,
     pub connections: usize,
+    pub replication: replication::Status,
     /// How long each core has run tasks.
     pub busy: Vec<Duration>,
     pub shards: Vec<ShardStats>,
@@ -36,6 +38,7 @@ impl Vitals {
             connections: 0,
             busy: Vec::from_iter(histories.iter().map(|it| it.now.busy)),
             shards: core.ask_shards(|shard| shard.stats()).await,
+            replication: replication::status(core).await,
             disk: runtime::blocking(move || control::disk(&root).ok().flatten()).await,
         };
         for (totals, connections) in cores.await {

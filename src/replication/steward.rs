@@ -124,7 +124,7 @@ impl Steward {
             return;
         }
         on_every_core(core, move |core| core.replication.is_master.set(is_master)).await;
-        let (control, term) = (core.control.get(), self.member.status().term);
+        let control = core.control.get();
         if !is_master {
             tracing::info!("this member is no longer the master");
             return control.registration.set_broker_id(core.config().broker_id);
@@ -133,7 +133,7 @@ impl Steward {
         {
             tracing::warn!("cannot make the built-in topics and groups: {error}");
         }
-        tracing::info!("this member is now the master, in term {term}");
+        tracing::info!("this member is now the master");
         control.registration.set_broker_id(MASTER_ID);
     }
 

@@ -7,7 +7,7 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use crate::common::{Node, corestage, wait_until};
 use crate::traffic::{GROUP, Receipt, User, about_queue, draft, pull, subscription, texts};
-use crate::{SECRET, Site, TOPIC, assert_copies, info, registered, wait_for_info};
+use crate::{SECRET, Site, TOPIC, assert_copies, info, registered, wait_for_info, web_page};
 
 fn master(site: &Site, role: &str) -> Node {
     site.broker().set("brokerRole", role)
@@ -272,6 +272,17 @@ fn a_former_master_follows_unless_it_holds_messages_of_its_own() {
     restart_as(&mut other, "SLAVE", 1);
     wait_for_info(&other, "replicationDiverged", "true");
     other.wait_for_log("has diverged");
+    let metrics = web_page(&other, "/metrics");
+    let is_one = |series: &str| {
+        metrics
+            .lines()
+            .any(|it| it.contains(series) && it.ends_with("} 1"))
+    };
+    assert!(
+        is_one("corestage_replication_diverged") && is_one(r#"role="slave""#),
+        "{metrics}"
+    );
+    assert!(web_page(&other, "/api/overview").contains(r#""hasDiverged":true"#));
     User::of(&other).assert_holds(&["first", "second", "unshipped"]);
     let mut status = corestage(one.dir());
     let status = status.args(["status", "-n", &site.namesrv.namesrv_addr().to_string()]);

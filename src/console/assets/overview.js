@@ -9,10 +9,11 @@ import { NOTHING, ask, badge, bytes, count, duration, element, heading, millis, 
  *   | "parkedPulls" | "pendingTimers" | "openTransactions" | "damageReports", number>
  *   & {syncP99Millis: number | null}} Shard
  */
+/** @typedef {{role: string, term: number, peers: number, lagBytes: number | null, fault: string | null}} Replication */
 /**
  * @typedef {Record<"broker" | "cluster" | "address" | "version", string>
  *   & Record<"uptimeSeconds" | "connections" | "topics" | "groups" | "chartSeconds", number>
- *   & {problems: string[], disk: {usedBytes: number, freeBytes: number} | null, seconds: Second[], shards: Shard[]}} Overview
+ *   & {problems: string[], replication: Replication, disk: {usedBytes: number, freeBytes: number} | null, seconds: Second[], shards: Shard[]}} Overview
  */
 
 /** A shard's rate needs two answers that are no further apart than this. */
@@ -35,6 +36,7 @@ export const overviewPage = {
     return [
       title(now.broker, now.problems.length ? badge("not ready", "bad") : badge("ready", "good")),
       note([now.cluster, now.address, `Corestage ${now.version}`, `up ${duration(now.uptimeSeconds)}`].join(" · ")),
+      ...replication(now.replication),
       ...now.problems.map((problem) => warning(sentence(problem))),
       ...damaged.map(({ id }) => warning(`Shard ${id} has found damaged data. The log says where.`)),
       tiles(now),
@@ -44,6 +46,13 @@ export const overviewPage = {
     ];
   },
 };
+
+/** @param {Replication} status */
+function replication({ role, term, peers, lagBytes, fault }) {
+  const facts = [role, `term ${term}`, `${count(peers)} other ${peers === 1 ? "replica" : "replicas"} connected`];
+  if (lagBytes !== null) facts.push(`lag ${bytes(lagBytes)}`);
+  return [note(facts.join(" · ")), ...(fault ? [warning(sentence(fault))] : [])];
+}
 
 /** @param {Overview} overview */
 function tiles({ seconds, connections, topics, groups, disk }) {

@@ -7,21 +7,23 @@
 //! - The log is trimmed only before a whole image, so whoever reads it from its start learns everything.
 //! - A master opens the log for its first slave. One that has none pays nothing.
 
+mod reading;
+
 use std::cell::{Cell, RefCell};
 use std::path::PathBuf;
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use corestage_shards::record::Record;
 use corestage_shards::replica::Replica;
 use corestage_shards::signal::{Permits, completion};
 use corestage_shards::{
-    Append, Content, FlushMode, Hold, LogPosition, Pull, PullLimit, PullStatus, QueueKey,
-    QueueOffset, Refusal, Replicated, Role, Shard, ShardConfig, Stored, Timestamp, runtime,
+    Append, Content, FlushMode, Hold, LogPosition, QueueKey, QueueOffset, Refusal, Replicated,
+    Role, ShardConfig, ShardError, Stored, Timestamp, runtime,
 };
 use smallvec::smallvec;
 
-use super::entry::{Digest, Entry};
+use self::reading::Reading;
+use super::entry::Entry;
 use super::offsets::Mirror;
 use super::{CONTROL_LANE, Lane, ReplicationError};
 use crate::broker::Core;
@@ -40,6 +42,7 @@ const READ_PERIOD: Duration = Duration::from_millis(50);
 const PUBLISH_PERIOD: Duration = Duration::from_secs(1);
 /// Finding the changed offsets costs as much as there are offsets, so it rests this many times as long.
 const PUBLISH_REST_FACTOR: u32 = 10;
+const PUBLISH_PERIOD_MAX: Duration = Duration::from_secs(10);
 /// For a slave to take a change, and for the last offsets before a hand-over. Clients give a request 3 s.
 const PATIENCE: Duration = Duration::from_secs(1);
 
@@ -60,14 +63,6 @@ pub struct ControlLog {
     /// Each shard's, when its offsets were last published.
     offset_versions: RefCell<Vec<u64>>,
     filters: RefCell<Option<FilterLedger>>,
-}
-
-/// A follower's place in the log.
-#[derive(Default)]
-struct Reading {
-    digest: Digest,
-    image_start: Option<LogPosition>,
-    shard: Weak<Shard>,
 }
 
 pub(super) fn directory(config: &BrokerConfig) -> PathBuf {
@@ -222,7 +217,7 @@ impl ControlLog {
                     publish_at = started
                         + PUBLISH_PERIOD
                             .max(started.elapsed() * PUBLISH_REST_FACTOR)
-                            .min(PUBLISH_PERIOD * PUBLISH_REST_FACTOR);
+                            .min(PUBLISH_PERIOD_MAX);
                     led?;
                 }
                 self.trim().await
@@ -254,7 +249,7 @@ impl ControlLog {
                 // Once this is visible, so is all that earlier leaders have committed.
                 self.store(&Entry::Offsets(Vec::new())).await?;
                 self.catch_up(reading).await?;
-                reading.digest.skip();
+                reading.skip();
                 self.offset_versions.take();
                 self.reign.set(Some(status.term));
                 self.core.replication.news.notify();
@@ -314,10 +309,7 @@ impl ControlLog {
         if is_image || self.filters.borrow().as_ref() != Some(&filters) {
             match self.append(&Entry::Filters(filters.clone())).await {
                 // No pull depends on the ledger, so one that is too large must not hold up the rest.
-                Ok(_)
-                | Err(ControlError::Store(corestage_shards::ShardError::Refused(
-                    Refusal::Illegal(_),
-                ))) => {}
+                Ok(_) | Err(ControlError::Store(ShardError::Refused(Refusal::Illegal(_)))) => {}
                 Err(error) => return Err(error),
             }
             self.filters.replace(Some(filters));
@@ -360,76 +352,6 @@ impl ControlLog {
             Err(Refusal::NotLeader) => Err(ControlError::NotMaster),
             stored => Ok(stored?),
         }
-    }
-
-    /// Applies all that is visible in one step, so that nobody sees the states in between.
-    async fn catch_up(&self, reading: &mut Reading) -> Result<(), ControlError> {
-        let shard = self.lane.replica.shard();
-        // A slave's log that has started over may count its entries anew.
-        let is_replaced = !Weak::ptr_eq(&reading.shard, &Rc::downgrade(&shard));
-        if is_replaced && self.core.replication.part != Part::Member {
-            reading.shard = Rc::downgrade(&shard);
-            reading.digest.skip();
-            self.cursor.take();
-            self.image.take();
-        }
-        while self.cursor.get() < shard.range(&queue()).max {
-            self.read(&shard, reading).await?;
-        }
-        let (control, news) = (self.control(), &mut reading.digest.news);
-        control.adopt_catalog(&mut news.catalog).await?;
-        let turn = self.turn.acquire().await;
-        let offsets = std::mem::take(&mut news.offsets);
-        let went_back = self.offsets.adopt(&self.core, offsets).await;
-        if let Some(filters) = news.filters.take() {
-            self.filters.replace(Some(filters.clone()));
-            control.adopt_filters(filters).await;
-        }
-        drop(turn);
-        // After a crash, a slave would take the larger offset in its file for a consumer's own commit.
-        match went_back {
-            true => control.save_offsets().await,
-            false => Ok(()),
-        }
-    }
-
-    async fn read(&self, shard: &Rc<Shard>, reading: &mut Reading) -> Result<(), ControlError> {
-        let limit = PullLimit {
-            messages: 256,
-            bytes: 256 << 10,
-        };
-        let pull = Pull {
-            queue: queue(),
-            offset: self.cursor.get(),
-            filter: Default::default(),
-            hot: limit,
-            cold: limit,
-            wait: Duration::ZERO,
-            reader: Default::default(),
-        };
-        let pulled = shard.pull(pull).await?;
-        if pulled.status == PullStatus::OffsetTooSmall {
-            (reading.image_start, _) = (None, reading.digest.skip());
-        }
-        for record in Record::parse_all(&pulled.records) {
-            let unreadable = || ControlError::UnreadableEntry(self.cursor.get());
-            let record = record.ok_or_else(unreadable)?;
-            let entry = serde_json::from_slice(record.body).map_err(|_| unreadable())?;
-            let position = record.physical_offset.position();
-            match entry {
-                Entry::ImageBegins => reading.image_start = Some(position),
-                Entry::ImageEnds => {
-                    let image = reading.image_start.take().map(|start| (start, position));
-                    self.image.update(|last| image.or(last));
-                }
-                _ => {}
-            }
-            reading.digest.add(entry);
-            self.cursor.set(record.queue_offset + 1);
-            runtime::breathe().await;
-        }
-        self.cursor.set(pulled.next_offset);
-        Ok(())
     }
 
     async fn trim(&self) -> Result<(), ControlError> {
