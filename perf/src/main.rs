@@ -54,6 +54,8 @@ enum Command {
     Topics(scenario::Topics),
     /// Memory for each connection with a parked pull.
     Parked(scenario::Parked),
+    /// What a scrape every second and an open console cost of the send rate.
+    Observed(scenario::Observed),
     /// Whether memory, open files and disk use stay flat under a mixed load.
     Soak(scenario::Soak),
 }
@@ -86,6 +88,7 @@ fn run(cli: Cli) -> Result<bool> {
         Command::Queues(command) => command.run(&mut report),
         Command::Topics(command) => command.run(&mut report),
         Command::Parked(command) => command.run(&mut report),
+        Command::Observed(command) => command.run(&mut report),
         Command::Soak(command) => command.run(&mut report),
     };
     report.conclude(&outcome);

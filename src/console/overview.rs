@@ -39,7 +39,6 @@ pub(super) async fn overview(core: &Core) -> Value {
         "topics": catalog.topics().len(),
         "groups": catalog.groups().len(),
         "disk": vitals.disk.map(|it| json!({"usedBytes": it.used_bytes, "freeBytes": it.free_bytes})),
-        "chartSeconds": CHART_SECONDS,
         "seconds": Vec::from_iter(seconds.map(|it| second(&it))),
         "shards": Vec::from_iter(shards),
     })

@@ -151,12 +151,12 @@ fn write_storage(page: &mut Page, vitals: &Vitals) {
     if let Some(disk) = vitals.disk {
         page.gauge(
             "corestage_disk_used_bytes",
-            "Used on the store's filesystem.",
+            "Used on the fullest of the logs' filesystems.",
         )
         .put(&[], disk.used_bytes as f64);
         page.gauge(
             "corestage_disk_free_bytes",
-            "Available on the store's filesystem.",
+            "Available on the fullest of the logs' filesystems.",
         )
         .put(&[], disk.free_bytes as f64);
     }

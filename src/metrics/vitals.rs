@@ -1,5 +1,6 @@
 //! The figures whose number follows only the cores and the shards.
 
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -20,7 +21,7 @@ pub struct Vitals {
     /// How long each core has run tasks.
     pub busy: Vec<Duration>,
     pub shards: Vec<ShardStats>,
-    /// `None` if the filesystem does not tell.
+    /// The fullest of the shards' filesystems. `None` if they do not tell.
     pub disk: Option<Disk>,
 }
 
@@ -32,14 +33,13 @@ impl Vitals {
         };
         let cores = join_all(core.mesh.cores().map(|id| core.mesh.ask(id, read)));
         let histories = stats::history_by_core(core, 0).await;
-        let root = core.config().store_path_root_dir.clone();
+        let directories = core.ask_shards(|shard| shard.directory().to_owned()).await;
         let mut vitals = Self {
             totals: Totals::default(),
             connections: 0,
             busy: Vec::from_iter(histories.iter().map(|it| it.now.busy)),
             shards: core.ask_shards(|shard| shard.stats()).await,
-            replication: replication::status(core).await,
-            disk: runtime::blocking(move || control::disk(&root).ok().flatten()).await,
+            disk: runtime::blocking(move || fullest_disk(&directories)).await,
         };
         for (totals, connections) in cores.await {
             let sum = &mut vitals.totals;
@@ -51,6 +51,12 @@ impl Vitals {
         }
         vitals
     }
+}
+
+fn fullest_disk(directories: &[PathBuf]) -> Option<Disk> {
+    let disks = directories.iter().filter_map(|it| control::disk(it).ok()?);
+    let used = |it: &Disk| it.used_bytes as f64 / (it.used_bytes as f64 + it.free_bytes as f64);
+    disks.max_by(|first, second| used(first).total_cmp(&used(second)))
 }
 
 fn add_requests(sum: &mut Requests, more: Requests) {

@@ -3,6 +3,7 @@
 
 mod compare;
 mod idle;
+mod observed;
 mod parked;
 mod queues;
 mod soak;
@@ -14,6 +15,7 @@ use anyhow::{Result, ensure};
 
 pub use compare::Compare;
 pub use idle::Idle;
+pub use observed::Observed;
 pub use parked::Parked;
 pub use queues::Queues;
 pub use soak::Soak;
@@ -27,6 +29,12 @@ use crate::server::Cluster;
 
 const QUEUES_PER_TOPIC: u32 = 16;
 const BODY_BYTES: usize = 1024;
+
+/// Settings that let retention delete a segment as soon as it is sealed.
+const EXPIRE_AT_ONCE: [&str; 2] = [
+    "fileReservedTime=0",
+    "deleteWhen=00;01;02;03;04;05;06;07;08;09;10;11;12;13;14;15;16;17;18;19;20;21;22;23",
+];
 
 const MEMORY_MIB: Target = Target::Under(512.0);
 const RESTART_SECONDS: Target = Target::AtMost(5.0);

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::Args;
 
-use super::{BODY_BYTES, QUEUES_PER_TOPIC};
+use super::{BODY_BYTES, EXPIRE_AT_ONCE, QUEUES_PER_TOPIC};
 use crate::clock;
 use crate::latency::peak;
 use crate::load::{Delivery, Limit, SendPlan, Shape};
@@ -19,8 +19,6 @@ use crate::server::{Pid, Setup, disk_bytes};
 const SAMPLES: u32 = 1800;
 /// How many of the samples are summed up in one line of text.
 const SAMPLES_PER_LINE: usize = 180;
-const EVERY_HOUR: &str =
-    "deleteWhen=00;01;02;03;04;05;06;07;08;09;10;11;12;13;14;15;16;17;18;19;20;21;22;23";
 
 /// Each kind of message, with its tenths of the rate.
 const MIX: [(&str, Delivery, u32); 4] = [
@@ -58,10 +56,7 @@ pub struct Soak {
 
 impl Soak {
     pub fn run(self, report: &mut Report) -> Result<()> {
-        let cluster = self
-            .setup
-            .prepare()?
-            .start_corestage(&["fileReservedTime=0", EVERY_HOUR])?;
+        let cluster = self.setup.prepare()?.start_corestage(&EXPIRE_AT_ONCE)?;
         let mut topics = Vec::new();
         for (name, ..) in MIX {
             topics.push(cluster.create_topic(name, QUEUES_PER_TOPIC)?);

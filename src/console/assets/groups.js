@@ -1,6 +1,23 @@
 // Consumer groups: their lag, their members, and whether those agree.
 
-import { NOTHING, ask, badge, code, count, duration, element, heading, leftOut, link, nameFilter, note, pager, table, title, warning } from "./view.js";
+import {
+  NOTHING,
+  ask,
+  badge,
+  code,
+  count,
+  duration,
+  element,
+  heading,
+  leftOut,
+  link,
+  nameFilter,
+  note,
+  pager,
+  table,
+  title,
+  warning,
+} from "./view.js";
 
 /** @typedef {import("./view.js").Page} Page */
 /** @typedef {{name: string, lag: number, ageSeconds: number | null, pulled: number, sentBack: number}} Progress */
@@ -24,6 +41,13 @@ export const progressColumns = [
   ["Sent back", (it) => count(it.sentBack), "number"],
 ];
 
+/** @type {import("./view.js").Column<Mismatch>[]} */
+const mismatchColumns = [
+  ["First member", (it) => code(it.clients[0])],
+  ["Second member", (it) => code(it.clients[1])],
+  ["Difference", (it) => it.difference],
+];
+
 /** @type {Page} */
 export const groupsPage = {
   tab: "groups",
@@ -38,12 +62,15 @@ export const groupsPage = {
     const { rows, next } = await ask("groups", params);
     return [
       table(rows, params.filter ? "No group has such a name." : "There are no groups yet.", [
-        ["Group", (it) => [
-          link("group", { group: it.name }, it.name),
-          !it.members && badge("offline", "faint"),
-          it.isMismatched && badge("mismatched", "bad"),
-          !it.mayConsume && badge("disabled", "bad"),
-        ]],
+        [
+          "Group",
+          (it) => [
+            link("group", { group: it.name }, it.name),
+            !it.members && badge("offline", "faint"),
+            it.isMismatched && badge("mismatched", "bad"),
+            !it.mayConsume && badge("disabled", "bad"),
+          ],
+        ],
         ["Members", (it) => count(it.members), "number"],
         ...progressColumns,
       ]),
@@ -59,11 +86,18 @@ export const groupPage = {
   async content(params) {
     /** @type {{name: string, mayConsume: boolean, topics: ProgressList, online: Online | null, mismatch: Mismatch | null}} */
     const { name, mayConsume, topics, online, mismatch } = await ask("group", params);
-    const sharing = online?.isBroadcasting ? "Broadcasting: members keep their own offsets, so there is no lag to show" : "Clustering";
+    const sharing = online?.isBroadcasting
+      ? "Broadcasting: members keep their own offsets, so there is no lag to show"
+      : "Clustering";
     return [
-      title(name, online ? badge("online", "good") : badge("offline", "faint"), !mayConsume && badge("disabled", "bad")),
+      title(
+        name,
+        online ? badge("online", "good") : badge("offline", "faint"),
+        !mayConsume && badge("disabled", "bad"),
+      ),
       online && note(`Consume mode: ${online.mode} · ${sharing}`),
-      mismatch && warning(`${MISMATCH_ADVICE} Of `, code(mismatch.clients[0]), " and ", code(mismatch.clients[1]), `: ${mismatch.difference}.`),
+      mismatch && warning(MISMATCH_ADVICE),
+      mismatch && table([mismatch], "", mismatchColumns),
       heading("Topics"),
       table(topics.rows, "This group has committed no offset.", [
         ["Topic", (it) => link("topic", { topic: it.name, group: name }, it.name)],
@@ -108,9 +142,7 @@ export const mismatchesPage = {
     return [
       table(found.rows, "The members of every group agree.", [
         ["Group", (it) => link("group", { group: it.group }, it.group), "short"],
-        ["First member", (it) => code(it.clients[0])],
-        ["Second member", (it) => code(it.clients[1])],
-        ["Difference", (it) => it.difference],
+        ...mismatchColumns,
       ]),
       leftOut(found),
     ];

@@ -1,6 +1,23 @@
 // Stored messages: in a queue, by key or id, and one by one.
 
-import { NOTHING, ask, badge, bytes, code, element, facts, field, form, heading, link, note, pager, table, time, title } from "./view.js";
+import {
+  NOTHING,
+  ask,
+  badge,
+  bytes,
+  code,
+  element,
+  facts,
+  field,
+  form,
+  heading,
+  link,
+  note,
+  pager,
+  table,
+  time,
+  title,
+} from "./view.js";
 
 /** @typedef {import("./view.js").Page} Page */
 /**
@@ -20,7 +37,8 @@ const OFFSET_ID = /^([0-9a-f]{32}|[0-9a-f]{56})$/i;
 
 /** @type {(rows: Summary[], whenEmpty: string) => HTMLElement} */
 function messageTable(rows, whenEmpty) {
-  const clipped = (/** @type {string | null} */ text) => element("span", { class: "clipped" }, text ?? NOTHING);
+  const clipped = (/** @type {string | null} */ text) =>
+    element("span", { class: "clipped" }, text ?? NOTHING);
   return table(rows, whenEmpty, [
     ["Queue @ offset", (it) => link("message", { id: it.id }, `${it.queue} @ ${it.queueOffset}`), "short"],
     ["Stored", (it) => time(it.storeTime), "short"],
@@ -34,7 +52,10 @@ function messageTable(rows, whenEmpty) {
 /** @type {Page} */
 export const queuePage = {
   tab: "topics",
-  controls: ({ topic, queue }) => [title(link("topic", { topic }, topic), ` · queue ${queue}`), note("Newest first.")],
+  controls: ({ topic, queue }) => [
+    title(link("topic", { topic }, topic), ` · queue ${queue}`),
+    note("Newest first."),
+  ],
   async content(params) {
     /** @type {{rows: Summary[], next: string | null}} */
     const { rows, next } = await ask("queue", params);
@@ -57,7 +78,12 @@ export const searchPage = {
     const { rows, rowsMax } = await ask("search", { topic, key });
     if (!rows.length && OFFSET_ID.test(key)) {
       // Unique ids have the same form, so finding nothing by offset is no error.
-      rows.push(...(await ask("message", { id: key }).then((it) => [it], () => [])));
+      rows.push(
+        ...(await ask("message", { id: key }).then(
+          (it) => [it],
+          () => [],
+        )),
+      );
     }
     return [
       messageTable(rows, "No message of this topic has that key or id."),
@@ -75,7 +101,9 @@ export const messagePage = {
     const { topic, body } = message;
     const about = [
       `${bytes(body.storedBytes)} stored`,
-      body.inflateError ? `marked as compressed, but unreadable: ${body.inflateError}` : body.isCompressed && "shown inflated",
+      body.inflateError
+        ? `marked as compressed, but unreadable: ${body.inflateError}`
+        : body.isCompressed && "shown inflated",
       body.isHex && "shown in hex",
       body.isCut && "only the start is shown",
     ];

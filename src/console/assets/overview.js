@@ -1,7 +1,24 @@
 // The broker at a glance.
 
 import { chart } from "./chart.js";
-import { NOTHING, ask, badge, bytes, count, duration, element, heading, millis, note, percent, rate, sentence, table, title, warning } from "./view.js";
+import {
+  NOTHING,
+  ask,
+  badge,
+  bytes,
+  count,
+  duration,
+  element,
+  heading,
+  millis,
+  note,
+  percent,
+  rate,
+  sentence,
+  table,
+  title,
+  warning,
+} from "./view.js";
 
 /** @typedef {Record<"messagesIn" | "messagesOut" | "bytesIn" | "bytesOut" | "p50Millis" | "p99Millis", number | null>} Second */
 /**
@@ -12,8 +29,8 @@ import { NOTHING, ask, badge, bytes, count, duration, element, heading, millis, 
 /** @typedef {{role: string, term: number, peers: number, lagBytes: number | null, fault: string | null}} Replication */
 /**
  * @typedef {Record<"broker" | "cluster" | "address" | "version", string>
- *   & Record<"uptimeSeconds" | "connections" | "topics" | "groups" | "chartSeconds", number>
- *   & {problems: string[], replication: Replication, disk: {usedBytes: number, freeBytes: number} | null, seconds: Second[], shards: Shard[]}} Overview
+ *   & Record<"uptimeSeconds" | "connections" | "topics" | "groups", number>
+ *   & {problems: string[], disk: {usedBytes: number, freeBytes: number} | null, seconds: Second[], shards: Shard[]}} Overview
  */
 
 /** A shard's rate needs two answers that are no further apart than this. */
@@ -35,8 +52,11 @@ export const overviewPage = {
     const damaged = now.shards.filter((shard) => shard.damageReports);
     return [
       title(now.broker, now.problems.length ? badge("not ready", "bad") : badge("ready", "good")),
-      note([now.cluster, now.address, `Corestage ${now.version}`, `up ${duration(now.uptimeSeconds)}`].join(" · ")),
-      ...replication(now.replication),
+      note(
+        [now.cluster, now.address, `Corestage ${now.version}`, `up ${duration(now.uptimeSeconds)}`].join(
+          " · ",
+        ),
+      ),
       ...now.problems.map((problem) => warning(sentence(problem))),
       ...damaged.map(({ id }) => warning(`Shard ${id} has found damaged data. The log says where.`)),
       tiles(now),
@@ -64,24 +84,50 @@ function tiles({ seconds, connections, topics, groups, disk }) {
     ["Connections", count(connections)],
     ["Topics / groups", `${count(topics)} / ${count(groups)}`],
     disk
-      ? [`Disk free (${percent(disk.usedBytes / (disk.usedBytes + disk.freeBytes))} used)`, bytes(disk.freeBytes)]
+      ? [
+          `Disk free (${percent(disk.usedBytes / (disk.usedBytes + disk.freeBytes))} used)`,
+          bytes(disk.freeBytes),
+        ]
       : ["Disk free", NOTHING],
   ];
   const tile = (/** @type {string[]} */ [name, value]) =>
-    element("div", { class: "card tile" }, element("span", { class: "faint" }, name), element("b", {}, value));
+    element(
+      "div",
+      { class: "card tile" },
+      element("span", { class: "faint" }, name),
+      element("b", {}, value),
+    );
   return element("div", { class: "tiles" }, ...figures.map(tile));
 }
 
 /** @param {Overview} overview */
-function charts({ seconds: samples, chartSeconds: seconds }) {
+function charts({ seconds: samples }) {
+  // The axis grows with a young broker's history.
+  const seconds = Math.ceil(Math.max(samples.length, 1) / 20) * 20;
   /** @type {(name: string, key: keyof Second) => [string, (number | null)[]]} */
   const line = (name, key) => [name, samples.map((sample) => sample[key])];
   return element(
     "div",
     { class: "charts" },
-    chart({ title: "Messages per second", seconds, format: rate, lines: [line("in", "messagesIn"), line("out", "messagesOut")] }),
-    chart({ title: "Bytes per second", seconds, format: bytes, base: 2, lines: [line("in", "bytesIn"), line("out", "bytesOut")] }),
-    chart({ title: "Send latency", seconds, format: millis, lines: [line("median", "p50Millis"), line("p99", "p99Millis")] }),
+    chart({
+      title: "Messages per second",
+      seconds,
+      format: rate,
+      lines: [line("in", "messagesIn"), line("out", "messagesOut")],
+    }),
+    chart({
+      title: "Bytes per second",
+      seconds,
+      format: bytes,
+      base: 2,
+      lines: [line("in", "bytesIn"), line("out", "bytesOut")],
+    }),
+    chart({
+      title: "Send latency",
+      seconds,
+      format: millis,
+      lines: [line("median", "p50Millis"), line("p99", "p99Millis")],
+    }),
   );
 }
 
@@ -94,11 +140,16 @@ function shards(now, before) {
     return count((messages - before.shards[id].messages) / seconds);
   }
   /** @param {Shard} shard */
-  const hitRate = ({ cacheHits, cacheMisses }) => cacheHits + cacheMisses ? percent(cacheHits / (cacheHits + cacheMisses)) : NOTHING;
+  const hitRate = ({ cacheHits, cacheMisses }) =>
+    cacheHits + cacheMisses ? percent(cacheHits / (cacheHits + cacheMisses)) : NOTHING;
   return table(now.shards, "", [
     ["Shard", (it) => String(it.id)],
     ["Core", (it) => String(it.core)],
-    ["Core load", (it) => [element("meter", { value: String(it.load), high: "0.85", optimum: "0" }), percent(it.load)], "short"],
+    [
+      "Core load",
+      (it) => [element("meter", { value: String(it.load), high: "0.85", optimum: "0" }), percent(it.load)],
+      "short",
+    ],
     ["Messages/s", messageRate, "number"],
     ["Log", (it) => bytes(it.logBytes), "number"],
     ["Queues", (it) => count(it.queues), "number"],

@@ -1,7 +1,22 @@
 // Topics, their queues, and the dead letters.
 
 import { progressColumns } from "./groups.js";
-import { NOTHING, ask, bytes, count, heading, leftOut, link, nameFilter, note, pager, rate, table, time, title } from "./view.js";
+import {
+  NOTHING,
+  ask,
+  bytes,
+  count,
+  heading,
+  leftOut,
+  link,
+  nameFilter,
+  note,
+  pager,
+  rate,
+  table,
+  time,
+  title,
+} from "./view.js";
 
 /** @typedef {import("./view.js").Page} Page */
 /** @typedef {{name: string, permission: string, readQueues: number, writeQueues: number}} Topic */
@@ -55,7 +70,10 @@ export const topicPage = {
     ];
     return [
       title(found.name),
-      note(`Queues: ${queueCount(found)} · Permission: ${found.permission} · `, link("search", { topic }, "Find a message")),
+      note(
+        `Queues: ${queueCount(found)} · Permission: ${found.permission} · `,
+        link("search", { topic }, "Find a message"),
+      ),
       heading(group ? `Queues, with the offsets of ${group}` : "Queues"),
       table(found.rows, "This topic has no queues.", [
         ["Queue", (it) => link("queue", { topic, queue: String(it.id) }, `Queue ${it.id}`), "short"],
@@ -81,7 +99,10 @@ export const topicPage = {
 export const deadLettersPage = {
   tab: "dead-letters",
   refreshMillis: 2000,
-  controls: () => [title("Dead letters"), note("Messages that a group gave up on. They stay until retention deletes them.")],
+  controls: () => [
+    title("Dead letters"),
+    note("Messages that a group gave up on. They stay until retention deletes them."),
+  ],
   async content(params) {
     /** @type {{rows: {topic: string, group: string, queue: Queue}[], next: string | null}} */
     const { rows, next } = await ask("dead-letters", params);

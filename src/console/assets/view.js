@@ -118,12 +118,23 @@ export function form(page, button, ...fields) {
 
 /** @type {(name: string, label: string, params: Params) => HTMLElement} */
 export const field = (name, label, params) =>
-  element("input", { type: "search", name, placeholder: label, "aria-label": label, value: params[name] ?? "" });
+  element("input", {
+    type: "search",
+    name,
+    placeholder: label,
+    "aria-label": label,
+    value: params[name] ?? "",
+  });
 
 /** @type {(page: string, params: Params, allLabel: string) => HTMLElement} */
 export function nameFilter(page, params, allLabel) {
   const box = element("input", { type: "checkbox", name: "all", ...(params.all && { checked: "" }) });
-  return form(page, "Filter", field("filter", "Part of a name", params), element("label", {}, box, ` ${allLabel}`));
+  return form(
+    page,
+    "Filter",
+    field("filter", "Part of a name", params),
+    element("label", {}, box, ` ${allLabel}`),
+  );
 }
 
 /** @type {(value: number | null) => string} */
@@ -158,4 +169,5 @@ export function duration(seconds) {
  * In the browser's zone. Swedish happens to write it as ISO 8601 does.
  * @type {(epochMillis: number | null) => string}
  */
-export const time = (epochMillis) => (epochMillis === null ? NOTHING : new Date(epochMillis).toLocaleString("sv"));
+export const time = (epochMillis) =>
+  epochMillis === null ? NOTHING : new Date(epochMillis).toLocaleString("sv");

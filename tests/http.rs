@@ -1,0 +1,204 @@
+//! The monitoring port, through the real binary. `tests/observe/` has Prometheus and a browser judge it.
+
+mod common;
+mod traffic;
+
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+
+use corestage::protocol::RequestCode as Code;
+
+use common::{Node, PATIENCE, wait_until};
+use traffic::{User, about_queue, draft};
+
+fn connect(node: &Node) -> TcpStream {
+    let stream = TcpStream::connect(node.ports.metrics()).unwrap();
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream
+}
+
+/// The status and the body of the answer to a request with this line and these headers.
+fn exchange(node: &Node, line: &str, headers: &str) -> (u16, String) {
+    let (mut stream, mut answer) = (connect(node), Vec::new());
+    let request = format!("{line} HTTP/1.1\r\n{headers}\r\nConnection: close\r\n\r\n");
+    stream.write_all(request.as_bytes()).unwrap();
+    // A server that leaves a request unread resets the connection after its answer.
+    let ending = stream.read_to_end(&mut answer);
+    let answer = String::from_utf8(answer).unwrap();
+    let (head, body) = answer
+        .split_once("\r\n\r\n")
+        .unwrap_or_else(|| panic!("{ending:?}"));
+    (head[9..12].parse().unwrap(), body.to_owned())
+}
+
+fn get(node: &Node, path: &str) -> (u16, String) {
+    exchange(node, &format!("GET {path}"), "Host: localhost")
+}
+
+/// The labels and the value of each series of a metric.
+fn series(node: &Node, name: &str) -> Vec<(String, f64)> {
+    let text = get(node, "/metrics").1;
+    let rows = text
+        .lines()
+        .filter_map(|line| line.strip_prefix(name)?.strip_prefix('{')?.split_once("} "));
+    rows.map(|(labels, value)| (labels.to_owned(), value.parse().unwrap()))
+        .collect()
+}
+
+fn sum(node: &Node, name: &str) -> f64 {
+    series(node, name).iter().map(|row| row.1).sum()
+}
+
+#[test]
+fn a_broker_is_ready_only_while_a_name_server_has_its_routes() {
+    let mut namesrv = Node::namesrv().start();
+    let broker = Node::broker(&[namesrv.namesrv_addr()]).start();
+    assert!(
+        broker
+            .log()
+            .contains(&format!("http://{}/", broker.ports.metrics()))
+    );
+    wait_until("readiness", || get(&broker, "/readyz").0 == 200);
+    wait_until("the broker to be counted", || {
+        sum(&namesrv, "corestage_namesrv_brokers") == 1.0
+    });
+    assert_eq!(get(&namesrv, "/").0, 404);
+    namesrv.kill();
+    wait_until("the loss to show", || {
+        get(&broker, "/readyz").1.contains("no name server")
+    });
+    assert_eq!(get(&broker, "/readyz").0, 503);
+    wait_until("liveness", || get(&broker, "/healthz").0 == 200);
+    namesrv.restart();
+    wait_until("readiness", || get(&broker, "/readyz").0 == 200);
+}
+
+#[test]
+fn a_full_disk_is_alive_and_not_ready() {
+    let node = Node::serve().set("diskMinFreeBytes", i64::MAX).start();
+    wait_until("the cause", || {
+        get(&node, "/readyz").1.contains("diskMinFreeBytes")
+    });
+    assert_eq!(get(&node, "/readyz").0, 503);
+    wait_until("liveness", || get(&node, "/healthz").0 == 200);
+    assert_eq!(sum(&node, "corestage_disk_full"), 1.0);
+    assert!(get(&node, "/api/overview").1.contains("diskMinFreeBytes"));
+}
+
+#[test]
+fn a_taken_port_stops_start_up_only_if_it_was_configured() {
+    for mut node in [Node::serve(), Node::namesrv()] {
+        let _taken = TcpListener::bind(node.ports.metrics()).unwrap();
+        node.spawn(node.command());
+        assert!(!node.wait_for_exit().success());
+        assert!(node.log().contains("metricsPromExporterPort"));
+    }
+
+    // A loopback address of this test's own, since the default port is the same for everyone.
+    let host = format!("127.{}.{}.2", fastrand::u8(1..), fastrand::u8(..));
+    let _taken = TcpListener::bind((host.as_str(), 5557)).unwrap();
+    let on_default = |node: Node| {
+        node.unset("metricsPromExporterPort")
+            .set("metricsPromExporterHost", &host)
+            .start()
+    };
+    assert!(
+        on_default(Node::serve())
+            .log()
+            .contains("running without metrics")
+    );
+    assert!(!on_default(Node::namesrv()).log().contains("metrics"));
+}
+
+#[test]
+fn the_console_is_read_only_and_answers_only_to_its_names() {
+    let node = Node::serve()
+        .set("consoleAllowedHosts", "mq.example")
+        .start();
+    for (line, host, status) in [
+        ("GET /", "mq.example:8080", 200),
+        ("GET /", "other.example", 403),
+        ("GET /api/topics", "other.example", 403),
+        ("GET /metrics", "other.example", 200),
+        ("HEAD /metrics", "localhost", 200),
+        ("POST /api/topics", "localhost", 405),
+        ("GET /../Cargo.toml", "localhost", 404),
+        ("GET /api/topic", "localhost", 400),
+        ("GET /api/topic?topic=%ff%00", "localhost", 404),
+        (
+            "GET /api/topic?topic=TBW102&after=4294967295",
+            "localhost",
+            200,
+        ),
+        ("GET /api/queue?topic=TBW102&queue=-1", "localhost", 400),
+        (
+            "GET /api/queue?topic=TBW102&queue=4294967295&after=0",
+            "localhost",
+            200,
+        ),
+        ("GET /api/group?group=absent", "localhost", 404),
+        (
+            "GET /api/message?id=7F00000100000001FFFFFFFFFFFFFFFF",
+            "localhost",
+            404,
+        ),
+        ("GET /api/message?id=x", "localhost", 400),
+    ] {
+        let answer = exchange(&node, line, &format!("Host: {host}"));
+        assert_eq!(answer.0, status, "{line} at {host}: {}", answer.1);
+    }
+    assert_eq!(
+        exchange(&node, "GET /", &format!("Padding: {}", "x".repeat(40_000))).0,
+        431
+    );
+}
+
+#[test]
+fn silent_connections_keep_nobody_out_and_are_closed() {
+    let node = Node::serve().start();
+    let silent: Vec<_> = (0..100).map(|_| connect(&node)).collect();
+    assert_eq!(get(&node, "/").0, 200);
+    for mut stream in silent {
+        assert_eq!(stream.read(&mut [0]).unwrap(), 0);
+    }
+}
+
+#[test]
+fn many_names_share_a_bounded_number_of_series_and_lose_no_count() {
+    const TOPICS: usize = 1050;
+    let node = Node::serve().start();
+    let mut users: Vec<_> = (0..30).map(|_| User::of(&node)).collect();
+    let share = TOPICS / users.len();
+    std::thread::scope(|scope| {
+        for (index, user) in users.iter_mut().enumerate() {
+            scope.spawn(move || {
+                for topic in (0..share).map(|number| format!("T{index}-{number}")) {
+                    user.produce(draft(&topic, 0, "x"));
+                    let commit = about_queue(Code::UPDATE_CONSUMER_OFFSET, &topic, 0);
+                    assert_eq!(
+                        user.code(commit.field("consumerGroup", "G").field("commitOffset", 0)),
+                        0
+                    );
+                }
+            });
+        }
+    });
+    users[0].produce(draft("T29-34", 0, "x"));
+    for name in [
+        "rocketmq_messages_in_total",
+        "rocketmq_consumer_lag_messages",
+    ] {
+        wait_until(name, || sum(&node, name) == TOPICS as f64 + 1.0);
+        assert_eq!(series(&node, name).len(), 1001);
+    }
+    let lags = series(&node, "rocketmq_consumer_lag_messages");
+    let lag_of = |topic| {
+        lags.iter()
+            .find(|row| row.0.contains(topic))
+            .map(|row| row.1)
+    };
+    assert_eq!(
+        (lag_of("T29-34"), lag_of("(other)")),
+        (Some(2.0), Some(50.0))
+    );
+}
