@@ -80,6 +80,27 @@ groups:
         annotations:
           summary: "A name server lacks the routes of {{ $labels.node_id }}"
 
+      - alert: CorestageNoMaster
+        expr: sum by (cluster, node_id) (corestage_replication_role{role=~"master|leader"}) == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "No replica of {{ $labels.node_id }} takes sends"
+
+      - alert: CorestageReplicaBehind
+        expr: corestage_replication_lag_bytes > 256 * 1024 * 1024
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "A replica of {{ $labels.node_id }} is over 256 MiB behind"
+
+      - alert: CorestageReplicaLost
+        expr: corestage_replication_peers < max_over_time(corestage_replication_peers[1d])
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} is connected to fewer replicas of {{ $labels.node_id }} than within the last day"
+
       - alert: CorestageConsumerBehind
         expr: rocketmq_consumer_lag_latency{job="corestage",is_system="false"} > 600000
         for: 5m

@@ -138,7 +138,7 @@ fn the_console_is_read_only_and_answers_only_to_its_names() {
         ),
         ("GET /api/group?group=absent", "localhost", 404),
         (
-            "GET /api/message?id=7F00000100000001FFFFFFFFFFFFFFFF",
+            "GET /api/message?id=7F000001000000017FFFFFFFFFFFFFFF",
             "localhost",
             404,
         ),
@@ -201,4 +201,29 @@ fn many_names_share_a_bounded_number_of_series_and_lose_no_count() {
         (lag_of("T29-34"), lag_of("(other)")),
         (Some(2.0), Some(50.0))
     );
+}
+
+#[test]
+fn a_slave_shows_its_standing_and_stays_ready_without_its_master() {
+    let namesrv = Node::namesrv().start();
+    let broker = || Node::broker(&[namesrv.namesrv_addr()]);
+    let mut master = broker().set("brokerRole", "ASYNC_MASTER").start();
+    let slave = broker()
+        .set("brokerRole", "SLAVE")
+        .set("brokerId", 1)
+        .start();
+    for (node, role) in [(&master, "master"), (&slave, "slave")] {
+        wait_until("a peer", || sum(node, "corestage_replication_peers") == 1.0);
+        wait_until("no lag", || {
+            sum(node, "corestage_replication_lag_bytes") == 0.0
+        });
+        let mut roles = series(node, "corestage_replication_role");
+        roles.retain(|row| row.1 == 1.0);
+        assert!(matches!(&roles[..], [only] if only.0.ends_with(&format!("role=\"{role}\""))));
+    }
+    master.kill();
+    wait_until("the loss to show", || {
+        sum(&slave, "corestage_replication_lag_bytes").is_nan()
+    });
+    wait_until("readiness", || get(&slave, "/readyz").0 == 200);
 }

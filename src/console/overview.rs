@@ -33,7 +33,7 @@ pub(super) async fn overview(core: &Core) -> Value {
         "address": config.advertised_addr(),
         "version": env!("CARGO_PKG_VERSION"),
         "uptimeSeconds": stats::uptime().as_secs_f64(),
-        "problems": http::problems(core, &vitals.shards),
+        "problems": http::problems(core, &vitals.shards, &vitals.replication),
         "replication": vitals.replication,
         "connections": vitals.connections,
         "topics": catalog.topics().len(),

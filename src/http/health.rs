@@ -8,6 +8,7 @@ use corestage_shards::{ShardStats, runtime};
 use super::reply::PLAIN_TEXT;
 use super::{Failure, Reply, Site, reply};
 use crate::broker::Core;
+use crate::replication;
 
 /// How long an executor has to answer.
 const ANSWER_PATIENCE: Duration = Duration::from_secs(5);
@@ -28,11 +29,13 @@ pub(super) async fn readiness(site: &Site) -> Result<Reply, Failure> {
     let Some(monitor) = site.monitor()? else {
         return verdict(Vec::new());
     };
-    verdict(problems(&monitor.core, &ask_shards(&monitor.core).await?))
+    let shards = ask_shards(&monitor.core).await?;
+    let standing = in_time(replication::status(&monitor.core)).await?;
+    verdict(problems(&monitor.core, &shards, &standing))
 }
 
 /// Why the broker is not ready, in sentences. Only on the control core.
-pub fn problems(core: &Core, shards: &[ShardStats]) -> Vec<String> {
+pub fn problems(core: &Core, shards: &[ShardStats], standing: &replication::Status) -> Vec<String> {
     let mut problems: Vec<_> = stuck_shards(shards).collect();
     if core.is_stopping() {
         problems.push("the broker is stopping".to_owned());
@@ -40,6 +43,10 @@ pub fn problems(core: &Core, shards: &[ShardStats]) -> Vec<String> {
     problems.extend(core.view.sends_refused().map(|cause| cause.to_string()));
     let full = shards.iter().enumerate().filter(|(_, it)| it.disk_full);
     problems.extend(full.map(|(id, _)| format!("shard {id} has no space for another segment")));
+    // A replica that has only lost its master stays ready: that is when consumers need it.
+    if standing.has_diverged {
+        problems.push("this slave holds messages that its master does not".to_owned());
+    }
     let name_servers = core.control.get().registration.name_servers();
     if !name_servers.is_empty() && !name_servers.iter().any(|(_, has_routes)| *has_routes) {
         problems.push("no name server has this broker's routes".to_owned());
@@ -54,10 +61,15 @@ fn stuck_shards(shards: &[ShardStats]) -> impl Iterator<Item = String> {
 }
 
 async fn ask_shards(core: &Core) -> Result<Vec<ShardStats>, Failure> {
-    let stats = runtime::timeout(ANSWER_PATIENCE, core.ask_shards(|shard| shard.stats())).await;
-    stats.ok_or_else(|| {
-        Failure::unavailable(format_args!("a core gave no answer in {ANSWER_PATIENCE:?}"))
-    })
+    in_time(core.ask_shards(|shard| shard.stats())).await
+}
+
+async fn in_time<T>(answer: impl Future<Output = T>) -> Result<T, Failure> {
+    runtime::timeout(ANSWER_PATIENCE, answer)
+        .await
+        .ok_or_else(|| {
+            Failure::unavailable(format_args!("a core gave no answer in {ANSWER_PATIENCE:?}"))
+        })
 }
 
 async fn ask_namesrv(site: &Site) -> Result<(), Failure> {

@@ -4,14 +4,12 @@ use std::time::Duration;
 
 use super::{Monitor, Page, Vitals};
 use crate::broker::counters::Totals;
-use crate::replication::Status;
 use crate::{http, stats};
 
 pub(super) fn write(page: &mut Page, monitor: &Monitor, vitals: &Vitals) {
     write_state(page, monitor, vitals);
     write_requests(page, &vitals.totals);
     write_storage(page, vitals);
-    write_replication(page, &vitals.replication);
 }
 
 fn write_state(page: &mut Page, monitor: &Monitor, vitals: &Vitals) {
@@ -24,7 +22,7 @@ fn write_state(page: &mut Page, monitor: &Monitor, vitals: &Vitals) {
     .put(&[("version", &env!("CARGO_PKG_VERSION"))], 1.0);
     let name_servers = control.registration.name_servers();
     let registered = name_servers.iter().filter(|(_, has_routes)| *has_routes);
-    let is_ready = http::problems(core, &vitals.shards).is_empty();
+    let is_ready = http::problems(core, &vitals.shards, &vitals.replication).is_empty();
     let refuses =
         core.view.sends_refused().is_some() || vitals.shards.iter().any(|it| it.disk_full);
     let mut gauge = |name, help, value| page.gauge(name, help).put(&[], value);
@@ -159,36 +157,5 @@ fn write_storage(page: &mut Page, vitals: &Vitals) {
             "Available on the fullest of the logs' filesystems.",
         )
         .put(&[], disk.free_bytes as f64);
-    }
-}
-
-fn write_replication(page: &mut Page, status: &Status) {
-    let help = "1 for the role that the broker has now, and 0 for the others.";
-    let mut family = page.gauge("corestage_replication_role", help);
-    for role in Status::ROLES {
-        family.put(&[("role", &role)], (role == status.role).into());
-    }
-    let mut gauge = |name, help, value| page.gauge(name, help).put(&[], value);
-    gauge(
-        "corestage_replication_term",
-        "The highest term of any shard.",
-        status.term as f64,
-    );
-    gauge(
-        "corestage_replication_peers",
-        "Other replicas that every shard is connected to.",
-        status.peers as f64,
-    );
-    gauge(
-        "corestage_replication_diverged",
-        "1 while this slave holds messages that its master does not.",
-        status.has_diverged.into(),
-    );
-    if let Some(lag_bytes) = status.lag_bytes {
-        gauge(
-            "corestage_replication_lag_bytes",
-            "How far this replica is behind, or a master's best slave, or a leader's last follower.",
-            lag_bytes as f64,
-        );
     }
 }

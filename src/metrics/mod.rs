@@ -10,6 +10,7 @@ mod clients;
 mod names;
 mod namesrv;
 mod page;
+mod replication;
 mod shards;
 mod survey;
 mod vitals;
@@ -74,6 +75,7 @@ pub async fn scrape(broker: Option<&Monitor>, namesrv: Option<&NamesrvProbe>) ->
         ]);
         let vitals = Vitals::take(&monitor.core).await;
         broker::write(&mut page, monitor, &vitals);
+        replication::write(&mut page, &vitals.replication);
         shards::write(&mut page, &monitor.core, &vitals);
         clients::write(&mut page, monitor.core.control.get()).await;
         names::write(&mut page, monitor).await;

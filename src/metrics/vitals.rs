@@ -10,17 +10,16 @@ use futures_util::future::join_all;
 use crate::broker::Core;
 use crate::broker::counters::{Requests, Totals};
 use crate::control::{self, Disk};
-use crate::replication;
-use crate::stats;
+use crate::{replication, stats};
 
 pub struct Vitals {
     /// Of all cores.
     pub totals: Totals,
     pub connections: usize,
-    pub replication: replication::Status,
     /// How long each core has run tasks.
     pub busy: Vec<Duration>,
     pub shards: Vec<ShardStats>,
+    pub replication: replication::Status,
     /// The fullest of the shards' filesystems. `None` if they do not tell.
     pub disk: Option<Disk>,
 }
@@ -37,6 +36,7 @@ impl Vitals {
         let mut vitals = Self {
             totals: Totals::default(),
             connections: 0,
+            replication: replication::status(core).await,
             busy: Vec::from_iter(histories.iter().map(|it| it.now.busy)),
             shards: core.ask_shards(|shard| shard.stats()).await,
             disk: runtime::blocking(move || fullest_disk(&directories)).await,

@@ -178,7 +178,7 @@ test("the console", async (t) => {
 
   await t.test("the overview follows the load", async () => {
     await click("Overview");
-    await shows(null, "broker-a", "Shards");
+    await shows(null, "broker-a", "Shards", "master with no slave");
     const line = () => page.evaluate(() => document.querySelector("path.first").getAttribute("d"));
     const before = await line();
     await eventually(async () => {

@@ -91,6 +91,7 @@ test("Prometheus", async (t) => {
       [`corestage_shard_sync_duration_seconds_count{${node}} > bool 0`]: 4,
       [`corestage_connections{${node}}`]: 2,
       [`corestage_mismatched_groups{${node}}`]: 1,
+      [`corestage_replication_role{${node},role="master"}`]: 1,
       [`corestage_ready{${node}}`]: 1,
       'corestage_namesrv_brokers{job="corestage"}': 1,
       'rocketmq_rpc_latency_milliseconds_count{job="renamed"}': 1002,

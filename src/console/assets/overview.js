@@ -30,7 +30,8 @@ import {
 /**
  * @typedef {Record<"broker" | "cluster" | "address" | "version", string>
  *   & Record<"uptimeSeconds" | "connections" | "topics" | "groups", number>
- *   & {problems: string[], disk: {usedBytes: number, freeBytes: number} | null, seconds: Second[], shards: Shard[]}} Overview
+ *   & {problems: string[], disk: {usedBytes: number, freeBytes: number} | null, seconds: Second[],
+ *   shards: Shard[], replication: Replication}} Overview
  */
 
 /** A shard's rate needs two answers that are no further apart than this. */
@@ -53,11 +54,16 @@ export const overviewPage = {
     return [
       title(now.broker, now.problems.length ? badge("not ready", "bad") : badge("ready", "good")),
       note(
-        [now.cluster, now.address, `Corestage ${now.version}`, `up ${duration(now.uptimeSeconds)}`].join(
-          " · ",
-        ),
+        [
+          now.cluster,
+          now.address,
+          `Corestage ${now.version}`,
+          `up ${duration(now.uptimeSeconds)}`,
+          standing(now.replication),
+        ].join(" · "),
       ),
       ...now.problems.map((problem) => warning(sentence(problem))),
+      now.replication.fault && warning(sentence(now.replication.fault)),
       ...damaged.map(({ id }) => warning(`Shard ${id} has found damaged data. The log says where.`)),
       tiles(now),
       charts(now),
@@ -67,11 +73,11 @@ export const overviewPage = {
   },
 };
 
-/** @param {Replication} status */
-function replication({ role, term, peers, lagBytes, fault }) {
-  const facts = [role, `term ${term}`, `${count(peers)} other ${peers === 1 ? "replica" : "replicas"} connected`];
-  if (lagBytes !== null) facts.push(`lag ${bytes(lagBytes)}`);
-  return [note(facts.join(" · ")), ...(fault ? [warning(sentence(fault))] : [])];
+/** @param {Replication} replication */
+function standing({ role, term, peers, lagBytes }) {
+  if (role === "master" && !peers) return "master with no slave";
+  const others = peers ? `${peers} other ${peers === 1 ? "replica" : "replicas"}` : "no other replica";
+  return `${role} in term ${term}, ${others}${lagBytes === null ? "" : `, lag ${bytes(lagBytes)}`}`;
 }
 
 /** @param {Overview} overview */
