@@ -37,14 +37,21 @@ impl Delivery {
         }
         match record.sys_flag & sys_flag::COMPRESSED {
             0 => Ok(record.body.into()),
-            _ => inflate(&record).map(Cow::Owned),
+            _ => inflate(codec_of(&record), record.body).map(Cow::Owned),
         }
     }
 }
 
 /// Reads a compressed record's body. Bound what is taken from it.
 pub fn inflater<'a>(record: &Record<'a>) -> io::Result<Box<dyn Read + 'a>> {
-    let (codec, stored) = (record.sys_flag >> 8 & 7, record.body);
+    decoder(codec_of(record), record.body)
+}
+
+fn codec_of(record: &Record<'_>) -> i32 {
+    record.sys_flag >> 8 & 7
+}
+
+fn decoder(codec: i32, stored: &[u8]) -> io::Result<Box<dyn Read + '_>> {
     Ok(match codec {
         0 | 3 => Box::new(flate2::read::ZlibDecoder::new(stored)),
         1 => Box::new(lz4_flex::frame::FrameDecoder::new(stored)),
@@ -53,9 +60,9 @@ pub fn inflater<'a>(record: &Record<'a>) -> io::Result<Box<dyn Read + 'a>> {
     })
 }
 
-fn inflate(record: &Record<'_>) -> io::Result<Vec<u8>> {
+fn inflate(codec: i32, stored: &[u8]) -> io::Result<Vec<u8>> {
     let mut body = Vec::new();
-    if inflater(record)?
+    if decoder(codec, stored)?
         .take(INFLATED_BYTES_MAX + 1)
         .read_to_end(&mut body)? as u64
         > INFLATED_BYTES_MAX

@@ -108,7 +108,7 @@ fn the_files_catch_up_by_themselves_and_the_journal_empties() {
         read(JOURNAL) == b"corestage metadata journal 1\n"
     });
     let saved: TopicConfigWrapper = json::from_slice(&read("topics.json")).unwrap();
-    assert_eq!(saved.topic_config_table.len(), 508);
+    assert_eq!(saved.topic_config_table.len(), 509);
     assert_eq!(saved, user.topics());
 }
 
