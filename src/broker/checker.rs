@@ -7,6 +7,7 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::time::Duration;
 
 use corestage_shards::record::Record;
 use corestage_shards::{
@@ -14,6 +15,7 @@ use corestage_shards::{
     Verdict, properties, runtime,
 };
 use foldhash::HashSet;
+use futures_lite::future::or;
 use futures_util::future::join_all;
 
 use super::intake::RECORDS_BYTES_MAX;
@@ -25,6 +27,8 @@ use crate::protocol::{MessageId, Refusal, Request, RequestCode, names};
 const PAGE: usize = 16;
 /// A message has one copy for each time that it was resumed and expired again.
 const COPIES_SEARCHED: usize = 16;
+/// How long a stop waits for a round. On a leader that is cut off, its steps never commit.
+const STOP_PATIENCE: Duration = Duration::from_secs(1);
 
 pub async fn run(core: Rc<Core>, id: ShardId) {
     while core.rest(core.config().transaction_check_interval).await {
@@ -33,7 +37,11 @@ pub async fn run(core: Rc<Core>, id: ShardId) {
             shard: &core.shard(id),
             absent: RefCell::default(),
         };
-        round.run().await;
+        let give_up = async {
+            core.stopping().await;
+            runtime::sleep(STOP_PATIENCE).await;
+        };
+        or(round.run(), give_up).await;
     }
 }
 

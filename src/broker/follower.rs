@@ -28,6 +28,8 @@ pub fn admit(request: RequestCode) -> Result<(), Refusal> {
         | Code::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP
         | Code::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP_LIST
         | Code::DELETE_SUBSCRIPTIONGROUP
+        | Code::INVOKE_BROKER_TO_RESET_OFFSET
+        | Code::CLONE_GROUP_OFFSET
         | Code::CLEAN_UNUSED_TOPIC => ResponseCode::SYSTEM_ERROR,
         _ => return Ok(()),
     };

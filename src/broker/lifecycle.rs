@@ -53,7 +53,7 @@ impl Core {
         runtime::timeout(time, self.stopping()).await.is_none()
     }
 
-    async fn stopping(&self) {
+    pub(super) async fn stopping(&self) {
         self.chores.changed.until(|| self.is_stopping()).await;
     }
 

@@ -110,7 +110,7 @@ async fn store_copy(call: &Call, group: &str) -> Result<Option<(Topic, usize)>, 
     let mut copy = send::copy(&record, queue, properties, hold);
     copy.reconsume_times = record.reconsume_times.saturating_add(1);
     let bytes = intake::record_bytes(&copy);
-    send::store(core, copy).await?;
+    send::store_replicated(core, copy).await?;
     // A producer can write anything in `RETRY_TOPIC`.
     let origin = core
         .view

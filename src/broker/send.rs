@@ -152,6 +152,16 @@ pub async fn store(core: &Core, append: Append) -> Result<Stored, Refusal> {
     Ok(stored.await?)
 }
 
+/// [`store`], for a request whose success promises as much as `SEND_OK` does.
+pub async fn store_replicated(core: &Core, append: Append) -> Result<(), Refusal> {
+    match store(core, append).await?.replicated {
+        Replicated::AsPromised => Ok(()),
+        Replicated::NoSlave | Replicated::SlaveTimeout => Err(Refusal::system_error(
+            "the master has stored the message, but no slave has confirmed it",
+        )),
+    }
+}
+
 /// A stored message again, for another queue and with other properties.
 pub fn copy(record: &Record<'_>, queue: QueueKey, properties: Vec<u8>, hold: Hold) -> Append {
     Append {

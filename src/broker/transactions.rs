@@ -99,7 +99,7 @@ pub async fn resume(call: Call) -> Answer {
     let hold = Hold::Transaction {
         immunity: Wishes::of(&properties).immunity(),
     };
-    send::store(&core, send::copy(&record, queue, properties, hold)).await?;
+    send::store_replicated(&core, send::copy(&record, queue, properties, hold)).await?;
     Ok(Response::success())
 }
 

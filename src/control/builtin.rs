@@ -22,7 +22,7 @@ pub const GROUPS: [&str; 7] = [
 impl Control {
     /// Any other replica gets them from its master.
     pub async fn provide_builtins(&self) -> Result<(), ControlError> {
-        if !self.core.replication.is_master() {
+        if !self.core.replication.owns_catalog() {
             return Ok(());
         }
         let config = self.core.config();

@@ -118,12 +118,21 @@ impl Control {
         Ok(())
     }
 
-    /// Drops a group's offsets, on disk too.
+    /// [`save_offsets`](Self::save_offsets), and on return they are in the control log too.
+    pub async fn secure_offsets(&self) -> Result<(), ControlError> {
+        self.save_offsets().await?;
+        match self.core.replication.control_log() {
+            Some(log) => log.publish().await,
+            None => Ok(()),
+        }
+    }
+
+    /// Drops a group's offsets, on disk and in the control log too.
     pub async fn forget_offsets(&self, group: Group) -> Result<(), ControlError> {
         self.core
             .ask_shards(move |shard| shard.forget_offsets(&group))
             .await;
-        self.save_offsets().await
+        self.secure_offsets().await
     }
 
     /// For a replica that has become the master: its queues will not catch up any more.

@@ -181,6 +181,7 @@ async fn lead(
 ) -> Result<(), NodeError> {
     // A core answers only once it has opened its shards.
     core.ask_shards(|_| ()).await;
+    replication::prepare(core, &enrolment);
     control::start(core).await.map_err(NodeError::part)?;
     let (watched, reporter) = (core.clone(), lifeline.reporter.clone());
     runtime::spawn(

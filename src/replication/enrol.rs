@@ -30,7 +30,7 @@ use smol_str::SmolStr;
 use super::complaints::Complaints;
 use super::gate::{Caller, Gate};
 use super::handshake::{self, HandshakeError, Holding};
-use super::{CONTROL_LANE, ReplicationError, stream};
+use super::{CONTROL_LANE, ReplicationError, control_log, stream};
 use crate::config::{BrokerConfig, Part};
 use crate::logging::LIFECYCLE;
 use crate::protocol::body::{KvTable, TopicConfig};
@@ -146,7 +146,15 @@ impl Enrolment {
         }
         let is_stale = self.tenure.is_none() && role_path(config).exists();
         match config.part() {
-            Part::Slave if self.tenure != Some(Tenure::Slave) => record(config),
+            Part::Slave if self.tenure != Some(Tenure::Slave) => {
+                tracing::warn!(
+                    target: LIFECYCLE,
+                    "this store was a master's; its topics and groups give way to its new master's"
+                );
+                // A master writes that log only while it has a slave, so it may be behind the catalog.
+                control_log::remove(config)?;
+                record(config)
+            }
             _ if is_stale => record_as(config, &Tenure::Master),
             _ => Ok(()),
         }

@@ -2,13 +2,15 @@
 //!
 //! | From | Says |
 //! |---|---|
-//! | caller | a preamble that names the lane, so that the connection can go to its core; its protocol and a nonce |
+//! | caller | a preamble that names the lane, so that the connection can go to its core; its [`Hello`] |
 //! | host | a nonce |
 //! | caller | its proof |
 //! | host | its proof and its [`Identity`] |
 //! | caller | its [`Identity`] |
 //!
 //! - A proof is an HMAC of the side, the lane and both nonces, so none can be replayed or reflected.
+//! - It also covers an address that came from a name server, where anybody can register. The host
+//!   accepts only its own, so whoever registered another cannot relay the handshake.
 //! - Neither side tells its store id before it has accepted the other: that id salts the checksums.
 
 use std::io;
@@ -95,6 +97,22 @@ pub(super) enum Holding {
 struct Hello {
     protocol: u32,
     nonce: Nonce,
+    /// The address that was dialled, if a name server gave it.
+    listed: Option<String>,
+}
+
+impl Hello {
+    /// Without a secret nothing vouches for the address.
+    fn check_address(&self, config: &BrokerConfig) -> Result<(), HandshakeError> {
+        match (&self.listed, config.replication_secret.reveal()) {
+            (Some(listed), Some(_)) => same(
+                "address for the master",
+                listed,
+                &config.advertised_replication_addr().unwrap_or_default(),
+            ),
+            _ => Ok(()),
+        }
+    }
 }
 
 impl Identity {
@@ -169,9 +187,14 @@ pub(super) async fn dial(
             .write_all(&[&PREAMBLE[..], &[lane.0]].concat())
             .await?;
         let link = Link::new(stream);
-        let (protocol, nonce) = (PROTOCOL, nonce()?);
-        say(&link, &Hello { protocol, nonce }).await?;
-        let proofs = Proofs::new(config, lane, [nonce, hear_answer(&link).await?]);
+        let is_listed = config.part() == Part::Slave && config.ha_master_address.is_empty();
+        let hello = Hello {
+            protocol: PROTOCOL,
+            nonce: nonce()?,
+            listed: is_listed.then(|| address.to_owned()),
+        };
+        say(&link, &hello).await?;
+        let proofs = Proofs::new(config, lane, &hello, hear_answer(&link).await?);
         say(&link, &proofs.make(Side::Caller)).await?;
         let (proof, theirs): (_, Identity) = hear_answer(&link).await?;
         proofs.check(Side::Host, proof)?;
@@ -200,8 +223,9 @@ pub(super) async fn answer(
         }
         let nonce = nonce()?;
         say(&link, &Ok::<_, String>(nonce)).await?;
-        let proofs = Proofs::new(config, caller.lane, [hello.nonce, nonce]);
+        let proofs = Proofs::new(config, caller.lane, &hello, nonce);
         proofs.check(Side::Caller, hear(&link).await?)?;
+        hello.check_address(config)?;
         say(&link, &Ok::<_, String>((proofs.make(Side::Host), &ours))).await?;
         hear(&link).await
     };
@@ -276,11 +300,13 @@ enum Side {
 struct Proofs(Option<Hmac<Sha256>>);
 
 impl Proofs {
-    fn new(config: &BrokerConfig, lane: ShardId, nonces: [Nonce; 2]) -> Self {
+    fn new(config: &BrokerConfig, lane: ShardId, hello: &Hello, host_nonce: Nonce) -> Self {
         Self(config.replication_secret.reveal().map(|secret| {
             let mac = Hmac::new_from_slice(secret).expect("HMAC takes a key of any length");
             let mac: Hmac<Sha256> = Mac::chain_update(mac, PREAMBLE);
-            mac.chain_update([lane.0]).chain_update(nonces.concat())
+            mac.chain_update([lane.0])
+                .chain_update([hello.nonce, host_nonce].concat())
+                .chain_update(hello.listed.as_deref().unwrap_or_default())
         }))
     }
 
@@ -307,13 +333,40 @@ mod tests {
     use super::*;
     use crate::config::Sources;
 
-    fn proofs(secret: &str, lane: u8, nonce: u8) -> Proofs {
+    fn config(secret: &str) -> BrokerConfig {
         let sources = Sources {
             assignments: vec![format!("replicationSecret={secret}")],
             ..Sources::default()
         };
-        let config = sources.load_broker().unwrap().config;
-        Proofs::new(&config, ShardId(lane), [[1; 16], [nonce; 16]])
+        sources.load_broker().unwrap().config
+    }
+
+    fn hello(listed: Option<&str>) -> Hello {
+        Hello {
+            protocol: PROTOCOL,
+            nonce: [1; 16],
+            listed: listed.map(str::to_owned),
+        }
+    }
+
+    fn proofs(secret: &str, lane: u8, nonce: u8) -> Proofs {
+        Proofs::new(&config(secret), ShardId(lane), &hello(None), [nonce; 16])
+    }
+
+    #[test]
+    fn a_listed_address_must_be_the_hosts_and_cannot_be_altered() {
+        let config = config("right");
+        let own = hello(Some(
+            &config.advertised_replication_addr().unwrap_or_default(),
+        ));
+        let other = hello(Some("127.0.0.9:1"));
+        assert!(own.check_address(&config).is_ok());
+        assert!(other.check_address(&config).is_err());
+        let proofs = |hello: &Hello| Proofs::new(&config, ShardId(0), hello, [2; 16]);
+        for altered in [own, hello(None)] {
+            let proof = proofs(&other).make(Side::Caller);
+            assert!(proofs(&altered).check(Side::Caller, proof).is_err());
+        }
     }
 
     #[test]

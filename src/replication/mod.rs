@@ -6,8 +6,8 @@
 //! - Only the master takes writes. In a Raft group that changes while the broker runs.
 //!
 //! A broker makes an [`Enrolment`] before it opens its store. On the control core it then calls
-//! [`start`] once control has started, [`hand_over`] when it is told to stop, and [`stop`] once
-//! requests have ended.
+//! [`prepare`] before control starts and [`start`] after, [`hand_over`] when it is told to stop,
+//! and [`stop`] once requests have ended.
 
 mod complaints;
 mod control_log;
@@ -87,6 +87,12 @@ pub enum ReplicationError {
     Control(#[from] ControlError),
 }
 
+/// Keeps a former slave from acting on its catalog until [`start`] has brought that up to date.
+pub fn prepare(core: &Core, enrolment: &Enrolment) {
+    let is_taking_over = enrolment.debut() == Some(Debut::TakeOver);
+    core.replication.is_taking_over.set(is_taking_over);
+}
+
 /// Connects every lane. A member is a follower when this returns.
 pub async fn start(
     core: &Rc<Core>,
@@ -104,6 +110,12 @@ pub async fn start(
     if state.part != Part::Master {
         warn_without_secret(core);
         let log = ControlLog::open(core, control_log::role(&config)).await?;
+        // An offset is seen to go back only if the old one is known before the stream brings the new.
+        if state.part == Part::Slave
+            && let Err(error) = log.replay().await
+        {
+            tracing::warn!("cannot apply the control log yet: {error}");
+        }
         log.install();
         let started = join_all(core.mesh.cores().map(|id| core.mesh.call(id, start_here))).await;
         started.into_iter().collect::<Result<(), _>>()?;
@@ -164,12 +176,8 @@ async fn is_ahead(core: &Core) -> bool {
 async fn make_debut(core: &Rc<Core>, debut: Debut) -> Result<(), ReplicationError> {
     let (config, control) = (core.config(), core.control.get());
     if debut == Debut::Found {
-        let path = control_log::directory(&config);
-        let remove = move || match std::fs::remove_dir_all(&path) {
-            Err(source) if path.exists() => Err(ReplicationError::Directory { path, source }),
-            _ => Ok(()),
-        };
-        runtime::blocking(remove).await?;
+        let config = config.clone();
+        runtime::blocking(move || control_log::remove(&config)).await?;
     }
     let log = ControlLog::open(core, Role::Master).await?;
     match debut {
@@ -179,7 +187,9 @@ async fn make_debut(core: &Rc<Core>, debut: Debut) -> Result<(), ReplicationErro
         }
         Debut::TakeOver => {
             log.replay().await?;
+            core.replication.is_taking_over.set(false);
             control.pull_back_offsets().await?;
+            control.retry_purges().await;
             control.provide_builtins().await?;
             tracing::info!(target: LIFECYCLE, "this store was a replica's, and is now the master's");
         }

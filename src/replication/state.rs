@@ -21,6 +21,8 @@ use crate::config::Part;
 pub struct Replication {
     pub(super) part: Part,
     pub(super) is_master: Cell<bool>,
+    /// On the control core, until a former slave has replayed its control log.
+    pub(super) is_taking_over: Cell<bool>,
     store: OnceCell<(Manifest, Vec<Rc<Lane>>)>,
     /// On the control core alone, and held while a master opens it.
     pub(super) control_log: OnceCell<Rc<ControlLog>>,
@@ -78,6 +80,7 @@ impl Replication {
         Self {
             part,
             is_master: Cell::new(part == Part::Master),
+            is_taking_over: Cell::new(false),
             store: OnceCell::new(),
             control_log: OnceCell::new(),
             opening: Permits::new(1),
@@ -96,6 +99,11 @@ impl Replication {
     /// Whether this broker takes writes now.
     pub fn is_master(&self) -> bool {
         self.is_master.get()
+    }
+
+    /// On the control core: this is the master, and its catalog lacks nothing that its control log has.
+    pub fn owns_catalog(&self) -> bool {
+        self.is_master() && !self.is_taking_over.get()
     }
 
     /// A slave makes the groups that its consumers need, for itself alone, so that they can go on

@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::{Lane, on_every_core};
 use crate::broker::Core;
 use crate::config::Part;
+use crate::control::CONTROL_CORE;
 use crate::protocol::body::MASTER_ID;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -23,7 +24,7 @@ pub struct Status {
     pub lag_bytes: Option<u64>,
     /// The other replicas that every shard is connected to.
     pub peers: usize,
-    /// Why a slave does not follow its master.
+    /// Why a slave does not follow its master, or the control log is not being applied or written.
     pub fault: Option<String>,
     /// This slave holds messages that its master does not.
     pub has_diverged: bool,
@@ -48,6 +49,8 @@ pub async fn status(core: &Core) -> Status {
         Vec::from_iter(lanes.iter().map(|lane| look_at(lane, state.part)))
     };
     let lanes = Vec::from_iter(on_every_core(core, look).await.into_iter().flatten());
+    let control_fault = |core: &Rc<Core>| core.replication.control_log()?.fault();
+    let control_fault = core.mesh.ask(CONTROL_CORE, control_fault).await;
     let [master, slave, leader, follower] = Status::ROLES;
     let is_master = core.replication.is_master();
     let worst = lanes
@@ -67,7 +70,7 @@ pub async fn status(core: &Core) -> Status {
         term: lanes.iter().map(|lane| lane.term).max().unwrap_or(0),
         lag_bytes: lanes.iter().map(|lane| lane.lag_bytes).sum(),
         peers: lanes.iter().map(|lane| lane.peers).min().unwrap_or(0),
-        fault: worst.and_then(|lane| lane.fault.clone()),
+        fault: worst.and_then(|lane| lane.fault.clone()).or(control_fault),
         has_diverged: worst.is_some_and(|lane| lane.has_diverged),
     }
 }

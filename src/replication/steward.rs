@@ -19,6 +19,10 @@ use crate::protocol::body::MASTER_ID;
 const LOOK_PERIOD: Duration = Duration::from_millis(100);
 /// A leader that cannot gather the shards in this time is behind on one, and gives way to that one's.
 const GATHER_PATIENCE: Duration = Duration::from_secs(2);
+/// A leader that does not become the master for any other reason lets the next member try.
+const STALL_PATIENCE: Duration = Duration::from_secs(5);
+/// The same, while it is applying the control log without a fault.
+const CATCH_UP_PATIENCE: Duration = Duration::from_secs(30);
 /// The preferred member must have kept up for this long, so that one which falters causes no outages.
 const PREFERRED_PROBATION: Duration = Duration::from_secs(2);
 /// A deposed master that wakes from a pause can displace its successor on the name servers.
@@ -31,6 +35,7 @@ pub(super) struct Steward {
     log: Rc<ControlLog>,
     member: Rc<Member>,
     gathering_since: Option<Instant>,
+    stalled_since: Option<Instant>,
     preferred_ready_since: Option<Instant>,
     reminded: Instant,
 }
@@ -60,6 +65,7 @@ impl Steward {
             log,
             member,
             gathering_since: None,
+            stalled_since: None,
             preferred_ready_since: None,
             reminded: Instant::now(),
         }
@@ -111,7 +117,18 @@ impl Steward {
         let is_master = self.core.replication.is_master();
         let preferred = preferred.filter(|&it| is_master && standing.is_in_step(it));
         let holder = held_for(&mut self.gathering_since, holder, GATHER_PATIENCE);
-        holder.or(held_for(
+        let is_stalled = standing.control.is_leading && !is_master;
+        let next = next_after(self.core.config().member_id(), &standing.control.in_step);
+        let patience = match self.log.reigns() || self.log.fault().is_some() {
+            true => STALL_PATIENCE,
+            false => CATCH_UP_PATIENCE,
+        };
+        let next = held_for(
+            &mut self.stalled_since,
+            next.filter(|_| is_stalled),
+            patience,
+        );
+        holder.or(next).or(held_for(
             &mut self.preferred_ready_since,
             preferred,
             PREFERRED_PROBATION,
@@ -173,6 +190,12 @@ impl Steward {
             }
         }
     }
+}
+
+/// The members form a ring, so that two which cannot be the master do not keep the lead from a third.
+fn next_after(own: Option<MemberId>, candidates: &[MemberId]) -> Option<MemberId> {
+    let candidates = candidates.iter().copied();
+    candidates.min_by_key(|&id| (Some(id) < own, id))
 }
 
 /// `candidate`, once there has been one for `time` without a break.

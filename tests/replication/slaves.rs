@@ -38,6 +38,13 @@ fn restart_as(node: &mut Node, role: &str, id: u32) {
     node.restart();
 }
 
+fn reset(queue: i32, offset: i64) -> Request {
+    about_queue(RequestCode::INVOKE_BROKER_TO_RESET_OFFSET, TOPIC, queue)
+        .field("group", GROUP)
+        .field("timestamp", 0)
+        .field("offset", offset)
+}
+
 fn on_one_core(node: Node) -> Node {
     let (all, mut one) = (sched_getaffinity(None).unwrap(), CpuSet::new());
     one.set((0..CpuSet::MAX_CPU).find(|&cpu| all.is_set(cpu)).unwrap());
@@ -96,6 +103,9 @@ fn slaves_copy_everything_from_empty_and_refuse_writes() {
         assert_eq!(copy.code(receipts[0].verdict(8)), 11);
         let delete = Request::new(RequestCode::DELETE_TOPIC_IN_BROKER).field("topic", TOPIC);
         assert_eq!(copy.code(delete), 1);
+        let clone = Request::new(RequestCode::CLONE_GROUP_OFFSET).field("srcGroup", GROUP);
+        assert_eq!(copy.code(clone.field("destGroup", "Clones")), 1);
+        assert_eq!(copy.code(reset(0, 0)), 1);
         let ahead = copy.pull(pull(TOPIC, 0, 9));
         let next: i64 = ahead.required("nextBeginOffset").unwrap();
         assert_eq!((ahead.response_code().0, next), (20, 9));
@@ -110,7 +120,10 @@ fn a_sync_master_says_when_no_slave_has_a_message() {
     let (_site, mut master, mut slave) =
         pair("SYNC_MASTER", |node| node.set("slaveTimeout", 100_000));
     let mut user = User::of(&master);
-    user.produce_all("second");
+    let send_back = Request::new(RequestCode::CONSUMER_SEND_MSG_BACK)
+        .field("group", GROUP)
+        .field("offset", user.produce_all("second")[0].id.physical_offset);
+    assert_eq!(user.code(send_back.clone()), 0);
     master.kill();
     User::of(&slave).assert_holds(&["first", "second"]);
 
@@ -123,6 +136,7 @@ fn a_sync_master_says_when_no_slave_has_a_message() {
     slave.kill();
     wait_for_info(&master, "replicationPeers", "0");
     assert_eq!(user.send_code(draft(TOPIC, 0, "alone")), 11);
+    assert_eq!(user.code(send_back), 1);
     assert_eq!(
         texts(&user.read_queue(TOPIC, 0)),
         ["first", "second", "late", "alone"]
@@ -169,6 +183,37 @@ fn consumers_go_on_from_a_slave_and_keep_their_offsets() {
     let delete = Request::new(RequestCode::DELETE_SUBSCRIPTIONGROUP).field("groupName", GROUP);
     assert_eq!(user.code(delete.field("removeOffset", true)), 0);
     copy.wait_for_offset(0, None);
+}
+
+#[test]
+fn a_reset_reaches_a_slave_that_was_stopped_or_loses_its_master_at_once() {
+    let (_site, mut master, mut slave) =
+        pair("SYNC_MASTER", |node| node.set("slaveTimeout", 100_000));
+    let mut user = User::of(&master);
+    for queue in [0, 1] {
+        user.commit(queue, 1);
+        User::of(&slave).wait_for_offset(queue, Some(1));
+    }
+    assert!(slave.terminate().success());
+    assert_eq!(user.code(reset(0, 0)), 0);
+    slave.restart();
+    User::of(&slave).wait_for_offset(0, Some(0));
+
+    assert_eq!(user.code(reset(1, 0)), 0);
+    master.kill();
+    User::of(&slave).wait_for_offset(1, Some(0));
+}
+
+#[test]
+fn a_former_master_keeps_the_topics_that_it_made_without_a_slave() {
+    let (_site, mut master, mut slave) = pair("ASYNC_MASTER", |node| node);
+    slave.kill();
+    assert!(master.terminate().success());
+    master.restart();
+    User::of(&master).create_topic("Later", 1);
+    assert!(master.terminate().success());
+    restart_as(&mut master, "SLAVE", 2);
+    assert!(User::of(&master).has_topic("Later"));
 }
 
 #[test]
@@ -262,7 +307,7 @@ fn a_former_master_follows_unless_it_holds_messages_of_its_own() {
     wait_until("the master's topics", || {
         !User::of(&one).has_topic("Unshipped")
     });
-    assert!(one.log().contains("the master never had"));
+    assert!(one.log().contains("give way to its new master"));
 
     assert!(one.terminate().success());
     User::of(&other).produce_all("unshipped");

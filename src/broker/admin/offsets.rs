@@ -12,7 +12,7 @@ use crate::broker::{Answer, Call};
 use crate::control;
 use crate::protocol::{Refusal, Response, names};
 
-/// Answers once the copies are on disk. Unless the request says `offline`, it leaves out the topics
+/// Answers once the copies are secured. Unless the request says `offline`, it leaves out the topics
 /// that a running source group no longer subscribes to.
 pub async fn clone_offsets(call: Call) -> Answer {
     let Call { core, frame, .. } = &call;
@@ -35,7 +35,7 @@ pub async fn clone_offsets(call: Call) -> Answer {
     let copied = core.call_shards(async move |shard| copy(&shard, &source, &target, &topics).await);
     let copied: Result<(), _> = copied.await.into_iter().collect();
     copied.map_err(Refusal::system_error)?;
-    control::call(core, |it| async move { it.save_offsets().await }).await?;
+    control::call(core, |it| async move { it.secure_offsets().await }).await?;
     Ok(Response::success())
 }
 

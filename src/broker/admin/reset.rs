@@ -187,7 +187,7 @@ impl Reset {
             });
             committed.await.map_err(Refusal::system_error)?;
         }
-        Ok(control::call(core, |it| async move { it.save_offsets().await }).await?)
+        Ok(control::call(core, |it| async move { it.secure_offsets().await }).await?)
     }
 }
 

@@ -259,8 +259,8 @@ impl Control {
         deleted
     }
 
-    pub(super) async fn retry_purges(&self) {
-        if !self.metadata.purging.borrow().is_empty() && self.core.replication.is_master() {
+    pub async fn retry_purges(&self) {
+        if !self.metadata.purging.borrow().is_empty() && self.core.replication.owns_catalog() {
             let _turn = self.metadata.turn.acquire().await;
             let topics = self.metadata.purging.borrow().keys().cloned().collect();
             self.purge(topics).await;
@@ -310,10 +310,7 @@ impl Control {
             result?;
         }
         // Otherwise a crash would hand the old offsets to the topic's next life.
-        self.save_offsets().await?;
-        if let Some(log) = self.core.replication.control_log() {
-            log.publish().await?;
-        }
+        self.secure_offsets().await?;
         let purged = topics.iter().cloned().map(Record::Purged).collect();
         self.record(purged).await.map(drop)
     }

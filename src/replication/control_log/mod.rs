@@ -63,10 +63,21 @@ pub struct ControlLog {
     /// Each shard's, when its offsets were last published.
     offset_versions: RefCell<Vec<u64>>,
     filters: RefCell<Option<FilterLedger>>,
+    /// Why the last attempt to read or write the log failed.
+    fault: RefCell<Option<String>>,
 }
 
-pub(super) fn directory(config: &BrokerConfig) -> PathBuf {
+fn directory(config: &BrokerConfig) -> PathBuf {
     config.store_path_root_dir.join(DIRECTORY)
+}
+
+/// The log must not be open. It blocks.
+pub(super) fn remove(config: &BrokerConfig) -> Result<(), ReplicationError> {
+    let path = directory(config);
+    match std::fs::remove_dir_all(&path) {
+        Err(source) if path.exists() => Err(ReplicationError::Directory { path, source }),
+        _ => Ok(()),
+    }
 }
 
 /// Makes sure that a master's log is open and tells everything.
@@ -118,6 +129,7 @@ impl ControlLog {
             offsets: Mirror::default(),
             offset_versions: RefCell::default(),
             filters: RefCell::default(),
+            fault: RefCell::default(),
         }))
     }
 
@@ -146,6 +158,12 @@ impl ControlLog {
     /// Applies what this broker received as a follower, and may not have saved.
     pub(super) async fn replay(&self) -> Result<(), ControlError> {
         self.catch_up(&mut Reading::default()).await
+    }
+
+    /// Why topics, groups and offsets are not being replicated.
+    pub(super) fn fault(&self) -> Option<String> {
+        let of_stream = self.lane.fault.borrow().clone();
+        self.fault.borrow().clone().or(of_stream)
     }
 
     /// Whether this broker may write the log.
@@ -181,16 +199,19 @@ impl ControlLog {
         }
     }
 
-    /// Writes the offsets and filters that have changed, if this broker reigns.
+    /// Writes the offsets and filters that have changed.
     pub async fn publish(&self) -> Result<(), ControlError> {
         match self.reigns() {
             true => self.write_offsets_and_filters(false).await,
-            false => Ok(()),
+            false => Err(ControlError::NotMaster),
         }
     }
 
     /// [`publish`](Self::publish), before this broker gives way. It waits briefly.
     pub(super) async fn flush(self: &Rc<Self>) {
+        if !self.reigns() {
+            return;
+        }
         let (log, (report, published)) = (self.clone(), completion());
         runtime::spawn(async move { report(log.publish().await) });
         if let Some(Err(error)) = runtime::timeout(PATIENCE, published).await {
@@ -211,6 +232,7 @@ impl ControlLog {
             let step = async {
                 if !self.reigns() {
                     self.follow(&mut reading).await?;
+                    self.fault.take();
                 } else if Instant::now() >= publish_at {
                     let started = Instant::now();
                     let led = self.lead().await;
@@ -219,14 +241,16 @@ impl ControlLog {
                             .max(started.elapsed() * PUBLISH_REST_FACTOR)
                             .min(PUBLISH_PERIOD_MAX);
                     led?;
+                    self.fault.take();
                 }
                 self.trim().await
             };
             match step.await {
                 Err(error) if !state.stopping.get() => {
-                    state.complaints.warn(format!(
-                        "topics, groups and offsets are not being replicated: {error}"
-                    ));
+                    let fault =
+                        format!("topics, groups and offsets are not being replicated: {error}");
+                    state.complaints.warn(fault.clone());
+                    self.fault.replace(Some(fault));
                 }
                 _ => {}
             }
