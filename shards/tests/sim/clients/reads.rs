@@ -331,6 +331,10 @@ impl Clients {
         else {
             return;
         };
+        let mut places = places;
+        if self.minimums_may_lag {
+            places.retain(|place| place.position >= self.shard.stats().log_start);
+        }
         let listed = locations.iter().map(|at| Place {
             offset: at.queue_offset,
             position: at.physical_offset.position(),

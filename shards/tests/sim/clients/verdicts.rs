@@ -122,9 +122,10 @@ impl Clients {
         self.model().transactions.get_mut(&id).unwrap().checks_asked += 1;
         let was_open = self.look_up(id).1;
         match self.shard.count_check(physical).await {
-            // A verdict that fails hides the transaction for a while, and a check of it then does not count.
+            // A verdict hides the transaction while it is under way, and a check of it then does not count.
             Ok(())
                 if was_open.is_some()
+                    && self.look_up(id).1.is_some()
                     && !self.may_be_held_up()
                     && self.subject.rot.borrow().is_none() =>
             {

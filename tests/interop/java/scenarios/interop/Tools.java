@@ -26,7 +26,8 @@ final class Tools {
     static void commandLine(Fixture f) throws Exception {
         String topic = f.topic;
         String group = f.group;
-        shows(run("status"), Cluster.BROKER + " up ");
+        // For its first second, Apache's broker has no samples and fails the request for its rates.
+        await("the broker's status", Tools::status, shown -> shown.contains(Cluster.BROKER + " up "));
         run("topic", "create", topic, "--queues", "2");
         run("group", "create", group, "--retries", "5");
         shows(run("topic", "list"), topic + " 2 read-write " + Cluster.BROKER_NAME);
@@ -87,6 +88,14 @@ final class Tools {
         String output = new String(process.getInputStream().readAllBytes(), StandardCharsets.UTF_8);
         equal(0, process.waitFor(), command + " said " + output + "; its exit code");
         return output.replaceAll(" +", " ");
+    }
+
+    private static String status() throws Exception {
+        try {
+            return run("status");
+        } catch (AssertionError failed) {
+            throw new IllegalStateException(failed.getMessage(), failed);
+        }
     }
 
     private static void shows(String output, String wanted) {
