@@ -20,6 +20,8 @@ pub struct Ledger {
     served: RefCell<BTreeMap<(QueueKey, QueueOffset), usize>>,
     /// The last position that a master promised to be on a slave.
     copied: Cell<Option<LogPosition>>,
+    /// Retention on a leader may have deleted what lies before this, and a slave may then drop it too.
+    expired: Cell<LogPosition>,
     quiet: Cell<(Option<LogPosition>, u32)>,
 }
 
@@ -35,12 +37,13 @@ struct Message {
 
 impl Ledger {
     pub fn new(world: &Rc<World>) -> Self {
-        let (messages, served, copied, quiet) = Default::default();
+        let (messages, served, copied, expired, quiet) = Default::default();
         Self {
             world: world.clone(),
             messages,
             served,
             copied,
+            expired,
             quiet,
         }
     }
@@ -75,6 +78,10 @@ impl Ledger {
                 .get()
                 .max(Some(stored.physical_offsets[0].position())),
         );
+    }
+
+    pub fn may_expire(&self, before: LogPosition) {
+        self.expired.set(self.expired.get().max(before));
     }
 
     pub fn may_be_committed(&self, id: usize) {
@@ -154,7 +161,7 @@ impl Ledger {
 
     pub fn check_copied(&self, slave_end: LogPosition) {
         assert!(
-            self.copied.get() < Some(slave_end),
+            self.copied.get() < Some(slave_end.max(self.expired.get())),
             "{:?} was promised and no slave got past {slave_end}",
             self.copied
         );

@@ -157,8 +157,12 @@ impl Group {
     /// Reads first, so that the ledger has seen whatever expires.
     async fn retire_segment(&self, index: usize, shard: &Shard) -> Result<(), ShardError> {
         let _turn = self.nodes[index].retention.acquire().await;
-        if shard.oldest_segment().await?.is_some() {
+        if let Some(oldest) = shard.oldest_segment().await? {
             self.read_everything(shard).await?;
+            if shard.is_leading() {
+                self.ledger
+                    .may_expire(shard.stats().log_start + oldest.bytes);
+            }
             let deleted = shard.delete_oldest_segment().await?;
             self.world.count_many(
                 "retention on followers",
