@@ -14,7 +14,8 @@ use std::time::Duration;
 
 use slab::Slab;
 
-const PERIOD: Duration = Duration::from_millis(10);
+/// The longest that such a sleep lasts. Each wake costs an idle core 100 to 200 µs.
+const PERIOD: Duration = Duration::from_millis(50);
 
 static EXECUTORS: Mutex<Slab<Executor>> = Mutex::new(Slab::new());
 
