@@ -72,6 +72,7 @@ impl Shard {
             .open
             .contains_key(&claim.origin)
         {
+            self.safe().await?;
             return Ok(Settlement::Discarded);
         }
         let settles = Held::Transaction {
