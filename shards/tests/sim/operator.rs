@@ -58,10 +58,7 @@ pub fn mend(subject: &Subject) {
     machine.disk.leave_free(None);
     let repair = inspect(subject, async |inspector| inspector.repair().await.unwrap());
     assert!(repair.is_enough());
-    // A write of the dead process has landed on the damage since the plan, and a power cut could undo that.
-    if repair.given_up.is_empty() {
-        return rot.undo(machine);
-    }
+
     subject
         .model
         .borrow_mut()

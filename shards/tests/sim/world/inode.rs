@@ -114,6 +114,15 @@ impl Inode {
     pub fn set(&mut self, offset: usize, byte: u8) {
         put(&mut self.bytes, offset, &[byte]);
         put(&mut self.durable, offset, &[byte]);
+        // A write that is still on its way would bring the old byte back.
+        let unsynced = self.unsynced.iter_mut().filter_map(|change| match change {
+            Change::Write(start, bytes) => Some((*start, bytes)),
+            Change::Resize(_) => None,
+        });
+        let late = self.late.iter_mut().map(|(start, bytes)| (*start, bytes));
+        for (start, bytes) in unsynced.chain(late).filter(|write| write.0 <= offset) {
+            put(bytes, offset - start, &[byte]);
+        }
     }
 }
 
