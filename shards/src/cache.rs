@@ -1,35 +1,35 @@
-//! Reads segments and indexes through a bounded cache of blocks, since O_DIRECT has no page cache.
+//! Reads segments and indexes through a bounded cache, since O_DIRECT has no page cache.
 //!
-//! - Neighbouring blocks are read together, and a block that is on its way is not read again.
+//! - Neighbouring blocks are read together, as one extent, and stay in the memory that the disk filled.
+//! - What is on its way is not read again. Extents can overlap, as when a file has grown.
 //! - Reads run at background priority, a few at a time.
 //! - Nothing is verified here. Whoever finds a block damaged calls [`BlockCache::forget`].
 
 use std::borrow::Cow;
 use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
-use bytes::Bytes;
-use foldhash::HashMap;
 use hashlink::LruCache;
 
 use crate::LogPosition;
 use crate::directory::{Directory, INDEX, NamedFile, SEGMENT, name_at};
-use crate::env::{Access, Priority, Tasks};
+use crate::env::{Access, Priority, ReadBytes, Tasks};
 use crate::error::Result;
 use crate::prefetch::prefetch;
 use crate::signal::{Permits, Signal};
 
 const CACHE_BLOCK_BYTES: u64 = 16 << 10;
-const BLOCKS_PER_READ_MAX: u64 = 32;
+const EXTENT_BYTES_MAX: u64 = 32 * CACHE_BLOCK_BYTES;
 /// Reading one block that nobody asked for is cheaper than a second read.
-const BRIDGED_BLOCKS_MAX: u64 = 1;
+const BRIDGED_BYTES_MAX: u64 = CACHE_BLOCK_BYTES;
 const READS_IN_FLIGHT_MAX: usize = 16;
-/// Reading ahead stops while this many blocks are on their way.
-const AHEAD_BLOCKS_MAX: usize = 512;
+/// Reading ahead stops while this much is on its way.
+const AHEAD_BYTES_MAX: u64 = 8 << 20;
 const OPEN_FILES_MAX: usize = 48;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum FileId {
     Segment(LogPosition),
     Index(LogPosition),
@@ -51,32 +51,39 @@ pub(crate) struct Source {
     pub final_bytes: u64,
 }
 
-type BlockKey = (FileId, u64);
+/// A file, and where in it an extent starts.
+type Key = (FileId, u64);
 
 pub(crate) struct BlockCache {
     directory: Directory,
     tasks: Rc<dyn Tasks>,
-    blocks: RefCell<LruCache<BlockKey, Bytes>>,
-    loading: RefCell<HashMap<BlockKey, Rc<Load>>>,
+    shelf: RefCell<Shelf>,
+    loading_bytes: Cell<u64>,
     files: RefCell<LruCache<FileId, NamedFile>>,
-    /// Counts calls of `forget`, so that a read which overlaps one keeps nothing.
+    /// Counts calls of `forget`, so that a file which is opened across one is not kept.
     epoch: Cell<u64>,
     reads: Permits,
+    /// In blocks.
     pub hits: Cell<u64>,
     pub misses: Cell<u64>,
 }
 
-/// One read of neighbouring blocks.
-struct Load {
-    source: Source,
-    numbers: Range<u64>,
-    blocks: OnceCell<Result<Vec<Bytes>>>,
-    done: Signal,
+/// The extents that are here or on their way.
+struct Shelf {
+    extents: BTreeMap<Key, Rc<Extent>>,
+    /// The sizes of those that are here, from the least recently used.
+    loaded: LruCache<Key, u64>,
+    loaded_bytes: u64,
+    bytes_max: u64,
 }
 
-enum Block {
-    Here(Bytes),
-    Coming(Rc<Load>),
+/// One read of neighbouring blocks.
+struct Extent {
+    start: u64,
+    /// The end of what is final. It falls if the file turns out to be shorter.
+    end: Cell<u64>,
+    read: OnceCell<Result<ReadBytes>>,
+    done: Signal,
 }
 
 impl BlockCache {
@@ -84,8 +91,13 @@ impl BlockCache {
         Rc::new(Self {
             directory,
             tasks,
-            blocks: RefCell::new(LruCache::new((bytes / CACHE_BLOCK_BYTES as usize).max(1))),
-            loading: RefCell::default(),
+            shelf: RefCell::new(Shelf {
+                extents: BTreeMap::new(),
+                loaded: LruCache::new_unbounded(),
+                loaded_bytes: 0,
+                bytes_max: bytes as u64,
+            }),
+            loading_bytes: Cell::new(0),
             files: RefCell::new(LruCache::new(OPEN_FILES_MAX)),
             epoch: Cell::new(0),
             reads: Permits::new(READS_IN_FLIGHT_MAX),
@@ -100,27 +112,20 @@ impl BlockCache {
         source: Source,
         ranges: impl Iterator<Item = Range<u64>>,
     ) -> Result<Blocks> {
-        let wanted = self.request(source, ranges);
-        let hits = wanted
-            .iter()
-            .filter(|(_, block)| matches!(block, Block::Here(_)))
-            .count();
-        self.hits.set(self.hits.get() + hits as u64);
-        let mut blocks = Vec::with_capacity(wanted.len());
-        for (number, block) in wanted {
-            let bytes = match block {
-                Block::Here(bytes) => bytes,
-                Block::Coming(load) => load.block(number).await?,
-            };
-            blocks.push((number, bytes));
+        let (blocks, hits) = self.request(source, ranges);
+        self.hits.set(self.hits.get() + hits);
+        for (_, extent) in &blocks.0 {
+            extent.done.until(|| extent.read.get().is_some()).await;
+            if let Some(Err(error)) = extent.read.get() {
+                return Err(error.clone());
+            }
         }
-        Ok(Blocks(blocks))
+        Ok(blocks)
     }
 
     /// Starts to read what [`fetch`](Self::fetch) will soon be asked for, unless the disk is busy.
     pub fn read_ahead(self: &Rc<Self>, source: Source, ranges: impl Iterator<Item = Range<u64>>) {
-        let ahead_blocks_max = AHEAD_BLOCKS_MAX.min(self.blocks.borrow().capacity() / 2);
-        if self.loading.borrow().len() < ahead_blocks_max {
+        if self.loading_bytes.get() < AHEAD_BYTES_MAX.min(self.shelf.borrow().bytes_max / 2) {
             self.request(source, ranges);
         }
     }
@@ -129,130 +134,82 @@ impl BlockCache {
     pub fn forget(&self, file: FileId) {
         self.epoch.set(self.epoch.get() + 1);
         self.files.borrow_mut().remove(&file);
-        self.loading.borrow_mut().retain(|key, _| key.0 != file);
-        let mut blocks = self.blocks.borrow_mut();
-        let keys: Vec<BlockKey> = blocks
-            .iter()
-            .map(|(&key, _)| key)
-            .filter(|key| key.0 == file)
-            .collect();
-        for key in keys {
-            blocks.remove(&key);
+        let mut shelf = self.shelf.borrow_mut();
+        while let Some((&key, _)) = shelf.extents.range((file, 0)..=(file, u64::MAX)).next() {
+            shelf.remove(key);
         }
     }
 
+    /// The extents that hold `ranges`, and how many of the blocks needed were here.
     fn request(
         self: &Rc<Self>,
         source: Source,
         ranges: impl Iterator<Item = Range<u64>>,
-    ) -> Vec<(u64, Block)> {
-        // Each block with how far into the file it is needed.
-        let mut needs: Vec<(u64, u64)> = Vec::new();
+    ) -> (Blocks, u64) {
+        let (mut extents, mut missing) = (Vec::new(), None::<Range<u64>>);
+        let (mut covered, mut is_here) = (0, false);
+        let (mut hits, mut counted) = (0, 0);
         for range in ranges {
-            for number in range.start / CACHE_BLOCK_BYTES..range.end.div_ceil(CACHE_BLOCK_BYTES) {
-                let end = range.end.min((number + 1) * CACHE_BLOCK_BYTES);
-                match needs.last_mut() {
-                    Some(last) if last.0 >= number => last.1 = last.1.max(end),
-                    _ => needs.push((number, end)),
+            let mut at = range.start;
+            while at < range.end {
+                if at >= covered {
+                    let found = self.shelf.borrow_mut().find(source.file, at);
+                    let block = at - at % CACHE_BLOCK_BYTES;
+                    covered = found
+                        .as_ref()
+                        .map_or(block + CACHE_BLOCK_BYTES, |it| it.end.get());
+                    is_here = found.as_ref().is_some_and(|it| it.read.get().is_some());
+                    let ends_run = |run: &mut Range<u64>| {
+                        found.is_some()
+                            || block > run.end + BRIDGED_BYTES_MAX
+                            || covered - run.start > EXTENT_BYTES_MAX
+                    };
+                    extents.extend(missing.take_if(ends_run).map(|run| self.load(source, run)));
+                    match found {
+                        Some(extent) => extents.push((covered, extent)),
+                        None => missing.get_or_insert(block..covered).end = covered,
+                    }
                 }
+                let first = (at / CACHE_BLOCK_BYTES).max(counted);
+                at = covered.min(range.end);
+                counted = at.div_ceil(CACHE_BLOCK_BYTES).max(first);
+                hits += u64::from(is_here) * (counted - first);
             }
         }
-        let (mut wanted, mut missing) = (Vec::with_capacity(needs.len()), Vec::new());
-        for (number, end) in needs {
-            match self.find((source.file, number), end) {
-                Some(block) => wanted.push((number, block)),
-                None => missing.push(number),
-            }
-        }
-        let mut rest = &missing[..];
-        while let Some(&first) = rest.first() {
-            let joins = |pair: &&[u64]| {
-                pair[1] - pair[0] <= 1 + BRIDGED_BLOCKS_MAX && pair[1] - first < BLOCKS_PER_READ_MAX
-            };
-            let (numbers, later) = rest.split_at(1 + rest.windows(2).take_while(joins).count());
-            let load = self.start_load(source, first..numbers[numbers.len() - 1] + 1);
-            wanted.extend(
-                numbers
-                    .iter()
-                    .map(|&number| (number, Block::Coming(load.clone()))),
-            );
-            rest = later;
-        }
-        wanted.sort_unstable_by_key(|block| block.0);
-        wanted
+        extents.extend(missing.map(|run| self.load(source, run)));
+        (Blocks(extents), hits)
     }
 
-    /// The block, if it is here or on its way and reaches as far as `end`.
-    fn find(&self, key: BlockKey, end: u64) -> Option<Block> {
-        let reaches = |bytes: &&Bytes| key.1 * CACHE_BLOCK_BYTES + bytes.len() as u64 >= end;
-        if let Some(bytes) = self.blocks.borrow_mut().get(&key).filter(reaches) {
-            return Some(Block::Here(bytes.clone()));
-        }
-        self.loading
-            .borrow()
-            .get(&key)
-            .filter(|load| load.source.final_bytes >= end)
-            .cloned()
-            .map(Block::Coming)
-    }
-
-    fn start_load(self: &Rc<Self>, source: Source, numbers: Range<u64>) -> Rc<Load> {
+    /// Starts to read whole blocks. Gives their end, and their extent.
+    fn load(self: &Rc<Self>, source: Source, blocks: Range<u64>) -> (u64, Rc<Extent>) {
+        let (key, bytes) = ((source.file, blocks.start), blocks.end - blocks.start);
         self.misses
-            .set(self.misses.get() + numbers.end - numbers.start);
-        let load = Rc::new(Load {
-            source,
-            numbers: numbers.clone(),
-            blocks: OnceCell::new(),
+            .set(self.misses.get() + bytes / CACHE_BLOCK_BYTES);
+        self.loading_bytes.set(self.loading_bytes.get() + bytes);
+        let extent = Rc::new(Extent {
+            start: blocks.start,
+            end: Cell::new(source.final_bytes.clamp(blocks.start, blocks.end)),
+            read: OnceCell::new(),
             done: Signal::default(),
         });
-        self.loading
-            .borrow_mut()
-            .extend(numbers.map(|number| ((source.file, number), load.clone())));
-        self.tasks.spawn(
-            Priority::Background,
-            Box::pin(self.clone().finish_load(load.clone())),
-        );
-        load
+        self.shelf.borrow_mut().expect(key, extent.clone());
+        let loading = self.clone().finish_load(key, bytes, extent.clone());
+        self.tasks.spawn(Priority::Background, Box::pin(loading));
+        (blocks.end, extent)
     }
 
-    async fn finish_load(self: Rc<Self>, load: Rc<Load>) {
-        let read = self.read(load.source, load.numbers.clone()).await;
-        let blocks = load
-            .blocks
-            .get_or_init(|| read)
-            .as_deref()
-            .unwrap_or_default();
-        let mut loading = self.loading.borrow_mut();
-        for (index, number) in load.numbers.clone().enumerate() {
-            let key = (load.source.file, number);
-            if loading
-                .get(&key)
-                .is_some_and(|current| Rc::ptr_eq(current, &load))
-            {
-                loading.remove(&key);
-                if let Some(bytes) = blocks.get(index) {
-                    self.blocks.borrow_mut().insert(key, bytes.clone());
-                }
-            }
-        }
-        load.done.notify();
-    }
-
-    async fn read(&self, source: Source, numbers: Range<u64>) -> Result<Vec<Bytes>> {
-        let _permit = self.reads.acquire().await;
-        let file = self.file(source.file).await?;
-        let offset = numbers.start * CACHE_BLOCK_BYTES;
-        let read = file
-            .read_at(
-                offset,
-                ((numbers.end - numbers.start) * CACHE_BLOCK_BYTES) as usize,
-            )
-            .await?;
-        let settled = (read.len() as u64).min(source.final_bytes.saturating_sub(offset)) as usize;
-        Ok(read[..settled]
-            .chunks(CACHE_BLOCK_BYTES as usize)
-            .map(Bytes::copy_from_slice)
-            .collect())
+    async fn finish_load(self: Rc<Self>, key: Key, bytes: u64, extent: Rc<Extent>) {
+        let read = async {
+            let _permit = self.reads.acquire().await;
+            self.file(key.0).await?.read_at(key.1, bytes as usize).await
+        };
+        let read = read.await;
+        let read_bytes = read.as_ref().map_or(0, |read| read.len() as u64);
+        extent.end.update(|end| end.min(extent.start + read_bytes));
+        extent.read.get_or_init(|| read);
+        extent.done.notify();
+        self.loading_bytes.set(self.loading_bytes.get() - bytes);
+        self.shelf.borrow_mut().settle(key, bytes, &extent);
     }
 
     async fn file(&self, id: FileId) -> Result<NamedFile> {
@@ -268,25 +225,50 @@ impl BlockCache {
     }
 }
 
-impl Load {
-    /// Empty if the file ends before it.
-    async fn block(&self, number: u64) -> Result<Bytes> {
-        self.done.until(|| self.blocks.get().is_some()).await;
-        let blocks = self
-            .blocks
-            .get()
-            .expect("it was waited for")
-            .as_ref()
-            .map_err(Clone::clone)?;
-        Ok(blocks
-            .get((number - self.numbers.start) as usize)
-            .cloned()
-            .unwrap_or_default())
+impl Shelf {
+    /// An extent that holds the byte at `offset`, or will.
+    fn find(&mut self, file: FileId, offset: u64) -> Option<Rc<Extent>> {
+        let (key, extent) = self.extents.range((file, 0)..=(file, offset)).next_back()?;
+        (offset < extent.end.get()).then(|| {
+            self.loaded.get(key);
+            extent.clone()
+        })
+    }
+
+    fn expect(&mut self, key: Key, extent: Rc<Extent>) {
+        self.remove(key);
+        self.extents.insert(key, extent);
+    }
+
+    /// Keeps an extent that has arrived, unless it is empty or was forgotten or replaced meanwhile.
+    fn settle(&mut self, key: Key, bytes: u64, extent: &Rc<Extent>) {
+        if !self
+            .extents
+            .get(&key)
+            .is_some_and(|it| Rc::ptr_eq(it, extent))
+        {
+            return;
+        }
+        if extent.end.get() == extent.start {
+            return self.remove(key);
+        }
+        while self.loaded_bytes + bytes > self.bytes_max
+            && let Some((&oldest, _)) = self.loaded.iter().next()
+        {
+            self.remove(oldest);
+        }
+        self.loaded.insert(key, bytes);
+        self.loaded_bytes += bytes;
+    }
+
+    fn remove(&mut self, key: Key) {
+        self.extents.remove(&key);
+        self.loaded_bytes -= self.loaded.remove(&key).unwrap_or(0);
     }
 }
 
-/// Blocks by number, in order. They stay in memory for as long as this is held.
-pub(crate) struct Blocks(Vec<(u64, Bytes)>);
+/// Extents in order, each with the end of what it stands for. They stay in memory for as long as this is held.
+pub(crate) struct Blocks(Vec<(u64, Rc<Extent>)>);
 
 impl Blocks {
     /// `None` if the file ends within `range`, or it was not asked for.
@@ -315,14 +297,13 @@ impl Blocks {
 
     /// At least one byte from `offset`, and at most `size`.
     fn part(&self, offset: u64, size: usize) -> Option<&[u8]> {
-        let index = self
+        let (_, extent) = self
             .0
-            .binary_search_by_key(&(offset / CACHE_BLOCK_BYTES), |block| block.0)
-            .ok()?;
-        let rest = self.0[index]
-            .1
-            .get((offset % CACHE_BLOCK_BYTES) as usize..)
-            .filter(|rest| !rest.is_empty())?;
-        Some(&rest[..size.min(rest.len())])
+            .get(self.0.partition_point(|&(end, _)| end <= offset))?;
+        let read = extent.read.get()?.as_ref().ok()?;
+        let rest = read.get(
+            offset.checked_sub(extent.start)? as usize..(extent.end.get() - extent.start) as usize,
+        )?;
+        Some(&rest[..size.min(rest.len())]).filter(|_| !rest.is_empty())
     }
 }
