@@ -60,8 +60,21 @@ impl<'a> Value<'a> {
         }
     }
 
+    #[inline(always)]
+    fn integer(self) -> Option<i64> {
+        match self.escaped {
+            false => text::parse_i64(self.raw),
+            true => self.escaped_integer(),
+        }
+    }
+
+    #[cold]
+    fn escaped_integer(self) -> Option<i64> {
+        text::parse_i64(&self.bytes())
+    }
+
     /// The value as a `T`; `key` names it in the error.
-    #[inline]
+    #[inline(always)]
     pub fn parse<T: FromField<'a>>(self, key: &'static str) -> Result<T, FieldError> {
         T::from_field(self).ok_or_else(|| self.invalid(key, T::EXPECTED))
     }
@@ -109,9 +122,9 @@ macro_rules! integer_fields {
         impl FromField<'_> for $type {
             const EXPECTED: &'static str = $expected;
 
-            #[inline]
+            #[inline(always)]
             fn from_field(value: Value<'_>) -> Option<Self> {
-                text::parse_i64(&value.bytes())?.try_into().ok()
+                value.integer()?.try_into().ok()
             }
         }
 
@@ -223,7 +236,7 @@ impl<T: ToField + ?Sized> ToField for &T {
 pub(super) struct Slot<'a>(pub Option<Value<'a>>);
 
 impl<'a> Slot<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn optional<T: FromField<'a>>(self, key: &'static str) -> Result<Option<T>, FieldError> {
         // Java reads an empty value of a binary header as absent.
         self.0
@@ -232,7 +245,7 @@ impl<'a> Slot<'a> {
             .transpose()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn or_default<T: FromField<'a> + Default>(
         self,
         key: &'static str,
@@ -240,7 +253,7 @@ impl<'a> Slot<'a> {
         self.optional(key).map(Option::unwrap_or_default)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn required<T: FromField<'a>>(self, key: &'static str) -> Result<T, FieldError> {
         self.0.ok_or(FieldError::Missing { key })?.parse(key)
     }

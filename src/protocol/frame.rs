@@ -78,30 +78,25 @@ pub(super) struct Header {
     pub fields: SmallVec<[(Span, Span); FIELDS_INLINE]>,
 }
 
-/// A range of the frame, and whether it holds JSON escapes.
+/// A range of the frame, and whether it holds JSON escapes. It is one word, so that a pair of them
+/// travels in registers: from the top, 32 bits of start, 31 of length, and one for "escaped".
 #[derive(Clone, Copy)]
-pub(super) struct Span {
-    start: u32,
-    /// The length, above one bit for "escaped".
-    packed: u32,
-}
+pub(super) struct Span(u64);
 
 impl Span {
+    #[inline]
     pub fn new(start: usize, end: usize, escaped: bool) -> Self {
-        Self {
-            start: start as u32,
-            packed: ((end - start) as u32) << 1 | u32::from(escaped),
-        }
+        Self((start as u64) << 32 | ((end - start) as u64) << 1 | u64::from(escaped))
     }
 
     #[inline]
     pub fn raw(self, frame: &[u8]) -> &[u8] {
-        &frame[self.start as usize..][..(self.packed >> 1) as usize]
+        &frame[(self.0 >> 32) as usize..][..(self.0 as u32 >> 1) as usize]
     }
 
     #[inline]
     fn of(self, frame: &[u8]) -> Value<'_> {
-        Value::new(self.raw(frame), self.packed & 1 == 1)
+        Value::new(self.raw(frame), self.0 & 1 == 1)
     }
 }
 

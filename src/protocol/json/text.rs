@@ -313,8 +313,15 @@ pub fn escape_into(mut text: &[u8], out: &mut Vec<u8>) {
 }
 
 /// A decimal integer with an optional sign.
-#[inline]
+#[inline(always)]
 pub fn parse_i64(text: &[u8]) -> Option<i64> {
+    match *text {
+        [digit @ b'0'..=b'9'] => Some((digit - b'0').into()),
+        _ => parse_longer(text),
+    }
+}
+
+fn parse_longer(text: &[u8]) -> Option<i64> {
     let (negative, digits) = match text {
         [b'-', digits @ ..] => (true, digits),
         [b'+', digits @ ..] | digits => (false, digits),
