@@ -15,7 +15,7 @@ use corestage::protocol::{
 };
 use corestage_shards::record::{Record, body_crc};
 use corestage_shards::{PhysicalOffset, QueueId, QueueOffset, Timestamp};
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 use rustix::thread::{CpuSet, sched_setaffinity};
 
@@ -86,7 +86,9 @@ impl Answers {
             let mut sockets: Vec<_> = sockets
                 .chain([PollFd::new(listener, PollFlags::IN)])
                 .collect();
-            retry_on_intr(|| poll(&mut sockets, None))?;
+            // While it has clients it never sleeps, since no broker can answer sooner than that.
+            let at_once = (!clients.is_empty()).then(Timespec::default);
+            retry_on_intr(|| poll(&mut sockets, at_once.as_ref()))?;
             let ready: Vec<bool> = sockets.iter().map(|it| !it.revents().is_empty()).collect();
             let mut ready = ready.into_iter();
             clients.retain_mut(|(socket, input)| {

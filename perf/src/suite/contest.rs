@@ -16,6 +16,8 @@ pub type Run<'a> = Box<dyn FnMut() -> Result<Sample> + 'a>;
 /// The servers of one row. One that fails is reported and left out, and the others go on.
 pub struct Contest<'a> {
     pub row: &'a mut Measured,
+    /// Measures the generator's ceiling. It runs in each round, and the best counts.
+    pub ceiling: Option<Box<dyn Fn() -> Result<Option<f64>> + 'a>>,
     lanes: Vec<Lane<'a>>,
 }
 
@@ -30,6 +32,7 @@ impl<'a> Contest<'a> {
     pub fn new(row: &'a mut Measured) -> Self {
         Self {
             row,
+            ceiling: None,
             lanes: Vec::new(),
         }
     }
@@ -46,10 +49,24 @@ impl<'a> Contest<'a> {
         }
     }
 
+    fn raise_ceiling(&mut self) {
+        match self.ceiling.as_ref().map_or(Ok(None), |measure| measure()) {
+            Ok(rate) => {
+                let best = &mut self.row.generator_ceiling;
+                *best = rate.into_iter().chain(*best).reduce(f64::max);
+            }
+            Err(error) => {
+                self.row.fail("the server that does nothing", &error);
+                self.ceiling = None;
+            }
+        }
+    }
+
     /// Each round begins with another server.
     pub fn hold(mut self, rounds: usize) {
         let (count, shown) = (self.lanes.len(), self.row.goals[0].figure);
         for round in 0..rounds {
+            self.raise_ceiling();
             for turn in 0..count {
                 let lane = &mut self.lanes[(round + turn) % count];
                 if lane.failure.is_none() {

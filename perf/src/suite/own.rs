@@ -72,6 +72,7 @@ pub fn enter<'a>(own: Own, contest: &mut Contest<'a>, context: &'a Context) -> R
             let cpus = two_cpus(context)?;
             let host = start(&Layout {
                 cores: Some(&format!("{},{}", cpus[0], cpus[1])),
+                settings: &["flushDiskType=ASYNC_FLUSH", "busyPollMicros=0"],
                 ..Bed::Async.layout()
             })?;
             // Executors and shards are numbered in the order of their cores.

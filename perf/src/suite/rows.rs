@@ -241,7 +241,8 @@ pub static ROWS: &[Row] = &[
         title: "Sends that cross to another core",
         kind: Kind::Own(Own::CrossCore),
         goals: &[(Cpu, Some(AtMost(1.3)))],
-        note: "One broker has two shards, on the server's core and on the generator's. CPU is that of both.",
+        note: "One broker has two shards, on the server's core and on the generator's. CPU is that of both. \
+               They do not poll, which would count waiting as work.",
     },
 ];
 

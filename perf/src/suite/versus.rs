@@ -38,10 +38,8 @@ impl Load {
             tls: self.work.needs_tls(),
             ..self.bed.layout()
         };
-        match self.work.ceiling(context, layout.security()) {
-            Ok(ceiling) => contest.row.generator_ceiling = ceiling,
-            Err(error) => contest.row.fail("the server that does nothing", &error),
-        }
+        let (work, security) = (self.work, layout.security());
+        contest.ceiling = Some(Box::new(move || work.ceiling(context, security)));
         for (series, product) in context.corestages() {
             contest.enter(series, || {
                 self.lane(

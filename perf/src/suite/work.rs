@@ -70,7 +70,7 @@ impl Work {
         matches!(self, Self::Send(Sends { tls: true, .. }))
     }
 
-    /// The generator's best rate against a server that does nothing, where that can be told.
+    /// The generator's rate against a server that does nothing, where that can be told.
     pub fn ceiling(self, context: &Context, security: Security) -> Result<Option<f64>> {
         let null = NullBroker::start(cpu_set(&context.bench.server_cpus()?), BODY_BYTES)?;
         let generator = Generator {
@@ -78,21 +78,18 @@ impl Work {
             ..null.generator()
         };
         let queues: Vec<_> = (0..QUEUES).map(|id| QueueKey::new("null", id)).collect();
-        let (length, mut best) = (SLICE.min(context.length) / 2, 0.0_f64);
-        for _ in 0..3 {
-            best = best.max(match self {
-                Self::Send(sends) if !sends.tls => generator
-                    .send(&sends.plan(&queues, length))?
-                    .messages_per_second(),
-                Self::Tail | Self::Backlog => {
-                    let [starts, ends] = [0, 1 << 20].map(|at| [QueueOffset(at); QUEUES as usize]);
-                    let plan = repeating(&queues, length);
-                    generator.pull(&plan, &starts, &ends)?.messages_per_second()
-                }
-                _ => return Ok(None),
-            });
-        }
-        Ok(Some(best))
+        let length = SLICE.min(context.length) / 2;
+        Ok(Some(match self {
+            Self::Send(sends) if !sends.tls => generator
+                .send(&sends.plan(&queues, length))?
+                .messages_per_second(),
+            Self::Tail | Self::Backlog => {
+                let [starts, ends] = [0, 1 << 20].map(|at| [QueueOffset(at); QUEUES as usize]);
+                let plan = repeating(&queues, length);
+                generator.pull(&plan, &starts, &ends)?.messages_per_second()
+            }
+            _ => return Ok(None),
+        }))
     }
 }
 
