@@ -86,6 +86,10 @@ pub trait Tasks {
     fn spawn(&self, priority: Priority, task: LocalBoxFuture<'static, ()>);
     /// Lets other tasks run if this one has had its share of the core.
     fn breathe(&self) -> LocalBoxFuture<'static, ()>;
+    /// Waits for a moment at which a short piece of bulk work holds up little else.
+    fn stint(&self) -> LocalBoxFuture<'static, ()> {
+        self.breathe()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -240,6 +240,7 @@ impl<S: 'static> Mesh<S> {
                 taken += drain(&mut inbox.requests, |job| job(self, state));
             }
             if taken > 0 {
+                runtime::expect_more();
                 fence(Ordering::SeqCst);
                 if sender.needs_room.load(Ordering::Relaxed) {
                     sender.waker.wake();

@@ -15,7 +15,7 @@ use corestage_shards::filter::Filter;
 use corestage_shards::signal::Signal;
 use corestage_shards::{
     Group, PARKED_PULLS_MAX, Pull, PullLimit, PullStatus, Pulled, QueueId, QueueKey, QueueOffset,
-    Reader, Topic, runtime,
+    Reader, Shard, Topic, runtime,
 };
 
 use super::filters::{self, Expression};
@@ -311,14 +311,18 @@ async fn read(
         reader: reader.clone(),
     };
     let commit = commit.map(|offset| (ask.group.clone(), offset));
-    let pulled = core.call_shard(core.shard_of(&pull.queue), async move |shard| {
+    let id = core.shard_of(&pull.queue);
+    let job = async move |shard: Rc<Shard>| {
         if let Some((group, offset)) = commit {
             // Consumers also commit by a request of its own, which reports a full table.
             let _ = shard.commit_offset(group, pull.queue.clone(), offset);
         }
         shard.pull(pull).await
-    });
-    Ok(pulled.await?)
+    };
+    Ok(match core.core_of(id) == core.mesh.core() {
+        true => job(core.shard(id)).await?,
+        false => core.call_shard(id, job).await?,
+    })
 }
 
 impl Ask {

@@ -107,8 +107,8 @@ table! {
     store_path_commit_log: Vec<PathBuf> = "storePathCommitLog", PATH_LIST, Text(""), Restart;
     /// Shards of a new store; an existing one keeps its count. 0 is one per usable core, at most 16.
     shard_count: usize = "shardCount", Number(0, SHARDS_MAX), Text("0"), Restart;
-    /// How long a core that has run out of work looks for more before it sleeps. It lowers latency, and is for cores that run nothing else.
-    busy_poll: Duration = "busyPollMicros", MICROS, Text("0"), Restart;
+    /// How long a core looks for more work after a request before it sleeps; it tries less often while that finds none. Raise it for cores that run nothing else, and set 0 to spend no CPU on it.
+    busy_poll: Duration = "busyPollMicros", MICROS, Text("100"), Restart;
     /// `SYNC_FLUSH` acknowledges a send once it is synced, `ASYNC_FLUSH` once it would survive kill -9.
     flush_disk_type: FlushDiskType = "flushDiskType", FLUSH_DISK_TYPE, Text("ASYNC_FLUSH"), Restart;
     /// The longest time between syncs under `ASYNC_FLUSH`.

@@ -11,7 +11,8 @@ use futures_lite::AsyncRead;
 /// The most that one read takes from a socket.
 pub const READ_BYTES_MAX: usize = 128 << 10;
 const SPARES_MAX: usize = 16;
-const SPARE_BYTES_MAX: usize = 1 << 20;
+/// Of all spares together. One that has held the answers to many pulls is among them.
+const SPARE_BYTES_MAX: usize = 8 << 20;
 
 thread_local! {
     static SCRATCH: RefCell<Vec<u8>> = RefCell::new(vec![0; READ_BYTES_MAX]);
@@ -39,7 +40,8 @@ pub fn take() -> Vec<u8> {
 
 pub fn give_back(mut buffer: Vec<u8>) {
     SPARES.with_borrow_mut(|spares| {
-        if spares.len() < SPARES_MAX && buffer.capacity() <= SPARE_BYTES_MAX {
+        let bytes: usize = spares.iter().chain([&buffer]).map(Vec::capacity).sum();
+        if spares.len() < SPARES_MAX && bytes <= SPARE_BYTES_MAX {
             buffer.clear();
             spares.push(buffer);
         }

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use corestage_shards::runtime;
-use futures_lite::future::{or, poll_once, zip};
+use futures_lite::future::{or, poll_once, yield_now, zip};
 use futures_lite::{AsyncRead, AsyncWrite};
 
 use super::buffers::{self, READ_BYTES_MAX};
@@ -23,6 +23,9 @@ use crate::protocol::{Frame, FrameError};
 
 /// After this many frames the task checks whether its time slice is used up.
 const FRAMES_PER_BREATH: usize = 32;
+/// The first half of a long read is answered before the second is handled, so that a peer which
+/// waits for answers can work meanwhile. Fewer frames would not repay the extra write.
+const FRAMES_BEFORE_HALFWAY_MIN: usize = 16;
 /// How long a drained connection must be silent before its socket is closed.
 const LINGER: Duration = Duration::from_millis(50);
 
@@ -105,7 +108,7 @@ impl<Stream: AsyncRead + AsyncWrite + Unpin> Driver<'_, Stream> {
         service: &Rc<S>,
     ) -> Result<(), FrameError> {
         let connection = self.connection;
-        let mut frames = 0;
+        let (mut frames, mut half) = (0, input.len() / 2);
         while let Some(frame) = Frame::decode(input)? {
             if frame.is_response() {
                 connection.deliver(frame);
@@ -122,7 +125,10 @@ impl<Stream: AsyncRead + AsyncWrite + Unpin> Driver<'_, Stream> {
                 pause.await;
             }
             frames += 1;
-            if frames % FRAMES_PER_BREATH == 0 {
+            if frames >= FRAMES_BEFORE_HALFWAY_MIN && (1..=half).contains(&input.len()) {
+                half = 0;
+                yield_now().await;
+            } else if frames % FRAMES_PER_BREATH == 0 {
                 runtime::breathe().await;
             }
         }

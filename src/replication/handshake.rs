@@ -317,7 +317,7 @@ async fn connect(address: &str) -> io::Result<runtime::TcpStream> {
             Ok(stream) if stream.local_addr()? == candidate => {
                 failure = io::ErrorKind::ConnectionRefused.into();
             }
-            Ok(stream) => return Ok(stream.set_nodelay(true).map(|()| stream)?),
+            Ok(stream) => return stream.set_nodelay(true).map(|()| stream),
             Err(error) => failure = error,
         }
     }

@@ -155,7 +155,7 @@ async fn on_every_core<T: Send + 'static>(
 
 impl Record {
     fn tick(&mut self, counts: &Counts) {
-        self.busy += runtime::take_busy_time();
+        self.busy = runtime::busy_time();
         let date = BOOT.zone.to_datetime(jiff::Timestamp::now()).date();
         self.note(counts, uptime(), date);
     }

@@ -3,15 +3,15 @@
 use std::future::Future;
 use std::sync::mpsc;
 use std::time::Duration;
-use std::{fmt, thread};
+use std::{fmt, io, thread};
 
 use glommio::{LocalExecutor, LocalExecutorBuilder, Placement, PoolPlacement};
 
 use super::preflight::{RuntimeError, check_io_uring, check_memlock};
-use super::watchdog;
+use super::readiness::SocketSet;
+use super::slices::{self, Bell, Counted};
+use super::{polling, watchdog};
 
-/// A busy executor looks at other cores and at its sockets this often. The default is 100 ms.
-const PREEMPT_TIMER: Duration = Duration::from_micros(500);
 /// Always resident. Larger demands fall back on the allocator.
 const IO_MEMORY_BYTES: usize = 8 << 20;
 const BLOCKING_THREADS: usize = 3;
@@ -64,7 +64,7 @@ where
     launch_polling(name, cpu, Duration::ZERO, main)
 }
 
-/// [`launch`], for a pinned executor that looks for more work for `busy_poll` before it sleeps.
+/// [`launch`], for an executor that looks for more work for up to `busy_poll` before it sleeps.
 pub fn launch_polling<T, F>(
     name: &str,
     cpu: Option<Cpu>,
@@ -75,26 +75,17 @@ where
     T: Send + 'static,
     F: Future<Output = T>,
 {
-    // glommio polls only on an executor that it has pinned itself.
-    let builder = move || match cpu.filter(|_| !busy_poll.is_zero()) {
-        Some(Cpu(id)) => {
-            LocalExecutorBuilder::new(Placement::Fixed(id)).spin_before_park(busy_poll)
-        }
-        None => LocalExecutorBuilder::new(Placement::Unbound),
-    };
     let (report, started) = mpsc::channel();
     let run = move || {
         // The executor's helper threads inherit the CPU set, so they are made before this thread is pinned.
-        let executor = executor(builder())
-            .map_err(|error| report.send(error))
-            .ok()?;
+        let executor = Executor::new().map_err(|error| report.send(error)).ok()?;
         if let Some(Cpu(id)) =
             cpu.filter(|&Cpu(id)| !core_affinity::set_for_current(core_affinity::CoreId { id }))
         {
             tracing::warn!("could not pin an executor to CPU {id}; it runs unpinned");
         }
         drop(report);
-        Some(executor.run(watchdog::guard(async { main().await })))
+        Some(executor.run(busy_poll, async { main().await }))
     };
     let thread = thread::Builder::new()
         .name(name.to_owned())
@@ -109,22 +100,41 @@ where
 
 /// Runs `main` on an executor on this thread, unpinned. A thread can do so only once.
 pub fn block_on<T>(main: impl Future<Output = T>) -> Result<T, RuntimeError> {
-    Ok(executor(LocalExecutorBuilder::new(Placement::Unbound))?.run(watchdog::guard(main)))
+    Ok(Executor::new()?.run(Duration::ZERO, main))
 }
 
-fn executor(builder: LocalExecutorBuilder) -> Result<LocalExecutor, RuntimeError> {
-    check_memlock()?;
-    check_io_uring()?;
-    builder
-        .preempt_timer(PREEMPT_TIMER)
-        .io_memory(IO_MEMORY_BYTES)
-        .blocking_thread_pool_placement(PoolPlacement::Unbound(BLOCKING_THREADS))
-        .make()
-        .map_err(|error| {
-            RuntimeError::of_ring(error.into(), |error| {
-                RuntimeError::Executor(error.to_string())
-            })
-        })
+/// glommio's executor, and what ours adds to it.
+struct Executor(LocalExecutor, SocketSet, Bell);
+
+impl Executor {
+    fn new() -> Result<Self, RuntimeError> {
+        check_memlock()?;
+        check_io_uring()?;
+        let failed = |error: io::Error| RuntimeError::Executor(error.to_string());
+        let executor = LocalExecutorBuilder::new(Placement::Unbound)
+            .preempt_timer(slices::BACKSTOP)
+            .io_memory(IO_MEMORY_BYTES)
+            .blocking_thread_pool_placement(PoolPlacement::Unbound(BLOCKING_THREADS))
+            .make()
+            .map_err(|error| RuntimeError::of_ring(error.into(), failed))?;
+        Ok(Self(
+            executor,
+            SocketSet::new().map_err(failed)?,
+            Bell::new().map_err(failed)?,
+        ))
+    }
+
+    fn run<T>(self, busy_poll: Duration, main: impl Future<Output = T>) -> T {
+        let Self(executor, sockets, bell) = self;
+        let task = async {
+            let _bell = bell.hang();
+            glommio::spawn_local(polling::watch(sockets.install(), busy_poll)).detach();
+            let result = main.await;
+            polling::forget_sleeper();
+            result
+        };
+        executor.run(watchdog::guard(Counted { task }))
+    }
 }
 
 pub struct CoreHandle<T>(thread::JoinHandle<Option<T>>);

@@ -14,13 +14,16 @@ use glommio::io::{DmaFile, OpenOptions};
 use rustix::fs::FlockOperation;
 
 use super::mapping::MappedFile;
-use super::{blocking, sleep};
+use super::polling::awaiting_disk;
+use super::{blocking, sleep, streaming};
 use crate::env::{Access, BLOCK_BYTES, Disk, File, Io, Mapping, ReadBytes};
 use crate::signal::Permits;
 
 /// How long the kernel may take to finish the writes of a process that was killed.
 const LOCK_WAIT: Duration = Duration::from_secs(60);
 const LOCK_RETRY: Duration = Duration::from_millis(5);
+/// Somebody usually waits for a smaller write, which the disk gets sooner from the processor's cache.
+const STREAMED_BYTES_MIN: usize = 256 << 10;
 
 pub(super) struct DmaDisk {
     directory: PathBuf,
@@ -165,19 +168,24 @@ impl File for DirectFile {
         let mut rest = buffer.as_bytes_mut();
         for part in parts {
             let (target, after) = rest.split_at_mut(part.len());
-            target.copy_from_slice(part);
+            match bytes >= STREAMED_BYTES_MIN {
+                true => streaming::copy(part, target),
+                false => target.copy_from_slice(part),
+            }
             rest = after;
         }
         // DMA buffers come unzeroed.
         rest.fill(0);
         Box::pin(async move {
-            let written = self.0.write_at(buffer, offset).await.map_err(plain_error)?;
+            let written = awaiting_disk(self.0.write_at(buffer, offset))
+                .await
+                .map_err(plain_error)?;
             Ok(written - written % BLOCK_BYTES)
         })
     }
 
     fn sync(&self) -> Io<'_, ()> {
-        Box::pin(async { self.0.fdatasync().await.map_err(plain_error) })
+        Box::pin(async { awaiting_disk(self.0.fdatasync()).await.map_err(plain_error) })
     }
 
     fn size(&self) -> Io<'_, u64> {

@@ -9,6 +9,7 @@ use std::path::Path;
 
 use memmap2::{MmapMut, MmapOptions};
 
+use super::streaming;
 use crate::env::Mapping;
 
 pub(super) struct MappedFile(MmapMut);
@@ -50,6 +51,6 @@ impl Mapping for MappedFile {
     }
 
     fn write(&mut self, offset: usize, bytes: &[u8]) {
-        self.0[offset..offset + bytes.len()].copy_from_slice(bytes);
+        streaming::copy(bytes, &mut self.0[offset..offset + bytes.len()]);
     }
 }

@@ -2,14 +2,19 @@
 //!
 //! - Tasks are always detached, because dropping a suspended one leaks it. Stop a task by signalling it.
 //! - [`spawn`] polls the new task at once: hold no `RefCell` borrow across it.
-//! - A socket write sends only its first slice: coalesce into one buffer.
+//! - A socket has no vectored write: coalesce into one buffer.
 
 mod cores;
 mod disk;
 mod mapping;
+mod polling;
 mod preflight;
+mod readiness;
+mod slices;
 mod socket;
+mod stints;
 mod stream;
+mod streaming;
 mod watchdog;
 
 use std::cell::OnceCell;
@@ -23,10 +28,13 @@ pub use cores::{
     CoreHandle, CoreId, Cpu, abort_on_panic, block_on, launch, launch_polling, usable_cpus,
 };
 use glommio::{Latency, Shares, TaskQueueHandle};
+pub(crate) use polling::expect_more;
 pub use preflight::{RuntimeError, check_io_uring, check_memlock};
-pub use socket::{TcpListener, adopt_listener, adopt_stream, connect};
-pub use stream::TcpStream;
+pub use slices::busy_time;
+pub use socket::{TcpListener, adopt_listener, connect};
+pub use stream::{TcpStream, adopt_stream};
 
+use self::slices::Counted;
 use crate::Timestamp;
 use crate::env::{Clock, Env, LocalBoxFuture, Priority, Tasks};
 
@@ -41,7 +49,7 @@ thread_local! {
 pub fn spawn(task: impl Future<Output = ()> + 'static) {
     let executor = glommio::executor();
     if executor.current_task_queue() == TaskQueueHandle::default() {
-        executor.spawn_local(task).detach();
+        executor.spawn_local(Counted { task }).detach();
     } else {
         spawn_into(TaskQueueHandle::default(), task);
     }
@@ -60,7 +68,7 @@ pub fn spawn_background(task: impl Future<Output = ()> + 'static) {
 }
 
 fn spawn_into(queue: TaskQueueHandle, task: impl Future<Output = ()> + 'static) {
-    glommio::spawn_local_into(task, queue)
+    glommio::spawn_local_into(Counted { task }, queue)
         .expect("task queues live as long as their executor")
         .detach();
 }
@@ -87,6 +95,7 @@ pub async fn yield_now() {
 
 /// Yields only if this task has used up its time slice. Cheap enough for a loop.
 pub async fn breathe() {
+    slices::count();
     glommio::yield_if_needed().await;
 }
 
@@ -94,11 +103,6 @@ pub async fn breathe() {
 /// use them too, so work that can take seconds, such as a name look-up, needs a thread of its own.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     glommio::executor().spawn_blocking(work).await
-}
-
-/// The time that this core's executor has spent running tasks since the last call.
-pub fn take_busy_time() -> Duration {
-    glommio::executor().executor_stats().executor_runtime()
 }
 
 /// The real disk, clock and scheduler for a shard that lives in `directory`, on this core.
@@ -141,6 +145,10 @@ impl Tasks for ThisCore {
 
     fn breathe(&self) -> LocalBoxFuture<'static, ()> {
         Box::pin(breathe())
+    }
+
+    fn stint(&self) -> LocalBoxFuture<'static, ()> {
+        Box::pin(stints::stint())
     }
 }
 

@@ -1,46 +1,68 @@
-//! A connected socket that a busy peer can keep busy.
-//!
-//! After a read that did not fill its buffer, glommio waits for the ring to report more. That takes
-//! a turn of the reactor: several system calls, and a timer that is set and cancelled. So after a
-//! large read this lets the other tasks run, and then simply tries the socket again.
+//! A connected socket. It is read and written with plain system calls, when the core's set says so.
 
 use std::io;
+use std::net::Shutdown;
 use std::ops::Deref;
+use std::os::fd::AsFd;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::rc::Rc;
+use std::task::{Context, Poll};
 
 use futures_lite::{AsyncRead, AsyncWrite};
-use rustix::net::RecvFlags;
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, SendFlags};
 
-use super::socket::descriptor;
-
-/// A peer that has sent this much at once probably has more on its way.
-const BUSY_READ_BYTES: usize = 4 << 10;
+use super::readiness::{Direction, Place, Readiness};
 
 pub struct TcpStream {
-    socket: glommio::net::TcpStream,
-    next_read: NextRead,
+    socket: std::net::TcpStream,
+    readiness: Rc<Readiness>,
+    /// Taken when the socket first has to wait.
+    place: Option<Place>,
 }
 
-#[derive(Clone, Copy)]
-enum NextRead {
-    WhenReported,
-    AfterOtherTasks,
-    AtOnce,
+/// Puts a connected socket on this core.
+pub fn adopt_stream(socket: std::net::TcpStream) -> TcpStream {
+    TcpStream {
+        socket,
+        readiness: Rc::default(),
+        place: None,
+    }
 }
 
 impl TcpStream {
-    pub(super) fn new(socket: glommio::net::TcpStream) -> Self {
-        Self {
-            socket,
-            next_read: NextRead::WhenReported,
+    fn poll_io(
+        &mut self,
+        context: &Context<'_>,
+        direction: fn(&Readiness) -> &Direction,
+        mut attempt: impl FnMut(&std::net::TcpStream) -> Result<usize, Errno>,
+    ) -> Poll<io::Result<usize>> {
+        let direction = direction(&self.readiness);
+        while direction.poll(context).is_ready() {
+            match attempt(&self.socket) {
+                Err(Errno::AGAIN) => direction.exhaust(),
+                Err(Errno::INTR) => {}
+                result => return Poll::Ready(Ok(result?)),
+            }
+        }
+        if self.place.is_none() {
+            self.place = Some(Place::take(self.socket.as_fd(), self.readiness.clone())?);
+        }
+        Poll::Pending
+    }
+}
+
+impl Drop for TcpStream {
+    fn drop(&mut self) {
+        if let Some(place) = self.place.take() {
+            place.leave(self.socket.as_fd());
         }
     }
 }
 
 /// For its addresses and options.
 impl Deref for TcpStream {
-    type Target = glommio::net::TcpStream;
+    type Target = std::net::TcpStream;
 
     fn deref(&self) -> &Self::Target {
         &self.socket
@@ -53,29 +75,13 @@ impl AsyncRead for TcpStream {
         context: &mut Context<'_>,
         buffer: &mut [u8],
     ) -> Poll<io::Result<usize>> {
-        let received = match std::mem::replace(&mut self.next_read, NextRead::WhenReported) {
-            NextRead::WhenReported => None,
-            NextRead::AfterOtherTasks => {
-                self.next_read = NextRead::AtOnce;
-                context.waker().wake_by_ref();
-                return Poll::Pending;
-            }
-            NextRead::AtOnce => {
-                match rustix::net::recv(descriptor(&self.socket), &mut *buffer, RecvFlags::DONTWAIT)
-                {
-                    Err(rustix::io::Errno::AGAIN | rustix::io::Errno::INTR) => None,
-                    received => Some(received?.0),
-                }
-            }
-        };
-        let bytes = match received {
-            Some(bytes) => bytes,
-            None => ready!(Pin::new(&mut self.socket).poll_read(context, buffer))?,
-        };
-        if bytes >= BUSY_READ_BYTES {
-            self.next_read = NextRead::AfterOtherTasks;
+        let receive =
+            |socket: &_| Ok(rustix::net::recv(socket, &mut *buffer, RecvFlags::DONTWAIT)?.0);
+        let read = self.poll_io(context, |it| &it.read, receive);
+        if matches!(read, Poll::Ready(Ok(bytes)) if (1..buffer.len()).contains(&bytes)) {
+            self.readiness.note_short_read();
         }
-        Poll::Ready(Ok(bytes))
+        read
     }
 }
 
@@ -85,48 +91,107 @@ impl AsyncWrite for TcpStream {
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.socket).poll_write(context, bytes)
+        let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
+        let send = |socket: &_| rustix::net::send(socket, bytes, flags);
+        self.poll_io(context, |it| &it.write, send)
     }
 
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_flush(context)
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
     }
 
-    fn poll_close(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_close(context)
+    fn poll_close(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(self.socket.shutdown(Shutdown::Write))
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::io::Write;
+    use std::io::{Read, Write};
     use std::net::TcpListener;
 
-    use futures_lite::AsyncReadExt;
-    use futures_lite::future::poll_once;
+    use futures_lite::future::{poll_once, zip};
+    use futures_lite::{AsyncReadExt, AsyncWriteExt};
 
     use super::*;
-    use crate::runtime::{adopt_stream, block_on};
+    use crate::runtime::{block_on, blocking};
+
+    fn pair() -> (std::net::TcpStream, std::net::TcpStream) {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let peer = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        (listener.accept().unwrap().0, peer)
+    }
+
+    /// What a stream reads if it is already waiting when `send` runs.
+    fn read_after_waiting(send: impl FnOnce(std::net::TcpStream)) -> Vec<u8> {
+        let (ours, peer) = pair();
+        let read = block_on(async {
+            let (mut stream, mut read) = (adopt_stream(ours), Vec::new());
+            assert!(poll_once(stream.read(&mut [0; 8])).await.is_none());
+            send(peer);
+            stream.read_to_end(&mut read).await.unwrap();
+            read
+        });
+        read.unwrap()
+    }
 
     #[test]
-    fn a_large_read_is_followed_by_a_yield_and_nothing_after_it_is_missed() {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let mut peer = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-        let (accepted, _) = listener.accept().unwrap();
-        peer.write_all(&[1; BUSY_READ_BYTES]).unwrap();
-        let rest = block_on(async {
-            let (mut stream, mut buffer) = (adopt_stream(accepted), [0; 2 * BUSY_READ_BYTES]);
-            assert_eq!(stream.read(&mut buffer).await.unwrap(), BUSY_READ_BYTES);
-            // One yield, and then a try that finds nothing.
-            for _ in 0..2 {
-                assert!(poll_once(stream.read(&mut buffer)).await.is_none());
-            }
-            peer.write_all(b"late").unwrap();
-            drop(peer);
-            let mut rest = Vec::new();
-            stream.read_to_end(&mut rest).await.unwrap();
-            rest
+    fn an_end_that_comes_with_the_last_bytes_is_seen() {
+        let read = read_after_waiting(|mut peer| peer.write_all(b"last").unwrap());
+        assert_eq!(read, b"last");
+    }
+
+    #[test]
+    fn urgent_data_does_not_hide_what_follows_it() {
+        let (ours, mut peer) = pair();
+        let read = block_on(async {
+            let (mut stream, mut read) = (adopt_stream(ours), [0; 11]);
+            assert!(poll_once(stream.read(&mut read)).await.is_none());
+            peer.set_nodelay(true).unwrap();
+            peer.write_all(b"before").unwrap();
+            rustix::net::send(&peer, b"!", SendFlags::OOB).unwrap();
+            peer.write_all(b"after").unwrap();
+            stream.read_exact(&mut read).await.unwrap();
+            read
         });
-        assert_eq!(rest.unwrap(), b"late");
+        assert_eq!(&read.unwrap(), b"beforeafter");
+    }
+
+    #[test]
+    fn a_write_that_filled_the_socket_goes_on_when_the_peer_reads() {
+        let (ours, mut peer) = pair();
+        let (sent, received) = block_on(async {
+            let (mut stream, mut sent) = (adopt_stream(ours), 0);
+            while let Some(written) = poll_once(stream.write(&[7; 1 << 16])).await {
+                sent += written.unwrap();
+            }
+            let finish = async {
+                stream.write_all(b"end").await.unwrap();
+                stream.close().await.unwrap();
+                sent + 3
+            };
+            zip(finish, blocking(move || peer.read_to_end(&mut Vec::new()))).await
+        })
+        .unwrap();
+        assert_eq!(received.unwrap(), sent);
+    }
+
+    #[test]
+    fn a_socket_can_be_adopted_again_through_another_descriptor() {
+        let (ours, mut peer) = pair();
+        let read = block_on(async {
+            let mut read = [0; 2];
+            let mut first = adopt_stream(ours.try_clone().unwrap());
+            assert!(poll_once(first.read(&mut read)).await.is_none());
+            drop(first);
+            peer.write_all(b"a").unwrap();
+            // The set is asked meanwhile, and must not report the socket that has left it.
+            blocking(|| ()).await;
+            let mut second = adopt_stream(ours);
+            let late = async { peer.write_all(b"b").unwrap() };
+            zip(second.read_exact(&mut read), late).await.0.unwrap();
+            read
+        });
+        assert_eq!(&read.unwrap(), b"ab");
     }
 }

@@ -6,6 +6,7 @@ use futures_lite::future::or;
 
 use super::Shard;
 use super::read::Listed;
+use crate::env::Priority;
 use crate::error::Result;
 use crate::log::entry::{Entry, Span};
 use crate::{Pull, PullLimit, PullStatus, Pulled, QueueOffset, QueueRange, QueueSerial};
@@ -167,7 +168,7 @@ impl Shard {
             (pulled.next_offset, expected) = (offset + 1, &expected[1..]);
             Some(())
         };
-        self.read(&spans, copy).await
+        self.read(&spans, Priority::Background, copy).await
     }
 
     fn read_ahead_for(&self, pull: &Pull, next: &[Listed]) {

@@ -3,10 +3,12 @@
 //! What comes from the disk is verified before anybody sees it.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use super::Shard;
 use crate::cache::{FileId, Source};
 use crate::cursor::Cursor;
+use crate::env::Priority;
 use crate::error::Result;
 use crate::filter::TagHash;
 use crate::index::SealedIndex;
@@ -19,6 +21,8 @@ use crate::{LogPosition, QueueOffset, QueueSerial, ShardError, Timestamp};
 
 /// How many entries ahead of the one being read the processor is asked to fetch.
 const PREFETCH_DISTANCE: usize = 2;
+/// Giving way costs a backlog a quarter of its speed, so it stops when sends have paused for this long.
+const LULL: Duration = Duration::from_millis(5);
 
 /// A message of a queue, as the index knows it.
 #[derive(Clone, Copy, Debug)]
@@ -151,9 +155,11 @@ impl Shard {
 
     /// Shows `visit` the entries at `spans`, which must be in order, each with the bytes of its record.
     /// `visit` must not write. It gives `None` for an entry that is not what the index promised.
+    /// `priority` is for the entries that have left memory.
     pub(super) async fn read(
         &self,
         spans: &[Span],
+        priority: Priority,
         mut visit: impl FnMut(&Entry<'_>, &[u8]) -> Option<()>,
     ) -> Result<()> {
         let mut show = |entry: Entry<'_>, span: Span, bytes: &[u8]| {
@@ -186,6 +192,10 @@ impl Shard {
                 .cache
                 .fetch(source, file_ranges(base, group))
                 .await?;
+            let gives_way = priority == Priority::Background && self.is_taking_messages();
+            if gives_way {
+                self.env.tasks.stint().await;
+            }
             let mut soon = file_ranges(base, group).skip(PREFETCH_DISTANCE);
             for (&span, range) in group.iter().zip(file_ranges(base, group)) {
                 if let Some(range) = soon.next() {
@@ -205,9 +215,16 @@ impl Shard {
                 }
                 (rest, is_second_try) = (&rest[1..], false);
             }
-            self.env.tasks.breathe().await;
+            if !gives_way {
+                self.env.tasks.breathe().await;
+            }
         }
         Ok(())
+    }
+
+    fn is_taking_messages(&self) -> bool {
+        let last = self.counters.borrow().last_store_time;
+        (last..last + LULL).contains(&self.env.clock.now())
     }
 
     /// Starts to read those of `spans`, which must be in order, that are not in memory.
@@ -226,7 +243,7 @@ impl Shard {
             copied = Some(Copied::of(entry, record));
             Some(())
         };
-        self.read(&[span], keep).await?;
+        self.read(&[span], Priority::Normal, keep).await?;
         Ok(copied.expect("a read that succeeds has shown every entry"))
     }
 

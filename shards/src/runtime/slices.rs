@@ -1,0 +1,194 @@
+//! Makes a busy executor look at its rings, its timers and the other cores twice in a millisecond.
+//!
+//! glommio's own timer could do that, but it is set and cancelled in every turn. One that is due
+//! before the kernel's next tick reprograms the hardware both times, and on a virtual machine that
+//! costs more than a send. So that timer is only a [backstop](BACKSTOP), and tasks count their time.
+//!
+//! glommio ends a slice as soon as its latency ring has a completion. A peek at a socket pair is
+//! always waiting there, and a byte written to the pair completes it.
+
+use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use glommio::timer::Timer;
+use rustix::net::{RecvFlags, SendFlags};
+
+use super::socket;
+use crate::env::LocalBoxFuture;
+
+const SLICE: Duration = Duration::from_micros(500);
+/// Longer than the kernel's tick, which is 10 ms at most.
+pub(super) const BACKSTOP: Duration = Duration::from_millis(20);
+
+thread_local! {
+    /// By the polls that have ended, since the last turn that is known of. An unknown one ends a slice early.
+    static USED: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+    /// By all tasks, ever.
+    static BUSY: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+    /// Since when the running task has not been counted.
+    static RUNNING_SINCE: Cell<Option<Instant>> = const { Cell::new(None) };
+    static BELL: RefCell<Option<Armed>> = const { RefCell::new(None) };
+}
+
+pin_project_lite::pin_project! {
+    /// A task whose time counts towards the slice.
+    pub(super) struct Counted<F> {
+        #[pin]
+        pub task: F,
+    }
+}
+
+impl<F: Future> Future for Counted<F> {
+    type Output = F::Output;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
+        let task = self.project().task;
+        // A new task is first polled within the one that spawns it.
+        if RUNNING_SINCE.get().is_some() {
+            return task.poll(context);
+        }
+        RUNNING_SINCE.set(Some(Instant::now()));
+        let poll = task.poll(context);
+        count();
+        RUNNING_SINCE.set(None);
+        poll
+    }
+}
+
+/// Counts the running task's time so far, and ends the slice if that has used it up.
+pub(super) fn count() {
+    let now = Instant::now();
+    let since = RUNNING_SINCE.replace(Some(now)).unwrap_or(now);
+    USED.set(USED.get() + (now - since));
+    BUSY.set(BUSY.get() + (now - since));
+    if USED.get() >= SLICE {
+        note_turn();
+        if !glommio::executor().need_preempt() {
+            BELL.with_borrow_mut(|bell| bell.as_mut().map(Armed::ring));
+        }
+    }
+}
+
+/// The time that this core has spent running tasks. Polling for work is not in it.
+pub fn busy_time() -> Duration {
+    BUSY.get()
+}
+
+/// Resolves once the executor has run out of tasks or ended the slice, and has looked at its rings.
+pub(super) async fn next_turn() {
+    // Timers fire only in a turn. This one should be due by then, and must not be when it is first polled.
+    let mut delay = Duration::from_nanos(300);
+    loop {
+        let (mut timer, mut polls) = (Timer::new(delay), 0);
+        poll_fn(|context| {
+            polls += 1;
+            Pin::new(&mut timer).poll(context)
+        })
+        .await;
+        if polls > 1 {
+            return note_turn();
+        }
+        delay *= 2;
+    }
+}
+
+/// Starts a new slice, since the executor has just looked at its rings.
+pub(super) fn note_turn() {
+    USED.set(Duration::ZERO);
+}
+
+pub(super) struct Bell(UnixStream, UnixStream);
+
+struct Armed {
+    clapper: UnixStream,
+    ear: Rc<glommio::net::TcpStream>,
+    /// The waiting peek, and the one before it. Dropping that before its turn would cancel it.
+    peeks: [Option<LocalBoxFuture<'static, ()>>; 2],
+}
+
+/// Takes the bell off its executor while that still exists.
+pub(super) struct Hung(());
+
+impl Bell {
+    pub fn new() -> io::Result<Self> {
+        UnixStream::pair().map(|(clapper, ear)| Self(clapper, ear))
+    }
+
+    /// Call this on the executor.
+    pub fn hang(self) -> Hung {
+        let mut bell = Armed {
+            clapper: self.0,
+            ear: Rc::new(socket::on_ring(self.1.into())),
+            peeks: [None, None],
+        };
+        bell.listen();
+        BELL.set(Some(bell));
+        Hung(())
+    }
+}
+
+impl Drop for Hung {
+    fn drop(&mut self) {
+        BELL.take();
+    }
+}
+
+impl Armed {
+    /// If any of this fails, the slice ends at the backstop.
+    fn ring(&mut self) {
+        let _ = rustix::net::send(&self.clapper, &[0], SendFlags::DONTWAIT);
+        let _ = rustix::net::recv(
+            socket::descriptor(&self.ear),
+            &mut [0; 8],
+            RecvFlags::DONTWAIT,
+        );
+        self.listen();
+    }
+
+    /// The peek reaches the kernel in the next turn.
+    fn listen(&mut self) {
+        let ear = self.ear.clone();
+        self.peeks.reverse();
+        let peek = self.peeks[0].insert(Box::pin(async move { drop(ear.peek(&mut [0]).await) }));
+        let _ = peek.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::runtime::{block_on, blocking};
+
+    #[test]
+    fn each_slice_that_is_used_up_brings_a_turn() {
+        block_on(async {
+            for _ in 0..100 {
+                blocking(|| ()).await;
+                USED.set(SLICE);
+                count();
+                assert!(glommio::executor().need_preempt());
+                assert_eq!(USED.get(), Duration::ZERO);
+            }
+        })
+        .unwrap();
+    }
+
+    #[test]
+    fn a_task_that_wakes_itself_is_counted() {
+        let polls = block_on(async {
+            let (mut polls, mut used) = (0, USED.get());
+            while used <= USED.get() && polls < 1_000_000 {
+                (polls, used) = (polls + 1, USED.get());
+                futures_lite::future::yield_now().await;
+            }
+            polls
+        });
+        assert!(polls.unwrap() < 1_000_000, "no slice has ended");
+    }
+}

@@ -1,0 +1,127 @@
+//! Lets bulk work, such as serving a backlog, run in short stints with everything else in between.
+//!
+//! glommio's task queues cannot do that: a task's queue is fixed when it starts, before it knows what
+//! it will find, and a queue that has the core keeps it for a whole slice.
+//!
+//! - Tasks get their stints in the order in which they asked.
+//! - A core that is full of other work still gives one stint in each slice.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::{Rc, Weak};
+use std::time::Duration;
+
+use futures_lite::future::yield_now;
+
+use super::slices;
+use crate::signal::completion;
+
+const STINT: Duration = Duration::from_micros(60);
+/// A send passes through the run queue this often: the set of sockets, its connection, its shard,
+/// and its connection again.
+const HOPS_PER_REQUEST: usize = 4;
+
+type Line = RefCell<VecDeque<Box<dyn FnOnce(())>>>;
+
+thread_local! {
+    /// The core's busy time at which the current stint is over.
+    static STINT_END: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+    /// It exists for as long as its usher runs.
+    static LINE: RefCell<Weak<Line>> = const { RefCell::new(Weak::new()) };
+}
+
+/// Resolves when the caller may do a short piece of bulk work.
+pub async fn stint() {
+    let waiting = LINE.with_borrow(Weak::upgrade);
+    if waiting.is_none() && is_on() {
+        return;
+    }
+    let (admit, admitted) = completion();
+    match waiting {
+        Some(line) => line.borrow_mut().push_back(Box::new(admit)),
+        None => {
+            let line: Rc<Line> = Rc::default();
+            line.borrow_mut().push_back(Box::new(admit));
+            LINE.set(Rc::downgrade(&line));
+            super::spawn(usher(line));
+        }
+    }
+    admitted.await;
+}
+
+fn is_on() -> bool {
+    slices::count();
+    slices::busy_time() < STINT_END.get()
+}
+
+async fn usher(line: Rc<Line>) {
+    while !line.borrow().is_empty() {
+        if !is_on() {
+            slices::next_turn().await;
+            for _ in 0..HOPS_PER_REQUEST {
+                yield_now().await;
+            }
+            STINT_END.set(slices::busy_time() + STINT);
+        }
+        let admit = line.borrow_mut().pop_front();
+        admit.expect("only the usher shortens the line")(());
+        yield_now().await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::runtime::{block_on, spawn};
+    use crate::signal::Signal;
+
+    fn use_up_the_stint() {
+        while is_on() {}
+    }
+
+    /// The order in which three bulk tasks and the tasks that they wake get to run.
+    fn order(beside: impl Future<Output = ()>) -> Vec<String> {
+        let order = block_on(async {
+            let (order, grown) = (
+                Rc::new(RefCell::new(Vec::new())),
+                Rc::new(Signal::default()),
+            );
+            for number in 0..3 {
+                let (order, grown) = (order.clone(), grown.clone());
+                let note = move |what: &str| {
+                    order.borrow_mut().push(format!("{what} {number}"));
+                    grown.notify();
+                };
+                spawn(async move {
+                    stint().await;
+                    use_up_the_stint();
+                    note("bulk");
+                    yield_now().await;
+                    note("other");
+                });
+            }
+            let whole = grown.until(|| order.borrow().len() == 6);
+            futures_lite::future::or(whole, beside).await;
+            order.take()
+        });
+        order.unwrap()
+    }
+
+    #[test]
+    fn stints_come_in_order_with_other_work_between() {
+        let expected = [
+            "bulk 0", "other 0", "bulk 1", "other 1", "bulk 2", "other 2",
+        ];
+        assert_eq!(order(std::future::pending()), expected);
+    }
+
+    #[test]
+    fn a_core_that_never_runs_out_of_work_still_gives_stints() {
+        let endless = async {
+            loop {
+                yield_now().await;
+            }
+        };
+        assert_eq!(order(endless).len(), 6);
+    }
+}
