@@ -193,6 +193,9 @@ fn what_a_peer_sent_before_hanging_up_is_all_handled() {
             for _ in 0..50 {
                 peer.send(&Request::new(ECHO)).unwrap();
             }
+            // Otherwise the peer's kernel drops what it has not sent yet, when the first reply comes.
+            let socket = socket2::SockRef::from(peer.stream().socket());
+            socket.set_linger(Some(PATIENCE)).unwrap();
         })
         .await;
         rig.probe.released.set(true);

@@ -94,7 +94,8 @@ async fn work_came() {
     .await
 }
 
-/// Turns the reactor until nothing has happened for `patience`.
+/// Turns the reactor until nothing has happened for `patience`. The caller's own time must not be
+/// [counted](slices::Counted), or it would pass for work.
 async fn poll(sockets: &SocketSet, patience: Duration, record: &mut Record) {
     let (mut idle_since, mut busy) = (None, slices::busy_time());
     loop {
@@ -162,11 +163,12 @@ mod tests {
 
     #[test]
     fn polling_ends_when_nothing_comes() {
-        let misses = block_on(async {
+        let polling = async {
             let (sockets, mut record) = (SocketSet::new().unwrap(), Record::default());
             poll(&sockets, Duration::from_micros(100), &mut record).await;
             record.misses
-        });
+        };
+        let misses = block_on(async { glommio::spawn_local(polling).await });
         assert_eq!(misses.unwrap(), 1);
     }
 
