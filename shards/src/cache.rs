@@ -307,3 +307,86 @@ impl Blocks {
         Some(&rest[..size.min(rest.len())]).filter(|_| !rest.is_empty())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_lite::future::block_on;
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::fuzz::file::{Inline, OneFile};
+
+    const FILE: FileId = FileId::Segment(LogPosition(0));
+    const FILE_BYTES: u64 = 3 * EXTENT_BYTES_MAX + 100;
+    const BLOCK: u64 = CACHE_BLOCK_BYTES;
+
+    fn content(range: Range<u64>) -> Vec<u8> {
+        range.map(|at| (at % 251) as u8).collect()
+    }
+
+    fn cache(bytes: u64) -> Rc<BlockCache> {
+        static CONTENT: std::sync::LazyLock<Vec<u8>> =
+            std::sync::LazyLock::new(|| content(0..FILE_BYTES));
+        BlockCache::new(
+            Directory(Rc::new(OneFile::of(&CONTENT))),
+            Rc::new(Inline),
+            bytes as usize,
+        )
+    }
+
+    fn fetch(cache: &Rc<BlockCache>, final_bytes: u64, ranges: &[Range<u64>]) -> Blocks {
+        let source = Source {
+            file: FILE,
+            final_bytes,
+        };
+        block_on(cache.fetch(source, ranges.iter().cloned())).unwrap()
+    }
+
+    #[test]
+    fn near_blocks_are_read_together_and_once() {
+        let cache = cache(FILE_BYTES);
+        let ranges = [
+            5..9,
+            20..30,
+            2 * BLOCK..2 * BLOCK + 1,
+            9 * BLOCK - 1..9 * BLOCK + 1,
+        ];
+        let counts = || (cache.hits.get(), cache.misses.get());
+        assert_eq!(fetch(&cache, FILE_BYTES, &ranges).0.len(), 2);
+        assert_eq!(counts(), (0, 5));
+        fetch(&cache, FILE_BYTES, &ranges);
+        assert_eq!(counts(), (4, 5));
+        cache.forget(FILE);
+        fetch(&cache, FILE_BYTES, &ranges);
+        assert_eq!(counts(), (4, 10));
+    }
+
+    proptest! {
+        /// The file grows between fetches, and at last is said to be longer than it is.
+        #[test]
+        fn what_is_final_is_served_and_nothing_else(
+            bytes_max in 0..2 * FILE_BYTES,
+            steps in vec((0..FILE_BYTES / 4, 0..FILE_BYTES, vec((0..3 * BLOCK, 1..2 * BLOCK), 1..20)), 1..12),
+        ) {
+            let (cache, mut final_bytes) = (cache(bytes_max), 0);
+            for (growth, mut at, pieces) in steps {
+                final_bytes += growth;
+                let next = |(gap, bytes)| {
+                    at += gap + bytes;
+                    at - bytes..at
+                };
+                let ranges: Vec<_> = pieces.into_iter().map(next).collect();
+                let blocks = fetch(&cache, final_bytes, &ranges);
+                for range in ranges {
+                    let expected = (range.end <= final_bytes.min(FILE_BYTES)).then(|| content(range.clone()));
+                    prop_assert!(blocks.bytes(range.clone()).as_deref() == expected.as_deref(), "{range:?}");
+                }
+                let shelf = cache.shelf.borrow();
+                let held = shelf.extents.values().map(|it| it.read.get().unwrap().as_ref().unwrap().len() as u64);
+                prop_assert!(held.sum::<u64>() <= bytes_max.max(EXTENT_BYTES_MAX));
+                prop_assert_eq!(cache.loading_bytes.get(), 0);
+            }
+        }
+    }
+}

@@ -9,7 +9,7 @@ use crate::env::{Access, Disk, File, Io, LocalBoxFuture, Mapping, Priority, Read
 
 /// A file in memory, and a read-only directory that has it under every name.
 #[derive(Clone)]
-pub(super) struct OneFile(Rc<[u8]>);
+pub(crate) struct OneFile(Rc<[u8]>);
 
 impl OneFile {
     pub fn of(content: &[u8]) -> Self {
@@ -91,7 +91,7 @@ impl Mapping for OneFile {
 }
 
 /// Runs each task to its end at once. No read of memory has to wait.
-pub(super) struct Inline;
+pub(crate) struct Inline;
 
 impl Tasks for Inline {
     fn spawn(&self, _: Priority, task: LocalBoxFuture<'static, ()>) {

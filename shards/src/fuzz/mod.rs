@@ -3,7 +3,7 @@
 //! Every checksum counts as 0 while one of these functions runs, so that a mutation reaches the code
 //! behind it. A mutation of the checksum itself is still damage.
 
-mod file;
+pub(crate) mod file;
 mod samples;
 
 use std::cell::Cell;
