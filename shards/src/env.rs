@@ -47,7 +47,8 @@ pub enum Access {
     Read,
     /// Reads and writes an existing file, once no write of an earlier process can still land in it.
     Write,
-    /// As `Write`, and what a write has written survives a power cut with no [`File::sync`].
+    /// As `Write`, and what a write has written survives a power cut with no [`File::sync`], unless it
+    /// has grown the file: on older kernels, ext4 syncs such a write before it changes the size.
     WriteThrough,
     /// Writes a file that starts empty, whether or not it existed.
     Create,

@@ -92,6 +92,8 @@ pub(crate) struct Log {
     writes_through: Cell<bool>,
     /// How far past the log's end its segment has been written with zeros.
     zeroed: Cell<LogPosition>,
+    /// While writing through: the segment's size is known to be synced up to here.
+    sized: Cell<LogPosition>,
     /// Held while a segment's space is allocated or given back.
     resizing: Permits,
     checkpoint_file: RefCell<CheckpointFile>,
@@ -155,6 +157,7 @@ impl Log {
             write_lacks_space: Cell::new(false),
             writes_through: Cell::new(false),
             zeroed: Cell::new(written),
+            sized: Cell::new(base),
             resizing: Permits::new(1),
             checkpoint_file: RefCell::new(CheckpointFile::open(&directory, salt).await?),
             checkpoint: Cell::new(checkpoint),

@@ -41,6 +41,7 @@ impl Log {
         let name = name_at(self.last_file(), SEGMENT);
         self.segment.borrow_mut().1.release();
         let file = self.directory.open(&name, Access::WriteThrough).await?;
+        self.sized.set(self.last_file() + file.size().await?);
         self.segment.borrow_mut().1 = file;
         self.writes_through.set(true);
         Ok(())
@@ -122,6 +123,10 @@ impl Log {
             };
             offset += write.await? as u64;
         }
+        if self.writes_through.get() && base + offset > self.sized.get() {
+            file.sync().await?;
+            self.sized.set(base + offset);
+        }
         self.written.set(end);
         self.buffer.borrow_mut().stage(end);
         if self.writes_through.get() {
@@ -163,6 +168,7 @@ impl Log {
             .pop_front()
             .expect("only this task takes rolls");
         self.zeroed.set(base);
+        self.sized.set(base + self.segment_bytes);
         let (old_base, old) = self
             .segment
             .replace((base, spare.file.renamed(self.directory.path(&name))));

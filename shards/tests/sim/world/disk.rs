@@ -471,8 +471,9 @@ impl File for SimFile {
                 let (offset, bytes) = in_flight.write.take().unwrap();
                 self.land(offset, &bytes)
             };
+            let size = self.node.borrow().bytes.len();
             let written = self.device.operate(Fault::IoError, land).await?;
-            if self.access == Access::WriteThrough {
+            if self.access == Access::WriteThrough && offset as usize + written <= size {
                 self.sync().await?;
             }
             Ok(written)
