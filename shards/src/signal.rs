@@ -1,6 +1,7 @@
 //! Waiting for another task of the same thread. Nothing here is atomic or needs an executor.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::future::Future;
 use std::pin::Pin;
 use std::rc::Rc;
@@ -77,24 +78,54 @@ impl Drop for Notified<'_> {
     }
 }
 
-/// Admits a fixed number of tasks at a time. With one permit it is a lock that may be held across `.await`.
+/// Admits a fixed number of tasks at a time, in the order in which they came. With one permit it is a
+/// lock that may be held across `.await`.
 pub struct Permits {
     free: Cell<usize>,
-    returned: Signal,
+    /// The numbers of the waiting tickets.
+    line: RefCell<BTreeSet<u64>>,
+    moved: Signal,
 }
 
 impl Permits {
     pub fn new(count: usize) -> Self {
         Self {
             free: Cell::new(count),
-            returned: Signal::default(),
+            line: RefCell::default(),
+            moved: Signal::default(),
         }
     }
 
     pub async fn acquire(&self) -> Permit<'_> {
-        self.returned.until(|| self.free.get() > 0).await;
+        if self.free.get() <= self.line.borrow().len() {
+            let ticket = Ticket::draw(self);
+            self.moved.until(|| ticket.is_up()).await;
+        }
         self.free.set(self.free.get() - 1);
         Permit(self)
+    }
+}
+
+struct Ticket<'a>(&'a Permits, u64);
+
+impl<'a> Ticket<'a> {
+    fn draw(permits: &'a Permits) -> Self {
+        let mut line = permits.line.borrow_mut();
+        let number = line.last().map_or(0, |last| last + 1);
+        line.insert(number);
+        Self(permits, number)
+    }
+
+    fn is_up(&self) -> bool {
+        let line = self.0.line.borrow();
+        line.iter().take(self.0.free.get()).any(|&it| it == self.1)
+    }
+}
+
+impl Drop for Ticket<'_> {
+    fn drop(&mut self) {
+        self.0.line.borrow_mut().remove(&self.1);
+        self.0.moved.notify();
     }
 }
 
@@ -103,7 +134,7 @@ pub struct Permit<'a>(&'a Permits);
 impl Drop for Permit<'_> {
     fn drop(&mut self) {
         self.0.free.set(self.0.free.get() + 1);
-        self.0.returned.notify();
+        self.0.moved.notify();
     }
 }
 
@@ -160,5 +191,21 @@ mod tests {
         assert!(block_on(poll_once(&mut second)).is_none());
         drop(held);
         assert!(block_on(poll_once(&mut second)).is_some());
+    }
+
+    #[test]
+    fn nobody_passes_a_waiter_until_it_gives_up() {
+        let permits = Permits::new(1);
+        let held = block_on(permits.acquire());
+        let [mut first, mut second, mut late] = [(); 3].map(|()| Box::pin(permits.acquire()));
+        assert!(block_on(poll_once(&mut first)).is_none());
+        assert!(block_on(poll_once(&mut second)).is_none());
+        drop(held);
+        assert!(block_on(poll_once(&mut late)).is_none());
+        assert!(block_on(poll_once(&mut second)).is_none());
+        drop(first);
+        assert!(block_on(poll_once(&mut late)).is_none());
+        assert!(block_on(poll_once(&mut second)).is_some());
+        assert!(block_on(poll_once(&mut late)).is_some());
     }
 }

@@ -4,7 +4,8 @@
 //! it will find, and a queue that has the core keeps it for a whole slice.
 //!
 //! - Tasks get their stints in the order in which they asked.
-//! - A core that is full of other work still gives one stint in each slice.
+//! - The longer other work keeps the core, the more stints are given at once, so bulk work keeps about
+//!   a quarter of a core that is full.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -21,6 +22,9 @@ const STINT: Duration = Duration::from_micros(60);
 /// and its connection again.
 const HOPS_PER_REQUEST: usize = 4;
 
+/// Bulk work is owed one part in this many of the time since it was last let in.
+const SHARE: u32 = 4;
+
 type Line = RefCell<VecDeque<Box<dyn FnOnce(())>>>;
 
 thread_local! {
@@ -32,6 +36,10 @@ thread_local! {
 
 /// Resolves when the caller may do a short piece of bulk work.
 pub async fn stint() {
+    stint_with(SHARE).await
+}
+
+async fn stint_with(share: u32) {
     let waiting = LINE.with_borrow(Weak::upgrade);
     if waiting.is_none() && is_on() {
         return;
@@ -43,7 +51,7 @@ pub async fn stint() {
             let line: Rc<Line> = Rc::default();
             line.borrow_mut().push_back(Box::new(admit));
             LINE.set(Rc::downgrade(&line));
-            super::spawn(usher(line));
+            super::spawn(usher(line, share));
         }
     }
     admitted.await;
@@ -54,17 +62,24 @@ fn is_on() -> bool {
     slices::busy_time() < STINT_END.get()
 }
 
-async fn usher(line: Rc<Line>) {
+async fn usher(line: Rc<Line>, share: u32) {
+    let mut last_start = slices::busy_time();
     while !line.borrow().is_empty() {
+        let mut stints = 1;
         if !is_on() {
             slices::next_turn().await;
             for _ in 0..HOPS_PER_REQUEST {
                 yield_now().await;
             }
-            STINT_END.set(slices::busy_time() + STINT);
+            let start = slices::busy_time();
+            let owed = (start - std::mem::replace(&mut last_start, start)) / share;
+            stints += owed.div_duration_f32(STINT) as usize;
+            STINT_END.set(start + STINT + owed);
         }
-        let admit = line.borrow_mut().pop_front();
-        admit.expect("only the usher shortens the line")(());
+        let next = || line.borrow_mut().pop_front();
+        std::iter::from_fn(next)
+            .take(stints)
+            .for_each(|admit| admit(()));
         yield_now().await;
     }
 }
@@ -80,7 +95,7 @@ mod tests {
     }
 
     /// The order in which three bulk tasks and the tasks that they wake get to run.
-    fn order(beside: impl Future<Output = ()>) -> Vec<String> {
+    fn order(share: u32, beside: impl Future<Output = ()>) -> Vec<String> {
         let order = block_on(async {
             let (order, grown) = (
                 Rc::new(RefCell::new(Vec::new())),
@@ -93,7 +108,7 @@ mod tests {
                     grown.notify();
                 };
                 spawn(async move {
-                    stint().await;
+                    stint_with(share).await;
                     use_up_the_stint();
                     note("bulk");
                     yield_now().await;
@@ -112,7 +127,7 @@ mod tests {
         let expected = [
             "bulk 0", "other 0", "bulk 1", "other 1", "bulk 2", "other 2",
         ];
-        assert_eq!(order(std::future::pending()), expected);
+        assert_eq!(order(u32::MAX, std::future::pending()), expected);
     }
 
     #[test]
@@ -122,6 +137,20 @@ mod tests {
                 yield_now().await;
             }
         };
-        assert_eq!(order(endless).len(), 6);
+        assert_eq!(order(SHARE, endless).len(), 6);
+    }
+
+    #[test]
+    fn long_turns_of_other_work_are_repaid_with_several_stints_at_once() {
+        let heavy = async {
+            loop {
+                let end = slices::busy_time() + SHARE * STINT;
+                while slices::busy_time() < end {
+                    slices::count();
+                }
+                yield_now().await;
+            }
+        };
+        assert_eq!(order(SHARE, heavy)[..3], ["bulk 0", "bulk 1", "bulk 2"]);
     }
 }

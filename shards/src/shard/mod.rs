@@ -46,6 +46,8 @@ use crate::{
 const CHORES_PERIOD: Duration = Duration::from_secs(1);
 /// How many readers may hold blocks from the disk at a time.
 const DISK_READERS_MAX: usize = 32;
+/// Of those. They wait for their stints, and timers and commits should not wait behind them.
+const BACKLOG_READERS_MAX: usize = 28;
 
 pub struct Shard {
     env: Env,
@@ -77,6 +79,7 @@ pub struct Shard {
     unreadable: Cell<(LogPosition, u32)>,
     retention_turn: Permits,
     disk_readers: Permits,
+    backlog_readers: Permits,
 
     offsets: RefCell<Offsets>,
     locks: RefCell<Locks>,
@@ -146,6 +149,7 @@ impl Shard {
             timer_added: Signal::default(),
             retention_turn: Permits::new(1),
             disk_readers: Permits::new(DISK_READERS_MAX),
+            backlog_readers: Permits::new(BACKLOG_READERS_MAX),
             offsets: RefCell::default(),
             locks: RefCell::default(),
             parked: Parked::default(),

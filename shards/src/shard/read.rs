@@ -183,6 +183,10 @@ impl Shard {
                 rest = &rest[1..];
                 continue;
             }
+            let _backlog_permit = match priority {
+                Priority::Background => Some(self.backlog_readers.acquire().await),
+                Priority::Normal => None,
+            };
             let _permit = self.disk_readers.acquire().await;
             let (base, source, group) = self
                 .on_disk(rest)
