@@ -11,7 +11,7 @@ use super::contest::Contest;
 use super::figure::{Figure, Sample};
 use super::host::{Host, Server};
 use super::results::{Part, Series};
-use super::rows::{Own, SEND, SEND_TO_MANY_QUEUES};
+use super::rows::{Own, SEND, SEND_TO_MANY_QUEUES, SINGLE};
 use super::tuning::Bed;
 use super::work::{self, BODY_BYTES, Job, QUEUES, RUN_BYTES_MAX, Work};
 use super::{Context, in_process};
@@ -32,14 +32,28 @@ pub fn enter<'a>(own: Own, contest: &mut Contest<'a>, context: &'a Context) -> R
         [(subject, Part::Subject), (reference, Part::Reference)]
             .map(|(name, part): (&str, _)| (Series::new(name, part), part == Part::Subject))
     };
+    let warmed = |layout: &Layout, work| {
+        let host = start(layout)?;
+        let job = host.turn(|server| Job::prepare(context, work, server))?;
+        host.turn(|server| job.run(server, length / 4))?;
+        anyhow::Ok(move || host.turn(|server| job.run(server, length)))
+    };
+    let sleeping = Layout {
+        settings: &["flushDiskType=ASYNC_FLUSH", "busyPollMicros=0"],
+        ..Bed::Async.layout()
+    };
     match own {
         Own::ManyQueues => {
             for (series, many) in lanes("10,000 queues", "16 queues") {
-                let host = start(&Bed::Async.layout())?;
                 let work = if many { SEND_TO_MANY_QUEUES } else { SEND };
-                let job = host.turn(|server| Job::prepare(context, work, server))?;
-                host.turn(|server| job.run(server, length / 4))?;
-                let run = move || host.turn(|server| job.run(server, length));
+                let run = warmed(&Bed::Async.layout(), work)?;
+                contest.enter(series, || Ok(Box::new(run)));
+            }
+        }
+        Own::Polling => {
+            let polling = Bed::Async.layout();
+            for (series, polls) in lanes("default", "busyPollMicros=0") {
+                let run = warmed(if polls { &polling } else { &sleeping }, SINGLE)?;
                 contest.enter(series, || Ok(Box::new(run)));
             }
         }
@@ -72,8 +86,7 @@ pub fn enter<'a>(own: Own, contest: &mut Contest<'a>, context: &'a Context) -> R
             let cpus = two_cpus(context)?;
             let host = start(&Layout {
                 cores: Some(&format!("{},{}", cpus[0], cpus[1])),
-                settings: &["flushDiskType=ASYNC_FLUSH", "busyPollMicros=0"],
-                ..Bed::Async.layout()
+                ..sleeping
             })?;
             // Executors and shards are numbered in the order of their cores.
             let home = u8::from(cpus[0] > cpus[1]);

@@ -34,6 +34,7 @@ pub enum Own {
     WhileDraining,
     TwoShards { body_bytes: usize },
     CrossCore,
+    Polling,
 }
 
 const PIPELINED: Sends = Sends {
@@ -49,7 +50,7 @@ pub const SEND_TO_MANY_QUEUES: Work = Work::Send(Sends {
     many_queues: true,
     ..PIPELINED
 });
-const SINGLE: Work = Work::Send(Sends {
+pub const SINGLE: Work = Work::Send(Sends {
     in_flight: 1,
     ..PIPELINED
 });
@@ -243,6 +244,13 @@ pub static ROWS: &[Row] = &[
         goals: &[(Cpu, Some(AtMost(1.3)))],
         note: "One broker has two shards, on the server's core and on the generator's. CPU is that of both. \
                They do not poll, which would count waiting as work.",
+    },
+    Row {
+        id: "own-polling",
+        title: "ASYNC_FLUSH send, 1 in flight, with and without polling",
+        kind: Kind::Own(Own::Polling),
+        goals: &[(P50, None), (Cpu, None)],
+        note: "",
     },
 ];
 
