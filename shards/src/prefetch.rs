@@ -1,6 +1,7 @@
-//! Asks the processor for memory that is about to be read.
+//! Asks the processor for memory that is about to be used.
 //!
 //! A queue's messages lie scattered among those of other queues, so the processor cannot guess the next.
+//! Nor does it look past a page when it fills the log's tail.
 
 #![allow(unsafe_code)]
 
@@ -9,7 +10,7 @@ const LINE_BYTES: usize = 64;
 const BYTES_MAX: usize = 2048;
 
 #[inline]
-pub(crate) fn prefetch(bytes: &[u8]) {
+pub(crate) fn prefetch<Byte: Copy>(bytes: &[Byte]) {
     bytes
         .iter()
         .take(BYTES_MAX)
@@ -20,7 +21,7 @@ pub(crate) fn prefetch(bytes: &[u8]) {
 
 #[cfg(target_arch = "x86_64")]
 #[inline]
-fn line(byte: &u8) {
+fn line<Byte: Copy>(byte: &Byte) {
     use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
     // SAFETY: every x86-64 processor has SSE, and a prefetch changes nothing that a program can see.
     unsafe { _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(byte).cast()) }
@@ -28,6 +29,6 @@ fn line(byte: &u8) {
 
 #[cfg(not(target_arch = "x86_64"))]
 #[inline]
-fn line(byte: &u8) {
+fn line<Byte: Copy>(byte: &Byte) {
     std::hint::black_box(*byte);
 }

@@ -108,6 +108,7 @@ impl Buffer {
             .as_mut()
             .expect("reserving opens a frame")
             .add(entry.checksum);
+        self.tail.expect(entry.span.bytes as usize);
         entry
     }
 

@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use crate::LogPosition;
 use crate::env::BLOCK_BYTES;
+use crate::prefetch::prefetch;
 
 const CHUNK_BYTES: usize = 256 << 10;
 
@@ -81,6 +82,13 @@ impl Tail {
     /// The last chunk, to append no more than [`room`](Self::room) to.
     pub fn buffer(&mut self) -> &mut Vec<u8> {
         &mut self.chunks.back_mut().expect("a tail has a chunk").bytes
+    }
+
+    /// Says that about `bytes` more will be appended soon. A chunk has left the processor's cache by the
+    /// time it is used again, and an entry's checksum waits for every store before it.
+    pub fn expect(&mut self, bytes: usize) {
+        let room = self.buffer().spare_capacity_mut();
+        prefetch(&room[..bytes.min(room.len())]);
     }
 
     /// The bytes from `position` to the end of their chunk, if they are still here.
