@@ -11,6 +11,8 @@ use super::{Encoding, Language, ReplyTo, RequestCode, ResponseCode, ToField, Ver
 
 /// Clients before 4.9.4 have no name for Rust, and some fail on a language they do not know.
 const LANGUAGE: Language = Language::JAVA;
+/// The last member only repeats the prefix, but rocketmq-rust hangs up on a header without it.
+const JSON_END: &[u8] = br#"},"serializeTypeCurrentRPC":"JSON"}"#;
 
 #[must_use = "the frame is incomplete until it is finished"]
 pub struct FrameWriter<'a> {
@@ -182,7 +184,7 @@ impl<'a> FrameWriter<'a> {
             fields_start,
         } = self;
         match encoding {
-            Encoding::Json => out.extend_from_slice(b"}}"),
+            Encoding::Json => out.extend_from_slice(JSON_END),
             Encoding::Binary => patch_length(out, fields_start - 4),
         }
         patch_length(out, frame_start + 4);

@@ -243,16 +243,12 @@ impl Head {
             .finish(&[]);
         let values = credentials.map(|_| signed_values(&bytes)).transpose()?;
 
-        // Java's header has one more member, which a broker must read past.
-        bytes.pop();
-        bytes.extend_from_slice(br#","serializeTypeCurrentRPC":"JSON"}"#);
-        let (frame_bytes, header_bytes) = (bytes.len() + body_bytes, bytes.len() - 8);
+        let frame_bytes = bytes.len() + body_bytes;
         ensure!(
             frame_bytes <= FRAME_BYTES_MAX,
             "a request of {frame_bytes} bytes exceeds the largest frame"
         );
         bytes[..4].copy_from_slice(&(frame_bytes as u32 - 4).to_be_bytes());
-        bytes[4..8].copy_from_slice(&(header_bytes as u32).to_be_bytes());
 
         let after = |key: &str| {
             memmem::find(&bytes, key.as_bytes()).expect("a send has this key") + key.len()

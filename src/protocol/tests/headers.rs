@@ -460,3 +460,28 @@ proptest! {
         assert_eq!(id.to_string().parse(), Ok(id));
     }
 }
+
+#[test]
+fn a_json_header_has_every_member_that_apache_never_leaves_out() {
+    let members = |header: &[u8]| -> BTreeMap<String, serde_json::Value> {
+        serde_json::from_slice(header).unwrap()
+    };
+    let theirs: Vec<_> = captured()
+        .iter()
+        .filter(|sample| sample.frame.is_response())
+        .map(|sample| members(sample.header.as_bytes()))
+        .collect();
+    let mut request = Vec::new();
+    FrameWriter::request(&mut request, RequestCode(39), Envelope::call(7)).finish(b"");
+    for frame in [
+        request,
+        encoded(Refusal::system_error("no"), Encoding::Json),
+    ] {
+        let ours = members(&frame[8..]);
+        for name in theirs[0].keys() {
+            let is_optional = theirs.iter().any(|header| !header.contains_key(name));
+            assert!(is_optional || ours.contains_key(name), "{name} is missing");
+        }
+        assert_eq!(ours["serializeTypeCurrentRPC"], "JSON");
+    }
+}
