@@ -14,6 +14,7 @@ mod own;
 mod results;
 mod rows;
 mod stable;
+mod steal;
 mod table;
 mod tuning;
 mod versus;
@@ -41,6 +42,7 @@ use host::Host;
 use results::{Measured, Results};
 use rows::{Kind, Own, ROWS, Row};
 use stable::Stable;
+use steal::Ticks;
 use work::Work;
 
 /// The newest of each line for which Maven Central has both servers and all that they need.
@@ -291,7 +293,10 @@ fn measure_row(
             }
         }
     }
+    let before = Ticks::now();
     contest.hold(runs);
+    let stolen = before.and_then(|before| Ticks::now()?.note_since(before));
+    measured.notes.extend(stolen);
     measured.judge();
 }
 
