@@ -144,13 +144,10 @@ impl Ledger {
 
     /// Takes from an index, before its segment is read, where the queues that are older than the log start.
     pub fn expect(&mut self, listing: &Listing) {
-        // A replay of the whole log lists a queue at 0 while it knows of it only from a held message.
-        for run in listing
-            .runs
-            .iter()
-            .filter(|run| run.serial.0 < self.log_start.0 && run.end() > QueueOffset(0))
-        {
-            self.next.entry(run.serial).or_insert(run.first);
+        for run in &listing.runs {
+            if run.serial.0 < self.log_start.0 && self.is_sure_end(run.serial, run.end()) {
+                self.next.entry(run.serial).or_insert(run.first);
+            }
         }
     }
 
@@ -269,7 +266,9 @@ impl Ledger {
             }
         }
         for (key, queue) in ahead {
-            self.note_end(end, queue.serial, key, queue.next);
+            if self.is_sure_end(queue.serial, queue.next) {
+                self.note_end(end, queue.serial, key, queue.next);
+            }
         }
         for settles in settled {
             self.note(end, Meta::Discard { settles });
@@ -344,6 +343,12 @@ impl Ledger {
         self.nameless.remove(&serial);
     }
 
+    /// Whether to believe an index or the snapshot that a queue ends there. A replay of the whole log
+    /// puts a queue that is older than the log at 0 while it knows of it only from a held message.
+    fn is_sure_end(&self, serial: QueueSerial, end: QueueOffset) -> bool {
+        serial.0 >= self.log_start.0 || end > QueueOffset(0)
+    }
+
     fn note_end(
         &mut self,
         end: LogPosition,
@@ -398,5 +403,45 @@ fn origin(held: Held) -> LogPosition {
     match held {
         Held::Timer { key, .. } => key.origin,
         Held::Transaction { origin } => origin,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{QueueId, Topic};
+
+    /// The offsets that count as lost if a snapshot ends a queue at `end`, and the log goes on at 16.
+    fn lost(serial: QueueSerial, end: u64) -> Vec<(u64, u64)> {
+        let mut snapshot = State::new(LogPosition(2000));
+        let queue = snapshot
+            .queues
+            .enter("Payments", QueueId(0), serial, LogPosition(serial.0));
+        queue.unwrap().next = QueueOffset(end);
+        let key = QueueKey {
+            topic: Topic::new("Payments"),
+            id: QueueId(0),
+        };
+
+        let mut ledger = Ledger::new(ShardId(0), LogPosition(1000));
+        ledger.damage.push(LogPosition(1100)..LogPosition(1900));
+        ledger.learn_from_snapshot(&snapshot, LogPosition(2000));
+        ledger.note_end(LogPosition(3000), serial, &key, QueueOffset(16));
+        let offsets = |loss| match loss {
+            Loss::Messages { offsets, .. } => (offsets.start.0, offsets.end.0),
+            other => panic!("{other:?}"),
+        };
+        ledger.losses().into_iter().map(offsets).collect()
+    }
+
+    #[test]
+    fn what_expired_is_not_lost_because_a_snapshot_had_yet_to_learn_of_it() {
+        assert_eq!(lost(QueueSerial(88), 0), []);
+    }
+
+    #[test]
+    fn an_end_that_a_snapshot_knew_counts() {
+        assert_eq!(lost(QueueSerial(88), 10), [(10, 16)]);
+        assert_eq!(lost(QueueSerial(1200), 0), [(0, 16)]);
     }
 }
