@@ -95,6 +95,15 @@ impl Shard {
             let listed = self
                 .list(serial, pulled.next_offset..range.max, LISTED_AT_ONCE)
                 .await?;
+            // It may also have done so during the search, which then passed over what it took.
+            if listed.first().map(|first| first.offset) != Some(pulled.next_offset) {
+                let now = self.range(&pull.queue);
+                if pulled.next_offset == offset && offset < now.min {
+                    return Ok(nothing(PullStatus::OffsetTooSmall, now.min, now));
+                } else if pulled.next_offset < now.min {
+                    break;
+                }
+            }
             let Some(first) = listed.first() else {
                 pulled.next_offset = range.max;
                 break;

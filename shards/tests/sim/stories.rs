@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use corestage_shards::{FlushMode, Hold, QueueOffset, Shard, ShardConfig};
+use corestage_shards::{FlushMode, Hold, QueueOffset, Shard, ShardConfig, ShardError};
 
 use crate::clients::{Clients, Subject, queues};
 use crate::damage::Rot;
@@ -13,6 +13,10 @@ use crate::{operator, plan};
 
 /// Nothing may be lost. The checkpoint is written only at the start, and no segment rolls by age.
 fn start(subject: &Rc<Subject>) -> Rc<Clients> {
+    try_start(subject).unwrap()
+}
+
+fn try_start(subject: &Rc<Subject>) -> Result<Rc<Clients>, ShardError> {
     let process = subject.machine.start();
     let config = ShardConfig {
         flush_mode: FlushMode::Sync,
@@ -24,12 +28,12 @@ fn start(subject: &Rc<Subject>) -> Rc<Clients> {
     };
     let shard = process
         .finish(Shard::open(process.env(), config.clone()))
-        .unwrap();
+        .inspect_err(|_| process.kill())?;
     subject
         .model
         .borrow_mut()
         .restart(&shard, Restart::default());
-    Clients::new(subject, process, shard, config)
+    Ok(Clients::new(subject, process, shard, config))
 }
 
 fn rest(clients: &Clients) {
@@ -80,27 +84,59 @@ fn a_misread_of_a_sealed_segment_is_not_corruption() {
     survives_any_misread(40, |subject| subject.machine.disk.delete("snapshot"));
 }
 
+/// Keeps pulling from offset 0 until retention has deleted one more segment.
+fn pull_while_retiring(clients: &Rc<Clients>) {
+    let log_start = clients.shard.stats().log_start;
+    clients.start(async |this| this.retire_segment().await.unwrap());
+    while clients.shard.stats().log_start == log_start {
+        for tag in 0..3 {
+            clients.start(async move |this| {
+                let queue = queues().next().unwrap();
+                this.pull(&queue, QueueOffset(0), Some(tag), Duration::ZERO)
+                    .await
+                    .unwrap();
+            });
+        }
+        let pause = Duration::from_micros(clients.world.draw(..1_000));
+        clients.world.run_until(pause, || false);
+    }
+    rest(clients);
+    clients.process.kill();
+}
+
 /// A filter that has to read each message makes a pull go back to the index several times.
 #[test]
 fn a_pull_that_retention_overtakes_hides_no_gap() {
     for seed in 0..6 {
-        let clients = start(&killed_with(seed, 40));
+        pull_while_retiring(&start(&killed_with(seed, 40)));
+    }
+}
+
+/// A start that cannot read an index leaves the minimum too low, so a pull must search for the first message.
+#[test]
+fn a_pull_that_retention_overtakes_in_its_search_hides_no_gap() {
+    let lagging = |seed, chances| {
+        let subject = killed_with(seed, 60);
+        let clients = start(&subject);
         clients.start(async |this| this.retire_segment().await.unwrap());
-        while clients.shard.stats().log_start.0 == 0 {
-            for tag in 0..3 {
-                clients.start(async move |this| {
-                    let queue = queues().next().unwrap();
-                    this.pull(&queue, QueueOffset(0), Some(tag), Duration::ZERO)
-                        .await
-                        .unwrap();
-                });
-            }
-            let pause = Duration::from_micros(clients.world.draw(..1_000));
-            clients.world.run_until(pause, || false);
-        }
         rest(&clients);
         clients.process.kill();
-    }
+        subject.machine.disk.arm(Fault::IoError, chances);
+        let clients = try_start(&subject).ok()?;
+        subject.machine.disk.disarm();
+        let lags = clients.shard.range(&queues().next().unwrap()).min == QueueOffset(0);
+        if !lags {
+            clients.process.kill();
+        }
+        lags.then_some(clients)
+    };
+    let (chances, clients) = (0..400)
+        .find_map(|seed| Some((seed % 40, lagging(seed, seed % 40)?)))
+        .expect("no start has left the minimum too low");
+    pull_while_retiring(&clients);
+    (0..200)
+        .filter_map(|seed| lagging(seed, chances))
+        .for_each(|clients| pull_while_retiring(&clients));
 }
 
 /// Damages one piece of the log, for each of a few seeds, and has it repaired. `before` runs on the
