@@ -123,9 +123,11 @@ impl Clients {
         let was_open = self.look_up(id).1;
         match self.shard.count_check(physical).await {
             // A verdict hides the transaction while it is under way, and a check of it then does not count.
+            // One that a stop has refused leaves it open again, and only its claim tells.
             Ok(())
                 if was_open.is_some()
                     && self.look_up(id).1.is_some()
+                    && self.model().transactions[&id].claim.is_none()
                     && !self.may_be_held_up()
                     && self.subject.rot.borrow().is_none() =>
             {
