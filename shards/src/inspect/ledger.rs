@@ -145,7 +145,7 @@ impl Ledger {
     /// Takes from an index, before its segment is read, where the queues that are older than the log start.
     pub fn expect(&mut self, listing: &Listing) {
         for run in &listing.runs {
-            if run.serial.0 < self.log_start.0 && self.is_sure_end(run.serial, run.end()) {
+            if self.is_older_than_log(run.serial) && self.is_sure_end(run.serial, run.end()) {
                 self.next.entry(run.serial).or_insert(run.first);
             }
         }
@@ -330,7 +330,7 @@ impl Ledger {
 
     /// Notes that a queue has got as far as `offset`. Whatever it skipped on the way is gone.
     fn reach(&mut self, serial: QueueSerial, key: impl FnOnce() -> QueueKey, offset: QueueOffset) {
-        let first = if serial.0 < self.log_start.0 {
+        let first = if self.is_older_than_log(serial) {
             offset
         } else {
             QueueOffset(0)
@@ -343,10 +343,15 @@ impl Ledger {
         self.nameless.remove(&serial);
     }
 
+    /// A serial is a position before which the queue has nothing, so such a queue may have had messages that expired.
+    fn is_older_than_log(&self, serial: QueueSerial) -> bool {
+        serial.0 < self.log_start.0
+    }
+
     /// Whether to believe an index or the snapshot that a queue ends there. A replay of the whole log
     /// puts a queue that is older than the log at 0 while it knows of it only from a held message.
     fn is_sure_end(&self, serial: QueueSerial, end: QueueOffset) -> bool {
-        serial.0 >= self.log_start.0 || end > QueueOffset(0)
+        !self.is_older_than_log(serial) || end > QueueOffset(0)
     }
 
     fn note_end(
