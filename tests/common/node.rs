@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tempfile::TempDir;
 
 use super::{Ports, scratch_dir, wait_for, wait_until};
@@ -144,8 +144,15 @@ impl Node {
         self.wait_for_exit()
     }
 
+    /// After SIGSTOP it waits, since the threads go on serving until one of them has taken the signal.
     pub fn signal(&self, signal: Signal) {
         kill_process(self.pid(), signal).unwrap();
+        if signal == Signal::STOP {
+            let options = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+            wait_for("every thread of the server to stop", || {
+                waitid(WaitId::Pid(self.pid()), options).unwrap()
+            });
+        }
     }
 
     #[track_caller]
