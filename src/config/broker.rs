@@ -246,6 +246,8 @@ table! {
     metrics_prom_exporter_host: IpAddr = "metricsPromExporterHost", IP, Text("127.0.0.1"), Restart;
     /// Host names that the console answers to, besides `localhost` and IP addresses.
     console_allowed_hosts: Vec<String> = "consoleAllowedHosts", HOST_LIST, Text(""), Restart;
+    /// Let the console answer other machines with no login. It shows message bodies.
+    console_allow_anonymous: bool = "consoleAllowAnonymous", BOOL, Text("false"), Restart;
     /// The least severe events that are logged.
     log_level: LogLevel = "logLevel", LOG_LEVEL, Text("info"), Live;
     /// The form of the log on standard error.
