@@ -139,6 +139,7 @@ impl TopicView {
             topic_name: name.into(),
             topic_sys_flag: self.sys_flag,
             write_queue_nums: self.write_queues,
+            ..TopicConfig::default()
         }
     }
 }

@@ -91,7 +91,7 @@ fn a_group_can_turn_its_notices_off() {
 fn a_heartbeat_makes_the_group_and_its_retry_topic_where_it_may() {
     let (node, mut user) = started_with(Node::serve().set("autoCreateSubscriptionGroup", false));
     user.set_group(|group| group.retry_queue_nums = 3);
-    let long = format!("CID_RMQ_SYS_{}", "x".repeat(200));
+    let long = format!("CID_RMQ_SYS_{}", "x".repeat(108));
     user.ok(heartbeat("a", &[GROUP, "unknown", &long], "*"));
     wait_until("the route", || {
         route(&node, "%RETRY%Readers") == Some((3, 6))
