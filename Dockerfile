@@ -2,8 +2,6 @@
 # docs/install.md has the commands.
 
 FROM rust:1.95-slim-bookworm AS build
-# glommio's build script runs git.
-RUN apt-get update && apt-get install --yes --no-install-recommends git && rm -rf /var/lib/apt/lists/*
 WORKDIR /src
 COPY . .
 RUN cargo install --locked --path . --root /out && strip --strip-debug /out/bin/corestage

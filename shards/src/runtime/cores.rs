@@ -10,7 +10,7 @@ use glommio::{LocalExecutor, LocalExecutorBuilder, Placement, PoolPlacement};
 use super::preflight::{RuntimeError, check_io_uring, check_memlock};
 use super::readiness::SocketSet;
 use super::slices::{self, Bell, Counted};
-use super::{polling, watchdog};
+use super::{polling, timers, watchdog};
 
 /// Always resident. Larger demands fall back on the allocator.
 const IO_MEMORY_BYTES: usize = 8 << 20;
@@ -128,6 +128,7 @@ impl Executor {
         let Self(executor, sockets, bell) = self;
         let task = async {
             let _bell = bell.hang();
+            let _timers = timers::install();
             glommio::spawn_local(polling::watch(sockets.install(), busy_poll)).detach();
             let result = main.await;
             polling::forget_sleeper();

@@ -1,10 +1,8 @@
 //! A shard's directory on a real disk, read and written with O_DIRECT through io_uring.
 
-#![allow(unsafe_code)]
-
 use std::fs;
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
@@ -32,17 +30,11 @@ pub(super) struct DmaDisk {
 }
 
 impl DmaDisk {
-    pub(super) async fn open(directory: &Path) -> io::Result<Self> {
-        // glommio probes a device for polled I/O with the first file that a thread opens on it, and gets
-        // the wrong answer from an empty file that is readable. A write-only one gives the right answer.
-        let probe = directory.join("probe.tmp");
-        let file = DmaFile::create(&probe).await.map_err(plain_error)?;
-        file.close().await.map_err(plain_error)?;
-        blocking(|| fs::remove_file(probe)).await?;
-        Ok(Self {
+    pub(super) fn new(directory: &Path) -> Self {
+        Self {
             directory: directory.to_owned(),
             naming: Permits::new(1),
-        })
+        }
     }
 }
 
@@ -130,15 +122,10 @@ impl Disk for DmaDisk {
 struct DirectFile(DmaFile);
 
 impl DirectFile {
-    fn descriptor(&self) -> BorrowedFd<'_> {
-        // SAFETY: `self.0` owns the descriptor and outlives this borrow of it.
-        unsafe { BorrowedFd::borrow_raw(self.0.as_raw_fd()) }
-    }
-
     /// A write in flight keeps its file open, and with it the lock, even after its process has died.
     async fn lock(&self) -> io::Result<()> {
         for _ in 0..LOCK_WAIT.as_millis() / LOCK_RETRY.as_millis() {
-            match rustix::fs::flock(self.descriptor(), FlockOperation::NonBlockingLockExclusive) {
+            match rustix::fs::flock(self.0.as_fd(), FlockOperation::NonBlockingLockExclusive) {
                 Err(rustix::io::Errno::WOULDBLOCK) => sleep(LOCK_RETRY).await,
                 result => return Ok(result?),
             }
@@ -195,7 +182,7 @@ impl File for DirectFile {
     fn allocate(&self, bytes: u64) -> Io<'_, ()> {
         Box::pin(async move {
             // An allocation that fails takes all that is free until its file is removed, and others then fail too.
-            let space = rustix::fs::fstatvfs(self.descriptor())?;
+            let space = rustix::fs::fstatvfs(self.0.as_fd())?;
             if space.f_blocks > 0 && space.f_bavail.saturating_mul(space.f_frsize) < bytes {
                 return Err(io::Error::from_raw_os_error(libc::ENOSPC));
             }
@@ -240,7 +227,7 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         fs::write(directory.path().join("file"), b"").unwrap();
         let read = block_on(async {
-            let disk = DmaDisk::open(directory.path()).await.unwrap();
+            let disk = DmaDisk::new(directory.path());
             let file = disk.open("file", Access::Write).await.unwrap();
             file.write_at(0, &[&[0xFF; BLOCK_BYTES]]).await.unwrap();
             assert_eq!(file.write_at(0, &[b"ab", b"c"]).await.unwrap(), BLOCK_BYTES);

@@ -1,4 +1,4 @@
-//! The only module that names glommio, and the home of the workarounds that 0.9.0 needs.
+//! The only module that names glommio, and the home of the workarounds that it needs.
 //!
 //! - Tasks are always detached, because dropping a suspended one leaks it. Stop a task by signalling it.
 //! - [`spawn`] polls the new task at once: hold no `RefCell` borrow across it.
@@ -15,6 +15,7 @@ mod socket;
 mod stints;
 mod stream;
 mod streaming;
+mod timers;
 mod watchdog;
 
 use std::cell::OnceCell;
@@ -33,6 +34,7 @@ pub use preflight::{RuntimeError, check_io_uring, check_memlock};
 pub use slices::busy_time;
 pub use socket::{TcpListener, adopt_listener, connect};
 pub use stream::{TcpStream, adopt_stream};
+pub use timers::sleep;
 
 use self::slices::Counted;
 use crate::Timestamp;
@@ -73,12 +75,6 @@ fn spawn_into(queue: TaskQueueHandle, task: impl Future<Output = ()> + 'static) 
         .detach();
 }
 
-pub async fn sleep(time: Duration) {
-    // glommio adds the time to an `Instant`, which can overflow.
-    const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
-    glommio::timer::sleep(time.min(YEAR)).await;
-}
-
 /// The result of `work`, or `None` if it takes longer than `time`.
 pub async fn timeout<T>(time: Duration, work: impl Future<Output = T>) -> Option<T> {
     let expire = async {
@@ -100,18 +96,20 @@ pub async fn breathe() {
 }
 
 /// Runs blocking work on one of this core's few helper threads. The shard's renames and removals
-/// use them too, so work that can take seconds, such as a name look-up, needs a thread of its own.
+/// use them too, so work that can take seconds, such as a name look-up, belongs in a larger pool.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     glommio::executor().spawn_blocking(work).await
 }
 
 /// The real disk, clock and scheduler for a shard that lives in `directory`, on this core.
 pub async fn env(directory: &Path) -> io::Result<Env> {
+    let listed = directory.to_owned();
+    blocking(|| std::fs::read_dir(listed).map(drop)).await?;
     let core = Rc::new(ThisCore {
         started: Instant::now(),
     });
     Ok(Env {
-        disk: Rc::new(disk::DmaDisk::open(directory).await?),
+        disk: Rc::new(disk::DmaDisk::new(directory)),
         clock: core.clone(),
         tasks: core,
     })

@@ -1,6 +1,6 @@
 //! Finds out what would make glommio panic or fail obscurely, and says what to do about it.
 //!
-//! Every io_uring operation that glommio 0.9 submits is in Linux 5.6, and its rings take no flag but
+//! Every io_uring operation that glommio submits for us is in Linux 5.6, and its rings take no flag but
 //! IOPOLL. Anything newer than 5.8 needs a probe here, and a fallback.
 
 use std::io;

@@ -5,29 +5,63 @@
 
 #![allow(unsafe_code)]
 
+use std::cell::OnceCell;
+use std::future::poll_fn;
 use std::io;
 use std::mem::ManuallyDrop;
 use std::net::SocketAddr;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd};
+use std::rc::Rc;
 use std::time::Duration;
 
 use futures_lite::AsyncReadExt;
 
 use super::disk::plain_error;
+use super::readiness::{Place, Readiness};
 use super::stream::{TcpStream, adopt_stream};
 
-pub struct TcpListener(glommio::net::TcpListener);
+/// It waits in the core's set. glommio would accept on the ring, where older kernels answer EAGAIN for the
+/// non-blocking listener that glommio makes of it.
+pub struct TcpListener {
+    socket: std::net::TcpListener,
+    readiness: Rc<Readiness>,
+    /// Taken before the first accept.
+    place: OnceCell<Place>,
+}
 
 impl TcpListener {
     /// The next connection, on no executor yet: any core can [adopt](adopt_stream) it.
     pub async fn accept(&self) -> io::Result<std::net::TcpStream> {
-        off_ring(self.0.accept().await.map_err(plain_error)?)
+        if self.place.get().is_none() {
+            self.socket.set_nonblocking(true)?;
+            let place = Place::take(self.socket.as_fd(), self.readiness.clone())?;
+            self.place.get_or_init(|| place);
+        }
+        let incoming = &self.readiness.read;
+        loop {
+            poll_fn(|context| incoming.poll(context)).await;
+            match self.socket.accept() {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => incoming.exhaust(),
+                accepted => return Ok(accepted?.0),
+            }
+        }
     }
 }
 
-pub fn adopt_listener(listener: std::net::TcpListener) -> TcpListener {
-    // SAFETY: `into_raw_fd` gives up the ownership of a listening socket.
-    TcpListener(unsafe { glommio::net::TcpListener::from_raw_fd(listener.into_raw_fd()) })
+impl Drop for TcpListener {
+    fn drop(&mut self) {
+        if let Some(place) = self.place.take() {
+            place.leave(self.socket.as_fd());
+        }
+    }
+}
+
+pub fn adopt_listener(socket: std::net::TcpListener) -> TcpListener {
+    TcpListener {
+        socket,
+        readiness: Rc::default(),
+        place: OnceCell::new(),
+    }
 }
 
 pub async fn connect(address: SocketAddr, timeout: Duration) -> io::Result<TcpStream> {
@@ -35,7 +69,8 @@ pub async fn connect(address: SocketAddr, timeout: Duration) -> io::Result<TcpSt
     off_ring(stream.map_err(plain_error)?).map(adopt_stream)
 }
 
-/// Waits until a file that is no socket is readable. glommio offers that only as part of a socket's read.
+/// Waits until a file that is no socket is readable. glommio's `PollableFd` would keep a waker for every
+/// poll of this, and a socket's read keeps one.
 pub(super) async fn readable(file: BorrowedFd<'_>) {
     // SAFETY: the stream is never dropped, so it does not close the descriptor, which outlives it.
     let mut stream =
