@@ -5,13 +5,13 @@
 //! executor's thread is woken by a signal.
 
 use std::future::{Future, poll_fn};
-use std::marker::PhantomData;
 use std::pin::pin;
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 use std::task::{Poll, Waker};
 use std::thread;
 use std::time::Duration;
 
+use rustix::thread::{Pid, gettid};
 use slab::Slab;
 
 /// The longest that such a sleep lasts. Each wake costs an idle core 100 to 200 µs.
@@ -20,7 +20,7 @@ const PERIOD: Duration = Duration::from_millis(50);
 static EXECUTORS: Mutex<Slab<Executor>> = Mutex::new(Slab::new());
 
 enum Executor {
-    Starting(libc::pthread_t),
+    Starting(Pid),
     Running(Waker),
 }
 
@@ -36,8 +36,8 @@ pub(super) fn guard<T>(main: impl Future<Output = T>) -> impl Future<Output = T>
             tracing::warn!("could not start the executors' watchdog: {error}");
         }
     });
-    let key = executors().insert(Executor::Starting(interrupt::this_thread()));
-    let watched = Watched(key, PhantomData);
+    let key = executors().insert(Executor::Starting(gettid()));
+    let watched = Watched(key);
     async move {
         let watched = watched;
         let waker = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
@@ -46,8 +46,7 @@ pub(super) fn guard<T>(main: impl Future<Output = T>) -> impl Future<Output = T>
     }
 }
 
-/// It cannot leave its thread, so the thread is alive for as long as it is listed.
-struct Watched(usize, PhantomData<*const ()>);
+struct Watched(usize);
 
 impl Drop for Watched {
     fn drop(&mut self) {
@@ -76,14 +75,14 @@ mod interrupt {
         unsafe { libc::signal(libc::SIGURG, do_nothing as *const () as libc::sighandler_t) };
     }
 
-    pub fn this_thread() -> libc::pthread_t {
-        // SAFETY: the call has no precondition.
-        unsafe { libc::pthread_self() }
-    }
-
-    pub fn send(thread: libc::pthread_t) {
-        // SAFETY: the caller holds the list of executors, and a listed thread is alive.
-        unsafe { libc::pthread_kill(thread, libc::SIGURG) };
+    /// The thread need not exist any more.
+    pub fn send(thread: super::Pid) {
+        let process = rustix::process::getpid().as_raw_nonzero().get();
+        let [process, thread, signal] =
+            [process, thread.as_raw_nonzero().get(), libc::SIGURG].map(libc::c_long::from);
+        // SAFETY: the call takes only numbers. It reaches no thread but this process's own, where the
+        // signal does nothing.
+        unsafe { libc::syscall(libc::SYS_tgkill, process, thread, signal) };
     }
 }
 
