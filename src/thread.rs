@@ -2,11 +2,11 @@
 
 use std::io;
 
-/// Runs `work` on a thread of its own.
+/// Runs `work` in a pool of threads that grows on demand. It runs to its end even if nobody waits for it.
 pub async fn run<T: Send + 'static>(
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
     let (answer, answered) = futures_channel::oneshot::channel();
-    std::thread::Builder::new().spawn(move || answer.send(work()).is_ok())?;
+    blocking::unblock(move || answer.send(work()).is_ok()).detach();
     answered.await.map_err(io::Error::other)?
 }
