@@ -514,3 +514,103 @@ fn running_out_of_descriptors_stops_no_connection_and_not_the_listener() {
             .is_ok()
     });
 }
+
+fn zone_route(client: &mut Client, zone: &str, mode: bool) -> Vec<String> {
+    let request = Request::new(Code::GET_ROUTEINFO_BY_TOPIC)
+        .field("topic", "TBW102")
+        .field("__ZONE_NAME", zone)
+        .field("__ZONE_MODE", mode);
+    let route: TopicRouteData = client.call_ok(&request).unwrap().json_body().unwrap();
+    let names = Vec::from_iter(
+        route
+            .broker_datas
+            .iter()
+            .map(|it| it.broker_name.to_string()),
+    );
+    assert!(
+        route
+            .queue_datas
+            .iter()
+            .map(|it| &it.broker_name)
+            .eq(&names)
+    );
+    names
+}
+
+#[test]
+fn a_client_in_zone_mode_gets_the_brokers_of_its_zone_and_those_without_a_master() {
+    let node = Node::namesrv().start();
+    let mut real = Node::broker(&[node.namesrv_addr()]);
+    let mut command = real.command();
+    command.env("ROCKETMQ_ZONE", "East");
+    real.spawn(command);
+    real.wait_until_ready();
+    let enter = |name, id, port, zone: Option<&str>| {
+        let mut broker = Broker::new(&node, name, id, port);
+        let request = broker.registration(&body(1, [TopicConfig::new("TBW102", 1)]), false);
+        let request = request.optional_field("__ZONE_NAME", zone);
+        broker.link.call_ok(&request).unwrap();
+        broker
+    };
+    let mut master = enter("west", 0, 1000, Some("west"));
+    let _others = [
+        enter("west", 1, 1010, Some("east")),
+        enter("nowhere", 0, 1020, None),
+    ];
+    let client = &mut connect(&node);
+    let all = ["broker-a", "nowhere", "west"];
+    wait_until("every broker", || zone_route(client, "east", false) == all);
+    assert_eq!(zone_route(client, " ", true), all);
+    assert_eq!(zone_route(client, "east", true), ["broker-a"]);
+    assert_eq!(zone_route(client, "WEST", true), ["west"]);
+    assert_eq!(zone_route(client, "north", true), [""; 0]);
+    master.unregister();
+    assert_eq!(zone_route(client, "north", true), ["west"]);
+}
+
+#[test]
+fn a_broker_that_needs_what_the_name_server_lacks_is_refused_by_name() {
+    use std::io::{Read, Write};
+
+    let node = Node::namesrv().start();
+    let mut broker = Broker::new(&node, "a", 0, 1000);
+    let topics = body(1, [TopicConfig::new("T", 1)]);
+    let compressed_with = |static_topics: u32| {
+        let mut plain = Vec::new();
+        let compressed = topics.encode(true);
+        let mut decoder = flate2::read::ZlibDecoder::new(&*compressed);
+        decoder.read_to_end(&mut plain).unwrap();
+        plain.extend(static_topics.to_be_bytes());
+        let mut encoder = flate2::write::ZlibEncoder::new(Vec::new(), Default::default());
+        encoder.write_all(&plain).unwrap();
+        let request = broker.request(Code::REGISTER_BROKER);
+        request
+            .field("compressed", true)
+            .body(encoder.finish().unwrap())
+    };
+    let plain_with = |map: &str| {
+        let text = r#"{"topicConfigSerializeWrapper":{"topicQueueMappingInfoMap":MAP}}"#;
+        broker
+            .request(Code::REGISTER_BROKER)
+            .body(text.replace("MAP", map))
+    };
+    let acting = |is_on| {
+        broker
+            .registration(&topics, false)
+            .field("enableActingMaster", is_on)
+    };
+    let cases = [
+        (acting(true), acting(false), "enableActingMaster"),
+        (compressed_with(1), compressed_with(0), "static topics"),
+        (
+            plain_with(r#"{"T":{"totalQueues":8}}"#),
+            plain_with("{}"),
+            "static topics",
+        ),
+    ];
+    for (refused, taken, cause) in cases {
+        let refusal = broker.link.call(&refused).unwrap().success().unwrap_err();
+        assert!(refusal.remark.contains(cause), "{refusal}");
+        broker.link.call_ok(&taken).unwrap();
+    }
+}

@@ -65,6 +65,7 @@ pub struct Registration {
     pub id: i64,
     pub address: SmolStr,
     pub ha_address: SmolStr,
+    pub zone: Option<SmolStr>,
     pub body: RegisterBrokerBody,
 }
 
@@ -104,6 +105,7 @@ impl RouteTable {
             id,
             address,
             ha_address,
+            zone,
             body,
         } = registration;
         if self
@@ -128,6 +130,10 @@ impl RouteTable {
         let group = self.groups.entry(name.clone()).or_default();
         group.members.broker_name.clone_from(&name);
         group.members.cluster = cluster;
+        // Clients use the master, so a slave in another zone must not move the group there.
+        if id == MASTER_ID || group.members.master().is_none() {
+            group.members.zone_name = zone;
+        }
 
         let is_new = before.as_ref().is_none_or(|before| before.id != id);
         if is_new {
@@ -180,11 +186,13 @@ impl RouteTable {
             id,
             address,
             ha_address,
+            zone,
             body,
         } = registration;
         let topics = &body.topics.topic_config_table;
         let names = [cluster, name, address, ha_address]
             .into_iter()
+            .chain(zone)
             .chain(topics.keys());
         let mut lengths = names
             .map(SmolStr::len)
@@ -395,6 +403,7 @@ mod tests {
             id,
             address: address.into(),
             ha_address: "".into(),
+            zone: None,
             body,
         }
     }

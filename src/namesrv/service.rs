@@ -14,7 +14,9 @@ use super::kv::KvConfig;
 use super::routes::{Registration, RouteTable};
 use crate::config::NamesrvConfig;
 use crate::net::{Connection, Flow, Responder, Service};
-use crate::protocol::body::{DataVersion, Perm, RegisterBrokerBody, register_body_crc};
+use crate::protocol::body::{
+    DataVersion, Perm, RegisterBrokerBody, ZONE_MODE_FIELD, ZONE_NAME_FIELD, register_body_crc,
+};
 use crate::protocol::names::ORDER_TOPIC_NAMESPACE;
 use crate::protocol::{
     Frame, Refusal, RequestCode, Response, ResponseCode, Version, excerpt, json,
@@ -160,6 +162,11 @@ impl NamesrvService {
         if self.config.borrow().order_message_enable {
             route.order_topic_conf = self.kv.get(ORDER_TOPIC_NAMESPACE, &topic);
         }
+        if let Some(zone) = zone_of(request)?
+            && request.optional(ZONE_MODE_FIELD)? == Some(true)
+        {
+            route.keep_zone(&zone);
+        }
         // Go clients up to 2.1.1 read every quoted broker id as 0, and take a slave for the master.
         let standard = request.version() >= Version::V4_9_4
             || request.optional("acceptStandardJsonOnly")? == Some(true);
@@ -225,7 +232,18 @@ fn not_in_kv(what: &str) -> Refusal {
     )
 }
 
+fn zone_of(request: &Frame) -> Result<Option<SmolStr>, Refusal> {
+    let zone: Option<SmolStr> = request.optional(ZONE_NAME_FIELD)?;
+    Ok(zone.filter(|zone| !zone.trim().is_empty()))
+}
+
 fn decode_registration(request: &Frame) -> Result<Registration, Refusal> {
+    // Only such a broker sends a `heartbeatTimeoutMillis` of its own, too.
+    if request.optional("enableActingMaster")? == Some(true) {
+        return Err(Refusal::system_error(
+            "this name server lets no slave act as master (enableActingMaster); set enableSlaveActingMaster=false on the broker",
+        ));
+    }
     let bytes = request.body();
     let crc: i32 = request.optional("bodyCrc32")?.unwrap_or(0);
     if crc != 0 && crc != register_body_crc(bytes) {
@@ -251,6 +269,7 @@ fn decode_registration(request: &Frame) -> Result<Registration, Refusal> {
         ha_address: request
             .optional::<SmolStr>("haServerAddr")?
             .unwrap_or_default(),
+        zone: zone_of(request)?,
         body,
     })
 }

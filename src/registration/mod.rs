@@ -11,6 +11,7 @@ mod address_server;
 mod dial;
 mod link;
 mod session;
+mod zone;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -41,6 +42,7 @@ pub trait TopicSource {
 
 pub struct Registration {
     config: RefCell<Arc<BrokerConfig>>,
+    zone: Option<String>,
     links: RefCell<Vec<Rc<Link>>>,
     /// A Raft member's changes with its role.
     broker_id: Cell<i64>,
@@ -60,6 +62,7 @@ impl Registration {
             broker_id: Cell::new(config.broker_id),
             master: RefCell::default(),
             config: RefCell::new(config),
+            zone: zone::of_this_process(),
             links: RefCell::default(),
             changes: Cell::new(0),
             stopping: Cell::new(false),
@@ -180,7 +183,7 @@ impl Registration {
         self.progress.notify();
     }
 
-    /// Name servers do not share their KV tables, so following several could flip a flag for ever.
+    /// Name servers do not share their KV tables, so only one is followed.
     fn speaks_for_order_topics(&self, link: &Rc<Link>) -> bool {
         let links = self.links.borrow();
         let first_up = links.iter().find(|link| link.phase() != Phase::Down);

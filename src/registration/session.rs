@@ -18,7 +18,9 @@ use smol_str::SmolStr;
 use super::link::{Link, Phase};
 use super::{CHANGE_WAIT, Registration, TopicSource, dial};
 use crate::net::{CallError, Client};
-use crate::protocol::body::{DataVersion, MASTER_ID, Perm, RegisterBrokerBody, register_body_crc};
+use crate::protocol::body::{
+    DataVersion, MASTER_ID, Perm, RegisterBrokerBody, ZONE_NAME_FIELD, register_body_crc,
+};
 use crate::protocol::{FieldError, Frame, Refusal, Request, RequestCode, json, names};
 
 /// Keeps a request far below the frame limit, and its encoding to about a millisecond.
@@ -221,6 +223,7 @@ impl Session {
                     .unwrap_or_default()
                     .as_str(),
             )
+            .optional_field(ZONE_NAME_FIELD, self.owner.zone.as_deref())
             .field("compressed", config.compressed_register)
             .field("bodyCrc32", register_body_crc(&body));
         let reply = self.call(request.body(body)).await?;

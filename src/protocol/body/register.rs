@@ -2,15 +2,18 @@
 //!
 //! The compressed form is a zlib stream of: the data version as JSON, the number of topics, one
 //! line of text for each, and the filter servers as JSON. Each text follows its i32 length. It has
-//! no room for a topic's `order` and `topicSysFlag`.
+//! no room for a topic's `order` and `topicSysFlag`. 5.x brokers go on with their static topics.
 
+use std::collections::BTreeMap;
 use std::io::{Read, Write};
 
 use bytes::{Buf, BufMut};
 use flate2::{Compression, read::ZlibDecoder, write::ZlibEncoder};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
 
-use super::{Perm, TopicConfig, TopicConfigWrapper, TopicFilterType};
+use super::{DataVersion, Perm, TopicConfig, TopicConfigWrapper, TopicFilterType};
 use crate::protocol::json;
 
 /// How far a compressed registration may inflate: room for 400,000 topics with the longest names.
@@ -22,6 +25,22 @@ pub struct RegisterBrokerBody {
     pub filter_server_list: Vec<String>,
     #[serde(rename = "topicConfigSerializeWrapper")]
     pub topics: TopicConfigWrapper,
+}
+
+/// The plain form, with what only a 5.x broker sends.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Received {
+    filter_server_list: Vec<String>,
+    topic_config_serialize_wrapper: ReceivedTopics,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ReceivedTopics {
+    data_version: DataVersion,
+    topic_config_table: BTreeMap<SmolStr, TopicConfig>,
+    topic_queue_mapping_info_map: BTreeMap<SmolStr, IgnoredAny>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -38,6 +57,10 @@ pub enum RegisterBodyError {
         "topic {index} of the compressed registration is not `name read write perm filterType`"
     )]
     Topic { index: u32 },
+    #[error(
+        "the broker has static topics (topicQueueMappingInfoMap), for which this name server has no routes"
+    )]
+    StaticTopics,
 }
 
 /// The `bodyCrc32` field for a body as it is sent.
@@ -69,7 +92,7 @@ impl RegisterBrokerBody {
 
     pub fn decode(body: &[u8], compressed: bool) -> Result<Self, RegisterBodyError> {
         if !compressed {
-            return Ok(json::from_slice(body)?);
+            return Self::decode_plain(body);
         }
         let mut plain = Vec::new();
         let mut inflater = ZlibDecoder::new(body).take(REGISTER_INFLATED_BYTES_MAX as u64 + 1);
@@ -90,7 +113,25 @@ impl RegisterBrokerBody {
                 .insert(topic.topic_name.clone(), topic);
         }
         decoded.filter_server_list = json::from_slice(take_text(rest)?)?;
-        Ok(decoded)
+        match rest.try_get_u32() {
+            Ok(1..) => Err(RegisterBodyError::StaticTopics),
+            _ => Ok(decoded),
+        }
+    }
+
+    fn decode_plain(body: &[u8]) -> Result<Self, RegisterBodyError> {
+        let received: Received = json::from_slice(body)?;
+        let topics = received.topic_config_serialize_wrapper;
+        if !topics.topic_queue_mapping_info_map.is_empty() {
+            return Err(RegisterBodyError::StaticTopics);
+        }
+        Ok(Self {
+            filter_server_list: received.filter_server_list,
+            topics: TopicConfigWrapper {
+                data_version: topics.data_version,
+                topic_config_table: topics.topic_config_table,
+            },
+        })
     }
 }
 

@@ -10,6 +10,11 @@ use super::Perm;
 /// The broker id of a master.
 pub const MASTER_ID: i64 = 0;
 
+/// The field in which a broker's registration, or a client's request for a route, names its zone.
+pub const ZONE_NAME_FIELD: &str = "__ZONE_NAME";
+/// True if the client wants only the brokers of its zone.
+pub const ZONE_MODE_FIELD: &str = "__ZONE_MODE";
+
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct TopicRouteData {
@@ -20,6 +25,27 @@ pub struct TopicRouteData {
     pub queue_datas: Vec<QueueData>,
 }
 
+impl TopicRouteData {
+    /// Drops the brokers of other zones, and of none. One without a master stays, so that what is
+    /// left on its slaves is read even if its own zone is down.
+    pub fn keep_zone(&mut self, zone: &str) {
+        let zone = zone.to_lowercase();
+        let is_kept = |broker: &BrokerData| {
+            let is_near = |own: &SmolStr| own.to_lowercase() == zone;
+            broker.master().is_none() || broker.zone_name.as_ref().is_some_and(is_near)
+        };
+        let mut dropped = BTreeSet::new();
+        for broker in self.broker_datas.extract_if(.., |it| !is_kept(it)) {
+            for address in broker.broker_addrs.values() {
+                self.filter_server_table.remove(address);
+            }
+            dropped.insert(broker.broker_name);
+        }
+        self.queue_datas
+            .retain(|queues| !dropped.contains(&queues.broker_name));
+    }
+}
+
 /// A master and its slaves.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -28,6 +54,7 @@ pub struct BrokerData {
     pub broker_addrs: BTreeMap<i64, SmolStr>,
     pub broker_name: SmolStr,
     pub cluster: SmolStr,
+    pub zone_name: Option<SmolStr>,
 }
 
 impl BrokerData {
