@@ -91,11 +91,12 @@ impl<'a> Labels<'a> {
 
     /// Every key that finds the message: the unique key, then each word of `KEYS`.
     pub fn keys(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-        let words = self
-            .keys
-            .split(|&byte| byte == b' ')
-            .filter(|key| !key.is_empty());
-        self.unique_key.into_iter().chain(words)
+        self.unique_key.into_iter().chain(self.given_keys())
+    }
+
+    pub fn given_keys(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        let words = self.keys.split(|&byte| byte == b' ');
+        words.filter(|key| !key.is_empty())
     }
 }
 

@@ -1,24 +1,56 @@
-//! Finding messages by key, on every shard, and by physical offset.
+//! Finding messages by key or tag, on every shard, and by physical offset.
 
 use std::cmp::Reverse;
 
-use corestage_shards::{KeyQuery, PhysicalOffset, StoredMessage, Timestamp, Topic, properties};
+use corestage_shards::{
+    KeyKind, KeyQuery, PhysicalOffset, StoredMessage, TAG_SEARCH_ENTRIES_MAX, Timestamp, Topic,
+    properties,
+};
 use smol_str::SmolStr;
 
 use super::intake::RECORDS_BYTES_MAX;
 use super::{Answer, Call, Core};
 use crate::acl::Access;
-use crate::protocol::{Refusal, Response, ResponseCode};
+use crate::protocol::{Frame, Refusal, Response, ResponseCode, excerpt};
+
+/// What a query's key is compared with.
+#[derive(Clone, Copy)]
+enum Index {
+    Keys(KeyKind),
+    Tags,
+}
+
+impl Index {
+    fn named_in(frame: &Frame) -> Result<Self, Refusal> {
+        let name = frame.optional::<SmolStr>("indexType")?.unwrap_or_default();
+        match name.as_str() {
+            "" => Ok(Self::Keys(KeyKind::Any)),
+            "K" => Ok(Self::Keys(KeyKind::Given)),
+            "U" => Ok(Self::Keys(KeyKind::Unique)),
+            "T" => Ok(Self::Tags),
+            name => Err(Refusal::system_error(format_args!(
+                "indexType is {:?}, not K, U or T",
+                excerpt(name)
+            ))),
+        }
+    }
+}
 
 /// The newest matches that fit one frame, oldest first.
 pub async fn by_key(call: Call) -> Answer {
     let Call { core, frame, .. } = call;
     let config = core.config();
     let asked: i32 = frame.required("maxNum")?;
-    let wanted = match frame.optional("_UNIQUE_KEY_QUERY")? {
-        Some(true) => config.default_query_max_num,
-        _ => asked.try_into().unwrap_or(0),
+    let (index, wanted) = match frame.optional("_UNIQUE_KEY_QUERY")? {
+        Some(true) => (Index::Keys(KeyKind::Unique), config.default_query_max_num),
+        _ => (Index::named_in(&frame)?, asked.try_into().unwrap_or(0)),
     };
+    let last_key: Option<SmolStr> = frame.optional("lastKey")?;
+    if last_key.is_some_and(|key| !key.is_empty()) {
+        return Err(Refusal::system_error(
+            "lastKey is not supported; for older matches, ask again with an earlier endTimestamp",
+        ));
+    }
     let messages_max = wanted.min(config.max_msgs_num_batch) as usize;
     let query = KeyQuery {
         topic: Topic::new(&frame.required::<SmolStr>("topic")?),
@@ -35,12 +67,7 @@ pub async fn by_key(call: Call) -> Answer {
     }
     let mut found = Vec::new();
     if messages_max > 0 && query.key.len() <= properties::BYTES_MAX {
-        for messages in core
-            .call_shards(async move |shard| shard.query(query).await)
-            .await
-        {
-            found.extend(messages?);
-        }
+        found = search(&core, index, query).await?;
     }
     found.sort_by_cached_key(|message| {
         let record = message.record();
@@ -67,6 +94,25 @@ pub async fn by_key(call: Call) -> Answer {
         .field("indexLastUpdateTimestamp", Timestamp::now())
         .field("indexLastUpdatePhyoffset", newest)
         .body(records.concat()))
+}
+
+/// The newest matches of each shard.
+async fn search(core: &Core, index: Index, query: KeyQuery) -> Result<Vec<StoredMessage>, Refusal> {
+    let topic = core.view.topic(query.topic.as_str());
+    let queues = topic.map_or(0, |it| it.read_queues.max(it.write_queues));
+    let shares = core.call_shards(async move |shard| match index {
+        Index::Keys(kind) => shard.query_keys(query, kind).await.map(Some),
+        Index::Tags => shard.query_tag(query, queues).await,
+    });
+    let mut found = Vec::new();
+    for share in shares.await {
+        found.extend(share?.ok_or_else(|| {
+            Refusal::system_error(format_args!(
+                "a query with indexType T looks at {TAG_SEARCH_ENTRIES_MAX} messages of a shard at most; narrow its span of time"
+            ))
+        })?);
+    }
+    Ok(found)
 }
 
 pub async fn by_offset(call: Call) -> Answer {

@@ -82,6 +82,18 @@ pub struct KeyQuery {
     pub bytes_max: usize,
 }
 
+/// Which of a message's keys a [`KeyQuery`] is compared with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeyKind {
+    Any,
+    /// The words of `KEYS`.
+    Given,
+    Unique,
+}
+
+/// The most messages of one shard that a search by tag looks at: about 90 MB of index.
+pub const TAG_SEARCH_ENTRIES_MAX: u64 = 1 << 22;
+
 /// The next offset that a group will read from a queue.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CommittedOffset {

@@ -1,5 +1,8 @@
 //! Finds messages by queue offset, time, physical offset and key.
 
+mod held;
+mod tags;
+
 use std::rc::Rc;
 
 use futures_util::{StreamExt, stream};
@@ -13,7 +16,7 @@ use crate::log::entry::Meta;
 use crate::properties::Labels;
 use crate::segments::Segment;
 use crate::{
-    KeyQuery, Location, LogPosition, MessageState, PhysicalOffset, QueueKey, QueueOffset,
+    KeyKind, KeyQuery, Location, LogPosition, MessageState, PhysicalOffset, QueueKey, QueueOffset,
     StoredMessage, TimeSearch, Timestamp,
 };
 
@@ -124,10 +127,16 @@ impl Shard {
 
     /// The newest messages with the key, newest first.
     pub async fn query(&self, query: KeyQuery) -> Result<Vec<StoredMessage>> {
+        self.query_keys(query, KeyKind::Any).await
+    }
+
+    /// [`query`](Self::query), among one kind of keys.
+    pub async fn query_keys(&self, query: KeyQuery, kind: KeyKind) -> Result<Vec<StoredMessage>> {
         self.despite_retention(async || {
             let hash = KeyHash::of(query.topic.as_str(), query.key.as_bytes());
             let mut search = KeySearch {
                 query: &query,
+                kind,
                 hash,
                 found: Vec::new(),
                 bytes: 0,
@@ -275,6 +284,7 @@ impl From<Copied> for StoredMessage {
 
 struct KeySearch<'a> {
     query: &'a KeyQuery,
+    kind: KeyKind,
     hash: KeyHash,
     found: Vec<StoredMessage>,
     bytes: usize,
@@ -289,11 +299,15 @@ impl KeySearch<'_> {
     fn consider(&mut self, message: Option<StoredMessage>) {
         let Some(message) = message else { return };
         let (record, query) = (message.record(), self.query);
+        let (labels, wanted) = (Labels::of(record.properties), query.key.as_bytes());
+        let has_key = match self.kind {
+            KeyKind::Any => labels.keys().any(|key| key == wanted),
+            KeyKind::Given => labels.given_keys().any(|key| key == wanted),
+            KeyKind::Unique => labels.unique_key == Some(wanted),
+        };
         if record.topic == query.topic.as_str()
             && (query.from..=query.to).contains(&record.store_time)
-            && Labels::of(record.properties)
-                .keys()
-                .any(|key| key == query.key.as_bytes())
+            && has_key
         {
             self.bytes += record.size();
             self.found.push(message);

@@ -2,8 +2,8 @@
 
 use corestage_shards::filter::Filter;
 use corestage_shards::{
-    Location, PhysicalOffset, QueueKey, QueueOffset, QueueRange, Shard, ShardError, Timestamp,
-    Topic, runtime,
+    Location, PhysicalOffset, QueueId, QueueKey, QueueOffset, QueueRange, Shard, ShardError,
+    Timestamp, Topic, runtime,
 };
 use serde::Serialize;
 use smol_str::SmolStr;
@@ -40,8 +40,19 @@ pub async fn topic_stats(call: Call) -> Answer {
         names::TRANSACTION_HALF_TOPIC => vec![transactions(core).await],
         _ => survey_topic(core, &topic, view.write_queues, (), extent).await?,
     };
+    // Ours alone: `topic create` asks this before it takes queues away.
+    let held = match call.frame.optional("heldFromQueueId")? {
+        Some(first) => Some(count_held(core, topic.clone(), first).await?),
+        None => None,
+    };
     let offset_table = ByQueue::of_topic(core, topic, rows);
-    listing(offset_table.row_count(), OffsetTable { offset_table }).await
+    let response = listing(offset_table.row_count(), OffsetTable { offset_table }).await?;
+    Ok(response.optional_field("heldMessages", held))
+}
+
+async fn count_held(core: &Core, topic: Topic, first: QueueId) -> Result<u64, ShardError> {
+    let shares = core.call_shards(async move |shard| shard.count_held(&topic, first).await);
+    shares.await.into_iter().sum()
 }
 
 async fn extent(shard: &Shard, queue: &QueueKey, (): &()) -> Result<Extent, ShardError> {
