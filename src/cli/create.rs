@@ -9,7 +9,7 @@ use smol_str::SmolStr;
 
 use super::failure::{Done, Exit, Failure};
 use super::session::{Placement, Session};
-use crate::client::{Cluster, Error};
+use crate::client::{Broker, Cluster, Error};
 
 #[derive(Args)]
 pub(super) struct CreateArgs {
@@ -49,29 +49,48 @@ impl CreateArgs {
         name: &str,
         edit: impl Fn(&mut S),
     ) -> Result<Created<S>, Failure> {
+        self.apply_by(session, name, edit, |cluster, broker, _, new| {
+            Ok(new.write(cluster, broker.master()?)?)
+        })
+    }
+
+    /// Like [`apply`](Self::apply), where `update` takes a broker from its old settings to the new.
+    pub fn apply_by<S: Settings>(
+        &self,
+        session: &mut Session,
+        name: &str,
+        edit: impl Fn(&mut S),
+        update: impl Fn(&mut Cluster, &Broker, &S, &S) -> Done,
+    ) -> Result<Created<S>, Failure> {
         let brokers = session.place(&self.placement)?;
         let plans = session.on_each(&brokers, |cluster, broker| {
             let old = S::read(cluster, broker.master()?)?.remove(name);
             let mut new = old.clone().unwrap_or_else(|| S::fresh(name));
             edit(&mut new);
             match old {
-                None => Ok((Effect::Created, new)),
-                Some(old) if old == new => Ok((Effect::Unchanged, new)),
-                Some(_) if self.update => Ok((Effect::Updated, new)),
-                Some(old) => {
+                Some(old) if old != new && !self.update => {
                     let problem = format!("the {} {name} exists with {}", S::KIND, old.summary());
                     Err(Failure::new(Exit::Failed, problem).remedy("add --update to change it"))
                 }
+                old => Ok((old, new)),
             }
         })?;
         session.require_no_failure()?;
         let plans: BTreeMap<_, _> = plans.into_iter().collect();
         let done = session.on_each(&brokers, |cluster, broker| {
-            let (effect, settings) = plans[broker.name()].clone();
-            if effect != Effect::Unchanged {
-                settings.write(cluster, broker.master()?)?;
-            }
-            Ok((effect, settings))
+            let (old, new) = plans[broker.name()].clone();
+            let effect = match old {
+                Some(old) if old == new => Effect::Unchanged,
+                Some(old) => {
+                    update(cluster, broker, &old, &new)?;
+                    Effect::Updated
+                }
+                None => {
+                    new.write(cluster, broker.master()?)?;
+                    Effect::Created
+                }
+            };
+            Ok((effect, new))
         })?;
         Ok(Created(done))
     }

@@ -1,5 +1,7 @@
 //! `topic create`, `list`, `describe` and `delete`.
 
+mod shrink;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use clap::{Args, Subcommand, ValueEnum, value_parser};
@@ -41,6 +43,9 @@ enum Action {
         /// What clients may do with it [default: read-write]
         #[arg(long)]
         permission: Option<Permission>,
+        /// Take queues away even if they hold messages that have not been read
+        #[arg(long, requires = "update")]
+        force: bool,
         #[command(flatten)]
         create: CreateArgs,
     },
@@ -80,12 +85,19 @@ pub(super) fn run(args: TopicArgs) -> Done {
             topic,
             queues,
             permission,
+            force,
             create,
         } => {
-            let created = create.apply(session, &topic, |config: &mut TopicConfig| {
+            let edit = |config: &mut TopicConfig| {
                 config.read_queue_nums = queues.unwrap_or(config.read_queue_nums);
                 config.write_queue_nums = queues.unwrap_or(config.write_queue_nums);
                 config.perm = permission.map_or(config.perm, |it| Perm(it as u32));
+            };
+            let created = create.apply_by(session, &topic, edit, |cluster, broker, old, new| {
+                match new.read_queue_nums < old.read_queue_nums && !force {
+                    true => shrink::shrink(cluster, broker, old, new),
+                    false => Ok(new.write(cluster, broker.master()?)?),
+                }
             })?;
             let is_current = |route: &Route| {
                 created.changed().all(|(broker, config)| {

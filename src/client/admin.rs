@@ -119,6 +119,21 @@ impl Cluster {
         Ok(self.fetch::<ByQueue<_>>(address, &request)?.offset_table)
     }
 
+    /// The delayed and half messages for the queues from `first` on. Apache's broker does not tell,
+    /// which counts as none.
+    pub fn held_messages(
+        &mut self,
+        address: &str,
+        topic: &str,
+        first: QueueId,
+    ) -> Result<u64, Error> {
+        let request = about(topic, RequestCode::GET_TOPIC_STATS_INFO);
+        let response = self.call(address, &request.field("heldFromQueueId", first))?;
+        let held = response.optional("heldMessages");
+        held.map(Option::unwrap_or_default)
+            .map_err(|error| Error::malformed(address, error))
+    }
+
     /// The groups that subscribe to a topic or have offsets in it.
     pub fn groups_of(&mut self, address: &str, topic: &str) -> Result<BTreeSet<SmolStr>, Error> {
         let request = about(topic, RequestCode::QUERY_TOPIC_CONSUME_BY_WHO);

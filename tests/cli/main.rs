@@ -5,5 +5,8 @@ mod admin;
 mod common;
 mod doctor;
 mod send;
+mod shrink;
 mod tail;
 mod tool;
+#[path = "../traffic/mod.rs"]
+mod traffic;
