@@ -1,6 +1,8 @@
 //! Retries, delays, transactions, filters, queries and request-reply, against the real binary.
 
 mod common;
+#[path = "messaging/requests.rs"]
+mod requests;
 mod traffic;
 
 use std::collections::BTreeMap;

@@ -467,7 +467,7 @@ fn offsets_are_found_by_time() {
     };
     assert_eq!(
         [0, times[1] - 1, times[1] + 1, i64::MAX].map(|time| search(time, None)),
-        [0, 1, 1, 2]
+        [0, 1, 2, 3]
     );
     assert_eq!(
         [
@@ -476,6 +476,8 @@ fn offsets_are_found_by_time() {
         ],
         [2, 0]
     );
+    let lite = about_queue(RequestCode::SEARCH_OFFSET_BY_TIMESTAMP, "T", 0).field("timestamp", 0);
+    assert_eq!(user.code(lite.field("liteTopic", "a")), 1);
     let earliest = |queue| about_queue(RequestCode::GET_EARLIEST_MSG_STORETIME, "T", queue);
     assert_eq!(
         [0, 1].map(|queue| user.number(earliest(queue), "timestamp")),

@@ -1,4 +1,4 @@
-//! What a producer's properties ask for: a delay level, a timer, a transaction, or nothing.
+//! What a producer's properties ask for: a delay level, a timer, a transaction, a priority, or nothing.
 //!
 //! Only a producer's own send is read this way. A delivered record keeps these properties, so a
 //! copy that the broker makes names its hold itself.
@@ -10,9 +10,28 @@ use corestage_shards::{DelayLevel, Hold, QueueKey, Timestamp, properties};
 use super::property::*;
 use super::refusals::illegal;
 use crate::config::BrokerConfig;
-use crate::protocol::{Refusal, ResponseCode};
+use crate::protocol::{Refusal, ResponseCode, names};
 
-/// The properties that bear on a hold, still as text.
+/// A property that asks for something that this broker does not have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unsupported {
+    #[error(
+        "the property {TIMER_CANCEL} is not supported: this broker cannot cancel a timer message"
+    )]
+    TimerCancel,
+    #[error("the property {LITE_TOPIC} is not supported: this broker has no lite topics")]
+    LiteTopic,
+    #[error(
+        "the property {MULTI_DISPATCH} is not supported: this broker has no light message queues"
+    )]
+    MultiDispatch,
+    #[error(
+        "the property {INNER_BATCH_COUNT} is not supported: this broker has no batch consume queues"
+    )]
+    InnerBatch,
+}
+
+/// The properties that bear on when and where a message is delivered, still as text.
 #[derive(Default)]
 pub struct Wishes<'a> {
     level: Option<&'a [u8]>,
@@ -23,6 +42,9 @@ pub struct Wishes<'a> {
     timer_millis: Option<&'a [u8]>,
     timer_time: Option<&'a [u8]>,
     timer_has_fired: bool,
+    priority: Option<&'a [u8]>,
+    has_sharding_key: bool,
+    unsupported: Option<Unsupported>,
 }
 
 impl<'a> Wishes<'a> {
@@ -51,7 +73,42 @@ impl<'a> Wishes<'a> {
             self.timer_time = Some(value);
         } else if is(TIMER_DUE_TIME) {
             self.timer_has_fired = true;
+        } else if is(PRIORITY) {
+            self.priority = Some(value);
+        } else if is(SHARDING_KEY) {
+            self.has_sharding_key = true;
+        } else if is(TIMER_CANCEL) {
+            self.unsupported = Some(Unsupported::TimerCancel);
+        } else if is(LITE_TOPIC) {
+            self.unsupported = Some(Unsupported::LiteTopic);
+        } else if is(MULTI_DISPATCH) {
+            self.unsupported = Some(Unsupported::MultiDispatch);
+        } else if is(INNER_BATCH_COUNT) {
+            self.unsupported = Some(Unsupported::InnerBatch);
         }
+    }
+
+    pub fn check_supported(&self) -> Result<(), Unsupported> {
+        self.unsupported.map_or(Ok(()), Err)
+    }
+
+    /// As upstream, a message that is transactional, delayed or ordered has none.
+    #[inline]
+    pub fn priority(&self) -> Option<u32> {
+        let priority = u32::try_from(integer(self.priority?)?).ok()?;
+        let is_delayed = [
+            self.level,
+            self.timer_seconds,
+            self.timer_millis,
+            self.timer_time,
+        ]
+        .iter()
+        .any(Option::is_some);
+        (!is_delayed && !self.has_sharding_key && !self.is_transactional()).then_some(priority)
+    }
+
+    pub fn level(&self) -> Option<i64> {
+        integer(self.level?)
     }
 
     pub fn is_transactional(&self) -> bool {
@@ -79,6 +136,11 @@ impl<'a> Wishes<'a> {
             Err(illegal("a transactional message cannot be delayed"))
         } else if self.producer_group.is_none() {
             Err(illegal("a transactional message needs the PGROUP property"))
+        } else if self.producer_group.map_or(0, <[u8]>::len) > names::GROUP_BYTES_MAX {
+            Err(illegal(format_args!(
+                "PGROUP has more than {} bytes, so no producer could be asked about the transaction",
+                names::GROUP_BYTES_MAX
+            )))
         } else {
             Ok(Hold::Transaction {
                 immunity: self.immunity(),
@@ -96,7 +158,6 @@ impl<'a> Wishes<'a> {
         {
             Some(Err(refusal)) => Err(refusal),
             Some(Ok(level @ 1..)) => Ok(at_level(&config.message_delay_level, level)),
-            _ if self.timer_has_fired => Ok(Hold::None),
             _ => self.timer(config.timer_max_delay, Timestamp::now),
         }
     }
@@ -104,8 +165,10 @@ impl<'a> Wishes<'a> {
     fn timer(&self, delay_max: Duration, now: impl Fn() -> Timestamp) -> Result<Hold, Refusal> {
         let (text, unit_millis, relative) =
             match (self.timer_seconds, self.timer_millis, self.timer_time) {
-                (Some(seconds), ..) => (seconds, 1000, true),
-                (_, Some(millis), _) => (millis, 1, true),
+                // A consumed timer message that is sent on still has the delay that it has served.
+                // Its old time has passed, so one that lies ahead is new.
+                (Some(seconds), ..) if !self.timer_has_fired => (seconds, 1000, true),
+                (_, Some(millis), _) if !self.timer_has_fired => (millis, 1, true),
                 (.., Some(time)) => (time, 1, false),
                 _ => return Ok(Hold::None),
             };
@@ -154,7 +217,7 @@ pub fn annotate(original: &[u8], hold: Hold, queue: &QueueKey) -> Vec<u8> {
             kept
         }
         Hold::Until(due) => {
-            let mut kept = without(&[]);
+            let mut kept = without(&[TIMER_DUE_TIME]);
             properties::push(&mut kept, TIMER_DUE_TIME, due.to_string());
             kept
         }
@@ -189,6 +252,17 @@ mod tests {
         );
         assert_eq!(timer("TIMER_DELIVER_MS=9000 TIMER_DELAY_MS=7"), until(5007));
         assert_eq!(timer("TIMER_DELIVER_MS=15000"), until(15000));
+    }
+
+    #[test]
+    fn a_message_whose_timer_has_fired_waits_only_for_a_new_time() {
+        let fired = |rest| timer(&format!("TIMER_OUT_MS=4000 {rest}"));
+        assert_eq!(fired("TIMER_DELAY_SEC=2 TIMER_DELAY_MS=7"), Ok(Hold::None));
+        assert_eq!(fired("TIMER_DELIVER_MS=4000"), Ok(Hold::None));
+        assert_eq!(
+            fired("TIMER_DELAY_SEC=2 TIMER_DELIVER_MS=9000"),
+            Ok(Hold::Until(Timestamp(9000)))
+        );
     }
 
     #[test]

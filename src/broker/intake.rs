@@ -21,7 +21,9 @@ use super::{Core, property, retry};
 use crate::config::BrokerConfig;
 use crate::control::{self, TopicView, View};
 use crate::protocol::body::{Perm, TopicFilterType};
-use crate::protocol::{Batch, FRAME_BYTES_MAX, Frame, Refusal, ResponseCode, SendHeader, names};
+use crate::protocol::{
+    Batch, FRAME_BYTES_MAX, Frame, Refusal, ResponseCode, SendHeader, Version, names,
+};
 
 /// The most bytes of records in one answer. The rest of a frame is room for its header.
 pub const RECORDS_BYTES_MAX: usize = FRAME_BYTES_MAX - (64 << 10);
@@ -29,12 +31,17 @@ pub const RECORDS_BYTES_MAX: usize = FRAME_BYTES_MAX - (64 << 10);
 const BODY_BYTES_MAX: usize = RECORDS_BYTES_MAX - (64 << 10);
 /// Properties past this cannot fit a record, so the buffers are not left to grow with them.
 const RECEIVED_BYTES_MAX: usize = 2 * properties::BYTES_MAX;
-/// Room in a half message for the properties that are added if it is never given a verdict.
-const EXPIRY_MARKS_BYTES: usize = 192;
+/// Room for the properties that a message gains later: from a delay, from a transaction that expires,
+/// from a retry, and from the consumer that sends it again. Together they take about 800 bytes.
+const LATER_PROPERTIES_BYTES: usize = 1024;
+/// The most bytes of properties in a producer's message, with the cluster and the region.
+const NEW_PROPERTIES_BYTES_MAX: usize = properties::BYTES_MAX - LATER_PROPERTIES_BYTES;
 /// The properties of many messages share one allocation of this size.
 const ARENA_BYTES: usize = 8 << 10;
 
 const MULTI_TAGS_FLAG: i32 = 0x2;
+/// Marks a body that holds many messages, which a 5.x consumer would unpack.
+const INNER_BATCH_FLAGS: i32 = 0x40 | 0x80;
 const TOPIC_FLAG_UNIT: i32 = 1;
 
 /// Why a send cannot become an append now.
@@ -161,8 +168,8 @@ pub fn prepare_with(
         append.sys_flag |= MULTI_TAGS_FLAG;
     }
     let retrying_group = header.topic.strip_prefix(names::RETRY_PREFIX);
-    let dead_letters = match retrying_group {
-        Some(group) => dead_letter_queue(view, frame, header, group)?,
+    let retries_max = match retrying_group {
+        Some(group) => Some(retries_max(view, frame, header, group)?),
         None => None,
     };
     check_disk(view)?;
@@ -180,11 +187,32 @@ pub fn prepare_with(
         return Err(properties_too_long().into());
     }
     let wishes = stamp(received, kept, config);
-    if let Some(queue) = dead_letters {
-        append.queue = queue;
-        *kept = property::replace(kept, property::DELAY, "0");
+    if let Some((group, retries_max)) = retrying_group.zip(retries_max) {
+        // A consumer's resend was accepted once, so nothing that it carries may stop it now.
+        let resend = retry::Resend {
+            reconsume_times: header.reconsume_times,
+            level: wishes.level(),
+            counts_every_try: frame.version() >= Version::V5_1_1,
+        };
+        if resend.is_dead_letter(retries_max) {
+            append.queue = dead_letter_queue(view, group)?;
+            *kept = property::replace(kept, property::DELAY, "0");
+        } else {
+            append.hold = wishes.hold(config, true)?;
+        }
     } else {
-        append.hold = wishes.hold(config, retrying_group.is_some())?;
+        wishes.check_supported().map_err(illegal)?;
+        if kept.len() > NEW_PROPERTIES_BYTES_MAX {
+            return Err(properties_too_long().into());
+        }
+        append.hold = wishes.hold(config, false)?;
+        if let Some(priority) = wishes.priority().filter(|_| !header.batch) {
+            append.queue.id = QueueId(priority.min(topic.write_queues.saturating_sub(1)));
+        }
+    }
+    if append.sys_flag & INNER_BATCH_FLAGS != 0 {
+        let why = "sysFlag marks an inner batch, but this broker has no batch consume queues";
+        return Err(illegal(why).into());
     }
     if wishes.is_transactional() {
         append.sys_flag &= !sys_flag::TRANSACTION;
@@ -201,15 +229,10 @@ pub fn prepare_with(
         if append.hold != Hold::None {
             *kept = hold::annotate(kept, append.hold, &append.queue);
         }
-        if matches!(append.hold, Hold::Transaction { .. })
-            && kept.len() + EXPIRY_MARKS_BYTES > properties::BYTES_MAX
-        {
-            return Err(properties_too_long().into());
-        }
         smallvec![Content {
             flag: header.flag,
             body: frame.share(frame.body()),
-            properties: intern(arena, kept, &[])?,
+            properties: intern(arena, kept, &[], properties::BYTES_MAX)?,
         }]
     };
     Ok(append)
@@ -278,25 +301,26 @@ fn choose_queue(header: &SendHeader<'_>, topic: &TopicView) -> Result<QueueId, R
     )))
 }
 
-/// Where a message for a retry topic goes instead, once it has used up its retries.
-fn dead_letter_queue(
+fn retries_max(
     view: &View,
     frame: &Frame,
     header: &SendHeader<'_>,
     group: &str,
-) -> Result<Option<QueueKey>, Obstacle> {
-    let missing = |what| Obstacle::Missing(Box::new(what));
-    let found = view
-        .group(group)
-        .ok_or_else(|| missing(Missing::Group(group.into())))?;
-    if header.reconsume_times < retry::retries_max(&found.config, frame, header.max_reconsume_times)
-    {
-        return Ok(None);
-    }
+) -> Result<i32, Obstacle> {
+    let missing = || Obstacle::Missing(Box::new(Missing::Group(group.into())));
+    let settings = &view.group(group).ok_or_else(missing)?.config;
+    Ok(retry::retries_max(
+        settings,
+        frame,
+        header.max_reconsume_times,
+    ))
+}
+
+fn dead_letter_queue(view: &View, group: &str) -> Result<QueueKey, Obstacle> {
     let name = names::dead_letter_topic(group);
     match view.topic(&name) {
-        Some(_) => Ok(Some(QueueKey::new(&name, 0))),
-        None => Err(missing(Missing::DeadLetterTopic(name))),
+        Some(_) => Ok(QueueKey::new(&name, 0)),
+        None => Err(Obstacle::Missing(Box::new(Missing::DeadLetterTopic(name)))),
     }
 }
 
@@ -310,12 +334,13 @@ fn check_body(config: &BrokerConfig, bytes: usize) -> Result<(), Refusal> {
     Ok(())
 }
 
-/// Fills `kept` with the properties to store: those received, less `WAIT`, with our `CLUSTER`.
+/// Fills `kept` with the properties to store: those received, less `WAIT` and `POP_CK`, with our `CLUSTER`.
 fn stamp<'a>(received: &'a [u8], kept: &mut Vec<u8>, config: &BrokerConfig) -> Wishes<'a> {
     let mut wishes = Wishes::default();
     kept.clear();
     for (name, value) in properties::pairs(received) {
-        if name != property::WAIT.as_bytes() && name != property::CLUSTER.as_bytes() {
+        let is = |known: &str| name == known.as_bytes();
+        if !(is(property::WAIT) || is(property::CLUSTER) || is(property::POP_RECEIPT)) {
             wishes.note(name, value);
             properties::push(kept, name, value);
         }
@@ -348,22 +373,35 @@ fn split_batch(
     }
     let mut messages = SmallVec::with_capacity(batch.len());
     for entry in batch {
-        if Wishes::of(entry.properties).delay(config)? != Hold::None {
+        let wishes = Wishes::of(entry.properties);
+        wishes.check_supported().map_err(illegal)?;
+        if wishes.priority().is_some() {
+            return Err(illegal(format_args!(
+                "a message in a batch cannot have a priority ({})",
+                property::PRIORITY
+            )));
+        }
+        if wishes.delay(config)? != Hold::None {
             return Err(illegal("a message in a batch cannot be delayed"));
         }
         messages.push(Content {
             flag: entry.flag,
             body: frame.share(entry.body),
-            properties: intern(arena, shared, entry.properties)?,
+            properties: intern(arena, shared, entry.properties, NEW_PROPERTIES_BYTES_MAX)?,
         });
     }
     Ok(messages)
 }
 
 /// The two lists of properties as one.
-fn intern(arena: &mut BytesMut, first: &[u8], second: &[u8]) -> Result<Bytes, Refusal> {
+fn intern(
+    arena: &mut BytesMut,
+    first: &[u8],
+    second: &[u8],
+    bytes_max: usize,
+) -> Result<Bytes, Refusal> {
     let bytes = first.len() + usize::from(!second.is_empty()) + second.len();
-    if bytes > properties::BYTES_MAX {
+    if bytes > bytes_max {
         return Err(properties_too_long());
     }
     if arena.capacity() < bytes {
@@ -379,7 +417,6 @@ fn intern(arena: &mut BytesMut, first: &[u8], second: &[u8]) -> Result<Bytes, Re
 
 fn properties_too_long() -> Refusal {
     illegal(format_args!(
-        "with the broker's additions, the properties have more than {} bytes",
-        properties::BYTES_MAX
+        "with the broker's additions, the properties have more than {NEW_PROPERTIES_BYTES_MAX} bytes"
     ))
 }

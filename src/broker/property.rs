@@ -14,6 +14,16 @@ pub const TIMER_DELAY_MILLIS: &str = "TIMER_DELAY_MS";
 pub const TIMER_DELIVER_TIME: &str = "TIMER_DELIVER_MS";
 /// Set by the broker. A message that arrives with it has had its timer.
 pub const TIMER_DUE_TIME: &str = "TIMER_OUT_MS";
+/// Asks to cancel the timer message with this unique key.
+pub const TIMER_CANCEL: &str = "TIMER_DEL_UNIQKEY";
+
+pub const PRIORITY: &str = "_SYS_MSG_PRIORITY_";
+pub const SHARDING_KEY: &str = "__SHARDINGKEY";
+pub const LITE_TOPIC: &str = "__LITE_TOPIC";
+pub const MULTI_DISPATCH: &str = "INNER_MULTI_DISPATCH";
+pub const INNER_BATCH_COUNT: &str = "INNER_NUM";
+/// The receipt of a POP consumer. A later consumer would acknowledge with it, and so the wrong message.
+pub const POP_RECEIPT: &str = "POP_CK";
 
 pub const RETRY_TOPIC: &str = "RETRY_TOPIC";
 pub const ORIGIN_MESSAGE_ID: &str = "ORIGIN_MESSAGE_ID";

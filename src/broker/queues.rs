@@ -18,8 +18,14 @@ pub async fn min_offset(call: Call) -> Answer {
 
 pub async fn offset_by_time(call: Call) -> Answer {
     let time: Timestamp = call.frame.required("timestamp")?;
+    let lite_topic = call.frame.optional::<SmolStr>("liteTopic")?;
+    if lite_topic.is_some_and(|name| !name.trim().is_empty()) {
+        return Err(Refusal::system_error(
+            "this broker has no lite topics (liteTopic)",
+        ));
+    }
     let search = match call.frame.optional::<SmolStr>("boundaryType")? {
-        None => TimeSearch::Nearest,
+        None => TimeSearch::AtOrAfter,
         Some(boundary) if boundary.eq_ignore_ascii_case("LOWER") => TimeSearch::AtOrAfter,
         Some(boundary) if boundary.eq_ignore_ascii_case("UPPER") => TimeSearch::AtOrBefore,
         Some(boundary) => {

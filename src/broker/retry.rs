@@ -48,6 +48,28 @@ pub fn retries_max(group: &SubscriptionGroupConfig, frame: &Frame, asked: Option
         .unwrap_or(group.retry_max_times)
 }
 
+/// A failed message that a consumer sends to its retry topic itself. A concurrent consumer does so
+/// when a send-back fails, and an orderly one when it gives up.
+pub struct Resend {
+    pub reconsume_times: i32,
+    pub level: Option<i64>,
+    /// Whether `reconsume_times` is known to include the try that has just failed.
+    pub counts_every_try: bool,
+}
+
+impl Resend {
+    /// An orderly consumer before 5.1.1 leaves the last try out of its count, and is done at the
+    /// maximum. Every Java consumer derives the level from the count before that try, so the level
+    /// tells it from a concurrent one that asks for its last retry.
+    pub fn is_dead_letter(&self, retries_max: i32) -> bool {
+        let level_if_counted = FIRST_RETRY_LEVEL + i64::from(self.reconsume_times) - 1;
+        match self.counts_every_try || self.level == Some(level_if_counted) {
+            true => self.reconsume_times > retries_max,
+            false => self.reconsume_times >= retries_max,
+        }
+    }
+}
+
 /// The message's first topic and the copy's size; `None` if the group takes no retries.
 async fn store_copy(call: &Call, group: &str) -> Result<Option<(Topic, usize)>, Refusal> {
     let Call { core, frame, .. } = call;
@@ -64,6 +86,7 @@ async fn store_copy(call: &Call, group: &str) -> Result<Option<(Topic, usize)>, 
     let Ok(queues @ 1..) = u32::try_from(settings.retry_queue_nums) else {
         return Ok(None);
     };
+    names::check_retries(group)?;
     let retry_topic = names::retry_topic(group);
     let sys_flag = if unit_mode {
         TOPIC_FLAG_UNIT_SUBSCRIBER
@@ -92,8 +115,12 @@ async fn store_copy(call: &Call, group: &str) -> Result<Option<(Topic, usize)>, 
         properties = property::replace(&properties, property::DELAY, "0");
         (QueueKey::new(&dead_letters, 0), Hold::None)
     } else {
-        // The group's count of queues may have grown since its topic was made.
-        let id = fastrand::u32(..queues.min(topic.read_queues).max(1));
+        if topic.read_queues == 0 {
+            return Err(Refusal::system_error(format_args!(
+                "the topic {retry_topic} has no queue from which a retry could be read"
+            )));
+        }
+        let id = fastrand::u32(..queues.min(topic.read_queues));
         let level = if level == 0 {
             FIRST_RETRY_LEVEL + i64::from(record.reconsume_times)
         } else {
@@ -106,7 +133,7 @@ async fn store_copy(call: &Call, group: &str) -> Result<Option<(Topic, usize)>, 
     };
     let origin =
         Topic::new(properties::get_str(&properties, property::RETRY_TOPIC).unwrap_or(record.topic));
-    let properties = hold::annotate(&properties, hold, &queue);
+    let properties = what_fits(&record, hold::annotate(&properties, hold, &queue));
     let mut copy = send::copy(&record, queue, properties, hold);
     copy.reconsume_times = record.reconsume_times.saturating_add(1);
     let bytes = intake::record_bytes(&copy);
@@ -129,4 +156,18 @@ fn mark_origin(record: &Record<'_>) -> Vec<u8> {
     property::set_if_absent(&mut properties, property::RETRY_TOPIC, record.topic);
     property::set_if_absent(&mut properties, property::ORIGIN_MESSAGE_ID, id.to_string());
     properties
+}
+
+/// An imported or resent message may have no room for the marks, and must be retried all the same.
+/// The one that counts most gives the message its topic back in the consumer.
+fn what_fits(record: &Record<'_>, marked: Vec<u8>) -> Vec<u8> {
+    if marked.len() <= properties::BYTES_MAX {
+        return marked;
+    }
+    let mut least = record.properties.to_vec();
+    property::set_if_absent(&mut least, property::RETRY_TOPIC, record.topic);
+    if least.len() > properties::BYTES_MAX {
+        least.truncate(record.properties.len());
+    }
+    least
 }

@@ -217,5 +217,5 @@ pub(super) fn topic_name(text: &str) -> Result<SmolStr, NameError> {
 }
 
 pub(super) fn group_name(text: &str) -> Result<SmolStr, NameError> {
-    names::check_group(text).map(|()| text.into())
+    names::check_existing_group(text).map(|()| text.into())
 }

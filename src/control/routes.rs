@@ -28,12 +28,13 @@ impl TopicSource for Topics {
         }
         let follow = move |catalog: &Catalog| {
             let is_listed = |topic: &TopicConfig| table.table.contains_key(&*topic.topic_name);
-            let wrong = catalog.topics().filter(|it| it.order != is_listed(it));
-            let flip = |topic: &TopicConfig| TopicConfig {
-                order: !topic.order,
+            // The list never clears the flag, which an update of the topic may have set.
+            let unmarked = catalog.topics().filter(|it| !it.order && is_listed(it));
+            let mark = |topic: &TopicConfig| TopicConfig {
+                order: true,
                 ..topic.clone()
             };
-            wrong.map(flip).map(Change::PutTopic).collect()
+            unmarked.map(mark).map(Change::PutTopic).collect()
         };
         let control = self.0.clone();
         runtime::spawn_background(async move {

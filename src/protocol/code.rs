@@ -247,6 +247,8 @@ impl Version {
     pub const V3_4_9: Self = Self(121);
     /// From here on a route is standard JSON.
     pub const V4_9_4: Self = Self(401);
+    /// From here on an orderly consumer counts the try that it gives up in `reconsumeTimes`.
+    pub const V5_1_1: Self = Self(435);
     /// What every frame of ours announces.
     pub const OURS: Self = Self::V4_9_4;
 }

@@ -7,8 +7,10 @@ use smol_str::{SmolStr, format_smolstr};
 
 /// A record holds a topic's length in one signed byte.
 pub const TOPIC_BYTES_MAX: usize = 127;
-/// What clients allow. Only a group of up to 120 bytes can have a retry topic.
+/// What clients before 5.5 allow, and so the most for a producer group or a consumer group that exists.
 pub const GROUP_BYTES_MAX: usize = 255;
+/// The most that leaves room for the name of the group's retry topic.
+pub const CONSUMER_GROUP_BYTES_MAX: usize = TOPIC_BYTES_MAX - RETRY_PREFIX.len();
 
 pub const RETRY_PREFIX: &str = "%RETRY%";
 pub const DLQ_PREFIX: &str = "%DLQ%";
@@ -41,14 +43,36 @@ pub enum NameError {
     },
     #[error("the {kind} name {name:?} has illegal characters; use letters, digits and % | _ -")]
     IllegalCharacter { kind: &'static str, name: String },
+    #[error(
+        "the consumer group {name} has a name of {} bytes, and one of more than {CONSUMER_GROUP_BYTES_MAX} can have no retry topic, so a message that fails is never retried or dead-lettered; use a group with a shorter name",
+        name.len()
+    )]
+    NoRetryTopic { name: String },
 }
 
 pub fn check_topic(name: &str) -> Result<(), NameError> {
     check("topic", name, TOPIC_BYTES_MAX)
 }
 
+/// For a new consumer group.
 pub fn check_group(name: &str) -> Result<(), NameError> {
+    check_existing_group(name)?;
+    check_retries(name)
+}
+
+/// For a name that only refers to a group, which may be older than [`check_retries`].
+pub fn check_existing_group(name: &str) -> Result<(), NameError> {
     check("group", name, GROUP_BYTES_MAX)
+}
+
+/// Whether a consumer group's name leaves room for those of its retry and dead-letter topics.
+pub fn check_retries(group: &str) -> Result<(), NameError> {
+    match group.len() <= CONSUMER_GROUP_BYTES_MAX {
+        true => Ok(()),
+        false => Err(NameError::NoRetryTopic {
+            name: group.to_owned(),
+        }),
+    }
 }
 
 fn check(kind: &'static str, name: &str, bytes_max: usize) -> Result<(), NameError> {

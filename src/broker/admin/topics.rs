@@ -31,12 +31,14 @@ pub async fn put_topic(call: Call) -> Answer {
             ))
         })?,
     };
+    let name: SmolStr = frame.required("topic")?;
+    let was_ordered = call.core.view.topic(&name).is_some_and(|it| it.order);
     let topic = TopicConfig {
-        order: false,
+        order: frame.optional("order")?.unwrap_or(was_ordered),
         perm: Perm(frame.required("perm")?),
         read_queue_nums: frame.required("readQueueNums")?,
         topic_filter_type,
-        topic_name: frame.required("topic")?,
+        topic_name: name,
         topic_sys_flag: frame.optional("topicSysFlag")?.unwrap_or(0),
         write_queue_nums: frame.required("writeQueueNums")?,
     };
@@ -91,16 +93,8 @@ async fn put(core: &Core, topics: Vec<TopicConfig>) -> Answer {
             )));
         }
     }
-    control::change_routes(core, move |catalog| {
-        // Only the name server's list of order topics sets that flag.
-        let keeping_order = |topic: &TopicConfig| TopicConfig {
-            order: catalog.topic(&topic.topic_name).is_some_and(|it| it.order),
-            ..topic.clone()
-        };
-        let topics = topics.iter().map(keeping_order);
-        topics.map(Change::PutTopic).collect()
-    })
-    .await?;
+    let changes: Vec<_> = topics.into_iter().map(Change::PutTopic).collect();
+    control::change_routes(core, move |_| changes.clone()).await?;
     Ok(Response::success())
 }
 

@@ -5,6 +5,7 @@
 //! - Whatever is not in order comes with a remedy.
 
 mod disk;
+mod groups;
 mod host;
 mod network;
 mod tls;
@@ -180,6 +181,7 @@ fn examine(args: &DoctorArgs) -> Vec<Finding> {
         }
     }
     findings.extend(servers.broker.iter().flat_map(disk::examine));
+    findings.extend(servers.broker.iter().flat_map(groups::examine));
     let (certificates, sides) = servers.tls();
     findings.extend(tls::examine(certificates, sides));
     findings.extend(network::examine(&servers));

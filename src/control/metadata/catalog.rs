@@ -12,6 +12,7 @@ use crate::control::limits::{GROUPS_MAX, Limit, QUEUES_MAX, TOPIC_QUEUES_MAX, TO
 use crate::protocol::body::{
     DataVersion, SubscriptionGroupConfig, SubscriptionGroupWrapper, TopicConfig, TopicConfigWrapper,
 };
+use crate::protocol::names::{self, NameError};
 
 /// Its JSON form is part of the store format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -94,6 +95,12 @@ impl Catalog {
     /// In the order of their names.
     pub fn groups(&self) -> impl ExactSizeIterator<Item = &SubscriptionGroupConfig> {
         self.groups.subscription_group_table.values()
+    }
+
+    /// What is wrong with each group whose name would be refused today.
+    pub fn groups_without_retries(&self) -> impl Iterator<Item = NameError> {
+        self.groups()
+            .filter_map(|group| names::check_retries(&group.group_name).err())
     }
 
     /// The content of `topics.json`.

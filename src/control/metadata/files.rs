@@ -55,18 +55,7 @@ pub fn has_been_used(directory: &Path) -> bool {
 
 pub fn load(directory: PathBuf) -> Result<Loaded, ControlError> {
     let is_new = !has_been_used(&directory);
-    let topics: TopicFile = load_json(&path_of(&directory, Table::Topics), is_new)?;
-    let groups: GroupFile = load_json(&path_of(&directory, Table::Groups), is_new)?;
-    let mut catalog = Catalog::new(
-        TopicConfigWrapper {
-            data_version: topics.data_version,
-            topic_config_table: topics.topic_config_table,
-        },
-        SubscriptionGroupWrapper {
-            data_version: groups.data_version,
-            subscription_group_table: groups.subscription_group_table,
-        },
-    );
+    let mut catalog = load_tables(&directory, is_new)?;
     let (journal, records) = if is_new {
         save(&directory, &catalog, Table::Topics)?;
         save(&directory, &catalog, Table::Groups)?;
@@ -101,6 +90,39 @@ pub fn load(directory: PathBuf) -> Result<Loaded, ControlError> {
         journal,
         purging,
     })
+}
+
+impl Catalog {
+    /// What a start would find in a metadata directory. It writes nothing, so a broker may be running.
+    pub fn read_saved(directory: &Path) -> Result<Self, ControlError> {
+        // The journal comes first: a change that it has forgotten by then is in the files.
+        let records = match has_been_used(directory) {
+            true => Journal::read(directory.join(JOURNAL))?,
+            false => Vec::new(),
+        };
+        let mut catalog = load_tables(directory, true)?;
+        for record in records {
+            if let Record::Changed { change, version } = record {
+                catalog.apply(&change, version);
+            }
+        }
+        Ok(catalog)
+    }
+}
+
+fn load_tables(directory: &Path, is_new: bool) -> Result<Catalog, LoadError> {
+    let topics: TopicFile = load_json(&path_of(directory, Table::Topics), is_new)?;
+    let groups: GroupFile = load_json(&path_of(directory, Table::Groups), is_new)?;
+    Ok(Catalog::new(
+        TopicConfigWrapper {
+            data_version: topics.data_version,
+            topic_config_table: topics.topic_config_table,
+        },
+        SubscriptionGroupWrapper {
+            data_version: groups.data_version,
+            subscription_group_table: groups.subscription_group_table,
+        },
+    ))
 }
 
 pub(super) fn save(directory: &Path, catalog: &Catalog, table: Table) -> Result<(), SaveError> {

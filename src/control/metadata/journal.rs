@@ -103,6 +103,13 @@ impl Journal {
         Ok((journal, records))
     }
 
+    /// The records as they are now. It changes nothing, so a broker may be writing.
+    pub fn read(path: PathBuf) -> Result<Vec<Record>, JournalError> {
+        let content = fs::read(&path).map_err(io_error(&path))?;
+        let (records, _) = parse(&content).map_err(|at| JournalError::Damaged { path, at })?;
+        Ok(records)
+    }
+
     pub fn end(&self) -> Mark {
         self.end
     }

@@ -39,7 +39,7 @@ const FOLD_REST_FACTOR: u32 = 20;
 const TABLES: [Table; 2] = [Table::Topics, Table::Groups];
 
 type Outcome = Result<Vec<Change>, ControlError>;
-type Plan = Box<dyn Fn(&Catalog) -> Vec<Change>>;
+type Plan = Box<dyn Fn(&Catalog) -> Outcome>;
 
 struct Proposal {
     plan: Plan,
@@ -134,6 +134,18 @@ impl Control {
         self.commit(plan).await.map(drop)
     }
 
+    /// Like [`change_routes`](super::change_routes), for a plan that may refuse what it finds.
+    pub async fn try_change_routes(
+        &self,
+        plan: impl Fn(&Catalog) -> Result<Vec<Change>, ControlError> + 'static,
+    ) -> Result<(), ControlError> {
+        let changes = self.propose(Box::new(plan)).await?;
+        if changes.iter().any(|it| matches!(it, Change::PutTopic(_))) {
+            self.registration.settled().await;
+        }
+        Ok(())
+    }
+
     /// Succeeds once the topic, its messages and its offsets are gone, also if it never existed.
     pub async fn delete_topic(&self, topic: Topic) -> Result<(), ControlError> {
         let change = Change::DeleteTopic(topic.clone());
@@ -160,12 +172,17 @@ impl Control {
 
     /// Gives the changes that altered something.
     pub(super) async fn commit(&self, plan: impl Fn(&Catalog) -> Vec<Change> + 'static) -> Outcome {
+        self.propose(Box::new(move |catalog| Ok(plan(catalog))))
+            .await
+    }
+
+    async fn propose(&self, plan: Plan) -> Outcome {
         let (done, outcome) = completion();
         {
             let mut proposals = self.metadata.proposals.borrow_mut();
             Limit::WaitingChanges.check(proposals.len() < WAITING_CHANGES_MAX)?;
             proposals.push(Proposal {
-                plan: Box::new(plan),
+                plan,
                 done: Box::new(done),
             });
         }
@@ -175,6 +192,9 @@ impl Control {
 
     pub(super) async fn restore_metadata(&self) {
         let catalog = self.metadata.catalog.borrow().clone();
+        for fault in catalog.groups_without_retries() {
+            tracing::warn!("{fault}");
+        }
         self.on_every_core(move |core| core.view.fill(&catalog))
             .await;
         self.retry_purges().await;
@@ -208,7 +228,7 @@ impl Control {
             } else if !self.core.replication.may_change_catalog() {
                 Admission::Refused(ControlError::NotMaster)
             } else {
-                batch.offer((proposal.plan)(&catalog))
+                (proposal.plan)(&catalog).map_or_else(Admission::Refused, |it| batch.offer(it))
             };
             match admission {
                 Admission::Admitted(changes) if changes.is_empty() => (proposal.done)(Ok(changes)),

@@ -368,10 +368,12 @@ fn names_follow_rocketmqs_rules() {
     for bad in ["", "a b", "a@b", "../a", "订单", "a\n", &"x".repeat(128)] {
         assert!(names::check_topic(bad).is_err(), "{bad}");
     }
-    assert!(
-        names::check_group(&"x".repeat(255)).is_ok()
-            && names::check_group(&"x".repeat(256)).is_err()
-    );
+    let name = |bytes| "x".repeat(bytes);
+    assert_eq!(names::check_group(&name(120)), Ok(()));
+    assert_eq!(names::check_topic(&names::retry_topic(&name(120))), Ok(()));
+    assert!(names::check_group(&name(121)).is_err());
+    assert_eq!(names::check_existing_group(&name(255)), Ok(()));
+    assert!(names::check_existing_group(&name(256)).is_err());
 }
 
 fn read_everything(mut stream: BytesMut) {
