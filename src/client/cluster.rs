@@ -124,7 +124,7 @@ impl Cluster {
     }
 
     /// The JSON body of a successful response.
-    pub(super) fn fetch<T: DeserializeOwned>(
+    pub(crate) fn fetch<T: DeserializeOwned>(
         &mut self,
         address: &str,
         request: &Request,
