@@ -3,6 +3,8 @@
 mod common;
 #[path = "messaging/requests.rs"]
 mod requests;
+#[path = "messaging/settings.rs"]
+mod settings;
 mod traffic;
 
 use std::collections::BTreeMap;

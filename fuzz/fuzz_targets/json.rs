@@ -1,12 +1,12 @@
-//! The JSON dialect as each body type, and the compressed registration. What is read must survive
-//! being written again.
+//! The JSON dialect as each body type, the compressed registration, and changes to attributes.
+//! What is read must survive being written again.
 
 #![no_main]
 
 use std::fmt::Debug;
 use std::io::{Read, Write};
 
-use corestage::protocol::{body, json};
+use corestage::protocol::{attributes, body, json};
 use corestage_fuzz::{captured, plant};
 use flate2::{Compression, read::ZlibDecoder, write::ZlibEncoder};
 use serde::{Serialize, de::DeserializeOwned};
@@ -29,6 +29,7 @@ const READERS: &[fn(&[u8]) -> bool] = &[
     check_untyped,
     check_compressed,
     deflate_and_check,
+    check_attributes,
 ];
 
 libfuzzer_sys::fuzz_target!(init: plant("json", seeds()), |input: &[u8]| {
@@ -47,7 +48,8 @@ fn seeds() -> Vec<Vec<u8>> {
     ZlibDecoder::new(&*compressed)
         .read_to_end(&mut inflated)
         .unwrap();
-    texts.extend([compressed, inflated]);
+    let changes = b"+message.type=FIFO,+reserve.time=-1,-queue.type".to_vec();
+    texts.extend([compressed, inflated, changes]);
     texts.sort();
     texts.dedup();
     let mut seeds = Vec::new();
@@ -95,4 +97,19 @@ fn deflate_and_check(plain: &[u8]) -> bool {
     let mut encoder = ZlibEncoder::new(Vec::new(), Compression::none());
     encoder.write_all(plain).unwrap();
     check_compressed(&encoder.finish().unwrap())
+}
+
+fn check_attributes(text: &[u8]) -> bool {
+    let Ok(changes) = attributes::parse_changes(&String::from_utf8_lossy(text)) else {
+        return false;
+    };
+    for rules in [attributes::OF_TOPICS, attributes::OF_GROUPS] {
+        if let Ok(created) = attributes::apply(rules, None, &changes) {
+            assert_eq!(created.len(), changes.len());
+            if let Ok(again) = attributes::apply(rules, Some(&created), &changes) {
+                assert_eq!(again, created);
+            }
+        }
+    }
+    true
 }

@@ -87,6 +87,7 @@ impl Cluster {
         Ok(table.topic_config_table)
     }
 
+    /// The attributes stay as the broker has them.
     pub fn put_topic(&mut self, address: &str, topic: &TopicConfig) -> Result<(), Error> {
         let request = Request::new(RequestCode::UPDATE_AND_CREATE_TOPIC)
             .field("topic", &topic.topic_name)
@@ -195,13 +196,17 @@ impl Cluster {
         Ok(table.subscription_group_table)
     }
 
+    /// The attributes stay as the broker has them.
     pub fn put_group(
         &mut self,
         address: &str,
         group: &SubscriptionGroupConfig,
     ) -> Result<(), Error> {
         let request = Request::new(RequestCode::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP);
-        self.call(address, &request.json_body(group)).map(drop)
+        // A broker would take them for changes.
+        let mut group = group.clone();
+        group.attributes.clear();
+        self.call(address, &request.json_body(&group)).map(drop)
     }
 
     /// Its offsets go too.

@@ -4,10 +4,12 @@ use std::io;
 use std::sync::Arc;
 
 use corestage_shards::{Group, QueueOffset, Refusal as StoreRefusal, ShardError, Topic};
+use smol_str::SmolStr;
 
 use super::limits::Limit;
 use super::metadata::JournalError;
 use crate::durable::{LoadError, SaveError};
+use crate::protocol::attributes::AttributeError;
 use crate::protocol::names::NameError;
 use crate::protocol::{Refusal, ResponseCode};
 
@@ -16,6 +18,11 @@ use crate::protocol::{Refusal, ResponseCode};
 pub enum ControlError {
     #[error(transparent)]
     Name(#[from] NameError),
+    #[error("{name}: {cause}")]
+    Attribute {
+        name: SmolStr,
+        cause: AttributeError,
+    },
     #[error(transparent)]
     Limit(#[from] Limit),
     #[error(

@@ -8,6 +8,8 @@ pub const TOPIC_QUEUES_MAX: u32 = 65_536;
 pub const QUEUES_MAX: u64 = 4_000_000;
 /// Consumer groups with a config.
 pub const GROUPS_MAX: usize = 100_000;
+/// One group's settings as JSON. Its retry policy and its list of subscriptions can have any length.
+pub const GROUP_SETTINGS_BYTES_MAX: usize = 4096;
 /// Requests that wait for the metadata journal.
 pub const WAITING_CHANGES_MAX: usize = 100_000;
 
@@ -36,6 +38,8 @@ pub enum Limit {
     Queues,
     #[error("a broker holds at most {GROUPS_MAX} consumer groups; delete unused ones")]
     Groups,
+    #[error("a consumer group's settings take at most {GROUP_SETTINGS_BYTES_MAX} bytes as JSON")]
+    GroupSettings,
     #[error("{WAITING_CHANGES_MAX} changes to topics and groups already wait for the disk")]
     WaitingChanges,
     #[error("a broker has at most {MEMBERS_MAX} consumers, and as many producers")]

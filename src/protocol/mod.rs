@@ -3,6 +3,7 @@
 //! - No input makes a decoder panic, or reserve memory for bytes that have not arrived.
 //! - Each client's quirks end here: the layers above see one protocol.
 
+pub mod attributes;
 mod batch;
 pub mod body;
 mod code;

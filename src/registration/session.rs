@@ -207,6 +207,8 @@ impl Session {
         let mut body = RegisterBrokerBody::default();
         body.topics.data_version = self.version;
         for mut topic in names.iter().filter_map(|name| self.source.topic(name)) {
+            // No route carries them.
+            topic.attributes.clear();
             if !broker_perm.contains(Perm::READ_WRITE) {
                 topic.perm = broker_perm;
             }

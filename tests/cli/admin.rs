@@ -199,3 +199,29 @@ fn completions_name_the_commands_and_a_full_disk_is_an_error() {
     let running = Running::spawn(|it| _ = it.args(["completions", "bash"]).stdout(full));
     running.finish().fails(1, "cannot write the output");
 }
+
+#[test]
+fn an_update_keeps_the_attributes_and_the_fields_that_only_5_x_tools_set() {
+    let (node, tool) = served(Node::serve());
+    let mut admin = connect(&node);
+    let topic = json!({"topicName": "T", "attributes": {"+message.type": "FIFO"}});
+    let request = Request::new(RequestCode::UPDATE_AND_CREATE_TOPIC_LIST);
+    admin
+        .call_ok(&request.json_body(&json!({"topicConfigList": [topic]})))
+        .unwrap();
+    let group = json!({"groupName": "G", "consumeMessageOrderly": true, "attributes": {"+priority.factor": "1"}});
+    let request = Request::new(RequestCode::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP);
+    admin.call_ok(&request.json_body(&group)).unwrap();
+
+    tool.ok("topic create T --queues 2 --update");
+    tool.ok("group create G --retries 2 --update");
+    let mut fetch = |code| -> Value {
+        let request = Request::new(code).field("topic", "T").field("group", "G");
+        admin.call_ok(&request).unwrap().json_body().unwrap()
+    };
+    let topic = fetch(RequestCode::GET_TOPIC_CONFIG);
+    assert_eq!(topic["attributes"], json!({"message.type": "FIFO"}));
+    let group = fetch(RequestCode::GET_SUBSCRIPTIONGROUP_CONFIG);
+    assert_eq!(group["attributes"], json!({"priority.factor": "1"}));
+    assert_eq!(group["consumeMessageOrderly"], true);
+}

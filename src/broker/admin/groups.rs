@@ -8,7 +8,7 @@ use super::whole_table;
 use crate::broker::{Answer, Call, Core};
 use crate::control::limits::{Limit, TOPIC_QUEUES_MAX};
 use crate::control::{self, Catalog, Change, ControlError};
-use crate::protocol::body::{SubscriptionGroupConfig, TopicConfig};
+use crate::protocol::body::SubscriptionGroupConfig;
 use crate::protocol::{Refusal, Response, excerpt, json, names};
 
 #[derive(Deserialize)]
@@ -66,29 +66,9 @@ pub async fn all_offsets(call: Call) -> Answer {
 
 async fn put(core: &Core, groups: Vec<SubscriptionGroupConfig>) -> Answer {
     groups.iter().try_for_each(|group| check(core, group))?;
-    let plan = move |catalog: &Catalog| Ok(changes(catalog, &groups));
+    let plan = move |catalog: &Catalog| catalog.plan_groups(&groups);
     control::call(core, |it| async move { it.try_change_routes(plan).await }).await?;
     Ok(Response::success())
-}
-
-fn changes(catalog: &Catalog, groups: &[SubscriptionGroupConfig]) -> Vec<Change> {
-    let mut changes = Vec::new();
-    for group in groups {
-        changes.extend(grown_retry_topic(catalog, group).map(Change::PutTopic));
-        changes.push(Change::PutGroup(group.clone()));
-    }
-    changes
-}
-
-/// A retry topic follows its group's `retryQueueNums` up. Going down would hide retries.
-fn grown_retry_topic(catalog: &Catalog, group: &SubscriptionGroupConfig) -> Option<TopicConfig> {
-    let queues = u32::try_from(group.retry_queue_nums).ok()?;
-    let topic = catalog.topic(&names::retry_topic(&group.group_name))?;
-    (topic.read_queue_nums < queues).then(|| TopicConfig {
-        read_queue_nums: queues,
-        write_queue_nums: queues.max(topic.write_queue_nums),
-        ..topic.clone()
-    })
 }
 
 fn check(core: &Core, group: &SubscriptionGroupConfig) -> Result<(), Refusal> {

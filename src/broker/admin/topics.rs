@@ -7,9 +7,9 @@ use smol_str::SmolStr;
 use super::whole_table;
 use crate::broker::refusals::no_such_topic;
 use crate::broker::{Answer, Call, Core};
-use crate::control::{self, Catalog, Change};
+use crate::control::{self, Catalog};
 use crate::protocol::body::{Perm, TopicConfig, TopicFilterType, TopicList};
-use crate::protocol::{Refusal, Response, excerpt, json, names};
+use crate::protocol::{Refusal, Response, attributes, excerpt, json, names};
 
 /// Inherit, write, read and priority.
 const PERM_MAX: u32 = 15;
@@ -33,7 +33,9 @@ pub async fn put_topic(call: Call) -> Answer {
     };
     let name: SmolStr = frame.required("topic")?;
     let was_ordered = call.core.view.topic(&name).is_some_and(|it| it.order);
+    let changes: String = frame.optional("attributes")?.unwrap_or_default();
     let topic = TopicConfig {
+        attributes: attributes::parse_changes(&changes).map_err(Refusal::system_error)?,
         order: frame.optional("order")?.unwrap_or(was_ordered),
         perm: Perm(frame.required("perm")?),
         read_queue_nums: frame.required("readQueueNums")?,
@@ -53,9 +55,11 @@ pub async fn put_topics(call: Call) -> Answer {
 
 pub async fn topic_config(call: Call) -> Answer {
     let name: SmolStr = call.frame.required("topic")?;
-    let topic = call.core.view.topic(&name);
-    let topic = topic.ok_or_else(|| no_such_topic(&name))?;
-    Ok(Response::success().json_body(&topic.to_config(&name)))
+    let topic = control::ask(&call.core, move |control| {
+        let topic = control.catalog().topic(&name).cloned();
+        topic.ok_or_else(|| no_such_topic(&name))
+    });
+    Ok(Response::success().json_body(&topic.await?))
 }
 
 pub async fn all_topics(call: Call) -> Answer {
@@ -93,8 +97,8 @@ async fn put(core: &Core, topics: Vec<TopicConfig>) -> Answer {
             )));
         }
     }
-    let changes: Vec<_> = topics.into_iter().map(Change::PutTopic).collect();
-    control::change_routes(core, move |_| changes.clone()).await?;
+    let plan = move |catalog: &Catalog| catalog.plan_topics(&topics);
+    control::call(core, |it| async move { it.try_change_routes(plan).await }).await?;
     Ok(Response::success())
 }
 

@@ -10,6 +10,7 @@ mod catalog;
 mod copy;
 mod files;
 mod journal;
+mod updates;
 
 use std::cell::{Cell, Ref, RefCell};
 use std::path::PathBuf;
@@ -139,10 +140,8 @@ impl Control {
         &self,
         plan: impl Fn(&Catalog) -> Result<Vec<Change>, ControlError> + 'static,
     ) -> Result<(), ControlError> {
-        let changes = self.propose(Box::new(plan)).await?;
-        if changes.iter().any(|it| matches!(it, Change::PutTopic(_))) {
-            self.registration.settled().await;
-        }
+        self.propose(Box::new(plan)).await?;
+        self.registration.settled().await;
         Ok(())
     }
 

@@ -1,9 +1,11 @@
-//! Topics, groups and offsets, as a broker stores and reports them.
+//! Topics and offsets, as a broker stores and reports them.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
+
+use crate::protocol::attributes::Attributes;
 
 /// Names one state of a table. Two versions are only ever compared for equality.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -84,6 +86,8 @@ impl TopicFilterType {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct TopicConfig {
+    #[serde(skip_serializing_if = "Attributes::is_empty")]
+    pub attributes: Attributes,
     pub order: bool,
     pub perm: Perm,
     pub read_queue_nums: u32,
@@ -97,6 +101,7 @@ impl TopicConfig {
     /// A readable and writable topic with `queues` queues.
     pub fn new(name: impl Into<SmolStr>, queues: u32) -> Self {
         Self {
+            attributes: Attributes::new(),
             order: false,
             perm: Perm::READ_WRITE,
             read_queue_nums: queues,
@@ -120,51 +125,6 @@ impl Default for TopicConfig {
 pub struct TopicConfigWrapper {
     pub data_version: DataVersion,
     pub topic_config_table: BTreeMap<SmolStr, TopicConfig>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct SubscriptionGroupConfig {
-    pub broker_id: i64,
-    pub consume_broadcast_enable: bool,
-    pub consume_enable: bool,
-    pub consume_from_min_enable: bool,
-    pub group_name: SmolStr,
-    pub notify_consumer_ids_changed_enable: bool,
-    pub retry_max_times: i32,
-    pub retry_queue_nums: i32,
-    pub which_broker_when_consume_slowly: i64,
-}
-
-impl SubscriptionGroupConfig {
-    /// A group with RocketMQ's defaults.
-    pub fn new(name: impl Into<SmolStr>) -> Self {
-        Self {
-            broker_id: 0,
-            consume_broadcast_enable: true,
-            consume_enable: true,
-            consume_from_min_enable: true,
-            group_name: name.into(),
-            notify_consumer_ids_changed_enable: true,
-            retry_max_times: 16,
-            retry_queue_nums: 1,
-            which_broker_when_consume_slowly: 1,
-        }
-    }
-}
-
-impl Default for SubscriptionGroupConfig {
-    fn default() -> Self {
-        Self::new("")
-    }
-}
-
-/// The content of `subscriptionGroup.json`.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct SubscriptionGroupWrapper {
-    pub data_version: DataVersion,
-    pub subscription_group_table: BTreeMap<SmolStr, SubscriptionGroupConfig>,
 }
 
 /// The content of `consumerOffset.json`.

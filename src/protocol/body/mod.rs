@@ -5,11 +5,13 @@
 //! - Read and write them with [`super::json`]: some have keys that `serde_json` refuses.
 
 mod client;
+mod group;
 mod metadata;
 mod register;
 mod route;
 
 pub use client::*;
+pub use group::*;
 pub use metadata::*;
 pub use register::*;
 pub use route::*;
