@@ -44,7 +44,8 @@ fn held_messages_keep_their_queues_too_unless_forced() {
     let far = |topic, queue| draft(topic, queue, [0; 1000]).with("TIMER_DELAY_SEC", 3600);
     for topic in ["T", "Unrelated"] {
         user.create_topic(topic, 8);
-        // Enough to seal several segments.
+        // Enough follow to seal several segments, whose lists keep this timer after it has fired.
+        user.produce(draft(topic, 6, "x").with("TIMER_DELAY_SEC", 2));
         for number in 0..300 {
             user.produce(far(topic, number % 6));
         }
@@ -52,8 +53,11 @@ fn held_messages_keep_their_queues_too_unless_forced() {
     user.produce(draft("T", 7, "x").half());
     let settled = user.produce(draft("T", 7, "x").half());
     user.call_ok(&settled.verdict(12)).unwrap();
-    tool.run(SHRINK)
-        .fails(1, "would hide 101 delayed or uncommitted messages;");
+    user.message("T", 6, 0);
+    tool.run(SHRINK).fails(
+        1,
+        "would hide 1 message that no group has read and 101 delayed or uncommitted messages;",
+    );
     tool.ok(&format!("{SHRINK} --force"));
     assert_eq!(queues(&tool), [4, 4]);
 }
