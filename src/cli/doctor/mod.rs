@@ -1,6 +1,6 @@
 //! `doctor`: whether this machine can run the server that a config describes.
 //!
-//! - It never opens or locks the store and creates no directory, so it can run beside a broker.
+//! - It never changes or locks the store and creates no directory, so it can run beside a broker.
 //! - It contacts only addresses that the config names.
 //! - Whatever is not in order comes with a remedy.
 
