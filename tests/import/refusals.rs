@@ -163,12 +163,32 @@ fn an_import_that_is_killed_leaves_no_store_and_can_be_run_again() {
 }
 
 #[test]
+fn a_rocksdb_that_holds_nothing_of_its_own_is_no_obstacle() {
+    let mut old = small();
+    for name in ["CURRENT", "IDENTITY", "MANIFEST-000005", "OPTIONS-000009"] {
+        old.write(&format!("rocksdbstore/{name}"), "x");
+    }
+    old.write("rocksdbstore/000004.log", "");
+    old.write("consumequeue_rocksdb/CURRENT", "x");
+    assert_eq!(import(old.root(), &target(), &[])["messages"], 3);
+
+    old.delete_queues(TOPIC);
+    assert_refused(old.root(), &target(), &[], "consume queues in RocksDB");
+}
+
+#[test]
 fn what_cannot_be_carried_over_stops_it_with_the_reason() {
     let topic = |attributes| {
         format!(r#"{{"topicConfigTable":{{"Orders":{{"attributes":{attributes}}}}}}}"#)
     };
     for (name, content, words) in [
-        ("rocksdbstore/CURRENT", String::new(), "RocksDB"),
+        ("rocksdbstore/000013.sst", "x".to_owned(), "RocksDB"),
+        ("rocksdbstore/000004.log", "x".to_owned(), "RocksDB"),
+        (
+            "consumequeue/RMQ_SYS_ROCKSDB_TRANS_HALF_TOPIC/0/0",
+            String::new(),
+            "transactions in RocksDB",
+        ),
         ("config/topics/CURRENT", String::new(), "RocksDB"),
         (
             "batchconsumequeue/Orders/0/0",

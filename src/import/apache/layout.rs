@@ -15,7 +15,11 @@ pub(super) const DRAIN: &str =
 
 /// A path that has files under it only if the broker has used the feature.
 const FEATURES: [(&str, &str); 10] = [
-    ("rocksdbstore", "consume queues in RocksDB"),
+    // After a kill, this may be all that shows them: RocksDB had them only in memory.
+    (
+        "consumequeue/RMQ_SYS_ROCKSDB_TRANS_HALF_TOPIC",
+        "transactions in RocksDB",
+    ),
     ("config/topics", "topics in RocksDB"),
     ("config/subscriptionGroups", "groups in RocksDB"),
     ("config/consumerOffsets", "consumer offsets in RocksDB"),
@@ -26,6 +30,13 @@ const FEATURES: [(&str, &str); 10] = [
     ("batchconsumequeue", "batch consume queues"),
     ("compaction/compactionLog", "compacted topics"),
 ];
+
+const ROCKSDB_QUEUES: [(&str, &str); 2] = [
+    ("consumequeue/CURRENT", "consume queues in RocksDB"),
+    ("consumequeue_rocksdb", "consume queues in RocksDB"),
+];
+/// Every 5.5 broker makes this database, though by default it stays empty.
+const ROCKSDB_STORE: &str = "rocksdbstore";
 
 pub(super) struct Layout {
     pub root: PathBuf,
@@ -52,7 +63,7 @@ impl Layout {
             return Err(Error::NoStore(root));
         }
         let lock = lock(&root)?;
-        if let Some((path, what)) = FEATURES.iter().find(|it| has_files(&root.join(it.0))) {
+        if let Some((path, what)) = unsupported_feature(&root)? {
             let what = format!(
                 "{} shows that the source uses {what}",
                 root.join(path).display()
@@ -103,6 +114,39 @@ impl Layout {
         let stop = if self.was_killed { "not " } else { "" };
         format!("an Apache RocketMQ{kind} store that was {stop}stopped cleanly")
     }
+}
+
+/// A path in the store, and the feature that it shows.
+fn unsupported_feature(root: &Path) -> Result<Option<(&'static str, &'static str)>, Error> {
+    let is_used = |it: &(&str, &str)| has_files(&root.join(it.0));
+    let mut found = FEATURES.into_iter().find(is_used);
+    // A broker that writes its consume queues both ways has a directory for each topic too.
+    let queues = root.join("consumequeue");
+    if !list(&queues)?.iter().any(|name| queues.join(name).is_dir()) {
+        found = found.or(ROCKSDB_QUEUES.into_iter().find(is_used));
+    }
+    if has_rocksdb_data(&root.join(ROCKSDB_STORE))? {
+        found = found.or(Some((
+            ROCKSDB_STORE,
+            "timers, transactions or a key index in RocksDB",
+        )));
+    }
+    Ok(found)
+}
+
+/// RocksDB keeps data in tables, blobs and write-ahead logs. Its other files only describe it.
+fn has_rocksdb_data(directory: &Path) -> Result<bool, Error> {
+    for name in list(directory)? {
+        let path = directory.join(&name);
+        if [".sst", ".blob", ".log"]
+            .iter()
+            .any(|it| name.ends_with(it))
+            && fs::metadata(&path).map_err(Error::reading(&path))?.len() > 0
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 pub(super) fn unsupported_topic(topic: &str, what: &str) -> Error {
