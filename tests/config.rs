@@ -1,6 +1,10 @@
 //! Config files as people write them, changes over the wire, and the reference in the docs.
 
+#[path = "config/apache.rs"]
+mod apache;
 mod common;
+#[path = "config/near_misses.rs"]
+mod near_misses;
 
 use std::fs;
 use std::path::Path;
@@ -74,12 +78,24 @@ fn a_wrong_value_is_refused_with_its_line_and_key() {
         "brokerName=a # the first",
         "brokerIP1=10.0.0.256",
         "brokerIP1=10.0.0.1:10911",
-        "brokerIP1=0.0.0.0",
+        "brokerIP1=${noSuchVariable}",
+        "brokerIP1=fe80::1%eth0",
+        "listenPort=80%",
+        "metricsExporterType=PROMETHEUS",
         "namesrvAddr=10.0.0.1",
         "maxMessageSize=1024*1024",
         "deleteWhen=24",
         "messageDelayLevel=1s 5",
         "storePathRootDir=/data # big disk",
+        r"storePathRootDir=E:\data\store",
+        r"storePathRootDir=E:\\data\\store",
+        "storePathRootDir=e:/data/store",
+        r"storePathRootDir=\\\\server\\store",
+        "storePathRootDir=%USERPROFILE%/store",
+        "storePathRootDir=~rocketmq/store",
+        "storePathRootDir=/data/${noSuchVariable}",
+        "storePathRootDir=$NO_SUCH_VARIABLE/store",
+        "storePathCommitLog=/data/a,D:/b",
     ] {
         let error = load(format!("\n{line}\n")).unwrap_err();
         let ConfigError::WrongValue { origin, key, .. } = &error else {
@@ -141,13 +157,24 @@ fn the_secret_is_never_shown() {
 }
 
 #[test]
+fn in_an_update_the_mask_leaves_a_secret_as_it_is() {
+    let update = b"replicationSecret=******\ntraceOn=false";
+    let config = load("replicationSecret=open sesame").unwrap().config;
+    let changed = config.with_tunables(update).unwrap();
+    assert_eq!(changed.replication_secret, config.replication_secret);
+    assert!(!changed.trace_on);
+    assert!(BrokerConfig::default().with_tunables(update).is_err());
+}
+
+#[test]
 fn keys_that_are_not_used_are_named() {
-    let text = "flushDiskTpye=SYNC_FLUSH\nbrokerip1=x\nsendMessageThreadPoolNums=8\nwarmMapedFileEnable=true";
+    let text =
+        "maxMessageSzie=1\nbrokerip1=x\nsendMessageThreadPoolNums=8\nwarmMapedFileEnable=true";
     let notes = load(text).unwrap().notes;
     let [Note::Warning(typo), Note::Warning(case), Note::Info(jvm)] = &notes[..] else {
         panic!("{notes:?}");
     };
-    assert!(typo.contains("broker.conf:3") && typo.ends_with("flushDiskType"));
+    assert!(typo.contains("broker.conf:3") && typo.ends_with("maxMessageSize"));
     assert!(case.ends_with("brokerIP1"));
     assert!(jvm.ends_with("sendMessageThreadPoolNums, warmMapedFileEnable"));
 }

@@ -1,6 +1,8 @@
 //! How the process starts and stops, and that each fault of the machine ends in one line with its remedy.
 
 mod common;
+#[path = "startup/families.rs"]
+mod families;
 #[path = "startup/sandbox.rs"]
 mod sandbox;
 mod traffic;
@@ -196,6 +198,25 @@ fn an_apache_store() {
     fs::write(node.store().join("commitlog/00000000000000000000"), "x").unwrap();
     assert_start_fails(&mut node, &["Apache RocketMQ store", "import"]);
     assert_eq!(fs::read_dir(node.store()).unwrap().count(), 1);
+}
+
+#[test]
+fn an_apache_store_where_apache_keeps_it_by_default() {
+    let with_apache_store = |node: Node| {
+        fs::create_dir_all(node.dir().join("store/commitlog")).unwrap();
+        node.unset("storePathRootDir")
+    };
+    let mut node = with_apache_store(Node::broker(&[]));
+    assert_start_fails(&mut node, &["corestage import --from", "storePathRootDir="]);
+    let own = node.dir().join("corestage-store");
+    assert!(!own.exists());
+
+    let mut node = node.set("storePathRootDir", own.display()).start();
+    assert!(node.terminate().success());
+    node.unset("storePathRootDir").start();
+
+    let trial = with_apache_store(Node::serve()).start();
+    assert!(trial.log().contains("corestage import --from"));
 }
 
 #[test]

@@ -11,6 +11,7 @@ mod output;
 mod send;
 mod server;
 mod session;
+mod start_line;
 mod status;
 mod store;
 mod store_dump;
@@ -23,7 +24,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use self::server::{BrokerArgs, ConfigArgs};
+use self::server::{BrokerArgs, NamesrvArgs, ServeArgs};
 
 /// A thread-per-core replacement for Apache RocketMQ's name server and broker.
 ///
@@ -34,15 +35,15 @@ struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
     #[command(flatten)]
-    serve: BrokerArgs,
+    serve: ServeArgs,
 }
 
 #[derive(Subcommand)]
 enum Command {
     /// Run a name server and a broker in one process, on loopback unless bindAddress is set
-    Serve(BrokerArgs),
+    Serve(ServeArgs),
     /// Run a name server, like mqnamesrv
-    Namesrv(ConfigArgs),
+    Namesrv(NamesrvArgs),
     /// Run a broker, like mqbroker; its name servers default to $NAMESRV_ADDR
     Broker(BrokerArgs),
     /// Verify, list or repair the store of a stopped broker
@@ -66,7 +67,7 @@ enum Command {
 }
 
 pub fn run() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::parse_from(start_line::respell(std::env::args_os().collect()));
     match cli.command.unwrap_or(Command::Serve(cli.serve)) {
         Command::Serve(args) => server::report(server::serve(args)),
         Command::Namesrv(args) => server::report(server::namesrv(args)),

@@ -10,9 +10,10 @@ use corestage_shards::SHARDS_MAX;
 use super::acl::ANY_PATH;
 use super::error::{ConfigError, Note};
 use super::kinds::*;
+use super::listeners::{EXPORTER, Exporter};
 use super::replication::*;
 use super::table::DefaultValue::{Computed, Text};
-use super::table::{Table, table};
+use super::table::{Key, Table, table};
 use super::{foreign, host, overrides, properties};
 use crate::acl::Keeper;
 use crate::durable::SaveError;
@@ -49,8 +50,8 @@ table! {
     region_id: String = "regionId", NAME, Text("DefaultRegion"), Restart;
 
     ["Network"]
-    /// The address of every listener. `serve` defaults to 127.0.0.1.
-    bind_address: IpAddr = "bindAddress", IP, Text("0.0.0.0"), Restart;
+    /// The address of every listener. `::` takes IPv4 and IPv6, and `0.0.0.0` only IPv4, unless `brokerIP1` or `brokerIP2` is an IPv6 address. `serve` defaults to 127.0.0.1.
+    bind_address: IpAddr = "bindAddress", IP, Computed("`::`, or `0.0.0.0` without IPv6", || host::every_address().to_string()), Restart;
     /// The port for clients. The broker also listens two below it, on the VIP port.
     listen_port: u16 = "listenPort", Number(VIP_PORT_DISTANCE + 1, u16::MAX), Text("10911"), Restart;
     /// The address that clients are told to dial.
@@ -244,9 +245,11 @@ table! {
     metrics_prom_exporter_port: u16 = "metricsPromExporterPort", Number(0, u16::MAX), Text("5557"), Restart;
     /// The address of that port. It follows `bindAddress` if that is set.
     metrics_prom_exporter_host: IpAddr = "metricsPromExporterHost", IP, Text("127.0.0.1"), Restart;
+    /// `DISABLE` keeps that port on loopback, whatever the other keys say. `OTLP_GRPC` and `LOG` send nothing, and keep it from following `bindAddress`.
+    metrics_exporter_type: Option<Exporter> = "metricsExporterType", EXPORTER, Text(""), Restart;
     /// Host names that the console answers to, besides `localhost` and IP addresses.
     console_allowed_hosts: Vec<String> = "consoleAllowedHosts", HOST_LIST, Text(""), Restart;
-    /// Let the console answer other machines with no login. It shows message bodies.
+    /// With access control off, let the console answer other machines and proxies, with no login. It shows message bodies.
     console_allow_anonymous: bool = "consoleAllowAnonymous", BOOL, Text("false"), Restart;
     /// The least severe events that are logged.
     log_level: LogLevel = "logLevel", LOG_LEVEL, Text("info"), Live;
@@ -282,7 +285,18 @@ impl BrokerConfig {
 
     /// Whether the operator chose the metrics port, so that failing to bind it is an error.
     pub fn metrics_port_is_configured(&self) -> bool {
-        self.is_configured("metricsPromExporterPort")
+        const KEY: &str = "metricsPromExporterPort";
+        // RocketMQ writes the default into the file of every broker, though it opens no such port.
+        let is_unused = self
+            .metrics_exporter_type
+            .is_some_and(|it| it != Exporter::Prom);
+        let is_default = |key: &Key<Self>| (key.get)(self) == key.default.text();
+        self.is_configured(KEY) && !(is_unused && Self::key(KEY).is_some_and(is_default))
+    }
+
+    /// Where RocketMQ would look for its store with this config, if that is not where Corestage does.
+    pub fn apache_default_store(&self) -> Option<PathBuf> {
+        (!self.is_configured("storePathRootDir")).then(|| host::home().join("store"))
     }
 
     /// Where `topics.json` and the other metadata files are.

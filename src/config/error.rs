@@ -62,6 +62,25 @@ pub enum ConfigError {
         key: &'static str,
         problem: String,
     },
+    #[error(
+        "{origin}: {written:?} is no key, but is nearly {meant}, which guards data or access; \
+         correct it, or remove the line"
+    )]
+    NearMiss {
+        origin: Origin,
+        written: String,
+        meant: &'static str,
+    },
+    #[error(
+        "{origin}: {key} means {meant}, but {} exists, where an earlier start took it literally; \
+         move it to the path that is meant, or to another that you then name", literal.display()
+    )]
+    LiteralPath {
+        origin: Origin,
+        key: String,
+        meant: String,
+        literal: PathBuf,
+    },
     #[error("{key:?} cannot be changed on a running server; these keys can: {tunables}")]
     NotTunable { key: String, tunables: String },
     #[error(transparent)]

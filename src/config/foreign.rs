@@ -1,7 +1,7 @@
 //! RocketMQ's keys that Corestage has no setting for.
 //!
 //! A key is [`UNSUPPORTED`] if ignoring some value of it would break a promise to clients or to the
-//! operator. Every other key of RocketMQ 4.9 and 5.x only tunes its Java implementation.
+//! operator. Every other key of RocketMQ 4.0 to 5.5.0 only tunes its Java implementation.
 
 use super::error::ConfigError;
 use super::properties::{self, Entry};
@@ -11,6 +11,8 @@ pub(super) struct Unsupported {
     pub keys: &'static [&'static str],
     /// The values that describe what Corestage does anyway.
     pub harmless: &'static [&'static str],
+    /// Whether the feature protects data or access.
+    pub is_guard: bool,
 }
 
 const fn lacking(
@@ -22,16 +24,24 @@ const fn lacking(
         feature,
         keys,
         harmless,
+        is_guard: false,
+    }
+}
+
+impl Unsupported {
+    const fn guarding(mut self) -> Self {
+        self.is_guard = true;
+        self
     }
 }
 
 #[rustfmt::skip]
 pub(super) const UNSUPPORTED: &[Unsupported] = &[
-    lacking("ACL 2.0", &["authenticationEnabled", "authorizationEnabled"], &["false"]),
-    lacking("quorum writes outside a Raft group", &["totalReplicas", "inSyncReplicas", "minInSyncReplicas"], &["1"]),
-    lacking("5.x's replication modes", &["allAckInSyncStateSet", "duplicationEnable"], &["false"]),
-    lacking("a slave acting as master", &["enableSlaveActingMaster", "enableRemoteEscape", "supportActingMaster"], &["false"]),
-    lacking("controller mode", &["enableControllerMode", "enableControllerInNamesrv"], &["false"]),
+    lacking("ACL 2.0", &["authenticationEnabled", "authorizationEnabled"], &["false"]).guarding(),
+    lacking("quorum writes outside a Raft group", &["totalReplicas", "inSyncReplicas", "minInSyncReplicas"], &["1"]).guarding(),
+    lacking("5.x's replication modes", &["allAckInSyncStateSet", "duplicationEnable"], &["false"]).guarding(),
+    lacking("a slave acting as master", &["enableSlaveActingMaster", "enableRemoteEscape", "supportActingMaster"], &["false"]).guarding(),
+    lacking("controller mode", &["enableControllerMode", "enableControllerInNamesrv"], &["false"]).guarding(),
     lacking("light message queues", &["enableLmq", "enableMultiDispatch"], &["false"]),
     lacking("store plug-ins", &["messageStorePlugIn"], &[""]),
     lacking("filter servers", &["filterServerNums"], &["0"]),
@@ -41,11 +51,11 @@ pub(super) const UNSUPPORTED: &[Unsupported] = &[
     lacking("turning lite pull consumers away", &["litePullMessageEnable"], &["true"]),
     lacking("switching timers off", &["timerWheelEnable"], &["true"]),
     lacking("switching timers off", &["timerStopEnqueue", "timerStopDequeue"], &["false"]),
-    lacking("queue locks held by a quorum", &["lockInStrictMode"], &["false"]),
+    lacking("queue locks held by a quorum", &["lockInStrictMode"], &["false"]).guarding(),
     lacking("a start time for sends", &["startAcceptSendRequestTimeStamp"], &["0"]),
     lacking("finding name servers by DNS look-up", &["fetchNameSrvAddrByDnsLookup"], &["false"]),
     lacking("routes from another cluster", &["clusterTest"], &["false"]),
-    lacking("hiding the topic list", &["enableAllTopicList", "enableTopicList"], &["true"]),
+    lacking("hiding the topic list", &["enableAllTopicList", "enableTopicList"], &["true"]).guarding(),
 ];
 
 /// Admin tools fail unless a broker reports these.
@@ -65,9 +75,13 @@ pub(super) fn unsupported(key: &str) -> Option<&'static Unsupported> {
 }
 
 impl Unsupported {
+    pub fn is_harmless(&self, value: &str) -> bool {
+        let mut harmless = self.harmless.iter();
+        harmless.any(|it| it.eq_ignore_ascii_case(value))
+    }
+
     pub fn check(&self, entry: &Entry) -> Result<(), ConfigError> {
-        let is_given = |value: &&str| value.eq_ignore_ascii_case(&entry.value);
-        if self.harmless.iter().any(is_given) {
+        if self.is_harmless(&entry.value) {
             return Ok(());
         }
         Err(ConfigError::Unsupported {

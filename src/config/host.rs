@@ -1,7 +1,9 @@
 //! The defaults that depend on the machine. Nothing here contacts another host, DNS aside.
 
-use std::net::{IpAddr, Ipv4Addr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
+
+use socket2::{Domain, Socket, Type};
 
 pub(super) fn home() -> PathBuf {
     std::env::home_dir().unwrap_or_else(|| "/".into())
@@ -10,6 +12,16 @@ pub(super) fn home() -> PathBuf {
 pub(super) fn name() -> String {
     let system = rustix::system::uname();
     system.nodename().to_string_lossy().into_owned()
+}
+
+/// The address on which a listener takes every family that this machine has.
+pub(super) fn every_address() -> IpAddr {
+    let both = SocketAddr::from((Ipv6Addr::UNSPECIFIED, 0));
+    let socket = Socket::new(Domain::IPV6, Type::STREAM, None);
+    match socket.and_then(|it| it.set_only_v6(false).and_then(|()| it.bind(&both.into()))) {
+        Ok(()) => both.ip(),
+        Err(_) => Ipv4Addr::UNSPECIFIED.into(),
+    }
 }
 
 /// The address that other machines most likely reach this one by. As in RocketMQ, IPv4 comes

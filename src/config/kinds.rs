@@ -1,17 +1,16 @@
 //! The kinds of value that a key can take. For each, `parse(render(value))` gives `value` back.
 
 use std::fmt::Display;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
+pub(super) use super::addresses::*;
 use super::host;
 
 /// Each delay level is a queue of the schedule topic.
 const DELAY_LEVELS_MAX: usize = 1024;
 const NAME_BYTES_MAX: usize = 127;
-const HOST_BYTES_MAX: usize = 253;
 
 pub(super) trait Kind {
     type Value;
@@ -163,49 +162,10 @@ pub(super) const NAME: Form<String> = Form {
     allowed: "a name of 1 to 127 bytes, without spaces or quotes",
 };
 
-pub(super) const IP: Form<IpAddr> = Form {
-    parse: |text| match text {
-        "localhost" => Some(Ipv4Addr::LOCALHOST.into()),
-        _ => text.parse().ok(),
-    },
-    render: IpAddr::to_string,
-    allowed: "an IP address",
-};
-
-pub(super) const HOST: Form<String> = Form {
-    parse: |text| {
-        let is_dialable = match text.parse::<IpAddr>() {
-            Ok(ip) => !ip.is_unspecified(),
-            Err(_) => is_host_name(text),
-        };
-        is_dialable.then(|| text.to_owned())
-    },
-    render: String::clone,
-    allowed: "an IP address or host name that clients can dial, without a port",
-};
-
-pub(super) const HOST_LIST: Form<Vec<String>> = Form {
-    parse: |text| items(text).map(|item| HOST.parse(item)).collect(),
-    render: |hosts| hosts.join(";"),
-    allowed: "host names without ports, separated by semicolons",
-};
-
-pub(super) const OPTIONAL_HOST_AND_PORT: Form<String> = Form {
-    parse: |text| (text.is_empty() || is_host_name(text) || is_address(text)).then(|| text.into()),
-    render: String::clone,
-    allowed: "host or host:port",
-};
-
-pub(super) const ADDRESS_LIST: Form<Vec<String>> = Form {
-    parse: parse_address_list,
-    render: |addresses| addresses.join(";"),
-    allowed: "host:port pairs separated by semicolons",
-};
-
 pub(super) const PATH: Form<PathBuf> = Form {
     parse: |text| {
         let has_comment = text.contains(" #") || text.contains(char::is_control);
-        if has_comment || text.starts_with(['"', '\'']) {
+        if has_comment || text.starts_with(['"', '\'']) || is_for_another_system(text) {
             return None;
         }
         match Path::new(text).strip_prefix("~") {
@@ -214,8 +174,17 @@ pub(super) const PATH: Form<PathBuf> = Form {
         }
     },
     render: |path| path.display().to_string(),
-    allowed: "a path, without quotes or a comment behind it",
+    allowed: "a Linux path, without quotes, unknown variables or a comment behind it",
 };
+
+/// A Windows path, or one with a variable that nothing has replaced. Taken as they are, both would
+/// make a folder below the working directory.
+fn is_for_another_system(path: &str) -> bool {
+    let has_drive = matches!(path.as_bytes(), [letter, b':', ..] if letter.is_ascii_alphabetic());
+    let is_other_home = path.starts_with('~') && !Path::new(path).starts_with("~");
+    let has_variable = path.starts_with(['$', '%']) || path.contains("${");
+    has_drive || is_other_home || has_variable || (path.contains('\\') && !path.starts_with('/'))
+}
 
 pub(super) const PATH_LIST: Form<Vec<PathBuf>> = Form {
     parse: |text| items(text).map(|item| PATH.parse(item)).collect(),
@@ -223,7 +192,7 @@ pub(super) const PATH_LIST: Form<Vec<PathBuf>> = Form {
         let paths: Vec<_> = paths.iter().map(|path| PATH.render(path)).collect();
         paths.join(",")
     },
-    allowed: "paths separated by commas, without quotes or a comment behind them",
+    allowed: "Linux paths separated by commas, without quotes, unknown variables or a comment behind them",
 };
 
 pub(super) const HOURS_OF_DAY: Form<Vec<u8>> = Form {
@@ -263,35 +232,7 @@ fn render_delay(delay: &Duration) -> String {
     format!("{}{unit}", total / seconds)
 }
 
-/// Reads a list of `host:port` in the form of `namesrvAddr`, dropping repeats.
-pub fn parse_address_list(text: &str) -> Option<Vec<String>> {
-    let unique: indexmap::IndexSet<&str> = items(text).collect();
-    let checked = |item: &str| is_address(item).then(|| item.to_owned());
-    unique.into_iter().map(checked).collect()
-}
-
 pub(super) fn items(list: &str) -> impl Iterator<Item = &str> {
     let items = list.split([';', ',']).map(str::trim);
     items.filter(|item| !item.is_empty())
-}
-
-pub(super) fn is_address(text: &str) -> bool {
-    let Some((host, port)) = text.rsplit_once(':') else {
-        return false;
-    };
-    let bracketed = host.strip_prefix('[').and_then(|h| h.strip_suffix(']'));
-    let is_host = match bracketed {
-        Some(ip) => ip.parse::<Ipv6Addr>().is_ok(),
-        None => is_host_name(host),
-    };
-    is_host && Number(1, u16::MAX).parse(port).is_some()
-}
-
-/// A DNS name or an IPv4 address. Digits and dots that are no address are a typing mistake.
-fn is_host_name(text: &str) -> bool {
-    if text.bytes().all(|b| b.is_ascii_digit() || b == b'.') {
-        return text.parse::<IpAddr>().is_ok();
-    }
-    let is_host_byte = |b: u8| b.is_ascii_alphanumeric() || b"-._".contains(&b);
-    text.len() <= HOST_BYTES_MAX && text.bytes().all(is_host_byte)
 }

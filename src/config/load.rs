@@ -1,37 +1,25 @@
-//! From the environment, a file and flags, in rising order of rank, to a checked config.
+//! From the entries of all sources to a checked config.
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::io::Read;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::path::{Path, PathBuf};
+use std::net::Ipv4Addr;
 
 use super::error::{ConfigError, Note, Origin};
+use super::listeners::{self, dialable};
 use super::properties::{self, Entry};
+pub(super) use super::sources::read_file;
+use super::strays::{self, Guarded};
 use super::table::Table;
 use super::{
-    BrokerConfig, NamesrvConfig, TlsConfig, TlsMode, acl, foreign, host, replication, tls,
+    BrokerConfig, NamesrvConfig, Sources, TlsConfig, TlsMode, acl, foreign, replication, tls,
 };
 use crate::tls::Tls;
 
-/// Stops `-c` from swallowing a log segment or a device.
-const FILE_BYTES_MAX: u64 = 1 << 20;
+/// The file that RocketMQ writes has hundreds of keys without effect.
+const KEYS_NAMED_MAX: usize = 20;
 /// What `serve` leaves free on the disk when it has no config file.
 const SERVE_MIN_FREE_BYTES: u64 = 1 << 30;
 /// Under `serve`, `listenPort` is the broker's and this is the name server's.
-const NAMESRV_LISTEN_PORT: &str = "namesrvListenPort";
-
-/// What the command line and the environment say.
-#[derive(Clone, Debug, Default)]
-pub struct Sources {
-    pub namesrv_addr_variable: Option<String>,
-    /// See [`java_options`](super::java_options).
-    pub java_options: Vec<(&'static str, String)>,
-    pub file: Option<PathBuf>,
-    pub namesrv_addr_flag: Option<String>,
-    /// Each is `key=value`.
-    pub assignments: Vec<String>,
-}
+pub(super) const NAMESRV_LISTEN_PORT: &str = "namesrvListenPort";
 
 #[derive(Debug)]
 pub struct Loaded<C> {
@@ -41,8 +29,16 @@ pub struct Loaded<C> {
 
 impl Sources {
     pub fn load_broker(&self) -> Result<Loaded<BrokerConfig>, ConfigError> {
+        self.load_broker_with(&[])
+    }
+
+    /// `words` are what the start line has besides its flags.
+    pub fn load_broker_with(&self, words: &[String]) -> Result<Loaded<BrokerConfig>, ConfigError> {
         let mut config = BrokerConfig::default();
-        let (tls, mut notes) = self.read(|entry| configure(&mut config, &entry.key, entry))?;
+        let given = self.gather(self.address_properties(), words)?;
+        let (tls, mut notes) = self.read(given, Guarded::all_of(&config), |entry| {
+            configure(&mut config, &entry.key, entry)
+        })?;
         config.tls = tls;
         complete_broker(&mut config, &mut notes)?;
         acl::complete(&mut config, self.file.as_deref());
@@ -55,12 +51,21 @@ impl Sources {
     }
 
     pub fn load_namesrv(&self) -> Result<Loaded<NamesrvConfig>, ConfigError> {
+        self.load_namesrv_with(&[])
+    }
+
+    /// `words` are what the start line has besides its flags.
+    pub fn load_namesrv_with(
+        &self,
+        words: &[String],
+    ) -> Result<Loaded<NamesrvConfig>, ConfigError> {
         let mut config = NamesrvConfig::default();
-        let (tls, notes) = self.read(|entry| configure(&mut config, &entry.key, entry))?;
+        let given = self.gather(Vec::new(), words)?;
+        let (tls, mut notes) = self.read(given, Guarded::all_of(&config), |entry| {
+            configure(&mut config, &entry.key, entry)
+        })?;
         config.tls = tls;
-        if config.is_configured("bindAddress") && !config.is_configured("metricsPromExporterHost") {
-            config.metrics_prom_exporter_host = config.bind_address;
-        }
+        listeners::complete_namesrv(&mut config, &mut notes);
         Ok(Loaded { config, notes })
     }
 
@@ -71,7 +76,14 @@ impl Sources {
         namesrv.bind_address = Ipv4Addr::LOCALHOST.into();
         broker.bind_address = namesrv.bind_address;
 
-        let (tls, mut notes) = self.read(|entry| {
+        let mut guarded = Guarded::all_of(&broker);
+        for (name, key) in [
+            (NAMESRV_LISTEN_PORT, "listenPort"),
+            ("kvConfigPath", "kvConfigPath"),
+        ] {
+            guarded.extend(NamesrvConfig::key(key).map(|key| Guarded::new(name, key, &namesrv)));
+        }
+        let (tls, mut notes) = self.read(self.gather(Vec::new(), &[])?, guarded, |entry| {
             let for_namesrv = match entry.key.as_str() {
                 NAMESRV_LISTEN_PORT => configure(&mut namesrv, "listenPort", entry)?,
                 "listenPort" | "metricsPromExporterPort" => false,
@@ -127,11 +139,11 @@ impl Sources {
         let (mut config, mut notes) = (TlsConfig::default(), Vec::new());
         let (java, own) = (
             tls::java_entries(&self.java_options, &mut notes),
-            self.entries()?,
+            self.gather(Vec::new(), &[])?.0,
         );
         if !(java.is_empty() && own.is_empty()) {
             let entries = tls::rank(java, own, &mut notes)?;
-            notes.extend(offer(&entries, |entry| {
+            notes.extend(offer(&entries, &Guarded::all_of(&config), |entry| {
                 configure(&mut config, &entry.key, entry)
             })?);
             config.complete(&mut notes)?;
@@ -143,12 +155,19 @@ impl Sources {
     /// Offers `take` every entry that is not about TLS.
     fn read(
         &self,
+        (entries, mut notes): (Vec<Entry>, Vec<Note>),
+        mut guarded: Vec<Guarded>,
         mut take: impl FnMut(&Entry) -> Result<bool, ConfigError>,
     ) -> Result<(Tls, Vec<Note>), ConfigError> {
-        let (entries, mut tls, mut notes) = (self.entries()?, TlsConfig::default(), Vec::new());
+        let mut tls = TlsConfig::default();
+        guarded.extend(
+            Guarded::all_of(&tls)
+                .into_iter()
+                .chain(Guarded::unsupported()),
+        );
         let java = tls::java_entries(&self.java_options, &mut notes);
         let ranked = tls::rank(java, entries.clone(), &mut notes)?;
-        notes.extend(offer(&ranked, |entry| {
+        notes.extend(offer(&ranked, &guarded, |entry| {
             Ok(configure(&mut tls, &entry.key, entry)? || take(entry)?)
         })?);
         tls.complete(&mut notes)?;
@@ -160,37 +179,6 @@ impl Sources {
             notes.push(Note::Warning(text));
         }
         Ok((Tls::new(tls), notes))
-    }
-
-    fn entries(&self) -> Result<Vec<Entry>, ConfigError> {
-        let entry = |key: &str, value: &str, origin| Entry {
-            key: key.trim().to_owned(),
-            value: value.trim().to_owned(),
-            origin,
-        };
-        let mut entries = Vec::new();
-        if let Some(list) = &self.namesrv_addr_variable {
-            entries.push(entry(
-                "namesrvAddr",
-                list,
-                Origin::Environment("NAMESRV_ADDR"),
-            ));
-        }
-        if let Some(path) = &self.file {
-            entries.extend(read_file(path)?);
-        }
-        if let Some(list) = &self.namesrv_addr_flag {
-            entries.push(entry("namesrvAddr", list, Origin::Flag("-n")));
-        }
-        for assignment in &self.assignments {
-            let origin = Origin::Flag("--set");
-            let Some((key, value)) = assignment.split_once('=') else {
-                let problem = "write each setting as key=value";
-                return Err(ConfigError::Syntax { origin, problem });
-            };
-            entries.push(entry(key, value, origin));
-        }
-        Ok(entries)
     }
 }
 
@@ -211,30 +199,10 @@ impl NamesrvConfig {
     }
 }
 
-pub(super) fn read_file(path: &Path) -> Result<Vec<Entry>, ConfigError> {
-    let origin = |line| Origin::File {
-        path: path.to_owned(),
-        line,
-    };
-    let mut content = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut content))
-        .map_err(|source| ConfigError::Unreadable {
-            path: path.to_owned(),
-            source,
-        })?;
-    if content.len() as u64 > FILE_BYTES_MAX {
-        return Err(ConfigError::Syntax {
-            origin: origin(1),
-            problem: "the file is larger than 1 MiB, so it is not a config file",
-        });
-    }
-    properties::parse(&content, origin)
-}
-
 /// Offers each key's last entry to `take`, and accounts for those that it does not take.
 fn offer(
     entries: &[Entry],
+    guarded: &[Guarded],
     mut take: impl FnMut(&Entry) -> Result<bool, ConfigError>,
 ) -> Result<Vec<Note>, ConfigError> {
     let last: HashMap<_, _> = entries.iter().map(|e| (e.key.as_str(), e)).collect();
@@ -257,12 +225,17 @@ fn offer(
         } else if foreign::without_effect().any(|known| known == key) {
             without_effect.push(key.as_str());
         } else {
-            notes.push(Note::Warning(format!("{origin}: {}", describe_stray(key))));
+            notes.push(strays::judge(entry, guarded, |key| last.contains_key(key))?);
         }
     }
     if !without_effect.is_empty() {
+        let more = match without_effect.len().saturating_sub(KEYS_NAMED_MAX) {
+            0 => String::new(),
+            count => format!(" and {count} more"),
+        };
+        without_effect.truncate(KEYS_NAMED_MAX);
         notes.push(Note::Info(format!(
-            "these keys tune the Java implementation and have no effect here: {}",
+            "these keys tune the Java implementation and have no effect here: {}{more}",
             without_effect.join(", ")
         )));
     }
@@ -283,29 +256,8 @@ fn configure<C: Table>(config: &mut C, name: &str, entry: &Entry) -> Result<bool
     Ok(true)
 }
 
-fn describe_stray(key: &str) -> String {
-    let broker_keys = BrokerConfig::KEYS.iter().map(|key| key.name);
-    let namesrv_keys = NamesrvConfig::KEYS.iter().map(|key| key.name);
-    let unsupported = foreign::UNSUPPORTED.iter().flat_map(|row| row.keys);
-    let known = broker_keys
-        .chain(namesrv_keys)
-        .chain(TlsConfig::KEYS.iter().map(|key| key.name))
-        .chain([NAMESRV_LISTEN_PORT])
-        .chain(unsupported.copied())
-        .chain(foreign::without_effect());
-    // No key is this long, and the cost of a comparison follows the length.
-    let shown: String = key.chars().take(64).collect();
-    let lower_case = shown.to_lowercase();
-    let distance = |known: &&str| strsim::osa_distance(&known.to_lowercase(), &lower_case);
-    match known.min_by_key(distance).expect("there are keys") {
-        same if same == key => format!("{key} is ignored: it belongs to another command"),
-        nearest => format!("unknown key {shown:?} is ignored; the nearest known key is {nearest}"),
-    }
-}
-
 /// Fills in the defaults that follow other keys, and checks the keys against each other.
 fn complete_broker(config: &mut BrokerConfig, notes: &mut Vec<Note>) -> Result<(), ConfigError> {
-    let mut warn = |text| notes.push(Note::Warning(text));
     if config.fetch_namesrv_addr_by_address_server
         && config.namesrv_addr.is_empty()
         && config.address_server_domain.is_empty()
@@ -314,37 +266,6 @@ fn complete_broker(config: &mut BrokerConfig, notes: &mut Vec<Note>) -> Result<(
                        set rocketmq.namesrv.domain to its host:port";
         return Err(config.conflict("fetchNamesrvAddrByAddressServer", problem.to_owned()));
     }
-    if config.is_configured("bindAddress") && !config.is_configured("metricsPromExporterHost") {
-        config.metrics_prom_exporter_host = config.bind_address;
-    }
-    if !config.is_configured("brokerIP1") && !config.bind_address.is_unspecified() {
-        config.broker_ip1 = config.bind_address.to_string();
-    }
-
-    let advertised = &config.broker_ip1;
-    config.store_ip = host::resolve(advertised).unwrap_or_else(|| {
-        let own = host::reachable_ip();
-        warn(format!(
-            "brokerIP1 {advertised} does not resolve on this machine, so message ids name {own}"
-        ));
-        own
-    });
-    if config.bind_address.is_loopback() && !config.store_ip.is_loopback() {
-        warn(format!(
-            "clients are told to dial {advertised}, but the broker listens only on {}; \
-             set bindAddress=0.0.0.0 to accept them",
-            config.bind_address
-        ));
-    }
+    listeners::complete_broker(config, notes);
     replication::complete(config, notes)
-}
-
-/// The address by which a process reaches its own listener.
-fn dialable(listener: SocketAddr) -> SocketAddr {
-    let ip = match listener.ip() {
-        IpAddr::V4(ip) if ip.is_unspecified() => Ipv4Addr::LOCALHOST.into(),
-        IpAddr::V6(ip) if ip.is_unspecified() => std::net::Ipv6Addr::LOCALHOST.into(),
-        ip => ip,
-    };
-    SocketAddr::new(ip, listener.port())
 }

@@ -7,25 +7,33 @@
 //!   key marked `Live` reads it from the current one each time.
 
 mod acl;
+mod addresses;
 mod broker;
 mod error;
 mod foreign;
 mod host;
 mod kinds;
+mod listeners;
 mod load;
 mod namesrv;
 mod overrides;
 mod properties;
 mod reference;
 mod replication;
+mod sources;
+mod strays;
 mod table;
 mod tls;
+mod variables;
 
+pub use addresses::parse_address_list;
 pub use broker::BrokerConfig;
 pub use error::{ConfigError, Note, Origin};
-pub use kinds::{FlushDiskType, LogFormat, LogLevel, parse_address_list};
-pub use load::{Loaded, Sources};
+pub use kinds::{FlushDiskType, LogFormat, LogLevel};
+pub use listeners::dialable;
+pub use load::Loaded;
 pub use namesrv::NamesrvConfig;
 pub use reference::reference_tables;
 pub use replication::{BrokerRole, GroupMember, Part, Secret};
+pub use sources::Sources;
 pub use tls::{ClientAuth, IdentityFiles, TlsConfig, TlsMode, java_options};

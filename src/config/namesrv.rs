@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use super::error::{ConfigError, Note};
 use super::kinds::*;
-use super::overrides;
-use super::table::DefaultValue::Text;
+use super::listeners::{EXPORTER, Exporter};
+use super::table::DefaultValue::{Computed, Text};
 use super::table::{Table, table};
+use super::{host, overrides};
 use crate::durable::SaveError;
 use crate::tls::Tls;
 
@@ -19,8 +20,8 @@ table! {
     }
 
     ["Name server"]
-    /// The address of every listener. `serve` defaults to 127.0.0.1.
-    bind_address: IpAddr = "bindAddress", IP, Text("0.0.0.0"), Restart;
+    /// The address of every listener. `::` takes IPv4 and IPv6, and `0.0.0.0` only IPv4. `serve` defaults to 127.0.0.1.
+    bind_address: IpAddr = "bindAddress", IP, Computed("`::`, or `0.0.0.0` without IPv6", || host::every_address().to_string()), Restart;
     /// The port for clients and brokers. Under `serve` this key is called `namesrvListenPort`.
     listen_port: u16 = "listenPort", Number(1, u16::MAX), Text("9876"), Restart;
     /// The file of the KV config. `serve` defaults to `config/kvConfig.json` in the store.
@@ -41,6 +42,8 @@ table! {
     metrics_prom_exporter_port: u16 = "metricsPromExporterPort", Number(0, u16::MAX), Text("0"), Restart;
     /// The address of that port. It follows `bindAddress` if that is set.
     metrics_prom_exporter_host: IpAddr = "metricsPromExporterHost", IP, Text("127.0.0.1"), Restart;
+    /// `DISABLE` keeps that port on loopback, whatever the other keys say. `OTLP_GRPC` and `LOG` send nothing, and keep it from following `bindAddress`.
+    metrics_exporter_type: Option<Exporter> = "metricsExporterType", EXPORTER, Text(""), Restart;
     /// The least severe events that are logged.
     log_level: LogLevel = "logLevel", LOG_LEVEL, Text("info"), Restart;
     /// The form of the log on standard error.

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::error::{ConfigError, Note, Origin};
 use super::properties::{self, Entry};
+use super::replication::MASK;
 use super::table::{Change, Key, Table};
 use crate::durable::{self, SaveError};
 
@@ -35,6 +36,10 @@ pub(super) fn apply_request<C: Table>(config: &C, request: &[u8]) -> Result<C, C
     }
     let mut config = config.clone();
     for entry in properties::parse(request, |_| Origin::Request)? {
+        // A tool that sends back what it was shown means to leave the secret as it is.
+        if entry.value == MASK && C::key(&entry.key).is_some_and(|key| (key.get)(&config) == MASK) {
+            continue;
+        }
         let key = tunable::<C>(&entry.key).ok_or_else(|| not_tunable::<C>(&entry.key))?;
         apply(&mut config, key, entry)?;
     }

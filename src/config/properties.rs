@@ -1,15 +1,22 @@
-//! Java's `.properties` syntax, as editors and people really save it.
+//! Java's `.properties` files, as editors and people really save them.
 //!
-//! - Lines are split as bytes and comments are never decoded, so they may be in any encoding.
+//! - A file is UTF-8 unless a byte order mark says otherwise. Comments may be in any encoding.
 //! - Unlike Java, space at the end of a line never counts: not in a value, and not behind the
 //!   backslash that continues a line.
 
-use std::borrow::Cow;
 use std::fmt::Write;
+
+use encoding_rs::UTF_8;
+use java_properties::{LineContent, PropertiesIter};
 
 use super::error::{ConfigError, Origin};
 
-const UTF8_BOM: &[u8] = b"\xEF\xBB\xBF";
+const NOT_TEXT: &str = "this line holds zero bytes, so the file is UTF-16 without a byte order mark, \
+                        or is not text; save it as UTF-8";
+const NOT_UTF8: &str =
+    "this line is not UTF-8; save the file as UTF-8, and keep comments on lines of their own";
+const BAD_ESCAPE: &str = "\\u must be followed by the four hex digits of a whole character; \
+                          write the character itself, or \\\\ for a backslash";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Entry {
@@ -23,130 +30,74 @@ pub(super) fn parse(
     content: &[u8],
     origin: impl Fn(usize) -> Origin,
 ) -> Result<Vec<Entry>, ConfigError> {
-    let content = without_utf16(content);
-    let mut lines = lines(&content).zip(1..);
+    let syntax = |line, problem| ConfigError::Syntax {
+        origin: origin(line),
+        problem,
+    };
+    let (text, _, has_bad_bytes) = UTF_8.decode(content);
+    let text = text.replace("\r\n", "\n");
+    let lines: Vec<_> = text.split(['\n', '\r']).map(tidy).collect();
+    if let Some(index) = lines.iter().position(|line| line.contains('\0')) {
+        return Err(syntax(index + 1, NOT_TEXT));
+    }
+    let is_comment = |number: usize| {
+        let line = lines.get(number.wrapping_sub(1));
+        line.is_some_and(|line| line.starts_with(['#', '!']))
+    };
+    // Without a line behind it, the crate drops an entry that ends in a backslash.
+    let text = lines.join("\n") + "\n";
     let mut entries = Vec::new();
-    while let Some((line, number)) = lines.next() {
-        if is_blank_or_comment(line) {
-            continue;
-        }
-        let syntax = |problem| ConfigError::Syntax {
-            origin: origin(number),
-            problem,
+    for line in PropertiesIter::new_with_encoding(text.as_bytes(), UTF_8) {
+        let line = match line.map_err(|error| error.line_number().unwrap_or(1)) {
+            Ok(line) => line,
+            // Unlike Java, the crate reads escapes in comments, and trips over `C:\users`.
+            Err(number) if is_comment(number) => continue,
+            Err(number) => return Err(syntax(number, BAD_ESCAPE)),
         };
-        let mut text = decode(line).map_err(syntax)?.to_owned();
-        while is_continued(&text) {
-            text.pop();
-            let Some((next, _)) = lines.next() else { break };
-            text.push_str(decode(next).map_err(syntax)?);
-        }
-        if text.is_empty() {
+        let number = line.line_number();
+        let LineContent::KVPair(key, value) = line.consume_content() else {
             continue;
+        };
+        let is_damaged = |text: &str| text.contains(char::REPLACEMENT_CHARACTER);
+        if has_bad_bytes && (is_damaged(&key) || is_damaged(&value)) {
+            return Err(syntax(number, NOT_UTF8));
         }
-        let (key, value) = split(&text);
         entries.push(Entry {
-            key: unescape(key).map_err(syntax)?,
-            value: unescape(value).map_err(syntax)?.trim().to_owned(),
+            key,
+            value: value.trim().to_owned(),
             origin: origin(number),
         });
     }
     Ok(entries)
 }
 
-/// Appends a `key=value` line that both this reader and Java's read back unchanged.
+/// Drops the space around a line, and the byte order mark that `cat` leaves where two files meet.
+/// Behind a key, the wide spaces and separators of Chinese input methods become plain ones.
+fn tidy(line: &str) -> String {
+    let line = line.trim_start_matches('\u{FEFF}').trim();
+    let behind_key = line.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == '.');
+    let value = behind_key.trim_start();
+    let value = value.strip_prefix(['=', ':', '＝', '：']).unwrap_or(value);
+    let key = &line[..line.len() - behind_key.len()];
+    match behind_key[..behind_key.len() - value.len()].is_ascii() {
+        true => line.to_owned(),
+        false => format!("{key}={value}"),
+    }
+}
+
+/// Appends a `key=value` line that both this reader and Java's read back unchanged. The exception
+/// is a character such as an emoji: Java escapes it in two halves, which the crate does not read.
 pub(super) fn write_line(out: &mut String, key: &str, value: &str) {
     out.push_str(key);
     out.push('=');
-    for unit in value.encode_utf16() {
-        match u8::try_from(unit) {
-            Ok(b'\\') => out.push_str("\\\\"),
-            Ok(byte @ b' '..=b'~') => out.push(byte.into()),
-            _ => write!(out, "\\u{unit:04X}").expect("a String takes any write"),
+    for c in value.chars() {
+        match c {
+            '\\' => out.push_str("\\\\"),
+            ' '..='~' | '\u{10000}'.. => out.push(c),
+            _ => write!(out, "\\u{:04X}", u32::from(c)).expect("a String takes any write"),
         }
     }
     out.push('\n');
-}
-
-/// Converts what Windows tools save as "Unicode", with or without a byte order mark.
-fn without_utf16(content: &[u8]) -> Cow<'_, [u8]> {
-    let unit_of: fn([u8; 2]) -> u16 = match content {
-        [0xFF, 0xFE, ..] | [1..=0x7F, 0, ..] => u16::from_le_bytes,
-        [0xFE, 0xFF, ..] | [0, 1..=0x7F, ..] => u16::from_be_bytes,
-        _ => return content.into(),
-    };
-    let (pairs, _) = content.as_chunks();
-    let units: Vec<u16> = pairs.iter().copied().map(unit_of).collect();
-    String::from_utf16_lossy(&units).into_bytes().into()
-}
-
-/// Splits at LF, CRLF and CR. Files that were joined with `cat` have a BOM on later lines too.
-fn lines(content: &[u8]) -> impl Iterator<Item = &[u8]> {
-    content
-        .split(|&byte| byte == b'\n')
-        .flat_map(|line| line.trim_ascii_end().split(|&byte| byte == b'\r'))
-        .map(|line| line.strip_prefix(UTF8_BOM).unwrap_or(line))
-}
-
-fn is_blank_or_comment(line: &[u8]) -> bool {
-    let text = String::from_utf8_lossy(line);
-    matches!(text.trim_start().chars().next(), None | Some('#' | '!'))
-}
-
-fn decode(line: &[u8]) -> Result<&str, &'static str> {
-    if line.contains(&0) {
-        return Err("this line holds zero bytes, so the file is damaged or is not text");
-    }
-    str::from_utf8(line).map(str::trim).map_err(|_| {
-        "this line is not UTF-8; save the file as UTF-8, and keep comments on lines of their own"
-    })
-}
-
-fn is_continued(line: &str) -> bool {
-    line.bytes().rev().take_while(|&b| b == b'\\').count() % 2 == 1
-}
-
-/// The key ends at the first unescaped `=`, `:` or space. Chinese input methods type the first
-/// two in their full-width forms.
-fn split(line: &str) -> (&str, &str) {
-    const SEPARATORS: [char; 4] = ['=', ':', '＝', '：'];
-    let mut escaped = false;
-    let key_end = line.find(|c: char| {
-        let ends_key = !escaped && (SEPARATORS.contains(&c) || c.is_whitespace());
-        escaped = !escaped && c == '\\';
-        ends_key
-    });
-    let (key, rest) = line.split_at(key_end.unwrap_or(line.len()));
-    let rest = rest.trim_start();
-    (key, rest.strip_prefix(SEPARATORS).unwrap_or(rest))
-}
-
-fn unescape(text: &str) -> Result<String, &'static str> {
-    const BAD_ESCAPE: &str =
-        "\\u must be followed by the four hex digits of a character; write \\\\ for a backslash";
-    let mut units = Vec::with_capacity(text.len());
-    let mut chars = text.chars();
-    while let Some(c) = chars.next() {
-        let literal = match c {
-            '\\' => match chars.next() {
-                Some('t') => '\t',
-                Some('n') => '\n',
-                Some('r') => '\r',
-                Some('f') => '\x0C',
-                Some('u') => {
-                    let unit = (0..4).try_fold(0, |unit: u16, _| {
-                        Some(unit << 4 | chars.next()?.to_digit(16)? as u16)
-                    });
-                    units.push(unit.ok_or(BAD_ESCAPE)?);
-                    continue;
-                }
-                Some(other) => other,
-                None => break,
-            },
-            plain => plain,
-        };
-        units.extend_from_slice(literal.encode_utf16(&mut [0; 2]));
-    }
-    String::from_utf16(&units).map_err(|_| BAD_ESCAPE)
 }
 
 #[cfg(test)]
@@ -172,7 +123,9 @@ mod tests {
             let text = format!("\u{FEFF}{clean}");
             text.encode_utf16().flat_map(bytes).collect()
         };
-        let variants: [&[u8]; 11] = [
+        let variants: [&[u8]; 13] = [
+            b"# C:\\users\\\na=x y\nb=h:1",
+            "a\u{A0}x y\nb ＝ h:1".as_bytes(),
             b"a=x y\r\nb=h:1\r\n",
             b"a=x y\rb=h:1",
             b"\xEF\xBB\xBFa=x y\n\xEF\xBB\xBFb=h:1",
@@ -199,10 +152,16 @@ mod tests {
     }
 
     #[test]
-    fn unreadable_lines_are_refused_with_their_number() {
-        for bad in [&b"a=1\nb=\xD6\xD0"[..], b"a=1\nb=\\u12", b"a=1\n\0\0\0"] {
+    fn unreadable_lines_are_refused_with_their_number_and_the_cause() {
+        for (bad, line, cause) in [
+            (&b"a=1\nb=\xD6\xD0"[..], 2, NOT_UTF8),
+            (b"a=1\nb=\\u12", 2, BAD_ESCAPE),
+            (b"a=1\nb=\\uD83D\\uDE00", 2, BAD_ESCAPE),
+            (b"a=1\n\0\0\0", 2, NOT_TEXT),
+            (b"a\0=\x001\0", 1, NOT_TEXT),
+        ] {
             let error = parse(bad, at).unwrap_err();
-            assert!(matches!(error, ConfigError::Syntax { origin, .. } if origin == at(2)));
+            assert_eq!(error.to_string(), format!("f:{line}: {cause}"));
         }
     }
 
@@ -212,6 +171,13 @@ mod tests {
             let mut text = String::new();
             write_line(&mut text, "key", value.trim());
             prop_assert_eq!(pairs(text.as_bytes()), [("key".into(), value.trim().into())]);
+        }
+
+        #[test]
+        fn any_mix_of_syntax_gives_entries_or_a_syntax_error(text in "[au0=:#! \\\\\r\n\t\x0C＝\u{A0}\u{FEFF}]{0,24}") {
+            let outcome = parse(text.as_bytes(), at);
+            let expected = matches!(outcome, Ok(_) | Err(ConfigError::Syntax { .. }));
+            prop_assert!(expected);
         }
 
         #[test]

@@ -8,13 +8,13 @@ use corestage_shards::replica::MemberId;
 
 use super::BrokerConfig;
 use super::error::{ConfigError, Note};
-use super::kinds::{Choice, Form, Kind, NAME, is_address, items};
+use super::kinds::{Choice, Form, Kind, NAME, items, parse_address};
 use super::table::Table;
 
 /// More members only slow a group down.
 const MEMBERS_MAX: usize = 15;
 /// Stands for a secret wherever a config is shown.
-const MASK: &str = "******";
+pub(super) const MASK: &str = "******";
 pub(super) const SECRET_BYTES_ADVISED: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,7 +80,7 @@ pub(super) const OPTIONAL_NAME: Form<String> = Form {
 };
 
 pub(super) const OPTIONAL_ADDRESS: Form<String> = Form {
-    parse: |text| (text.is_empty() || is_address(text)).then(|| text.to_owned()),
+    parse: |text| parse_address(text).or_else(|| text.is_empty().then(String::new)),
     render: String::clone,
     allowed: "host:port",
 };
@@ -89,8 +89,8 @@ pub(super) const OPTIONAL_ADDRESS: Form<String> = Form {
 pub(super) const MEMBERS: Form<Vec<GroupMember>> = Form {
     parse: |text| {
         let member = |item: &str| {
-            let (name, address) = item.split_once('-').filter(|it| is_address(it.1))?;
-            let (name, address) = (NAME.parse(name)?, address.to_owned());
+            let (name, address) = item.split_once('-')?;
+            let (name, address) = (NAME.parse(name)?, parse_address(address)?);
             Some(GroupMember { name, address })
         };
         let mut members: Vec<_> = items(text).map(member).collect::<Option<_>>()?;
@@ -201,15 +201,11 @@ impl BrokerConfig {
     }
 }
 
-/// Call it once `brokerIP1` is settled.
 pub(super) fn complete(
     config: &mut BrokerConfig,
     notes: &mut Vec<Note>,
 ) -> Result<(), ConfigError> {
     let mut warn = |text| notes.push(Note::Warning(text));
-    if !config.is_configured("brokerIP2") {
-        config.broker_ip2 = config.broker_ip1.clone();
-    }
     if config
         .replication_secret
         .reveal()

@@ -39,6 +39,16 @@ pub(super) struct Key<C> {
     pub set: fn(&mut C, &str) -> Option<()>,
 }
 
+impl<C> Key<C> {
+    /// RocketMQ calls its percentages ratios, and people write the sign.
+    pub fn without_unit<'a>(&self, text: &'a str) -> &'a str {
+        let number = text
+            .strip_suffix('%')
+            .filter(|_| self.name.ends_with("Ratio"));
+        number.map_or(text, str::trim_end)
+    }
+}
+
 /// How a config came to have its values.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct History {
@@ -59,7 +69,7 @@ pub(super) trait Table: Clone + 'static {
 
     /// Sets the key and returns its value as it is rendered.
     fn assign(&mut self, key: &Key<Self>, entry: &Entry) -> Result<String, ConfigError> {
-        (key.set)(self, &entry.value).ok_or_else(|| ConfigError::WrongValue {
+        (key.set)(self, key.without_unit(&entry.value)).ok_or_else(|| ConfigError::WrongValue {
             origin: entry.origin.clone(),
             key: entry.key.clone(),
             value: entry.value.clone(),

@@ -231,7 +231,10 @@ impl Client {
 
 fn dial(address: impl ToSocketAddrs, timeout: Duration) -> io::Result<TcpStream> {
     let mut socket = Err(io::Error::other("the name has no address"));
-    for address in address.to_socket_addrs()? {
+    // IPv4 first, as in Java, since that is the address that an ACL file is likely to list.
+    let mut addresses: Vec<_> = address.to_socket_addrs()?.collect();
+    addresses.sort_by_key(SocketAddr::is_ipv6);
+    for address in addresses {
         socket = socket.or_else(|_| TcpStream::connect_timeout(&address, timeout));
     }
     let socket = socket?;

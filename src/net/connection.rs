@@ -297,6 +297,6 @@ impl Drop for ForgetCall<'_> {
 }
 
 /// C++ clients cannot read a record whose born host is IPv6, even a mapped one.
-fn canonical(address: SocketAddr) -> SocketAddr {
+pub(super) fn canonical(address: SocketAddr) -> SocketAddr {
     SocketAddr::new(address.ip().to_canonical(), address.port())
 }

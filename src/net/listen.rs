@@ -1,6 +1,7 @@
 //! Opening a port and accepting connections on it.
 //!
 //! - A port has one owner: SO_REUSEPORT is never set.
+//! - An IPv4 peer has an IPv4 address, also on a listener for both families.
 //! - No failure to accept ends the loop, and none makes it spin.
 
 use std::io;
@@ -12,6 +13,8 @@ use std::time::{Duration, Instant};
 use corestage_shards::runtime;
 use rustix::process::{Resource, getrlimit};
 use socket2::{Domain, Socket, Type};
+
+use super::connection::canonical;
 
 /// After a kill, the kernel may hold the old process's listener for a moment.
 const BIND_PATIENCE: Duration = Duration::from_secs(2);
@@ -75,7 +78,8 @@ pub fn bind(
     }
 }
 
-fn bind_once(address: SocketAddr, backlog: u32) -> io::Result<TcpListener> {
+/// Like [`bind`], with one try.
+pub fn bind_once(address: SocketAddr, backlog: u32) -> io::Result<TcpListener> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     socket.set_reuse_address(true)?;
     // Accepted sockets inherit this. Replies are coalesced before they reach the kernel.
@@ -189,6 +193,7 @@ pub async fn accept(
             let (Ok(peer), Ok(local)) = (stream.peer_addr(), stream.local_addr()) else {
                 continue;
             };
+            let (peer, local) = (canonical(peer), canonical(local));
             match limit.admit() {
                 Some(seat) => {
                     place(Accepted {

@@ -20,6 +20,6 @@ mod tests;
 
 pub use client::Client;
 pub use connection::{CallError, Connection, ConnectionId};
-pub use listen::{Accepted, BindError, ConnectionLimit, accept, bind};
+pub use listen::{Accepted, BindError, ConnectionLimit, accept, bind, bind_once};
 pub use server::Server;
 pub use service::{Flow, Responder, Service};

@@ -101,6 +101,22 @@ pub fn store_options(config: &BrokerConfig) -> StoreOptions {
     }
 }
 
+/// Fails if only the different default would make the broker start empty. It writes nothing.
+pub fn check_for_apache_store(config: &BrokerConfig) -> Result<(), NodeError> {
+    let Some(root) = config.apache_default_store() else {
+        return Ok(());
+    };
+    let own = store_options(config);
+    let mut theirs = store_options(config);
+    (theirs.root, theirs.log_directories) = (root, Vec::new());
+    match Store::exists(&theirs) {
+        Err(StoreError::Apache(_)) if !Store::exists(&own)? => {
+            Err(NodeError::ApacheStoreLeftBehind(theirs.root, own.root))
+        }
+        _ => Ok(()),
+    }
+}
+
 fn describe_store(store: &Store, cpus: &[Cpu]) {
     let root = store.root().display();
     let shards = match store.manifest().shard_count {

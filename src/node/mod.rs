@@ -13,11 +13,12 @@ mod process;
 mod supervisor;
 
 use std::io;
+use std::path::PathBuf;
 
 use corestage_shards::runtime::{self, RuntimeError};
 use corestage_shards::store::StoreError;
 
-pub use self::broker::store_options;
+pub use self::broker::{check_for_apache_store, store_options};
 use self::supervisor::Supervisor;
 use crate::config::{BrokerConfig, ConfigError, NamesrvConfig};
 use crate::logging::LIFECYCLE;
@@ -54,6 +55,12 @@ pub enum NodeError {
         action: &'static str,
         source: io::Error,
     },
+    #[error(
+        "{apache} holds an Apache RocketMQ store, whose messages a new store in {own} would lack; \
+         bring them over with `corestage import --from {apache}`, or set storePathRootDir={own} to start afresh",
+        apache = .0.display(), own = .1.display()
+    )]
+    ApacheStoreLeftBehind(PathBuf, PathBuf),
     #[error("stopped at once by a second signal; the next start recovers the store")]
     Interrupted,
 }
@@ -77,6 +84,16 @@ pub fn run(roles: Roles) -> Result<(), NodeError> {
         (Some(broker), _) => broker.tls().start(Sides::Both)?,
         (None, Some(namesrv)) => namesrv.tls().start(Sides::Listens)?,
         (None, None) => {}
+    }
+
+    if let Some(broker) = &roles.broker {
+        match check_for_apache_store(broker) {
+            // `serve` takes no broker's place, and a trial beside RocketMQ is what it is for.
+            Err(error @ NodeError::ApacheStoreLeftBehind(..)) if roles.namesrv.is_some() => {
+                tracing::warn!(target: LIFECYCLE, "{error}");
+            }
+            checked => checked?,
+        }
     }
 
     let port_key = match roles.broker {

@@ -87,7 +87,7 @@ impl Gate {
 
     async fn receive(&self, accepted: Accepted) -> Option<Caller> {
         let (stream, address, _seat) = accepted.into_parts();
-        let ip = address.ip().to_canonical();
+        let ip = address.ip();
         let mut preamble = [0; PREAMBLE.len() + 1];
         let mut here = runtime::adopt_stream(stream.try_clone().ok()?);
         let read = runtime::timeout(handshake::PATIENCE, here.read_exact(&mut preamble));

@@ -265,7 +265,7 @@ async fn open_as_caller(
     address: &str,
     lane: ShardId,
 ) -> io::Result<Transport> {
-    let (tls, mut socket) = (config.tls(), connect(address).await?);
+    let (tls, mut socket) = (config.tls(), connect(config, address).await?);
     let preamble = |magic: [u8; 7]| [&magic[..], &[lane.0]].concat();
     if !tls.config().dials_replicas_securely() {
         socket.write_all(&preamble(PREAMBLE)).await?;
@@ -309,9 +309,12 @@ fn conclude(
     Ok((link, theirs))
 }
 
-async fn connect(address: &str) -> io::Result<runtime::TcpStream> {
+async fn connect(config: &BrokerConfig, address: &str) -> io::Result<runtime::TcpStream> {
     let mut failure = io::Error::other("its name has no address");
-    for candidate in registration::resolve(address).await? {
+    // The other side knows this broker by its advertised address, so that family goes first.
+    let mut candidates = Vec::from_iter(registration::resolve(address).await?);
+    candidates.sort_by_key(|it| it.is_ipv6() != config.store_host().is_ipv6());
+    for candidate in candidates {
         match runtime::connect(candidate, CONNECT_PATIENCE).await {
             // Dialling a free port of this machine again and again ends up being given that very port.
             Ok(stream) if stream.local_addr()? == candidate => {

@@ -1,16 +1,16 @@
 //! Ports and addresses. A port that the configured server itself holds is in order.
 
 use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::net::{SocketAddr, TcpListener};
 use std::time::{Duration, Instant};
 
 use socket2::{Domain, Socket, Type};
 
 use super::{Check, Finding, Servers, Status};
 use crate::client::Cluster;
-use crate::config::{BrokerConfig, TlsMode};
-use crate::net::BindError;
+use crate::config::{BrokerConfig, TlsMode, dialable};
 use crate::net::blocking::Client;
+use crate::net::{self, BindError};
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 /// The broker's port is held for about this long at most. A broker that starts meanwhile waits longer.
@@ -74,6 +74,9 @@ const METRICS_KEY: &str = "metricsPromExporterPort";
 fn try_bind(address: SocketAddr) -> io::Result<()> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     socket.set_reuse_address(true)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
     socket.bind(&address.into())
 }
 
@@ -81,14 +84,8 @@ fn is_taken(address: SocketAddr) -> bool {
     try_bind(address).is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse)
 }
 
-/// Where this machine reaches a listener of its own.
-fn own(mut address: SocketAddr) -> String {
-    match address {
-        _ if !address.ip().is_unspecified() => {}
-        SocketAddr::V4(_) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
-        SocketAddr::V6(_) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
-    }
-    address.to_string()
+fn own(listener: SocketAddr) -> String {
+    dialable(listener).to_string()
 }
 
 fn answers_as(cluster: &mut Cluster, address: &str, broker: &BrokerConfig) -> bool {
@@ -127,7 +124,7 @@ fn advertised(cluster: &mut Cluster, broker: &BrokerConfig, is_running: bool) ->
     let reached = match is_running {
         true if answers_as(cluster, &address, broker) => Ok(()),
         true => Err(io::Error::other("it does not answer there")),
-        false => match TcpListener::bind(broker.listen_addr()) {
+        false => match net::bind_once(broker.listen_addr(), broker.server_socket_backlog) {
             Ok(listener) => dial_through(&address, &listener),
             Err(_) => {
                 let detail =

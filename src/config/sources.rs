@@ -1,0 +1,184 @@
+//! Where settings come from. In rising order of rank: the environment, `key=value` words on the
+//! start line, the file, and flags.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use super::error::{ConfigError, Note, Origin};
+use super::properties::{self, Entry};
+use super::variables;
+
+/// Stops `-c` from swallowing a log segment or a device.
+const FILE_BYTES_MAX: u64 = 1 << 20;
+const START_LINE: Origin = Origin::Flag("the start line");
+const DOMAIN: &str = "rocketmq.namesrv.domain";
+const SUBGROUP: &str = "rocketmq.namesrv.domain.subgroup";
+/// The JVM properties by which `mqbroker` finds its name servers, each with its key.
+const ADDRESS_PROPERTIES: [(&str, &str); 3] = [
+    ("rocketmq.namesrv.addr", "namesrvAddr"),
+    (DOMAIN, DOMAIN),
+    (SUBGROUP, SUBGROUP),
+];
+/// What `broker.conf` calls two of those.
+const SYNONYMS: [(&str, &str); 2] = [
+    ("rmqAddressServerDomain", DOMAIN),
+    ("rmqAddressServerSubGroup", SUBGROUP),
+];
+/// Values that only say that a key keeps its default.
+const AS_IF_UNSET: [(&str, &str); 3] = [
+    ("metricsPromExporterHost", ""),
+    ("brokerIP2", ""),
+    ("brokerIP2", "${brokerIP1}"),
+];
+
+/// What the command line and the environment say.
+#[derive(Clone, Debug, Default)]
+pub struct Sources {
+    pub namesrv_addr_variable: Option<String>,
+    /// See [`java_options`](super::java_options).
+    pub java_options: Vec<(&'static str, String)>,
+    pub file: Option<PathBuf>,
+    pub namesrv_addr_flag: Option<String>,
+    /// Each is `key=value`.
+    pub assignments: Vec<String>,
+}
+
+impl Sources {
+    /// Every entry, the highest in rank last.
+    pub(super) fn gather(
+        &self,
+        java: Vec<Entry>,
+        words: &[String],
+    ) -> Result<(Vec<Entry>, Vec<Note>), ConfigError> {
+        let name_servers = |list: &Option<String>, origin| {
+            list.as_ref().map(|list| entry("namesrvAddr", list, origin))
+        };
+        let mut higher = match &self.file {
+            Some(path) => read_file(path)?,
+            None => Vec::new(),
+        };
+        higher.extend(name_servers(&self.namesrv_addr_flag, Origin::Flag("-n")));
+        for assignment in &self.assignments {
+            let origin = Origin::Flag("--set");
+            let Some((key, value)) = assignment.split_once('=') else {
+                let problem = "write each setting as key=value";
+                return Err(ConfigError::Syntax { origin, problem });
+            };
+            higher.push(entry(key, value, origin));
+        }
+
+        let variable = Origin::Environment("NAMESRV_ADDR");
+        let mut entries = Vec::from_iter(name_servers(&self.namesrv_addr_variable, variable));
+        let mut notes = Vec::new();
+        entries.extend(java);
+        entries.extend(self.read_words(words, &higher, &mut notes)?);
+        entries.extend(higher);
+        for entry in &mut entries {
+            if let Some((_, key)) = SYNONYMS.iter().find(|it| it.0 == entry.key) {
+                entry.key = (*key).to_owned();
+            }
+        }
+        for (key, unset) in AS_IF_UNSET {
+            let last = entries.iter().rfind(|it| it.key == key);
+            if last.is_some_and(|it| it.value == unset) {
+                entries.retain(|it| it.key != key);
+            }
+        }
+        variables::replace_all(&mut entries)?;
+        Ok((entries, notes))
+    }
+
+    pub(super) fn address_properties(&self) -> Vec<Entry> {
+        let mut entries = Vec::new();
+        for (variable, options) in &self.java_options {
+            let options = options.split_whitespace();
+            let properties =
+                options.filter_map(|it| unquoted(it).strip_prefix("-D")?.split_once('='));
+            for (property, value) in properties {
+                let key = ADDRESS_PROPERTIES.iter().find(|it| it.0 == property);
+                entries.extend(
+                    key.map(|it| entry(it.1, unquoted(value), Origin::Environment(variable))),
+                );
+            }
+        }
+        entries
+    }
+
+    /// RocketMQ skips these words, so a broker that moves over may change its ways. The notes say so.
+    fn read_words(
+        &self,
+        words: &[String],
+        higher: &[Entry],
+        notes: &mut Vec<Note>,
+    ) -> Result<Vec<Entry>, ConfigError> {
+        let mut entries = Vec::new();
+        for (word, place) in words.iter().zip(1..) {
+            let Some((key, value)) = word.split_once('=').filter(|it| !it.0.is_empty()) else {
+                if self.file.is_none() && Path::new(word).is_file() {
+                    let problem = "a file is named without a flag, so none of its keys would count; write -c before it";
+                    return Err(ConfigError::Syntax {
+                        origin: START_LINE,
+                        problem,
+                    });
+                }
+                // The word is not shown, as it may be the rest of a secret.
+                notes.push(Note::Warning(format!(
+                    "{START_LINE}: word {place} of those without a flag is ignored, as it is by Apache RocketMQ; \
+                     write key=value without spaces"
+                )));
+                continue;
+            };
+            let word = entry(key, value, START_LINE);
+            let key = &word.key;
+            match higher.iter().rfind(|it| it.key == *key) {
+                Some(winner) if winner.value == word.value => {}
+                Some(winner) => notes.push(Note::Warning(format!(
+                    "{START_LINE}: {key} is ignored, as it is by Apache RocketMQ, because {} sets it; remove one of them",
+                    winner.origin
+                ))),
+                None => {
+                    notes.push(Note::Warning(format!(
+                        "{START_LINE}: {key} is read, though Apache RocketMQ ignored it there; \
+                         write --set before it, or remove it to keep the default"
+                    )));
+                    entries.push(word);
+                }
+            }
+        }
+        Ok(entries)
+    }
+}
+
+fn entry(key: &str, value: &str, origin: Origin) -> Entry {
+    Entry {
+        key: key.trim().to_owned(),
+        value: value.trim().to_owned(),
+        origin,
+    }
+}
+
+fn unquoted(text: &str) -> &str {
+    text.trim_matches(['"', '\''])
+}
+
+pub(super) fn read_file(path: &Path) -> Result<Vec<Entry>, ConfigError> {
+    let origin = |line| Origin::File {
+        path: path.to_owned(),
+        line,
+    };
+    let mut content = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut content))
+        .map_err(|source| ConfigError::Unreadable {
+            path: path.to_owned(),
+            source,
+        })?;
+    if content.len() as u64 > FILE_BYTES_MAX {
+        return Err(ConfigError::Syntax {
+            origin: origin(1),
+            problem: "the file is larger than 1 MiB, so it is not a config file",
+        });
+    }
+    properties::parse(&content, origin)
+}

@@ -1,0 +1,213 @@
+//! The files, start lines and addresses that Apache RocketMQ runs with.
+
+use std::fs;
+use std::path::Path;
+
+use corestage::config::{Loaded, Note, Sources};
+
+use crate::{common, load, with_assignments};
+
+/// Whether `corestage ARGUMENTS -p` succeeds, what it prints, and what it logs.
+fn print(home: &Path, arguments: &str) -> (bool, String, String) {
+    let mut command = common::corestage(home);
+    command.env("STORES", "/stores").args(arguments.split(' '));
+    let output = command.arg("-p").output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    (
+        output.status.success(),
+        text(output.stdout),
+        text(output.stderr),
+    )
+}
+
+#[track_caller]
+fn assert_prints(home: &Path, arguments: &str, line: &str, logged: &str) {
+    let (is_valid, config, log) = print(home, arguments);
+    assert!(is_valid && log.contains(logged), "{arguments}: {log}");
+    assert!(config.lines().any(|it| it == line), "{arguments}: {config}");
+}
+
+#[test]
+fn the_file_that_apache_rewrites_loads_and_opens_nothing() {
+    let rewritten = "bindAddress=0.0.0.0\nmetricsExporterType=DISABLE\nmetricsPromExporterHost=\n\
+        metricsPromExporterPort=5557\nmetricsLabel=\nmessageStorePlugIn=\ncontrollerAddr=\n\
+        timerRocksDBEnable=false\nenableLiteEventMode=true\nwriteWithoutMmap=false\nminLiteTTl=900000\n\
+        enableTransparentRetry=true\nuseSeparateStorePathForRocksdbCQ=false\nuseTLS=false";
+    let Loaded { config, notes } = load(rewritten).unwrap();
+    assert!(matches!(&notes[..], [Note::Info(_)]), "{notes:?}");
+    assert!(config.metrics_prom_exporter_host.is_loopback());
+    // A master and its slave on one machine both have that port in their files.
+    assert!(!config.metrics_port_is_configured());
+}
+
+#[test]
+fn the_exporter_type_decides_whether_the_http_port_may_leave_loopback() {
+    for (exporter, key, host, warnings) in [
+        ("DISABLE", "bindAddress", "127.0.0.1", 0),
+        ("DISABLE", "metricsPromExporterHost", "127.0.0.1", 1),
+        ("OTLP_GRPC", "bindAddress", "127.0.0.1", 1),
+        ("LOG", "metricsPromExporterHost", "0.0.0.0", 1),
+        ("PROM", "bindAddress", "0.0.0.0", 0),
+        ("2", "metricsPromExporterHost", "0.0.0.0", 0),
+        ("", "bindAddress", "0.0.0.0", 0),
+    ] {
+        let lines = [
+            format!("metricsExporterType={exporter}"),
+            format!("{key}=0.0.0.0"),
+        ];
+        let Loaded { config, notes } = load(lines.join("\n")).unwrap();
+        let found = config.metrics_prom_exporter_host.to_string();
+        assert_eq!((&*found, notes.len()), (host, warnings), "{lines:?}");
+        let namesrv = with_assignments(&[&lines[0], &lines[1]]).load_namesrv();
+        assert_eq!(
+            namesrv
+                .unwrap()
+                .config
+                .metrics_prom_exporter_host
+                .to_string(),
+            host
+        );
+    }
+}
+
+#[test]
+fn values_are_read_as_they_are_meant() {
+    let dir = common::scratch_dir();
+    let in_home = format!("storePathRootDir={}/store", dir.path().display());
+    for (text, line) in [
+        ("diskMaxUsedSpaceRatio=80%", "diskMaxUsedSpaceRatio=80"),
+        (
+            "brokerIP2=${brokerIP1}\nbrokerIP1=127.0.0.9",
+            "brokerIP2=127.0.0.9",
+        ),
+        (
+            "bindAddress=127.0.0.8\nbrokerIP2=${brokerIP1}",
+            "brokerIP2=127.0.0.8",
+        ),
+        (
+            "brokerIP1=127.0.0.7\nnamesrvAddr=${brokerIP1}:1",
+            "namesrvAddr=127.0.0.7:1",
+        ),
+        ("storePathRootDir=${user.home}/store", &in_home),
+        ("storePathRootDir=$HOME/store", &in_home),
+        (
+            "storePathRootDir=${STORES}/a\nstorePathCommitLog=${storePathRootDir}/log",
+            "storePathCommitLog=/stores/a/log",
+        ),
+        ("rocketmqHome=${STORES}", "rocketmqHome=/stores"),
+        ("brokerName=${STORES}", "brokerName=${STORES}"),
+        (
+            "rmqAddressServerDomain=localhost:1",
+            "rocketmq.namesrv.domain=localhost:1",
+        ),
+        (
+            "namesrvAddr=::1:1;[::1]:1;:2;http://h:3;",
+            "namesrvAddr=[::1]:1;127.0.0.1:2;h:3",
+        ),
+        (
+            "haMasterAddress=0:0:0:0:0:0:0:1:5",
+            "haMasterAddress=[::1]:5",
+        ),
+        ("dLegerPeers=n0-::1:5", "dLegerPeers=n0-[::1]:5"),
+        ("brokerIP1=[fd00:0:0:0:0:0:0:2%eth0]", "brokerIP1=fd00::2"),
+        ("brokerIP1=0.0.0.0", "brokerIP1=127.0.0.1"),
+        ("bindAddress=[::1]", "bindAddress=::1"),
+        ("bindAddress=LOCALHOST", "bindAddress=127.0.0.1"),
+    ] {
+        fs::write(dir.path().join("b.conf"), text).unwrap();
+        assert_prints(dir.path(), "broker -c b.conf", line, "");
+    }
+}
+
+#[test]
+fn a_store_in_a_folder_named_after_a_variable_is_not_left_behind() {
+    let dir = common::scratch_dir();
+    fs::create_dir_all(dir.path().join("${user.home}/store")).unwrap();
+    let (is_valid, _, log) = print(
+        dir.path(),
+        "broker --set storePathRootDir=${user.home}/store",
+    );
+    assert!(
+        !is_valid && log.contains("/${user.home}/store exists"),
+        "{log}"
+    );
+}
+
+#[test]
+fn the_start_lines_of_mqbroker_and_mqnamesrv_work() {
+    let dir = common::scratch_dir();
+    fs::write(dir.path().join("b.conf"), "listenPort=7\ntraceOn=false").unwrap();
+    for (arguments, line, logged) in [
+        (
+            "broker -n h:1 autoCreateTopicEnable=false",
+            "autoCreateTopicEnable=false",
+            "Apache RocketMQ ignored it",
+        ),
+        (
+            "broker traceOn=true -c b.conf",
+            "traceOn=false",
+            "b.conf:2 sets it",
+        ),
+        ("broker -n h:1 start", "namesrvAddr=h:1", "word 1"),
+        (
+            "broker -n h:1 -n h:2",
+            "namesrvAddr=h:1",
+            "only the first -n",
+        ),
+        ("broker -n \"h:1;h:2\"", "namesrvAddr=h:1;h:2", ""),
+        ("broker -namesrvAddr h:1", "namesrvAddr=h:1", ""),
+        ("broker --namesrv=h:1", "namesrvAddr=h:1", ""),
+        (
+            "broker -c absent -configFile b.conf",
+            "listenPort=7",
+            "only the last -c",
+        ),
+        ("broker -c=b.conf", "listenPort=7", ""),
+        (
+            "broker --config b.conf --enable-proxy -pc p.json -pm local",
+            "listenPort=7",
+            "gRPC clients cannot",
+        ),
+        (
+            "namesrv -n localhost:9876",
+            "listenPort=9876",
+            "-n has no effect",
+        ),
+        (
+            "namesrv listenPort=8",
+            "listenPort=8",
+            "Apache RocketMQ ignored it",
+        ),
+    ] {
+        assert_prints(dir.path(), arguments, line, logged);
+    }
+    let important = common::corestage(dir.path())
+        .args(["broker", "-m"])
+        .output();
+    assert!(important.unwrap().stdout.starts_with(b"brokerClusterName="));
+
+    for (arguments, logged) in [
+        ("broker b.conf", "write -c before it"),
+        ("broker aclEnabled=true", "nearly aclEnable"),
+        ("borker", "unrecognized subcommand"),
+    ] {
+        let (is_valid, _, log) = print(dir.path(), arguments);
+        assert!(!is_valid && log.contains(logged), "{log}");
+    }
+}
+
+#[test]
+fn a_broker_finds_its_name_servers_among_the_options_for_the_jvm() {
+    let options = "'-Xmx1g -Drocketmq.namesrv.addr=jvm:1'";
+    let mut sources = Sources {
+        java_options: vec![("JAVA_OPT_EXT", options.into())],
+        ..Sources::default()
+    };
+    let (_, trial) = sources.load_serve().unwrap().config;
+    assert_eq!(trial.namesrv_addr, ["127.0.0.1:9876"]);
+    sources.namesrv_addr_variable = Some("variable:1".into());
+    assert_eq!(
+        sources.load_broker().unwrap().config.namesrv_addr,
+        ["jvm:1"]
+    );
+}
