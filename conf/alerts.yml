@@ -28,7 +28,16 @@ groups:
         for: 10m
         labels: { severity: warning }
         annotations:
-          summary: "The disk of {{ $labels.node_id }} is over 80% full; by default unexpired messages are deleted from 85%"
+          summary: "The disk of {{ $labels.node_id }} is over 80% full; by default sends are refused from 90%"
+
+      - alert: CorestageUnreadHoldsDisk
+        expr: >-
+          corestage_retention_held_bytes
+          > on (job, instance) group_left sum by (job, instance) (rocketmq_storage_size) / 2
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The disk of {{ $labels.node_id }} is filling, and unread messages of {{ $labels.topic }} keep most of its log; its log names the command that lets go"
 
       - alert: CorestageDataDamaged
         expr: corestage_shard_damage_reports_total > 0

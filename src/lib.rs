@@ -21,6 +21,7 @@ pub mod registration;
 pub mod replication;
 pub mod stats;
 mod thread;
+mod time_zone;
 pub mod tls;
 
 #[cfg(all(feature = "counted", not(test)))]

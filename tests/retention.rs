@@ -1,18 +1,20 @@
 //! Retention and full disks, through the real binary. No test depends on how full the machine's disk
 //! is: each sets thresholds that every disk is on one side of, or brings a small disk of its own.
 
+#[path = "retention/awaited.rs"]
+mod awaited;
 mod common;
+#[path = "retention/disk.rs"]
+mod disk;
 mod traffic;
 
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use corestage::protocol::{Request, RequestCode as Code};
 
 use common::{Node, wait_for, wait_until};
+use disk::SmallDisk;
 use traffic::{GROUP, User, about_queue, draft, pull};
 
 const SEGMENT_BYTES: usize = 64 << 10;
@@ -45,6 +47,16 @@ fn restarted(node: &mut Node, settings: &[(&str, &dyn ToString)]) -> User {
     }
     node.restart();
     User::of(node)
+}
+
+impl Node {
+    fn segments(&self) -> Vec<String> {
+        let files = std::fs::read_dir(self.store().join("shards/shard-000")).unwrap();
+        let names = files.map(|file| file.unwrap().file_name().into_string().unwrap());
+        let mut names: Vec<_> = names.filter(|name| name.ends_with(".log")).collect();
+        names.sort();
+        names
+    }
 }
 
 impl User {
@@ -104,19 +116,26 @@ fn expired_segments_go_in_the_local_hour() {
     let in_zone = |hours_east: u64| (since_epoch.as_secs() / 3600 + hours_east) % 24;
     // The hour may end while the test runs.
     let hours = format!("{:02};{:02}", in_zone(9), in_zone(10));
-    let mut node = node().set("fileReservedTime", 0).set("deleteWhen", hours);
-    let start_in = |node: &mut Node, zone| {
+    let start_in = |node: &mut Node, (variable, value)| {
         let mut command = node.command();
-        command.env("TZ", zone);
+        command.env("TZ", "UTC0").env(variable, value);
         node.spawn(command);
         node.wait_until_ready();
     };
-    start_in(&mut node, "UTC0");
-    assert_eq!(filled(&node).min_offset("T"), 0);
-    assert!(node.terminate().success());
+    // Java reads the last two as east of Greenwich too.
+    for nine_hours_east in [
+        ("TZ", "EAST-9"),
+        ("TZ", "GMT+9"),
+        ("JAVA_OPT_EXT", "-Xmx1g -Duser.timezone=GMT+09:00"),
+    ] {
+        let mut node = node().set("fileReservedTime", 0).set("deleteWhen", &hours);
+        start_in(&mut node, ("TZ", "UTC0"));
+        assert_eq!(filled(&node).min_offset("T"), 0);
+        assert!(node.terminate().success());
 
-    start_in(&mut node, "EAST-9");
-    User::of(&node).wait_until_old_messages_go();
+        start_in(&mut node, nine_hours_east);
+        User::of(&node).wait_until_old_messages_go();
+    }
 }
 
 #[test]
@@ -136,6 +155,7 @@ fn a_short_disk_refuses_sends_and_deletes_early_only_where_that_is_allowed() {
     user.wait_until_old_messages_go();
     node.wait_for_log("before they expired");
     let log = node.log();
+    assert!(log.contains("cleanFileForciblyEnable=true deletes unread messages"));
     let mut warnings = log.lines().filter(|it| it.contains("before they expired"));
     let warning = warnings.next().unwrap();
     assert!(warning.contains("WARN") && !warning.contains("with 0 unconsumed"));
@@ -149,79 +169,14 @@ fn pending_timers_are_not_carried_round_and_round() {
     for _ in 0..MESSAGES {
         user.produce(draft("T", 0, BODY).with("DELAY", 18));
     }
-    let mut user = restarted(&mut node, &[("diskMinFreeBytes", &i64::MAX)]);
-    node.wait_for_log("shard 0 is left alone");
-    user.delete_expired();
     assert!(node.terminate().success());
-}
-
-/// A tmpfs that holds the store, in a mount namespace that ends with the server.
-struct SmallDisk {
-    /// The mount, as seen from outside the namespace.
-    root: PathBuf,
-}
-
-impl SmallDisk {
-    const BYTES: usize = 16 << 20;
-
-    /// Starts the node on it, or says why that cannot be done.
-    fn start(node: &mut Node) -> Option<Self> {
-        Self::start_at(node, &node.store())
-    }
-
-    fn start_at(node: &mut Node, path: &Path) -> Option<Self> {
-        let mount = format!(
-            r#"mount -t tmpfs -o size={} tmpfs "$0" && exec "$@""#,
-            Self::BYTES
-        );
-        fs::create_dir(path).unwrap();
-        let in_namespace = || {
-            let mut command = Command::new("unshare");
-            command.args(["--user", "--map-root-user", "--mount", "sh", "-c", &mount]);
-            command.arg(path).stdin(Stdio::null());
-            command
-        };
-        let probe = in_namespace().arg("true").output();
-        if !probe.as_ref().is_ok_and(|probe| probe.status.success()) {
-            // Not `eprintln!`, which the test harness would hide.
-            let notice = "SKIPPED: a full disk is not tested, for want of a mount namespace";
-            let notice = format!("{notice}: {probe:?}\n");
-            io::stderr().write_all(notice.as_bytes()).unwrap();
-            return None;
-        }
-        let (server, mut command) = (node.command(), in_namespace());
-        command.arg(server.get_program()).args(server.get_args());
-        command.env("HOME", node.dir()).env_remove("NAMESRV_ADDR");
-        node.spawn(command);
-        node.wait_until_ready();
-        let pid = node.pid().as_raw_nonzero();
-        let root = format!("/proc/{pid}/root{}", path.display()).into();
-        Some(Self { root })
-    }
-
-    /// Takes space until at most `free_bytes` are left.
-    fn squeeze_to(&self, free_bytes: usize) {
-        let mut options = File::options();
-        let mut filler = options
-            .create(true)
-            .append(true)
-            .open(self.filler())
-            .unwrap();
-        while self.free_bytes() > free_bytes && filler.write_all(&[1; 4096]).is_ok() {}
-    }
-
-    fn free_bytes(&self) -> usize {
-        let stats = rustix::fs::statvfs(&self.root).unwrap();
-        (stats.f_bavail * stats.f_frsize) as usize
-    }
-
-    fn release(&self) {
-        fs::remove_file(self.filler()).unwrap();
-    }
-
-    fn filler(&self) -> PathBuf {
-        self.root.join("filler")
-    }
+    let before = node.segments();
+    assert!(before.len() > 2);
+    node.configure("diskMinFreeBytes", i64::MAX);
+    node.configure("cleanFileForciblyEnable", true);
+    node.restart();
+    User::of(&node).delete_expired();
+    assert_eq!(node.segments(), before);
 }
 
 #[test]
@@ -243,7 +198,8 @@ fn over_the_warning_percentage_sends_are_refused_until_space_returns() {
 
 #[test]
 fn forced_cleaning_makes_room_and_takes_no_more_than_it_needs() {
-    let mut node = node().set("diskMinFreeBytes", 0);
+    let node = node().set("diskMinFreeBytes", 0);
+    let mut node = node.set("cleanFileForciblyEnable", true);
     let Some(disk) = SmallDisk::start(&mut node) else {
         return;
     };
@@ -264,7 +220,7 @@ fn the_disk_that_counts_is_the_one_that_holds_the_log() {
         .set("cleanFileForciblyEnable", false);
     let logs = node.dir().join("logs");
     node.configure("storePathCommitLog", logs.display());
-    let Some(disk) = SmallDisk::start_at(&mut node, &logs) else {
+    let Some(disk) = SmallDisk::start_at(&mut node, &logs, SmallDisk::BYTES) else {
         return;
     };
     let mut user = filled(&node);

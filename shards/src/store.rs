@@ -127,6 +127,27 @@ pub struct StoreOptions {
     pub shard_count_default: usize,
 }
 
+impl StoreOptions {
+    /// The directory of each shard of the store that is there, or that would be made. It writes nothing.
+    pub fn shard_directories(&self) -> Result<Vec<PathBuf>, StoreError> {
+        let stored = read_manifest(&self.root)?.map(|manifest| manifest.shard_count);
+        let count = stored
+            .or(self.shard_count)
+            .unwrap_or(self.shard_count_default);
+        let parents = match self.log_directories.is_empty() {
+            true => &[self.root.join("shards")][..],
+            false => &self.log_directories,
+        };
+        Ok(Vec::from_iter(
+            ShardId::all(count).map(|id| shard_directory(parents, id)),
+        ))
+    }
+}
+
+fn shard_directory(parents: &[PathBuf], shard: ShardId) -> PathBuf {
+    parents[shard.index() % parents.len()].join(format!("shard-{:03}", shard.0))
+}
+
 /// An open store. No other process can open it until this is dropped.
 #[derive(Debug)]
 pub struct Store {
@@ -214,8 +235,7 @@ impl Store {
     }
 
     pub fn shard_directory(&self, shard: ShardId) -> PathBuf {
-        self.log_directories[shard.index() % self.log_directories.len()]
-            .join(format!("shard-{:03}", shard.0))
+        shard_directory(&self.log_directories, shard)
     }
 
     /// Whether a shard lives on tmpfs, and so will not survive a reboot.

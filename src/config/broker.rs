@@ -114,11 +114,11 @@ table! {
     flush_disk_type: FlushDiskType = "flushDiskType", FLUSH_DISK_TYPE, Text("ASYNC_FLUSH"), Restart;
     /// The longest time between syncs under `ASYNC_FLUSH`.
     flush_interval_commit_log: Duration = "flushIntervalCommitLog", millis_from(1), Text("500"), Restart;
-    /// Bytes in a log segment. Values above 128 MiB count as 128 MiB.
+    /// Bytes in a log segment. Values above 128 MiB count as 128 MiB, and a [small disk](operations.md#space-that-an-empty-store-takes) gets smaller segments.
     mapped_file_size_commit_log: u64 = "mappedFileSizeCommitLog", Number(64 * KIB, LONG_MAX), Text("1073741824"), Restart;
     /// A segment that holds messages is sealed at this age, so that retention works on a quiet shard.
     segment_roll_interval: Duration = "segmentRollIntervalMillis", millis_from(100), Text("3600000"), Restart;
-    /// Bytes in each shard's staging ring.
+    /// Bytes in each shard's staging ring. Unless this key is set, the ring is at most an eighth of a segment.
     staging_ring_bytes: u64 = "stagingRingBytes", Number(64 * KIB, 1024 * MIB), Text("16777216"), Restart;
     /// Bytes of cache for all shards together. 0 is 64 MiB for each shard.
     cache_memory_bytes: u64 = "cacheMemoryBytes", Number(0, LONG_MAX), Text("0"), Restart;
@@ -128,11 +128,14 @@ table! {
     message_index_enable: bool = "messageIndexEnable", BOOL, Text("true"), Restart;
 
     ["Retention"]
-    /// A segment expires this long after its last message, consumed or not.
+    /// A segment expires this long after its last message.
     file_reserved_time: Duration = "fileReservedTime", HOURS, Text("72"), Live;
+    /// Keep an expired segment while a group has yet to read it, until the disk passes `diskMaxUsedSpaceRatio`.
+    /// Set it to false where messages must be deleted on time.
+    keep_expired_until_consumed: bool = "keepExpiredUntilConsumed", BOOL, Text("true"), Live;
     /// The hours of the local day in which expired segments are deleted.
     delete_when: Vec<u8> = "deleteWhen", HOURS_OF_DAY, Text("04"), Live;
-    /// Above this percentage of the disk, expired segments are deleted at any hour. It is held between 10 and 95.
+    /// Above this percentage of the disk, expired segments are deleted at any hour, consumed or not. It is held between 10 and 95.
     disk_max_used_space_ratio: u8 = "diskMaxUsedSpaceRatio", Number(0u8, 100), Text("75"), Live;
     /// Above this percentage, `cleanFileForciblyEnable` applies.
     disk_space_clean_forcibly_ratio: u8 = "diskSpaceCleanForciblyRatio", Number(1u8, 100), Text("85"), Live;
@@ -141,8 +144,9 @@ table! {
     /// When above 0, the disk is short of space only below this many free bytes, and the three
     /// percentages are not used. `serve` without a config file defaults to 1 GiB.
     disk_min_free_bytes: u64 = "diskMinFreeBytes", Number(0, LONG_MAX), Text("0"), Live;
-    /// When the disk is short of space, delete the oldest segments even if they have not expired.
-    clean_file_forcibly_enable: bool = "cleanFileForciblyEnable", BOOL, Text("true"), Live;
+    /// What a disk that is short of space loses before it has expired: with `auto`
+    /// [what nobody waits for](operations.md#retention-and-the-full-disk), with `true` the oldest messages, read or not, and with `false` nothing.
+    clean_file_forcibly_enable: EarlyDeletion = "cleanFileForciblyEnable", EARLY_DELETION, Text("auto"), Live;
     /// Time between looks at the disk and at the segments' ages.
     clean_resource_interval: Duration = "cleanResourceInterval", millis_from(10), Text("10000"), Restart;
 
@@ -299,6 +303,10 @@ impl BrokerConfig {
         (!self.is_configured("storePathRootDir")).then(|| host::home().join("store"))
     }
 
+    pub fn staging_ring_is_configured(&self) -> bool {
+        self.is_configured("stagingRingBytes")
+    }
+
     /// Where `topics.json` and the other metadata files are.
     pub fn metadata_dir(&self) -> PathBuf {
         self.store_path_root_dir.join("config")
@@ -353,7 +361,15 @@ impl BrokerConfig {
 
     /// Applies the changes that earlier runs recorded. It blocks, and writes nothing.
     pub fn load_overrides(&mut self) -> Result<Vec<Note>, ConfigError> {
-        overrides::load(self, &self.overrides_path())
+        let mut notes = overrides::load(self, &self.overrides_path())?;
+        // Only now is the value final.
+        if self.clean_file_forcibly_enable == EarlyDeletion::Any {
+            let text = "cleanFileForciblyEnable=true deletes unread messages when the disk is short of space, \
+                        and RocketMQ writes that line into its config file by itself; \
+                        remove it, or set it to auto, to keep them";
+            notes.push(Note::Warning(text.to_owned()));
+        }
+        Ok(notes)
     }
 
     fn overrides_path(&self) -> PathBuf {

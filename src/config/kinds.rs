@@ -41,6 +41,15 @@ pub enum LogFormat {
     Json,
 }
 
+/// What a disk that is short of space may lose before it has expired.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EarlyDeletion {
+    Never,
+    /// Only messages that no active group awaits, of topics that somebody has begun to read.
+    Unprotected,
+    Any,
+}
+
 /// One of a few words, in any letter case.
 pub(super) struct Choice<T: 'static>(pub &'static [(&'static str, T)]);
 
@@ -48,6 +57,11 @@ pub(super) const BOOL: Choice<bool> = Choice(&[("true", true), ("false", false)]
 pub(super) const FLUSH_DISK_TYPE: Choice<FlushDiskType> = Choice(&[
     ("ASYNC_FLUSH", FlushDiskType::AsyncFlush),
     ("SYNC_FLUSH", FlushDiskType::SyncFlush),
+]);
+pub(super) const EARLY_DELETION: Choice<EarlyDeletion> = Choice(&[
+    ("auto", EarlyDeletion::Unprotected),
+    ("true", EarlyDeletion::Any),
+    ("false", EarlyDeletion::Never),
 ]);
 pub(super) const LOG_LEVEL: Choice<LogLevel> = Choice(&[
     ("error", LogLevel::Error),

@@ -29,7 +29,7 @@ mod variables;
 pub use addresses::parse_address_list;
 pub use broker::BrokerConfig;
 pub use error::{ConfigError, Note, Origin};
-pub use kinds::{FlushDiskType, LogFormat, LogLevel};
+pub use kinds::{EarlyDeletion, FlushDiskType, LogFormat, LogLevel};
 pub use listeners::dialable;
 pub use load::Loaded;
 pub use namesrv::NamesrvConfig;

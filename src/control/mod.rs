@@ -40,7 +40,7 @@ pub use self::membership::{
     connection_closed, find_producer, heartbeat, pick_producer, producers_of,
 };
 pub use self::metadata::{Catalog, CatalogUpdate, Change, Subject};
-pub use self::retention::{Disk, disk, disk_refusal};
+pub use self::retention::{Disk, Reservation, disk, disk_refusal};
 pub use self::view::{GroupView, Subscription, Subscriptions, TopicView, View};
 
 use self::filters::FilterFile;
@@ -98,15 +98,16 @@ pub async fn start(core: &Rc<Core>) -> Result<(), ControlError> {
         let is_new = !metadata::has_been_used(&directory);
         let offsets = offsets::load(&directory, is_new)?;
         let filters = filters::load(&directory);
-        Ok((metadata::load(directory)?, offsets, filters))
+        let readers = retention::load_readers(&directory);
+        Ok((metadata::load(directory)?, offsets, filters, readers))
     };
-    let (metadata, saved_offsets, filters) = off_executor(load).await?;
+    let (metadata, saved_offsets, filters, readers) = off_executor(load).await?;
     let control = Rc::new(Control {
         core: core.clone(),
         metadata: Metadata::new(metadata),
         offsets: OffsetFile::new(&config.metadata_dir()),
         filters: FilterFile::new(&config.metadata_dir(), filters),
-        retention: Retention::default(),
+        retention: Retention::new(readers),
         consumers: RefCell::default(),
         producers: RefCell::default(),
         registration: Registration::new(config),
@@ -120,7 +121,7 @@ pub async fn start(core: &Rc<Core>) -> Result<(), ControlError> {
     control.restore_metadata().await;
     runtime::spawn_background(control.clone().write_changes());
     control.provide_builtins().await?;
-    control.check_disks().await;
+    control.start_retention().await;
 
     runtime::spawn_background(control.clone().fold_when_changed());
     runtime::spawn_background(control.clone().save_periodically());
@@ -146,7 +147,7 @@ pub async fn stop(core: &Core) -> Result<(), ControlError> {
     let control = core.control.get();
     control.stopping.set(true);
     control.stop_began.notify();
-    control.retention.finished().await;
+    control.stop_retention().await;
     control.save_filters().await;
     let offsets = control.save_offsets().await;
     control.fold().await;

@@ -20,6 +20,7 @@ use corestage_shards::store::{Draft, Frozen};
 pub use self::error::Error;
 pub use self::report::Report;
 use crate::config::BrokerConfig;
+use crate::control::Reservation;
 
 pub struct Request {
     pub root: PathBuf,
@@ -92,12 +93,14 @@ fn fill(
         Err(error) => return Err(Error::of_source(error)),
     };
     let extent = source.extent();
+    let directories: Vec<_> = store.shards().map(|id| store.shard_directory(id)).collect();
+    let (Reservation { segment_bytes, .. }, _) = Reservation::fitted(config, &directories);
     let settings = Settings {
         start: bulk::start_after(extent.end).ok_or(Error::TooFar(extent.end))?,
         store_host: config.store_host(),
-        segment_bytes: config.segment_bytes(),
+        segment_bytes,
     };
-    target::check_space(store, config, &extent)?;
+    target::check_space(store, segment_bytes, &extent)?;
 
     let mut loader = Loader::new(store, settings)?;
     source.copy(store, &mut loader, &mut report, progress)?;

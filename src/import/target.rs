@@ -45,11 +45,7 @@ fn resolve(path: &Path) -> PathBuf {
 }
 
 /// Takes the messages to be spread evenly over the shards, each of which needs two more segments to run.
-pub(super) fn check_space(
-    store: &Store,
-    config: &BrokerConfig,
-    extent: &Extent,
-) -> Result<(), Error> {
+pub(super) fn check_space(store: &Store, segment_bytes: u64, extent: &Extent) -> Result<(), Error> {
     let overhead = extent.messages.saturating_mul(MESSAGE_OVERHEAD_BYTES);
     let share = extent.log_bytes.saturating_add(overhead) / store.manifest().shard_count as u64;
     let mut disks = BTreeMap::<u64, (PathBuf, u64)>::new();
@@ -57,7 +53,7 @@ pub(super) fn check_space(
         let path = directory.parent().unwrap_or(&directory);
         let device = path.metadata().map_err(Error::reading(path))?.dev();
         let (_, needed) = disks.entry(device).or_insert((path.to_owned(), 0));
-        *needed = needed.saturating_add(share + 2 * config.segment_bytes());
+        *needed = needed.saturating_add(share + 2 * segment_bytes);
     }
     for (path, needed) in disks.into_values() {
         let disk = rustix::fs::statvfs(&path).map_err(|it| Error::reading(&path)(it.into()))?;
@@ -74,7 +70,8 @@ pub(super) fn warn_of_expiry(found: Tally, config: &BrokerConfig) -> Option<Stri
     let age = Timestamp::now().since(found.oldest?);
     (age > config.file_reserved_time).then(|| {
         format!(
-            "the oldest message is {} hours old, and the broker will delete those past fileReservedTime; \
+            "the oldest message is {} hours old, and the broker will delete those past fileReservedTime \
+             that no group awaits; \
              to keep them, raise it before you start the broker",
             age.as_secs() / 3600
         )

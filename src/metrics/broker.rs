@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::page::Labels;
 use super::{Monitor, Page, Vitals};
 use crate::broker::counters::Totals;
 use crate::{http, stats};
@@ -76,6 +77,13 @@ fn write_state(page: &mut Page, monitor: &Monitor, vitals: &Vitals) {
         "Consumer groups.",
         control.catalog().groups().len() as f64,
     );
+    let help = "Bytes of log that unread messages keep, while the disk is filling.";
+    let mut family = page.gauge("corestage_retention_held_bytes", help);
+    for (holder, bytes) in control.space_holders() {
+        let group = holder.group.as_ref().map_or("", |group| group.as_str());
+        let labels: Labels = &[("topic", &holder.topic), ("consumer_group", &group)];
+        family.put(labels, bytes as f64);
+    }
 }
 
 fn write_requests(page: &mut Page, totals: &Totals) {

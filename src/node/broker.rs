@@ -21,7 +21,7 @@ use super::supervisor::{Lifeline, Reporter, Supervisor};
 use crate::acl::{self, Keeper};
 use crate::broker::{self, Core, Listeners};
 use crate::config::BrokerConfig;
-use crate::control::{self, CONTROL_CORE};
+use crate::control::{self, CONTROL_CORE, Reservation};
 use crate::http;
 use crate::logging::{self, LIFECYCLE};
 use crate::metrics::NamesrvProbe;
@@ -73,6 +73,7 @@ pub(super) fn prepare(
     logging::set_level(config.log_level);
     logging::write_notes(notes);
     describe_store(&store, &cpus);
+    fit_to_disk(&mut config, &store);
     Ok(Some(Prepared {
         config: Arc::new(config),
         monitoring,
@@ -115,6 +116,20 @@ pub fn check_for_apache_store(config: &BrokerConfig) -> Result<(), NodeError> {
         }
         _ => Ok(()),
     }
+}
+
+fn fit_to_disk(config: &mut BrokerConfig, store: &Store) {
+    let directories: Vec<_> = store.shards().map(|id| store.shard_directory(id)).collect();
+    let (fitted, too_small) = Reservation::fitted(config, &directories);
+    for volume in too_small {
+        tracing::warn!(target: LIFECYCLE, "{volume}");
+    }
+    if fitted.segment_bytes < config.segment_bytes() {
+        let bytes = fitted.segment_bytes;
+        tracing::info!(target: LIFECYCLE, "segments have {bytes} bytes, to suit the space on the disk");
+        config.mapped_file_size_commit_log = bytes;
+    }
+    config.staging_ring_bytes = fitted.ring_bytes;
 }
 
 fn describe_store(store: &Store, cpus: &[Cpu]) {

@@ -37,7 +37,7 @@ struct Boot {
 static BOOT: LazyLock<Boot> = LazyLock::new(|| Boot {
     instant: Instant::now(),
     time: Timestamp::now(),
-    zone: TimeZone::system(),
+    zone: crate::time_zone::local(),
 });
 
 pub fn boot_time() -> Timestamp {

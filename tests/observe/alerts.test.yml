@@ -13,6 +13,10 @@ tests:
       - { series: 'corestage_disk_used_bytes{job="corestage",node_id="well"}', values: 79x30 }
       - { series: 'corestage_disk_free_bytes{job="corestage",node_id="ill"}', values: 19x30 }
       - { series: 'corestage_disk_free_bytes{job="corestage",node_id="well"}', values: 21x30 }
+      - { series: 'corestage_retention_held_bytes{job="corestage",instance="ill",node_id="ill",topic="T"}', values: 60x30 }
+      - { series: 'corestage_retention_held_bytes{job="corestage",instance="well",node_id="well",topic="T"}', values: 40x30 }
+      - { series: 'rocketmq_storage_size{job="corestage",instance="ill",node_id="ill"}', values: 100x30 }
+      - { series: 'rocketmq_storage_size{job="corestage",instance="well",node_id="well"}', values: 100x30 }
       - { series: 'corestage_shard_damage_reports_total{job="corestage",node_id="ill"}', values: 1x30 }
       - { series: 'corestage_shard_damage_reports_total{job="corestage",node_id="well"}', values: 0x30 }
       - { series: 'corestage_shard_sync_duration_seconds_bucket{job="corestage",node_id="ill",le="0.5"}', values: 0+50x30 }
@@ -56,4 +60,4 @@ tests:
     promql_expr_test:
       - expr: count by (node_id) (ALERTS{alertstate="firing"})
         eval_time: 25m
-        exp_samples: [{ labels: '{node_id="ill"}', value: 17 }]
+        exp_samples: [{ labels: '{node_id="ill"}', value: 18 }]

@@ -2,6 +2,7 @@
 
 mod config;
 mod pull;
+mod retention;
 mod stats;
 mod write;
 
@@ -9,6 +10,7 @@ use std::time::Duration;
 
 pub use config::*;
 pub use pull::*;
+pub use retention::*;
 pub use stats::*;
 pub use write::*;
 
@@ -130,7 +132,7 @@ pub struct OldestSegment {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct DeletedSegment {
     pub bytes: u64,
-    /// Written again at the log's end, for pending timers and open transactions.
+    /// Written again at the log's end, for pending timers, open transactions and unread dead letters.
     pub carried_bytes: u64,
     /// Deleted messages that some group with a committed offset had not read.
     pub unconsumed_messages: u64,

@@ -179,6 +179,7 @@ impl Log {
             ));
         }
         log.settle_recovered().await?;
+        log.shrink_reservation().await?;
         match config.flush_mode {
             FlushMode::Async => {
                 let ring = Ring(log.directory.map(RING, config.ring_bytes).await?);

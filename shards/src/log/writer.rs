@@ -36,6 +36,18 @@ impl Log {
         self.write_checkpoint(false).await
     }
 
+    /// Gives back what an earlier run with larger segments allocated for the last one.
+    pub(super) async fn shrink_reservation(&self) -> Result<()> {
+        let (base, file) = self.segment.borrow().clone();
+        let wanted = self.segment_bytes.max(self.written.get() - base);
+        let wanted = wanted.next_multiple_of(BLOCK_BYTES as u64);
+        if file.size().await? > wanted {
+            file.truncate(wanted).await?;
+            file.sync().await?;
+        }
+        Ok(())
+    }
+
     /// From here on each write is synced by itself. All that was written must have been synced.
     pub(super) async fn start_writing_through(&self) -> Result<()> {
         let name = name_at(self.last_file(), SEGMENT);

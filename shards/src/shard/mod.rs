@@ -5,7 +5,9 @@
 //! - Between the check that an entry may be written and its append there is no `.await`.
 
 mod append;
+mod dead_letters;
 mod delivery;
+mod demand;
 mod frames;
 mod groups;
 mod lookup;

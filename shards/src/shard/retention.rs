@@ -12,13 +12,15 @@ use futures_lite::future::or;
 use super::Shard;
 use super::append::{Writer, entry_bytes};
 use super::delivery::Fate;
+use super::demand::Claim;
 use crate::error::Result;
 use crate::index::SealedIndex;
 use crate::log::entry::{Held, Meta, NOTE_BYTES_MAX};
 use crate::record::Record;
 use crate::segments::Segment;
 use crate::{
-    DeletedSegment, LogPosition, OldestSegment, QueueKey, QueueOffset, QueueSerial, ShardError,
+    DeletedSegment, Keep, LogPosition, OldestSegment, QueueKey, QueueOffset, QueueSerial,
+    ShardError,
 };
 
 /// A Raft group with no majority commits nothing, and retention then tries again later.
@@ -48,6 +50,11 @@ impl Shard {
     }
 
     pub async fn delete_oldest_segment(&self) -> Result<Option<DeletedSegment>> {
+        self.delete_oldest_unless(&Keep::Nothing).await
+    }
+
+    /// `None` if the segment cannot go now, or holds a message that `keep` spares.
+    pub async fn delete_oldest_unless(&self, keep: &Keep) -> Result<Option<DeletedSegment>> {
         let _turn = self.retention_turn.acquire().await;
         let Some(segment) = self.deletable() else {
             return Ok(None);
@@ -56,8 +63,9 @@ impl Shard {
         if self.is_leading() {
             carried_bytes += self.carry_timers(&segment).await?;
             carried_bytes += self.carry_transactions(segment.end).await?;
+            carried_bytes += self.carry_dead_letters(segment.end, keep).await?;
             self.carry_queue_ends(segment.end).await?;
-        } else if self.is_needed(&segment) {
+        } else if self.has_dead_letters(segment.end, keep).await? || self.is_needed(&segment) {
             return Ok(None);
         }
         let give_up = async {
@@ -69,6 +77,11 @@ impl Shard {
         }
         let minimums = self.minimums_from(segment.end).await?;
 
+        // Nothing waits from here to the deletion, so no offset can be reset in between.
+        let is_lost = |claim: &Claim| minimums.get(&claim.serial) > Some(&claim.from);
+        if self.claims(keep).iter().any(is_lost) {
+            return Ok(None);
+        }
         let unconsumed_messages = self.unconsumed(&minimums);
         self.raise_minimums(&minimums);
         // A file that stays while a later one goes would leave a gap in the log.

@@ -148,6 +148,11 @@ impl Timers {
         }
     }
 
+    /// The last timer of a sealed segment that was settled, if it has pending ones.
+    pub fn settled_through(&self, base: LogPosition) -> Option<Option<TimerKey>> {
+        self.cursors.get(&base).map(|cursor| cursor.after)
+    }
+
     /// The next rows of one sealed segment, or `None` if it has no pending timer.
     pub fn ahead(&self, base: LogPosition) -> Option<Vec<TimerRow>> {
         self.cursors

@@ -6,10 +6,12 @@
 //! SIM_SEEDS=7 cargo test --profile sim -p corestage-shards --test sim every_seed -- --nocapture
 //! ```
 //!
-//! `every_group` in place of `every_seed` runs replicated groups instead of one shard.
+//! `every_group` in place of `every_seed` runs replicated groups instead of one shard, and `every_deletion`
+//! runs retention against consumers.
 
 mod clients;
 mod damage;
+mod demand;
 mod group;
 mod model;
 mod operator;
@@ -88,6 +90,11 @@ fn every_seed_keeps_the_promises() {
 #[test]
 fn every_group_keeps_the_promises() {
     run_chosen(group::run, DEFAULT_GROUP_SEEDS, group::REACHED);
+}
+
+#[test]
+fn every_deletion_spares_what_is_owed() {
+    run_chosen(demand::run, DEFAULT_GROUP_SEEDS, demand::REACHED);
 }
 
 fn run_chosen(run: Scenario, default_seeds: Range<u64>, reached: &[&str]) {

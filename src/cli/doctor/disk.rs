@@ -10,7 +10,8 @@ use rustix::fs::{OFlags, fcntl_setfl, statfs};
 
 use super::{Check, Finding};
 use crate::config::{BrokerConfig, FlushDiskType};
-use crate::control;
+use crate::control::{self, Reservation};
+use crate::node::store_options;
 
 const BLOCK_BYTES: usize = 4096;
 /// Few enough not to disturb a broker on the same disk.
@@ -46,6 +47,12 @@ pub(super) fn examine(config: &BrokerConfig) -> Vec<Finding> {
             )),
         }
     }
+    // A store that cannot be read has other findings, or stops the start with its own message.
+    let directories = store_options(config)
+        .shard_directories()
+        .unwrap_or_default();
+    let (_, too_small) = Reservation::fitted(config, &directories);
+    findings.extend(too_small.iter().map(|volume| STORE.fail_with(volume)));
     findings
 }
 

@@ -16,7 +16,7 @@ impl UniqueKeys {
         Self {
             prefix,
             counter: 0,
-            zone: TimeZone::system(),
+            zone: crate::time_zone::local(),
         }
     }
 

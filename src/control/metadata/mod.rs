@@ -271,8 +271,14 @@ impl Control {
                     self.registration.topic_changed(&topic.topic_name);
                 }
                 Change::PutGroup(group) => tracing::debug!("set {group:?}"),
-                Change::DeleteTopic(topic) => deleted.push(topic.clone()),
-                Change::DeleteGroup(group) => tracing::info!("deleted the group {group}"),
+                Change::DeleteTopic(topic) => {
+                    self.retention.readers.borrow_mut().topic_deleted(topic);
+                    deleted.push(topic.clone());
+                }
+                Change::DeleteGroup(group) => {
+                    self.retention.readers.borrow_mut().group_deleted(group);
+                    tracing::info!("deleted the group {group}");
+                }
             }
         }
         deleted

@@ -1,28 +1,31 @@
-//! What retention asks of the machine. All of it may block.
+//! What retention asks of the machine's filesystems. All of it may block.
 
 use std::io;
-use std::mem::MaybeUninit;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use corestage_shards::{ShardId, Timestamp};
+use corestage_shards::ShardId;
 use indexmap::IndexMap;
 
 use super::policy::Disk;
 
 /// The shards that share one filesystem.
 pub struct Volume {
+    /// The directory of the first of them.
+    pub path: PathBuf,
     /// `None` if the filesystem does not tell.
     pub disk: Option<Disk>,
     pub shards: Vec<ShardId>,
 }
 
-/// `directories` are those of the shards, in order.
+/// `directories` are those of the shards, in order. One that is yet to be made counts where it will be.
 pub fn volumes(directories: &[PathBuf]) -> Vec<Volume> {
     let mut by_device = IndexMap::new();
     for (shard, path) in ShardId::all(directories.len()).zip(directories) {
+        let existing = path.ancestors().find(|it| it.exists());
+        let existing = existing.unwrap_or(Path::new("."));
         let measure = || {
-            let disk = disk(path).unwrap_or_else(|error| {
+            let disk = disk(existing).unwrap_or_else(|error| {
                 tracing::warn!(
                     "cannot tell how full the disk of {} is: {error}",
                     path.display()
@@ -30,11 +33,12 @@ pub fn volumes(directories: &[PathBuf]) -> Vec<Volume> {
                 None
             });
             Volume {
+                path: path.clone(),
                 disk,
                 shards: Vec::new(),
             }
         };
-        let device = path.metadata().ok().map(|found| found.dev());
+        let device = existing.metadata().ok().map(|found| found.dev());
         by_device
             .entry(device)
             .or_insert_with(measure)
@@ -54,15 +58,15 @@ pub fn disk(path: &Path) -> io::Result<Option<Disk>> {
     }))
 }
 
-/// The hour in the machine's time zone, or in UTC if the time cannot be converted.
-#[allow(unsafe_code)]
-pub fn local_hour(time: Timestamp) -> u8 {
-    let seconds = time.0.div_euclid(1000);
-    let mut parts = MaybeUninit::uninit();
-    // SAFETY: both pointers are valid for the call, which returns null or the filled `parts`. It
-    // reads `TZ`, and nothing in this process changes the environment.
-    let local = unsafe { libc::localtime_r(&seconds, parts.as_mut_ptr()).as_ref() };
-    local.map_or(seconds.div_euclid(3600).rem_euclid(24) as u8, |parts| {
-        parts.tm_hour as u8
-    })
+/// The space that the files in these directories take, counted until it reaches `enough`.
+pub fn bytes_in<'a>(directories: impl Iterator<Item = &'a PathBuf>, enough: u64) -> u64 {
+    let entries = directories.filter_map(|it| it.read_dir().ok()).flatten();
+    let mut bytes = 0;
+    for file in entries.filter_map(|entry| entry.ok()?.metadata().ok()) {
+        bytes += file.blocks() * 512;
+        if bytes >= enough {
+            break;
+        }
+    }
+    bytes
 }

@@ -1,54 +1,49 @@
 //! Deleting old segments, and refusing sends while the disk is full.
 //!
 //! - Each filesystem that holds shards is judged and swept by itself. Its segments go oldest first, and no
-//!   more of them than the policy asks for.
-//! - A pass goes through a shard's log at most once. Pending timers and open transactions move to the
-//!   log's end instead of going, so a shard that held little else rests before it is swept again.
+//!   more of them than the [policy] asks for.
+//! - The shards decide which segments hold messages that must stay, from who reads each topic.
+//! - Where nothing may go, sends are refused, and the operator is told whose messages hold the space.
 
+mod demand;
+mod holders;
 mod host;
 mod policy;
+mod readers;
+mod reservation;
 
-use std::cell::RefCell;
+use std::cell::{Cell, LazyCell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use corestage_shards::signal::Permits;
 use corestage_shards::{
-    DeletedSegment, LogPosition, OldestSegment, ShardError, ShardId, Timestamp, runtime,
+    DeletableSegment, DeletedSegment, DeletionQuery, Demand, HeldLog, Holder, Keep, ShardError,
+    ShardId, Timestamp, runtime,
 };
-use foldhash::HashMap;
 use futures_util::future::join_all;
 
+pub(super) use self::demand::load as load_readers;
+use self::holders::Holders;
 use self::host::Volume;
-use self::policy::{Situation, Sweep};
+use self::policy::{Situation, Step};
+use self::readers::Readers;
+pub use self::reservation::Reservation;
 pub use self::{host::disk, policy::Disk, policy::refusal as disk_refusal};
 use super::{Control, ControlError};
-
-/// How long a shard rests, unless it takes in another segment's worth first.
-const REST: Duration = Duration::from_secs(600);
-/// A shard rests if a pass carried forward more than this share of what it deleted.
-const CARRIED_PERCENT_MAX: u64 = 90;
+use crate::complaints::Complaints;
+use crate::config::{BrokerConfig, EarlyDeletion};
+use crate::time_zone;
 
 pub(super) struct Retention {
     turn: Permits,
-    resting: RefCell<HashMap<ShardId, Rest>>,
-}
-
-struct Rest {
-    /// A wider sweep ends the rest.
-    sweep: Sweep,
-    until: Instant,
-    until_log_end: LogPosition,
-}
-
-/// One shard's part in a pass.
-struct Lap {
-    shard: ShardId,
-    segments_left: usize,
-    /// `None` once the shard has no more to give.
-    oldest: Option<OldestSegment>,
-    deleted: Tally,
+    pub readers: RefCell<Readers>,
+    /// Found while a disk is filling, and otherwise empty.
+    holders: RefCell<Holders>,
+    /// The dead letters that kept the last pass from freeing enough.
+    dead_letters: RefCell<Vec<HeldLog>>,
+    has_warned_of_holders: Cell<bool>,
+    warnings: Complaints,
 }
 
 #[derive(Default)]
@@ -57,43 +52,21 @@ struct Tally {
     sum: DeletedSegment,
 }
 
-impl Tally {
-    fn add(&mut self, deleted: DeletedSegment) {
-        self.segments += 1;
-        self.sum.bytes += deleted.bytes;
-        self.sum.carried_bytes += deleted.carried_bytes;
-        self.sum.unconsumed_messages += deleted.unconsumed_messages;
-    }
-
-    fn was_fruitless(&self) -> bool {
-        self.sum.carried_bytes * 100 > self.sum.bytes * CARRIED_PERCENT_MAX
-    }
-}
-
-impl Default for Retention {
-    fn default() -> Self {
+impl Retention {
+    pub fn new(readers: Readers) -> Self {
         Self {
             turn: Permits::new(1),
-            resting: RefCell::default(),
+            readers: RefCell::new(readers),
+            holders: RefCell::default(),
+            dead_letters: RefCell::default(),
+            has_warned_of_holders: Cell::new(false),
+            warnings: Complaints::default(),
         }
     }
 }
 
-impl Retention {
-    /// Waits for a pass that is under way. It ends early once the broker is stopping.
-    pub async fn finished(&self) {
-        self.turn.acquire().await;
-    }
-
-    fn is_resting(&self, shard: ShardId, sweep: Sweep, log_end: LogPosition) -> bool {
-        self.resting.borrow().get(&shard).is_some_and(|rest| {
-            sweep <= rest.sweep && Instant::now() < rest.until && log_end < rest.until_log_end
-        })
-    }
-}
-
 impl Control {
-    /// Deletes the expired segments now, whatever the hour.
+    /// Deletes now what would be deleted in the hours of `deleteWhen`.
     pub async fn delete_expired(&self) -> Result<(), ControlError> {
         self.clean(true).await?;
         match self.stopping.get() {
@@ -102,26 +75,155 @@ impl Control {
         }
     }
 
+    /// Whose unread messages keep how many bytes of log. It is empty unless a disk is filling.
+    pub fn space_holders(&self) -> Vec<(Holder, u64)> {
+        self.retention.holders.borrow().0.clone()
+    }
+
+    /// Decides whether sends are refused from the start.
+    pub(super) async fn start_retention(&self) {
+        self.observe_readers().await;
+        self.check_disks().await;
+    }
+
+    /// Waits for a pass that is under way, which ends early once the broker is stopping.
+    pub(super) async fn stop_retention(&self) {
+        let _turn = self.retention.turn.acquire().await;
+        self.observe_readers().await;
+    }
+
     pub(super) async fn clean_periodically(self: Rc<Self>) {
         while self.rest(self.core.config().clean_resource_interval).await {
             if let Err(error) = self.clean(false).await {
-                tracing::warn!("cannot delete an old segment: {error}");
+                let text = format!("cannot delete an old segment: {error}");
+                self.retention.warnings.warn(text);
             }
         }
     }
 
+    async fn clean(&self, is_requested: bool) -> Result<(), ShardError> {
+        let _turn = self.retention.turn.acquire().await;
+        self.observe_readers().await;
+        let volumes = self.check_disks().await;
+        let earlier = self.retention.dead_letters.take();
+        let (mut result, mut segments) = (Ok(()), 0);
+        for volume in volumes {
+            let cleaned = self.clean_volume(volume, is_requested, &mut segments);
+            result = result.and(cleaned.await);
+        }
+        if segments > 0 || earlier != *self.retention.dead_letters.borrow() {
+            self.check_disks().await;
+        }
+        result
+    }
+
+    /// A shard that fails leaves the step, and the others go on.
+    async fn clean_volume(
+        &self,
+        Volume { disk, shards, .. }: Volume,
+        is_requested: bool,
+        segments: &mut usize,
+    ) -> Result<(), ShardError> {
+        let is_full = |&id| self.core.ask_shard(id, |shard| shard.stats().disk_full);
+        let mut situation = Situation {
+            disk,
+            local_hour: runtime::blocking(time_zone::local_hour).await,
+            is_requested,
+            is_out_of_segments: join_all(shards.iter().map(is_full)).await.contains(&true),
+        };
+        let demand = LazyCell::new(|| Arc::new(self.demand()));
+        let mut result = Ok(());
+        for step in Step::ALL {
+            let config = self.core.config();
+            let bytes_wanted = step.bytes_wanted(&config, situation);
+            if bytes_wanted == 0 {
+                continue;
+            }
+            let query = DeletionQuery {
+                keep: keep(step, &config, || demand.clone()),
+                expired_by: matches!(step, Step::Unawaited | Step::Expired)
+                    .then(|| expired_by(&config)),
+                bytes_wanted,
+            };
+            let mut lists = Vec::new();
+            for list in join_all(shards.iter().map(|&id| self.deletable(id, &query))).await {
+                lists.push(list.unwrap_or_else(|error| {
+                    result = Err(error);
+                    Vec::new()
+                }));
+            }
+            let dead_letters = held_by_dead_letters(&lists);
+            let turns = step.choose(lists, bytes_wanted);
+            if turns.is_empty() {
+                self.retention
+                    .dead_letters
+                    .borrow_mut()
+                    .extend(dead_letters);
+            }
+            let mut tally = Tally::default();
+            let turns = turns.into_iter().map(|turn| shards[turn]);
+            result = result.and(self.delete(turns, &query.keep, &mut tally).await);
+            tally.report(step);
+            *segments += tally.segments;
+            // Counted and not measured: some filesystems show freed space only later.
+            let freed = tally.sum.bytes.saturating_sub(tally.sum.carried_bytes);
+            situation.disk = situation.disk.map(|disk| disk.after_freeing(freed));
+        }
+        result
+    }
+
+    fn deletable(
+        &self,
+        shard: ShardId,
+        query: &DeletionQuery,
+    ) -> impl Future<Output = Result<Vec<DeletableSegment>, ShardError>> + use<> {
+        let query = query.clone();
+        self.core.call_shard(shard, |shard| async move {
+            shard.deletable_segments(&query).await
+        })
+    }
+
+    async fn delete(
+        &self,
+        turns: impl Iterator<Item = ShardId>,
+        keep: &Keep,
+        tally: &mut Tally,
+    ) -> Result<(), ShardError> {
+        let (mut result, mut stopped) = (Ok(()), Vec::new());
+        for id in turns.take_while(|_| !self.stopping.get()) {
+            if stopped.contains(&id) {
+                continue;
+            }
+            let keep = keep.clone();
+            let deletion = self.core.call_shard(id, |shard| async move {
+                shard.delete_oldest_unless(&keep).await
+            });
+            match deletion.await {
+                Ok(Some(deleted)) => tally.add(deleted),
+                undone => {
+                    stopped.push(id);
+                    result = result.and(undone.map(drop));
+                }
+            }
+        }
+        result
+    }
+
     /// Looks at the shards' disks, and tells every core whether to refuse sends.
-    pub(super) async fn check_disks(&self) -> Vec<Volume> {
+    async fn check_disks(&self) -> Vec<Volume> {
         let config = self.core.config();
         let directories = self
             .core
             .ask_shards(|shard| shard.directory().to_owned())
             .await;
         let volumes = runtime::blocking(move || host::volumes(&directories)).await;
+        let holders = self.find_holders(&config, &volumes).await;
         let was_refusing = self.core.view.sends_refused().is_some();
         let cause = volumes
             .iter()
             .find_map(|volume| policy::refusal(&config, volume.disk?, was_refusing));
+        let cause = cause.map(|cause| format!("{cause}. {}", remedy(&config, &holders)));
+        self.retention.holders.replace(holders);
         match &cause {
             Some(cause) if !was_refusing => tracing::warn!("{cause}"),
             Some(_) => {}
@@ -134,137 +236,96 @@ impl Control {
         volumes
     }
 
-    async fn clean(&self, is_requested: bool) -> Result<(), ShardError> {
-        let _turn = self.retention.turn.acquire().await;
-        let mut result = Ok(());
-        for volume in self.check_disks().await {
-            result = result.and(self.clean_volume(volume, is_requested).await);
-        }
-        result
-    }
-
-    async fn clean_volume(&self, volume: Volume, is_requested: bool) -> Result<(), ShardError> {
-        let stats = join_all(
-            volume
-                .shards
-                .iter()
-                .map(|&id| self.core.ask_shard(id, |shard| shard.stats())),
-        )
-        .await;
-        let situation = Situation {
-            disk: volume.disk,
-            local_hour: runtime::blocking(|| host::local_hour(Timestamp::now())).await,
-            is_requested,
-            is_out_of_segments: stats.iter().any(|stats| stats.disk_full),
+    /// Warns, once, when they keep most of the log on a disk that is filling.
+    async fn find_holders(&self, config: &BrokerConfig, volumes: &[Volume]) -> Holders {
+        let is_watched = |volume: &&Volume| {
+            config.clean_file_forcibly_enable == EarlyDeletion::Unprotected
+                && volume
+                    .disk
+                    .is_some_and(|it| policy::is_worth_watching(config, it))
         };
-        let sweep = policy::sweep(&self.core.config(), situation);
-        if sweep == Sweep::Nothing {
-            return Ok(());
-        }
-
-        let mut result = Ok(());
-        let mut laps = Vec::new();
-        for (shard, stats) in volume.shards.into_iter().zip(stats) {
-            if is_requested || !self.retention.is_resting(shard, sweep, stats.log_end) {
-                let mut lap = Lap {
-                    shard,
-                    segments_left: stats.segments,
-                    oldest: None,
-                    deleted: Tally::default(),
-                };
-                result = result.and(self.find_oldest(&mut lap).await);
-                laps.push(lap);
-            }
-        }
-        result = result.and(self.sweep(&mut laps, situation).await);
-        for lap in laps.iter().filter(|lap| lap.deleted.was_fruitless()) {
-            self.rest_shard(lap.shard, sweep).await;
-        }
-        if laps.iter().any(|lap| lap.deleted.segments > 0) {
-            self.check_disks().await;
-        }
-        result
-    }
-
-    /// A shard that fails leaves the pass, and the others go on.
-    async fn sweep(&self, laps: &mut [Lap], mut situation: Situation) -> Result<(), ShardError> {
-        let (mut expired, mut forced) = (Tally::default(), Tally::default());
-        let mut result = Ok(());
-        while !self.stopping.get() {
-            let candidates = laps.iter_mut().filter_map(|lap| Some((lap.oldest?, lap)));
-            let Some((segment, lap)) = candidates.min_by_key(|(it, _)| it.last_store_time) else {
-                break;
-            };
-            let config = self.core.config();
-            let has_expired = policy::has_expired(&config, segment, Timestamp::now());
-            let tally = match policy::sweep(&config, situation) {
-                Sweep::Expired | Sweep::Any if has_expired => &mut expired,
-                Sweep::Any => &mut forced,
-                _ => break,
-            };
-            lap.oldest = None;
-            let deletion = self.core.call_shard(lap.shard, |shard| async move {
-                shard.delete_oldest_segment().await
-            });
-            match deletion.await {
-                Ok(Some(deleted)) => {
-                    tally.add(deleted);
-                    lap.deleted.add(deleted);
-                    // Counted and not measured: some filesystems show freed space only later.
-                    let freed = deleted.bytes.saturating_sub(deleted.carried_bytes);
-                    situation.disk = situation.disk.map(|disk| disk.after_freeing(freed));
-                    result = result.and(self.find_oldest(lap).await);
-                }
-                Ok(None) => {}
-                Err(error) => result = result.and(Err(error)),
-            }
-        }
-        report(&expired, &forced);
-        result
-    }
-
-    async fn find_oldest(&self, lap: &mut Lap) -> Result<(), ShardError> {
-        if lap.segments_left > 0 {
-            lap.segments_left -= 1;
-            let oldest =
-                self.core.call_shard(
-                    lap.shard,
-                    |shard| async move { shard.oldest_segment().await },
-                );
-            lap.oldest = oldest.await?;
-        }
-        Ok(())
-    }
-
-    async fn rest_shard(&self, shard: ShardId, sweep: Sweep) {
-        tracing::info!(
-            "shard {shard} is left alone for a while: its old segments hold little but pending timers and open transactions"
-        );
-        let log_end = self.core.ask_shard(shard, |it| it.stats().log_end).await;
-        let rest = Rest {
-            sweep,
-            until: Instant::now() + REST,
-            until_log_end: log_end + self.core.config().segment_bytes(),
+        let keep = LazyCell::new(|| keep(Step::Early, config, || Arc::new(self.demand())));
+        let look = |&id| {
+            let keep = keep.clone();
+            self.core.call_shard(id, |shard| async move {
+                let stats = shard.stats();
+                // A pass meets the same error, and reports it.
+                let held = shard.held_log(&keep).await.unwrap_or_default();
+                (stats.log_end - stats.log_start, held)
+            })
         };
-        self.retention.resting.borrow_mut().insert(shard, rest);
+        let shards = volumes.iter().filter(is_watched).flat_map(|it| &it.shards);
+        let (sizes, mut held): (Vec<u64>, Vec<HeldLog>) =
+            join_all(shards.map(look)).await.into_iter().unzip();
+        held.extend_from_slice(&self.retention.dead_letters.borrow());
+        let holders = Holders::of(held);
+        let is_alarming = holders.most_bytes() > sizes.iter().sum::<u64>() / 2;
+        let has_warned = self.retention.has_warned_of_holders.replace(is_alarming);
+        if let Some(text) = holders.describe().filter(|_| is_alarming && !has_warned) {
+            tracing::warn!(
+                "the store's disk is filling, and sends will be refused once it is full. {text}"
+            );
+        }
+        holders
     }
 }
 
-fn report(expired: &Tally, forced: &Tally) {
-    if expired.segments > 0 {
-        tracing::info!(
-            "deleted {} expired segments ({} bytes), with {} unconsumed messages",
-            expired.segments,
-            expired.sum.bytes,
-            expired.sum.unconsumed_messages
-        );
+fn expired_by(config: &BrokerConfig) -> Timestamp {
+    Timestamp(Timestamp::now().0 - config.file_reserved_time.as_millis() as i64)
+}
+
+fn keep(step: Step, config: &BrokerConfig, demand: impl FnOnce() -> Arc<Demand>) -> Keep {
+    match step {
+        Step::Unawaited => Keep::Awaited(demand()),
+        Step::Early => Keep::Protected {
+            demand: demand(),
+            expired_by: expired_by(config),
+        },
+        Step::Expired | Step::Forced => Keep::Nothing,
     }
-    if forced.segments > 0 {
-        tracing::warn!(
-            "the disk is short of space: deleted {} segments ({} bytes) before they expired, with {} unconsumed messages; add space, or set cleanFileForciblyEnable=false to refuse sends instead",
-            forced.segments,
-            forced.sum.bytes,
-            forced.sum.unconsumed_messages
-        );
+}
+
+fn held_by_dead_letters(lists: &[Vec<DeletableSegment>]) -> Vec<HeldLog> {
+    let letters = lists.iter().flatten().flat_map(|it| &it.dead_letter_bytes);
+    let held = letters.cloned().map(|(topic, bytes)| HeldLog {
+        bytes,
+        holders: vec![Holder { topic, group: None }],
+    });
+    held.collect()
+}
+
+fn remedy(config: &BrokerConfig, holders: &Holders) -> String {
+    holders.describe().unwrap_or_else(|| match config.clean_file_forcibly_enable {
+        EarlyDeletion::Never => "Add space, or lower fileReservedTime: with cleanFileForciblyEnable=false nothing is deleted early",
+        _ => "Unless deleting old messages frees enough, add space or remove other files from the disk",
+    }.to_owned())
+}
+
+impl Tally {
+    fn add(&mut self, deleted: DeletedSegment) {
+        self.segments += 1;
+        self.sum.bytes += deleted.bytes;
+        self.sum.carried_bytes += deleted.carried_bytes;
+        self.sum.unconsumed_messages += deleted.unconsumed_messages;
+    }
+
+    fn report(&self, step: Step) {
+        let (segments, bytes, unread) =
+            (self.segments, self.sum.bytes, self.sum.unconsumed_messages);
+        match step {
+            _ if segments == 0 => {}
+            Step::Expired if unread > 0 => tracing::warn!(
+                "deleted {segments} expired segments ({bytes} bytes), with {unread} unconsumed messages"
+            ),
+            Step::Unawaited | Step::Expired => {
+                tracing::info!("deleted {segments} expired segments ({bytes} bytes)")
+            }
+            Step::Early => tracing::warn!(
+                "the disk is short of space: deleted {segments} segments ({bytes} bytes) before they expired; no active group awaited their messages"
+            ),
+            Step::Forced => tracing::warn!(
+                "the disk is short of space: deleted {segments} segments ({bytes} bytes) before they expired, with {unread} unconsumed messages; add space, or remove cleanFileForciblyEnable=true to keep unread messages"
+            ),
+        }
     }
 }

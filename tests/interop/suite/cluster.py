@@ -176,6 +176,11 @@ class Server:
         if self._process is None or self._process.poll() is not None:
             raise self._failure("is not running")
 
+    def pid(self) -> int:
+        self.require_running()
+        assert self._process is not None
+        return self._process.pid
+
     def send_signal(self, which: signal.Signals) -> None:
         self.require_running()
         assert self._process is not None

@@ -9,6 +9,7 @@ from .clients import Client, Go, Java
 from .cluster import Apache, Cluster, Corestage, Implementation
 from .migration import MigratingCluster, dledger_settings
 from .replicas import RaftGroup, SyncPair
+from .small_disk import SmallDisk
 
 JAVA4 = Java("java4", "java4")
 JAVA5 = Java("java5", "java5")
@@ -67,6 +68,8 @@ _PAIR = {
     "slave-takes-over": JAVA5,
 }
 _RAFT = "raft-failover"
+# Each of these fills a small disk or changes the retention time.
+_RETENTION = {"retention-on-short-disk": JAVA4, "retention-past-expiry": JAVA5}
 
 Choice = Callable[[str], bool]
 
@@ -137,6 +140,10 @@ def stages(server: Implementation) -> list[Stage]:
         *plan,
         Stage(_RAFT, server, server, raft, patient, layout=RaftGroup, mostly_waits=True),
         *_migrations(server),
+        *(
+            Stage(scenario, server, server, {client: scenario.__eq__}, layout=SmallDisk)
+            for scenario, client in _RETENTION.items()
+        ),
         Stage("tools", server, server, {JAVA4: _TOOLS.__contains__}),
         Stage("tools-apache", Apache(), Apache(), tools),
         Stage("mqadmin-apache", Apache(), Apache(), {MQADMIN4: "only-four-same-as-apache".__eq__}),
@@ -170,7 +177,7 @@ def _migrations(server: Corestage) -> list[Stage]:
 
 
 def _shares_cluster(scenario: str) -> bool:
-    return scenario not in {"restart", _RAFT, *_PAIR}
+    return scenario not in {"restart", _RAFT, *_PAIR, *_RETENTION}
 
 
 def _needs_acl(scenario: str) -> bool:

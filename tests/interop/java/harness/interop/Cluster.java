@@ -146,8 +146,8 @@ final class Cluster {
         askRunner("RESTART " + signal);
     }
 
-    /** Returns once the runner has done this step of a migration. */
-    static void migrate(String step) throws IOException {
+    /** Returns once the runner has done this step, which the stage's layout knows. */
+    static void order(String step) throws IOException {
         askRunner("ORDER " + step);
     }
 

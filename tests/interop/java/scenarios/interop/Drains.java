@@ -76,7 +76,7 @@ final class Drains {
         awaitSends(acknowledged, Cluster.BROKER_NAME, load);
 
         // Consumers take the new queues before producers do.
-        Cluster.migrate("join");
+        Cluster.order("join");
         setTopic(f.topic, READ_ONLY);
         awaitEqual(2L * QUEUES, () -> queuesOf(consumer, f.topic), "the consumer's queues");
         setTopic(f.topic, Cluster.READ_WRITE);
@@ -96,7 +96,7 @@ final class Drains {
         await("the old broker to have no lag", () -> stored(f) - Cluster.committed(f.group, f.topic, QUEUES),
             lag -> lag == 0);
 
-        Cluster.migrate("retire");
+        Cluster.order("retire");
         awaitSends(acknowledged, SECOND_NAME, load);
         sending.set(false);
         load.get();

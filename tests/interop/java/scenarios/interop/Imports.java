@@ -83,7 +83,7 @@ final class Imports {
         await("the retry to be scheduled", Imports::scheduled, count -> count == 2);
         MessageExt oldHalf = ledger.checks.awaitFirst("open").message();
 
-        Cluster.migrate("import");
+        Cluster.order("import");
         imported.complete(null);
 
         String counts = Files.readString(Path.of(System.getenv("INTEROP_IMPORT_COUNTS")));

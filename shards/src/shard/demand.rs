@@ -1,0 +1,185 @@
+//! Which segments retention may delete, given who reads what.
+//!
+//! Every index lists the end of every queue, and ends only rise. So "this segment or an earlier one holds a
+//! message that is kept" turns true once along the log, and is found by halves.
+
+use std::rc::Rc;
+
+use super::Shard;
+use crate::error::Result;
+use crate::index::SealedIndex;
+use crate::index::rows::Run;
+use crate::segments::Segment;
+use crate::state::timers::ROWS_AHEAD;
+use crate::{
+    DeletableSegment, DeletionQuery, HeldLog, Holder, Keep, QueueOffset, QueueSerial, Timestamp,
+    TopicDemand, TopicKind,
+};
+
+/// Deleting a segment is futile if more than this share of it is written again.
+const CARRIED_PERCENT_MAX: u64 = 90;
+
+/// A queue's messages from some offset on, which must be kept.
+pub(super) struct Claim {
+    pub serial: QueueSerial,
+    pub from: QueueOffset,
+    holder: Holder,
+}
+
+impl Claim {
+    /// Whether the segment with these runs, or an earlier one, has a message of the claim.
+    fn reaches(&self, runs: &[Run]) -> bool {
+        let found = runs.binary_search_by_key(&self.serial, |run| run.serial);
+        found.is_ok_and(|found| runs[found].end() > self.from)
+    }
+}
+
+impl Shard {
+    /// The segments that could go, oldest first.
+    pub async fn deletable_segments(&self, query: &DeletionQuery) -> Result<Vec<DeletableSegment>> {
+        let _turn = self.retention_turn.acquire().await;
+        let (list, mut found, mut freed) = (self.segments.list(), Vec::new(), 0);
+        let list = &list[..list.partition_point(|it| it.end <= self.seals.snapshot.get().end)];
+        // Most passes find nothing expired, and should not look at every queue and offset.
+        let has_expired =
+            |time: Option<Timestamp>| query.expired_by.is_none_or(|by| time <= Some(by));
+        match list.first() {
+            Some(oldest) if has_expired(self.last_store_time(oldest).await?) => {}
+            _ => return Ok(found),
+        }
+        let unclaimed = self.count_unclaimed(list, &self.claims(&query.keep)).await;
+        let mut dead_letters = self.unread_dead_letters(&query.keep).await?;
+        for segment in &list[..unclaimed] {
+            let last_store_time = self.last_store_time(segment).await?;
+            if freed >= query.bytes_wanted || !has_expired(last_store_time) {
+                break;
+            }
+            let mut dead_letter_bytes = Vec::new();
+            for letters in &mut dead_letters {
+                dead_letter_bytes.extend(letters.measure_before(self, segment.end).await?);
+            }
+            let bytes = segment.end - segment.base;
+            let carried_bytes = self.held_bytes(segment).await?
+                + dead_letter_bytes.iter().map(|it| it.1).sum::<u64>();
+            let is_futile = carried_bytes * 100 > bytes * CARRIED_PERCENT_MAX
+                && !(query.expired_by.is_some() && self.has_queued_messages(segment).await?);
+            freed += bytes.saturating_sub(carried_bytes);
+            found.push(DeletableSegment {
+                bytes,
+                last_store_time,
+                carried_bytes,
+                dead_letter_bytes,
+                is_futile,
+            });
+            self.env.tasks.breathe().await;
+        }
+        Ok(found)
+    }
+
+    /// What `keep` makes the log hold on to. It is empty if every sealed segment could go.
+    pub async fn held_log(&self, keep: &Keep) -> Result<HeldLog> {
+        let _turn = self.retention_turn.acquire().await;
+        let (list, claims) = (self.segments.list(), self.claims(keep));
+        let Some(segment) = list.get(self.count_unclaimed(&list, &claims).await) else {
+            return Ok(HeldLog::default());
+        };
+        let runs = self.segments.ask(segment, SealedIndex::runs).await?;
+        let claims = claims.into_iter().filter(|claim| claim.reaches(&runs));
+        let mut holders: Vec<Holder> = claims.map(|claim| claim.holder).collect();
+        holders.sort_unstable();
+        holders.dedup();
+        Ok(HeldLog {
+            bytes: self.log.accepted() - segment.base,
+            holders,
+        })
+    }
+
+    pub(super) fn claims(&self, keep: &Keep) -> Vec<Claim> {
+        let (demand, is_early) = match keep {
+            Keep::Nothing => return Vec::new(),
+            Keep::Awaited(demand) => (demand, false),
+            Keep::Protected { demand, .. } => (demand, true),
+        };
+        let (unlisted, mut claims) = (TopicDemand::default(), Vec::new());
+        for (key, queue) in &self.state.borrow().queues.0 {
+            let topic = demand.0.get(&key.topic).unwrap_or(&unlisted);
+            let mut claim = |group, from: QueueOffset| {
+                let from = from.max(queue.min);
+                if from < queue.next {
+                    let topic = key.topic.clone();
+                    claims.push(Claim {
+                        serial: queue.serial,
+                        from,
+                        holder: Holder { topic, group },
+                    });
+                }
+            };
+            match topic.kind {
+                TopicKind::NeverRead if is_early => claim(None, queue.min),
+                TopicKind::System if is_early => {}
+                _ => {
+                    for reader in topic.readers.iter().filter(|it| it.is_active || !is_early) {
+                        let offset = self.committed_offset(&reader.group, key);
+                        claim(Some(reader.group.clone()), offset.unwrap_or(queue.min));
+                    }
+                }
+            }
+        }
+        claims
+    }
+
+    /// How many of the oldest segments no claim reaches. One whose index cannot be read counts as reached.
+    async fn count_unclaimed(&self, list: &[Rc<Segment>], claims: &[Claim]) -> usize {
+        if claims.is_empty() {
+            return list.len();
+        }
+        let mut candidates = 0..list.len();
+        while !candidates.is_empty() {
+            let middle = candidates.start + candidates.len() / 2;
+            match self.segments.ask(&list[middle], SealedIndex::runs).await {
+                Ok(runs) if !claims.iter().any(|claim| claim.reaches(&runs)) => {
+                    candidates.start = middle + 1
+                }
+                _ => candidates.end = middle,
+            }
+            self.env.tasks.breathe().await;
+        }
+        candidates.start
+    }
+
+    async fn last_store_time(&self, segment: &Rc<Segment>) -> Result<Option<Timestamp>> {
+        let last = async |index: &SealedIndex| Ok(index.times().map(|times| times.last));
+        self.segments.ask(segment, last).await
+    }
+
+    async fn has_queued_messages(&self, segment: &Rc<Segment>) -> Result<bool> {
+        let runs = self.segments.ask(segment, SealedIndex::runs).await?;
+        Ok(runs.iter().any(|run| run.count > 0))
+    }
+
+    /// The bytes of the segment's pending timers and open transactions.
+    async fn held_bytes(&self, segment: &Rc<Segment>) -> Result<u64> {
+        let (mut bytes, mut cursor) = {
+            let state = self.state.borrow();
+            let spans = state
+                .transactions
+                .open
+                .range(..segment.end)
+                .map(|it| it.1.span);
+            let spans = spans.filter(|span| (segment.base..segment.end).contains(&span.position));
+            let bytes: u64 = spans.map(|span| u64::from(span.bytes)).sum();
+            (bytes, state.timers.settled_through(segment.base))
+        };
+        while let Some(after) = cursor {
+            let next = async |index: &SealedIndex| index.timers_after(after, 32 * ROWS_AHEAD).await;
+            let rows = self.segments.ask(segment, next).await?;
+            bytes += rows
+                .iter()
+                .map(|row| u64::from(row.span.bytes))
+                .sum::<u64>();
+            cursor = rows.last().map(|row| Some(row.key));
+            self.env.tasks.breathe().await;
+        }
+        Ok(bytes)
+    }
+}
