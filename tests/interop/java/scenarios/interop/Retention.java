@@ -17,6 +17,7 @@ import org.apache.rocketmq.common.message.Message;
 /** A consumer that is away for a while misses nothing, whatever happens to the disk or the clock. */
 final class Retention {
     private static final int UPDATE_BROKER_CONFIG = 25;
+    private static final int GET_MIN_OFFSET = 31;
     private static final int DELETE_EXPIRED_COMMITLOG = 329;
     private static final int BACKLOG = 290;
 
@@ -28,14 +29,14 @@ final class Retention {
         List<String> backlog = sendWhileAway(f, producer);
         Cluster.order("fill 89");
         clean();
-        equal(0L, producer.minOffset(f.queue(0)), "the first offset at 89%");
+        equal(0L, minOffset(f), "the first offset at 89%");
 
         Cluster.order("fill 92");
         String remark = await("a refusal", () -> refusal(f, producer), Objects::nonNull);
         require(remark.contains("the group " + f.group + " is behind on the topic " + f.topic), remark);
         f.consume().awaitAll(backlog);
         await("a send to be accepted", () -> refusal(f, producer), Objects::isNull);
-        require(producer.minOffset(f.queue(0)) > 0, "consumed messages made the room");
+        require(minOffset(f) > 0, "consumed messages made the room");
     }
 
     /** With no retention time everything has expired, as after a jump of the clock. */
@@ -48,7 +49,7 @@ final class Retention {
         f.consume().awaitExactly(backlog);
         awaitEqual(BACKLOG + 1L, () -> Cluster.committed(f.group, f.topic, 1), "the committed offset");
         clean();
-        require(producer.minOffset(f.queue(0)) > BACKLOG / 2, "consumed messages expire");
+        require(minOffset(f) > BACKLOG / 2, "consumed messages expire");
     }
 
     /** The group reads one message and leaves. The backlog takes about a quarter of the disk. */
@@ -71,6 +72,11 @@ final class Retention {
     /** Returns once a whole pass of retention has run. */
     private static void clean() throws Exception {
         new Wire(DELETE_EXPIRED_COMMITLOG).expect(Wire.SUCCESS, "the request to clean");
+    }
+
+    private static long minOffset(Fixture f) throws Exception {
+        Wire request = new Wire(GET_MIN_OFFSET).with("topic", f.topic).with("queueId", 0);
+        return Long.parseLong(Wire.succeeded(request.call()).getExtFields().get("offset"));
     }
 
     private static String refusal(Fixture f, DefaultMQProducer producer) throws Exception {
