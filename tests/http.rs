@@ -5,6 +5,7 @@ mod traffic;
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::process::{Command, Stdio};
 
 use corestage::protocol::RequestCode as Code;
 
@@ -108,6 +109,71 @@ fn a_taken_port_stops_start_up_only_if_it_was_configured() {
             .contains("running without metrics")
     );
     assert!(!on_default(Node::namesrv()).log().contains("metrics"));
+}
+
+#[test]
+fn without_a_login_the_console_is_closed_to_a_proxy_unless_it_is_opened() {
+    for (is_opened, status) in [(false, 403), (true, 200)] {
+        let node = match is_opened {
+            true => Node::serve().set("consoleAllowAnonymous", true).start(),
+            false => Node::serve().start(),
+        };
+        for header in [
+            "Forwarded: for=192.0.2.1",
+            "X-Forwarded-For: 127.0.0.1",
+            "x-forwarded-proto: https",
+            "X-Real-IP: 192.0.2.1",
+            "Via: 1.1 proxy",
+        ] {
+            let headers = format!("Host: localhost\r\n{header}");
+            let ask = |path| exchange(&node, &format!("GET {path}"), &headers);
+            for (found, body) in ["/", "/api/topics"].map(ask) {
+                assert_eq!(found, status, "{header}");
+                assert_eq!(body.contains("consoleAllowAnonymous"), !is_opened);
+            }
+            assert_eq!(ask("/metrics").0, 200);
+        }
+        assert_eq!(get(&node, "/api/topics").0, 200);
+    }
+}
+
+/// The server has a network of its own, in which the loopback device has one more address.
+#[test]
+fn without_a_login_the_console_is_closed_to_other_addresses_unless_it_is_opened() {
+    const OTHER: &str = "192.0.2.1";
+    let status = |node: &Node, host: &str, path: &str| {
+        let (pid, port) = (node.pid().as_raw_nonzero(), node.ports.metrics().port());
+        let script = format!(
+            r"exec 3<>/dev/tcp/{host}/{port} && printf 'GET {path} HTTP/1.0\r\nHost: localhost\r\n\r\n' >&3 && cat <&3"
+        );
+        let mut command = Command::new("nsenter");
+        command.arg(format!("--target={pid}"));
+        command.args(["--user", "--net", "--preserve-credentials"]);
+        let output = command.args(["bash", "-c", &script]).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8_lossy(&output.stdout[9..12]).into_owned()
+    };
+    for (key, value, expected) in [
+        ("bindAddress", "0.0.0.0", "403"),
+        ("consoleAllowAnonymous", "true", "200"),
+    ] {
+        let node = Node::serve().set("metricsPromExporterHost", "0.0.0.0");
+        let mut node = node.set("brokerIP1", "127.0.0.1").set(key, value);
+        let (server, mut command) = (node.command(), Command::new("unshare"));
+        command.args(["--user", "--map-root-user", "--net", "sh", "-c"]);
+        command.arg(
+            r#"PATH=$PATH:/sbin; ip link set lo up && ip address add "$0" dev lo && exec "$@""#,
+        );
+        command.arg(OTHER).stdin(Stdio::null());
+        command.arg(server.get_program()).args(server.get_args());
+        command.env("HOME", node.dir()).env_remove("NAMESRV_ADDR");
+        node.spawn(command);
+        node.wait_until_ready();
+        assert_eq!(status(&node, OTHER, "/api/topics"), expected);
+        assert_eq!(status(&node, "127.0.0.1", "/api/topics"), "200");
+        assert_eq!(status(&node, OTHER, "/metrics"), "200");
+        wait_until("liveness", || status(&node, OTHER, "/healthz") == "200");
+    }
 }
 
 #[test]

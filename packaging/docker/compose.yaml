@@ -1,5 +1,7 @@
 # A name server and a broker:  docker compose -f packaging/docker/compose.yaml up
 # CORESTAGE_IP is the host's address that the ports are published on, and that clients are told to dial.
+# The console shows message bodies and is closed. CORESTAGE_OPEN_CONSOLE=true opens it, with no login, to the
+# host at 127.0.0.1:5557 and to whatever else reaches the container.
 name: corestage
 
 x-corestage: &corestage
@@ -30,6 +32,7 @@ services:
       - --set=brokerIP1=${CORESTAGE_IP:-127.0.0.1}
       - --set=namesrvAddr=namesrv:9876
       - --set=metricsPromExporterHost=0.0.0.0
+      - --set=consoleAllowAnonymous=${CORESTAGE_OPEN_CONSOLE:-false}
     environment:
       # For `docker compose exec broker corestage ...`.
       NAMESRV_ADDR: namesrv:9876

@@ -2,7 +2,8 @@
 //!
 //! - It answers only to IP addresses, `localhost` and `consoleAllowedHosts`, so that a page from
 //!   elsewhere cannot read it by pointing a name of its own at this address.
-//! - With access control on, no route answers without an admin's login.
+//! - With access control on, no route answers without an admin's login. Without it, only this
+//!   machine is answered, unless the operator has opened it.
 //! - Users' text leaves here only as JSON strings and as plain text, never in HTML.
 //! - Offsets are strings in JSON, since JavaScript rounds numbers above 2^53.
 //! - Every list is paged or has a bound.
@@ -15,7 +16,7 @@ mod overview;
 mod topics;
 
 use std::borrow::Cow;
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 
 use hyper::header::HOST;
@@ -45,15 +46,22 @@ const ASSETS: [(&str, &str, &str); 10] = [
 
 type Json = Result<Value, Failure>;
 
-pub async fn answer(monitor: &Monitor, headers: &HeaderMap, uri: &Uri) -> Result<Reply, Failure> {
+pub async fn answer(
+    monitor: &Monitor,
+    peer: IpAddr,
+    headers: &HeaderMap,
+    uri: &Uri,
+) -> Result<Reply, Failure> {
     let host = headers.get(HOST).and_then(|it| it.to_str().ok());
     let host = host.unwrap_or_default();
-    if !is_allowed(host, &monitor.core.config().console_allowed_hosts) {
+    let config = monitor.core.config();
+    if !is_allowed(host, &config.console_allowed_hosts) {
         let reason = "the console does not answer to this host name; add it to consoleAllowedHosts";
         return Err(Failure::new(StatusCode::FORBIDDEN, reason));
     }
-    if let Some(challenge) = login::challenge(&monitor.core.guard, headers) {
-        return Ok(challenge);
+    let (guard, allows_anonymous) = (&monitor.core.guard, config.console_allow_anonymous);
+    if let Some(refusal) = login::refusal(guard, allows_anonymous, peer, headers) {
+        return Ok(refusal);
     }
     if let Some((_, kind, content)) = ASSETS.iter().find(|asset| asset.0 == uri.path()) {
         return Ok(reply(kind, (*content).to_owned()));

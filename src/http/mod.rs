@@ -10,7 +10,7 @@ mod reply;
 mod socket;
 
 use std::cell::{Cell, OnceCell};
-use std::net::{SocketAddr, TcpListener};
+use std::net::{IpAddr, SocketAddr, TcpListener};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -112,7 +112,7 @@ impl Site {
         broker.map(|it| it.get().ok_or_else(starting)).transpose()
     }
 
-    async fn answer(self: &Rc<Self>, request: Parts) -> Reply {
+    async fn answer(self: &Rc<Self>, peer: IpAddr, request: Parts) -> Reply {
         if !matches!(request.method, Method::GET | Method::HEAD) {
             let status = StatusCode::METHOD_NOT_ALLOWED;
             let mut reply = Failure::new(status, "this port is read-only").into_reply();
@@ -123,19 +123,19 @@ impl Site {
         let answer = match request.uri.path() {
             "/healthz" => health::liveness(self).await,
             "/readyz" => health::readiness(self).await,
-            _ => self.start_job(request).await,
+            _ => self.start_job(peer, request).await,
         };
         answer.unwrap_or_else(Failure::into_reply)
     }
 
-    async fn start_job(self: &Rc<Self>, request: Parts) -> Result<Reply, Failure> {
+    async fn start_job(self: &Rc<Self>, peer: IpAddr, request: Parts) -> Result<Reply, Failure> {
         if self.jobs.get() == JOBS_MAX {
             return Err(Failure::unavailable("too many requests at once; try again"));
         }
         self.jobs.update(|jobs| jobs + 1);
         let (site, (done, answer)) = (self.clone(), completion());
         runtime::spawn_background(async move {
-            let answer = site.job(request).await;
+            let answer = site.job(peer, request).await;
             site.jobs.update(|jobs| jobs - 1);
             done(answer);
         });
@@ -143,13 +143,15 @@ impl Site {
         answer.unwrap_or_else(|| Err(Failure::unavailable("no answer in time; see /healthz")))
     }
 
-    async fn job(&self, request: Parts) -> Result<Reply, Failure> {
+    async fn job(&self, peer: IpAddr, request: Parts) -> Result<Reply, Failure> {
         match (request.uri.path(), self.monitor()?) {
             ("/metrics", monitor) => {
                 let text = metrics::scrape(monitor.map(Rc::as_ref), self.namesrv.as_ref()).await;
                 Ok(reply(metrics::CONTENT_TYPE, text))
             }
-            (_, Some(monitor)) => console::answer(monitor, &request.headers, &request.uri).await,
+            (_, Some(monitor)) => {
+                console::answer(monitor, peer, &request.headers, &request.uri).await
+            }
             (_, None) => Err(Failure::not_found(
                 "a name server has /metrics, /healthz and /readyz",
             )),

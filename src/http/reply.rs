@@ -57,7 +57,7 @@ impl Failure {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, reason)
     }
 
-    pub(super) fn into_reply(self) -> Reply {
+    pub fn into_reply(self) -> Reply {
         let mut reply = reply(PLAIN_TEXT, self.reason);
         *reply.status_mut() = self.status;
         reply

@@ -62,11 +62,15 @@ pub(super) async fn accept(listener: TcpListener, site: Rc<Site>) {
 }
 
 async fn serve(stream: TcpStream, lease: Rc<Lease>, site: Rc<Site>) {
+    // A peer that has already reset the connection has no address.
+    let Ok(peer) = stream.peer_addr() else {
+        return;
+    };
     let service = service_fn(|request: hyper::Request<Incoming>| {
         let (lease, site) = (lease.clone(), site.clone());
         async move {
             lease.renew(JOB_PATIENCE + CLIENT_PATIENCE);
-            let reply = site.answer(request.into_parts().0).await;
+            let reply = site.answer(peer.ip(), request.into_parts().0).await;
             lease.renew(CLIENT_PATIENCE);
             Ok::<_, Infallible>(reply)
         }
