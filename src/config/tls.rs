@@ -69,7 +69,7 @@ table! {
 
     ["TLS"]
     /// `permissive` takes TLS and plain connections on the same ports, `enforcing` only TLS.
-    mode: TlsMode = "tls.server.mode", MODE, Text("permissive"), Restart;
+    mode: TlsMode = "tls.server.mode", MODE, Computed("`enforcing` if clients must have a certificate, else `permissive`", || "permissive".to_owned()), Restart;
     /// A broker dials name servers and other replicas with TLS.
     enable: bool = "tls.enable", BOOL, Computed("true when `enforcing`", || false.to_string()), Restart;
     /// The same under its name in `broker.conf`. It outranks `tls.enable`.
@@ -86,9 +86,9 @@ table! {
     server_key_password: Secret = "tls.server.keyPassword", SECRET, Text(""), Restart;
     /// Whether TLS clients are asked for a certificate, and must have one.
     need_client_auth: ClientAuth = "tls.server.need.client.auth", CLIENT_AUTH, Text("none"), Restart;
-    /// Check clients' certificates. When false, any certificate passes.
-    auth_client: bool = "tls.server.authClient", BOOL, Text("false"), Restart;
-    /// The authorities that clients' certificates are checked against, in PEM.
+    /// Check clients' certificates. With false and no trust file, any certificate passes.
+    auth_client: bool = "tls.server.authClient", BOOL, Computed("true with a trust file, or under `require`", || false.to_string()), Restart;
+    /// The authorities that clients' certificates are checked against, in PEM. Naming it turns the check on.
     server_trust_cert_path: Option<PathBuf> = "tls.server.trustCertPath", OPTIONAL_FILE, Text(""), Restart;
     /// The certificate to dial with. Empty is none, or the server's if that requires one of its own clients.
     client_cert_path: Option<PathBuf> = "tls.client.certPath", OPTIONAL_FILE, Text(""), Restart;
@@ -96,9 +96,9 @@ table! {
     client_key_path: Option<PathBuf> = "tls.client.keyPath", OPTIONAL_FILE, Text(""), Restart;
     /// That key's password. It is never shown.
     client_key_password: Secret = "tls.client.keyPassword", SECRET, Text(""), Restart;
-    /// Check the certificates of the servers that are dialled. When false, any certificate passes.
-    auth_server: bool = "tls.client.authServer", BOOL, Text("false"), Restart;
-    /// The authorities that servers' certificates are checked against, in PEM.
+    /// Check the certificates of the servers that are dialled. With no trust file, any certificate passes.
+    auth_server: bool = "tls.client.authServer", BOOL, Computed("true with a trust file", || false.to_string()), Restart;
+    /// The authorities that servers' certificates are checked against, in PEM. Naming it turns the check on.
     client_trust_cert_path: Option<PathBuf> = "tls.client.trustCertPath", OPTIONAL_FILE, Text(""), Restart;
     /// Also check that a server's certificate names the host that was dialled. RocketMQ has no such key.
     verify_hostname: bool = "tls.client.verifyHostname", BOOL, Text("false"), Restart;
@@ -194,6 +194,7 @@ impl TlsConfig {
 impl TlsConfig {
     /// Fills in the defaults that follow other keys, and checks the keys for dialling.
     pub(super) fn complete(&mut self, notes: &mut Vec<Note>) -> Result<(), ConfigError> {
+        self.complete_checks(notes);
         if !self.is_configured("tls.enable") {
             self.enable = self.mode == TlsMode::Enforcing;
         }
@@ -216,11 +217,6 @@ impl TlsConfig {
                 );
             }
             return Ok(());
-        }
-        if !self.auth_server && self.client_trust_cert_path.is_some() {
-            warn(
-                "tls.client.trustCertPath is not used, so any server's certificate passes; set tls.client.authServer=true",
-            );
         }
         let (certificate, key) = (&self.client_cert_path, &self.client_key_path);
         self.needs(
@@ -245,9 +241,42 @@ impl TlsConfig {
         self.needs(
             "tls.client.verifyHostname",
             self.verify_hostname,
-            "tls.client.authServer=true",
+            "tls.client.trustCertPath",
             self.auth_server,
         )
+    }
+
+    /// A trust file outranks a switch that says false, because RocketMQ's guide has people write both.
+    fn complete_checks(&mut self, notes: &mut Vec<Note>) {
+        let is_required = self.client_auth() == ClientAuth::Require;
+        if is_required && !self.is_configured("tls.server.mode") {
+            self.mode = TlsMode::Enforcing;
+        }
+        if is_required && !self.is_configured("tls.server.authClient") {
+            self.auth_client = true;
+        }
+        let mut is_checked = |switch: &str, is_on: bool, file: &str, is_named: bool| {
+            if is_named && !is_on && self.is_configured(switch) && !self.is_test() {
+                notes.push(Note::Warning(format!(
+                    "{file} turns checking on, and outranks {switch}=false; remove one of them"
+                )));
+            }
+            is_on || is_named
+        };
+        (self.auth_client, self.auth_server) = (
+            is_checked(
+                "tls.server.authClient",
+                self.auth_client,
+                "tls.server.trustCertPath",
+                self.server_trust_cert_path.is_some(),
+            ),
+            is_checked(
+                "tls.client.authServer",
+                self.auth_server,
+                "tls.client.trustCertPath",
+                self.client_trust_cert_path.is_some(),
+            ),
+        );
     }
 
     /// Checks the keys for listening, and names what protects less than it seems to.
@@ -273,12 +302,12 @@ impl TlsConfig {
         }
         if asks && !self.auth_client {
             warn(
-                "clients' certificates are not checked, so a self-made one passes; set tls.server.authClient=true and tls.server.trustCertPath",
+                "clients' certificates are not checked, so a self-made one passes; set tls.server.trustCertPath",
             );
         }
         if self.auth_client && !asks {
             warn(
-                "tls.server.authClient has no effect, as no client is asked for a certificate; set tls.server.need.client.auth=require",
+                "the check of clients' certificates has no effect, as no client is asked for a certificate; set tls.server.need.client.auth=require",
             );
         }
         if self.need_client_auth == ClientAuth::Require && self.mode == TlsMode::Permissive {
@@ -305,6 +334,11 @@ impl TlsConfig {
             certificate.is_some(),
         )?;
         let has_authorities = self.server_trust_cert_path.is_some();
+        if self.auth_client && !has_authorities && !self.is_configured("tls.server.authClient") {
+            let problem = "would let a self-made certificate pass; set tls.server.trustCertPath, \
+                           or tls.server.authClient=false if that is meant";
+            return Err(self.conflict("tls.server.need.client.auth", problem.to_owned()));
+        }
         self.needs(
             "tls.server.authClient",
             self.auth_client && asks,

@@ -2,9 +2,10 @@
 
 use std::fs;
 
+use corestage::net::blocking::Client;
 use rustls::version::{TLS12, TLS13};
 
-use crate::common::{Node, wait_until};
+use crate::common::{Node, PATIENCE, wait_until};
 use crate::pki::{Authority, Issued};
 use crate::{dial, fixture, is_served, question, text};
 
@@ -16,10 +17,7 @@ fn from_openssl(certificate: &str, key: &str) -> Issued {
 }
 
 fn is_trusted(node: &Node, authorities: &str) -> bool {
-    is_served(dial(
-        node.namesrv_addr(),
-        &[("authServer", "true"), ("trustCertPath", authorities)],
-    ))
+    is_served(dial(node.namesrv_addr(), &[("trustCertPath", authorities)]))
 }
 
 #[test]
@@ -30,17 +28,23 @@ fn clients_need_the_certificates_that_the_settings_ask_for() {
         theirs.issue("a"),
         ours.issue_until("a", 2020),
     );
-    for (need, is_checked, expected) in [
-        ("none", true, [true, true, true, true]),
-        ("optional", true, [true, true, false, false]),
-        ("require", true, [false, true, false, false]),
-        ("require", false, [false, true, true, true]),
+    for (need, switch, has_file, expected) in [
+        ("none", None, true, [true, true, true, true]),
+        ("optional", None, true, [true, true, false, false]),
+        ("require", None, true, [false, true, false, false]),
+        ("require", Some(true), true, [false, true, false, false]),
+        // As RocketMQ's guide has it.
+        ("require", Some(false), true, [false, true, false, false]),
+        ("require", Some(false), false, [false, true, true, true]),
     ] {
-        let node = Node::namesrv()
+        let mut node = Node::namesrv()
             .enforcing()
             .showing(&ours.issue("server"))
-            .asking(need, &ours.file);
-        let node = node.set("tls.server.authClient", is_checked).start();
+            .asking(need, if has_file { &ours.file } else { "" });
+        if let Some(switch) = switch {
+            node.configure("tls.server.authClient", switch);
+        }
+        let node = node.start();
         let clients = [
             &[][..],
             &good.as_client(),
@@ -48,9 +52,38 @@ fn clients_need_the_certificates_that_the_settings_ask_for() {
             &expired.as_client(),
         ];
         let served = clients.map(|it| is_served(dial(node.namesrv_addr(), it)));
-        assert_eq!(served, expected, "{need}, {is_checked}");
-        assert_eq!(node.log().contains("a self-made one passes"), !is_checked);
+        assert_eq!(served, expected, "{need}, {switch:?}, {has_file}");
+        assert_eq!(node.log().contains("a self-made one passes"), !has_file);
     }
+}
+
+#[test]
+fn requiring_certificates_shuts_out_plain_clients_unless_the_mode_lets_them_in() {
+    let authority = Authority::new();
+    let node = Node::namesrv().showing(&authority.issue("server"));
+    let mut node = node.asking("require", &authority.file).start();
+    let serves_plain = |node: &Node| {
+        let address = node.namesrv_addr().to_string();
+        is_served(Client::connect(&address, PATIENCE))
+    };
+    assert!(!serves_plain(&node));
+    node.kill();
+    assert!(serves_plain(
+        &node.set("tls.server.mode", "permissive").start()
+    ));
+}
+
+#[test]
+fn a_broker_with_a_trust_file_does_not_register_with_a_stranger() {
+    let (ours, theirs) = (Authority::new(), Authority::new());
+    let namesrv = Node::namesrv().showing(&theirs.issue("stranger")).start();
+    let broker = Node::broker(&[namesrv.namesrv_addr()]).set("tls.enable", true);
+    let broker = broker.set("tls.client.authServer", false);
+    let broker = broker.trusting(&ours.file).start();
+    broker.wait_for_log("invalid peer certificate");
+    let mut client = dial(namesrv.namesrv_addr(), &[]).unwrap();
+    let brokers = client.call_ok(&question()).unwrap();
+    assert!(!String::from_utf8_lossy(brokers.body()).contains("broker-a"));
 }
 
 #[test]

@@ -77,13 +77,11 @@ impl Node {
 
     fn asking(self, need: &str, authorities: &str) -> Self {
         self.set("tls.server.need.client.auth", need)
-            .set("tls.server.authClient", true)
             .set("tls.server.trustCertPath", authorities)
     }
 
     fn trusting(self, authorities: &str) -> Self {
-        self.set("tls.client.authServer", true)
-            .set("tls.client.trustCertPath", authorities)
+        self.set("tls.client.trustCertPath", authorities)
     }
 
     /// The log of a start that fails.

@@ -36,7 +36,7 @@ fn load(java: &str, file: &str, ordinary: &str) -> Result<Loaded<TlsConfig>, Con
 #[test]
 fn the_sources_rank_as_in_rocketmq_with_ordinary_keys_on_top() {
     let java = "-Dtls.server.mode=enforcing -Dtls.server.need.client.auth=none";
-    let file = "tls.server.mode=disabled\ntls.server.need.client.auth=require   ";
+    let file = "tls.server.mode=disabled\ntls.server.authClient=false\ntls.server.need.client.auth=require   ";
     let config = load(java, file, "").unwrap().config;
     assert_eq!(
         (config.mode, config.need_client_auth),
@@ -90,6 +90,7 @@ fn a_setting_that_cannot_work_stops_start_up() {
         "tls.server.keyPath=a.key",
         "tls.test.mode.enable=false",
         "tls.server.authClient=true tls.server.need.client.auth=require",
+        "tls.server.need.client.auth=require",
         "tls.enable=true tls.client.authServer=true",
         "tls.enable=true tls.client.certPath=a.pem",
         "tls.enable=true tls.client.verifyHostname=true",
@@ -119,15 +120,16 @@ fn a_setting_that_protects_less_than_it_seems_to_is_named() {
             "are not used",
         ),
         (
-            "",
-            "tls.server.need.client.auth=require",
+            "-Dtls.server.mode=permissive",
+            "tls.server.need.client.auth=require\ntls.server.trustCertPath=a.pem",
             "if it connects without TLS",
         ),
         ("", "tls.server.authClient=true", "has no effect"),
+        ("", "tls.server.trustCertPath=a.pem", "has no effect"),
         (
             "-Dtls.enable=true",
-            "tls.client.trustCertPath=a.pem",
-            "any server's certificate passes",
+            "tls.client.trustCertPath=a.pem\ntls.client.authServer=false",
+            "outranks tls.client.authServer=false",
         ),
     ] {
         let notes = load(java, file, "").unwrap().notes;
