@@ -5,8 +5,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use pem::Pem;
 use rustls::pki_types::CertificateDer;
 
 use super::{Summary, TlsError};
@@ -27,13 +26,6 @@ pub(super) struct Files {
 pub(super) enum Purpose {
     Identity(&'static str),
     Authorities(&'static str),
-}
-
-/// What stands between a `BEGIN` line and its `END` line.
-pub(super) struct Section {
-    pub label: String,
-    /// `None` if the section has headers, as a key in OpenSSL's old encryption does.
-    pub der: Option<Vec<u8>>,
 }
 
 impl Files {
@@ -78,22 +70,22 @@ impl Files {
         self.contents.is_empty()
     }
 
-    pub fn sections(&self, path: &Path) -> Result<Vec<Section>, TlsError> {
+    pub fn sections(&self, path: &Path) -> Result<Vec<Pem>, TlsError> {
         let content = self.contents[path]
             .as_ref()
             .map_err(|cause| TlsError::Unreadable {
                 path: path.to_owned(),
                 cause: cause.clone(),
             })?;
-        parse_pem(&String::from_utf8_lossy(content)).map_err(|problem| malformed(path, problem))
+        parse_pem(content).map_err(|problem| malformed(path, problem))
     }
 
     /// At least one.
     pub fn certificates(&self, path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsError> {
         let sections = self.sections(path)?.into_iter();
         let certificates =
-            sections.filter(|it| ["CERTIFICATE", "X509 CERTIFICATE"].contains(&it.label.as_str()));
-        let certificates: Vec<_> = certificates.filter_map(|it| Some(it.der?.into())).collect();
+            sections.filter(|it| ["CERTIFICATE", "X509 CERTIFICATE"].contains(&it.tag()));
+        let certificates: Vec<_> = certificates.map(|it| it.into_contents().into()).collect();
         match certificates.is_empty() {
             true => Err(malformed(path, "holds no certificate")),
             false => Ok(certificates),
@@ -126,25 +118,20 @@ fn read(path: &Path) -> io::Result<Vec<u8>> {
     }
 }
 
-/// Text between sections is skipped. Lines do not count, since files are joined without a line
-/// break and pasted with indentation.
-fn parse_pem(mut text: &str) -> Result<Vec<Section>, &'static str> {
-    const CUT: &str = "ends in the middle of a section";
-    let mut sections = Vec::new();
-    while let Some((_, rest)) = text.split_once("-----BEGIN ") {
-        let (label, rest) = rest.split_once("-----").ok_or(CUT)?;
-        let (body, rest) = rest
-            .split_once(&format!("-----END {label}-----"))
-            .ok_or(CUT)?;
-        let digits: String = body.split_whitespace().collect();
-        let der = (!body.contains("Proc-Type:")).then(|| STANDARD.decode(digits));
-        sections.push(Section {
-            label: label.to_owned(),
-            der: der.transpose().map_err(|_| "has a damaged section")?,
-        });
-        text = rest;
+fn parse_pem(content: &[u8]) -> Result<Vec<Pem>, &'static str> {
+    // The library takes all that comes before an empty line for headers, and pasted files have such lines.
+    let text = String::from_utf8_lossy(content);
+    let text = match text.contains("Proc-Type:") {
+        true => text.into_owned(),
+        false => text.replace('\n', " "),
+    };
+    // Its errors can quote a key.
+    let sections = pem::parse_many(&text).map_err(|_| "has a damaged section")?;
+    // It passes over a last section with no end, which a file has while it is being written.
+    match text.matches("-----BEGIN ").count() == sections.len() {
+        true => Ok(sections),
+        false => Err("ends in the middle of a section"),
     }
-    Ok(sections)
 }
 
 #[cfg(test)]
@@ -158,12 +145,13 @@ mod tests {
         let spaced = ONE.replace('\n', " \r\n  ");
         for text in [
             format!("{ONE}{ONE}"),
+            format!("{ONE}\n{ONE}").replace('\n', "\n\n"),
             format!("\u{FEFF}Bag Attributes\n{spaced}\n\n{ONE}\n"),
         ] {
-            let found: Vec<_> = parse_pem(&text)
+            let found: Vec<_> = parse_pem(text.as_bytes())
                 .unwrap()
                 .into_iter()
-                .map(|it| it.der.unwrap())
+                .map(Pem::into_contents)
                 .collect();
             assert_eq!(found, [[1, 2, 3, 4]; 2], "{text}");
         }
@@ -173,7 +161,7 @@ mod tests {
     fn a_file_that_is_cut_inside_a_section_is_refused() {
         for length in "-----BEGIN ".len()..ONE.len() {
             assert!(
-                parse_pem(&format!("{ONE}\n{}", &ONE[..length])).is_err(),
+                parse_pem(format!("{ONE}\n{}", &ONE[..length]).as_bytes()).is_err(),
                 "{length}"
             );
         }

@@ -30,12 +30,14 @@ pub(super) fn read(
 ) -> Result<PrivateKeyDer<'static>, TlsError> {
     let (path, password_key) = (identity.key.to_owned(), identity.password_key);
     let mut sections = files.sections(&path)?.into_iter();
-    let section = sections.find(|it| it.label.ends_with("PRIVATE KEY"));
+    let section = sections.find(|it| it.tag().ends_with("PRIVATE KEY"));
     let section = section.ok_or_else(|| malformed(&path, "holds no private key"))?;
-    let Some(der) = section.der else {
+    // OpenSSL's old encryption.
+    if section.headers().get("Proc-Type").is_some() {
         return Err(TlsError::Cipher { path });
-    };
-    match section.label.as_str() {
+    }
+    let der = section.contents().to_vec();
+    match section.tag() {
         "PRIVATE KEY" => Ok(PrivateKeyDer::Pkcs8(der.into())),
         "RSA PRIVATE KEY" => Ok(PrivateKeyDer::Pkcs1(der.into())),
         "EC PRIVATE KEY" => Ok(PrivateKeyDer::Sec1(der.into())),
