@@ -1,4 +1,8 @@
 //! What an admin asks to have changed in the files.
+//!
+//! A signature covers the fields' values run together, and neither their names nor the request's code.
+//! So the signed text of another request could be cut up into a change, with the leftovers in fields that
+//! nobody reads. A change therefore has no room for leftovers.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -6,9 +10,21 @@ use std::path::{Path, PathBuf};
 use smol_str::SmolStr;
 
 use super::address::{Addresses, split_list};
-use super::file::{AclFile, Entry, KEY_CHARS_MIN, Perm, split_grant};
+use super::file::{AclFile, Entry, KEY_CHARS_MIN, MASK, Perm, split_grant};
 use super::keeper::{AclError, Files};
+use super::signature::{ACCESS_KEY, SIGNATURE};
 use crate::protocol::{Frame, excerpt};
+
+const ACCOUNT_FIELDS: [&str; 8] = [
+    "accessKey",
+    "secretKey",
+    "whiteRemoteAddress",
+    "admin",
+    "defaultTopicPerm",
+    "defaultGroupPerm",
+    "topicPerms",
+    "groupPerms",
+];
 
 pub struct Change(Kind);
 
@@ -32,6 +48,7 @@ struct Update {
 
 impl Change {
     pub fn put_account(frame: &Frame) -> Result<Self, AclError> {
+        refuse_leftovers(frame, &ACCOUNT_FIELDS)?;
         let long = format!("text of {KEY_CHARS_MIN} characters or more");
         let key = |text: &str| (text.chars().count() >= KEY_CHARS_MIN).then(|| text.to_owned());
         let list = format!("a list such as A=PUB,B=SUB, with {}", Perm::WORDS);
@@ -54,12 +71,17 @@ impl Change {
                 Addresses::parse,
             )
         });
+        let secret = |text: &str| match text {
+            MASK => Some(None),
+            _ => key(text).map(Some),
+        };
+        let boolean = |text: &str| text.to_ascii_lowercase().parse().ok();
         let access_key = filled(frame, "accessKey", &long, key)?;
         Ok(Self(Kind::Put(Update {
             access_key: access_key.ok_or_else(|| missing("accessKey"))?.into(),
-            secret_key: filled(frame, "secretKey", &long, key)?,
+            secret_key: filled(frame, "secretKey", &long, secret)?.flatten(),
             white_list: white_list.transpose()?,
-            is_admin: frame.optional("admin").ok().flatten(),
+            is_admin: filled(frame, "admin", "true or false", boolean)?,
             default_topic_perm: filled(frame, "defaultTopicPerm", Perm::WORDS, Perm::parse)?,
             default_group_perm: filled(frame, "defaultGroupPerm", Perm::WORDS, Perm::parse)?,
             topic_perms: grants("topicPerms")?,
@@ -68,12 +90,14 @@ impl Change {
     }
 
     pub fn delete_account(frame: &Frame) -> Result<Self, AclError> {
+        refuse_leftovers(frame, &["accessKey"])?;
         let name = frame.required("accessKey");
         Ok(Self(Kind::Delete(name.map_err(|_| missing("accessKey"))?)))
     }
 
     pub fn set_white_list(frame: &Frame) -> Result<Self, AclError> {
         const KEY: &str = "globalWhiteAddrs";
+        refuse_leftovers(frame, &[KEY, "aclFileFullPath"])?;
         let text = frame.field(KEY).ok_or_else(|| missing(KEY))?.text();
         let items =
             split_list(&text).map(|it| read_as(KEY, it, Addresses::FORMS, Addresses::parse));
@@ -93,6 +117,13 @@ impl Change {
                 match entries.find(|entry| entry.access_key == update.access_key) {
                     Some(entry) => update.apply(entry),
                     None if update.secret_key.is_none() => return Err(missing("secretKey")),
+                    // The signed text of a send has the one before its first "true", and JSON the other.
+                    None if update
+                        .access_key
+                        .contains(|c: char| c.is_control() || c == '{') =>
+                    {
+                        return refuse("a new accessKey must have no control character and no {");
+                    }
                     None => {
                         let mut entry = Entry::default();
                         update.apply(&mut entry);
@@ -157,6 +188,23 @@ fn file_at<'a>(files: &'a mut Files, path: &Path) -> &'a mut AclFile {
         files.0.len() - 1
     });
     &mut files.0[place].1
+}
+
+/// Refuses a body, and any text outside the `known` fields and those that clients add to every request.
+fn refuse_leftovers(frame: &Frame, known: &[&str]) -> Result<(), AclError> {
+    let is_expected = |key: &str, value: &str| {
+        known.contains(&key)
+            || [ACCESS_KEY, SIGNATURE].contains(&key)
+            || value.is_empty()
+            || (key, value) == ("ReqT", "0")
+    };
+    let mut fields = frame.fields();
+    let problem = match fields.find(|(key, value)| !is_expected(&key.text(), &value.text())) {
+        Some((key, _)) => format!("this request takes no field {:?}", excerpt(&key.text())),
+        None if !frame.body().is_empty() => "this request takes no body".to_owned(),
+        None => return Ok(()),
+    };
+    Err(AclError::Change(problem))
 }
 
 /// A field for which an empty value counts as none.

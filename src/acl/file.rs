@@ -13,6 +13,12 @@ use crate::protocol::body::DataVersion;
 
 /// RocketMQ's bound, for access keys and secrets alike.
 pub const KEY_CHARS_MIN: usize = 7;
+/// Stands for a secret in an answer, and for "unchanged" in an update.
+pub const MASK: &str = "******";
+const _: () = assert!(
+    MASK.len() < KEY_CHARS_MIN,
+    "no file may have the mask as a secret"
+);
 
 /// Neither this nor [`Entry`] has a `Debug`: they hold secrets.
 #[derive(Clone, Default, PartialEq)]
@@ -174,11 +180,11 @@ impl Entry {
         Vec::from_iter(lines.into_iter().flatten()).join("\n")
     }
 
-    /// As admin tools read it, with the secret.
-    pub fn reveal(&self) -> Value {
+    /// As admin tools read it, with the secret masked.
+    pub fn listing(&self) -> Value {
         json!({
             "accessKey": self.access_key,
-            "secretKey": self.secret_key,
+            "secretKey": MASK,
             "whiteRemoteAddress": self.white_list.as_str(),
             "admin": self.is_admin,
             "defaultTopicPerm": self.default_topic_perm.unwrap_or_default().as_str(),

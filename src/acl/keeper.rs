@@ -227,11 +227,11 @@ impl Files {
         admins.map(|entry| entry.secret_key.len()).min()
     }
 
-    /// As admin tools read it, with the secrets.
-    pub fn reveal(&self) -> Value {
+    /// As admin tools read it, with the secrets masked.
+    pub fn listing(&self) -> Value {
         json!({
             "globalWhiteAddrs": Vec::from_iter(self.white_list().map(Addresses::as_str)),
-            "plainAccessConfigs": Vec::from_iter(self.accounts().map(Entry::reveal)),
+            "plainAccessConfigs": Vec::from_iter(self.accounts().map(Entry::listing)),
         })
     }
 }

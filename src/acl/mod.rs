@@ -4,8 +4,7 @@
 //! - The check reads a request through the same parsers as its handler, so both see the same names.
 //! - Each core has its own [`Guard`], with its own copy of the rules. The [`Keeper`] of the files is
 //!   shared, and no send or pull touches it.
-//! - A secret leaves this module only for its file and for an admin who has signed. No error quotes
-//!   the text of a file.
+//! - A secret leaves this module only for its file. No error quotes the text of a file.
 
 mod address;
 mod change;

@@ -4,6 +4,7 @@ use std::fs::{self, Permissions};
 use std::net::{Ipv6Addr, TcpListener};
 use std::os::unix::fs::{PermissionsExt, symlink};
 
+use corestage::acl::signature::Credentials;
 use corestage::protocol::{Request, RequestCode as Code};
 use serde_json::{Value, json};
 
@@ -12,6 +13,8 @@ use crate::traffic::{User, draft, long_poll};
 use crate::{
     RULES, SECRET, account, guarded, is_denial, main_file, metric, shop, signing, web_page,
 };
+
+const MASK: &str = "******";
 
 fn put(name: &str) -> Request {
     Request::new(Code::UPDATE_AND_CREATE_ACL_CONFIG).field("accessKey", name)
@@ -162,7 +165,7 @@ fn an_admin_makes_changes_and_deletes_an_account() {
     node.restart();
     let mut operator = account(&node, "operator");
     let expected = json!({
-        "accessKey": name, "secretKey": secret, "admin": false, "whiteRemoteAddress": "",
+        "accessKey": name, "secretKey": MASK, "admin": false, "whiteRemoteAddress": "",
         "defaultTopicPerm": "DENY", "defaultGroupPerm": "SUB",
         "topicPerms": ["Open=PUB", "Inbox=SUB"], "groupPerms": [],
     });
@@ -176,6 +179,88 @@ fn an_admin_makes_changes_and_deletes_an_account() {
     assert!(!signing(&node, name, secret).may_send("Open"));
     assert_eq!(listed(&mut operator, name), None);
     assert!(account(&node, "shopper").may_send("Open"));
+}
+
+/// `request` with the signature that the admin made for `seen`, as somebody who has no secret would send it.
+fn replayed(seen: &[(&str, &str)], body: &str, request: Request) -> Request {
+    let fields = seen
+        .iter()
+        .map(|(key, value)| (key.as_bytes().into(), value.as_bytes().into()));
+    let signature = Credentials::new("operator", "hush-operator").sign(fields, body.as_bytes());
+    request
+        .field("AccessKey", "operator")
+        .field("Signature", signature)
+}
+
+#[test]
+fn no_answer_to_an_admins_signature_holds_a_secret() {
+    let node = shop(Node::serve().set("replicationSecret", "hush-replicas-only"));
+    let mut stranger = User::of(&node);
+    // `brokerStatus` has no field of its own.
+    let answer = stranger.call_ok(&replayed(&[], "", listing())).unwrap();
+    assert!(String::from_utf8_lossy(answer.body()).contains("shopper"));
+    for code in (0..4000).map(Code).filter(|it| it.name().is_some()) {
+        let answer = stranger
+            .call(&replayed(&[], "", Request::new(code)))
+            .unwrap();
+        let fields = String::from_iter(answer.fields().map(|(_, value)| value.text()));
+        let body = String::from_utf8_lossy(answer.body());
+        let all = format!("{} {fields} {body}", answer.remark());
+        assert!(!all.contains(SECRET), "{code}: {all}");
+    }
+}
+
+#[test]
+fn the_mask_leaves_a_secret_as_it_is_and_is_nobodys_secret() {
+    let node = shop(Node::serve());
+    let mut operator = account(&node, "operator");
+    let shown = listed(&mut operator, "shopper").unwrap();
+    let edited = put("shopper").field("secretKey", shown["secretKey"].as_str().unwrap());
+    assert_eq!(shown["secretKey"], MASK);
+    operator
+        .call_ok(&edited.field("topicPerms", "Vault=PUB"))
+        .unwrap();
+    assert!(account(&node, "shopper").may_send("Vault"));
+    assert!(!signing(&node, "shopper", MASK).may_send("Vault"));
+
+    assert_eq!(operator.code(put("newcomer").field("secretKey", MASK)), 209);
+    let masked = RULES.replace("hush-shopper", &format!("'{MASK}'"));
+    fs::write(main_file(&node), masked).unwrap();
+    node.wait_for_log("the old access rules stay in force");
+}
+
+#[test]
+fn a_signed_send_or_pull_cannot_be_cut_up_into_a_change_of_the_accounts() {
+    let node = shop(Node::serve());
+    let mut stranger = User::of(&node);
+    let pull = [
+        ("consumerGroup", "shopper"),
+        ("subscription", "*"),
+        ("topic", "Open"),
+    ];
+    let send = [("a", "producers"), ("i", "WAIT\u{1}true"), ("j", "0")];
+    let new_admin = put("producersWAIT\u{1}").field("admin", true);
+    let everybody = || white_list("*").field("before", "shopper");
+    for (request, code) in [
+        (replayed(&pull, "", everybody().field("rest", "Open")), 211),
+        (
+            replayed(&pull, "", delete("shopper").field("rest", "*Open")),
+            210,
+        ),
+        (replayed(&pull, "", delete("shopper").body("*Open")), 210),
+        (
+            replayed(&send, "message", new_admin.field("secretKey", "0message")),
+            209,
+        ),
+    ] {
+        assert_eq!(stranger.code(request), code);
+    }
+    assert_eq!(fs::read_to_string(main_file(&node)).unwrap(), RULES);
+    // The 5.x tool adds this field to every request.
+    let mut operator = account(&node, "operator");
+    operator
+        .call_ok(&delete("shopper").field("ReqT", 0))
+        .unwrap();
 }
 
 #[test]

@@ -66,7 +66,7 @@ pub async fn acl_versions(call: Call) -> Answer {
 
 pub async fn accounts(call: Call) -> Answer {
     let files = keeper(&call.core, ResponseCode::SYSTEM_ERROR)?.files();
-    listing(1, runtime::blocking(move || files.reveal()).await).await
+    listing(1, runtime::blocking(move || files.listing()).await).await
 }
 
 /// Takes up edits to the files until the broker stops. Run it on the control core.

@@ -27,9 +27,10 @@ final class Accounts {
         tool.prints("updateGlobalWhiteAddr -b @BROKER -g 10.1.1.*,10.1.3.1-9", "to @BROKER success");
         // The 4.9.8 tool has no getAclConfig, so its request is made by hand.
         String listed = new String(Wire.succeeded(new Wire(54).call()).getBody(), StandardCharsets.UTF_8);
-        for (String value : new String[] {"10.1.3.1-9", "10.1.2.*", "new:secret#1", f.topic + "=PUB"}) {
+        for (String value : new String[] {"10.1.3.1-9", "10.1.2.*", "******", f.topic + "=PUB"}) {
             Check.require(listed.contains('"' + value + '"'), value + " in " + listed);
         }
+        Check.require(!listed.contains("new:secret#1"), "no secret in " + listed);
         tool.prints("clusterAclConfigVersion -c @CLUSTER", "^@CLUSTER @NAME @BROKER \\S+plain_acl.yml 2 ");
 
         tool.prints("deleteAclConfig -c @CLUSTER -a newcomer", "from @BROKER success");
