@@ -4,5 +4,6 @@ use std::process::ExitCode;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
+    corestage_shards::store::keep_new_files_private();
     corestage::cli::run()
 }

@@ -5,6 +5,7 @@
 //! - Each shard directory names its store and shard, so a wrong or unmounted disk is never taken for an empty one.
 
 mod import;
+mod private;
 
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
@@ -16,6 +17,7 @@ use std::{fmt, thread};
 use serde::{Deserialize, Serialize};
 
 pub use self::import::{Draft, Frozen};
+pub use self::private::{keep_new_files_private, make_private};
 use crate::{SHARDS_MAX, ShardId};
 
 /// The format that this version writes, and the newest that it reads.
@@ -158,7 +160,7 @@ pub struct Store {
 }
 
 impl Store {
-    /// Opens the store, or makes it if there is none.
+    /// Opens the store, or makes it if there is none, and closes it to other users.
     pub fn open(options: StoreOptions) -> Result<Self, StoreError> {
         Self::open_as(options, None)
     }
@@ -174,6 +176,10 @@ impl Store {
 
     /// Like [`open`](Self::open). A store that has to be made gets the `adopted` manifest of another replica.
     pub fn open_as(options: StoreOptions, adopted: Option<Manifest>) -> Result<Self, StoreError> {
+        Self::open_or_make(options, adopted).inspect(Self::make_private)
+    }
+
+    fn open_or_make(options: StoreOptions, adopted: Option<Manifest>) -> Result<Self, StoreError> {
         let StoreOptions {
             root,
             mut log_directories,
@@ -214,10 +220,10 @@ impl Store {
         Ok(store)
     }
 
-    /// Like [`open`](Self::open), but never makes a store.
+    /// Like [`open`](Self::open), but never makes a store, and changes no mode.
     pub fn open_existing(options: StoreOptions) -> Result<Self, StoreError> {
         match read_manifest(&options.root)? {
-            Some(_) => Self::open(options),
+            Some(_) => Self::open_or_make(options, None),
             None => Err(StoreError::Absent(options.root)),
         }
     }

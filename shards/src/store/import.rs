@@ -15,8 +15,8 @@ use super::{
     make_directory, names, read, read_manifest, refuse_apache, unwritable, write_json,
 };
 
-const UNFINISHED: &str = "import.unfinished";
-const METADATA: &str = "config";
+pub(super) const UNFINISHED: &str = "import.unfinished";
+pub(super) const METADATA: &str = "config";
 
 pub(super) fn refuse_unfinished(root: &Path) -> Result<(), StoreError> {
     match root.join(UNFINISHED).exists() {
@@ -106,6 +106,7 @@ impl Draft {
         vacate(&store.root, &store.log_directories)?;
         write_json(&store.root, UNFINISHED, &store.manifest)?;
         store.create_shards()?;
+        store.make_private();
         Ok(Self(store))
     }
 
