@@ -109,7 +109,7 @@ fn a_setting_that_protects_less_than_it_seems_to_is_named() {
             "set tls.server.mode",
         ),
         (
-            "-Dtls.server.Mode=enforcing",
+            "-Dtls.server.Mode=permissive",
             "",
             "nearest known key is tls.server.mode",
         ),
