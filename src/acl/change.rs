@@ -10,21 +10,10 @@ use std::path::{Path, PathBuf};
 use smol_str::SmolStr;
 
 use super::address::{Addresses, split_list};
-use super::file::{AclFile, Entry, KEY_CHARS_MIN, MASK, Perm, split_grant};
+use super::file::{ACCOUNT_FIELDS, AclFile, Entry, KEY_CHARS_MIN, MASK, Perm, split_grant};
 use super::keeper::{AclError, Files};
 use super::signature::{ACCESS_KEY, SIGNATURE};
 use crate::protocol::{Frame, excerpt};
-
-const ACCOUNT_FIELDS: [&str; 8] = [
-    "accessKey",
-    "secretKey",
-    "whiteRemoteAddress",
-    "admin",
-    "defaultTopicPerm",
-    "defaultGroupPerm",
-    "topicPerms",
-    "groupPerms",
-];
 
 pub struct Change(Kind);
 

@@ -20,6 +20,18 @@ const _: () = assert!(
     "no file may have the mask as a secret"
 );
 
+/// The same in a file and in a request.
+pub const ACCOUNT_FIELDS: [&str; 8] = [
+    "accessKey",
+    "secretKey",
+    "whiteRemoteAddress",
+    "admin",
+    "defaultTopicPerm",
+    "defaultGroupPerm",
+    "topicPerms",
+    "groupPerms",
+];
+
 /// Neither this nor [`Entry`] has a `Debug`: they hold secrets.
 #[derive(Clone, Default, PartialEq)]
 pub struct AclFile {
@@ -119,16 +131,7 @@ impl Entry {
             group_default,
             topics,
             groups,
-        ] = node.values_loosely([
-            "accessKey",
-            "secretKey",
-            "whiteRemoteAddress",
-            "admin",
-            "defaultTopicPerm",
-            "defaultGroupPerm",
-            "topicPerms",
-            "groupPerms",
-        ])?;
+        ] = node.values_loosely(ACCOUNT_FIELDS)?;
         let key = |name: &str, value: Option<&Node>| {
             let text = value.map(Node::text).transpose()?.unwrap_or_default();
             let problem = format!("an account needs {name}, of {KEY_CHARS_MIN} characters or more");

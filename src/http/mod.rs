@@ -47,7 +47,7 @@ impl Port {
             (0, _) => return Ok(None),
             (_, true) => net::bind(address, BACKLOG, PORT_KEY)?,
             // One try: several brokers on a host are usual, and must not start late for it.
-            (_, false) => match TcpListener::bind(address) {
+            (_, false) => match net::bind_once(address, BACKLOG) {
                 Ok(listener) => listener,
                 Err(error) => {
                     tracing::warn!(
