@@ -349,3 +349,22 @@ fn the_new_store_can_lead_a_slave_or_found_a_raft_group() {
         stored::report(&nodes[1], "verify", 0);
     }
 }
+
+#[test]
+fn a_topic_keeps_its_attributes() {
+    let (mut old, node) = (Apache::new(), target());
+    old.fill(TOPIC, 0, "m", 1);
+    let topic = r#"{"topicName":"Orders","attributes":{"message.type":"FIFO"}}"#;
+    old.write(
+        "config/topics.json",
+        format!(r#"{{"topicConfigTable":{{"Orders":{topic}}}}}"#),
+    );
+    let report = import(old.root(), &node, &[]).to_string();
+    assert!(!report.contains("message.type"), "{report}");
+    let saved = std::fs::read(node.store().join("config/topics.json")).unwrap();
+    let saved: serde_json::Value = serde_json::from_slice(&saved).unwrap();
+    assert_eq!(
+        saved["topicConfigTable"][TOPIC]["attributes"]["message.type"],
+        "FIFO"
+    );
+}

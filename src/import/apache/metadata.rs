@@ -39,16 +39,10 @@ pub(super) struct Metadata {
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct TopicFile<T> {
+struct TopicFile {
     #[serde(default)]
     data_version: DataVersion,
-    topic_config_table: BTreeMap<SmolStr, T>,
-}
-
-#[derive(Default, Deserialize)]
-struct Attributes {
-    #[serde(default)]
-    attributes: BTreeMap<String, String>,
+    topic_config_table: BTreeMap<SmolStr, TopicConfig>,
 }
 
 #[derive(Default, Deserialize)]
@@ -76,10 +70,10 @@ struct MappingFile {
 impl Metadata {
     pub fn load(root: &Path, notes: &mut Vec<String>) -> Result<Self, Error> {
         let path = |name| root.join("config").join(name);
-        let topics: Option<TopicFile<TopicConfig>> = load(&path("topics.json"), notes)?;
-        let attributes: Option<TopicFile<Attributes>> =
-            load(&path("topics.json"), &mut Vec::new())?;
-        check_topics(&attributes.unwrap_or_default().topic_config_table, notes)?;
+        let topics: Option<TopicFile> = load(&path("topics.json"), notes)?;
+        let has_topics_file = topics.is_some();
+        let topics = topics.unwrap_or_default();
+        check_topics(&topics.topic_config_table)?;
         let mappings: MappingFile =
             load(&path("topicQueueMapping.json"), notes)?.unwrap_or_default();
         if let Some(topic) = mappings.topic_queue_mapping_info_map.keys().next() {
@@ -110,8 +104,6 @@ impl Metadata {
                 "the source has no consumerOffset.json, so every group starts afresh".to_owned(),
             );
         }
-        let has_topics_file = topics.is_some();
-        let topics = topics.unwrap_or_default();
         Ok(Self {
             has_topics_file,
             topics: TopicConfigWrapper {
@@ -217,12 +209,9 @@ pub(super) fn pop_in_flight() -> Error {
     }
 }
 
-fn check_topics(
-    topics: &BTreeMap<SmolStr, Attributes>,
-    notes: &mut Vec<String>,
-) -> Result<(), Error> {
-    for (name, Attributes { attributes }) in topics {
-        let has = |key, value| attributes.get(key).is_some_and(|it| it == value);
+fn check_topics(topics: &BTreeMap<SmolStr, TopicConfig>) -> Result<(), Error> {
+    for (name, TopicConfig { attributes, .. }) in topics {
+        let has = |key: &str, value: &str| attributes.get(key).is_some_and(|it| it == value);
         if name.len() > names::TOPIC_BYTES_MAX {
             return Err(unsupported_topic(name, "has a name of more than 127 bytes"));
         } else if has("queue.type", "BatchCQ") {
@@ -236,14 +225,6 @@ fn check_topics(
                 remedy: DRAIN,
             });
         }
-    }
-    let typed = topics
-        .values()
-        .filter(|it| it.attributes.contains_key("message.type"));
-    if let count @ 1.. = typed.count() {
-        notes.push(format!(
-            "the message.type of {count} topics was not kept, as a Corestage topic takes messages of every type"
-        ));
     }
     Ok(())
 }
