@@ -35,7 +35,7 @@ impl Sources {
     /// `words` are what the start line has besides its flags.
     pub fn load_broker_with(&self, words: &[String]) -> Result<Loaded<BrokerConfig>, ConfigError> {
         let mut config = BrokerConfig::default();
-        let given = self.gather(self.address_properties(), words)?;
+        let given = self.gather(self.java_properties(), words)?;
         let (tls, mut notes) = self.read(given, Guarded::all_of(&config), |entry| {
             configure(&mut config, &entry.key, entry)
         })?;

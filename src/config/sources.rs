@@ -14,8 +14,9 @@ const FILE_BYTES_MAX: u64 = 1 << 20;
 const START_LINE: Origin = Origin::Flag("the start line");
 const DOMAIN: &str = "rocketmq.namesrv.domain";
 const SUBGROUP: &str = "rocketmq.namesrv.domain.subgroup";
-/// The JVM properties by which `mqbroker` finds its name servers, each with its key.
-const ADDRESS_PROPERTIES: [(&str, &str); 3] = [
+/// The JVM properties by which `mqbroker` finds its name servers and its accounts, each with its key.
+const JAVA_PROPERTIES: [(&str, &str); 4] = [
+    ("rocketmq.acl.plain.file", "rocketmq.acl.plain.file"),
     ("rocketmq.namesrv.addr", "namesrvAddr"),
     (DOMAIN, DOMAIN),
     (SUBGROUP, SUBGROUP),
@@ -89,14 +90,14 @@ impl Sources {
         Ok((entries, notes))
     }
 
-    pub(super) fn address_properties(&self) -> Vec<Entry> {
+    pub(super) fn java_properties(&self) -> Vec<Entry> {
         let mut entries = Vec::new();
         for (variable, options) in &self.java_options {
             let options = options.split_whitespace();
             let properties =
                 options.filter_map(|it| unquoted(it).strip_prefix("-D")?.split_once('='));
             for (property, value) in properties {
-                let key = ADDRESS_PROPERTIES.iter().find(|it| it.0 == property);
+                let key = JAVA_PROPERTIES.iter().find(|it| it.0 == property);
                 entries.extend(
                     key.map(|it| entry(it.1, unquoted(value), Origin::Environment(variable))),
                 );

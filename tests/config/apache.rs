@@ -197,8 +197,8 @@ fn the_start_lines_of_mqbroker_and_mqnamesrv_work() {
 }
 
 #[test]
-fn a_broker_finds_its_name_servers_among_the_options_for_the_jvm() {
-    let options = "'-Xmx1g -Drocketmq.namesrv.addr=jvm:1'";
+fn a_broker_finds_its_name_servers_and_accounts_among_the_options_for_the_jvm() {
+    let options = "'-Drocketmq.acl.plain.file=own.yml -Drocketmq.namesrv.addr=jvm:1'";
     let mut sources = Sources {
         java_options: vec![("JAVA_OPT_EXT", options.into())],
         ..Sources::default()
@@ -206,8 +206,7 @@ fn a_broker_finds_its_name_servers_among_the_options_for_the_jvm() {
     let (_, trial) = sources.load_serve().unwrap().config;
     assert_eq!(trial.namesrv_addr, ["127.0.0.1:9876"]);
     sources.namesrv_addr_variable = Some("variable:1".into());
-    assert_eq!(
-        sources.load_broker().unwrap().config.namesrv_addr,
-        ["jvm:1"]
-    );
+    let broker = sources.load_broker().unwrap().config;
+    assert_eq!(broker.namesrv_addr, ["jvm:1"]);
+    assert_eq!(broker.acl_file, "own.yml");
 }
