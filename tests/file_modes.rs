@@ -154,4 +154,9 @@ fn a_name_servers_files_are_its_owners_alone() {
     User::at(node.namesrv_addr()).call_ok(&put).unwrap();
     node.kill();
     assert_modes(&directory, 0o700, 0o600);
+
+    open_to_all(&directory);
+    start(&mut node, "022");
+    node.kill();
+    assert_modes(&directory, 0o755, 0o600);
 }

@@ -80,7 +80,7 @@ impl NamesrvConfig {
         overrides::load(self, &self.overrides_path())
     }
 
-    fn overrides_path(&self) -> PathBuf {
+    pub fn overrides_path(&self) -> PathBuf {
         self.kv_config_path.with_file_name("namesrvOverrides.json")
     }
 }

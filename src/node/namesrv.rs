@@ -4,6 +4,7 @@
 use std::net::TcpListener;
 
 use corestage_shards::runtime;
+use corestage_shards::store::make_private;
 
 use super::NodeError;
 use super::supervisor::Lifeline;
@@ -48,6 +49,17 @@ pub(super) fn prepare(
 
 impl Prepared {
     pub fn launch(mut self, mut lifeline: Lifeline) -> Result<(), NodeError> {
+        for path in [
+            self.config.kv_config_path.clone(),
+            self.config.overrides_path(),
+        ] {
+            // A path that names a directory by mistake must not close all that is in it.
+            let copies = [path.with_added_extension("bak"), path];
+            copies
+                .iter()
+                .filter(|it| it.is_file())
+                .for_each(|it| make_private(it));
+        }
         logging::write_notes(self.config.load_overrides()?);
         self.config.save_overrides()?;
         runtime::launch("namesrv", None, async move || {
