@@ -1,20 +1,21 @@
 //! Asks producers about one shard's open transactions, and retires those that get no verdict.
 //!
 //! - A check counts only if it was handed to a producer's connection.
+//! - Age retires nothing, since it may be that of an outage or of a clock's step. See [`Patience`].
 //! - Retiring takes three logged steps: expire, copy to `TRANS_CHECK_MAX_TIME_TOPIC`, abandon. After
 //!   the first no verdict is taken, and a round that finds a transaction between the first and the
 //!   last looks for the copy before making one. So a message is delivered or copied, and only once.
 
 use std::cell::RefCell;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use corestage_shards::record::Record;
 use corestage_shards::{
-    Group, Hold, KeyQuery, OpenTransaction, QueueKey, Shard, ShardId, StoredMessage, Timestamp,
-    Topic, Verdict, properties, runtime,
+    Group, Hold, KeyQuery, OpenTransaction, PhysicalOffset, QueueKey, Shard, ShardId,
+    StoredMessage, Timestamp, Topic, Verdict, properties, runtime,
 };
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use futures_lite::future::or;
 use futures_util::future::join_all;
 
@@ -31,17 +32,47 @@ const COPIES_SEARCHED: usize = 16;
 const STOP_PATIENCE: Duration = Duration::from_secs(1);
 
 pub async fn run(core: Rc<Core>, id: ShardId) {
+    let mut unasked = Unasked::default();
     while core.rest(core.config().transaction_check_interval).await {
         let round = Round {
             core: &core,
             shard: &core.shard(id),
             absent: RefCell::default(),
+            unasked_before: unasked,
+            unasked: RefCell::default(),
         };
         let give_up = async {
             core.stopping().await;
             runtime::sleep(STOP_PATIENCE).await;
         };
         or(round.run(), give_up).await;
+        unasked = round.unasked.into_inner();
+    }
+}
+
+/// The open transactions for which every round since some time has found nobody to ask, with that time.
+type Unasked = HashMap<PhysicalOffset, Instant>;
+
+/// When a transaction without a verdict is retired.
+struct Patience {
+    checks_max: u16,
+    /// How long a running master waits for a producer to come back.
+    absence_max: Duration,
+}
+
+impl Patience {
+    /// The wait is `reserved_time`, and no shorter than all the checks would have taken.
+    fn new(checks_max: u16, check_interval: Duration, reserved_time: Duration) -> Self {
+        let absence_max = reserved_time.max(check_interval.saturating_mul(checks_max.into()));
+        Self {
+            checks_max,
+            absence_max,
+        }
+    }
+
+    /// One whose producer was never asked waits for one however long that takes.
+    fn has_ended(&self, checks: u16, absence: Duration) -> bool {
+        checks >= self.checks_max || (checks > 0 && absence > self.absence_max)
     }
 }
 
@@ -50,6 +81,9 @@ struct Round<'a> {
     shard: &'a Shard,
     /// The groups that had no producer when this round asked.
     absent: RefCell<HashSet<Group>>,
+    /// As the round before left it, and as this one does.
+    unasked_before: Unasked,
+    unasked: RefCell<Unasked>,
 }
 
 impl Round<'_> {
@@ -81,25 +115,43 @@ impl Round<'_> {
         let age = Timestamp::now().since(open.store_time);
         let checks_max = u16::try_from(config.transaction_check_max).unwrap_or(u16::MAX);
         if open.expired {
-            self.retire(open).await
-        } else if age < open.immunity.unwrap_or(config.transaction_timeout) {
-            Ok(())
-        } else if open.checks < checks_max && age <= config.file_reserved_time {
-            self.check(open).await
-        } else if self.shard.expire_transaction(open.id).await? {
-            self.retire(open).await
-        } else {
-            Ok(())
+            return self.retire(open).await;
         }
+        if age < open.immunity.unwrap_or(config.transaction_timeout) {
+            return Ok(());
+        }
+        let interval = config.transaction_check_interval;
+        let patience = Patience::new(checks_max, interval, config.file_reserved_time);
+        if !patience.has_ended(open.checks, Duration::ZERO)
+            && (self.check(open).await? || !patience.has_ended(open.checks, self.absence(open)))
+        {
+            return Ok(());
+        }
+        // Expiry shuts the verdict out, so it waits while there is no message to copy.
+        if self.shard.half_message(open.id).await?.is_some()
+            && self.shard.expire_transaction(open.id).await?
+        {
+            self.retire(open).await?;
+        }
+        Ok(())
     }
 
-    async fn check(&self, open: &OpenTransaction) -> Result<(), Refusal> {
+    /// Notes that this round found nobody to ask, and gives how long that has been so.
+    fn absence(&self, open: &OpenTransaction) -> Duration {
+        let known = self.unasked_before.get(&open.id).copied();
+        let since = known.unwrap_or_else(Instant::now);
+        self.unasked.borrow_mut().insert(open.id, since);
+        since.elapsed()
+    }
+
+    /// Whether a producer was asked.
+    async fn check(&self, open: &OpenTransaction) -> Result<bool, Refusal> {
         if self.absent.borrow().contains(&open.producer_group) {
-            return Ok(());
+            return Ok(false);
         }
         let Some(producer) = control::pick_producer(self.core, &open.producer_group).await else {
             self.absent.borrow_mut().insert(open.producer_group.clone());
-            return Ok(());
+            return Ok(false);
         };
         // A verdict may have come while the message was being read.
         if let Some(half) = self.shard.half_message(open.id).await?
@@ -107,8 +159,9 @@ impl Round<'_> {
             && self.ask(producer, open, half.record()).await
         {
             self.shard.count_check(open.id).await?;
+            return Ok(true);
         }
-        Ok(())
+        Ok(false)
     }
 
     /// Whether the question went to a producer. Any account can join any producer group, so a member
@@ -233,5 +286,23 @@ fn id(open: &OpenTransaction, half: &Record<'_>) -> MessageId {
     MessageId {
         store_host: half.store_host,
         physical_offset: open.id,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_checks_or_a_long_absence_after_one_retire_a_transaction() {
+        let minutes = |count: u64| Duration::from_secs(60 * count);
+        let patience = Patience::new(15, minutes(1), minutes(60));
+        assert!(!patience.has_ended(0, Duration::MAX));
+        assert!(!patience.has_ended(14, minutes(60)));
+        assert!(patience.has_ended(1, minutes(61)));
+        assert!(patience.has_ended(15, Duration::ZERO));
+        let without_retention = Patience::new(15, minutes(1), Duration::ZERO);
+        assert!(!without_retention.has_ended(1, minutes(15)));
+        assert!(without_retention.has_ended(1, minutes(16)));
     }
 }
