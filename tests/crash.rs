@@ -19,6 +19,7 @@ use traffic::*;
 const QUEUES: i32 = 4;
 const KILLS: usize = 5;
 const WRITERS: usize = 2;
+const COMMIT: i32 = 8;
 const EXPIRED: &str = "TRANS_CHECK_MAX_TIME_TOPIC";
 
 fn seeded() -> Rng {
@@ -264,7 +265,6 @@ fn delayed_messages_survive_kills_and_come_once_and_never_early() {
 }
 
 fn verdicts_survive(flush_mode: &str) {
-    const COMMIT: i32 = 8;
     const ROLLBACK: i32 = 12;
     let mut node = broker(flush_mode).start();
     User::of(&node).create_topic("T", QUEUES as u32);
@@ -362,4 +362,49 @@ fn an_expired_transaction_is_copied_once_whenever_the_broker_is_killed() {
         None,
         "lost"
     );
+}
+
+/// With no `fileReservedTime` at all, every transaction is older than it.
+#[test]
+fn an_old_transaction_waits_for_its_first_check_and_then_for_a_while() {
+    let node = broker("ASYNC_FLUSH").set("shardCount", 1);
+    let mut node = node.set("transactionCheckInterval", 3_600_000).start();
+    let mut user = User::of(&node);
+    let half = user.produce(draft("T", 0, "old").half());
+    user.produce(draft("T", 0, "witness").half().with("PGROUP", "Witnesses"));
+    node.kill();
+    node.configure("fileReservedTime", 0);
+    node.configure("transactionTimeOut", 0);
+    node.configure("transactionCheckInterval", 20);
+    node.configure("transactionCheckMax", 100);
+    node.restart();
+
+    // Its producer is asked and leaves, so the later transaction is the first to be retired.
+    let (mut user, mut witness) = (User::of(&node), User::of(&node));
+    witness.join("witness", "Witnesses");
+    witness.request().unwrap();
+    drop(witness);
+    wait_until("the witness", || user.max_offset(EXPIRED, 0) > 0);
+    let retired = user.read_queue(EXPIRED, 0);
+    assert_eq!(texts(&retired), ["witness"]);
+    assert_ne!(retired[0].property("TRANSACTION_CHECK_TIMES"), Some("100"));
+
+    user.join("producer", PRODUCERS);
+    assert_eq!(texts(&Message::all_of(&user.request().unwrap())), ["old"]);
+    let mut user = User::of(&node);
+    user.call_ok(&half.verdict(COMMIT)).unwrap();
+    assert_eq!(user.message("T", 0, 0).text(), "old");
+}
+
+#[test]
+fn a_level_that_was_shortened_delivers_new_messages_before_an_old_one() {
+    let node = broker("ASYNC_FLUSH").set("shardCount", 1);
+    let mut node = node.set("messageDelayLevel", "5m").start();
+    User::of(&node).produce(draft("T", 0, "old").with("DELAY", 1));
+    node.kill();
+    node.configure("messageDelayLevel", "1s");
+    node.restart();
+    let mut user = User::of(&node);
+    user.produce(draft("T", 0, "new").with("DELAY", 1));
+    assert_eq!(user.message("T", 0, 0).text(), "new");
 }

@@ -6,6 +6,8 @@ mod traffic;
 
 use std::collections::BTreeSet;
 use std::fs::{self, OpenOptions};
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 
 use corestage::protocol::{Request, RequestCode};
@@ -555,4 +557,73 @@ fn what_a_crash_leaves_is_no_fault() {
         )]
     );
     assert_eq!(repair(&node, 0)["steps"], json!([]));
+}
+
+#[test]
+fn a_delayed_message_that_cannot_be_read_is_reported_and_comes_once_it_can() {
+    let damaged = format!("{:.<3000}", "damaged");
+    // A slow machine can fire the timers before the broker has stopped, and then gets more time.
+    let with_timers = |seconds: u32| {
+        let node = stocked_after(|user| {
+            for text in [&damaged, "intact"] {
+                user.produce(draft("Held", 0, text).with("TIMER_DELAY_SEC", seconds));
+            }
+        });
+        (dump(&node, "--topic Held").len() == 2).then_some(node)
+    };
+    let mut node = [3, 15, 90].into_iter().find_map(with_timers).unwrap();
+    let timer = dump(&node, "--topic Held").remove(0);
+    let (segment, at) = place(&node, &timer);
+    flip_body(&node, &timer);
+
+    node.restart();
+    assert_eq!(User::of(&node).message("Held", 0, 0).text(), "intact");
+    node.wait_for_log("set aside");
+    assert!(node.terminate().success());
+    let expected = ["logDamaged", "timerSetAside"].map(|problem| found(problem, &segment, at));
+    assert_eq!(verify(&node, 4), expected);
+    let is_set_aside = |entry: &Value| entry["kind"] == "timerSetAside";
+    let aside = dump(&node, "").into_iter().find(is_set_aside).unwrap();
+    assert_eq!(aside["held"], timer["held"]);
+
+    node.restart();
+    assert_eq!(unreadable_held_messages(&node), "1");
+    flip_body(&node, &timer);
+    assert_eq!(User::of(&node).message("Held", 0, 1).text(), damaged);
+    assert_eq!(unreadable_held_messages(&node), "0");
+    stop(&mut node);
+    assert_eq!(verify(&node, 0), []);
+}
+
+fn unreadable_held_messages(node: &Node) -> String {
+    let (mut stream, mut page) = (
+        TcpStream::connect(node.ports.metrics()).unwrap(),
+        String::new(),
+    );
+    let request = "GET /metrics HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n";
+    stream.write_all(request.as_bytes()).unwrap();
+    stream.read_to_string(&mut page).unwrap();
+    let is_ours = |line: &&str| line.starts_with("corestage_shard_unreadable_held_messages{");
+    let series = page.lines().find(is_ours).unwrap();
+    series.rsplit(' ').next().unwrap().to_owned()
+}
+
+#[test]
+fn damage_to_what_was_acknowledged_just_before_a_kill_is_no_torn_tail() {
+    let node = broker().set("flushDiskType", "SYNC_FLUSH");
+    let mut node = node.set("flushIntervalCommitLog", 3_600_000).start();
+    let mut user = User::of(&node);
+    (0..3).for_each(|_| _ = user.produce(draft("Late", 0, body(0, 0))));
+    node.kill();
+    let late = dump(&node, "--topic Late").remove(1);
+    let (segment, at) = place(&node, &late);
+    flip_body(&node, &late);
+    assert_eq!(verify(&node, 4), [found("logDamaged", &segment, at)]);
+    assert_refuses_to_start(&mut node);
+    let lost = json!([
+        { "kind": "messages", "queue": { "topic": "Late", "id": 0 }, "offsets": { "start": 1, "end": 2 } },
+    ]);
+    assert_eq!(repair(&node, 4)["losses"], lost);
+    node.restart();
+    assert_eq!(User::of(&node).consume("Late", 0).len(), 2);
 }

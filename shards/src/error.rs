@@ -27,6 +27,11 @@ pub enum ShardError {
          broker and run `corestage store repair`, which says what is lost"
     )]
     Corrupt { path: PathBuf, at: u64 },
+    #[error(
+        "{path} is kept, because the delayed or half message at byte {at} cannot be read; restore the file \
+         from a backup, or stop the broker and run `corestage store repair`, which gives that message up"
+    )]
+    HeldUnreadable { path: PathBuf, at: u64 },
     #[error("the index {path} is damaged at byte {at}")]
     CorruptIndex { path: PathBuf, at: u64 },
     #[error(
@@ -50,6 +55,18 @@ impl ShardError {
     /// What a bad sector gives.
     pub(crate) fn is_unreadable(&self) -> bool {
         matches!(self, Self::Io { action: "read", source, .. } if source.raw_os_error() == Some(libc::EIO))
+    }
+
+    /// Whether a failed read tells of that file or its sectors, rather than of the process or the machine.
+    pub(crate) fn is_fault_of_file(&self) -> bool {
+        let shortages = [libc::EMFILE, libc::ENFILE, libc::ENOMEM, libc::EAGAIN];
+        match self {
+            Self::Corrupt { .. } => true,
+            Self::Io { source, .. } => source
+                .raw_os_error()
+                .is_none_or(|code| !shortages.contains(&code)),
+            _ => false,
+        }
     }
 
     pub(crate) fn is_not_found(&self) -> bool {

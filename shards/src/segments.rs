@@ -20,7 +20,7 @@ use crate::life::Life;
 use crate::log::entry::Entry;
 use crate::log::frame::{Header, Link};
 use crate::log::repairs::Repairs;
-use crate::log::scan::{Found, Synced, scan};
+use crate::log::scan::{Found, Scanned, Synced, scan};
 use crate::signal::Permits;
 use crate::{LogPosition, ShardConfig};
 
@@ -166,7 +166,7 @@ impl Segments {
         start: Link,
         synced: Synced,
         target: &mut T,
-    ) -> Result<Link> {
+    ) -> Result<Scanned> {
         let base = start.end;
         let file = self
             .directory
@@ -192,11 +192,16 @@ impl Segments {
             Found::Damage(range) if self.repairs.cover(&range) => Ok(()),
             Found::Damage(range) => Err(self.corrupt(base, range.start)),
         };
-        let link = scan(&file, self.salt, start, synced, visit).await?;
+        let scanned = scan(&file, self.salt, start, synced, visit).await?;
         notes
-            .before(link.end)
+            .before(scanned.link.end)
             .try_for_each(|note| take(target, &note))?;
-        Ok(link)
+        Ok(scanned)
+    }
+
+    /// Whether a repair has given up the bytes at `position`.
+    pub fn is_given_up(&self, position: LogPosition) -> bool {
+        self.repairs.contain(position)
     }
 
     pub fn corrupt(&self, base: LogPosition, position: LogPosition) -> ShardError {

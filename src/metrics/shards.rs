@@ -22,7 +22,7 @@ const COUNTERS: [Column; 6] = [
 ];
 
 #[rustfmt::skip]
-const GAUGES: [Column; 8] = [
+const GAUGES: [Column; 9] = [
     ("log_bytes", "Bytes in the log.", |it| (it.log_end - it.log_start) as f64),
     ("segments", "Segments of the log.", |it| it.segments as f64),
     ("queues", "Queues that have been written to.", |it| it.queues as f64),
@@ -31,6 +31,7 @@ const GAUGES: [Column; 8] = [
     ("parked_pulls", "Long polls that wait for a message.", |it| it.parked_pulls as f64),
     ("pending_timers", "Delayed messages that are yet to be delivered.", |it| it.pending_timers as f64),
     ("open_transactions", "Half messages with no verdict.", |it| it.open_transactions as f64),
+    ("unreadable_held_messages", "Delayed and half messages that could not be read, and are tried again.", |it| it.unreadable_held as f64),
 ];
 
 pub(super) fn write(page: &mut Page, core: &Core, vitals: &Vitals) {

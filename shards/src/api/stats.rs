@@ -19,6 +19,8 @@ pub struct ShardStats {
     pub parked_pulls: usize,
     pub pending_timers: u64,
     pub open_transactions: usize,
+    /// Those of the pending timers and open transactions whose message could not be read, and is tried again.
+    pub unreadable_held: usize,
     /// Since the store was made.
     pub begun_transactions: u64,
     pub disk_full: bool,

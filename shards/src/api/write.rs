@@ -40,7 +40,7 @@ pub struct Content {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hold {
     None,
-    /// Due `delay` after it is stored. Messages of one level come out in the order they went in.
+    /// Due `delay` after it is stored. Messages of one level and delay come out in the order they went in.
     Level {
         level: DelayLevel,
         delay: Duration,

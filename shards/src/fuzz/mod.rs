@@ -112,8 +112,8 @@ async fn replay(salt: Salt, log: &[u8], synced: Synced, state: &mut State) -> (u
         }
         Ok(())
     };
-    let link = scan(&file, salt, Link::unknown(SEGMENT.start), synced, visit).await;
-    (entries, link.expect("memory is readable"), is_sound)
+    let scanned = scan(&file, salt, Link::unknown(SEGMENT.start), synced, visit).await;
+    (entries, scanned.expect("memory is readable").link, is_sound)
 }
 
 /// Reads an index, a snapshot or another small file, and says whether it was valid. The first byte
@@ -132,7 +132,7 @@ pub fn read_index(input: &[u8]) -> bool {
                 timers.progress(),
                 timers.due(&state.index, now),
             ));
-            timers.plan(DelayLevel(1), now);
+            timers.schedule(DelayLevel(1), Timestamp(0), now);
             timers.pending();
             replay(
                 salt,

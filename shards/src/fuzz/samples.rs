@@ -8,6 +8,7 @@ use crate::checksum::Salt;
 use crate::env::BLOCK_BYTES;
 use crate::log::entry::{Checks, Entry, Held, Meta, TimerKey};
 use crate::log::frame::{Digest, HEADER_BYTES, Header, Link, Term};
+use crate::log::mark::{self, MARK_BYTES};
 use crate::log::repairs::{Note, Repairs};
 use crate::log::scan::Synced;
 use crate::record::Record;
@@ -29,7 +30,20 @@ pub fn log_seeds() -> Vec<Vec<u8>> {
     };
     let mut seeds: Vec<_> = frame_ends.iter().map(|&end| seed(end, end)).collect();
     seeds.push(seed(0, log.len().next_multiple_of(2)));
+    seeds.push(marked_log_seed());
     seeds
+}
+
+/// The sample log with a bad first frame, and a mark which proves that all of it was synced.
+fn marked_log_seed() -> Vec<u8> {
+    blindly(async |salt| {
+        let (mut log, at) = (log(salt).0, BLOCK_BYTES - MARK_BYTES);
+        let synced = LogPosition(log.len() as u64);
+        log[0] ^= 1;
+        log.resize(at, 0);
+        log.extend(mark::encode(salt, LogPosition(at as u64), synced));
+        [&[0, 0], &(BLOCK_BYTES as u16).to_be_bytes(), &log[..]].concat()
+    })
 }
 
 pub fn index_seeds() -> Vec<Vec<u8>> {

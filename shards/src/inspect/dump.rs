@@ -35,6 +35,8 @@ pub enum Kind {
     Timer,
     TimerFired,
     TimerDropped,
+    /// Its message could not be read. It is still owed.
+    TimerSetAside,
     Half,
     Checked,
     Commit,
@@ -86,7 +88,8 @@ impl Inspector {
             link = Some(
                 files
                     .scan(segment, link.unwrap_or(Link::unknown(segment.base)), visit)
-                    .await?,
+                    .await?
+                    .link,
             );
         }
         if let Some(link) = link.filter(|_| !is_done) {
@@ -111,7 +114,10 @@ impl<'a> Item<'a> {
             } => (Kind::TimerFired, Some(key.origin), Some(key.due)),
             Meta::Discard {
                 settles: Held::Timer { key, .. },
-            } => (Kind::TimerDropped, Some(key.origin), Some(key.due)),
+            } => match entry.meta.sets_aside() {
+                Some(_) => (Kind::TimerSetAside, Some(key.origin), Some(key.due)),
+                None => (Kind::TimerDropped, Some(key.origin), Some(key.due)),
+            },
             Meta::Half { origin, .. } => (Kind::Half, Some(origin), None),
             Meta::Checked { origin, .. } => (Kind::Checked, Some(origin), None),
             Meta::Delivery {

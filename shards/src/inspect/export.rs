@@ -33,8 +33,8 @@ pub struct Export {
     files: Files,
     /// At the log's end, without its index.
     last: State,
-    /// Those pending in the segment that is not sealed.
-    last_timers: BTreeSet<TimerKey>,
+    /// Where the timers lie that are set aside, or pending in the segment that is not sealed.
+    last_timers: BTreeSet<LogPosition>,
     end: LogPosition,
     segments_read: usize,
     link: Link,
@@ -59,6 +59,7 @@ impl Export {
         let (mut last, mut link) = snapshot
             .filter(|(_, link)| link.end >= start.end)
             .unwrap_or_else(|| (State::new(start.end), start));
+        last.timers.given_up.clone_from(&files.repairs.ranges);
         let from = link.end;
         for &segment in files.segments.iter().filter(|it| it.base >= from) {
             link = read(&files, segment, link, |entry| {
@@ -83,10 +84,13 @@ impl Export {
         drop(held);
         let base = last.index.base;
         let active = std::mem::replace(&mut last.index, MemoryIndex::new(base));
+        let listed = active.timers_after(None).map(|row| row.span.position);
+        let aside = last.timers.aside().iter().map(|timer| timer.at);
+        let last_timers = listed.chain(aside).collect();
         let mut export = Self {
             files,
             last,
-            last_timers: active.timers_after(None).map(|row| row.key).collect(),
+            last_timers,
             end: link.end,
             segments_read: 0,
             link: start,
@@ -189,13 +193,14 @@ impl Export {
             };
 
             let is_alive = match entry.meta {
+                Meta::Timer { .. } if self.last_timers.contains(&entry.span.position) => true,
                 Meta::Timer { key, .. } if segment.is_sealed() => {
                     if self.last.timers.is_ahead(entry.span.position, key) {
                         timers.insert(key, entry.span);
                     }
                     false
                 }
-                Meta::Timer { key, .. } => self.last_timers.contains(&key),
+                Meta::Timer { .. } => false,
                 Meta::Half { origin, .. } => {
                     let open = self.last.transactions.open.get(&origin);
                     let open = open.filter(|open| open.span == entry.span);
@@ -270,7 +275,7 @@ fn read<E: From<ShardError>>(
             };
         }
     };
-    let mut link = block_on(files.scan(segment, start, &mut show))?;
+    let mut link = block_on(files.scan(segment, start, &mut show))?.link;
     if !segment.is_sealed() {
         link = block_on(files.scan_ring(link, |entry| show(Found::Entry(entry))))?;
     }

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::{Finding, Problem};
 use crate::checksum::Salt;
 use crate::directory::{
-    CHECKPOINT, Directory, INDEX, NamedFile, REPAIRS, RING, SEGMENT, SNAPSHOT, bases, name_at,
+    CHECKPOINT, Directory, INDEX, NamedFile, REPAIRS, SEGMENT, SNAPSHOT, bases, name_at,
 };
 use crate::env::{Access, BLOCK_BYTES, Tasks};
 use crate::error::Result;
@@ -17,7 +17,7 @@ use crate::log::entry::Entry;
 use crate::log::frame::{Frame, Link};
 use crate::log::repairs::Repairs;
 use crate::log::ring::Ring;
-use crate::log::scan::{Found, Synced, scan};
+use crate::log::scan::{Found, Scanned, Synced, scan};
 use crate::state::State;
 use crate::store::StoreId;
 use crate::{LogPosition, ShardId};
@@ -44,8 +44,7 @@ pub(super) struct Segment {
 impl Segment {
     /// The part that is known to have been synced.
     pub fn range(self) -> Range<LogPosition> {
-        let (Synced::Whole(end) | Synced::AtLeast(end)) = self.synced;
-        self.base..end.max(self.base)
+        self.base..self.synced.end().max(self.base)
     }
 
     pub fn is_sealed(self) -> bool {
@@ -140,7 +139,7 @@ impl Files {
         segment: Segment,
         start: Link,
         mut visit: impl FnMut(Found<'_, '_>),
-    ) -> Result<Link> {
+    ) -> Result<Scanned> {
         let range = segment.range();
         match self.open_segment(segment).await? {
             Some(file) => {
@@ -150,14 +149,14 @@ impl Files {
                 };
                 scan(&file, self.salt, start, segment.synced, visit).await
             }
-            None if range.is_empty() => Ok(start),
+            None if range.is_empty() => Ok(Scanned::clean(start)),
             None => {
                 visit(Found::Damage(range.clone()));
-                Ok(Link {
+                Ok(Scanned::clean(Link {
                     end: range.end,
                     checksum: None,
                     ..start
-                })
+                }))
             }
         }
     }
@@ -168,17 +167,13 @@ impl Files {
         mut link: Link,
         mut visit: impl FnMut(&Entry<'_>),
     ) -> Result<Link> {
-        let size = match self.directory.open_if_present(RING, Access::Read).await? {
-            Some(file) => file.size().await? as usize,
-            None => 0,
+        let mut show = |frame: &Frame<'_>| {
+            frame.entries.iter().for_each(&mut visit);
+            frame.header.link()
         };
-        if size > 0 {
-            let ring = Ring(self.directory.map(RING, size).await?);
-            while let Some(bytes) = ring.frame_at(self.salt, link.end)
-                && let Some(frame) = Frame::verify(self.salt, link, &bytes)
-            {
-                frame.entries.iter().for_each(&mut visit);
-                link = frame.header.link();
+        if let Some(ring) = Ring::open(&self.directory).await? {
+            while let Some(next) = ring.visit_next(self.salt, link, &mut show) {
+                link = next;
             }
         }
         Ok(link)

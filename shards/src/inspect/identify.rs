@@ -7,7 +7,7 @@ use crate::QueueKey;
 use crate::directory::block_start;
 use crate::env::BLOCK_BYTES;
 use crate::error::Result;
-use crate::log::entry::{Entry, Meta};
+use crate::log::entry::{Entry, Meta, StoredTimer};
 use crate::log::frame::{FRAME_BYTES_MAX, HEADER_BYTES, Header};
 use crate::log::repairs::Note;
 
@@ -53,6 +53,22 @@ pub(super) async fn identify(files: &Files, damage: &Damage) -> Result<Identifie
             let mut note = |meta| found.notes.push(Note { at, meta });
             if let Meta::Delivery { settles, .. } = meta {
                 note(Meta::Discard { settles });
+            }
+            // The copy before it is then the message, if it is still there.
+            if let Meta::Timer {
+                key,
+                level,
+                replaces: Some(earlier),
+                ..
+            } = meta
+                && earlier >= files.start()
+            {
+                let timer = StoredTimer {
+                    at: earlier,
+                    key,
+                    level,
+                };
+                note(timer.setting_aside());
             }
             match meta.enqueues() {
                 // Both ends, since this may be the first that is retained of the queue.

@@ -2,16 +2,21 @@
 //!
 //! What an index or the snapshot knows and the log no longer tells becomes a [`Note`]. With those notes
 //! a replay arrives where the undamaged log would have, less the lost messages.
+//!
+//! Where a timer's copy is lost and the copy before it is still there, a note sets that one aside. Whatever
+//! settled the lost copy later then settles it, and otherwise it is delivered: neither twice nor never.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::Loss;
 use crate::index::rows::{Run, SegmentOffset, TimerRow};
-use crate::log::entry::{Entry, Held, Meta, TimerKey};
+use crate::log::entry::{Entry, Held, Meta, StoredTimer, TimerKey};
 use crate::log::repairs::Note;
 use crate::state::State;
-use crate::{DelayLevel, LogPosition, PhysicalOffset, QueueKey, QueueOffset, QueueSerial, ShardId};
+use crate::{
+    DelayLevel, LogPosition, PhysicalOffset, QueueKey, QueueOffset, QueueSerial, ShardId, Timestamp,
+};
 
 /// What a segment's index says.
 #[derive(Default)]
@@ -44,7 +49,12 @@ pub(super) struct Ledger {
     pub notes: Vec<Note>,
     /// Each queue's next offset, from the first time that anything tells it.
     next: BTreeMap<QueueSerial, QueueOffset>,
+    /// Without those that are set aside, which the state knows one by one.
     pending_timers: BTreeMap<TimerKey, (LogPosition, DelayLevel)>,
+    /// The timers that a note sets aside, each with the place of that note, which is that of the lost copy.
+    stand_ins: BTreeMap<TimerKey, LogPosition>,
+    /// The latest store time so far, and where the last record lies.
+    clock: (Timestamp, LogPosition),
     gaps: Vec<(QueueSerial, QueueKey, Range<QueueOffset>)>,
     /// Messages that an index lists for a queue of which nothing else is left.
     nameless: BTreeMap<QueueSerial, Range<QueueOffset>>,
@@ -64,6 +74,8 @@ impl Ledger {
             notes: Vec::new(),
             next: BTreeMap::new(),
             pending_timers: BTreeMap::new(),
+            stand_ins: BTreeMap::new(),
+            clock: Default::default(),
             gaps: Vec::new(),
             nameless: BTreeMap::new(),
             lost_held: BTreeMap::new(),
@@ -72,11 +84,23 @@ impl Ledger {
         }
     }
 
+    /// Takes the notes of earlier repairs, before the log is read.
+    pub fn expect_notes(&mut self, notes: &[Note]) {
+        let stand_in = |note: &Note| Some((note.meta.sets_aside()?.key, note.at));
+        self.stand_ins.extend(notes.iter().filter_map(stand_in));
+    }
+
     /// Takes the next entry, as [`State::apply`] does.
     pub fn take(&mut self, entry: &Entry<'_>) -> Option<()> {
         if let (Some(serial), Some(record)) = (entry.meta.enqueues(), &entry.record) {
             self.reach(serial, || record.queue(), record.queue_offset);
             self.next.insert(serial, record.queue_offset + 1);
+        }
+        if let Some(record) = &entry.record {
+            self.clock = (self.clock.0.max(record.store_time), entry.span.position);
+        }
+        if let Some((at, key)) = named_copy(&entry.meta) {
+            self.fall_back_from(at, key);
         }
         match entry.meta {
             Meta::QueueEnd {
@@ -92,7 +116,7 @@ impl Ledger {
                 if let Held::Timer { key, .. } = settles {
                     self.pending_timers.remove(&key);
                 }
-                if !self.damage.is_empty() {
+                if !self.damage.is_empty() && entry.meta.sets_aside().is_none() {
                     self.settled.push(origin(settles));
                 }
             }
@@ -103,6 +127,7 @@ impl Ledger {
 
     pub fn take_note(&mut self, note: &Entry<'_>) {
         match note.meta {
+            _ if note.meta.sets_aside().is_some() => {}
             Meta::Discard {
                 settles: Held::Timer { key, .. },
             } => self.lost_settlements.push(Loss::Firing {
@@ -179,6 +204,7 @@ impl Ledger {
         if let Some(rows) = &listing.timers {
             for &TimerRow { key, span, .. } in rows {
                 if self.is_damaged(span.position) {
+                    self.fall_back_from(span.position, key);
                     let loss = Loss::Timer {
                         queue: None,
                         id: self.id(key.origin),
@@ -215,7 +241,20 @@ impl Ledger {
                 ours.is_none_or(|ours| (ours.serial, ours.next) != (queue.serial, queue.next))
             })
             .collect();
-        let mut settled = self.timers_unless(|at, key| snapshot.timers.is_ahead(at, key));
+        let (aside, our_aside) = (snapshot.timers.aside(), self.state.timers.aside());
+        let mut settled = self
+            .timers_unless(|at, key| snapshot.timers.is_ahead(at, key) || aside.get(key).is_some());
+        let unknown_aside: Vec<StoredTimer> = aside
+            .iter()
+            .filter(|timer| timer.at >= self.log_start && our_aside.get(timer.key).is_none())
+            .collect();
+        // A snapshot from before the repair knows a stand-in as the copy that is lost.
+        let is_settled = |timer: &StoredTimer| {
+            let lost_copy = self.stand_ins.get(&timer.key);
+            aside.get(timer.key).is_none()
+                && !lost_copy.is_some_and(|&at| snapshot.timers.is_ahead(at, timer.key))
+        };
+        settled.extend(our_aside.iter().filter(is_settled).map(StoredTimer::held));
         let closed = self
             .state
             .transactions
@@ -235,7 +274,8 @@ impl Ledger {
         let ends_agree = ahead
             .iter()
             .all(|(_, queue)| queue.last_entry < self.log_start);
-        let agrees = ends_agree && deleted.is_empty() && settled.is_empty() && lost.is_empty();
+        let held_agree = settled.is_empty() && lost.is_empty() && unknown_aside.is_empty();
+        let agrees = ends_agree && deleted.is_empty() && held_agree;
         if self.damage.is_empty() {
             return agrees;
         }
@@ -271,7 +311,16 @@ impl Ledger {
             }
         }
         for settles in settled {
-            self.note(end, Meta::Discard { settles });
+            self.note(end, self.lost_entry(settles));
+        }
+        for timer in unknown_aside {
+            // The index shows only that it left the list, and that was taken for its firing.
+            let firing = Loss::Firing {
+                id: self.id(timer.key.origin),
+            };
+            self.lost_settlements.retain(|loss| *loss != firing);
+            self.settled.retain(|&origin| origin != timer.key.origin);
+            self.note(end, timer.setting_aside());
         }
         for origin in lost {
             self.lost_held.insert(
@@ -283,6 +332,30 @@ impl Ledger {
             );
         }
         agrees
+    }
+
+    /// Accounts for the timers that later entries have passed in their lists, once the whole log has been read.
+    pub fn learn_from_end(&mut self) {
+        let Some(at) = self.damage.last().map(|range| range.start) else {
+            return;
+        };
+        let State { timers, index, .. } = &self.state;
+        for passed in self.timers_unless(|at, key| at >= index.base || timers.is_ahead(at, key)) {
+            self.note_at(at, self.lost_entry(passed));
+        }
+    }
+
+    /// The note for a held message that an entry in the damage has dealt with. A timer that was not yet due
+    /// behind all the damage cannot have fired, so that entry was a copy.
+    fn lost_entry(&self, held: Held) -> Meta {
+        let (time, position) = self.clock;
+        let is_timed = self.damage.last().is_some_and(|last| last.end <= position);
+        match held {
+            Held::Timer { at, key, level } if is_timed && time < key.due => {
+                StoredTimer { at, key, level }.setting_aside()
+            }
+            settles => Meta::Discard { settles },
+        }
     }
 
     /// What is gone, once the whole log has been read. Deleted topics are left out.
@@ -307,6 +380,16 @@ impl Ledger {
             }
             joins
         });
+        for timer in self.state.timers.aside().iter() {
+            let (id, due) = (self.id(timer.key.origin), timer.key.due);
+            if timer.at < self.log_start || self.is_damaged(timer.at) {
+                let queue = None;
+                let loss = Loss::Timer { queue, id, due };
+                self.lost_held.entry(timer.key.origin).or_insert(loss);
+            } else {
+                self.lost_held.remove(&timer.key.origin);
+            }
+        }
         let pending = self.pending_timers.keys().map(|key| &key.origin);
         for origin in self
             .settled
@@ -326,6 +409,23 @@ impl Ledger {
             .chain(self.lost_held.into_values())
             .chain(self.lost_settlements)
             .collect()
+    }
+
+    /// Takes the word of an entry or an index that the timer `key` had a copy at `at`. If that lies in
+    /// damage, an earlier copy that seems to be pending stands in for it.
+    fn fall_back_from(&mut self, at: LogPosition, key: TimerKey) {
+        if let Some(&(earlier, level)) = self.pending_timers.get(&key)
+            && earlier < at
+            && self.is_damaged(at)
+        {
+            let timer = StoredTimer {
+                at: earlier,
+                key,
+                level,
+            };
+            self.stand_ins.insert(key, at);
+            self.note_at(at, timer.setting_aside());
+        }
     }
 
     /// Notes that a queue has got as far as `offset`. Whatever it skipped on the way is gone.
@@ -373,10 +473,11 @@ impl Ledger {
 
     /// Adds a note as the last thing in the segment that ends at `end`.
     fn note(&mut self, end: LogPosition, meta: Meta) {
-        let note = Note {
-            at: LogPosition(end.0 - 1),
-            meta,
-        };
+        self.note_at(LogPosition(end.0 - 1), meta);
+    }
+
+    fn note_at(&mut self, at: LogPosition, meta: Meta) {
+        let note = Note { at, meta };
         self.take_note(&note.entry(self.state.index.base));
         self.notes.push(note);
     }
@@ -401,6 +502,19 @@ impl Ledger {
 
     fn id(&self, origin: LogPosition) -> PhysicalOffset {
         PhysicalOffset::new(self.shard, origin)
+    }
+}
+
+/// The copy of a timer that an entry settles, replaces or sets aside.
+fn named_copy(meta: &Meta) -> Option<(LogPosition, TimerKey)> {
+    match (meta.sets_aside(), meta) {
+        (Some(timer), _) => Some((timer.at, timer.key)),
+        (None, &Meta::Timer { key, replaces, .. }) => Some((replaces?, key)),
+        (None, &(Meta::Delivery { settles, .. } | Meta::Discard { settles })) => match settles {
+            Held::Timer { at, key, .. } => Some((at, key)),
+            Held::Transaction { .. } => None,
+        },
+        _ => None,
     }
 }
 

@@ -67,6 +67,7 @@ pub enum Problem {
     RepairsDamaged,
     TornTail,
     Repaired,
+    TimerSetAside,
     IndexMissing,
     IndexWithoutSegment,
     SnapshotMissing,
@@ -88,6 +89,7 @@ impl Problem {
             | Self::RepairsDamaged => Severity::Damaged,
             Self::TornTail
             | Self::Repaired
+            | Self::TimerSetAside
             | Self::IndexMissing
             | Self::IndexWithoutSegment
             | Self::SnapshotMissing
@@ -118,6 +120,9 @@ impl fmt::Display for Problem {
                 "a torn tail, past what was known to be synced; the next start moves it aside"
             }
             Self::Repaired => "damage that a repair has given up",
+            Self::TimerSetAside => {
+                "this delayed message is set aside; the broker delivers it once it can read it"
+            }
             Self::IndexMissing => "there is no index; the broker builds it",
             Self::IndexWithoutSegment => {
                 "this index's segment was deleted, by retention or by hand; it counts as expired"

@@ -10,14 +10,13 @@ use super::ledger::{Ledger, Listing};
 use super::{Finding, Problem, Verification};
 use crate::LogPosition;
 use crate::cache::BlockCache;
-use crate::directory::{SNAPSHOT, TRANSFER_BYTES, block_start};
-use crate::env::BLOCK_BYTES;
+use crate::directory::{SNAPSHOT, TRANSFER_BYTES};
 use crate::error::{Result, ShardError};
 use crate::index::file::{self, FileIndex};
 use crate::log::entry::Entry;
 use crate::log::frame::Link;
 use crate::log::repairs::Repairs;
-use crate::log::scan::Found;
+use crate::log::scan::{Found, Scanned};
 
 pub(super) struct Survey<'a> {
     files: &'a Files,
@@ -50,6 +49,7 @@ pub(super) async fn survey<'a>(files: &'a Files, repairs: &'a Repairs) -> Result
         damage: Vec::new(),
         has_unrepaired_damage: false,
     };
+    survey.ledger.expect_notes(&repairs.notes);
     let mut link = Link::unknown(files.start());
     for &segment in &files.segments {
         link = match segment.is_sealed() {
@@ -58,6 +58,8 @@ pub(super) async fn survey<'a>(files: &'a Files, repairs: &'a Repairs) -> Result
         };
     }
     survey.verification.log_end = link.end;
+    survey.note_aside_timers();
+    survey.ledger.learn_from_end();
     Ok(survey)
 }
 
@@ -68,7 +70,7 @@ impl Survey<'_> {
             .iter()
             .for_each(|listing| self.ledger.expect(listing));
         let (first_damage, findings) = (self.damage.len(), self.verification.findings.len());
-        let link = self.replay(segment, start).await?;
+        let link = self.replay(segment, start).await?.link;
         let is_impossible = |found: &Finding| found.problem == Problem::EntryImpossible;
         let is_trusted = self.damage[first_damage..]
             .iter()
@@ -116,16 +118,16 @@ impl Survey<'_> {
         let (files, written) = (self.files, self.replay(segment, start).await?);
         let entries_written = self.verification.entries;
         let link = files
-            .scan_ring(written, |entry| self.count(segment, entry))
+            .scan_ring(written.link, |entry| self.count(segment, entry))
             .await?;
         self.verification.entries_only_in_ring = self.verification.entries - entries_written;
-        if let Some(bytes) = self.measure_tail(segment, link.end - segment.base).await? {
-            self.note_range(Problem::TornTail, segment, &(link.end..link.end + bytes));
+        if let Some(torn) = written.torn_tail(link.end) {
+            self.note_range(Problem::TornTail, segment, &torn);
         }
         Ok(link)
     }
 
-    async fn replay(&mut self, segment: Segment, start: Link) -> Result<Link> {
+    async fn replay(&mut self, segment: Segment, start: Link) -> Result<Scanned> {
         let (files, mut notes) = (self.files, self.repairs.notes_from(segment.base));
         let size = match files.open_segment(segment).await? {
             Some(file) => Some(file.size().await?),
@@ -141,14 +143,14 @@ impl Survey<'_> {
             Found::Frame(_) => {}
             Found::Damage(range) => self.take_damage(segment, range, size),
         };
-        let link = files.scan(segment, start, visit).await?;
+        let scanned = files.scan(segment, start, visit).await?;
         notes
-            .before(link.end)
+            .before(scanned.link.end)
             .for_each(|note| self.ledger.take_note(&note));
         if size.is_none() {
             self.note_range(Problem::SegmentMissing, segment, &segment.range());
         }
-        Ok(link)
+        Ok(scanned)
     }
 
     fn count(&mut self, segment: Segment, entry: &Entry<'_>) {
@@ -213,25 +215,14 @@ impl Survey<'_> {
         Ok(listing)
     }
 
-    /// How many bytes follow `end` in the segment's file before only zeros do, if any.
-    async fn measure_tail(&self, segment: Segment, end: u64) -> Result<Option<u64>> {
-        let Some(file) = self.files.open_segment(segment).await? else {
-            return Ok(None);
-        };
-        let (mut offset, mut used_end) = (block_start(end), 0);
-        loop {
-            let piece = file.read_at(offset, TRANSFER_BYTES).await?;
-            for block in piece.chunks(BLOCK_BYTES) {
-                // Comparing whole blocks is many times faster, and most of a new segment is zeros.
-                if block != [0; BLOCK_BYTES]
-                    && let Some(last) = block.iter().rposition(|&byte| byte != 0)
-                {
-                    used_end = offset + last as u64 + 1;
-                }
-                offset += block.len() as u64;
-            }
-            if piece.len() < TRANSFER_BYTES {
-                return Ok((used_end > end).then(|| used_end - end));
+    /// Names the timers that are set aside at the log's end, but for those that a repair has given up.
+    fn note_aside_timers(&mut self) {
+        for timer in self.ledger.state.timers.aside().iter() {
+            let segment = self.files.segments.iter().rfind(|it| it.base <= timer.at);
+            if let Some(segment) = segment.filter(|_| !self.repairs.contain(timer.at)) {
+                let (name, at) = (segment.name(), timer.at - segment.base);
+                let finding = self.files.finding(Problem::TimerSetAside, &name, at);
+                self.verification.findings.push(finding);
             }
         }
     }

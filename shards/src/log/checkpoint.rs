@@ -15,7 +15,7 @@ use crate::error::Result;
 pub(crate) struct Checkpoint {
     generation: u64,
     pub synced: LogPosition,
-    /// The shard was closed, so nothing but zeros follows `synced`.
+    /// The shard was closed, so nothing but zeros and marks follows `synced`.
     pub closed: bool,
 }
 

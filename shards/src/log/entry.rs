@@ -18,6 +18,8 @@ pub(crate) const HEAD_BYTES: usize = 8;
 pub(crate) const PREFIX_BYTES_MAX: usize = 80;
 /// The largest entry with no record.
 pub(crate) const NOTE_BYTES_MAX: usize = 192;
+/// In the position of a timer that a [`Meta::Discard`] names. No real position has this bit.
+const SET_ASIDE: u64 = 1 << 63;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Meta {
@@ -40,7 +42,7 @@ pub(crate) enum Meta {
         immunity: Option<Duration>,
         checks: Checks,
     },
-    /// Settles a held message without delivering it.
+    /// Settles a held message without delivering it, unless it [sets a timer aside](Meta::sets_aside).
     Discard { settles: Held },
     /// Records how often a transaction's producer has been asked.
     Checked { origin: LogPosition, checks: Checks },
@@ -70,6 +72,29 @@ pub(crate) enum Held {
     },
 }
 
+/// One copy of a timer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct StoredTimer {
+    pub at: LogPosition,
+    pub key: TimerKey,
+    pub level: DelayLevel,
+}
+
+impl StoredTimer {
+    pub fn held(self) -> Held {
+        let Self { at, key, level } = self;
+        Held::Timer { at, key, level }
+    }
+
+    /// The entry that takes the timer off its segment's list and leaves it owed.
+    pub fn setting_aside(self) -> Meta {
+        let at = LogPosition(self.at.0 | SET_ASIDE);
+        Meta::Discard {
+            settles: Self { at, ..self }.held(),
+        }
+    }
+}
+
 /// The order in which timers fire. `origin` is where the timer was first stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct TimerKey {
@@ -96,6 +121,20 @@ impl Meta {
             | Self::TopicDeleted { .. }
             | Self::QueueEnd { .. }
             | Self::SegmentEnd => None,
+        }
+    }
+
+    /// The timer that the entry sets aside. A later entry with its key settles it, whichever copy that names.
+    pub fn sets_aside(&self) -> Option<StoredTimer> {
+        match *self {
+            Self::Discard {
+                settles: Held::Timer { at, key, level },
+            } if at.0 & SET_ASIDE != 0 => Some(StoredTimer {
+                at: LogPosition(at.0 & !SET_ASIDE),
+                key,
+                level,
+            }),
+            _ => None,
         }
     }
 

@@ -11,6 +11,7 @@ pub(crate) mod checkpoint;
 pub(crate) mod entry;
 pub(crate) mod frame;
 pub(crate) mod history;
+pub(crate) mod mark;
 pub(crate) mod repairs;
 pub(crate) mod ring;
 pub(crate) mod scan;
@@ -68,6 +69,7 @@ pub(crate) enum NoSpare {
 
 pub(crate) struct Log {
     directory: Directory,
+    salt: Salt,
     clock: Rc<dyn Clock>,
     life: Rc<Life>,
     flush_mode: FlushMode,
@@ -168,6 +170,7 @@ impl Log {
             spare_work: Signal::default(),
             progress: Signal::default(),
             directory,
+            salt,
         });
         if matches!(config.role, Role::Master | Role::SyncMaster { .. }) {
             // From the clock, so that an old master and the slave that took its place never pick the same.

@@ -61,6 +61,10 @@ impl Repairs {
             .any(|repaired| repaired.start <= damage.start && damage.end <= repaired.end)
     }
 
+    pub fn contain(&self, position: LogPosition) -> bool {
+        self.ranges.iter().any(|range| range.contains(&position))
+    }
+
     /// The notes for a replay of the segment at `base`.
     pub fn notes_from(&self, base: LogPosition) -> Notes<'_> {
         let rest = &self.notes[self.notes.partition_point(|note| note.at < base)..];

@@ -3,14 +3,38 @@
 //! The byte at log position `p` lies at `p` modulo the ring's size. The ring needs no header: frames
 //! prove by themselves whether they continue the log.
 
-use super::frame::{HEADER_BYTES, Header};
+use super::frame::{Frame, HEADER_BYTES, Header, Link};
 use crate::LogPosition;
 use crate::checksum::Salt;
-use crate::env::Mapping;
+use crate::directory::{Directory, RING};
+use crate::env::{Access, Mapping};
+use crate::error::Result;
 
 pub(crate) struct Ring(pub Box<dyn Mapping>);
 
 impl Ring {
+    /// The shard's ring at the size that it has, which need not be the one that is configured now.
+    pub async fn open(directory: &Directory) -> Result<Option<Self>> {
+        let Some(file) = directory.open_if_present(RING, Access::Read).await? else {
+            return Ok(None);
+        };
+        match file.size().await? {
+            0 => Ok(None),
+            size => Ok(Some(Self(directory.map(RING, size as usize).await?))),
+        }
+    }
+
+    /// Shows `visit` the frame that continues `link`, if the ring holds one.
+    pub fn visit_next<T>(
+        &self,
+        salt: Salt,
+        link: Link,
+        visit: impl FnOnce(&Frame<'_>) -> T,
+    ) -> Option<T> {
+        let bytes = self.frame_at(salt, link.end)?;
+        Frame::verify(salt, link, &bytes).map(|frame| visit(&frame))
+    }
+
     pub fn size(&self) -> usize {
         self.0.bytes().len()
     }

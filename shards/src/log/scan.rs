@@ -5,16 +5,19 @@
 //! | at or past the end of what was synced | the log's end, or a torn tail | stops |
 //! | before that | corruption | reports the bytes that are no entry, and goes on behind them |
 //!
-//! Either verdict needs a second read to fail too, since the fault may have been in the reading.
+//! What was synced is the furthest of what the caller knows and what the [marks](super::mark) behind the bad
+//! frame prove. Either verdict needs a second read to fail too, since the fault may have been in the reading.
 
 use std::ops::Range;
 
 use super::entry::{Entry, HEAD_BYTES};
 use super::frame::{FRAME_BYTES_MAX, Frame, HEADER_BYTES, Header, Link};
+use super::mark::{self, MARK_BYTES};
 use crate::LogPosition;
 use crate::checksum::Salt;
 use crate::cursor::Cursor;
 use crate::directory::{NamedFile, TRANSFER_BYTES, block_start};
+use crate::env::BLOCK_BYTES;
 use crate::error::Result;
 
 pub(crate) enum Found<'a, 'b> {
@@ -31,17 +34,54 @@ pub(crate) enum Synced {
     Whole(LogPosition),
     /// It is the last one, and may go on past this.
     AtLeast(LogPosition),
+    /// The same, and it was closed here. If its frames end here too, nothing behind them is looked at.
+    Closed(LogPosition),
 }
 
-/// Scans the segment in `file`, which starts at `start.end`, and gives the end of its frames.
-/// An error from `visit` ends the scan.
+impl Synced {
+    pub fn end(self) -> LogPosition {
+        let (Self::Whole(end) | Self::AtLeast(end) | Self::Closed(end)) = self;
+        end
+    }
+}
+
+/// Where a scan ended.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Scanned {
+    /// The end of the frames.
+    pub link: Link,
+    /// From here on the last segment holds only zeros and marks.
+    used_end: LogPosition,
+}
+
+impl Scanned {
+    /// Frames with nothing behind them.
+    pub fn clean(link: Link) -> Self {
+        let used_end = link.end;
+        Self { link, used_end }
+    }
+
+    /// The bytes of the segment that follow the log, once the ring has taken that on to `log_end`.
+    pub fn torn_tail(&self, log_end: LogPosition) -> Option<Range<LogPosition>> {
+        (log_end < self.used_end).then_some(log_end..self.used_end)
+    }
+}
+
+/// What follows the first bad frame that is not known to have been synced.
+#[derive(Clone, Copy)]
+struct Rest {
+    proved_synced: LogPosition,
+    used_end: LogPosition,
+}
+
+/// Scans the segment in `file`, which starts at `start.end`. An error from `visit` ends the scan.
 pub(crate) async fn scan(
     file: &NamedFile,
     salt: Salt,
     start: Link,
     synced: Synced,
     mut visit: impl FnMut(Found<'_, '_>) -> Result<()>,
-) -> Result<Link> {
+) -> Result<Scanned> {
     let mut window = Window {
         file,
         start: start.end,
@@ -49,11 +89,11 @@ pub(crate) async fn scan(
         bytes: Vec::new(),
         at_end: false,
     };
-    let (synced_end, end_max) = match synced {
+    let (mut synced_end, end_max) = match synced {
         Synced::Whole(end) => (end, end),
-        Synced::AtLeast(end) => (end, LogPosition(u64::MAX)),
+        Synced::AtLeast(end) | Synced::Closed(end) => (end, LogPosition(u64::MAX)),
     };
-    let (mut link, mut reread_at) = (start, None);
+    let (mut link, mut reread_at, mut used_end) = (start, None, None);
     while link.end < end_max {
         let header = Header::verify(salt, link.end, window.at(link.end, HEADER_BYTES).await?);
         let bytes = window
@@ -69,7 +109,13 @@ pub(crate) async fn scan(
                 link = frame.header.link();
             }
             None if reread_at.replace(link.end) != Some(link.end) => window.forget_from(link.end),
-            None if link.end >= synced_end => break,
+            None if link.end >= synced_end => {
+                if used_end.is_some() || matches!(synced, Synced::Closed(end) if end == link.end) {
+                    break;
+                }
+                let rest = read_rest(file, salt, start.end, link.end).await?;
+                (synced_end, used_end) = (rest.proved_synced, Some(rest.used_end));
+            }
             None => {
                 header.map_or(Ok(()), |header| visit(Found::Frame(header)))?;
                 let end = salvage(
@@ -88,7 +134,42 @@ pub(crate) async fn scan(
             }
         }
     }
-    Ok(link)
+    let used_end = used_end.unwrap_or(link.end);
+    Ok(Scanned { link, used_end })
+}
+
+/// Reads the segment at `base` from `from` to the end of its file.
+async fn read_rest(
+    file: &NamedFile,
+    salt: Salt,
+    base: LogPosition,
+    from: LogPosition,
+) -> Result<Rest> {
+    let mut start = base + block_start(from - base);
+    let mut rest = Rest {
+        proved_synced: from,
+        used_end: from,
+    };
+    loop {
+        let piece = file.read_at(start - base, TRANSFER_BYTES).await?;
+        for block in piece.chunks(BLOCK_BYTES) {
+            // Comparing whole blocks is many times faster, and most of a new segment is zeros.
+            if block != [0; BLOCK_BYTES] {
+                let mut used = block;
+                if let Some(synced) = mark::ending(salt, start, block) {
+                    rest.proved_synced = rest.proved_synced.max(synced);
+                    used = &block[..block.len() - MARK_BYTES];
+                }
+                if let Some(last) = used.iter().rposition(|&byte| byte != 0) {
+                    rest.used_end = rest.used_end.max(start + last as u64 + 1);
+                }
+            }
+            start = start + block.len() as u64;
+        }
+        if piece.len() < TRANSFER_BYTES {
+            return Ok(rest);
+        }
+    }
 }
 
 /// Picks the intact entries out of the bad frame at the start of `range`, up to the next frame's header.

@@ -4,12 +4,14 @@
 //!   written again with the same prefix; a sector must hold its old or its new bytes after a power cut.
 //! - One sync is in flight at a time, so its failure cannot be hidden by another's success.
 //! - Under `FlushMode::Sync` each write is its own sync, and the next group gathers while it is in flight.
+//!   It ends in a [mark](super::mark), since the checkpoint lags.
 
 use std::rc::Rc;
 use std::time::Duration;
 
 use smallvec::SmallVec;
 
+use super::mark::{self, MARK_BYTES};
 use super::{Log, NoSpare, Spare};
 use crate::directory::{NamedFile, SEGMENT, TEMPORARY, block_start, name_at};
 use crate::env::{Access, BLOCK_BYTES, Priority};
@@ -120,15 +122,21 @@ impl Log {
                 .min(limit)
         };
         let (mut offset, started) = (block_start(self.written.get() - base), self.clock.uptime());
-        let mut zeros = self.plan_zeros(base, end);
-        while base + offset < end {
+        let mark = self.plan_mark(base, end);
+        let write_end = mark.map_or(end, |(at, _)| at + MARK_BYTES as u64);
+        let mut zeros = self.plan_zeros(base, end, write_end);
+        while base + offset < write_end {
             let write = {
-                let buffer = self.buffer.borrow();
+                let (buffer, start) = (self.buffer.borrow(), base + offset);
+                let ending = mark
+                    .iter()
+                    .flat_map(|(at, mark)| [&ZEROS[..(*at - end.max(start)) as usize], mark]);
                 file.write_at(
                     offset,
                     &buffer
                         .tail
-                        .slices(base + offset..end)
+                        .slices(start.min(end)..end)
+                        .chain(ending)
                         .chain(std::iter::repeat_n(&ZEROS[..], std::mem::take(&mut zeros)))
                         .collect::<SmallVec<[_; 8]>>(),
                 )
@@ -149,9 +157,24 @@ impl Log {
         Ok(())
     }
 
+    /// The mark for the write whose frames end at `end`, in the segment at `base`, and its place. The write
+    /// that ends a segment has none: the next segment's name will prove more.
+    fn plan_mark(
+        &self,
+        base: LogPosition,
+        end: LogPosition,
+    ) -> Option<(LogPosition, [u8; MARK_BYTES])> {
+        if !self.writes_through.get() || self.next_roll() == Some(end) {
+            return None;
+        }
+        let blocks_end = (end - base + MARK_BYTES as u64).next_multiple_of(BLOCK_BYTES as u64);
+        let at = base + (blocks_end - MARK_BYTES as u64);
+        Some((at, mark::encode(self.salt, at, self.synced.get())))
+    }
+
     /// How many times [`ZEROS`] should follow the write that ends at `end`, in the segment at `base`.
-    fn plan_zeros(&self, base: LogPosition, end: LogPosition) -> usize {
-        let wanted = (end - self.written.get()) * ZEROS_PER_BYTE;
+    fn plan_zeros(&self, base: LogPosition, frames_end: LogPosition, end: LogPosition) -> usize {
+        let wanted = (frames_end - self.written.get()) * ZEROS_PER_BYTE;
         if !self.writes_through.get() || end <= self.zeroed.get() || wanted > WRITE_BYTES {
             return 0;
         }

@@ -8,6 +8,7 @@ use crate::env::{Access, BLOCK_BYTES, Env};
 use crate::error::Result;
 use crate::log::checkpoint::{Checkpoint, CheckpointFile};
 use crate::log::frame::Link;
+use crate::log::mark::{self, MARK_BYTES};
 use crate::state::State;
 use crate::{LogPosition, SEGMENT_BYTES_MAX, ShardConfig};
 
@@ -38,6 +39,13 @@ pub(super) async fn cut(env: &Env, config: &ShardConfig, position: LogPosition) 
     let block = file.read_confirmed(block_start(end), BLOCK_BYTES).await?;
     file.truncate(end.next_multiple_of(BLOCK_BYTES as u64))
         .await?;
+    // No mark may outlast the frames that it vouches for, so the marks are gone before a frame is touched.
+    file.sync().await?;
+    if end > block_start(end) && mark::ending(salt, base + block_start(end), &block).is_some() {
+        file.write_all(block_start(end), &block[..block.len() - MARK_BYTES])
+            .await?;
+        file.sync().await?;
+    }
     file.write_all(
         block_start(end),
         &block[..block.len().min((end - block_start(end)) as usize)],

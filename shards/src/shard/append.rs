@@ -273,9 +273,9 @@ impl Shard {
         let (queue_offset, meta) = match append.hold {
             Hold::None => (next, Meta::Message { serial }),
             Hold::Level { level, delay } => {
-                self.plan_timer(serial, origin, level, store_time + delay)
+                self.plan_timer(serial, origin, level, store_time, store_time + delay)
             }
-            Hold::Until(due) => self.plan_timer(serial, origin, NO_LEVEL, due),
+            Hold::Until(due) => self.plan_timer(serial, origin, NO_LEVEL, store_time, due),
             Hold::Transaction { immunity } => {
                 let meta = Meta::Half {
                     serial,
@@ -334,9 +334,10 @@ impl Shard {
         serial: QueueSerial,
         origin: LogPosition,
         level: DelayLevel,
+        now: Timestamp,
         due: Timestamp,
     ) -> (QueueOffset, Meta) {
-        let (number, due) = self.state.borrow().timers.plan(level, due);
+        let (number, due) = self.state.borrow().timers.schedule(level, now, due);
         if due < self.timer_alarm.get() {
             self.timer_added.notify();
         }

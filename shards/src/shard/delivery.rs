@@ -9,11 +9,12 @@ use std::time::Duration;
 use futures_lite::future::or;
 
 use super::Shard;
-use super::append::{Writer, entry_bytes};
+use super::append::Writer;
 use super::read::Copied;
+use super::unreadable::Reading;
 use crate::error::Result;
 use crate::index::rows::TimerRow;
-use crate::log::entry::{Held, Meta, NOTE_BYTES_MAX, Span};
+use crate::log::entry::{Held, Meta, Span, StoredTimer};
 use crate::record::Record;
 use crate::state::timers::ROWS_AHEAD;
 use crate::{Replicated, ShardError, Stored, Timestamp};
@@ -21,8 +22,6 @@ use crate::{Replicated, ShardError, Stored, Timestamp};
 /// Sleeping is by the steady clock and timers are by the wall clock, so a step is noticed this late at most.
 const SLEEP_MAX: Duration = Duration::from_millis(250);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
-/// A held message that the disk fails to read this many times running counts as damaged.
-const READ_FAILURES_MAX: u32 = 20;
 const BATCH_TIMERS_MAX: usize = 256;
 const BATCH_BYTES_MAX: usize = 4 << 20;
 
@@ -131,18 +130,15 @@ impl Shard {
         self.read_ahead(&spans);
         let mut written = 0;
         for row in rows {
-            let copied = self.copy_held(row.span).await?;
+            let at = row.span.position;
+            let reading = self
+                .read_held(at, async || self.copy(row.span).await)
+                .await?;
             let writer = match fate {
                 Fate::Deliver => Writer::Shard,
                 Fate::CarryForward => Writer::Cleaner,
             };
-            self.room(
-                copied.as_ref().map_or(NOTE_BYTES_MAX, |copied| {
-                    entry_bytes(copied.record_bytes.len())
-                }),
-                writer,
-            )
-            .await?;
+            self.room(reading.entry_bytes(), writer).await?;
             let is_next = {
                 let state = self.state.borrow();
                 state.timers.is_next(row, &state.index)
@@ -151,42 +147,49 @@ impl Shard {
             if !is_next || (matches!(fate, Fate::Deliver) && row.key.due >= self.env.clock.now()) {
                 break;
             }
-            let settles = Held::Timer {
-                at: row.span.position,
+            let timer = StoredTimer {
+                at,
                 key: row.key,
                 level: row.level,
             };
-            match (
-                copied.filter(|copied| self.destination_end(copied).is_some()),
-                fate,
-            ) {
-                (None, _) => drop(self.write(Meta::Discard { settles }, None)),
-                (Some(copied), Fate::Deliver) => {
-                    drop(self.deliver(&copied, copied.record(), settles))
+            let settles = timer.held();
+            match (reading, fate) {
+                (Reading::Unreadable(cause), _) => self.set_aside(timer, cause)?,
+                (Reading::Intact(copied), Fate::CarryForward) => {
+                    written += self.carry_timer(&copied, timer);
                 }
-                (Some(copied), Fate::CarryForward) => {
-                    let serial = copied
-                        .meta
-                        .destination()
-                        .expect("a copied entry has a record");
-                    let meta = Meta::Timer {
-                        serial,
-                        key: row.key,
-                        level: row.level,
-                        replaces: Some(row.span.position),
-                    };
-                    self.write(
-                        meta,
-                        Some(Record {
-                            store_time: self.env.clock.now(),
-                            ..copied.record()
-                        }),
-                    );
-                    written += copied.record_bytes.len() as u64;
+                (Reading::Intact(copied), Fate::Deliver) => {
+                    if self.deliver(&copied, copied.record(), settles).is_none() {
+                        self.write(Meta::Discard { settles }, None);
+                    }
                 }
+                (Reading::GivenUp, _) => drop(self.write(Meta::Discard { settles }, None)),
             }
         }
         Ok(written)
+    }
+
+    /// Writes `timer` again in reserved space, or discards it if its queue has been deleted. Gives the
+    /// bytes of the record that it wrote.
+    pub(super) fn carry_timer(&self, copied: &Copied, timer: StoredTimer) -> u64 {
+        let live = self.destination_end(copied);
+        let Some(serial) = live.and(copied.meta.destination()) else {
+            let settles = timer.held();
+            self.write(Meta::Discard { settles }, None);
+            return 0;
+        };
+        let meta = Meta::Timer {
+            serial,
+            key: timer.key,
+            level: timer.level,
+            replaces: Some(timer.at),
+        };
+        let record = Record {
+            store_time: self.env.clock.now(),
+            ..copied.record()
+        };
+        self.write(meta, Some(record));
+        copied.record_bytes.len() as u64
     }
 
     /// Puts `record`, which is that of `held` or an edit of it, in its queue, in reserved space.
@@ -217,36 +220,5 @@ impl Shard {
             store_time,
             replicated: Replicated::AsPromised,
         })
-    }
-
-    /// A held message, or `None` if it is damaged. It is then given up, so that it holds up no other.
-    pub(super) async fn copy_held(&self, span: Span) -> Result<Option<Copied>> {
-        match self.copy(span).await {
-            Err(ShardError::Corrupt { path, at }) => {
-                tracing::error!(
-                    "the delayed or half message at byte {at} of {} is damaged and is dropped",
-                    path.display()
-                );
-                Ok(None)
-            }
-            Err(error) if error.is_unreadable() => {
-                let (last, failures) = self.unreadable.get();
-                let failures = if last == span.position {
-                    failures + 1
-                } else {
-                    1
-                };
-                self.unreadable.set((span.position, failures));
-                if failures < READ_FAILURES_MAX {
-                    return Err(error);
-                }
-                self.segments.report(&format_args!(
-                    "{error}; the delayed or half message at position {} is dropped",
-                    span.position
-                ));
-                Ok(None)
-            }
-            copied => copied.map(Some),
-        }
     }
 }

@@ -17,6 +17,7 @@ mod recovery;
 mod retention;
 mod seal;
 mod standing;
+mod unreadable;
 mod verdicts;
 
 use std::cell::{Cell, RefCell};
@@ -77,8 +78,6 @@ pub struct Shard {
     timer_alarm: Cell<Timestamp>,
     timer_added: Signal,
     timers_held: Cell<bool>,
-    /// The held message that the disk could not read, and how often running.
-    unreadable: Cell<(LogPosition, u32)>,
     retention_turn: Permits,
     disk_readers: Permits,
     backlog_readers: Permits,
@@ -131,7 +130,6 @@ impl Shard {
             .unwrap_or_default();
         let shard = Rc::new(Self {
             timers_held: Cell::new(config.holds_timers),
-            unreadable: Cell::default(),
             env,
             config,
             life,
@@ -179,6 +177,9 @@ impl Shard {
         shard
             .life
             .spawn(Priority::Normal, shard.clone().keep_delivering());
+        shard
+            .life
+            .spawn(Priority::Background, shard.clone().keep_retrying_timers());
         shard
             .life
             .spawn(Priority::Background, shard.clone().keep_house());
@@ -286,6 +287,7 @@ impl Shard {
             parked_pulls: self.parked.len(),
             pending_timers: state.timers.pending(),
             open_transactions: state.transactions.open.len(),
+            unreadable_held: state.timers.aside().len() + state.transactions.unreadable.len(),
             begun_transactions: state.transactions.next_number.0,
             disk_full: self.is_short_of_space(),
             last_store_time: counters.last_store_time,

@@ -5,26 +5,27 @@
 //! | Found | Verdict |
 //! |---|---|
 //! | no snapshot, or a damaged one | replay every segment, and write its index again |
-//! | damage in a segment that has a successor, or before the checkpoint's mark | corruption: refuse to start |
+//! | damage in a segment that has a successor, or before a mark, be it the checkpoint's or a later write's | corruption: refuse to start |
 //! | the same, where the operator has repaired it | pass over it |
-//! | bytes past the mark that do not continue the log | a torn tail: keep them aside, zero them and say so |
+//! | bytes past every mark that do not continue the log | a torn tail: keep them aside, zero them and say so |
 //!
 //! Every step can be cut short and run again.
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use super::seal::{Seals, UNFINISHED_MAX};
 use crate::checksum::Salt;
 use crate::directory::{
-    Directory, INDEX, NamedFile, RING, SEGMENT, SNAPSHOT, TEMPORARY, TRANSFER_BYTES, bases,
-    block_start, name_at,
+    Directory, INDEX, NamedFile, SEGMENT, SNAPSHOT, TEMPORARY, TRANSFER_BYTES, bases, block_start,
+    name_at,
 };
 use crate::env::{Access, BLOCK_BYTES, Env};
 use crate::error::Result;
 use crate::life::Life;
 use crate::log::Recovered;
 use crate::log::checkpoint::Checkpoint;
-use crate::log::frame::{Frame, HEADER_BYTES, Link};
+use crate::log::frame::{Frame, HEADER_BYTES, Link, Term};
 use crate::log::repairs::Repairs;
 use crate::log::ring::Ring;
 use crate::log::scan::Synced;
@@ -80,6 +81,7 @@ pub(super) async fn recover(env: &Env, life: &Rc<Life>, config: &ShardConfig) ->
     }
     let (mut state, mut link) =
         snapshot.unwrap_or_else(|| (State::new(first), Link::unknown(first)));
+    state.timers.given_up.clone_from(&repairs.ranges);
     let replayed = &bases[bases.partition_point(|&base| base < link.end)..];
     let indexed = &bases[..=bases.len() - replayed.len()];
     let segments = Segments::new(env, life, config, repairs, indexed);
@@ -93,13 +95,17 @@ pub(super) async fn recover(env: &Env, life: &Rc<Life>, config: &ShardConfig) ->
     for &end in &replayed[1..] {
         link = segments
             .replay(link, Synced::Whole(end), &mut state)
-            .await?;
+            .await?
+            .link;
         seals.begin(&mut state, &segments, link);
         seals.finish_all_but(uncertain, &segments).await?;
     }
-    link = segments
-        .replay(link, Synced::AtLeast(mark), &mut state)
-        .await?;
+    let synced = match checkpoint {
+        Some(checkpoint) if checkpoint.closed && checkpoint.synced == mark => Synced::Closed(mark),
+        _ => Synced::AtLeast(mark),
+    };
+    let scanned = segments.replay(link, synced, &mut state).await?;
+    link = scanned.link;
     if checkpoint.is_none() && link.end > LogPosition(HEADER_BYTES as u64) {
         tracing::warn!(
             "{} has no intact checkpoint, so damage in its last segment would pass for a torn tail",
@@ -113,25 +119,24 @@ pub(super) async fn recover(env: &Env, life: &Rc<Life>, config: &ShardConfig) ->
         written: link.end,
         staged: Vec::new(),
     };
-    let ring = open_ring(&directory).await?;
+    let ring = Ring::open(&directory).await?;
     loop {
         if state.segment_ended {
             tip = tip.finish(&directory, config).await?;
             seals.begin(&mut state, &segments, link);
             seals.finish_all_but(uncertain, &segments).await?;
         }
-        let bytes = ring
+        let take = |frame: &Frame<'_>| {
+            tip.staged.extend_from_slice(frame.bytes);
+            state.apply_frame(frame).map(|()| frame.header.link())
+        };
+        let Some(taken) = ring
             .as_ref()
-            .and_then(|ring| ring.frame_at(salt, link.end))
-            .unwrap_or_default();
-        let Some(frame) = Frame::verify(salt, link, &bytes) else {
+            .and_then(|ring| ring.visit_next(salt, link, take))
+        else {
             break;
         };
-        state
-            .apply_frame(&frame)
-            .ok_or_else(|| segments.corrupt(tip.base, link.end))?;
-        link = frame.header.link();
-        tip.staged.extend_from_slice(&bytes);
+        link = taken.ok_or_else(|| segments.corrupt(tip.base, link.end))?;
     }
     let last_block = tip.last_block().await?;
     let Tip {
@@ -140,9 +145,8 @@ pub(super) async fn recover(env: &Env, life: &Rc<Life>, config: &ShardConfig) ->
         written,
         staged,
     } = tip;
-    let checkpoint = checkpoint.unwrap_or_default();
-    if !(checkpoint.closed && checkpoint.synced == link.end) {
-        cut_torn_tail(&directory, &file, base, link).await?;
+    if let Some(torn) = scanned.torn_tail(link.end).filter(|_| base == last) {
+        cut_torn_tail(&directory, &file, base, torn, link.term).await?;
     }
 
     for base in state.timers.drop_before(first) {
@@ -164,7 +168,7 @@ pub(super) async fn recover(env: &Env, life: &Rc<Life>, config: &ShardConfig) ->
         last_block,
         staged,
         link,
-        checkpoint,
+        checkpoint: checkpoint.unwrap_or_default(),
         committed: seals.snapshot.get(),
     };
     Ok(Recovery {
@@ -209,17 +213,6 @@ async fn tidy(
     // After kill -9 the listing can show renames and removals that a power cut would still undo.
     directory.sync().await?;
     Ok(segments)
-}
-
-/// The ring at the size that it has, which need not be the one that is configured now.
-pub(crate) async fn open_ring(directory: &Directory) -> Result<Option<Ring>> {
-    let Some(file) = directory.open_if_present(RING, Access::Read).await? else {
-        return Ok(None);
-    };
-    match file.size().await? {
-        0 => Ok(None),
-        size => Ok(Some(Ring(directory.map(RING, size as usize).await?))),
-    }
 }
 
 /// The last segment, and the frames that follow it in the ring.
@@ -269,48 +262,46 @@ impl Tip {
     }
 }
 
-/// Moves whatever follows the log's end in the last segment to files of its own, and leaves zeros.
+/// Moves the `torn` bytes of the last segment to files of their own, and leaves zeros.
 /// The rest of the block that the log ends in is zeroed by the log's first write.
 async fn cut_torn_tail(
     directory: &Directory,
     file: &NamedFile,
     base: LogPosition,
-    link: Link,
+    torn: Range<LogPosition>,
+    term: Term,
 ) -> Result<()> {
-    let end = link.end - base;
-    let mut offset = block_start(end);
-    loop {
+    let (start, end) = (torn.start - base, torn.end - base);
+    for offset in (block_start(start)..end).step_by(TRANSFER_BYTES) {
         let piece = file.read_at(offset, TRANSFER_BYTES).await?;
-        let kept = (end.saturating_sub(offset) as usize).min(piece.len());
-        let torn = without_zeros(&piece[kept..]);
-        if !torn.is_empty() {
-            let at = offset + kept as u64;
-            // Named by term too, since a later run can tear at the same place.
-            let name = name_at(base + at, &format!("-{}.torn", link.term.0));
-            let fate = match directory.replace(&name, torn).await {
-                // Only a shard that has started can free space.
-                Err(error) if error.is_disk_full() => {
-                    "could not be kept, as the disk is full".to_owned()
-                }
-                kept => kept.map(|()| format!("kept in {name}"))?,
-            };
-            tracing::warn!(
-                "{} has a torn tail at byte {at}, past what was known to be synced; {} bytes were cut and {fate}",
-                directory.path(&name_at(base, SEGMENT)).display(),
-                torn.len(),
-            );
-            let first_whole = at.next_multiple_of(BLOCK_BYTES as u64);
-            file.write_all(
-                first_whole,
-                &vec![0; (at + torn.len() as u64).saturating_sub(first_whole) as usize],
-            )
-            .await?;
+        let at = start.max(offset);
+        let within = (at - offset) as usize..piece.len().min((end - offset) as usize);
+        let torn = without_zeros(piece.get(within).unwrap_or_default());
+        if torn.is_empty() {
+            continue;
         }
-        if piece.len() < TRANSFER_BYTES {
-            return Ok(());
-        }
-        offset += TRANSFER_BYTES as u64;
+        // Named by term too, since a later run can tear at the same place.
+        let name = name_at(base + at, &format!("-{}.torn", term.0));
+        let fate = match directory.replace(&name, torn).await {
+            // Only a shard that has started can free space.
+            Err(error) if error.is_disk_full() => {
+                "could not be kept, as the disk is full".to_owned()
+            }
+            kept => kept.map(|()| format!("kept in {name}"))?,
+        };
+        tracing::warn!(
+            "{} has a torn tail at byte {at}, past what was known to be synced; {} bytes were cut and {fate}",
+            directory.path(&name_at(base, SEGMENT)).display(),
+            torn.len(),
+        );
+        let first_whole = at.next_multiple_of(BLOCK_BYTES as u64);
+        file.write_all(
+            first_whole,
+            &vec![0; (at + torn.len() as u64).saturating_sub(first_whole) as usize],
+        )
+        .await?;
     }
+    Ok(())
 }
 
 /// `bytes` without the zeros at its end.

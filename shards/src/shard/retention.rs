@@ -2,7 +2,7 @@
 //!
 //! What only that segment tells is first written again at the log's end, and synced: pending timers, open
 //! transactions, and the next offset of each queue that has been quiet since. So the log alone stays the whole truth.
-//! A follower writes nothing, and so waits for its leader's copies.
+//! A follower writes nothing, and so waits for its leader's copies. A held message that cannot be read keeps its segment.
 
 use std::rc::Rc;
 
@@ -10,9 +10,10 @@ use foldhash::HashMap;
 use futures_lite::future::or;
 
 use super::Shard;
-use super::append::{Writer, entry_bytes};
+use super::append::Writer;
 use super::delivery::Fate;
 use super::demand::Claim;
+use super::unreadable::Reading;
 use crate::error::Result;
 use crate::index::SealedIndex;
 use crate::log::entry::{Held, Meta, NOTE_BYTES_MAX};
@@ -63,6 +64,12 @@ impl Shard {
         if self.is_leading() {
             carried_bytes += self.carry_timers(&segment).await?;
             carried_bytes += self.carry_transactions(segment.end).await?;
+            if let Some(at) = self.first_held_before(segment.end) {
+                return match self.is_leading() && !self.closing.get() {
+                    true => Err(self.kept_for(segment.base, at)),
+                    false => Ok(None),
+                };
+            }
             carried_bytes += self.carry_dead_letters(segment.end, keep).await?;
             self.carry_queue_ends(segment.end).await?;
         } else if self.has_dead_letters(segment.end, keep).await? || self.is_needed(&segment) {
@@ -120,11 +127,7 @@ impl Shard {
     fn is_needed(&self, segment: &Segment) -> bool {
         let state = self.state.borrow();
         state.timers.ahead(segment.base).is_some()
-            || state
-                .transactions
-                .open
-                .values()
-                .any(|open| open.span.position < segment.end)
+            || self.first_held_before(segment.end).is_some()
             || state
                 .queues
                 .0
@@ -132,8 +135,17 @@ impl Shard {
                 .any(|queue| queue.last_entry < segment.end)
     }
 
+    /// Where a half message, or a timer that is set aside, lies before `end`.
+    fn first_held_before(&self, end: LogPosition) -> Option<LogPosition> {
+        let state = self.state.borrow();
+        let halves = state.transactions.open.range(..end);
+        let halves = halves.map(|(_, open)| open.span.position);
+        let timers = state.timers.aside().iter().map(|timer| timer.at);
+        timers.chain(halves).find(|&at| at < end)
+    }
+
     async fn carry_timers(&self, segment: &Segment) -> Result<u64> {
-        let mut carried_bytes = 0;
+        let mut carried_bytes = self.carry_aside_timers(segment.end).await?;
         loop {
             let turn = self.timer_turn.acquire().await;
             let lists = self.read_timer_lists().await;
@@ -162,13 +174,19 @@ impl Shard {
         };
         let mut carried_bytes = 0;
         for (origin, span) in doomed {
-            let half = self.copy_held(span).await?;
-            self.room(
-                half.as_ref()
-                    .map_or(NOTE_BYTES_MAX, |half| entry_bytes(half.record_bytes.len())),
-                Writer::Cleaner,
-            )
-            .await?;
+            let reading = self
+                .read_held(span.position, async || self.copy(span).await)
+                .await?;
+            let bytes = reading.entry_bytes();
+            let half = match reading {
+                Reading::Intact(half) => Some(half),
+                Reading::GivenUp => None,
+                Reading::Unreadable(cause) => {
+                    self.note_half(origin, Some(&cause));
+                    continue;
+                }
+            };
+            self.room(bytes, Writer::Cleaner).await?;
             let Some(open) = self.state.borrow().transactions.open.get(&origin).cloned() else {
                 continue;
             };
@@ -192,6 +210,7 @@ impl Shard {
                             ..record
                         }),
                     );
+                    self.note_half(origin, None);
                     carried_bytes += record.size() as u64;
                 }
                 None => drop(self.write(

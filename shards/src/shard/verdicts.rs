@@ -64,7 +64,7 @@ impl Shard {
             Writer::Shard,
         )
         .await?;
-        // Retention drops a half message that is damaged or whose topic is gone.
+        // Retention drops a half message that was given up or whose topic is gone.
         if !self
             .state
             .borrow()
@@ -160,7 +160,7 @@ impl Shard {
     }
 
     async fn copy_half(&self, origin: LogPosition) -> Result<Option<Copied>> {
-        self.despite_retention(async || {
+        let copied = self.despite_retention(async || {
             let span = self
                 .state
                 .borrow()
@@ -172,8 +172,14 @@ impl Shard {
                 Some(span) => self.copy(span).await.map(Some),
                 None => Ok(None),
             }
-        })
-        .await
+        });
+        let copied = copied.await;
+        match &copied {
+            Ok(_) => self.note_half(origin, None),
+            Err(error) if error.is_fault_of_file() => self.note_half(origin, Some(error)),
+            Err(_) => {}
+        }
+        copied
     }
 
     fn claim(&self, origin: LogPosition, verdict: Verdict) -> Option<Claim<'_>> {

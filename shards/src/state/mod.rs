@@ -3,6 +3,7 @@
 //! [`State::apply`] is the only way that an entry changes it, whether the entry is new or replayed. So a
 //! replay from a snapshot, or from the oldest retained segment, arrives at the state that was lost.
 
+pub(crate) mod aside;
 pub(crate) mod queues;
 pub(crate) mod timers;
 pub(crate) mod transactions;
@@ -31,7 +32,7 @@ pub(crate) struct State {
 }
 
 /// What must outlive segments, as of the start of one. Postcard encodes it, so the order of these fields
-/// and of theirs is part of the store format.
+/// and of theirs is part of the store format. The timers' [supplement](timers::Supplement) may follow.
 #[derive(Serialize, Deserialize)]
 struct Snapshot<Q, T, X> {
     link: Link,
@@ -57,13 +58,17 @@ impl State {
 
     /// The state in a snapshot file, with the link that the log goes on from. `None` if it is damaged.
     pub fn from_snapshot(salt: Salt, content: &[u8]) -> Option<(Self, Link)> {
-        let Snapshot {
+        let (snapshot, rest) = postcard::take_from_bytes(salt.unwrap(content)?).ok()?;
+        let Snapshot::<_, Timers, _> {
             link,
             history,
             queues,
-            timers,
+            mut timers,
             transactions,
-        } = postcard::from_bytes(salt.unwrap(content)?).ok()?;
+        } = snapshot;
+        if !rest.is_empty() {
+            timers.supplement = postcard::from_bytes(rest).ok()?;
+        }
         Some((
             Self {
                 queues,
@@ -94,10 +99,8 @@ impl State {
             timers: &self.timers,
             transactions: &self.transactions,
         };
-        (
-            index,
-            salt.wrap(&postcard::to_stdvec(&snapshot).expect("the state is plain data")),
-        )
+        let payload = postcard::to_stdvec(&(snapshot, &self.timers.supplement));
+        (index, salt.wrap(&payload.expect("the state is plain data")))
     }
 
     /// [`apply`](Self::apply) for a whole frame.
@@ -124,8 +127,14 @@ impl State {
         match &entry.meta {
             Meta::Message { .. } | Meta::SegmentEnd => {}
             &Meta::Delivery { settles, .. } | &Meta::Discard { settles } => match settles {
-                Held::Timer { at, key, level } => self.timers.settle(at, key, level, &self.index),
-                Held::Transaction { origin } => drop(self.transactions.open.remove(&origin)),
+                Held::Timer { at, key, level } => match entry.meta.sets_aside() {
+                    Some(timer) => self.timers.set_aside(timer, &self.index),
+                    None => self.timers.settle(at, key, level, &self.index),
+                },
+                Held::Transaction { origin } => {
+                    self.transactions.open.remove(&origin);
+                    self.transactions.unreadable.remove(&origin);
+                }
             },
             &Meta::Timer {
                 key,
@@ -136,7 +145,9 @@ impl State {
                 if let Some(at) = replaces {
                     self.timers.settle(at, key, level, &self.index);
                 }
-                self.timers.open(level, entry.record?.queue_offset, key.due);
+                let record = entry.record?;
+                self.timers
+                    .open(level, record.queue_offset, record.store_time, key.due);
             }
             &Meta::Half {
                 origin,

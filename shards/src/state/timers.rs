@@ -3,23 +3,26 @@
 //! - The active segment's index lists exactly its pending timers.
 //! - A sealed segment's timers are settled strictly in the order of its list, so one cursor says which
 //!   are left. [`Timers::is_next`] is the check that keeps it so.
+//! - A timer that cannot be read when its turn comes leaves its list for [`Aside`].
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::aside::Aside;
 use crate::index::memory::MemoryIndex;
 use crate::index::rows::TimerRow;
-use crate::log::entry::TimerKey;
+use crate::log::entry::{StoredTimer, TimerKey};
 use crate::{DelayLevel, LevelProgress, LogPosition, QueueOffset, Timestamp};
 
 /// The level of a timer that has a time instead.
 pub(crate) const NO_LEVEL: DelayLevel = DelayLevel(0);
 /// How many rows of a list are in memory at a time.
 pub(crate) const ROWS_AHEAD: usize = 128;
-/// To keep a level in order after the clock steps back or its delay is shortened, a timer waits this
-/// much longer at most. Beyond it, being on time counts for more.
+/// To keep a level in order after the clock steps back, a timer waits this much longer at most. Beyond
+/// it, being on time counts for more.
 const ORDER_WAIT_MAX: Duration = Duration::from_secs(600);
 
 #[derive(Default, Serialize, Deserialize)]
@@ -27,6 +30,19 @@ pub(crate) struct Timers {
     /// By the base of the segment. Only segments with pending timers have one.
     cursors: BTreeMap<LogPosition, Cursor>,
     levels: BTreeMap<DelayLevel, Level>,
+    #[serde(skip)]
+    pub(super) supplement: Supplement,
+    /// What repairs have given up. No replay has met the timers in there, so none is counted as pending.
+    #[serde(skip)]
+    pub given_up: Vec<Range<LogPosition>>,
+}
+
+/// What a snapshot holds of timers behind its other fields, where it may also end. Postcard encodes it.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Supplement {
+    aside: Aside,
+    /// The latest time at which each level took a timer.
+    last_stored: BTreeMap<DelayLevel, Timestamp>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -43,33 +59,57 @@ struct Cursor {
 #[derive(Default, Serialize, Deserialize)]
 struct Level {
     scheduled: QueueOffset,
+    /// Without those that are set aside.
     pending: u64,
     last_due: Timestamp,
 }
 
 impl Timers {
-    /// The number and the due time of a new timer that is wanted at `due`.
+    /// The number of a new timer that is wanted at `due`, and the first time at which it would follow
+    /// all that are pending at its level.
     pub fn plan(&self, level: DelayLevel, due: Timestamp) -> (QueueOffset, Timestamp) {
-        let Some(known) = self.levels.get(&level) else {
-            return (QueueOffset(0), due);
-        };
-        let keeps_order =
-            level != NO_LEVEL && known.pending > 0 && known.last_due.since(due) <= ORDER_WAIT_MAX;
-        (
-            known.scheduled,
-            if keeps_order {
-                due.max(known.last_due)
-            } else {
-                due
-            },
-        )
+        match self.levels.get(&level) {
+            Some(known) if known.pending > 0 => (known.scheduled, due.max(known.last_due)),
+            Some(known) => (known.scheduled, due),
+            None => (QueueOffset(0), due),
+        }
     }
 
-    pub fn open(&mut self, level: DelayLevel, number: QueueOffset, due: Timestamp) {
-        let level = self.levels.entry(level).or_default();
-        level.pending = level.pending.saturating_add(1);
-        if number >= level.scheduled {
-            (level.scheduled, level.last_due) = (number + 1, due);
+    /// The number and the due time of a new timer that is stored `now` and wanted at `due`. It waits for
+    /// earlier ones of its level only as far as the clock has stepped back, never for their longer delay.
+    pub fn schedule(
+        &self,
+        level: DelayLevel,
+        now: Timestamp,
+        due: Timestamp,
+    ) -> (QueueOffset, Timestamp) {
+        let (number, in_order) = self.plan(level, due);
+        (number, in_order.min(due + self.step_back(level, now)))
+    }
+
+    /// How far `now` is behind the level's earlier timers, unless that is too far to keep their order.
+    fn step_back(&self, level: DelayLevel, now: Timestamp) -> Duration {
+        let last = self.supplement.last_stored.get(&level);
+        last.map(|last| last.since(now))
+            .filter(|&step| step <= ORDER_WAIT_MAX)
+            .unwrap_or_default()
+    }
+
+    pub fn open(
+        &mut self,
+        level: DelayLevel,
+        number: QueueOffset,
+        stored: Timestamp,
+        due: Timestamp,
+    ) {
+        let last_stored = stored + self.step_back(level, stored);
+        let known = self.levels.entry(level).or_default();
+        known.pending = known.pending.saturating_add(1);
+        if number >= known.scheduled {
+            (known.scheduled, known.last_due) = (number + 1, due);
+            if level != NO_LEVEL {
+                self.supplement.last_stored.insert(level, last_stored);
+            }
         }
     }
 
@@ -81,6 +121,23 @@ impl Timers {
         level: DelayLevel,
         active: &MemoryIndex,
     ) {
+        if self.supplement.aside.remove(key) {
+            return;
+        }
+        self.unlist(StoredTimer { at, key, level }, active);
+    }
+
+    /// `active` must not have heard of that yet.
+    pub fn set_aside(&mut self, timer: StoredTimer, active: &MemoryIndex) {
+        self.unlist(timer, active);
+        self.supplement.aside.add(timer);
+    }
+
+    pub fn aside(&self) -> &Aside {
+        &self.supplement.aside
+    }
+
+    fn unlist(&mut self, StoredTimer { at, key, level }: StoredTimer, active: &MemoryIndex) {
         let was_pending = if at >= active.base {
             active.has_timer(key)
         } else {
@@ -91,6 +148,7 @@ impl Timers {
         }
     }
 
+    /// Moves the cursor past a timer of a sealed segment. Says whether that was counted as pending.
     fn pass(&mut self, at: LogPosition, key: TimerKey) -> bool {
         let found = self.cursors.range_mut(..=at).next_back();
         let Some((&base, cursor)) =
@@ -98,6 +156,9 @@ impl Timers {
         else {
             return false;
         };
+        // A snapshot from before the repair still lists and counts it.
+        let was_counted = !self.given_up.iter().any(|range| range.contains(&at))
+            || cursor.ahead.front().is_some_and(|row| row.key == key);
         cursor.after = Some(key);
         while cursor.ahead.front().is_some_and(|row| row.key <= key) {
             cursor.ahead.pop_front();
@@ -105,7 +166,7 @@ impl Timers {
         if key >= cursor.last {
             self.cursors.remove(&base);
         }
-        true
+        was_counted
     }
 
     /// Whether the cursor of the sealed segment that holds `at` has yet to pass `key`.
@@ -215,17 +276,20 @@ impl Timers {
     }
 
     pub fn pending(&self) -> u64 {
-        self.levels
-            .values()
-            .fold(0, |sum, level| sum.saturating_add(level.pending))
+        let listed = self.levels.values().map(|level| level.pending);
+        listed.fold(self.aside().len() as u64, u64::saturating_add)
     }
 
     pub fn progress(&self) -> Vec<LevelProgress> {
         let levels = self.levels.iter().filter(|&(&level, _)| level != NO_LEVEL);
-        let progress = |(&level, known): (&DelayLevel, &Level)| LevelProgress {
-            level,
-            delivered: QueueOffset(known.scheduled.0.saturating_sub(known.pending)),
-            scheduled: known.scheduled,
+        let progress = |(&level, known): (&DelayLevel, &Level)| {
+            let aside = self.aside().iter().filter(|timer| timer.level == level);
+            let owed = known.pending.saturating_add(aside.count() as u64);
+            LevelProgress {
+                level,
+                delivered: QueueOffset(known.scheduled.0.saturating_sub(owed)),
+                scheduled: known.scheduled,
+            }
         };
         levels.map(progress).collect()
     }
@@ -235,21 +299,35 @@ impl Timers {
 mod tests {
     use super::*;
 
+    const LEVEL: DelayLevel = DelayLevel(3);
+
+    /// The due times of timers of one level, each stored at a time and with a delay, in seconds.
+    fn due_times(sends: &[(i64, i64)]) -> Vec<i64> {
+        let mut timers = Timers::default();
+        let send = |&(now, delay): &(i64, i64)| {
+            let [now, wanted] = [now, now + delay].map(|seconds| Timestamp(seconds * 1000));
+            let (number, due) = timers.schedule(LEVEL, now, wanted);
+            timers.open(LEVEL, number, now, due);
+            due.0 / 1000
+        };
+        sends.iter().map(send).collect()
+    }
+
     #[test]
     fn a_level_keeps_its_order_across_a_small_clock_step_but_not_a_large_one() {
-        let (mut timers, level) = (Timers::default(), DelayLevel(3));
-        timers.open(level, QueueOffset(0), Timestamp(1_000_000));
         assert_eq!(
-            timers.plan(level, Timestamp(990_000)),
-            (QueueOffset(1), Timestamp(1_000_000))
+            due_times(&[(1000, 10), (990, 10), (995, 10), (1001, 10)]),
+            [1010, 1010, 1010, 1011]
         );
+        assert_eq!(due_times(&[(1000, 10), (1, 10), (2, 10)]), [1010, 11, 12]);
+    }
+
+    #[test]
+    fn a_shortened_level_holds_no_new_timer_behind_an_old_one() {
         assert_eq!(
-            timers.plan(level, Timestamp(1_000)),
-            (QueueOffset(1), Timestamp(1_000))
+            due_times(&[(1000, 300), (1001, 2), (1002, 2)]),
+            [1300, 1003, 1004]
         );
-        assert_eq!(
-            timers.plan(DelayLevel(4), Timestamp(990_000)),
-            (QueueOffset(0), Timestamp(990_000))
-        );
+        assert_eq!(due_times(&[(1000, 300), (990, 2)]), [1300, 1002]);
     }
 }

@@ -1,6 +1,6 @@
 //! The transactions that have no verdict yet.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -13,6 +13,9 @@ pub(crate) struct Transactions {
     /// By origin: where the half message was first stored.
     pub open: BTreeMap<LogPosition, Transaction>,
     pub next_number: QueueOffset,
+    /// Those of `open` whose half message failed to be read when that was last tried.
+    #[serde(skip)]
+    pub unreadable: BTreeSet<LogPosition>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

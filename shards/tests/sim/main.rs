@@ -18,6 +18,7 @@ mod operator;
 mod plan;
 mod scenario;
 mod stories;
+mod stories_of_damage;
 mod world;
 
 use std::ops::Range;
@@ -34,6 +35,7 @@ const REACHED: &[&str] = &[
     "clock: steps back",
     "damage: checkpoints",
     "damage: found by a running shard",
+    "damage: held messages set aside",
     "damage: indexes",
     "damage: indexes in use",
     "damage: refusals to start",

@@ -1,9 +1,10 @@
 //! What an operator does while the shard is down: verifies it, repairs it, or restores a file.
 
 use corestage_shards::Hold;
-use corestage_shards::inspect::{Inspector, Knowledge, Loss, Severity};
+use corestage_shards::inspect::{Inspector, Knowledge, Loss, Problem, Severity};
 
 use crate::clients::Subject;
+use crate::damage::Rot;
 use crate::plan::{SHARD, STORE};
 use crate::world::trace;
 
@@ -15,13 +16,14 @@ fn inspect<T: 'static>(subject: &Subject, work: impl AsyncFnOnce(Inspector) -> T
 }
 
 /// No crash may leave what passes for corruption.
-pub fn verify(subject: &Subject) {
+pub fn verify(subject: &Subject) -> Vec<Problem> {
     let found = inspect(subject, async |inspector| inspector.verify().await.unwrap());
     assert!(
         found.severity() < Some(Severity::Corrupt) || subject.rot.borrow().is_some(),
         "{found:?}"
     );
     subject.machine.world.count("stores verified");
+    found.findings.iter().map(|found| found.problem).collect()
 }
 
 /// Repairs the damage in the log, if the repair can tell exactly what that costs. Otherwise restores the file.
@@ -50,19 +52,23 @@ pub fn mend(subject: &Subject) {
             (damage.at, damage.bytes),
             (rot.piece.start as u64, rot.piece.len() as u64)
         );
-        damage.content == Knowledge::Known || (damage.content == Knowledge::Indexed && is_plain)
+        let is_listed = is_plain || rot.is_timer;
+        damage.content == Knowledge::Known || (damage.content == Knowledge::Indexed && is_listed)
     });
     if !(is_exact && is_named) || world.one_in(4) {
         return rot.undo(machine);
     }
-    machine.disk.leave_free(None);
+    repair(subject, rot);
+}
+
+/// Gives the damage up, and tells the model what the repair names as lost.
+pub fn repair(subject: &Subject, rot: Rot) -> Vec<Loss> {
+    subject.machine.disk.leave_free(None);
     let repair = inspect(subject, async |inspector| inspector.repair().await.unwrap());
     assert!(repair.is_enough());
 
-    subject
-        .model
-        .borrow_mut()
-        .give_up(&repair.losses, rot.victim);
+    subject.model.borrow_mut().give_up(&repair.losses, &rot);
     subject.repaired.borrow_mut().push(rot.file);
-    world.count("damage: repaired");
+    subject.machine.world.count("damage: repaired");
+    repair.losses
 }

@@ -9,7 +9,7 @@ use corestage_shards::{FlushMode, Hold, LogPosition, Shard, ShardError};
 
 use crate::clients::{Clients, Subject, queues};
 use crate::damage::{self, Rot};
-use crate::model::{Fate, Restart};
+use crate::model::{Disorder, Fate, Restart};
 use crate::operator;
 use crate::plan::{self, Plan};
 use crate::world::{Fault, Machine, Tally, World, trace};
@@ -31,7 +31,7 @@ pub fn run(seed: u64, is_traced: bool) -> (u64, Tally) {
         restart: Restart::default(),
         has_unsynced: false,
         marked: LogPosition(0),
-        has_had_rot: false,
+        disorder: Disorder::default(),
     };
     for _ in 0..world.draw(2..6) {
         let clients = scenario.start(scenario.plan.troubles_recovery);
@@ -54,9 +54,9 @@ struct Scenario {
     restart: Restart,
     /// The last process may have acknowledged what it had not synced.
     has_unsynced: bool,
-    /// The checkpoint on the disk has got at least this far.
+    /// The checkpoint on the disk, or the mark of the last write, has got at least this far.
     marked: LogPosition,
-    has_had_rot: bool,
+    disorder: Disorder,
 }
 
 impl Scenario {
@@ -145,6 +145,14 @@ impl Scenario {
             if self.plan.rots_segments && world.one_in(100) {
                 self.rot();
             }
+            // A fault can pass. It goes on excusing errors, since calls that met it may be under way.
+            if let Some(rot) = &*self.subject.rot.borrow()
+                && world.one_in(100)
+            {
+                rot.undo(&self.machine);
+                let unreadable = clients.shard.stats().unreadable_held as u64;
+                world.count_many("damage: passed while a held message waited", unreadable);
+            }
             let pause = match world.draw(..60) {
                 0 => world.draw(..1_200_000),
                 1..20 => continue,
@@ -227,6 +235,12 @@ impl Scenario {
         world.count_many("reads from the tail", stats.tail_hits);
         world.count_many("reads from the disk", stats.block_misses);
         world.count_many("damage: found by a running shard", stats.damage_reports);
+        if self.subject.rot.borrow().is_some() {
+            let unreadable = stats.unreadable_held as u64;
+            world.count_many("damage: held messages set aside", unreadable);
+        }
+        self.disorder.unreadable |= self.subject.has_failed_to_read_thrice();
+        self.marked = self.marked.max(clients.proved_synced().unwrap_or_default());
         clients.process.kill();
         match (world.one_in(2), clients.config.flush_mode) {
             (true, mode) => {
@@ -262,7 +276,10 @@ impl Scenario {
         } {
             match world.draw(..8) {
                 0..4 if damage::spoil(&machine, ".index") => world.count("damage: indexes"),
-                4..6 if damage::spoil(&machine, "snapshot") => world.count("damage: snapshots"),
+                4..6 if damage::spoil(&machine, "snapshot") => {
+                    world.count("damage: snapshots");
+                    self.disorder.snapshot_lost = true;
+                }
                 // Without its mark, damage in the last segment is a torn tail.
                 6 if self.subject.rot.borrow().is_none()
                     && damage::spoil(&machine, "checkpoint") =>
@@ -288,7 +305,7 @@ impl Scenario {
             let message = &mut self.subject.model.borrow_mut().messages[victim];
             message.is_damaged |= message.hold != Hold::None;
         }
-        self.has_had_rot |= rot.is_some();
+        self.disorder.unreadable |= rot.is_some();
         self.subject.rot.replace(rot);
     }
 
@@ -311,6 +328,7 @@ impl Scenario {
         assert!(has_fired, "timers are stuck: {:?}", shard.stats());
         self.calm(&clients);
         assert_eq!(shard.stats().open_transactions, 0);
+        assert_eq!(shard.stats().unreadable_held, 0);
         assert!(
             shard
                 .delay_progress()
@@ -324,7 +342,10 @@ impl Scenario {
             .unwrap();
         clients.check_state();
         let model = clients.model();
-        model.check_history(self.has_had_rot);
+        model.check_history(Disorder {
+            clock_stepped_back: self.machine.has_stepped_back.get(),
+            ..self.disorder
+        });
         let is_fired =
             |message: &&crate::model::Message| message.due.is_some() && message.place.is_some();
         world.count_many(

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use corestage_shards::{FlushMode, Hold, QueueOffset, Shard, ShardConfig, ShardError};
+use corestage_shards::{DelayLevel, FlushMode, Hold, QueueOffset, Shard, ShardConfig, ShardError};
 
 use crate::clients::{Clients, Subject, queues};
 use crate::damage::Rot;
@@ -12,11 +12,11 @@ use crate::world::{Fault, World};
 use crate::{operator, plan};
 
 /// Nothing may be lost. The checkpoint is written only at the start, and no segment rolls by age.
-fn start(subject: &Rc<Subject>) -> Rc<Clients> {
+pub fn start(subject: &Rc<Subject>) -> Rc<Clients> {
     try_start(subject).unwrap()
 }
 
-fn try_start(subject: &Rc<Subject>) -> Result<Rc<Clients>, ShardError> {
+pub fn try_start(subject: &Rc<Subject>) -> Result<Rc<Clients>, ShardError> {
     let process = subject.machine.start();
     let config = ShardConfig {
         flush_mode: FlushMode::Sync,
@@ -36,7 +36,7 @@ fn try_start(subject: &Rc<Subject>) -> Result<Rc<Clients>, ShardError> {
     Ok(Clients::new(subject, process, shard, config))
 }
 
-fn rest(clients: &Clients) {
+pub fn rest(clients: &Clients) {
     clients.world.run_until(Duration::from_secs(2), || false);
     assert_eq!(clients.calls.get(), 0);
 }
@@ -196,6 +196,26 @@ fn a_synchronous_send_never_waits_for_the_flush_interval() {
             clients.world.run_until(pause, || false);
         }
         rest(&clients);
+        clients.process.kill();
+    }
+}
+
+#[test]
+fn a_shortened_level_holds_no_new_timer_behind_an_old_one() {
+    let send = |clients: &Rc<Clients>, seconds| {
+        let (level, delay) = (DelayLevel(1), Duration::from_secs(seconds));
+        clients.send(
+            &queues().next().unwrap(),
+            &[10],
+            Hold::Level { level, delay },
+        );
+        rest(clients);
+        assert_eq!(clients.shard.stats().pending_timers, 1);
+    };
+    let subject = Subject::new(&World::new(1, false));
+    for delays in [[300, 1], [1, 1]] {
+        let clients = start(&subject);
+        delays.into_iter().for_each(|delay| send(&clients, delay));
         clients.process.kill();
     }
 }

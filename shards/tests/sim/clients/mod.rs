@@ -11,9 +11,9 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Duration;
 
-use corestage_shards::{LogPosition, QueueKey, Refusal, Shard, ShardConfig, ShardError};
+use corestage_shards::{FlushMode, LogPosition, QueueKey, Refusal, Shard, ShardConfig, ShardError};
 
-use crate::damage::Rot;
+use crate::damage::{Rot, segments};
 use crate::model::{LifeId, Model};
 use crate::world::{Fault, Machine, Process, World, trace};
 
@@ -44,6 +44,11 @@ impl Subject {
         })
     }
 
+    /// Fewer I/O errors than that must not set a timer aside.
+    pub fn has_failed_to_read_thrice(&self) -> bool {
+        self.machine.disk.strikes(Fault::IoError) >= 3
+    }
+
     /// Checks that an error of a shard, or of its start, is the simulator's doing.
     pub fn excuse(&self, error: &ShardError) {
         let disk = &self.machine.disk;
@@ -59,7 +64,8 @@ impl Subject {
                     && (disk.has_struck(Fault::IoError) || failed_to_sync)
             }
             ShardError::SyncFailed { .. } => disk.has_struck(Fault::FailedSync),
-            ShardError::Corrupt { path, at } => {
+            ShardError::HeldUnreadable { .. } if self.has_failed_to_read_thrice() => true,
+            ShardError::Corrupt { path, at } | ShardError::HeldUnreadable { path, at } => {
                 self.machine
                     .world
                     .count("damage: reported with file and position");
@@ -106,6 +112,8 @@ pub struct Clients {
     minimums_may_lag: bool,
     /// Acknowledged positions that are not known to be synced, each with the idle time then.
     unsynced: RefCell<VecDeque<(LogPosition, Duration)>>,
+    /// The last two different positions that the log was seen to be synced to.
+    last_syncs: Cell<[LogPosition; 2]>,
 }
 
 impl Clients {
@@ -130,6 +138,7 @@ impl Clients {
                 || subject.machine.disk.has_struck(Fault::IoError)
                 || subject.machine.disk.has_struck(Fault::FailedSync),
             unsynced: RefCell::default(),
+            last_syncs: Cell::default(),
         });
         let watcher = clients.clone();
         clients.process.run(async move {
@@ -171,6 +180,10 @@ impl Clients {
         let (stats, mut model) = (self.shard.stats(), self.model());
         model.expired_end = model.expired_end.max(stats.log_start);
         model.synced = model.synced.max(stats.log_synced);
+        self.last_syncs.update(|syncs| match syncs {
+            [_, last] if last < stats.log_synced => [last, stats.log_synced],
+            _ => syncs,
+        });
         let log_start = (!self.minimums_may_lag).then_some(stats.log_start);
         for queue in queues() {
             let life = model.life_of(&queue);
@@ -186,6 +199,17 @@ impl Clients {
                 "position {position} has waited longer than the flush interval for its sync"
             );
         }
+    }
+
+    /// How far a later write proves the log to be synced, if the shard is killed now.
+    pub fn proved_synced(&self) -> Option<LogPosition> {
+        let (stats, files) = (self.shard.stats(), segments(&self.subject.machine));
+        // The write that ends a segment leaves the proof to the next one's name.
+        let is_rolling =
+            files.len() != stats.segments || files[files.len() - 1].0 >= stats.log_synced.0;
+        let is_writing = stats.log_end > stats.log_synced;
+        (self.config.flush_mode == FlushMode::Sync && !is_rolling && !is_writing)
+            .then(|| self.last_syncs.get()[0])
     }
 
     /// Whether the shard has a reason to keep a write waiting while the disk has nothing to do.

@@ -75,9 +75,14 @@ impl Clients {
             let ahead = self.world.draw(..self.world.pick(&[100, 2_000, 500_000])) as i64;
             return Hold::Until(Timestamp(self.subject.machine.wall_time().0 + ahead - 20));
         }
-        let (level, millis) =
-            self.world
-                .pick(&[(1, 5), (2, 150), (2, 100), (3, 2_000), (4, 100_000)]);
+        let (level, millis) = self.world.pick(&[
+            (1, 5),
+            (2, 150),
+            (2, 100),
+            (2, 4_000),
+            (3, 2_000),
+            (4, 100_000),
+        ]);
         Hold::Level {
             level: DelayLevel(level),
             delay: Duration::from_millis(millis),

@@ -8,7 +8,7 @@ mod repair;
 mod restart;
 mod transactions;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
 
@@ -35,6 +35,18 @@ pub struct Model {
     pub expired_end: LogPosition,
     /// The furthest that the log has been said to be synced.
     pub synced: LogPosition,
+    /// The held messages whose entries were given up since the shard last ran.
+    just_repaired: Vec<MessageId>,
+}
+
+/// What a run has been through that can change the order of timers.
+#[derive(Clone, Copy, Default)]
+pub struct Disorder {
+    /// A timer, or a segment's list of them, may have been unreadable while others went on.
+    pub unreadable: bool,
+    pub clock_stepped_back: bool,
+    /// Only the snapshot tells when a level last took a timer whose segment has expired.
+    pub snapshot_lost: bool,
 }
 
 pub struct Message {
@@ -46,8 +58,10 @@ pub struct Message {
     /// The earliest store time that its delivery may have, if that is known.
     pub due: Option<Timestamp>,
     pub place: Option<Place>,
-    /// It was held when its entry was damaged, so it may have been given up.
+    /// It is a held message, and an entry of it was damaged. That alone excuses no loss.
     pub is_damaged: bool,
+    /// A repair has taken it while it was held.
+    pub is_lost: bool,
     /// A repair has named its place in the queue as lost.
     pub is_given_up: bool,
 }
@@ -160,6 +174,7 @@ impl Model {
             },
             place: None,
             is_damaged: false,
+            is_lost: false,
             is_given_up: false,
         }));
         batch
@@ -295,9 +310,8 @@ impl Model {
         self.lives[life].end = range.max;
     }
 
-    /// Checks the whole history, once all has been delivered, settled and read. Damage can hold up
-    /// one segment's timers while another's go on.
-    pub fn check_history(&self, has_had_damage: bool) {
+    /// Checks the whole history, once all has been delivered, settled and read.
+    pub fn check_history(&self, disorder: Disorder) {
         for (id, message) in self.messages.iter().enumerate() {
             if let Some((place, due)) = message.place.zip(message.due) {
                 assert!(
@@ -316,7 +330,7 @@ impl Model {
                 _ => matches!(message.fate, Fate::Stored(..)),
             };
             assert!(
-                message.place.is_some() || !is_owed || message.is_damaged,
+                message.place.is_some() || !is_owed || message.is_lost,
                 "message {id} ({:?}, {:?}) never reached its queue",
                 message.hold,
                 message.fate
@@ -338,18 +352,44 @@ impl Model {
                     life.queue
                 );
             }
-            let mut last_by_level = BTreeMap::new();
-            for &id in life.slots.values() {
-                let level = match self.messages[id].hold {
-                    Hold::None => None,
-                    Hold::Level { level, .. } if !has_had_damage => Some(level),
-                    _ => continue,
-                };
-                let last = last_by_level.insert(level, id);
+            self.check_order(life, disorder);
+        }
+    }
+
+    /// Plain messages keep their order, and so do those of one level and delay. Timers of levels fire in
+    /// the order of their due times, so none has waited for one with a longer delay.
+    fn check_order(&self, life: &Life, disorder: Disorder) {
+        let level_of = |message: &Message| match message.hold {
+            Hold::Level { level, delay } => Some((level, delay)),
+            _ => None,
+        };
+        let delays: BTreeSet<_> = self.messages.iter().filter_map(level_of).collect();
+        let was_changed = |level| delays.iter().filter(|known| known.0 == level).count() > 1;
+        let (mut last_by_level, mut last_due) = (BTreeMap::new(), None);
+        for &id in life.slots.values() {
+            let (message, queue) = (&self.messages[id], &life.queue);
+            let level = match level_of(message) {
+                None if message.hold == Hold::None => None,
+                None => continue,
+                Some(_) if disorder.unreadable => continue,
+                Some((level, _))
+                    if disorder.clock_stepped_back
+                        && (disorder.snapshot_lost || was_changed(level)) =>
+                {
+                    continue;
+                }
+                level => level,
+            };
+            let last = last_by_level.insert(level, id);
+            assert!(
+                last < Some(id),
+                "message {last:?} overtook {id} in {queue} at {level:?}"
+            );
+            if let Some(due) = message.due.filter(|_| !disorder.clock_stepped_back) {
+                let before = last_due.replace(due);
                 assert!(
-                    last < Some(id),
-                    "message {last:?} overtook {id} in {} at level {level:?}",
-                    life.queue
+                    before <= Some(due),
+                    "timer {id} of {queue} was due at {due}, and waited for one due at {before:?}"
                 );
             }
         }

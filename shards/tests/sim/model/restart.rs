@@ -42,6 +42,10 @@ impl Model {
             false => LogPosition(u64::MAX),
         };
         self.synced = stats.log_synced;
+        // The repair may have counted on a later entry of the message that was not synced.
+        for id in std::mem::take(&mut self.just_repaired) {
+            self.messages[id].is_lost |= restart.may_lose_unsynced;
+        }
         self.resolve_deletions(shard);
         let lost = self.forget_from(kept, shard);
         self.resolve_transactions(kept, shard);

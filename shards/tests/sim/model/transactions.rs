@@ -39,7 +39,7 @@ impl Transaction {
 impl Model {
     /// Whether the shard may drop the transaction of its own accord.
     pub fn may_discard(&self, id: MessageId) -> bool {
-        self.messages[id].is_damaged || !self.is_live(self.messages[id].life)
+        self.messages[id].is_lost || !self.is_live(self.messages[id].life)
     }
 
     /// Checks what the shard says of a transaction.

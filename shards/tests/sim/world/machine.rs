@@ -14,6 +14,7 @@ pub struct Machine {
     pub disk: SimDisk,
     /// What the wall clock showed when the world began, as it now seems.
     epoch: Cell<Timestamp>,
+    pub has_stepped_back: Cell<bool>,
 }
 
 impl Machine {
@@ -22,6 +23,7 @@ impl Machine {
             world: world.clone(),
             disk: SimDisk::new(world),
             epoch: Cell::new(Timestamp(1_700_000_000_000)),
+            has_stepped_back: Cell::new(false),
         })
     }
 
@@ -36,6 +38,7 @@ impl Machine {
         } else {
             "clock: steps forward"
         });
+        self.has_stepped_back.update(|has| has || millis < 0);
         self.epoch.set(Timestamp(self.epoch.get().0 + millis));
     }
 
