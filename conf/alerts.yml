@@ -129,4 +129,11 @@ groups:
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: "Members of a group on {{ $labels.node_id }} subscribe differently and skip messages; the console names them"
+          summary: "Members of a group on {{ $labels.node_id }} subscribe differently, so messages wait; the console names them"
+
+      - alert: CorestageClientIdShared
+        expr: corestage_shared_client_ids > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Consumers of one group on {{ $labels.node_id }} have the same client id; the log names them"

@@ -7,6 +7,8 @@ mod files;
 mod members;
 #[path = "control/offsets.rs"]
 mod offsets;
+#[path = "control/subscriptions.rs"]
+mod subscriptions;
 #[path = "control/topics.rs"]
 mod topics;
 mod traffic;

@@ -35,7 +35,8 @@ pub mod store;
 
 pub use api::*;
 pub use consumers::locks::QUEUE_LOCKS_MAX;
-pub use consumers::offsets::{COMMITTED_OFFSETS_MAX, TableFull};
+pub use consumers::offsets::{COMMITTED_OFFSETS_MAX, DISPUTED_OFFSETS_MAX, TableFull};
+pub use consumers::selections::*;
 pub use error::ShardError;
 pub use ids::*;
 pub use shard::Shard;

@@ -1,17 +1,17 @@
-//! Which filter a pull gets: its own, compiled once for each core, or that of its group's heartbeats.
+//! Which filter a pull gets: its own, compiled once for each core, or that of its member's heartbeat.
 
 use std::cell::{Cell, RefCell};
 
 use corestage_shards::filter::{Filter, FilterError};
 use corestage_shards::record::Record;
-use corestage_shards::{PullStatus, Pulled, Topic, properties};
+use corestage_shards::{Group, PullStatus, Pulled, Selection, Topic, properties};
 use foldhash::HashMap;
 
 use super::refusals::forbidden;
 use super::{Answer, Call, property};
 use crate::config::BrokerConfig;
-use crate::control::GroupView;
-use crate::protocol::body::{CheckClientBody, MessageModel, SubscriptionData};
+use crate::control::{GroupView, Subscriptions, View};
+use crate::protocol::body::{CheckClientBody, SubscriptionData};
 use crate::protocol::{Refusal, Response, ResponseCode};
 
 /// Past either bound the cache starts anew.
@@ -77,39 +77,45 @@ impl FilterCache {
     }
 }
 
-/// The group's filter for `topic` and its version, which must be at least `version_min`.
+/// The filter that heartbeats give a pull of `topic`, and its version. `asked` is the pull's version.
+///
+/// `own` is the table of the member that pulls. Another connection, such as one that was just opened
+/// again, gets the group's filter only where that cannot be another member's.
 pub fn of_heartbeat(
     config: &BrokerConfig,
     group: &GroupView,
+    own: Option<&Subscriptions>,
+    is_disputed: bool,
     topic: &Topic,
-    version_min: i64,
+    asked: i64,
 ) -> Result<(Filter, i64), Refusal> {
     let name = &group.config.group_name;
-    let Some(subscriptions) = &group.subscriptions else {
+    let Some(subscriptions) = own.or(group.subscriptions.as_deref()) else {
         let remark = format_args!("no member of the group {name} has sent a heartbeat");
         return Err(Refusal::new(ResponseCode::SUBSCRIPTION_NOT_EXIST, remark));
     };
-    if subscriptions.model == Some(MessageModel::Broadcasting)
-        && !group.config.consume_broadcast_enable
-    {
+    if subscriptions.is_broadcasting() && !group.config.consume_broadcast_enable {
         return Err(forbidden(format_args!(
             "the group {name} may not broadcast (consumeBroadcastEnable)"
         )));
     }
     let Some(subscription) = subscriptions.by_topic.get(topic) else {
-        let remark = format_args!(
-            "the group {name} does not subscribe to {topic}; all of its members must subscribe alike"
-        );
+        let remark =
+            format_args!("this consumer of the group {name} does not subscribe to {topic}");
         return Err(Refusal::new(ResponseCode::SUBSCRIPTION_NOT_EXIST, remark));
     };
     let (version, is_sql) = (
         subscription.data.sub_version,
         !subscription.data.filters_by_tag(),
     );
-    if version < version_min {
+    if version < asked {
         let remark =
             format_args!("no heartbeat has brought this subscription of the group {name} yet");
         return Err(Refusal::new(ResponseCode::SUBSCRIPTION_NOT_LATEST, remark));
+    }
+    if own.is_none() && (is_disputed || ![0, version].contains(&asked)) {
+        let remark = format_args!("this connection has sent no heartbeat for the group {name}");
+        return Err(Refusal::new(ResponseCode::SUBSCRIPTION_NOT_EXIST, remark));
     }
     match &subscription.filter {
         Ok(filter) if is_sql => check_sql_enabled(config).map(|()| (filter.clone(), version)),
@@ -119,16 +125,18 @@ pub fn of_heartbeat(
     }
 }
 
-/// Drops the retried messages that fail the group's SQL92 filter for the topic that they came from.
-pub fn sift_retries(group: &GroupView, pulled: &mut Pulled) {
-    let Some(subscriptions) = &group.subscriptions else {
-        return;
-    };
+/// Drops the retried messages that every member's SQL92 filter for the topic that they came from fails.
+/// A retry that one member does not want has no other way to the member that does.
+pub fn sift_retries(view: &View, group: &Group, pulled: &mut Pulled) {
+    let mut selections = HashMap::default();
     let is_wanted = |record: &Record<'_>| {
         let origin = properties::get_str(record.properties, property::RETRY_TOPIC);
-        let subscription = origin.and_then(|topic| subscriptions.by_topic.get(topic));
-        let filter = subscription.and_then(|subscription| subscription.filter.as_ref().ok());
-        filter.is_none_or(|filter| filter.admits_properties(record.properties))
+        origin.map(Topic::new).is_none_or(|topic| {
+            let of_topic = selections.entry(topic);
+            let of_topic = of_topic.or_insert_with_key(|topic| view.selections(group, topic));
+            let admits = |it: &Selection| it.filter.admits_properties(record.properties);
+            of_topic.is_empty() || of_topic.iter().any(admits)
+        })
     };
     let mut kept = Vec::new();
     pulled.message_count = 0;

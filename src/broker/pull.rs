@@ -14,8 +14,8 @@ use std::time::Duration;
 use corestage_shards::filter::Filter;
 use corestage_shards::signal::Signal;
 use corestage_shards::{
-    Group, PARKED_PULLS_MAX, Pull, PullLimit, PullStatus, Pulled, QueueId, QueueKey, QueueOffset,
-    Reader, Shard, Topic, runtime,
+    Consumer, Group, PARKED_PULLS_MAX, Pull, PullLimit, PullStatus, Pulled, QueueId, QueueKey,
+    QueueOffset, Reader, Shard, Topic, runtime,
 };
 
 use super::filters::{self, Expression};
@@ -23,7 +23,7 @@ use super::hooks::{Operation, Outcome, Traffic};
 use super::intake::RECORDS_BYTES_MAX;
 use super::refusals::{forbidden, no_such_topic};
 use super::turns::Turns;
-use super::{Call, Core, Session, follower, offset_moved};
+use super::{Call, Core, Peer, Session, follower, offset_moved};
 use crate::acl::{Access, Pass};
 use crate::config::BrokerConfig;
 use crate::control;
@@ -35,6 +35,8 @@ use crate::protocol::{PullHeader, PullOffsets, PullReply, Refusal, ResponseCode,
 const PARKED_PER_CONNECTION_MAX: usize = 32_768;
 /// A shard may drop a charge without a word to this core, so a throttled pull also looks this often.
 const THROTTLE_RECHECK: Duration = Duration::from_millis(50);
+/// How far a pull checks its commit for messages that other members want, before it goes on.
+const COMMIT_CHECK_STEPS: usize = 16;
 
 /// What the pulls of one connection share.
 pub struct Puller {
@@ -77,6 +79,7 @@ impl Parked {
 
 /// A pull, copied out of its frame.
 struct Ask {
+    peer: Peer,
     group: Group,
     topic: Topic,
     queue_id: i32,
@@ -84,10 +87,26 @@ struct Ask {
     limit: PullLimit,
     commit: Option<QueueOffset>,
     wait: Duration,
-    /// `None` leaves it to the group's heartbeats.
+    /// `None` leaves it to the member's heartbeat.
     expression: Option<Expression>,
     subscription_version: i64,
     pass: Pass,
+}
+
+/// What a pull is served under.
+struct Terms {
+    filter: Filter,
+    /// Of the heartbeat's subscription, if that gave the filter.
+    version: Option<i64>,
+    consumer: Consumer,
+}
+
+impl Terms {
+    /// If this changes, a pull's result is out of date.
+    fn identity(&self) -> impl PartialEq + use<> {
+        let is_disputed = self.consumer.disagreement.is_some();
+        (self.version).map(|version| (version, self.consumer.member, is_disputed))
+    }
 }
 
 pub fn pull(call: Call, responder: Responder) -> Flow {
@@ -98,7 +117,13 @@ pub fn pull(call: Call, responder: Responder) -> Flow {
         pass,
     } = call;
     let ask = match PullHeader::parse(&frame) {
-        Ok(header) => Ask::new(&core, &header, pass),
+        Ok(header) if header.names_lite_topic => {
+            responder.send(Refusal::system_error(
+                "this broker has no lite topics (liteTopic)",
+            ));
+            return Flow::Continue;
+        }
+        Ok(header) => Ask::new(&core, session.peer(), &header, pass),
         Err(error) => {
             responder.send(Refusal::from(error));
             return Flow::Continue;
@@ -244,13 +269,14 @@ async fn fetch(
     mut wait: Duration,
 ) -> Result<Pulled, Refusal> {
     let puller = &session.puller;
-    let (mut filter, mut version) = ask.check(core)?;
+    let mut terms = ask.check(core)?;
     let (mut commit, mut turn) = (ask.commit, None);
     loop {
+        let used = terms.identity();
         let pulled = read(
             core,
             ask,
-            filter,
+            terms,
             std::mem::take(&mut wait),
             commit.take(),
             &puller.reader,
@@ -272,10 +298,10 @@ async fn fetch(
                 return Err(Refusal::system_error("the connection is closed"));
             }
         }
-        // Under an outdated filter the pull may have passed messages that the group now wants.
-        let used = version;
-        (filter, version) = ask.check(core)?;
-        if pulled.status != PullStatus::Throttled && version == used {
+        // Under an outdated filter the pull may have passed messages that the member now wants.
+        terms = ask.check(core)?;
+        let is_sent_back = pulled.status == PullStatus::NoMatch && pulled.next_offset < ask.start();
+        if pulled.status != PullStatus::Throttled && (terms.identity() == used || is_sent_back) {
             return Ok(ask.finish(core, pulled));
         }
     }
@@ -284,7 +310,9 @@ async fn fetch(
 async fn read(
     core: &Core,
     ask: &Ask,
-    filter: Filter,
+    Terms {
+        filter, consumer, ..
+    }: Terms,
     wait: Duration,
     commit: Option<QueueOffset>,
     reader: &Arc<Reader>,
@@ -296,8 +324,7 @@ async fn read(
     };
     let pull = Pull {
         queue: ask.queue(),
-        // A negative offset lies outside every queue, as the largest one does.
-        offset: QueueOffset(u64::try_from(ask.offset).unwrap_or(u64::MAX)),
+        offset: ask.start(),
         filter,
         hot: limit(
             config.max_transfer_count_on_message_in_memory,
@@ -310,12 +337,21 @@ async fn read(
         wait,
         reader: reader.clone(),
     };
-    let commit = commit.map(|offset| (ask.group.clone(), offset));
+    let group = ask.group.clone();
     let id = core.shard_of(&pull.queue);
     let job = async move |shard: Rc<Shard>| {
-        if let Some((group, offset)) = commit {
-            // Consumers also commit by a request of its own, which reports a full table.
-            let _ = shard.commit_offset(group, pull.queue.clone(), offset);
+        let queue = &pull.queue;
+        // Consumers also commit by a request of its own, which reports a full table.
+        let committed = commit.map(|offset| shard.commit_as(&consumer, &group, queue, offset));
+        if let Some(missed) = shard.note_pull(&consumer, &group, queue, pull.offset) {
+            return Ok(Pulled::nothing(
+                PullStatus::NoMatch,
+                missed,
+                shard.range(queue),
+            ));
+        }
+        if committed == Some(Ok(true)) || consumer.disagreement.is_some() {
+            Box::pin(shard.check_commit(&group, queue, COMMIT_CHECK_STEPS)).await;
         }
         shard.pull(pull).await
     };
@@ -335,13 +371,14 @@ impl Ask {
         (uses.into_iter()).try_for_each(|access| core.guard.require(&self.pass, access))
     }
 
-    fn new(core: &Core, header: &PullHeader<'_>, pass: Pass) -> Self {
+    fn new(core: &Core, peer: Peer, header: &PullHeader<'_>, pass: Pass) -> Self {
         let positive = |count: i32| usize::try_from(count).ok().filter(|&count| count > 0);
         let bytes = header
             .max_msg_bytes
             .and_then(positive)
             .unwrap_or(usize::MAX);
         Self {
+            peer,
             group: Group::new(&header.consumer_group),
             topic: Topic::new(&header.topic),
             queue_id: header.queue_id,
@@ -364,6 +401,11 @@ impl Ask {
         }
     }
 
+    /// A negative offset lies outside every queue, as the largest one does.
+    fn start(&self) -> QueueOffset {
+        QueueOffset(u64::try_from(self.offset).unwrap_or(u64::MAX))
+    }
+
     fn queue(&self) -> QueueKey {
         QueueKey {
             topic: self.topic.clone(),
@@ -371,8 +413,8 @@ impl Ask {
         }
     }
 
-    /// Upstream's checks, in its order. Gives the filter, and the version of a heartbeat's.
-    fn check(&self, core: &Core) -> Result<(Filter, Option<i64>), Refusal> {
+    /// Upstream's checks, in its order.
+    fn check(&self, core: &Core) -> Result<Terms, Refusal> {
         check_broker(core)?;
         let group = core.view.group(self.group.as_str()).ok_or_else(|| {
             let remark = format_args!("the group {} has been deleted", self.group);
@@ -395,16 +437,25 @@ impl Ask {
                 self.queue_id, topic.read_queues
             )));
         }
-        match &self.expression {
-            Some(expression) => Ok((expression.filter(&core.config())?, None)),
+        let member = core.view.member(self.peer, &self.group);
+        let consumer = (core.view).consumer(member.as_deref(), &self.group, &self.topic);
+        let (filter, version) = match &self.expression {
+            Some(expression) => (expression.filter(&core.config())?, None),
             None => filters::of_heartbeat(
                 &core.config(),
                 &group,
+                member.as_ref().map(|it| &it.table),
+                consumer.disagreement.is_some(),
                 &self.topic,
                 self.subscription_version,
             )
-            .map(|(filter, version)| (filter, Some(version))),
-        }
+            .map(|(filter, version)| (filter, Some(version)))?,
+        };
+        Ok(Terms {
+            filter,
+            version,
+            consumer,
+        })
     }
 
     fn finish(&self, core: &Core, mut pulled: Pulled) -> Pulled {
@@ -413,9 +464,8 @@ impl Ask {
         }
         if let Some(owner) = self.topic.as_str().strip_prefix(names::RETRY_PREFIX)
             && core.config().filter_support_retry
-            && let Some(group) = core.view.group(owner)
         {
-            filters::sift_retries(&group, &mut pulled);
+            filters::sift_retries(&core.view, &Group::new(owner), &mut pulled);
         }
         pulled
     }

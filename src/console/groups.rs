@@ -117,6 +117,7 @@ fn progress_row(name: &str, progress: &Progress) -> Value {
     json!({
         "name": name,
         "lag": progress.lag,
+        "held": progress.held,
         "ageSeconds": progress.age().map(|age| age.as_secs_f64()),
         "pulled": progress.pulled.messages,
         "sentBack": progress.sent_back,
@@ -146,6 +147,7 @@ fn membership(group: &ConsumerGroup<Peer>) -> Value {
     json!({
         "mode": metrics::consume_mode(group.consume_type),
         "isBroadcasting": table.model == Some(MessageModel::Broadcasting),
+        "sharedIds": Vec::from_iter(group.shared_ids().take(ROWS_MAX)),
         "members": {"rows": Vec::from_iter(members), "total": group.members().len()},
         "subscriptions": {"rows": Vec::from_iter(subscriptions), "total": table.by_topic.len()},
     })

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use corestage_shards::{Group, QueueKey, Shard, ShardError, Topic};
+use corestage_shards::{Group, QueueKey, QueueProgress, Shard, ShardError, Topic};
 use serde_json::{Value, json};
 use smol_str::SmolStr;
 
@@ -63,7 +63,7 @@ pub(super) async fn describe(monitor: &Monitor, query: Query<'_>) -> Json {
     let span = Span {
         topic: topic.clone(),
         ids: first..end,
-        question: query.text("group").map(|name| Group::new(&name)),
+        question: (query.text("group")).map(|name| (Group::new(&name), view.lag_queues())),
     };
     let queues = survey(core, &[span], queue_row).await?.concat();
 
@@ -108,15 +108,19 @@ pub(super) fn known_topic(core: &Core, query: Query<'_>) -> Result<(Topic, Topic
     Ok((Topic::new(&name), view))
 }
 
+/// `reader` is a group, with the number of queues in which it can be behind.
 async fn queue_row(
     shard: &Shard,
     queue: &QueueKey,
-    group: &Option<Group>,
+    reader: &Option<(Group, u32)>,
 ) -> Result<Value, ShardError> {
     let range = shard.range(queue);
-    let committed = group
+    let progress = (reader.as_ref()).map(|(group, _)| shard.progress(group, queue));
+    let committed = progress.as_ref().and_then(|it| it.stored);
+    let counts = reader
         .as_ref()
-        .and_then(|group| shard.committed_offset(group, queue));
+        .is_some_and(|&(_, count)| queue.id.0 < count);
+    let progress = progress.filter(|_| counts);
     let last_store_time = store_time(shard, queue, range.max.0.checked_sub(1)).await?;
     Ok(json!({
         "id": queue.id,
@@ -126,7 +130,8 @@ async fn queue_row(
         "messages": range.max - range.min,
         "lastStoreTime": last_store_time,
         "committedOffset": committed.map(|offset| offset.to_string()),
-        "lag": committed.map(|offset| range.max - offset),
+        "lag": progress.as_ref().map(QueueProgress::lag),
+        "heldFor": progress.and_then(|it| it.held).map(|it| it.wanted_by),
     }))
 }
 

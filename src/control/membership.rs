@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use corestage_shards::{ClientId, Group};
 
 use super::calls::may_create_group;
-use super::members::{Client, Effect, Member};
+use super::members::{Client, Effect, Member, Publication};
 use super::{Catalog, Change, Control, ControlError, ask, call};
 use crate::broker::{Core, Peer};
 use crate::config::BrokerConfig;
@@ -45,8 +45,11 @@ pub fn connection_closed(core: &Core, peer: Peer) {
     if core.view.heartbeating.borrow_mut().remove(&peer) {
         drop(ask(core, move |control| {
             control.producers.borrow_mut().close(peer);
-            control.consumers.borrow_mut().close(peer);
-            control.announce();
+            // A member that the broker itself cuts off still wants what is held for it.
+            if !control.core.is_stopping() {
+                control.consumers.borrow_mut().close(peer);
+                control.announce();
+            }
         }));
     }
 }
@@ -176,7 +179,7 @@ impl Control {
         }
     }
 
-    fn announce(&self) {
+    pub(super) fn announce(&self) {
         self.notify(self.publish());
     }
 
@@ -186,11 +189,10 @@ impl Control {
         let mut rebalancing = Vec::new();
         for effect in effects {
             match effect {
-                Effect::Publish(group, new) => {
-                    drop(self.on_every_core(|core| core.view.set_subscriptions(group, new)));
-                }
+                Effect::Publish(new) => drop(self.on_every_core(|core| subscribe(core, new))),
                 Effect::Rebalance(group) => rebalancing.push(group),
                 Effect::Warn(mismatch) => tracing::warn!("{mismatch}"),
+                Effect::WarnOfSharedId(shared) => tracing::warn!("{shared}"),
             }
         }
         rebalancing.sort_unstable();
@@ -217,6 +219,15 @@ impl Control {
                 peer.notify(&self.core, notice.clone());
             }
         }
+    }
+}
+
+/// Brings one core and its shards up to date.
+fn subscribe(core: &Core, new: Publication<Peer>) {
+    let group = new.group.clone();
+    core.view.set_subscriptions(core.mesh.core(), new);
+    for shard in core.shards() {
+        shard.release_offsets(&group, |topic| core.view.selections(&group, topic));
     }
 }
 

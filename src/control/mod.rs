@@ -11,6 +11,7 @@
 
 mod builtin;
 mod calls;
+mod disagreements;
 mod error;
 mod filters;
 pub mod limits;
@@ -20,13 +21,14 @@ mod metadata;
 mod offsets;
 mod retention;
 mod routes;
+pub mod starts;
 mod view;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::future::Future;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use corestage_shards::runtime::{self, CoreId};
 use corestage_shards::signal::{Signal, completion};
@@ -36,18 +38,21 @@ pub use self::builtin::{GROUPS as BUILTIN_GROUPS, is_reserved_topic, reserved_to
 pub use self::calls::*;
 pub use self::error::ControlError;
 pub use self::filters::Ledger as FilterLedger;
+pub use self::members::{Subscription, Subscriptions};
 pub use self::membership::{
     connection_closed, find_producer, heartbeat, pick_producer, producers_of,
 };
 pub use self::metadata::{Catalog, CatalogUpdate, Change, Subject};
 pub use self::retention::{Disk, Reservation, disk, disk_refusal};
-pub use self::view::{GroupView, Subscription, Subscriptions, TopicView, View};
+pub use self::view::{GroupView, TopicView, View};
 
+use self::disagreements::DisagreementFile;
 use self::filters::FilterFile;
 use self::members::{Consumers, Producers};
 use self::metadata::Metadata;
 use self::offsets::OffsetFile;
 use self::retention::Retention;
+use self::starts::Starts;
 use crate::broker::{Core, Peer};
 use crate::config::BrokerConfig;
 use crate::registration::Registration;
@@ -59,9 +64,11 @@ pub struct Control {
     metadata: Metadata,
     offsets: OffsetFile,
     filters: FilterFile,
+    disagreements: DisagreementFile,
     retention: Retention,
     pub consumers: RefCell<Consumers<Peer>>,
     pub producers: RefCell<Producers<Peer>>,
+    pub starts: RefCell<Starts>,
     pub registration: Rc<Registration>,
     stopping: Cell<bool>,
     stop_began: Signal,
@@ -99,16 +106,22 @@ pub async fn start(core: &Rc<Core>) -> Result<(), ControlError> {
         let offsets = offsets::load(&directory, is_new)?;
         let filters = filters::load(&directory);
         let readers = retention::load_readers(&directory);
-        Ok((metadata::load(directory)?, offsets, filters, readers))
+        let disagreements = DisagreementFile::load(&directory);
+        let metadata = metadata::load(directory)?;
+        Ok((metadata, offsets, filters, readers, disagreements))
     };
-    let (metadata, saved_offsets, filters, readers) = off_executor(load).await?;
+    let (metadata, saved_offsets, filters, readers, disagreements) = off_executor(load).await?;
+    let mut consumers = Consumers::default();
+    consumers.expect(&disagreements, Instant::now());
     let control = Rc::new(Control {
         core: core.clone(),
         metadata: Metadata::new(metadata),
         offsets: OffsetFile::new(&config.metadata_dir()),
         filters: FilterFile::new(&config.metadata_dir(), filters),
+        disagreements: DisagreementFile::new(&config.metadata_dir(), disagreements),
         retention: Retention::new(readers),
-        consumers: RefCell::default(),
+        consumers: RefCell::new(consumers),
+        starts: RefCell::default(),
         producers: RefCell::default(),
         registration: Registration::new(config),
         stopping: Cell::new(false),
@@ -119,6 +132,7 @@ pub async fn start(core: &Rc<Core>) -> Result<(), ControlError> {
 
     control.restore_offsets(saved_offsets).await?;
     control.restore_metadata().await;
+    control.announce();
     runtime::spawn_background(control.clone().write_changes());
     control.provide_builtins().await?;
     control.start_retention().await;
@@ -149,7 +163,8 @@ pub async fn stop(core: &Core) -> Result<(), ControlError> {
     control.stop_began.notify();
     control.stop_retention().await;
     control.save_filters().await;
-    let offsets = control.save_offsets().await;
+    let disagreements = control.save_disagreements().await;
+    let offsets = control.save_offsets().await.and(disagreements);
     control.fold().await;
     offsets
 }
@@ -208,6 +223,9 @@ impl Control {
             .rest(self.core.config().flush_consumer_offset_interval)
             .await
         {
+            if let Err(error) = self.save_disagreements().await {
+                tracing::warn!("a restart would let go of held offsets: {error}");
+            }
             if let Err(error) = self.save_offsets().await {
                 tracing::warn!("consumer offsets are held in memory alone for now: {error}");
             }

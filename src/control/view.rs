@@ -7,15 +7,14 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use corestage_shards::filter::Filter;
-use corestage_shards::{Group, Topic};
+use corestage_shards::runtime::CoreId;
+use corestage_shards::{Consumer, Group, Selection, Topic};
 use foldhash::{HashMap, HashSet};
 
+use super::members::{Disagreements, MemberSubscriptions, Publication, Subscriptions};
 use super::{Catalog, Change};
 use crate::broker::Peer;
-use crate::protocol::body::{
-    MessageModel, Perm, SubscriptionData, SubscriptionGroupConfig, TopicConfig, TopicFilterType,
-};
+use crate::protocol::body::{Perm, SubscriptionGroupConfig, TopicConfig, TopicFilterType};
 
 #[derive(Default)]
 pub struct View {
@@ -23,6 +22,10 @@ pub struct View {
     groups: RefCell<HashMap<Group, Rc<GroupView>>>,
     /// Apart from `groups` too, because a group can have members and no config.
     subscriptions: RefCell<HashMap<Group, Arc<Subscriptions>>>,
+    /// Only the groups that have any.
+    disagreements: RefCell<HashMap<Group, Arc<Disagreements>>>,
+    /// Those of the connections of this core.
+    members: RefCell<HashMap<Peer, HashMap<Group, Arc<MemberSubscriptions>>>>,
     sends_refused: RefCell<Option<Arc<str>>>,
     /// The connections of this core that control must be told about when they close.
     pub(super) heartbeating: RefCell<HashSet<Peer>>,
@@ -45,20 +48,6 @@ pub struct GroupView {
     pub subscriptions: Option<Arc<Subscriptions>>,
 }
 
-/// What a group's heartbeats say that it consumes.
-#[derive(Debug, Default)]
-pub struct Subscriptions {
-    pub model: Option<MessageModel>,
-    pub by_topic: HashMap<Topic, Subscription>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Subscription {
-    pub data: SubscriptionData,
-    /// The expression compiled, or why it does not compile.
-    pub filter: Result<Filter, Arc<str>>,
-}
-
 impl View {
     pub fn topic(&self, name: &str) -> Option<TopicView> {
         self.topics.borrow().get(name).copied()
@@ -66,6 +55,40 @@ impl View {
 
     pub fn group(&self, name: &str) -> Option<Rc<GroupView>> {
         self.groups.borrow().get(name).cloned()
+    }
+
+    /// What a connection of this core subscribes to as a member of `group`.
+    pub fn member(&self, peer: Peer, group: &Group) -> Option<Arc<MemberSubscriptions>> {
+        self.members.borrow().get(&peer)?.get(group).cloned()
+    }
+
+    /// What a shard must know of `member`, or of a connection that is none, to move the group's offset.
+    pub fn consumer(
+        &self,
+        member: Option<&MemberSubscriptions>,
+        group: &Group,
+        topic: &Topic,
+    ) -> Consumer {
+        Consumer {
+            member: member.and_then(|it| Some((it.id, it.table.clustered(topic)?.selection_id))),
+            disagreement: self.disagreement(group, topic),
+        }
+    }
+
+    /// What the group's clustering members take from `topic`.
+    pub fn selections(&self, group: &Group, topic: &Topic) -> Vec<Selection> {
+        match self.disagreement(group, topic) {
+            Some(selections) => selections.to_vec(),
+            None => {
+                let table = self.subscriptions.borrow().get(group).cloned();
+                Vec::from_iter(table.and_then(|it| it.clustered(topic)?.selection()))
+            }
+        }
+    }
+
+    fn disagreement(&self, group: &Group, topic: &Topic) -> Option<Arc<[Selection]>> {
+        let disagreements = self.disagreements.borrow();
+        disagreements.get(group)?.by_topic.get(topic).cloned()
     }
 
     /// The cause, while the disk has too little space for sends.
@@ -91,13 +114,34 @@ impl View {
         }
     }
 
-    pub(super) fn set_subscriptions(&self, group: Group, new: Option<Arc<Subscriptions>>) {
-        let known = self.group(group.as_str());
-        match new {
-            Some(new) => self.subscriptions.borrow_mut().insert(group, new),
-            None => self.subscriptions.borrow_mut().remove(&group),
-        };
-        if let Some(known) = known {
+    /// `here` is this view's core.
+    pub(super) fn set_subscriptions(&self, here: CoreId, new: Publication<Peer>) {
+        fn set<T>(table: &mut HashMap<Group, T>, group: &Group, value: Option<T>) {
+            match value {
+                Some(value) => table.insert(group.clone(), value),
+                None => table.remove(group),
+            };
+        }
+        let group = &new.group;
+        set(
+            &mut self.subscriptions.borrow_mut(),
+            group,
+            new.subscriptions,
+        );
+        set(
+            &mut self.disagreements.borrow_mut(),
+            group,
+            new.disagreements,
+        );
+        if let Some((peer, own)) = new.member.filter(|(peer, _)| peer.core == here) {
+            let mut members = self.members.borrow_mut();
+            let groups = members.entry(peer).or_default();
+            set(groups, group, own);
+            if groups.is_empty() {
+                members.remove(&peer);
+            }
+        }
+        if let Some(known) = self.group(group.as_str()) {
             self.put_group(&known.config);
         }
     }
@@ -130,16 +174,8 @@ impl View {
 }
 
 impl TopicView {
-    pub fn to_config(self, name: &str) -> TopicConfig {
-        TopicConfig {
-            order: self.order,
-            perm: self.perm,
-            read_queue_nums: self.read_queues,
-            topic_filter_type: self.filter_type,
-            topic_name: name.into(),
-            topic_sys_flag: self.sys_flag,
-            write_queue_nums: self.write_queues,
-            ..TopicConfig::default()
-        }
+    /// The queues in which a group can be behind: no consumer is given the others.
+    pub fn lag_queues(self) -> u32 {
+        self.read_queues
     }
 }

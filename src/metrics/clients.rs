@@ -47,6 +47,7 @@ async fn write_consumers(page: &mut Page, control: &Control) {
         .map(|it| it.0.clone())
         .collect();
     let (mut census, mut mismatched, mut pace) = (Census::default(), 0, Pace::default());
+    let mut shared_ids = 0;
     for name in names {
         pace.step().await;
         let consumers = control.consumers.borrow();
@@ -54,6 +55,7 @@ async fn write_consumers(page: &mut Page, control: &Control) {
             continue;
         };
         mismatched += u32::from(group.is_mismatched());
+        shared_ids += group.shared_ids().count();
         for (_, member) in group.members() {
             census.count([
                 name.to_string(),
@@ -81,6 +83,9 @@ async fn write_consumers(page: &mut Page, control: &Control) {
     let help = "Groups whose members subscribe differently.";
     page.gauge("corestage_mismatched_groups", help)
         .put(&[], mismatched.into());
+    let help = "Client ids that several live consumers of one group have.";
+    page.gauge("corestage_shared_client_ids", help)
+        .put(&[], shared_ids as f64);
 }
 
 /// Counts by the values of `N` labels.

@@ -161,9 +161,12 @@ async fn write_lag(page: &mut Page, survey: &Survey) {
     }
     let family = page.gauge(
         "rocketmq_consumer_lag_messages",
-        "Messages past the committed offsets.",
+        "Retained messages past the stored offsets.",
     );
     rows.write(family, |it| Some(it.lag)).await;
+    let help = "The part of the lag that is held for members that subscribe differently.";
+    let family = page.gauge("corestage_consumer_held_messages", help);
+    rows.write(family, |it| Some(it.held)).await;
     let help = "Age of the oldest message past the committed offsets, in milliseconds.";
     let family = page.gauge("rocketmq_consumer_lag_latency", help);
     rows.write(family, |it| Some(it.age()?.as_millis() as u64))

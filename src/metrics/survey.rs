@@ -1,17 +1,18 @@
 //! Traffic and lag of every topic and group, in one pass over the cores and the shards.
 //!
 //! - A core's counters are copied in one step. All else is walked at background priority with pauses.
-//! - Lag is a queue's end less the committed offset, as `mqadmin consumerProgress` has it. A queue
-//!   on which the group has committed nothing adds none, nor does a topic that it has left.
+//! - Lag is the sum of [`Shard::progress`] over the same topics and queues as in the progress request:
+//!   those in which the group has an offset and which it has not left, and their read queues.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::AddAssign;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use corestage_shards::{CommittedOffset, Group, QueueKey, Shard, Timestamp, Topic, runtime};
-use foldhash::HashMap;
+use corestage_shards::{Group, QueueId, QueueKey, Shard, Timestamp, Topic, runtime};
+use foldhash::{HashMap, HashSet};
 
 use super::in_background;
 use crate::broker::Core;
@@ -39,6 +40,8 @@ pub struct Progress {
     pub pulled: Volume,
     pub sent_back: u64,
     pub lag: u64,
+    /// The part of the lag that is held for members that subscribe differently.
+    pub held: u64,
     /// When the oldest unread message was stored, if it was looked up.
     pub oldest_unread: Option<Timestamp>,
 }
@@ -70,14 +73,22 @@ impl Survey {
                 survey.add(core, topic, group, progress);
             }
         }
-        let mut rows = 0;
-        for (lags, read) in core.call_shards(|it| in_background(lags_of(it))).await {
+        let mut readers = HashMap::default();
+        let found = core.call_shards(|it| in_background(readers_on(it))).await;
+        for (topic, group) in found.into_iter().flatten() {
+            pace.step().await;
+            let view = core.view.topic(topic.as_str());
+            if let Some(view) = view.filter(|_| !has_left(core, &group, &topic)) {
+                readers.insert((topic, group), view.lag_queues());
+            }
+        }
+        let (readers, shard_count, mut rows) = (Arc::new(readers), core.shard_count, 0);
+        let lags = move |shard| in_background(lags_of(shard, shard_count, readers));
+        for (lags, read) in core.call_shards(lags).await {
             rows += read;
             for ((topic, group), progress) in lags {
                 pace.step().await;
-                if !has_left(core, &group, &topic) {
-                    survey.add(core, topic, group, progress);
-                }
+                survey.add(core, topic, group, progress);
             }
         }
         let rows = u32::try_from(rows + pace.steps).unwrap_or(u32::MAX);
@@ -113,45 +124,65 @@ impl AddAssign for Progress {
         self.pulled += more.pulled;
         self.sent_back += more.sent_back;
         self.lag += more.lag;
+        self.held += more.held;
         let times = [self.oldest_unread, more.oldest_unread];
         self.oldest_unread = times.into_iter().flatten().min();
     }
 }
 
-/// The lags on one shard, and the rows that it took to find them.
-async fn lags_of(shard: Rc<Shard>) -> (HashMap<(Topic, Group), Progress>, usize) {
+/// The topics and groups with an offset on one shard.
+async fn readers_on(shard: Rc<Shard>) -> HashSet<(Topic, Group)> {
+    let mut found = HashSet::default();
+    let note = |group: &Group, queue: &QueueKey, _| {
+        found.insert((queue.topic.clone(), group.clone()));
+    };
+    shard.visit_offsets(note).await;
+    found
+}
+
+/// The lags on one shard, and the rows that it took to find them. `readers` has each one's count of queues.
+async fn lags_of(
+    shard: Rc<Shard>,
+    shard_count: usize,
+    readers: Arc<HashMap<(Topic, Group), u32>>,
+) -> (HashMap<(Topic, Group), Progress>, usize) {
     let mut lags = HashMap::<_, Progress>::default();
-    let mut behind = Vec::new();
-    let mut visited = 0;
-    let visit = |group: &Group, queue: &QueueKey, offset| {
-        visited += 1;
-        let lag = shard.range(queue).max - offset;
-        let names = (queue.topic.clone(), group.clone());
-        lags.entry(names).or_default().lag += lag;
-        if lag > 0 {
-            let (group, queue) = (group.clone(), queue.clone());
-            behind.push((
-                lag,
-                CommittedOffset {
-                    group,
-                    queue,
-                    offset,
-                },
-            ));
-            if behind.len() == 2 * AGE_LOOKUPS_MAX {
-                keep_furthest(&mut behind);
+    let (mut behind, mut pace) = (Vec::new(), Pace::default());
+    for (names @ (topic, group), &count) in readers.iter() {
+        pace.step().await;
+        let queue = |id| QueueKey {
+            topic: topic.clone(),
+            id: QueueId(id),
+        };
+        // A topic's queues go to the shards in turn.
+        let first = (0..count).find(|&id| queue(id).shard(shard_count) == shard.id());
+        for queue in (first.unwrap_or(count)..count)
+            .step_by(shard_count)
+            .map(queue)
+        {
+            pace.step().await;
+            let progress = shard.progress(group, &queue);
+            *lags.entry(names.clone()).or_default() += Progress {
+                lag: progress.lag(),
+                held: progress.held_messages(),
+                ..Progress::default()
+            };
+            if progress.lag() > 0 {
+                behind.push((progress.lag(), (group, queue)));
+                if behind.len() == 2 * AGE_LOOKUPS_MAX {
+                    keep_furthest(&mut behind);
+                }
             }
         }
-    };
-    shard.visit_offsets(visit).await;
+    }
     keep_furthest(&mut behind);
-    let rows = visited + behind.len() * ROWS_PER_LOOKUP;
-    for (_, committed) in behind {
+    let rows = pace.steps + behind.len() * ROWS_PER_LOOKUP;
+    for (_, (group, queue)) in behind {
         runtime::breathe().await;
-        let from = committed.offset.max(shard.range(&committed.queue).min);
         // The shard reports damage by itself, and the age stays unknown.
-        let found = shard.locations(&committed.queue, from, 1).await;
-        let names = (committed.queue.topic, committed.group);
+        let next = shard.progress(group, &queue).next;
+        let found = shard.locations(&queue, next, 1).await;
+        let names = (queue.topic, group.clone());
         *lags.entry(names).or_default() += Progress {
             oldest_unread: found.unwrap_or_default().first().map(|it| it.store_time),
             ..Progress::default()

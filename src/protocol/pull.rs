@@ -30,6 +30,8 @@ pub struct PullHeader<'a> {
     pub sub_version: i64,
     /// `TAG` unless the client says otherwise.
     pub expression_type: Cow<'a, str>,
+    /// It asks for a part of the topic by `liteTopic`. This is only read.
+    pub names_lite_topic: bool,
 }
 
 impl<'a> PullHeader<'a> {
@@ -47,6 +49,7 @@ impl<'a> PullHeader<'a> {
             subscription: Some("*".into()),
             sub_version: 0,
             expression_type: SubscriptionData::TAG.into(),
+            names_lite_topic: false,
         }
     }
 
@@ -66,7 +69,8 @@ impl<'a> PullHeader<'a> {
             mut filter,
             mut version,
             mut kind,
-        ] = [Slot::default(); 6];
+            mut lite,
+        ] = [Slot::default(); 7];
         for (key, value) in frame.fields() {
             let slot = match &*key.bytes() {
                 b"consumerGroup" => &mut group,
@@ -81,6 +85,7 @@ impl<'a> PullHeader<'a> {
                 b"subscription" => &mut filter,
                 b"subVersion" => &mut version,
                 b"expressionType" => &mut kind,
+                b"liteTopic" => &mut lite,
                 _ => continue,
             };
             *slot = Slot(Some(value));
@@ -107,6 +112,8 @@ impl<'a> PullHeader<'a> {
             expression_type: kind
                 .optional("expressionType")?
                 .unwrap_or(SubscriptionData::TAG.into()),
+            names_lite_topic: (lite.optional::<Cow<str>>("liteTopic")?)
+                .is_some_and(|name| !name.trim().is_empty()),
         })
     }
 

@@ -47,6 +47,20 @@ pub struct Pulled {
     pub charge: Option<Charge>,
 }
 
+impl Pulled {
+    pub fn nothing(status: PullStatus, next_offset: QueueOffset, range: QueueRange) -> Self {
+        Self {
+            status,
+            next_offset,
+            range,
+            records: Vec::new(),
+            message_count: 0,
+            behind_bytes: 0,
+            charge: None,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PullStatus {
     Found,

@@ -1,10 +1,13 @@
 //! Consumer groups' offsets and locks on this shard's queues.
 
+mod disagreements;
+
 use super::Shard;
-use crate::{ClientId, CommittedOffset, Group, QueueKey, QueueOffset, TableFull};
+use crate::consumers::cursors::Cursors;
+use crate::{ClientId, CommittedOffset, Group, QueueKey, QueueOffset, QueueProgress, TableFull};
 
 impl Shard {
-    /// Overwrites the offset with no check, even backwards, as clients expect.
+    /// Overwrites the offset with no check, even backwards, and whatever held it.
     pub fn commit_offset(
         &self,
         group: Group,
@@ -14,6 +17,19 @@ impl Shard {
         self.offsets.borrow_mut().commit(group, queue, offset)
     }
 
+    /// A queue with no offset is unread. Messages that retention has deleted do not count.
+    pub fn progress(&self, group: &Group, queue: &QueueKey) -> QueueProgress {
+        let (range, offsets) = (self.range(queue), self.offsets.borrow());
+        let stored = offsets.get(group, queue);
+        QueueProgress {
+            stored,
+            next: stored.unwrap_or_default().max(range.min).min(range.max),
+            end: range.max,
+            held: offsets.cursors(group, queue).and_then(Cursors::held),
+        }
+    }
+
+    /// The stored offset, which may be held behind the last commit.
     pub fn committed_offset(&self, group: &Group, queue: &QueueKey) -> Option<QueueOffset> {
         self.offsets.borrow().get(group, queue)
     }

@@ -53,23 +53,27 @@ impl Shard {
     async fn pull_once(&self, pull: &Pull, offset: QueueOffset) -> Result<Pulled> {
         let range = self.range(&pull.queue);
         if offset == range.max {
-            return Ok(nothing(PullStatus::AtEnd, offset, range));
+            return Ok(Pulled::nothing(PullStatus::AtEnd, offset, range));
         }
         // Boxed, so that a parked pull does not carry the memory of a read.
         Box::pin(self.despite_retention(async || {
             let queue = self.state.borrow().queues.0.get(&pull.queue).copied();
             let range = queue.map(|queue| queue.range()).unwrap_or_default();
             match queue {
-                _ if offset < range.min => {
-                    Ok(nothing(PullStatus::OffsetTooSmall, range.min, range))
-                }
-                _ if offset > range.max => {
-                    Ok(nothing(PullStatus::OffsetTooLarge, range.max, range))
-                }
+                _ if offset < range.min => Ok(Pulled::nothing(
+                    PullStatus::OffsetTooSmall,
+                    range.min,
+                    range,
+                )),
+                _ if offset > range.max => Ok(Pulled::nothing(
+                    PullStatus::OffsetTooLarge,
+                    range.max,
+                    range,
+                )),
                 Some(queue) if offset < range.max => {
                     self.collect(pull, queue.serial, offset, range).await
                 }
-                _ => Ok(nothing(PullStatus::AtEnd, offset, range)),
+                _ => Ok(Pulled::nothing(PullStatus::AtEnd, offset, range)),
             }
         }))
         .await
@@ -82,7 +86,7 @@ impl Shard {
         offset: QueueOffset,
         range: QueueRange,
     ) -> Result<Pulled> {
-        let mut pulled = nothing(PullStatus::NoMatch, offset, range);
+        let mut pulled = Pulled::nothing(PullStatus::NoMatch, offset, range);
         let scan_end = range
             .max
             .min(offset + SCANNED_MESSAGES_MAX.max(pull.hot.messages as u64));
@@ -99,7 +103,7 @@ impl Shard {
             if listed.first().map(|first| first.offset) != Some(pulled.next_offset) {
                 let now = self.range(&pull.queue);
                 if pulled.next_offset == offset && offset < now.min {
-                    return Ok(nothing(PullStatus::OffsetTooSmall, now.min, now));
+                    return Ok(Pulled::nothing(PullStatus::OffsetTooSmall, now.min, now));
                 } else if pulled.next_offset < now.min {
                     break;
                 }
@@ -127,7 +131,7 @@ impl Shard {
             if bytes > 0 && pulled.charge.is_none() {
                 pulled.charge = pull.reader.charge(bytes);
                 if pulled.charge.is_none() {
-                    return Ok(nothing(PullStatus::Throttled, offset, range));
+                    return Ok(Pulled::nothing(PullStatus::Throttled, offset, range));
                 }
             }
             scanned_bytes += bytes;
@@ -222,16 +226,4 @@ fn choose(
         }
     }
     (listed.len(), chosen)
-}
-
-fn nothing(status: PullStatus, next_offset: QueueOffset, range: QueueRange) -> Pulled {
-    Pulled {
-        status,
-        next_offset,
-        range,
-        records: Vec::new(),
-        message_count: 0,
-        behind_bytes: 0,
-        charge: None,
-    }
 }

@@ -12,7 +12,6 @@ use corestage_shards::{ClientId, Group};
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
-use super::members::members_of;
 use super::survey::{check_rows, listing};
 use crate::broker::{Answer, Call, Core};
 use crate::net::Client;
@@ -80,7 +79,7 @@ pub async fn assignment(call: Call) -> Answer {
     let (core, query): (_, Query) = (&call.core, call.frame.json_body()?);
     names::check_topic(&query.topic)?;
     let route = core.admin.name_server.route(core, &query.topic).await?;
-    let (Some(mut route), Some((strategy, member, members))) = (route, seat(core, &query).await?)
+    let (Some(mut route), Some((strategy, member, members))) = (route, seat(&call, &query).await?)
     else {
         return listing(0, Assignments::default()).await;
     };
@@ -111,14 +110,19 @@ pub async fn assignment(call: Call) -> Answer {
 }
 
 /// The rule, the client's place among the members, and their number.
-async fn seat(core: &Core, query: &Query) -> Result<Option<(Strategy, usize, usize)>, Refusal> {
+async fn seat(call: &Call, query: &Query) -> Result<Option<(Strategy, usize, usize)>, Refusal> {
     if query.message_model == Some(MessageModel::Broadcasting) {
         return Ok(Some((Strategy::Runs, 0, 1)));
     }
     let strategy = Strategy::named(&query.strategy_name)?;
-    let online = members_of(core, &query.consumer_group).await;
-    let members = online.map(|online| online.members).unwrap_or_default();
-    let ids = || members.iter().map(|(_, client)| &client.id);
+    let (group, asker) = (query.consumer_group.clone(), call.session.peer());
+    let members = control::ask(&call.core, move |control| {
+        let consumers = control.consumers.borrow();
+        let online = consumers.group(group.as_str());
+        online.map_or_else(Vec::new, |it| it.client_ids_for(asker))
+    });
+    let members = members.await;
+    let ids = || members.iter();
     let before = ids().filter(|id| **id < query.client_id).count();
     let is_member = ids().any(|id| *id == query.client_id);
     Ok(is_member.then_some((strategy, before, members.len())))

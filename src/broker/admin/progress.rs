@@ -1,6 +1,7 @@
 //! How far groups have come. A group that is online counts only in the topics that it subscribes to.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use corestage_shards::{
     Group, QueueId, QueueKey, QueueOffset, Shard, ShardError, Timestamp, Topic, runtime,
@@ -25,12 +26,17 @@ const NO_TIME: Timestamp = Timestamp(-1);
 #[serde(rename_all = "camelCase")]
 struct Place {
     broker_offset: QueueOffset,
-    /// 0 if none was committed.
+    /// Within the queue, so that tools which subtract it count no deleted message.
     consumer_offset: QueueOffset,
     /// Of the last message that was consumed.
     last_timestamp: Timestamp,
     /// 5.x tools show what lies between this and the committed offset as in flight.
     pull_offset: QueueOffset,
+    /// Ours alone: the subscription that the offset is held for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    held_for: Option<Arc<str>>,
+    #[serde(skip)]
+    lag: u64,
 }
 
 #[derive(Serialize)]
@@ -62,7 +68,7 @@ pub async fn consume_stats(call: Call) -> Answer {
         }
         None => with_offsets(core, move |owner, _| *owner == group).await?,
     };
-    let topics = progress(core, pairs, |topic| Some(topic.read_queues)).await?;
+    let topics = progress(core, pairs, |_| true).await?;
     let stats = ConsumeStats {
         consume_tps: topics.iter().fold(0.0, |sum, it| sum + it.rate),
         offset_table: ByQueue::new(core, topics.into_iter().map(|it| it.places).collect()),
@@ -83,22 +89,21 @@ pub async fn broker_consume_stats(call: Call) -> Answer {
     let core = &call.core;
     let only_ordered = call.frame.optional("isOrder")? == Some(true);
     let pairs = with_offsets(core, |_, _| true).await?;
-    let queues = |topic: TopicView| (topic.order || !only_ordered).then_some(topic.write_queues);
+    let counts = |topic: TopicView| topic.order || !only_ordered;
     let mut by_group: BTreeMap<Group, Vec<_>> = BTreeMap::new();
     let (mut rows, mut total_diff) = (0, 0i64);
     for Progress {
         group,
         rate,
         places,
-    } in progress(core, pairs, queues).await?
+    } in progress(core, pairs, counts).await?
     {
         if core.view.group(group.as_str()).is_none() {
             continue;
         }
         rows += places.rows.len() + 1;
         for place in &places.rows {
-            let lag = place.broker_offset.0 as i64 - place.consumer_offset.0 as i64;
-            total_diff = total_diff.saturating_add(lag);
+            total_diff = total_diff.saturating_add_unsigned(place.lag);
         }
         by_group.entry(group).or_default().push(ConsumeStats {
             consume_tps: rate,
@@ -114,20 +119,19 @@ pub async fn broker_consume_stats(call: Call) -> Answer {
     listing(rows, stats).await
 }
 
-/// `queues` tells how many of a topic's queues count, if the topic does.
 async fn progress(
     core: &Core,
     pairs: BTreeSet<(Group, Topic)>,
-    queues: impl Fn(TopicView) -> Option<u32>,
+    counts: impl Fn(TopicView) -> bool,
 ) -> Result<Vec<Progress>, Refusal> {
     let (mut spans, mut subjects) = (Vec::new(), Vec::new());
     for (group, topic) in pairs {
-        let count = core.view.topic(topic.as_str()).and_then(&queues);
-        if let Some(count) = count.filter(|_| !has_left(core, &group, &topic)) {
+        let view = core.view.topic(topic.as_str());
+        if let Some(view) = view.filter(|&it| counts(it) && !has_left(core, &group, &topic)) {
             subjects.push(Subject::Pulled(topic.clone(), group.clone()));
             spans.push(Span {
                 topic,
-                ids: 0..count,
+                ids: 0..view.lag_queues(),
                 question: group,
             });
         }
@@ -149,14 +153,15 @@ async fn progress(
 }
 
 async fn place(shard: &Shard, queue: &QueueKey, group: &Group) -> Result<Place, ShardError> {
-    let broker_offset = shard.range(queue).max;
-    let committed = shard.committed_offset(group, queue).unwrap_or_default();
-    let last = store_time(shard, queue, committed.0.checked_sub(1)).await?;
+    let progress = shard.progress(group, queue);
+    let last = store_time(shard, queue, progress.next.0.checked_sub(1)).await?;
     Ok(Place {
-        broker_offset,
-        consumer_offset: committed,
+        broker_offset: progress.end,
+        consumer_offset: progress.next,
         last_timestamp: last.unwrap_or_default(),
-        pull_offset: committed,
+        pull_offset: progress.next,
+        lag: progress.lag(),
+        held_for: progress.held.map(|held| held.wanted_by),
     })
 }
 
@@ -181,7 +186,7 @@ pub async fn time_spans(call: Call) -> Answer {
     let (topic, view) = known_topic(&call)?;
     let group = Group::new(&call.frame.required::<SmolStr>("group")?);
     let question = (group, SmolStr::new(&call.core.config().broker_name));
-    let spans = survey_topic(&call.core, &topic, view.write_queues, question, time_span).await?;
+    let spans = survey_topic(&call.core, &topic, view.lag_queues(), question, time_span).await?;
     listing(
         spans.len(),
         TimeSpans {
@@ -198,13 +203,14 @@ async fn time_span(
 ) -> Result<TimeSpan, ShardError> {
     let time = |offset| store_time(shard, queue, offset);
     let range = shard.range(queue);
-    let committed = shard.committed_offset(group, queue).unwrap_or_default();
+    let progress = shard.progress(group, queue);
+    let committed = progress.stored.unwrap_or_default();
     let first = time(Some(range.min.0)).await?;
     let consumed = match committed.0.checked_sub(1) {
         None => first,
         last => time(last).await?,
     };
-    let next = time(Some(committed.max(range.min).0)).await?;
+    let next = time(Some(progress.next.0)).await?;
     Ok(TimeSpan {
         consume_time_stamp: consumed.unwrap_or(NO_TIME),
         delay_time: next.map_or(0, |it| Timestamp::now().since(it).as_millis() as u64),

@@ -5,11 +5,12 @@
 //! - With no consumer online the answer is 206, upon which tools commit the offsets themselves. The
 //!   exception is 5.x's request for one queue, which tools expect the broker to carry out.
 
+use std::rc::Rc;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use corestage_shards::{
-    Group, QueueId, QueueKey, QueueOffset, Shard, ShardError, TimeSearch, Timestamp, Topic,
+    Group, QueueId, QueueKey, QueueOffset, Shard, ShardError, TimeSearch, Timestamp, Topic, runtime,
 };
 use futures_util::future::join_all;
 use serde::Serialize;
@@ -25,15 +26,11 @@ use crate::protocol::{
     Frame, Language, Refusal, Request, RequestCode, Response, ResponseCode, Version, excerpt, json,
 };
 
-/// From here on tools mean the first message at or after a time, and no longer the nearest.
-const V5_0_0: Version = Version(413);
-
 #[derive(Clone)]
 struct Reset {
     group: Group,
     topic: Topic,
     time: Timestamp,
-    search: TimeSearch,
     may_skip: bool,
     only_queue: Option<QueueId>,
     /// For `only_queue`, instead of the time.
@@ -50,7 +47,10 @@ pub async fn reset_offsets(call: Call) -> Answer {
     let targets = Arc::new(reset.targets(core).await?);
     let body = written(&targets, json::to_vec).await?;
     match online {
-        Some(online) => reset.tell(core, online, &targets, &body).await?,
+        Some(online) => {
+            reset.release(core, &targets).await;
+            reset.tell(core, online, &targets, &body).await?;
+        }
         None => reset.commit(core, &targets).await?,
     }
     Ok(Response::success().body(body))
@@ -66,10 +66,6 @@ impl Reset {
             group: Group::new(&frame.required::<SmolStr>("group")?),
             topic: Topic::new(&frame.required::<SmolStr>("topic")?),
             time: frame.required("timestamp")?,
-            search: match frame.version() >= V5_0_0 {
-                true => TimeSearch::AtOrAfter,
-                false => TimeSearch::Nearest,
-            },
             // Tools leave `isForce` unset when they name a queue.
             may_skip: only_queue.is_some() || frame.optional("isForce")? == Some(true),
             only_queue,
@@ -135,6 +131,19 @@ impl Reset {
         let rows = rows.into_iter().collect::<Result<_, _>>()?;
         let offset_table = ByQueue::new(core, vec![QueueRows { topic, first, rows }]);
         Ok(OffsetTable { offset_table })
+    }
+
+    /// A held offset would bring back what the reset skips, since the members ask for it again.
+    async fn release(&self, core: &Core, targets: &Arc<Targets>) {
+        let (group, targets) = (self.group.clone(), targets.clone());
+        let release = async move |shard: Rc<Shard>| {
+            for (queue, &offset) in targets.offset_table.iter() {
+                let queue = QueueKey::new(&queue.topic, queue.queue_id as u32);
+                shard.reset_held_offset(&group, &queue, offset);
+                runtime::breathe().await;
+            }
+        };
+        core.call_shards(release).await;
     }
 
     async fn tell(
@@ -208,7 +217,7 @@ async fn target(
         None if reset.time.0 < 0 => range.max,
         None => {
             shard
-                .offset_by_time(queue, reset.time, reset.search)
+                .offset_by_time(queue, reset.time, TimeSearch::AtOrAfter)
                 .await?
         }
     };

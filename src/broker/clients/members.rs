@@ -44,6 +44,7 @@ pub async fn unregister(call: Call) -> Answer {
 
 pub async fn consumer_list(call: Call) -> Answer {
     let name: SmolStr = call.frame.required("consumerGroup")?;
+    let asker = call.session.peer();
     let list = control::ask(&call.core, move |control| {
         let consumers = control.consumers.borrow();
         let group = consumers.group(&name).ok_or_else(|| {
@@ -52,9 +53,9 @@ pub async fn consumer_list(call: Call) -> Answer {
                 excerpt(&name)
             ))
         })?;
-        let ids = group.members().map(|(_, it)| it.client.id.as_str().into());
+        let ids = group.client_ids_for(asker);
         Ok::<_, Refusal>(ConsumerIdList {
-            consumer_id_list: ids.collect(),
+            consumer_id_list: ids.iter().map(|id| id.as_str().into()).collect(),
         })
     });
     Ok(Response::success().json_body(&list.await?))

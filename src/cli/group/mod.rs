@@ -1,5 +1,6 @@
 //! `group create`, `list`, `describe`, `delete`, `lag` and `reset`.
 
+mod progress;
 mod reset;
 mod show;
 

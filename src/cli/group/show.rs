@@ -6,37 +6,41 @@ use serde_json::{Value, json};
 use smol_str::SmolStr;
 
 use super::find;
+use super::progress::{Place, Places};
 use crate::cli::create::Settings;
 use crate::cli::failure::Done;
 use crate::cli::output::{joined, or_dash, row, tell};
 use crate::cli::session::Session;
 use crate::cli::time;
-use crate::client::{Cluster, Error, Member, Progress};
-use crate::protocol::body::{ConsumeType, MessageModel, MessageQueue, SubscriptionData};
+use crate::client::{Cluster, Error, Member};
+use crate::protocol::body::{ConsumeType, MessageModel, SubscriptionData};
 use crate::protocol::names;
 
 /// What a group's brokers know of it, put together.
 #[derive(Default)]
 struct Activity {
-    /// By client id.
-    members: BTreeMap<SmolStr, Member>,
+    /// By client id, and by number among one broker's connections with that id.
+    members: BTreeMap<(SmolStr, usize), Member>,
     /// By topic.
     subscriptions: BTreeMap<SmolStr, SubscriptionData>,
     consume_type: Option<&'static str>,
     model: Option<&'static str>,
-    progress: BTreeMap<MessageQueue, Progress>,
+    progress: Places,
 }
 
 impl Activity {
     fn add(&mut self, cluster: &mut Cluster, address: &str, group: &str) -> Result<(), Error> {
-        self.progress
-            .extend(cluster.progress(address, group, None)?);
+        self.progress.fetch(cluster, address, group, None)?;
         let Some(online) = cluster.members(address, group)? else {
             return Ok(());
         };
-        let members = online.connection_set.into_iter();
-        self.members
-            .extend(members.map(|it| (it.client_id.clone(), it)));
+        let mut seen = BTreeMap::<_, usize>::new();
+        for member in online.connection_set {
+            let number = seen.entry(member.client_id.clone()).or_default();
+            self.members
+                .insert((member.client_id.clone(), *number), member);
+            *number += 1;
+        }
         self.subscriptions.extend(online.subscription_table);
         self.consume_type = online.consume_type.map(|it| match it {
             ConsumeType::ConsumeActively => "pull",
@@ -50,20 +54,9 @@ impl Activity {
     }
 
     fn topics(&self) -> BTreeSet<&SmolStr> {
-        let with_offsets = self.progress.keys().map(|queue| &queue.topic);
+        let with_offsets = self.progress.offset_table.keys().map(|queue| &queue.topic);
         with_offsets.chain(self.subscriptions.keys()).collect()
     }
-
-    /// `None` without an offset in the topic.
-    fn lag_in(&self, topic: &str) -> Option<u64> {
-        let queues = self.progress.iter().filter(|(it, _)| it.topic == topic);
-        queues.map(|(_, it)| it.lag()).reduce(u64::saturating_add)
-    }
-}
-
-fn total_lag(progress: &BTreeMap<MessageQueue, Progress>) -> u64 {
-    let lags = progress.values().map(|queue| queue.lag());
-    lags.fold(0, u64::saturating_add)
 }
 
 pub(super) fn is_internal(group: &str) -> bool {
@@ -88,7 +81,7 @@ pub(super) fn list(session: &mut Session, all: bool) -> Done {
         (
             group,
             activity.members.len(),
-            total_lag(&activity.progress),
+            activity.progress.lag(),
             topics,
         )
     });
@@ -115,9 +108,9 @@ pub(super) fn describe(session: &mut Session, group: &str) -> Done {
     let topics = activity.topics();
     let topics = topics.iter().map(|&topic| {
         let subscription = activity.subscriptions.get(topic);
-        (topic, activity.lag_in(topic), subscription)
+        (topic, activity.progress.lag_in(topic), subscription)
     });
-    let lag = total_lag(&activity.progress);
+    let (lag, holds) = (activity.progress.lag(), activity.progress.holds());
     let json = json!({
         "group": group,
         "lag": lag,
@@ -132,6 +125,7 @@ pub(super) fn describe(session: &mut Session, group: &str) -> Done {
         "topics": topics.clone().map(|(topic, lag, subscription)| json!({
             "topic": topic,
             "lag": lag,
+            "heldFor": holds.keys().filter(|it| it.0 == topic).map(|it| it.1).collect::<Vec<_>>(),
             "filterType": subscription.map(|it| &it.expression_type),
             "filter": subscription.map(|it| &it.sub_string),
         })).collect::<Value>(),
@@ -167,7 +161,14 @@ pub(super) fn describe(session: &mut Session, group: &str) -> Done {
             let rows = members.map(|it| row![it.client_id, it.client_addr, it.language]);
             out.table(["CLIENT", "ADDRESS", "LANGUAGE"], rows)?;
         }
-        Ok(())
+        for (id, _) in activity.members.keys().filter(|(_, number)| *number == 1) {
+            out.line("")?;
+            out.line(format_args!(
+                "Several connections have the client id {id:?}. Unless it has just reconnected, \
+                 give each consumer an instanceName of its own."
+            ))?;
+        }
+        activity.progress.explain_holds(out)
     })
 }
 
@@ -177,24 +178,24 @@ pub(super) fn lag(session: &mut Session, group: &str, topic: Option<&str>) -> Do
         None => session.brokers()?,
     };
     let found = find(session, group, &brokers)?;
-    let mut progress = BTreeMap::new();
+    let mut progress = Places::default();
     session.on_each(&found.answering, |cluster, broker| {
-        progress.extend(cluster.progress(broker.reader()?, group, topic)?);
-        Ok(())
+        Ok(progress.fetch(cluster, broker.reader()?, group, topic)?)
     })?;
-    let lag = total_lag(&progress);
-    let mut queues: Vec<_> = progress.iter().collect();
+    let lag = progress.lag();
+    let mut queues: Vec<_> = progress.offset_table.iter().collect();
     queues.sort_by_key(|(queue, _)| (queue.topic.starts_with('%'), &queue.topic));
     let json = json!({
         "group": group,
         "lag": lag,
-        "queues": queues.iter().map(|(queue, it)| json!({
+        "queues": queues.iter().map(|(queue, Place { progress: it, held_for })| json!({
             "topic": queue.topic,
             "broker": queue.broker_name,
             "queueId": queue.queue_id,
             "committedOffset": it.consumer_offset,
             "maxOffset": it.broker_offset,
             "lag": it.lag(),
+            "heldFor": held_for,
             "lastConsumedStoreTime": time::known(it.last_timestamp),
         })).collect::<Value>(),
     });
@@ -203,7 +204,7 @@ pub(super) fn lag(session: &mut Session, group: &str, topic: Option<&str>) -> Do
             tell(format_args!("The group {group} has no offsets to show."));
             return Ok(());
         }
-        let rows = queues.iter().map(|(queue, it)| {
+        let rows = queues.iter().map(|(queue, Place { progress: it, .. })| {
             let reached = or_dash(time::known(it.last_timestamp).map(time::to_second));
             let (topic, broker, id) = (&queue.topic, &queue.broker_name, queue.queue_id);
             row![
@@ -226,6 +227,7 @@ pub(super) fn lag(session: &mut Session, group: &str, topic: Option<&str>) -> Do
             ">LAG",
             "CONSUMED UP TO",
         ];
-        out.table(headings, rows.chain([total]))
+        out.table(headings, rows.chain([total]))?;
+        progress.explain_holds(out)
     })
 }

@@ -20,22 +20,22 @@ import {
 } from "./view.js";
 
 /** @typedef {import("./view.js").Page} Page */
-/** @typedef {{name: string, lag: number, ageSeconds: number | null, pulled: number, sentBack: number}} Progress */
+/** @typedef {{name: string, lag: number, held: number, ageSeconds: number | null, pulled: number, sentBack: number}} Progress */
 /** @typedef {{rows: Progress[], total: number}} ProgressList */
 /** @typedef {{group: string, clients: [string, string], difference: string}} Mismatch */
 /** @typedef {Record<"clientId" | "address" | "language" | "version", string> & {silentSeconds: number}} Member */
 /** @typedef {{topic: string, kind: string, expression: string, error: string | null}} Subscription */
 /**
- * @typedef {{mode: string, isBroadcasting: boolean, members: {rows: Member[], total: number},
+ * @typedef {{mode: string, isBroadcasting: boolean, sharedIds: string[], members: {rows: Member[], total: number},
  *   subscriptions: {rows: Subscription[], total: number}}} Online
  */
 
 const MISMATCH_ADVICE =
-  "Members of one group that subscribe differently skip each other's messages. Give them the same subscriptions, or a group each.";
+  "A message that its queue's reader does not take waits for another member, and is skipped once none wants it. Give the members the same subscriptions, or a group each.";
 
 /** @type {import("./view.js").Column<Progress>[]} */
 export const progressColumns = [
-  ["Lag", (it) => count(it.lag), "number"],
+  ["Lag", (it) => [it.held > 0 && badge(`${it.held} held for other members`, "bad"), count(it.lag)], "number"],
   ["Oldest unread", (it) => (it.lag ? duration(it.ageSeconds) : NOTHING), "number"],
   ["Pulled", (it) => count(it.pulled), "number"],
   ["Sent back", (it) => count(it.sentBack), "number"],
@@ -54,7 +54,7 @@ export const groupsPage = {
   refreshMillis: 2000,
   controls: (params) => [
     title("Groups"),
-    note("Lag counts the messages past the committed offsets. Other counts begin when the broker starts."),
+    note("Lag counts the retained messages past the stored offsets. Other counts begin when the broker starts."),
     nameFilter("groups", params, "Built-in groups too"),
   ],
   async content(params) {
@@ -110,11 +110,11 @@ export const groupPage = {
 };
 
 /** @param {Online} online */
-function membership({ members, subscriptions }) {
+function membership({ members, subscriptions, sharedIds }) {
   return [
     heading("Members"),
     table(members.rows, "", [
-      ["Client", (it) => code(it.clientId)],
+      ["Client", (it) => [code(it.clientId), sharedIds.includes(it.clientId) && badge("shared id", "bad")]],
       ["Address", (it) => it.address, "short"],
       ["Language", (it) => it.language, "short"],
       ["Version", (it) => it.version, "short"],

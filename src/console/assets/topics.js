@@ -22,7 +22,7 @@ import {
 /** @typedef {{name: string, permission: string, readQueues: number, writeQueues: number}} Topic */
 /**
  * @typedef {{id: number, shard: number, minOffset: string, maxOffset: string, messages: number,
- *   lastStoreTime: number | null, committedOffset: string | null, lag: number | null}} Queue
+ *   lastStoreTime: number | null, committedOffset: string | null, lag: number | null, heldFor: string | null}} Queue
  */
 
 /** @param {Topic} topic */
@@ -67,6 +67,7 @@ export const topicPage = {
     const ofGroup = [
       ["Committed", (it) => it.committedOffset ?? NOTHING, "number"],
       ["Lag", (it) => count(it.lag), "number"],
+      ["Held for", (it) => it.heldFor ?? NOTHING],
     ];
     return [
       title(found.name),

@@ -1,60 +1,64 @@
 //! The consumer groups that are online.
 //!
-//! - A group has one table of subscriptions. A heartbeat replaces an entry only with a higher
-//!   version, and removes the topics that it does not list.
-//! - Unless a group is marked as mismatched, all of its members have the same interest.
+//! - A heartbeat replaces its own member's subscriptions, and no other's.
 //! - A refused heartbeat changes nothing.
 
+use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use corestage_shards::filter::Filter;
-use corestage_shards::{Group, Topic};
+use corestage_shards::{Group, MemberId};
 use foldhash::HashMap;
 use indexmap::IndexMap;
 
+use super::client_ids::{Heard, SharedId};
+use super::group::{Consumer, ConsumerGroup};
 use super::interest::{Interest, Mismatch};
+use super::subscriptions::{
+    Disagreements, MemberSubscriptions, Subscription, Subscriptions, weigh,
+};
 use super::{Member, Memberships};
 use crate::control::limits::{
     GROUP_MEMBERS_MAX, GROUP_SUBSCRIPTIONS_MAX, Limit, SUBSCRIPTION_BYTES_MAX,
 };
-use crate::control::{Subscription, Subscriptions};
-use crate::protocol::body::{ConsumeFromWhere, ConsumeType, ConsumerData, SubscriptionData};
-use crate::protocol::excerpt;
+use crate::protocol::body::{ConsumerData, SubscriptionData};
+
+pub type SavedDisagreements = BTreeMap<Group, Vec<SubscriptionData>>;
 
 pub struct Consumers<P> {
     groups: HashMap<Group, ConsumerGroup<P>>,
     memberships: Memberships<P>,
+    disagreements: HashMap<Group, Arc<Disagreements>>,
+    /// Those that were in dispute before the start, and that no heartbeat has brought since.
+    expected: HashMap<Group, Vec<Subscription>>,
+    expected_since: Option<Instant>,
     /// The weight of every member's and every group's subscriptions.
     bytes: usize,
     revision: u64,
-    effects: Vec<Effect>,
-}
-
-pub struct ConsumerGroup<P> {
-    /// From the latest heartbeat.
-    pub consume_type: Option<ConsumeType>,
-    pub consume_from_where: Option<ConsumeFromWhere>,
-    members: IndexMap<P, Consumer>,
-    subscriptions: Arc<Subscriptions>,
-    is_mismatched: bool,
-}
-
-struct Consumer {
-    member: Member,
-    interest: Interest,
-    bytes: usize,
+    effects: Vec<Effect<P>>,
 }
 
 /// What the driver must do, in this order.
 #[derive(Debug)]
-pub enum Effect {
-    /// Copy the group's subscriptions to every core. `None` when its last member has gone.
-    Publish(Group, Option<Arc<Subscriptions>>),
+pub enum Effect<P> {
+    /// Copy it to every core, in one step on each.
+    Publish(Publication<P>),
     /// Tell the group's members to share out the queues again.
     Rebalance(Group),
     Warn(Mismatch),
+    WarnOfSharedId(SharedId),
+}
+
+/// What a group subscribes to after a change.
+#[derive(Clone, Debug)]
+pub struct Publication<P> {
+    pub group: Group,
+    /// `None` when its last member has gone.
+    pub subscriptions: Option<Arc<Subscriptions>>,
+    pub disagreements: Option<Arc<Disagreements>>,
+    /// The member that changed, with `None` if it has left.
+    pub member: Option<(P, Option<Arc<MemberSubscriptions>>)>,
 }
 
 impl<P> Default for Consumers<P> {
@@ -62,6 +66,9 @@ impl<P> Default for Consumers<P> {
         Self {
             groups: HashMap::default(),
             memberships: Memberships::default(),
+            disagreements: HashMap::default(),
+            expected: HashMap::default(),
+            expected_since: None,
             bytes: 0,
             revision: 0,
             effects: Vec::new(),
@@ -70,6 +77,22 @@ impl<P> Default for Consumers<P> {
 }
 
 impl<P: Copy + Eq + Hash> Consumers<P> {
+    /// Counts these subscriptions as those of members that were last heard `now`.
+    pub fn expect(&mut self, saved: &SavedDisagreements, now: Instant) {
+        self.expected_since = Some(now);
+        for (name, subscriptions) in saved {
+            let compiled = subscriptions.iter().map(Subscription::new);
+            self.expected.insert(name.clone(), compiled.collect());
+            self.publish(name, None);
+        }
+    }
+
+    /// What to [`expect`](Self::expect) after a restart.
+    pub fn disagreements(&self) -> SavedDisagreements {
+        let groups = self.disagreements.iter();
+        (groups.map(|(name, it)| (name.clone(), it.sources.clone()))).collect()
+    }
+
     pub fn heartbeat(&mut self, peer: P, member: Member, data: &ConsumerData) -> Result<(), Limit> {
         let name = Group::new(&data.group_name);
         let listed = &data.subscription_data_set;
@@ -81,30 +104,41 @@ impl<P: Copy + Eq + Hash> Consumers<P> {
         let group = group.or_insert_with(ConsumerGroup::new);
         group.consume_type = data.consume_type;
         group.consume_from_where = data.consume_from_where;
-        let mut topics_changed = false;
-        let next = merge(&group.subscriptions, data);
-        if group.members.is_empty() || next.is_some() {
-            let next = next.unwrap_or_default();
-            let (old, new) = (&group.subscriptions.by_topic, &next.by_topic);
-            topics_changed = old.len() != new.len() || old.keys().any(|it| !new.contains_key(it));
-            self.bytes = self.bytes - weigh_table(&group.subscriptions) + weigh_table(&next);
-            group.subscriptions = Arc::new(next);
-            let published = Some(group.subscriptions.clone());
-            self.effects.push(Effect::Publish(name.clone(), published));
-            self.revision += 1;
-        }
-
+        let (id, before) = (member.client.id.clone(), group.subscriptions().clone());
+        let earlier = group.members.get(&peer).map(|it| &it.subscriptions);
+        let unchanged = earlier.filter(|it| it.table.matches_heartbeat(data));
+        let has_changed = unchanged.is_none();
+        let subscriptions = unchanged.cloned().unwrap_or_else(|| {
+            Arc::new(MemberSubscriptions {
+                // A new member always moves the revision on.
+                id: earlier.map_or(MemberId(self.revision), |it| it.id),
+                table: Subscriptions::of_heartbeat(data, earlier.map_or(&before, |it| &it.table)),
+            })
+        });
+        let topics_changed = earlier.is_some_and(|it| {
+            let (old, new) = (&it.table.by_topic, &subscriptions.table.by_topic);
+            old.len() != new.len() || old.keys().any(|topic| !new.contains_key(topic))
+        });
         let consumer = Consumer {
             member,
-            interest: Interest::new(listed),
+            subscriptions,
+            interest: Interest::new(data),
             bytes,
         };
-        let earlier = group.members.insert(peer, consumer);
-        self.bytes = self.bytes + bytes - earlier.as_ref().map_or(0, |it| it.bytes);
-        self.effects
-            .extend(group.find_new_mismatch(&name, peer).map(Effect::Warn));
-        let id = &group.members[&peer].member.client.id;
-        if topics_changed || earlier.is_none_or(|it| it.member.client.id != *id) {
+        self.bytes += bytes;
+        if let Some(earlier) = group.members.insert(peer, consumer) {
+            self.bytes -= earlier.bytes;
+            if earlier.member.client.id != id {
+                group.client_ids.leave(&earlier.member.client.id, peer);
+            }
+        }
+        let heard = group.client_ids.heartbeat(&id, peer);
+        let shared = (heard == Heard::Shared).then(|| group.shared_id(&name, &id));
+        if has_changed {
+            self.rebuild(&name, peer);
+        }
+        self.effects.extend(shared.map(Effect::WarnOfSharedId));
+        if topics_changed || heard != Heard::NothingNew {
             self.effects.push(Effect::Rebalance(name));
         }
         Ok(())
@@ -113,18 +147,55 @@ impl<P: Copy + Eq + Hash> Consumers<P> {
     pub fn leave(&mut self, peer: P, name: &Group) -> Option<Member> {
         let group = self.groups.get_mut(name)?;
         let consumer = group.members.swap_remove(&peer)?;
+        group.client_ids.leave(&consumer.member.client.id, peer);
         self.memberships.remove(peer, name);
         self.bytes -= consumer.bytes;
-        if group.members.is_empty() {
-            self.bytes -= weigh_table(&group.subscriptions);
-            self.groups.remove(name);
-            self.effects.push(Effect::Publish(name.clone(), None));
-            self.revision += 1;
-        } else {
-            group.is_mismatched = group.is_mismatched && !group.agrees();
+        self.rebuild(name, peer);
+        if self.groups.contains_key(name) {
             self.effects.push(Effect::Rebalance(name.clone()));
         }
         Some(consumer.member)
+    }
+
+    /// Takes up that `peer` has joined, left or changed.
+    fn rebuild(&mut self, name: &Group, peer: P) {
+        let Some(group) = self.groups.get_mut(name) else {
+            return;
+        };
+        self.bytes -= group.subscriptions().weight();
+        let mismatch = group.rebuild(name, peer);
+        self.bytes += group.subscriptions().weight();
+        let own = group.members.get(&peer).map(|it| it.subscriptions.clone());
+        if group.members.is_empty() {
+            self.groups.remove(name);
+        }
+        if let Some((own, expected)) = own.as_ref().zip(self.expected.get_mut(name)) {
+            expected.retain(|it| {
+                let brought = own.table.by_topic.get(&*it.data.topic);
+                brought.is_none_or(|brought| brought.selection_id != it.selection_id)
+            });
+        }
+        self.publish(name, Some((peer, own)));
+        self.effects.extend(mismatch.map(Effect::Warn));
+    }
+
+    fn publish(&mut self, name: &Group, member: Option<(P, Option<Arc<MemberSubscriptions>>)>) {
+        let group = self.groups.get(name);
+        let expected = self.expected.get(name).map_or(&[][..], Vec::as_slice);
+        let may_differ = group.filter(|it| it.is_mismatched() || !expected.is_empty());
+        let tables = may_differ.into_iter().flat_map(ConsumerGroup::tables);
+        let disagreements = Disagreements::among(tables, expected).map(Arc::new);
+        match &disagreements {
+            Some(found) => self.disagreements.insert(name.clone(), found.clone()),
+            None => self.disagreements.remove(name),
+        };
+        self.effects.push(Effect::Publish(Publication {
+            group: name.clone(),
+            subscriptions: group.map(|it| it.subscriptions().clone()),
+            disagreements,
+            member,
+        }));
+        self.revision += 1;
     }
 
     pub fn close(&mut self, peer: P) {
@@ -135,6 +206,12 @@ impl<P: Copy + Eq + Hash> Consumers<P> {
 
     /// Removes and gives the members that have been silent for longer than `patience`.
     pub fn expire(&mut self, now: Instant, patience: Duration) -> Vec<(Group, Member)> {
+        let is_over = |since: &mut Instant| now.saturating_duration_since(*since) > patience;
+        if self.expected_since.take_if(is_over).is_some() {
+            for name in std::mem::take(&mut self.expected).keys() {
+                self.publish(name, None);
+            }
+        }
         let mut silent = Vec::new();
         for (name, group) in &self.groups {
             let members = group.members();
@@ -145,7 +222,7 @@ impl<P: Copy + Eq + Hash> Consumers<P> {
         silent.into_iter().filter_map(remove).collect()
     }
 
-    pub fn take_effects(&mut self) -> Vec<Effect> {
+    pub fn take_effects(&mut self) -> Vec<Effect<P>> {
         std::mem::take(&mut self.effects)
     }
 
@@ -173,115 +250,4 @@ impl<P: Copy + Eq + Hash> Consumers<P> {
         let growth = 2 * bytes.saturating_sub(earlier.map_or(0, |it| it.bytes));
         Limit::SubscriptionBytes.check(growth == 0 || self.bytes + growth <= SUBSCRIPTION_BYTES_MAX)
     }
-}
-
-impl<P: Copy + Eq + Hash> ConsumerGroup<P> {
-    fn new() -> Self {
-        Self {
-            consume_type: None,
-            consume_from_where: None,
-            members: IndexMap::new(),
-            subscriptions: Arc::default(),
-            is_mismatched: false,
-        }
-    }
-
-    pub fn members(&self) -> impl ExactSizeIterator<Item = (P, &Member)> {
-        self.members.iter().map(|(&peer, it)| (peer, &it.member))
-    }
-
-    pub fn subscriptions(&self) -> &Arc<Subscriptions> {
-        &self.subscriptions
-    }
-
-    /// Whether its members subscribe differently.
-    pub fn is_mismatched(&self) -> bool {
-        self.is_mismatched
-    }
-
-    /// How the first member differs from another, if it does.
-    pub fn mismatch(&self, name: &Group) -> Option<Mismatch> {
-        let mut members = self.members.values();
-        let first = members.next().filter(|_| self.is_mismatched)?;
-        let other = members.find(|other| other.interest != first.interest)?;
-        Some(first.mismatch_with(other, name))
-    }
-
-    fn agrees(&self) -> bool {
-        let mut interests = self.members.values().map(|it| &it.interest);
-        let first = interests.next();
-        interests.all(|interest| Some(interest) == first)
-    }
-
-    /// A mismatch is reported once, and again only after the members have agreed in between.
-    fn find_new_mismatch(&mut self, name: &Group, peer: P) -> Option<Mismatch> {
-        if self.is_mismatched {
-            self.is_mismatched = !self.agrees();
-            return None;
-        }
-        let (_, other) = self.members.iter().find(|(other, _)| **other != peer)?;
-        let this = &self.members[&peer];
-        self.is_mismatched = this.interest != other.interest;
-        self.is_mismatched.then(|| other.mismatch_with(this, name))
-    }
-}
-
-impl Consumer {
-    fn mismatch_with(&self, other: &Self, group: &Group) -> Mismatch {
-        Mismatch {
-            group: group.clone(),
-            clients: [self, other].map(|it| it.member.client.id.clone()),
-            difference: self.interest.difference(&other.interest),
-        }
-    }
-}
-
-/// The table after a heartbeat, or `None` if it stays as it is.
-fn merge(table: &Subscriptions, data: &ConsumerData) -> Option<Subscriptions> {
-    let old = |listed: &SubscriptionData| table.by_topic.get(&*listed.topic);
-    let kept = |listed| old(listed).filter(|old| old.data.sub_version >= listed.sub_version);
-    let listed = data.subscription_data_set.iter();
-    let listed: HashMap<_, _> = listed.map(|it| (&it.topic, it)).collect();
-    if table.model == data.message_model
-        && table.by_topic.len() == listed.len()
-        && listed.values().all(|listed| kept(listed).is_some())
-    {
-        return None;
-    }
-    let entry = |listed| {
-        let subscription = kept(listed).cloned().unwrap_or_else(|| Subscription {
-            data: listed.clone(),
-            filter: compile(listed),
-        });
-        (Topic::new(&listed.topic), subscription)
-    };
-    Some(Subscriptions {
-        model: data.message_model,
-        by_topic: listed.into_values().map(entry).collect(),
-    })
-}
-
-/// The client's own tag hashes are not used: those of Go and C++ differ from the store's.
-fn compile(data: &SubscriptionData) -> Result<Filter, Arc<str>> {
-    let compiled = match &*data.expression_type {
-        // The expression names a class that a filter server would run.
-        _ if data.class_filter_mode => Ok(Filter::Everything),
-        _ if data.filters_by_tag() => Filter::tags(&data.sub_string),
-        SubscriptionData::SQL92 => Filter::sql(&data.sub_string),
-        other => return Err(format!("{:?} is no expression type", excerpt(other)).into()),
-    };
-    compiled.map_err(|error| error.to_string().into())
-}
-
-fn weigh<'a>(subscriptions: impl IntoIterator<Item = &'a SubscriptionData>) -> usize {
-    let weight = |data: &SubscriptionData| {
-        let tags = data.tags_set.iter().map(|tag| size_of_val(tag) + tag.len());
-        let texts = data.topic.len() + data.sub_string.len() + data.expression_type.len();
-        size_of_val(data) + texts + tags.sum::<usize>() + size_of_val(&*data.code_set)
-    };
-    subscriptions.into_iter().map(weight).sum()
-}
-
-fn weigh_table(table: &Subscriptions) -> usize {
-    weigh(table.by_topic.values().map(|it| &it.data))
 }

@@ -1,25 +1,26 @@
 //! What one member subscribes to, and how that differs from another.
-//!
-//! A group has one table of subscriptions, so members that disagree silently lose messages.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use corestage_shards::{ClientId, Group};
+use corestage_shards::{ClientId, Group, SelectionId};
 use smol_str::SmolStr;
 
-use crate::protocol::body::SubscriptionData;
+use crate::protocol::body::{ConsumerData, MessageModel, SubscriptionData};
 use crate::protocol::{excerpt, names};
 
 /// The most topics that one warning describes.
 const DIFFERENCES_SHOWN_MAX: usize = 5;
 
-/// From topic to expression. Two that select the same by the same words are equal.
+/// Two that select the same by the same words are equal.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Interest(BTreeMap<SmolStr, Expression>);
+pub(super) struct Interest {
+    is_broadcasting: bool,
+    by_topic: BTreeMap<SmolStr, Expression>,
+}
 
 #[derive(Debug, PartialEq, Eq)]
-struct Expression {
+pub(super) struct Expression {
     is_tags: bool,
     text: SmolStr,
 }
@@ -34,18 +35,18 @@ pub struct Mismatch {
 
 impl Interest {
     /// The retry topic is left out: clients add it by themselves, and not all in the same way.
-    pub fn new(subscriptions: &[SubscriptionData]) -> Self {
-        let own = subscriptions.iter();
+    pub fn new(heartbeat: &ConsumerData) -> Self {
+        let own = heartbeat.subscription_data_set.iter();
         let own = own.filter(|data| !data.topic.starts_with(names::RETRY_PREFIX));
-        Self(
-            own.map(|data| (data.topic.clone(), Expression::new(data)))
-                .collect(),
-        )
+        Self {
+            is_broadcasting: heartbeat.message_model == Some(MessageModel::Broadcasting),
+            by_topic: (own.map(|data| (data.topic.clone(), Expression::new(data)))).collect(),
+        }
     }
 
     pub fn difference(&self, other: &Self) -> String {
-        let topics: BTreeSet<_> = self.0.keys().chain(other.0.keys()).collect();
-        let differs = |topic: &&SmolStr| self.0.get(*topic) != other.0.get(*topic);
+        let topics: BTreeSet<_> = self.by_topic.keys().chain(other.by_topic.keys()).collect();
+        let differs = |topic: &&SmolStr| self.by_topic.get(*topic) != other.by_topic.get(*topic);
         let topics: Vec<_> = topics.into_iter().filter(differs).collect();
         let describe = |topic: &&SmolStr| {
             let (first, second) = (self.describe(topic), other.describe(topic));
@@ -56,20 +57,20 @@ impl Interest {
         if topics.len() > parts.len() {
             parts.push(format!("{} more topics differ", topics.len() - parts.len()));
         }
+        if self.is_broadcasting != other.is_broadcasting {
+            parts.push("only one of them broadcasts".to_owned());
+        }
         parts.join("; ")
     }
 
     fn describe(&self, topic: &str) -> String {
-        match self.0.get(topic) {
-            None => "nothing".to_owned(),
-            Some(it) if it.is_tags => format!("tags {:?}", excerpt(&it.text)),
-            Some(it) => format!("SQL92 {:?}", excerpt(&it.text)),
-        }
+        let expression = self.by_topic.get(topic);
+        expression.map_or_else(|| "nothing".to_owned(), Expression::to_string)
     }
 }
 
 impl Expression {
-    fn new(data: &SubscriptionData) -> Self {
+    pub fn new(data: &SubscriptionData) -> Self {
         let is_tags = data.filters_by_tag();
         let text = match data.sub_string.trim() {
             "" if is_tags => "*".into(),
@@ -82,6 +83,17 @@ impl Expression {
         };
         Self { is_tags, text }
     }
+
+    pub fn id(&self) -> SelectionId {
+        SelectionId::of(&format!("{} {}", self.is_tags, self.text))
+    }
+}
+
+impl fmt::Display for Expression {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = if self.is_tags { "tags" } else { "SQL92" };
+        write!(f, "{kind} {:?}", excerpt(&self.text))
+    }
 }
 
 impl fmt::Display for Mismatch {
@@ -90,7 +102,8 @@ impl fmt::Display for Mismatch {
         write!(
             f,
             "the members {first:?} and {second:?} of the group {} subscribe differently: {}. \
-             Messages will be skipped; give them the same subscriptions, or a group each",
+             A message that its queue's reader does not take waits for another member, and is skipped \
+             once none wants it; give them the same subscriptions, or a group each",
             self.group, self.difference
         )
     }

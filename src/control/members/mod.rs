@@ -3,9 +3,12 @@
 //! - Membership belongs to a connection, here any `P` that names one.
 //! - A group exists here exactly as long as it has a member.
 
+mod client_ids;
 mod consumers;
+mod group;
 mod interest;
 mod producers;
+mod subscriptions;
 
 use std::hash::Hash;
 use std::net::SocketAddr;
@@ -15,9 +18,12 @@ use std::time::{Duration, Instant};
 use corestage_shards::{ClientId, Group};
 use foldhash::{HashMap, HashSet};
 
-pub use self::consumers::{ConsumerGroup, Consumers, Effect};
+pub use self::client_ids::SharedId;
+pub use self::consumers::{Consumers, Effect, Publication, SavedDisagreements};
+pub use self::group::ConsumerGroup;
 pub use self::interest::Mismatch;
 pub use self::producers::Producers;
+pub use self::subscriptions::{Disagreements, MemberSubscriptions, Subscription, Subscriptions};
 use super::limits::{CONNECTION_GROUPS_MAX, Limit, MEMBERS_MAX};
 use crate::protocol::{Language, Version};
 

@@ -1,6 +1,6 @@
 use super::*;
 use crate::control::limits::{GROUP_MEMBERS_MAX, GROUP_SUBSCRIPTIONS_MAX, SUBSCRIPTION_BYTES_MAX};
-use crate::protocol::body::{ConsumerData, SubscriptionData};
+use crate::protocol::body::{ConsumerData, MessageModel, SubscriptionData};
 
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -33,8 +33,10 @@ fn data(subscriptions: &[(&str, &str, i64)]) -> ConsumerData {
 
 fn effects(consumers: &mut Consumers<usize>) -> Vec<String> {
     let describe = |effect| match effect {
-        Effect::Publish(_, None) => "withdraw".to_owned(),
-        Effect::Publish(_, Some(table)) => {
+        Effect::Publish(Publication { subscriptions, .. }) => {
+            let Some(table) = subscriptions else {
+                return "withdraw".to_owned();
+            };
             let entries = table.by_topic.iter();
             let entries = entries.map(|(topic, it)| format!(" {topic}={}", it.data.sub_string));
             let mut entries: Vec<_> = entries.collect();
@@ -43,6 +45,7 @@ fn effects(consumers: &mut Consumers<usize>) -> Vec<String> {
         }
         Effect::Rebalance(_) => "rebalance".to_owned(),
         Effect::Warn(mismatch) => mismatch.difference,
+        Effect::WarnOfSharedId(shared) => format!("{} is shared", shared.id.as_str()),
     };
     consumers.take_effects().into_iter().map(describe).collect()
 }
@@ -58,12 +61,12 @@ fn a_group_is_told_of_new_members_and_topics_but_not_of_expressions() {
     let all = &mut Consumers::default();
     assert_eq!(beat(all, 1, &[("T", "a", 5)]), ["publish T=a", "rebalance"]);
     assert_eq!(beat(all, 1, &[("T", "a", 5)]), [""; 0]);
-    assert_eq!(beat(all, 1, &[("T", "older", 4)]), [""; 0]);
+    assert_eq!(beat(all, 1, &[("T", "older", 4)]), ["publish T=older"]);
     assert_eq!(beat(all, 1, &[("T", "b", 6)]), ["publish T=b"]);
     assert_eq!(beat(all, 1, &[("U", "*", 1)]), ["publish U=*", "rebalance"]);
-    assert_eq!(beat(all, 2, &[("U", "*", 1)]), ["rebalance"]);
+    assert_eq!(beat(all, 2, &[("U", "*", 1)]), ["publish U=*", "rebalance"]);
     all.close(1);
-    assert_eq!(effects(all), ["rebalance"]);
+    assert_eq!(effects(all), ["publish U=*", "rebalance"]);
     all.leave(2, &Group::new("g"));
     assert_eq!(effects(all), ["withdraw"]);
     assert_eq!(beat(all, 3, &[]), ["publish", "rebalance"]);
@@ -76,11 +79,38 @@ fn a_mismatch_is_reported_once_until_the_members_agree() {
     beat(all, 1, &[("T", "b || a", 1), ("%RETRY%g", "*", 1)]);
     beat(all, 2, &[("T", "a||b", 1)]);
     assert!(!all.group("g").unwrap().is_mismatched());
-    assert_eq!(beat(all, 2, &[("T", "c", 1)]), [warning]);
-    assert_eq!(beat(all, 2, &[("T", "c", 1)]), [""; 0]);
-    assert_eq!(beat(all, 1, &[("T", "a||b", 1)]), [""; 0]);
-    assert_eq!(beat(all, 2, &[("T", "a||b", 1)]), [""; 0]);
-    assert_eq!(beat(all, 2, &[("T", "c", 1)]), [warning]);
+    let mut warns = |peer, tags| beat(all, peer, &[("T", tags, 1)]).contains(&warning.to_owned());
+    let steps = [(2, "c"), (2, "c"), (1, "a||b"), (2, "a||b"), (2, "c")];
+    let warned = steps.map(|(peer, tags)| warns(peer, tags));
+    assert_eq!(warned, [true, false, false, false, true]);
+}
+
+#[test]
+fn a_groups_table_is_made_of_those_of_the_members_that_are_left() {
+    let all = &mut Consumers::default();
+    beat(all, 1, &[("T", "paid", 1)]);
+    let joined = beat(all, 2, &[("T", "debug", 2), ("U", "*", 2)]);
+    assert_eq!(joined[0], "publish T=debug U=*");
+    assert_eq!(all.disagreements()["g"].len(), 2);
+    all.close(2);
+    assert_eq!(effects(all), ["publish T=paid", "rebalance"]);
+    assert!(all.disagreements().is_empty() && !all.group("g").unwrap().is_mismatched());
+}
+
+#[test]
+fn a_member_that_broadcasts_holds_no_offset() {
+    let all = &mut Consumers::default();
+    beat(all, 1, &[("T", "paid", 1)]);
+    let broadcasting = ConsumerData {
+        message_model: Some(MessageModel::Broadcasting),
+        ..data(&[("T", "debug", 2)])
+    };
+    let second = member("second", Instant::now());
+    all.heartbeat(2, second, &broadcasting).unwrap();
+    assert!(all.disagreements().is_empty());
+    assert!(!all.group("g").unwrap().subscriptions().is_broadcasting());
+    all.close(1);
+    assert!(all.group("g").unwrap().subscriptions().is_broadcasting());
 }
 
 #[test]
@@ -123,7 +153,10 @@ fn producers_take_turns_and_an_id_finds_its_newest_connection() {
 #[test]
 fn a_full_group_keeps_its_members_and_refuses_the_next() {
     let mut all = Consumers::default();
-    let mut join = |peer| all.heartbeat(peer, member("c", Instant::now()), &data(&[]));
+    let mut join = |peer: usize| {
+        let member = member(&peer.to_string(), Instant::now());
+        all.heartbeat(peer, member, &data(&[]))
+    };
     (0..GROUP_MEMBERS_MAX).for_each(|peer| join(peer).unwrap());
     assert_eq!(join(GROUP_MEMBERS_MAX), Err(Limit::GroupMembers));
     assert_eq!(join(0), Ok(()));

@@ -1,5 +1,7 @@
 """The scenarios that Apache RocketMQ 4.9.4 is known to fail, and why. They are marked only here."""
 
+_ONE_TABLE = "4.9.4 filters every member's pulls by one subscription for the whole group"
+
 # Keyed by `scenario`, or by `client/scenario` where only one client is affected.
 _APACHE_FAILS = {
     # What 4.9.4 lacks.
@@ -19,6 +21,13 @@ _APACHE_FAILS = {
     "path-is-not-tunable": "4.9.4 lets a request set any config key",
     "java5/batch-keeps-unique-keys": "4.9.4 gives every entry the unique key of the whole batch",
     "query-compares-real-key": "4.9.4 compares only the hash of a key",
+    "resend-gets-every-retry": "4.9.4 makes a consumer's own resend a dead letter one retry early",
+    "shared-client-id": "4.9.4 gives two consumers with one id the same queues, and nobody the rest",
+    "subscription-changes-in-place": _ONE_TABLE,
+    "subscription-outlives-visitor": _ONE_TABLE,
+    "subscription-rolls-by-sql": _ONE_TABLE,
+    "subscription-rolls-by-tag": _ONE_TABLE,
+    "subscription-to-other-topic": _ONE_TABLE,
     "slave-is-strict": "4.9.4 clones offsets on a slave, and waits for no slave if WAIT is false",
     "sql-pull-syntax-error": "4.9.4 sends every message to a pull whose SQL92 does not compile",
     "transaction-first-verdict-is-final": "4.9.4 delivers on every commit, even after a rollback",
