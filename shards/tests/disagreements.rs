@@ -301,7 +301,7 @@ fn run(seed: u64) -> usize {
                 run.join(
                     step as u64,
                     any_expression(),
-                    seed % 3 == 0 && world.one_in(2),
+                    seed.is_multiple_of(3) && world.one_in(2),
                 );
             }
             14 if run.members.len() > 1 => {

@@ -27,7 +27,6 @@ _APACHE_FAILS = {
     "subscription-outlives-visitor": _ONE_TABLE,
     "subscription-rolls-by-sql": _ONE_TABLE,
     "subscription-rolls-by-tag": _ONE_TABLE,
-    "subscription-to-other-topic": _ONE_TABLE,
     "slave-is-strict": "4.9.4 clones offsets on a slave, and waits for no slave if WAIT is false",
     "sql-pull-syntax-error": "4.9.4 sends every message to a pull whose SQL92 does not compile",
     "transaction-first-verdict-is-final": "4.9.4 delivers on every commit, even after a rollback",

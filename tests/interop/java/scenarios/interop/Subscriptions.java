@@ -82,15 +82,29 @@ final class Subscriptions {
             "the lag");
     }
 
+    /** The visitor sorts last and gets no queue, so nothing makes the first member renew its subscription. */
     @Scenario
     static void subscriptionOutlivesVisitor(Fixture f) throws Exception {
-        f.createTopic(QUEUES);
-        Reader paid = Reader.of(f, MessageSelector.byTag("paid"));
-        Reader debug = Reader.of(f, MessageSelector.byTag("debug"));
-        awaitHalves(paid, debug);
+        f.createTopic(1);
+        Reader paid = Reader.start(f, consumer -> {
+            consumer.setInstanceName("a-" + f.topic);
+            consumer.subscribe(f.topic, "paid");
+        });
+        awaitEqual(Set.of(0), paid::queues, "the first member's queues");
+        Reader debug = Reader.start(f, consumer -> {
+            consumer.setInstanceName("b-" + f.topic);
+            consumer.subscribe(f.topic, "debug");
+        });
+        awaitEqual(2, () -> Cluster.members(f.group).size(), "the number of members");
         debug.consumer.shutdown();
-        awaitEqual(QUEUES, () -> paid.queues().size(), "the queues of the member that is left");
-        paid.inbox.awaitExactly(sendRound(f, f.producer(), "paid", "paid"));
+        awaitEqual(1, () -> Cluster.members(f.group).size(), "the number of members");
+        DefaultMQProducer producer = f.producer();
+        for (String text : numbered("paid", 8)) {
+            Message tagged = message(f.topic, text);
+            tagged.setTags("paid");
+            producer.send(tagged);
+            paid.inbox.awaitFirst(text);
+        }
     }
 
     @Scenario
