@@ -12,6 +12,7 @@ pub fn local() -> TimeZone {
     static LOCAL: LazyLock<TimeZone> = LazyLock::new(|| {
         let options = java_options();
         let words = options.iter().flat_map(|(_, text)| text.split_whitespace());
+        let words = words.map(|word| word.trim_matches(['"', '\'']));
         let property = words
             .filter_map(|word| word.strip_prefix("-Duser.timezone="))
             .next_back();

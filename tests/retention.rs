@@ -126,7 +126,7 @@ fn expired_segments_go_in_the_local_hour() {
     for nine_hours_east in [
         ("TZ", "EAST-9"),
         ("TZ", "GMT+9"),
-        ("JAVA_OPT_EXT", "-Xmx1g -Duser.timezone=GMT+09:00"),
+        ("JAVA_OPT_EXT", r#""-Xmx1g -Duser.timezone=GMT+09:00""#),
     ] {
         let mut node = node().set("fileReservedTime", 0).set("deleteWhen", &hours);
         start_in(&mut node, ("TZ", "UTC0"));

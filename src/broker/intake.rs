@@ -164,6 +164,9 @@ pub fn prepare_with(
         messages: SmallVec::new(),
         hold: Hold::None,
     };
+    if (header.producer_group.bytes()).starts_with(names::TRACE_PRODUCER_PREFIX.as_bytes()) {
+        view.traced.borrow_mut().insert(append.queue.topic.clone());
+    }
     if topic.filter_type == TopicFilterType::MultiTag {
         append.sys_flag |= MULTI_TAGS_FLAG;
     }

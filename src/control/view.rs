@@ -27,6 +27,8 @@ pub struct View {
     /// Those of the connections of this core.
     members: RefCell<HashMap<Peer, HashMap<Group, Arc<MemberSubscriptions>>>>,
     sends_refused: RefCell<Option<Arc<str>>>,
+    /// The topics that have taken traces on this core since retention last looked.
+    pub traced: RefCell<HashSet<Topic>>,
     /// The connections of this core that control must be told about when they close.
     pub(super) heartbeating: RefCell<HashSet<Peer>>,
 }

@@ -5,6 +5,7 @@ use std::net::TcpStream;
 
 use corestage::protocol::body::MessageModel;
 use corestage::protocol::{Request, RequestCode as Code};
+use corestage_shards::QueueKey;
 
 use crate::common::{Node, wait_for, wait_until};
 use crate::disk::SmallDisk;
@@ -294,4 +295,60 @@ fn nothing_goes_early_if_that_cannot_bring_the_disk_back() {
     user.commit("T", MESSAGES);
     user.delete_expired();
     assert_eq!(user.min_offset("T"), 0);
+}
+
+#[test]
+fn an_applications_own_trace_topic_needs_no_reader() {
+    let Some((_node, disk, mut user)) = on_small_disk(node()) else {
+        return;
+    };
+    let group = &b"_INNER_TRACE_PRODUCER-shop-CONSUME-1"[..];
+    user.produce(draft("T", 0, "trace").edit(|it| it.header.producer_group = group.into()));
+    user.send_backlog("T");
+    disk.fill_to(89);
+    wait_until("old traces to go", || user.min_offset("T") > 0);
+}
+
+#[test]
+fn a_shard_that_cannot_delete_leaves_its_share_to_the_others() {
+    let mut node = node().set("shardCount", 2).set("diskMinFreeBytes", 0);
+    node.configure("cacheMemoryBytes", 1);
+    let Some(disk) = SmallDisk::start(&mut node) else {
+        return;
+    };
+    let mut user = User::of(&node);
+    user.create_topic("T", 2);
+    let sent = user.produce(draft("T", 0, "the dead letter"));
+    let give_up = Request::new(Code::CONSUMER_SEND_MSG_BACK).field("group", GROUP);
+    assert_eq!(
+        user.code(
+            give_up
+                .field("offset", sent.id.physical_offset)
+                .field("delayLevel", -1)
+        ),
+        0
+    );
+    let stuck = QueueKey::new(DEAD_LETTERS, 0).shard(2);
+    let first = i32::from(QueueKey::new("T", 0).shard(2) != stuck);
+    // The stuck shard's segments are the oldest, and would be enough.
+    for queue in [first, 1 - first] {
+        (0..BACKLOG / 2).for_each(|_| _ = user.produce(draft("T", queue, BODY)));
+    }
+    disk.damage(
+        &format!("shards/shard-00{stuck}/{:020}.log", 0),
+        "the dead letter",
+    );
+    user.subscribe(
+        MessageModel::Broadcasting,
+        &[subscription("T", "TAG", "*", 1)],
+    );
+    disk.fill_to(89);
+    let min = |user: &mut User, queue| {
+        user.number(about_queue(Code::GET_MIN_OFFSET, "T", queue), "offset")
+    };
+    wait_until("the other shard to delete", || {
+        min(&mut user, 1 - first) > 0
+    });
+    assert_eq!(min(&mut user, first), 0);
+    node.wait_for_log("cannot delete an old segment");
 }

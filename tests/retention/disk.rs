@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -49,7 +50,8 @@ impl SmallDisk {
         let notice = format!("a full disk is not tested, for want of a mount namespace: {probe:?}");
         assert!(std::env::var_os("CI").is_none(), "{notice}");
         // Not `eprintln!`, which the test harness would hide.
-        writeln!(io::stderr(), "SKIPPED: {notice}").unwrap();
+        let line = format!("SKIPPED: {notice}\n");
+        io::stderr().write_all(line.as_bytes()).unwrap();
         None
     }
 
@@ -72,6 +74,15 @@ impl SmallDisk {
     pub fn free_bytes(&self) -> usize {
         let stats = rustix::fs::statvfs(&self.root).unwrap();
         (stats.f_bavail * stats.f_frsize) as usize
+    }
+
+    /// Flips a bit in the last place where a file holds this text.
+    pub fn damage(&self, file: &str, text: &str) {
+        let path = self.root.join(file);
+        let at = memchr::memmem::rfind(&fs::read(&path).unwrap(), text.as_bytes()).unwrap();
+        let file = File::options().write(true).open(path).unwrap();
+        file.write_all_at(&[text.as_bytes()[0] ^ 1], at as u64)
+            .unwrap();
     }
 
     pub fn release(&self) {

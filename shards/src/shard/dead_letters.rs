@@ -101,8 +101,12 @@ impl UnreadLetters {
 }
 
 impl Shard {
-    /// A walk for each dead-letter queue that `keep` protects.
-    pub(super) async fn unread_dead_letters(&self, keep: &Keep) -> Result<Vec<UnreadLetters>> {
+    /// A walk for each dead-letter queue that `keep` protects, and that has unread letters before `end`.
+    pub(super) async fn unread_dead_letters(
+        &self,
+        end: LogPosition,
+        keep: &Keep,
+    ) -> Result<Vec<UnreadLetters>> {
         let Keep::Protected { demand, expired_by } = keep else {
             return Ok(Vec::new());
         };
@@ -122,12 +126,20 @@ impl Shard {
                 listed: VecDeque::new(),
             });
         }
-        for walk in &mut walks {
-            if let Some(source) = self.last_copied(walk).await? {
-                walk.unlisted.start = walk.unlisted.start.max(source + 1);
+        let mut concerned = Vec::new();
+        for mut walk in walks {
+            let first = self
+                .list(walk.serial, walk.unlisted.clone(), 1)
+                .await?
+                .pop();
+            if first.is_some_and(|it| it.span.position < end) {
+                if let Some(source) = self.last_copied(&walk).await? {
+                    walk.unlisted.start = walk.unlisted.start.max(source + 1);
+                }
+                concerned.push(walk);
             }
         }
-        Ok(walks)
+        Ok(concerned)
     }
 
     /// The offset that the queue's newest copy was made from.
@@ -149,7 +161,7 @@ impl Shard {
 
     /// Whether the log before `end` has dead letters that `keep` protects and that have no copy.
     pub(super) async fn has_dead_letters(&self, end: LogPosition, keep: &Keep) -> Result<bool> {
-        for mut letters in self.unread_dead_letters(keep).await? {
+        for mut letters in self.unread_dead_letters(end, keep).await? {
             if letters.next(self, end).await?.is_some() {
                 return Ok(true);
             }
@@ -160,7 +172,7 @@ impl Shard {
     /// Copies those letters, and gives the bytes of the copies.
     pub(super) async fn carry_dead_letters(&self, end: LogPosition, keep: &Keep) -> Result<u64> {
         let mut carried_bytes = 0;
-        for mut letters in self.unread_dead_letters(keep).await? {
+        for mut letters in self.unread_dead_letters(end, keep).await? {
             while let Some((letter, first_store_time)) = letters.next(self, end).await? {
                 let bytes = entry_bytes(letter.record_bytes.len() + CARRIED_BYTES_MAX);
                 self.room(bytes, Writer::Cleaner).await?;

@@ -12,8 +12,8 @@ use crate::index::rows::Run;
 use crate::segments::Segment;
 use crate::state::timers::ROWS_AHEAD;
 use crate::{
-    DeletableSegment, DeletionQuery, HeldLog, Holder, Keep, QueueOffset, QueueSerial, Timestamp,
-    TopicDemand, TopicKind,
+    DeletableSegment, DeletionQuery, HeldLog, Holder, Keep, LogPosition, QueueOffset, QueueSerial,
+    Timestamp, TopicDemand, TopicKind,
 };
 
 /// Deleting a segment is futile if more than this share of it is written again.
@@ -48,10 +48,14 @@ impl Shard {
             _ => return Ok(found),
         }
         let unclaimed = self.count_unclaimed(list, &self.claims(&query.keep)).await;
-        let mut dead_letters = self.unread_dead_letters(&query.keep).await?;
+        let end = list[..unclaimed].last().map_or(LogPosition(0), |it| it.end);
+        let mut dead_letters = self.unread_dead_letters(end, &query.keep).await?;
         for segment in &list[..unclaimed] {
             let last_store_time = self.last_store_time(segment).await?;
-            if freed >= query.bytes_wanted || !has_expired(last_store_time) {
+            let is_useful = found
+                .last()
+                .is_none_or(|it: &DeletableSegment| !it.is_futile);
+            if (freed >= query.bytes_wanted && is_useful) || !has_expired(last_store_time) {
                 break;
             }
             let mut dead_letter_bytes = Vec::new();

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use corestage_shards::{Demand, Group, Shard, Timestamp, Topic, TopicDemand, TopicKind};
+use futures_util::future::join_all;
 
 use super::readers::{Readers, Sightings, State};
 use crate::config::BrokerConfig;
@@ -32,12 +33,19 @@ impl Control {
     /// Looks at the offsets and the members, and saves what has changed.
     pub(super) async fn observe_readers(&self) {
         let mut sightings = self.sight_offsets().await;
+        let mesh = &self.core.mesh;
+        let take = |id| mesh.ask(id, |core| core.view.traced.take());
+        let traced = join_all(mesh.cores().map(take)).await;
         self.sight_members(&mut sightings);
         let config = self.core.config();
         let changed = {
             let (catalog, mut readers) = (self.catalog(), self.retention.readers.borrow_mut());
             let exists = |topic: &Topic| catalog.topic(topic.as_str()).is_some();
             sightings.retain(|(topic, group), _| exists(topic) && !only_browses(group));
+            traced
+                .into_iter()
+                .flatten()
+                .for_each(|topic| readers.needs_no_reader(topic));
             readers.retain_topics(exists);
             readers.observe(sightings, Timestamp::now(), config.file_reserved_time);
             std::mem::take(&mut readers.is_unsaved).then(|| readers.clone())

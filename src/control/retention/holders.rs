@@ -54,7 +54,8 @@ fn describe((Holder { topic, group }, bytes): &(Holder, u64)) -> String {
     match group {
         Some(group) => format!(
             "the group {group} is behind on the topic {topic} and holds {bytes} \
-             (to let go: corestage group reset '{group}' --topic '{topic}' --to end)"
+             (to let go: corestage group reset '{group}' --topic '{topic}' --to end, \
+             or corestage group delete '{group}')"
         ),
         // Requests cannot delete this topic.
         None if topic.as_str() == names::TRANSACTION_CHECK_MAX_TOPIC => {

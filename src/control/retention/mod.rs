@@ -15,11 +15,12 @@ mod reservation;
 use std::cell::{Cell, LazyCell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use corestage_shards::signal::Permits;
 use corestage_shards::{
-    DeletableSegment, DeletedSegment, DeletionQuery, Demand, HeldLog, Holder, Keep, ShardError,
-    ShardId, Timestamp, runtime,
+    DeletableSegment, DeletedSegment, DeletionQuery, HeldLog, Holder, Keep, ShardError, ShardId,
+    Timestamp, runtime,
 };
 use futures_util::future::join_all;
 
@@ -34,6 +35,9 @@ use super::{Control, ControlError};
 use crate::complaints::Complaints;
 use crate::config::{BrokerConfig, EarlyDeletion};
 use crate::time_zone;
+
+/// A long pass looks this often for groups that have come back, and for a disk that has filled.
+const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(2);
 
 pub(super) struct Retention {
     turn: Permits,
@@ -117,7 +121,7 @@ impl Control {
         result
     }
 
-    /// A shard that fails leaves the step, and the others go on.
+    /// Gives the first error. A shard that fails leaves the pass, and the others go on.
     async fn clean_volume(
         &self,
         Volume { disk, shards, .. }: Volume,
@@ -131,45 +135,91 @@ impl Control {
             is_requested,
             is_out_of_segments: join_all(shards.iter().map(is_full)).await.contains(&true),
         };
-        let demand = LazyCell::new(|| Arc::new(self.demand()));
         let mut result = Ok(());
         for step in Step::ALL {
-            let config = self.core.config();
-            let bytes_wanted = step.bytes_wanted(&config, situation);
-            if bytes_wanted == 0 {
-                continue;
+            let (mut shards, mut tally) = (shards.clone(), Tally::default());
+            // What a shard cannot delete after all falls to the others.
+            while let Some((stopped, outcome)) = self
+                .take_step(step, &shards, &mut situation, &mut tally)
+                .await
+            {
+                shards.retain(|&id| id != stopped);
+                result = result.and(outcome);
             }
-            let query = DeletionQuery {
-                keep: keep(step, &config, || demand.clone()),
-                expired_by: matches!(step, Step::Unawaited | Step::Expired)
-                    .then(|| expired_by(&config)),
-                bytes_wanted,
-            };
-            let mut lists = Vec::new();
-            for list in join_all(shards.iter().map(|&id| self.deletable(id, &query))).await {
-                lists.push(list.unwrap_or_else(|error| {
-                    result = Err(error);
-                    Vec::new()
-                }));
-            }
-            let dead_letters = held_by_dead_letters(&lists);
-            let turns = step.choose(lists, bytes_wanted);
-            if turns.is_empty() {
-                self.retention
-                    .dead_letters
-                    .borrow_mut()
-                    .extend(dead_letters);
-            }
-            let mut tally = Tally::default();
-            let turns = turns.into_iter().map(|turn| shards[turn]);
-            result = result.and(self.delete(turns, &query.keep, &mut tally).await);
             tally.report(step);
             *segments += tally.segments;
-            // Counted and not measured: some filesystems show freed space only later.
-            let freed = tally.sum.bytes.saturating_sub(tally.sum.carried_bytes);
-            situation.disk = situation.disk.map(|disk| disk.after_freeing(freed));
         }
         result
+    }
+
+    /// Gives the shard at which the step had to stop, if there is one, with its error.
+    async fn take_step(
+        &self,
+        step: Step,
+        shards: &[ShardId],
+        situation: &mut Situation,
+        tally: &mut Tally,
+    ) -> Option<(ShardId, Result<(), ShardError>)> {
+        let config = self.core.config();
+        let bytes_wanted = step.bytes_wanted(&config, *situation);
+        if bytes_wanted == 0 {
+            return None;
+        }
+        let mut query = DeletionQuery {
+            keep: self.keep(step),
+            expired_by: matches!(step, Step::Unawaited | Step::Expired)
+                .then(|| expired_by(&config)),
+            bytes_wanted,
+        };
+        let mut lists = Vec::new();
+        let listed = join_all(shards.iter().map(|&id| self.deletable(id, &query))).await;
+        for (&id, list) in shards.iter().zip(listed) {
+            match list {
+                Ok(list) => lists.push(list),
+                Err(error) => return Some((id, Err(error))),
+            }
+        }
+        let dead_letters = held_by_dead_letters(&lists);
+        let turns = step.choose(lists, bytes_wanted);
+        if turns.is_empty() {
+            self.retention
+                .dead_letters
+                .borrow_mut()
+                .extend(dead_letters);
+        }
+        let mut looked = Instant::now();
+        for turn in turns.into_iter().take_while(|_| !self.stopping.get()) {
+            if looked.elapsed() > LOOK_AGAIN_AFTER {
+                self.observe_readers().await;
+                self.check_disks().await;
+                (query.keep, looked) = (self.keep(step), Instant::now());
+            }
+            let keep = query.keep.clone();
+            let deletion = self.core.call_shard(shards[turn], |shard| async move {
+                shard.delete_oldest_unless(&keep).await
+            });
+            match deletion.await {
+                Ok(Some(deleted)) => {
+                    tally.add(deleted);
+                    // Counted and not measured: some filesystems show freed space only later.
+                    let freed = deleted.bytes.saturating_sub(deleted.carried_bytes);
+                    situation.disk = situation.disk.map(|disk| disk.after_freeing(freed));
+                }
+                undone => return Some((shards[turn], undone.map(drop))),
+            }
+        }
+        None
+    }
+
+    fn keep(&self, step: Step) -> Keep {
+        match step {
+            Step::Unawaited => Keep::Awaited(Arc::new(self.demand())),
+            Step::Early => Keep::Protected {
+                demand: Arc::new(self.demand()),
+                expired_by: expired_by(&self.core.config()),
+            },
+            Step::Expired | Step::Forced => Keep::Nothing,
+        }
     }
 
     fn deletable(
@@ -181,32 +231,6 @@ impl Control {
         self.core.call_shard(shard, |shard| async move {
             shard.deletable_segments(&query).await
         })
-    }
-
-    async fn delete(
-        &self,
-        turns: impl Iterator<Item = ShardId>,
-        keep: &Keep,
-        tally: &mut Tally,
-    ) -> Result<(), ShardError> {
-        let (mut result, mut stopped) = (Ok(()), Vec::new());
-        for id in turns.take_while(|_| !self.stopping.get()) {
-            if stopped.contains(&id) {
-                continue;
-            }
-            let keep = keep.clone();
-            let deletion = self.core.call_shard(id, |shard| async move {
-                shard.delete_oldest_unless(&keep).await
-            });
-            match deletion.await {
-                Ok(Some(deleted)) => tally.add(deleted),
-                undone => {
-                    stopped.push(id);
-                    result = result.and(undone.map(drop));
-                }
-            }
-        }
-        result
     }
 
     /// Looks at the shards' disks, and tells every core whether to refuse sends.
@@ -244,7 +268,7 @@ impl Control {
                     .disk
                     .is_some_and(|it| policy::is_worth_watching(config, it))
         };
-        let keep = LazyCell::new(|| keep(Step::Early, config, || Arc::new(self.demand())));
+        let keep = LazyCell::new(|| self.keep(Step::Early));
         let look = |&id| {
             let keep = keep.clone();
             self.core.call_shard(id, |shard| async move {
@@ -272,17 +296,6 @@ impl Control {
 
 fn expired_by(config: &BrokerConfig) -> Timestamp {
     Timestamp(Timestamp::now().0 - config.file_reserved_time.as_millis() as i64)
-}
-
-fn keep(step: Step, config: &BrokerConfig, demand: impl FnOnce() -> Arc<Demand>) -> Keep {
-    match step {
-        Step::Unawaited => Keep::Awaited(demand()),
-        Step::Early => Keep::Protected {
-            demand: demand(),
-            expired_by: expired_by(config),
-        },
-        Step::Expired | Step::Forced => Keep::Nothing,
-    }
 }
 
 fn held_by_dead_letters(lists: &[Vec<DeletableSegment>]) -> Vec<HeldLog> {

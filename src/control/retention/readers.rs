@@ -99,6 +99,12 @@ impl Readers {
         Some(clustering.map(reader).collect())
     }
 
+    /// Counts the topic as one that somebody has begun to read.
+    pub fn needs_no_reader(&mut self, topic: Topic) {
+        self.is_unsaved |= !self.topics.contains_key(&topic);
+        self.topics.entry(topic).or_default();
+    }
+
     pub fn retain_topics(&mut self, exists: impl Fn(&Topic) -> bool) {
         let before = self.topics.len();
         self.topics.retain(|topic, _| exists(topic));
@@ -126,13 +132,18 @@ impl Reader {
             .zip(seen.progress)
             .is_some_and(|(a, b)| a != b);
         self.progress = Some(seen.progress.unwrap_or(0));
-        self.state = match (seen.online, self.state) {
+        // One process that broadcasts under the group's name must not give up the group's backlog.
+        let has_offsets = self.state == State::Clustering && seen.progress.is_some();
+        let online = seen
+            .online
+            .filter(|&it| it == State::Clustering || !has_offsets);
+        self.state = match (online, self.state) {
             (Some(state), _) => state,
             (None, State::Deleted) if has_moved => State::Clustering,
             (None, state) => state,
         };
         // A time in the future was left by a clock that has stepped back since.
-        if seen.online.is_some() || has_moved || self.last_active > now {
+        if online.is_some() || has_moved || self.last_active > now {
             self.last_active = now;
         }
     }
@@ -205,6 +216,14 @@ mod tests {
         let readers = &mut Readers::default();
         assert_eq!(look(readers, 0, None, Some(State::Broadcasting)), None);
         assert_eq!(look(&mut restarted(readers), 1, Some(7), None), None);
+    }
+
+    #[test]
+    fn a_group_that_turns_to_broadcasting_keeps_its_backlog_until_it_is_abandoned() {
+        let (readers, broadcasting) = (&mut Readers::default(), Some(State::Broadcasting));
+        look(readers, 0, Some(5), None);
+        assert_eq!(look(readers, 1, Some(5), broadcasting), Some(true));
+        assert_eq!(look(readers, 73, Some(5), broadcasting), Some(false));
     }
 
     #[test]
