@@ -23,6 +23,3 @@ pub mod stats;
 mod thread;
 mod time_zone;
 pub mod tls;
-
-#[cfg(all(feature = "counted", not(test)))]
-pub use broker::counted::main;

@@ -12,8 +12,6 @@ mod budget;
 mod checker;
 mod clients;
 mod core;
-#[cfg(any(test, feature = "counted"))]
-pub mod counted;
 pub mod counters;
 mod delays;
 mod dispatch;
