@@ -2,12 +2,13 @@
 //!
 //! Members act as the Java client does: they ask for the stored offset when they get the queue, go on
 //! from memory, and commit with each pull and when they give the queue up, which may be late.
+//! They consume some time after they pull, and drop what is left when they give the queue up.
 
 #[allow(dead_code, unused_imports, unused_macros)]
 #[path = "sim/world/mod.rs"]
 mod world;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -67,8 +68,10 @@ struct Run {
     members: Vec<Member>,
     /// For each expression that is online, the first message sent since it has been.
     online_since: BTreeMap<usize, usize>,
-    /// Each message's tag, and whether a member has got it.
+    /// Each message's tag, and whether a member has consumed it.
     messages: Vec<(&'static str, bool)>,
+    /// What the owner has pulled and not yet consumed.
+    unconsumed: BTreeSet<QueueOffset>,
     holds_seen: usize,
 }
 
@@ -103,6 +106,7 @@ impl Run {
             members: Vec::new(),
             online_since: BTreeMap::new(),
             messages: Vec::new(),
+            unconsumed: BTreeSet::new(),
             holds_seen: 0,
         }
     }
@@ -182,6 +186,7 @@ impl Run {
 
     fn take_queue(&mut self, index: usize) {
         self.members.swap(0, index);
+        self.unconsumed.clear();
         let stored = self.progress().stored.unwrap();
         (self.members[0].offset, self.members[0].next_pull) = (Some(stored), stored);
     }
@@ -232,12 +237,24 @@ impl Run {
             shard.pull(pull).await.unwrap()
         });
         for record in Record::parse_all(&pulled.records) {
-            let offset = record.unwrap().queue_offset.0 as usize;
-            assert!(self.takes(member.expression, offset));
-            self.messages[offset].1 = true;
+            let offset = record.unwrap().queue_offset;
+            assert!(self.takes(member.expression, offset.0 as usize));
+            self.unconsumed.insert(offset);
         }
         self.members[0].next_pull = pulled.next_offset;
-        self.members[0].offset = member.offset.max(Some(pulled.next_offset));
+        // Its commits cannot be told from an earlier owner's, so its pulls have to stand for them.
+        if member.is_anonymous || self.unconsumed.is_empty() {
+            self.consume(usize::MAX);
+        }
+    }
+
+    fn consume(&mut self, count: usize) {
+        for offset in std::iter::from_fn(|| self.unconsumed.pop_first()).take(count) {
+            self.messages[offset.0 as usize].1 = true;
+        }
+        let owner = &mut self.members[0];
+        let next = self.unconsumed.first().copied().unwrap_or(owner.next_pull);
+        owner.offset = owner.offset.max(Some(next));
     }
 
     fn drain(&mut self) {
@@ -245,6 +262,7 @@ impl Run {
         while self.members[0].next_pull < self.progress().end {
             self.pull();
         }
+        self.consume(usize::MAX);
         self.commit(0, true);
         self.pull();
         self.commit(0, true);
@@ -293,7 +311,7 @@ fn run(seed: u64) -> usize {
     run.join(0, any_expression(), false);
     for step in 1..STEPS {
         let someone = world.below(run.members.len());
-        match world.below(20) {
+        match world.below(23) {
             0..6 => run.send(world.pick(&TAGS)),
             6..11 => run.pull(),
             11 | 12 => run.commit(someone, world.one_in(2)),
@@ -320,6 +338,7 @@ fn run(seed: u64) -> usize {
                 run.members_changed();
             }
             17 if seed % 3 != 2 => run.check_hold_has_a_reason(),
+            18..23 => run.consume(1 + world.below(6)),
             _ => {}
         }
         run.check_nothing_wanted_is_skipped();
@@ -328,6 +347,11 @@ fn run(seed: u64) -> usize {
         run.leave(world.below(run.members.len()));
     }
     run.drain();
+    // Only a later commit shows that a member which was sent back has consumed what it read again.
+    if seed % 3 == 2 {
+        run.send("a");
+        run.drain();
+    }
     run.check_nothing_wanted_is_skipped();
     assert_eq!(run.progress().lag(), 0);
     run.process.kill();
@@ -343,6 +367,24 @@ fn the_stored_offset_passes_no_wanted_message_and_is_held_for_no_other() {
         })
         .sum();
     assert!(holds_seen as u64 > SEEDS, "{holds_seen}");
+}
+
+#[test]
+fn what_a_member_was_sent_back_for_is_held_until_it_is_consumed() {
+    let mut run = Run::new(0);
+    run.join(0, 0, false);
+    run.join(1, 1, false);
+    ["a", "b", "a"].into_iter().for_each(|tag| run.send(tag));
+    run.drain();
+    run.members[0].expression = 1;
+    run.members_changed();
+    (0..5).for_each(|_| run.pull());
+    assert_eq!(run.members[0].next_pull, QueueOffset(3));
+    assert_eq!(run.progress().stored, Some(QueueOffset(1)));
+    run.leave(0);
+    run.drain();
+    assert_eq!((run.messages[1], run.progress().lag()), (("b", true), 0));
+    run.process.kill();
 }
 
 #[test]

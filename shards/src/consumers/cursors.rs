@@ -5,6 +5,8 @@
 //! - The stored offset is the lowest of the cursors and the last commit.
 //! - A member starts at the stored offset, so its commit vouches for every message up to there that
 //!   its own selection takes. It moves that cursor, and a [`Search`] moves the others as far as it can.
+//! - A member that was sent back goes on committing the offset that it had reached. Its pulls do not
+//!   say what it has consumed, so only a commit past that offset vouches for what it read again.
 //! - Nothing but the stored offset has to be saved: searches find the cursors again.
 
 use std::ops::Range;
@@ -24,9 +26,8 @@ pub(crate) struct Cursors {
     /// The last commit came from a connection whose selection is not known.
     is_anonymous: bool,
     reading: Option<Reading>,
-    rereading: Option<Rereading>,
-    /// The latest readers, each with the selection that it reads by.
-    readers: Vec<(MemberId, SelectionId)>,
+    /// The latest first.
+    readers: Vec<Reader>,
     /// Where the first cursors start if nothing was ever committed.
     origin: QueueOffset,
 }
@@ -46,12 +47,11 @@ struct Reading {
     end: QueueOffset,
 }
 
-/// A member that was sent back from `end` has come as far as `next`. It still commits `end`.
-#[derive(Clone, Copy)]
-struct Rereading {
+struct Reader {
     member: MemberId,
-    next: QueueOffset,
-    end: QueueOffset,
+    selection: SelectionId,
+    /// Its commits up to this offset may date from before it was sent back.
+    sent_back_from: Option<QueueOffset>,
 }
 
 /// Asks for the first message in `range` that `wanted` admits and `taken` does not.
@@ -76,7 +76,6 @@ impl Cursors {
             furthest: stored,
             is_anonymous: false,
             reading: None,
-            rereading: None,
             readers: Vec::new(),
             origin: first_seen,
         }
@@ -93,7 +92,8 @@ impl Cursors {
 
     /// Whether a plain offset says as much.
     pub fn is_spent(&self) -> bool {
-        let has_caught_up = self.stored() == self.furthest && self.rereading.is_none();
+        let is_rereading = self.readers.iter().any(|it| it.sent_back_from.is_some());
+        let has_caught_up = self.stored() == self.furthest && !is_rereading;
         self.cursors.is_empty() || (self.cursors.len() == 1 && has_caught_up)
     }
 
@@ -128,8 +128,7 @@ impl Cursors {
         (self.committed, self.is_anonymous) = (Some(offset), member.is_none());
         self.furthest = self.furthest.max(self.committed);
         if let Some((member, own)) = member.filter(|&(it, own)| !self.has_changed(it, own)) {
-            let reread = self.rereading.filter(|it| it.member == member);
-            self.vouch(member, own, reread.map_or(offset, |it| it.next.min(offset)));
+            self.vouch(member, own, offset);
         }
     }
 
@@ -139,21 +138,16 @@ impl Cursors {
         let (member, own) = self.meet(consumer)?;
         let has_changed = self.has_changed(member, own);
         let missed = Some(self.lowest()).filter(|&it| has_changed && it < offset);
-        self.note_reader(member, own);
-        if let Some(next) = missed {
-            let end = offset;
-            self.rereading = Some(Rereading { member, next, end });
-        }
+        let reader = self.note_reader(member, own);
+        reader.sent_back_from = reader.sent_back_from.max(missed.map(|_| offset));
         let offset = missed.unwrap_or(offset);
         for cursor in &mut self.cursors {
             if cursor.passed_by == Some(member) && offset <= cursor.next {
                 (cursor.passed_by, self.reading) = (None, None);
             }
         }
-        let rereading = self.rereading.as_mut().filter(|it| it.member == member);
-        let is_rereading = rereading.map(|it| it.next = offset).is_some();
         // Under `vipChannelEnabled` a member commits on a second connection.
-        if let Some(committed) = self.committed.filter(|_| self.is_anonymous || is_rereading) {
+        if let Some(committed) = self.committed.filter(|_| self.is_anonymous) {
             self.vouch(member, own, committed.min(offset));
         }
         missed
@@ -162,7 +156,10 @@ impl Cursors {
     /// An operator's move, which nothing holds back.
     pub fn reset(&mut self, offset: QueueOffset) {
         (self.committed, self.is_anonymous, self.reading) = (Some(offset), false, None);
-        (self.furthest, self.rereading) = (Some(offset), None);
+        self.furthest = Some(offset);
+        self.readers
+            .iter_mut()
+            .for_each(|it| it.sent_back_from = None);
         for cursor in &mut self.cursors {
             (cursor.next, cursor.passed_by) = (offset, None);
         }
@@ -215,17 +212,30 @@ impl Cursors {
     /// Whether what the member has read so far went through another filter than its present one.
     fn has_changed(&self, member: MemberId, own: usize) -> bool {
         let now = self.cursors[own].selection.id;
-        self.readers.iter().any(|it| it.0 == member && it.1 != now)
+        self.readers
+            .iter()
+            .any(|it| it.member == member && it.selection != now)
     }
 
-    fn note_reader(&mut self, member: MemberId, own: usize) {
-        self.readers.retain(|it| it.0 != member);
+    fn note_reader(&mut self, member: MemberId, own: usize) -> &mut Reader {
+        let known = self.readers.iter().position(|it| it.member == member);
+        let reader = Reader {
+            member,
+            selection: self.cursors[own].selection.id,
+            sent_back_from: known.and_then(|it| self.readers.remove(it).sent_back_from),
+        };
         self.readers.truncate(READERS_MAX - 1);
-        (self.readers).insert(0, (member, self.cursors[own].selection.id));
+        self.readers.insert(0, reader);
+        &mut self.readers[0]
     }
 
-    fn vouch(&mut self, member: MemberId, own: usize, end: QueueOffset) {
-        self.note_reader(member, own);
+    fn vouch(&mut self, member: MemberId, own: usize, committed: QueueOffset) {
+        let reader = self.note_reader(member, own);
+        reader.sent_back_from.take_if(|it| *it < committed);
+        let end = match reader.sent_back_from {
+            Some(_) => committed.min(self.cursors[own].next),
+            None => committed,
+        };
         let cursor = &mut self.cursors[own];
         (cursor.next, cursor.passed_by) = (end, None);
         self.reading = Some(Reading {
@@ -234,7 +244,9 @@ impl Cursors {
             end,
         });
         let lowest = self.lowest();
-        self.rereading.take_if(|it| it.end <= lowest);
+        for reader in &mut self.readers {
+            reader.sent_back_from.take_if(|it| *it <= lowest);
+        }
     }
 
     fn position(&self, id: SelectionId) -> Option<usize> {
