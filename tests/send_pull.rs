@@ -415,10 +415,14 @@ fn a_parked_pull_skips_nothing_that_a_newer_subscription_wants() {
         "T",
         &[("new", "TAGS\x01New"), ("old", "TAGS\x01Old")],
     ));
-    assert_eq!(
-        texts(&Message::all_of(&user.response(parked).unwrap())),
-        ["new", "old"]
-    );
+    let answer = user.response(parked).unwrap();
+    assert_eq!(answer.response_code().0, 20);
+    assert_eq!(answer.required::<i64>("nextBeginOffset").unwrap(), 0);
+    let again = user.pull(PullHeader {
+        subscription: None,
+        ..pull("T", 0, 0)
+    });
+    assert_eq!(texts(&Message::all_of(&again)), ["new", "old"]);
 }
 
 #[test]

@@ -4,11 +4,13 @@ use std::cell::{Cell, RefCell};
 
 use corestage_shards::filter::{Filter, FilterError};
 use corestage_shards::record::Record;
-use corestage_shards::{Group, PullStatus, Pulled, Selection, Topic, properties};
+use corestage_shards::{
+    Group, PullStatus, Pulled, QueueOffset, Selection, SelectionId, Topic, properties,
+};
 use foldhash::HashMap;
 
 use super::refusals::forbidden;
-use super::{Answer, Call, property};
+use super::{Answer, Call, Core, property};
 use crate::config::BrokerConfig;
 use crate::control::{GroupView, Subscriptions, View};
 use crate::protocol::body::{CheckClientBody, SubscriptionData};
@@ -77,18 +79,19 @@ impl FilterCache {
     }
 }
 
-/// The filter that heartbeats give a pull of `topic`, and its version. `asked` is the pull's version.
+/// The filter that heartbeats give a pull of `topic`, with its version and its selection. `asked` is
+/// the pull's version.
 ///
 /// `own` is the table of the member that pulls. Another connection, such as one that was just opened
-/// again, gets the group's filter only where that cannot be another member's.
+/// again, gets the group's filter only where that cannot pass over a message that it wants.
 pub fn of_heartbeat(
-    config: &BrokerConfig,
+    core: &Core,
     group: &GroupView,
     own: Option<&Subscriptions>,
     is_disputed: bool,
     topic: &Topic,
     asked: i64,
-) -> Result<(Filter, i64), Refusal> {
+) -> Result<(Filter, i64, SelectionId), Refusal> {
     let name = &group.config.group_name;
     let Some(subscriptions) = own.or(group.subscriptions.as_deref()) else {
         let remark = format_args!("no member of the group {name} has sent a heartbeat");
@@ -108,21 +111,55 @@ pub fn of_heartbeat(
         subscription.data.sub_version,
         !subscription.data.filters_by_tag(),
     );
-    if version < asked {
+    let selection = subscription.selection_id;
+    let is_known = || match asked {
+        // The Go client's pulls carry no version.
+        0 => matches!(subscription.filter, Ok(Filter::Everything)),
+        _ => core.view.selection_of(&Group::new(name), topic, asked) == Some(selection),
+    };
+    let stands_in = own.is_none() && !is_disputed && is_known();
+    if version < asked && !stands_in {
         let remark =
             format_args!("no heartbeat has brought this subscription of the group {name} yet");
         return Err(Refusal::new(ResponseCode::SUBSCRIPTION_NOT_LATEST, remark));
     }
-    if own.is_none() && (is_disputed || ![0, version].contains(&asked)) {
+    if own.is_none() && !stands_in {
         let remark = format_args!("this connection has sent no heartbeat for the group {name}");
         return Err(Refusal::new(ResponseCode::SUBSCRIPTION_NOT_EXIST, remark));
     }
     match &subscription.filter {
-        Ok(filter) if is_sql => check_sql_enabled(config).map(|()| (filter.clone(), version)),
-        Ok(filter) => Ok((filter.clone(), version)),
+        Ok(filter) => {
+            if is_sql {
+                check_sql_enabled(&core.config())?;
+            }
+            Ok((filter.clone(), version, selection))
+        }
         Err(why) if is_sql => Err(Refusal::new(ResponseCode::FILTER_DATA_NOT_EXIST, why)),
         Err(why) => Err(Refusal::new(ResponseCode::SUBSCRIPTION_PARSE_FAILED, why)),
     }
+}
+
+/// The answer to a pull from `start` whose member has come to select other messages since it began.
+///
+/// The client sifts an answer by the subscription that it pulled with, so it would drop what only the
+/// new one takes. It is given nothing, and pulls the same offset again.
+pub fn if_resubscribed(
+    began_with: Option<SelectionId>,
+    now: Option<SelectionId>,
+    start: QueueOffset,
+    pulled: &Pulled,
+) -> Option<Pulled> {
+    // One that was sent back is told so only once.
+    let next = match pulled.status {
+        PullStatus::NoMatch => start.min(pulled.next_offset),
+        _ => start,
+    };
+    (began_with? != now?).then(|| Pulled::nothing(PullStatus::NoMatch, next, pulled.range))
+}
+
+/// What a member takes from `topic` by its heartbeats, whatever expression its pull carries.
+pub fn selection_of(own: Option<&Subscriptions>, topic: &Topic) -> Option<SelectionId> {
+    Some(own?.by_topic.get(topic)?.selection_id)
 }
 
 /// Drops the retried messages that every member's SQL92 filter for the topic that they came from fails.

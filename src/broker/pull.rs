@@ -15,7 +15,7 @@ use corestage_shards::filter::Filter;
 use corestage_shards::signal::Signal;
 use corestage_shards::{
     Consumer, Group, PARKED_PULLS_MAX, Pull, PullLimit, PullStatus, Pulled, QueueId, QueueKey,
-    QueueOffset, Reader, Shard, Topic, runtime,
+    QueueOffset, Reader, SelectionId, Shard, Topic, runtime,
 };
 
 use super::filters::{self, Expression};
@@ -98,6 +98,7 @@ struct Terms {
     filter: Filter,
     /// Of the heartbeat's subscription, if that gave the filter.
     version: Option<i64>,
+    selection: Option<SelectionId>,
     consumer: Consumer,
 }
 
@@ -270,7 +271,7 @@ async fn fetch(
 ) -> Result<Pulled, Refusal> {
     let puller = &session.puller;
     let mut terms = ask.check(core)?;
-    let (mut commit, mut turn) = (ask.commit, None);
+    let (mut commit, mut turn, began_with) = (ask.commit, None, terms.selection);
     loop {
         let used = terms.identity();
         let pulled = read(
@@ -300,6 +301,11 @@ async fn fetch(
         }
         // Under an outdated filter the pull may have passed messages that the member now wants.
         terms = ask.check(core)?;
+        if let Some(nothing) =
+            filters::if_resubscribed(began_with, terms.selection, ask.start(), &pulled)
+        {
+            return Ok(ask.finish(core, nothing));
+        }
         let is_sent_back = pulled.status == PullStatus::NoMatch && pulled.next_offset < ask.start();
         if pulled.status != PullStatus::Throttled && (terms.identity() == used || is_sent_back) {
             return Ok(ask.finish(core, pulled));
@@ -439,21 +445,27 @@ impl Ask {
         }
         let member = core.view.member(self.peer, &self.group);
         let consumer = (core.view).consumer(member.as_deref(), &self.group, &self.topic);
-        let (filter, version) = match &self.expression {
-            Some(expression) => (expression.filter(&core.config())?, None),
+        let own = member.as_ref().map(|it| &it.table);
+        let (filter, version, selection) = match &self.expression {
+            Some(expression) => (
+                expression.filter(&core.config())?,
+                None,
+                filters::selection_of(own, &self.topic),
+            ),
             None => filters::of_heartbeat(
-                &core.config(),
+                core,
                 &group,
-                member.as_ref().map(|it| &it.table),
+                own,
                 consumer.disagreement.is_some(),
                 &self.topic,
                 self.subscription_version,
             )
-            .map(|(filter, version)| (filter, Some(version)))?,
+            .map(|(filter, version, selection)| (filter, Some(version), Some(selection)))?,
         };
         Ok(Terms {
             filter,
             version,
+            selection,
             consumer,
         })
     }

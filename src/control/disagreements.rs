@@ -7,6 +7,7 @@ use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 
 use corestage_shards::signal::Permits;
+use corestage_shards::{Group, Topic};
 
 use super::members::SavedDisagreements;
 use super::{Control, ControlError, off_executor};
@@ -42,6 +43,13 @@ impl DisagreementFile {
 }
 
 impl Control {
+    /// Once it returns, no shard holds the group's offsets in `topic` for a member that is not back.
+    pub async fn stop_expecting(&self, group: &Group, topic: &Topic) {
+        self.consumers.borrow_mut().stop_expecting(group, topic);
+        self.announce();
+        self.on_every_core(|_| ()).await;
+    }
+
     pub(super) async fn save_disagreements(&self) -> Result<(), ControlError> {
         let file = &self.disagreements;
         let _turn = file.turn.acquire().await;

@@ -8,10 +8,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use corestage_shards::runtime::CoreId;
-use corestage_shards::{Consumer, Group, Selection, Topic};
+use corestage_shards::{Consumer, Group, Selection, SelectionId, Topic};
 use foldhash::{HashMap, HashSet};
 
-use super::members::{Disagreements, MemberSubscriptions, Publication, Subscriptions};
+use super::members::{Disagreements, MemberSubscriptions, Publication, Subscriptions, Versions};
 use super::{Catalog, Change};
 use crate::broker::Peer;
 use crate::protocol::body::{Perm, SubscriptionGroupConfig, TopicConfig, TopicFilterType};
@@ -26,6 +26,7 @@ pub struct View {
     disagreements: RefCell<HashMap<Group, Arc<Disagreements>>>,
     /// Those of the connections of this core.
     members: RefCell<HashMap<Peer, HashMap<Group, Arc<MemberSubscriptions>>>>,
+    versions: RefCell<Versions<Peer>>,
     sends_refused: RefCell<Option<Arc<str>>>,
     /// The topics that have taken traces on this core since retention last looked.
     pub traced: RefCell<HashSet<Topic>>,
@@ -62,6 +63,11 @@ impl View {
     /// What a connection of this core subscribes to as a member of `group`.
     pub fn member(&self, peer: Peer, group: &Group) -> Option<Arc<MemberSubscriptions>> {
         self.members.borrow().get(&peer)?.get(group).cloned()
+    }
+
+    /// What the member that has, or lately had, this `subVersion` takes from `topic`.
+    pub fn selection_of(&self, group: &Group, topic: &Topic, version: i64) -> Option<SelectionId> {
+        self.versions.borrow().selection(group, topic, version)
     }
 
     /// What a shard must know of `member`, or of a connection that is none, to move the group's offset.
@@ -135,6 +141,9 @@ impl View {
             group,
             new.disagreements,
         );
+        if let Some((peer, own)) = new.member.clone() {
+            self.versions.borrow_mut().set(group, peer, own);
+        }
         if let Some((peer, own)) = new.member.filter(|(peer, _)| peer.core == here) {
             let mut members = self.members.borrow_mut();
             let groups = members.entry(peer).or_default();

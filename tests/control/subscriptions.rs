@@ -1,14 +1,18 @@
 //! Groups whose members subscribe differently or share a client id, and where a group starts.
 
 use corestage::protocol::PullHeader;
-use corestage::protocol::body::ConsumerIdList;
+use corestage::protocol::body::{ConsumerIdList, MessageModel};
 use serde_json::{Value, json};
 
 use super::*;
 use crate::common::{corestage, wait_until};
-use crate::traffic::{Message, draft, pull, texts};
+use crate::traffic::{Message, draft, long_poll, pull, subscription, texts};
 
 fn heartbeat(client: &str, topic: &str, expression: &str) -> Request {
+    versioned_heartbeat(client, topic, expression, 1)
+}
+
+fn versioned_heartbeat(client: &str, topic: &str, expression: &str, version: i64) -> Request {
     let kind = if expression.contains('=') {
         "SQL92"
     } else {
@@ -19,7 +23,7 @@ fn heartbeat(client: &str, topic: &str, expression: &str) -> Request {
         "messageModel": "CLUSTERING",
         "consumeFromWhere": "CONSUME_FROM_LAST_OFFSET",
         "subscriptionDataSet": [
-            { "topic": topic, "subString": expression, "expressionType": kind, "subVersion": 1 },
+            { "topic": topic, "subString": expression, "expressionType": kind, "subVersion": version },
         ],
     });
     let body = json!({ "clientID": client, "consumerDataSet": [consumer] });
@@ -37,6 +41,30 @@ fn bare_pull(topic: &str, offset: i64) -> PullHeader<'_> {
         subscription: None,
         ..pull(topic, 0, offset)
     }
+}
+
+fn versioned_pull(sub_version: i64) -> PullHeader<'static> {
+    PullHeader {
+        sub_version,
+        ..bare_pull("T", 0)
+    }
+}
+
+/// A connection that reaches the broker from another loopback address.
+fn user_from(node: &Node, ip: [u8; 4]) -> User {
+    use socket2::{Domain, Socket, Type};
+    use std::net::{SocketAddr, TcpListener, TcpStream};
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    socket.bind(&SocketAddr::from((ip, 0)).into()).unwrap();
+    socket.connect(&node.broker_addr().into()).unwrap();
+    let relay = TcpListener::bind("127.0.0.1:0").unwrap();
+    let user = User::at(relay.local_addr().unwrap());
+    let (near, far) = (relay.accept().unwrap().0, TcpStream::from(socket));
+    for (from, to) in [(&near, &far), (&far, &near)] {
+        let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+        std::thread::spawn(move || std::io::copy(&mut from, &mut to));
+    }
+    user
 }
 
 /// The topic `T` has one queue, with a message for each tag.
@@ -167,8 +195,85 @@ fn each_member_pulls_by_its_own_subscription_also_after_another_has_left() {
     let [mut paid, mut debug, sql] = members;
     debug.leave();
     drop(sql);
-    wait_until("the group to agree", || stranger.take("T", 0) == ["paid"]);
+    wait_until("the others to go", || paid.seat("paid").1 == 1);
     assert_eq!(paid.take("T", 0), ["paid"]);
+    // Three subscriptions have had this version.
+    assert_eq!(stranger.pull_code(versioned_pull(1)), 24);
+}
+
+#[test]
+fn a_pull_with_no_version_and_no_heartbeat_is_served_only_where_nothing_is_filtered() {
+    let (node, mut stranger) = stocked(Node::serve(), &["paid", "debug"]);
+    let mut other = member(&node, "paid");
+    assert_eq!(stranger.pull_code(versioned_pull(0)), 24);
+    other.ok(heartbeat("paid", "T", "*"));
+    assert_eq!(stranger.take("T", 0), ["paid", "debug"]);
+}
+
+#[test]
+fn a_member_that_has_reconnected_is_known_by_its_version() {
+    let (node, mut again) = stocked(Node::serve(), &["paid", "debug"]);
+    let members = [("paid", 10), ("paid", 20), ("paid", 30), ("debug", 15)];
+    let [mut oldest, _middle, mut newest, mut debug] = members.map(|(tag, version)| {
+        let mut user = User::of(&node);
+        user.ok(versioned_heartbeat(&version.to_string(), "T", tag, version));
+        user
+    });
+    assert_eq!(again.pull_code(versioned_pull(10)), 24);
+    debug.leave();
+    wait_until("the group to agree", || {
+        again.pull_code(versioned_pull(10)) == 0
+    });
+
+    oldest.leave();
+    newest.leave();
+    // Its answer comes once every core knows who has left.
+    debug.ok(heartbeat("debug", "U", "*"));
+    for version in [10, 20, 30] {
+        let answer = again.pull(versioned_pull(version));
+        assert_eq!(texts(&Message::all_of(&answer)), ["paid"], "{version}");
+    }
+    let codes = [15, 16, 31].map(|version| again.pull_code(versioned_pull(version)));
+    assert_eq!(codes, [24, 24, 25]);
+}
+
+#[test]
+fn a_pull_that_was_parked_before_its_member_resubscribed_passes_over_nothing() {
+    let (_node, mut user) = stocked(Node::serve(), &[]);
+    let mut start = 0;
+    for model in [MessageModel::Clustering, MessageModel::Broadcasting] {
+        for own in [None, Some("old")] {
+            user.subscribe(model, &[subscription("T", "TAG", "old", 1)]);
+            let parked = user.start_pull(&PullHeader {
+                subscription: own.map(Into::into),
+                sub_version: 1,
+                ..long_poll("T", 0, start)
+            });
+            user.subscribe(model, &[subscription("T", "TAG", "old || new", 2)]);
+            for tag in ["new", "old"] {
+                user.produce(draft("T", 0, tag).with("TAGS", tag));
+            }
+            let answer = user.response(parked).unwrap();
+            assert_eq!(answer.response_code(), ResponseCode::PULL_RETRY_IMMEDIATELY);
+            assert_eq!(answer.required::<i64>("nextBeginOffset").unwrap(), start);
+            assert_eq!(user.take("T", start), ["new", "old"]);
+            start += 2;
+        }
+    }
+}
+
+#[test]
+fn a_new_version_of_the_same_subscription_leaves_a_parked_pull_its_messages() {
+    let (node, mut user) = stocked(Node::serve(), &[]);
+    let mut paid = member(&node, "paid");
+    let parked = paid.start_pull(&PullHeader {
+        subscription: None,
+        ..long_poll("T", 0, 0)
+    });
+    paid.ok(versioned_heartbeat("paid", "T", "paid", 2));
+    user.produce(draft("T", 0, "paid").with("TAGS", "paid"));
+    let answer = paid.response(parked).unwrap();
+    assert_eq!(texts(&Message::all_of(&answer)), ["paid"]);
 }
 
 #[test]
@@ -235,7 +340,13 @@ fn a_member_that_comes_to_want_what_it_passed_over_is_sent_back_for_it() {
     assert_eq!(answer.required::<i64>("nextBeginOffset").unwrap(), 2);
     assert_eq!(debug.take("T", 2), ["paid"; 2]);
     assert_eq!(debug.pull_code(bare_pull("T", 5)), 19);
-    assert_eq!(user.committed("T", 0), Some(5));
+    // It commits this whether or not it has consumed the two.
+    debug.ok(commit("T", 0, 5));
+    assert_eq!(user.committed("T", 0), Some(2));
+    user.produce(draft("T", 0, "later").with("TAGS", "paid"));
+    assert_eq!(debug.take("T", 5), ["later"]);
+    debug.ok(commit("T", 0, 6));
+    assert_eq!(user.committed("T", 0), Some(6));
 }
 
 #[test]
@@ -269,6 +380,32 @@ fn a_reset_to_the_end_skips_what_was_held() {
         debug.ok(commit("T", 0, offset));
     }
     assert_eq!(user.committed("T", 0), Some(6));
+}
+
+#[test]
+fn an_offline_reset_moves_an_offset_that_is_held_since_before_a_restart() {
+    let (mut node, _, _members) = held(Node::serve());
+    assert!(node.terminate().success());
+    let mut tool = restarted(&mut node);
+    tool.ok(commit("T", 0, 3));
+    assert_eq!(tool.committed("T", 0), Some(2));
+    let reset = about_topic(Code::INVOKE_BROKER_TO_RESET_OFFSET, "T").field("group", GROUP);
+    let reset = reset.field("timestamp", -1).field("isForce", true);
+    tool.assert_refused(reset, 206, "online");
+    tool.ok(commit("T", 0, 5));
+    assert_eq!(tool.committed("T", 0), Some(5));
+}
+
+#[test]
+fn connections_with_one_client_id_have_the_same_places_whichever_joined_first() {
+    for order in [[0, 1], [1, 0]] {
+        let (node, _) = stocked(Node::serve(), &[]);
+        let mut users = [2, 3].map(|host| user_from(&node, [127, 0, 0, host]));
+        for index in order.repeat(2) {
+            users[index].ok(heartbeat("same", "T", "*"));
+        }
+        assert_eq!(users.each_mut().map(|it| it.seat("same")), [(0, 2), (1, 2)]);
+    }
 }
 
 #[test]

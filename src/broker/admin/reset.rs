@@ -20,7 +20,7 @@ use super::members::{Online, members_of, require_version};
 use super::survey::{ByQueue, OffsetTable, QueueRows, Span, render, survey, with_offsets};
 use crate::broker::refusals::no_such_topic;
 use crate::broker::{Answer, Call, Core};
-use crate::control;
+use crate::control::{self, Control};
 use crate::protocol::body::ConsumeType;
 use crate::protocol::{
     Frame, Language, Refusal, Request, RequestCode, Response, ResponseCode, Version, excerpt, json,
@@ -100,10 +100,16 @@ impl Reset {
             let remark = format_args!("the group {group:?} does not exist on this broker");
             return Err(Refusal::system_error(remark));
         }
-        self.only_queue.map(drop).ok_or_else(|| {
-            let remark = format_args!("no consumer of {group:?} is online for {topic}");
-            Refusal::new(ResponseCode::CONSUMER_NOT_ONLINE, remark)
-        })
+        if self.only_queue.is_some() {
+            return Ok(());
+        }
+        // The tool's commits would not move an offset that is held since before a restart.
+        let reset = self.clone();
+        let release =
+            async move |it: Rc<Control>| it.stop_expecting(&reset.group, &reset.topic).await;
+        control::call(core, release).await;
+        let remark = format_args!("no consumer of {group:?} is online for {topic}");
+        Err(Refusal::new(ResponseCode::CONSUMER_NOT_ONLINE, remark))
     }
 
     async fn targets(&self, core: &Core) -> Result<Targets, Refusal> {

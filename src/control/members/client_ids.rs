@@ -4,9 +4,11 @@
 //!   are one member, until at least two have sent a heartbeat since the last of them joined.
 //! - A client finds its share of the queues by the place of its id in the sorted list of members.
 //!   Each connection with a shared id therefore gets a list in which that place is its own.
+//! - A client asks any one broker for the list, so all must give it the same place. Places go by the
+//!   client's IP address. Only within one address do they go by the order of joining, which may differ.
 
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use corestage_shards::{ClientId, Group};
 use indexmap::IndexMap;
@@ -19,9 +21,16 @@ const ADDRESSES_SHOWN_MAX: usize = 5;
 pub(super) struct ClientIds<P>(IndexMap<ClientId, Connections<P>>);
 
 struct Connections<P> {
-    /// In the order that they joined, each with whether it has been heard since the last one did.
-    peers: Vec<(P, bool)>,
+    /// In the order of their places.
+    peers: Vec<Connection<P>>,
     is_reported: bool,
+}
+
+struct Connection<P> {
+    peer: P,
+    ip: IpAddr,
+    /// Since the last connection with this id joined.
+    is_heard: bool,
 }
 
 /// What a heartbeat did to the list of members.
@@ -46,14 +55,17 @@ impl<P: Copy + Eq> ClientIds<P> {
         Self(IndexMap::new())
     }
 
-    pub fn heartbeat(&mut self, id: &ClientId, peer: P) -> Heard {
+    pub fn heartbeat(&mut self, id: &ClientId, peer: P, ip: IpAddr) -> Heard {
         let connections = self.0.entry(id.clone()).or_insert_with(|| Connections {
             peers: Vec::new(),
             is_reported: false,
         });
-        let Some((_, is_heard)) = connections.peers.iter_mut().find(|it| it.0 == peer) else {
-            connections.peers.iter_mut().for_each(|it| it.1 = false);
-            connections.peers.push((peer, false));
+        let peers = &mut connections.peers;
+        let Some(Connection { is_heard, .. }) = peers.iter_mut().find(|it| it.peer == peer) else {
+            peers.iter_mut().for_each(|it| it.is_heard = false);
+            let (ip, is_heard) = (ip.to_canonical(), false);
+            let place = peers.partition_point(|it| it.ip <= ip);
+            peers.insert(place, Connection { peer, ip, is_heard });
             return Heard::Changed;
         };
         if std::mem::replace(is_heard, true) || !connections.is_shared() {
@@ -67,7 +79,7 @@ impl<P: Copy + Eq> ClientIds<P> {
 
     pub fn leave(&mut self, id: &ClientId, peer: P) {
         if let Some(connections) = self.0.get_mut(id) {
-            connections.peers.retain(|it| it.0 != peer);
+            connections.peers.retain(|it| it.peer != peer);
             connections.is_reported &= connections.peers.len() > 1;
             if connections.peers.is_empty() {
                 self.0.swap_remove(id);
@@ -87,7 +99,7 @@ impl<P: Copy + Eq> ClientIds<P> {
     /// The members as `asker` must see them. A connection that is none of them may belong to any, so
     /// it gets each id once: its client then reads too much rather than too little.
     pub fn list_for(&self, asker: P) -> Vec<ClientId> {
-        let has_asker = |it: &Connections<P>| it.peers.iter().any(|it| it.0 == asker);
+        let has_asker = |it: &Connections<P>| it.peers.iter().any(|it| it.peer == asker);
         if !self.0.values().any(has_asker) {
             return self.0.keys().cloned().collect();
         }
@@ -107,7 +119,7 @@ impl<P: Copy + Eq> ClientIds<P> {
 
 impl<P: Copy> Connections<P> {
     fn live(&self) -> impl Iterator<Item = P> {
-        self.peers.iter().filter(|it| it.1).map(|it| it.0)
+        self.peers.iter().filter(|it| it.is_heard).map(|it| it.peer)
     }
 
     fn is_shared(&self) -> bool {

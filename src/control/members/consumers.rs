@@ -8,7 +8,7 @@ use std::hash::Hash;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use corestage_shards::{Group, MemberId};
+use corestage_shards::{Group, MemberId, Topic};
 use foldhash::HashMap;
 use indexmap::IndexMap;
 
@@ -87,6 +87,14 @@ impl<P: Copy + Eq + Hash> Consumers<P> {
         }
     }
 
+    /// No longer waits for the members that took from `topic` before the start.
+    pub fn stop_expecting(&mut self, name: &Group, topic: &Topic) {
+        if let Some(expected) = self.expected.get_mut(name) {
+            expected.retain(|it| it.data.topic != topic.as_str());
+            self.publish(name, None);
+        }
+    }
+
     /// What to [`expect`](Self::expect) after a restart.
     pub fn disagreements(&self) -> SavedDisagreements {
         let groups = self.disagreements.iter();
@@ -119,6 +127,7 @@ impl<P: Copy + Eq + Hash> Consumers<P> {
             let (old, new) = (&it.table.by_topic, &subscriptions.table.by_topic);
             old.len() != new.len() || old.keys().any(|topic| !new.contains_key(topic))
         });
+        let ip = member.client.address.ip();
         let consumer = Consumer {
             member,
             subscriptions,
@@ -132,7 +141,7 @@ impl<P: Copy + Eq + Hash> Consumers<P> {
                 group.client_ids.leave(&earlier.member.client.id, peer);
             }
         }
-        let heard = group.client_ids.heartbeat(&id, peer);
+        let heard = group.client_ids.heartbeat(&id, peer, ip);
         let shared = (heard == Heard::Shared).then(|| group.shared_id(&name, &id));
         if has_changed {
             self.rebuild(&name, peer);

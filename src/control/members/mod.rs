@@ -9,6 +9,7 @@ mod group;
 mod interest;
 mod producers;
 mod subscriptions;
+mod versions;
 
 use std::hash::Hash;
 use std::net::SocketAddr;
@@ -24,6 +25,7 @@ pub use self::group::ConsumerGroup;
 pub use self::interest::Mismatch;
 pub use self::producers::Producers;
 pub use self::subscriptions::{Disagreements, MemberSubscriptions, Subscription, Subscriptions};
+pub use self::versions::Versions;
 use super::limits::{CONNECTION_GROUPS_MAX, Limit, MEMBERS_MAX};
 use crate::protocol::{Language, Version};
 
