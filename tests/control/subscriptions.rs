@@ -397,6 +397,15 @@ fn an_offline_reset_moves_an_offset_that_is_held_since_before_a_restart() {
 }
 
 #[test]
+fn the_reset_command_moves_an_offset_that_is_held_since_before_a_restart() {
+    let (mut node, _, _members) = held(Node::serve());
+    assert!(node.terminate().success());
+    let mut user = restarted(&mut node);
+    command(&node, "group reset Readers -t T --to end --yes");
+    assert_eq!(user.committed("T", 0), Some(5));
+}
+
+#[test]
 fn connections_with_one_client_id_have_the_same_places_whichever_joined_first() {
     for order in [[0, 1], [1, 0]] {
         let (node, _) = stocked(Node::serve(), &[]);

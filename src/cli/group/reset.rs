@@ -124,11 +124,26 @@ fn reset<'a>(
         });
     }
     if told.is_none() && !args.dry_run {
-        for it in &moves {
-            cluster.commit(group, topic, &it.queue, it.to)?;
+        commit(cluster, &moves, args)?;
+        // After a restart a broker may hold offsets for members that are not back. A reset ends that.
+        let after = cluster.progress(address, group, Some(topic))?;
+        let wanted: std::collections::HashMap<_, _> = (moves
+            .iter()
+            .map(|it| (it.queue.id.0 as i32, it.to.0 as i64)))
+        .collect();
+        let is_held = after.iter().any(|(queue, progress)| {
+            (wanted.get(&queue.queue_id)).is_some_and(|&to| progress.consumer_offset < to)
+        });
+        if is_held {
+            cluster.reset_members(address, group, topic, args.to)?;
+            commit(cluster, &moves, args)?;
         }
     }
     Ok(moves)
+}
+
+fn commit(cluster: &mut Cluster, moves: &[Move], args: &ResetArgs) -> Result<(), Error> {
+    (moves.iter()).try_for_each(|it| cluster.commit(&args.group, &args.topic, &it.queue, it.to))
 }
 
 fn require_movable(members: &Members, group: &str) -> Done {
