@@ -18,6 +18,8 @@ const SLEEP_MAX: Duration = Duration::from_secs(365 * 24 * 3600);
 /// Far less than the time in which glommio's ids can come round again.
 const ALARM_MAX: Duration = Duration::from_secs(60);
 const ALARMS_MAX: usize = 8;
+/// Once glommio has held 256 timers it keeps them in a wheel, which fires up to this much early.
+const EARLY_MAX: Duration = Duration::from_millis(1);
 
 thread_local! {
     static TABLE: RefCell<Option<Table>> = const { RefCell::new(None) };
@@ -72,7 +74,8 @@ fn drive(context: &mut Context<'_>) -> Poll<()> {
             table.driver = context.waker().clone();
             table.alarms.clear();
         }
-        table.alarms.retain(|(deadline, _)| *deadline > now);
+        // A nearer one may be what has just fired, so it is set again.
+        table.alarms.retain(|(at, _)| *at > now + EARLY_MAX);
         table.set_alarm();
     });
     Poll::Pending
@@ -191,6 +194,22 @@ mod tests {
                 assert!(poll_once(&mut sleep).await.is_none());
             }
             assert_eq!(counts(), (1, 1));
+        })
+        .unwrap();
+    }
+
+    #[test]
+    fn an_alarm_that_fires_early_is_followed_by_another() {
+        block_on(async {
+            let mut sleep = pin!(sleep(HOUR));
+            assert!(poll_once(&mut sleep).await.is_none());
+            let spent = Instant::now() + EARLY_MAX;
+            let driver = with_table(|table| {
+                table.alarms[0].0 = spent;
+                table.driver.clone()
+            });
+            assert!(drive(&mut Context::from_waker(&driver.unwrap())).is_pending());
+            assert!(with_table(|table| table.alarms[0].0 > spent).unwrap());
         })
         .unwrap();
     }
