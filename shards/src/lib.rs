@@ -1,4 +1,5 @@
-//! What one core owns. This crate knows no socket and no request code.
+//! What one core owns, and the runtime that it runs on. This crate knows no request code, and only
+//! [`runtime`] knows sockets.
 //!
 //! [`Shard`] is the way in. Below it, `log` takes entries to the disk, `state` is what they add up to,
 //! and `index`, `segments` and `cache` find and read them again. All of those see the world through

@@ -3,8 +3,9 @@
 //! - Every ordered pair of cores has two bounded lanes, one for requests and one for replies. Replies
 //!   are drained first and never wait behind a request, so two full cores cannot deadlock.
 //! - Requests from one core to another run in the order they were made.
-//! - What does not fit in a lane waits on the sending core. Whoever takes work from outside must wait
-//!   for [`Mesh::room`] first; that bounds the waiting requests, and they bound the waiting replies.
+//! - What does not fit in a lane waits on the sending core, and the mesh sets no bound on that. Whoever takes
+//!   work from outside does: it counts what it has in flight, or waits for [`Mesh::room`] before it takes more.
+//!   The requests bound the waiting replies.
 //! - A core is woken once for all that was sent to it in one turn.
 
 use std::any::Any;
