@@ -30,9 +30,12 @@ const PAGE: usize = 16;
 const COPIES_SEARCHED: usize = 16;
 /// How long a stop waits for a round. On a leader that is cut off, its steps never commit.
 const STOP_PATIENCE: Duration = Duration::from_secs(1);
+/// The least time between two warnings of a shard about transactions that nobody was asked about.
+const WARNING_PAUSE: Duration = Duration::from_secs(600);
+const WARNED_GROUPS_MAX: usize = 5;
 
 pub async fn run(core: Rc<Core>, id: ShardId) {
-    let mut unasked = Unasked::default();
+    let (mut unasked, mut warnings) = (Unasked::default(), Warnings::default());
     while core.rest(core.config().transaction_check_interval).await {
         let round = Round {
             core: &core,
@@ -40,6 +43,7 @@ pub async fn run(core: Rc<Core>, id: ShardId) {
             absent: RefCell::default(),
             unasked_before: unasked,
             unasked: RefCell::default(),
+            never_asked: RefCell::default(),
         };
         let give_up = async {
             core.stopping().await;
@@ -47,6 +51,37 @@ pub async fn run(core: Rc<Core>, id: ShardId) {
         };
         or(round.run(), give_up).await;
         unasked = round.unasked.into_inner();
+        let never_asked = round.never_asked.into_inner();
+        let groups = never_asked.len();
+        for (group, count) in warnings.due(never_asked, Instant::now()) {
+            tracing::warn!(
+                producer_group = ?group.as_str(),
+                groups,
+                "{count} transactions of shard {id} stay open, and count towards its limit, because no producer \
+                 of their group could ever be asked for a verdict; start a transactional producer of that group \
+                 that may send to their topic, and let it commit them or roll them back"
+            );
+        }
+    }
+}
+
+/// Picks the producer groups to warn of.
+#[derive(Default)]
+struct Warnings {
+    last: Option<Instant>,
+}
+
+impl Warnings {
+    /// Those with the most transactions, unless the last warning is too recent.
+    fn due(&mut self, counts: HashMap<Group, usize>, now: Instant) -> Vec<(Group, usize)> {
+        if counts.is_empty() || self.last.is_some_and(|last| now - last < WARNING_PAUSE) {
+            return Vec::new();
+        }
+        self.last = Some(now);
+        let mut groups: Vec<_> = counts.into_iter().collect();
+        groups.sort_unstable_by_key(|&(_, count)| std::cmp::Reverse(count));
+        groups.truncate(WARNED_GROUPS_MAX);
+        groups
     }
 }
 
@@ -84,6 +119,8 @@ struct Round<'a> {
     /// As the round before left it, and as this one does.
     unasked_before: Unasked,
     unasked: RefCell<Unasked>,
+    /// How many transactions of each group are in both, and have had no check at all.
+    never_asked: RefCell<HashMap<Group, usize>>,
 }
 
 impl Round<'_> {
@@ -139,6 +176,10 @@ impl Round<'_> {
     /// Notes that this round found nobody to ask, and gives how long that has been so.
     fn absence(&self, open: &OpenTransaction) -> Duration {
         let known = self.unasked_before.get(&open.id).copied();
+        if known.is_some() && open.checks == 0 {
+            let mut counts = self.never_asked.borrow_mut();
+            *counts.entry(open.producer_group.clone()).or_default() += 1;
+        }
         let since = known.unwrap_or_else(Instant::now);
         self.unasked.borrow_mut().insert(open.id, since);
         since.elapsed()
@@ -292,6 +333,17 @@ fn id(open: &OpenTransaction, half: &Record<'_>) -> MessageId {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn warnings_name_the_largest_groups_and_keep_their_distance() {
+        let group = |count: usize| (Group::new(format!("g{count}").as_str()), count);
+        let counts = || (1..=8).map(group).collect();
+        let (mut warnings, start) = (Warnings::default(), Instant::now());
+        assert!(warnings.due(HashMap::default(), start).is_empty());
+        assert_eq!(warnings.due(counts(), start), [8, 7, 6, 5, 4].map(group));
+        assert!(warnings.due(counts(), start + WARNING_PAUSE / 2).is_empty());
+        assert_eq!(warnings.due(counts(), start + WARNING_PAUSE).len(), 5);
+    }
 
     #[test]
     fn only_checks_or_a_long_absence_after_one_retire_a_transaction() {

@@ -13,6 +13,7 @@ pub const APPEND_BYTES_MAX: usize = 32 << 20;
 /// The most messages in one append.
 pub const APPEND_MESSAGES_MAX: usize = 65_536;
 /// The most open transactions on one shard. Each takes about 100 bytes of memory and of the snapshot.
+/// No one producer group gets them all.
 pub const OPEN_TRANSACTIONS_MAX: usize = 500_000;
 
 /// One message or one batch for one queue. It is stored whole or not at all.
@@ -78,7 +79,9 @@ pub enum Refusal {
     Illegal(&'static str),
     #[error("the disk is full: no space for the next log segment")]
     DiskFull,
-    #[error("{OPEN_TRANSACTIONS_MAX} transactions are already open on this shard")]
+    #[error(
+        "this producer group has its share of the {OPEN_TRANSACTIONS_MAX} transactions that can be open on this shard"
+    )]
     TooManyTransactions,
     #[error("this broker is not the master of its group")]
     NotLeader,

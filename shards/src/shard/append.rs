@@ -16,10 +16,10 @@ use crate::log::frame::HEADER_BYTES;
 use crate::record::{self, Record};
 use crate::signal::completion;
 use crate::state::timers::NO_LEVEL;
+use crate::state::transactions::producer_group;
 use crate::{
-    APPEND_BYTES_MAX, APPEND_MESSAGES_MAX, Append, DelayLevel, Hold, LogPosition,
-    OPEN_TRANSACTIONS_MAX, PhysicalOffset, QueueKey, QueueOffset, QueueSerial, Refusal, Replicated,
-    Stored, Timestamp, Topic, properties,
+    APPEND_BYTES_MAX, APPEND_MESSAGES_MAX, Append, DelayLevel, Hold, LogPosition, PhysicalOffset,
+    QueueKey, QueueOffset, QueueSerial, Refusal, Replicated, Stored, Timestamp, Topic, properties,
 };
 
 /// How far the accepted bytes may run ahead of the disk, beyond what the ring holds.
@@ -257,9 +257,11 @@ impl Shard {
     }
 
     fn accept(&self, append: Append, bytes: usize, done: Done) {
-        let is_half = matches!(append.hold, Hold::Transaction { .. });
-        if is_half && self.state.borrow().transactions.open.len() >= OPEN_TRANSACTIONS_MAX {
-            return done(Err(Refusal::TooManyTransactions));
+        if matches!(append.hold, Hold::Transaction { .. }) {
+            let group = producer_group(&append.messages[0].properties);
+            if !self.state.borrow().transactions.has_room_for(&group) {
+                return done(Err(Refusal::TooManyTransactions));
+            }
         }
         let (origin, store_time) = (self.log.reserve(bytes), self.env.clock.now());
         let known = self

@@ -12,14 +12,14 @@ use serde::{Deserialize, Serialize};
 
 use self::queues::Queues;
 use self::timers::Timers;
-use self::transactions::{Transaction, Transactions};
+use self::transactions::{Transaction, Transactions, producer_group};
+use crate::LogPosition;
 use crate::checksum::Salt;
 use crate::index::memory::MemoryIndex;
 use crate::log::entry::{Entry, Held, Meta};
 use crate::log::frame::{Frame, Header, Link};
 use crate::log::history::History;
 use crate::segments::Replay;
-use crate::{Group, LogPosition, properties};
 
 pub(crate) struct State {
     pub queues: Queues,
@@ -59,7 +59,7 @@ impl State {
     /// The state in a snapshot file, with the link that the log goes on from. `None` if it is damaged.
     pub fn from_snapshot(salt: Salt, content: &[u8]) -> Option<(Self, Link)> {
         let (snapshot, rest) = postcard::take_from_bytes(salt.unwrap(content)?).ok()?;
-        let Snapshot::<_, Timers, _> {
+        let Snapshot::<_, Timers, Transactions> {
             link,
             history,
             queues,
@@ -73,7 +73,7 @@ impl State {
             Self {
                 queues,
                 timers,
-                transactions,
+                transactions: transactions.counted(),
                 history,
                 ..Self::new(link.end)
             },
@@ -131,10 +131,7 @@ impl State {
                     Some(timer) => self.timers.set_aside(timer, &self.index),
                     None => self.timers.settle(at, key, level, &self.index),
                 },
-                Held::Transaction { origin } => {
-                    self.transactions.open.remove(&origin);
-                    self.transactions.unreadable.remove(&origin);
-                }
+                Held::Transaction { origin } => self.transactions.close(origin),
             },
             &Meta::Timer {
                 key,
@@ -157,10 +154,7 @@ impl State {
                 ..
             } => {
                 let (record, span) = (entry.record?, entry.span);
-                let group = Group::new(
-                    properties::get_str(record.properties, properties::PRODUCER_GROUP)
-                        .unwrap_or(""),
-                );
+                let group = producer_group(record.properties);
                 let deciding = self
                     .transactions
                     .open
@@ -176,7 +170,7 @@ impl State {
                     checks,
                     deciding,
                 };
-                self.transactions.open.insert(origin, transaction);
+                self.transactions.insert(origin, transaction);
                 self.transactions.next_number = self.transactions.next_number.max(number + 1);
             }
             Meta::Checked { origin, checks } => {
