@@ -204,6 +204,10 @@ impl BlockCache {
             self.file(key.0).await?.read_at(key.1, bytes as usize).await
         };
         let read = read.await;
+        if read.is_err() {
+            // The next read opens the name again, and so finds a copy that was renamed into place.
+            self.files.borrow_mut().remove(&key.0);
+        }
         let read_bytes = read.as_ref().map_or(0, |read| read.len() as u64);
         extent.end.update(|end| end.min(extent.start + read_bytes));
         extent.read.get_or_init(|| read);

@@ -17,7 +17,7 @@ use crate::index::file::{self, FileIndex};
 use crate::index::memory::MemoryIndex;
 use crate::index::rows::Run;
 use crate::life::Life;
-use crate::log::entry::Entry;
+use crate::log::entry::{Entry, StoredTimer};
 use crate::log::frame::{Header, Link};
 use crate::log::repairs::Repairs;
 use crate::log::scan::{Found, Scanned, Synced, scan};
@@ -202,6 +202,11 @@ impl Segments {
     /// Whether a repair has given up the bytes at `position`.
     pub fn is_given_up(&self, position: LogPosition) -> bool {
         self.repairs.contain(position)
+    }
+
+    /// See [`Repairs::lost_copy`].
+    pub fn lost_copy(&self, timer: StoredTimer) -> Option<StoredTimer> {
+        self.repairs.lost_copy(timer)
     }
 
     pub fn corrupt(&self, base: LogPosition, position: LogPosition) -> ShardError {

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::entry::{Entry, Meta, Span};
+use super::entry::{Entry, Meta, Span, StoredTimer};
 use crate::LogPosition;
 use crate::checksum::Salt;
 use crate::directory::{Directory, REPAIRS};
@@ -55,10 +55,35 @@ impl Repairs {
             .unwrap_or_default()
     }
 
+    /// A scan that knows less of what was synced reports the same damage in pieces, so ranges add up.
     pub fn cover(&self, damage: &Range<LogPosition>) -> bool {
-        self.ranges
-            .iter()
-            .any(|repaired| repaired.start <= damage.start && damage.end <= repaired.end)
+        let mut at = damage.start;
+        while let Some(repaired) = self.ranges.iter().find(|range| range.contains(&at)) {
+            if damage.end <= repaired.end {
+                return true;
+            }
+            at = repaired.end;
+        }
+        false
+    }
+
+    /// If `timer` stands in for a later copy that was given up: that copy, as a replica still lists it. Where the
+    /// repair could not tell its place, it is taken to lie in the last damage that can have held it.
+    pub fn lost_copy(&self, timer: StoredTimer) -> Option<StoredTimer> {
+        let is_about_it =
+            |note: &&Note| note.meta.sets_aside().is_some_and(|it| it.key == timer.key);
+        let noted = self.notes.iter().rfind(is_about_it)?.at;
+        let earlier = self.ranges.iter().filter(|range| range.start <= noted);
+        let at = earlier
+            .map(|range| {
+                if range.contains(&noted) {
+                    noted
+                } else {
+                    range.start
+                }
+            })
+            .max()?;
+        (timer.at < at).then_some(StoredTimer { at, ..timer })
     }
 
     pub fn contain(&self, position: LogPosition) -> bool {

@@ -158,13 +158,13 @@ impl Log {
     }
 
     /// The mark for the write whose frames end at `end`, in the segment at `base`, and its place. The write
-    /// that ends a segment has none: the next segment's name will prove more.
+    /// that ends a segment needs one too: it erases the mark before it, and the next segment has no name yet.
     fn plan_mark(
         &self,
         base: LogPosition,
         end: LogPosition,
     ) -> Option<(LogPosition, [u8; MARK_BYTES])> {
-        if !self.writes_through.get() || self.next_roll() == Some(end) {
+        if !self.writes_through.get() {
             return None;
         }
         let blocks_end = (end - base + MARK_BYTES as u64).next_multiple_of(BLOCK_BYTES as u64);

@@ -39,10 +39,15 @@ impl Shard {
     }
 
     pub(super) async fn keep_delivering(self: Rc<Self>) -> Result<()> {
+        let mut has_led = false;
         loop {
             self.timer_added
                 .until(|| self.is_leading() && !self.timers_held.get())
                 .await;
+            if !has_led {
+                self.carry_stand_ins().await;
+                has_led = self.is_leading();
+            }
             match self.deliver_due().await {
                 Ok(true) => self.env.tasks.breathe().await,
                 Ok(false) => self.sleep_until_due().await,

@@ -16,6 +16,7 @@ mod read;
 mod recovery;
 mod retention;
 mod seal;
+mod stand_ins;
 mod standing;
 mod unreadable;
 mod verdicts;

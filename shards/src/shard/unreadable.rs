@@ -144,21 +144,32 @@ impl Shard {
     }
 
     /// Gives the bytes of the record that it wrote again, or `None` if the timer stays aside. No list has
-    /// that timer, so this needs no timer turn, and a slow disk holds up no delivery.
-    async fn retry(&self, timer: StoredTimer, writer: Writer) -> Result<Option<u64>> {
+    /// that timer, so it is read without the timer turn, and a slow disk holds up no delivery.
+    pub(super) async fn retry(&self, timer: StoredTimer, writer: Writer) -> Result<Option<u64>> {
         let copy = async || self.copy_at(timer.at).await;
         let reading = self.read_held(timer.at, copy).await?;
         if matches!(reading, Reading::Unreadable(_)) {
             return Ok(None);
         }
-        self.room(reading.entry_bytes(), writer).await?;
+        let lost = self.segments.lost_copy(timer);
         let (id, mut written) = (self.physical(timer.key.origin), 0);
+        loop {
+            if let Some(lost) = lost {
+                written += self.carry_timers_before(lost).await?;
+            }
+            self.room(reading.entry_bytes(), writer).await?;
+            // Making room can have sealed the lost copy's segment.
+            if lost.is_none_or(|lost| self.timers_before(lost).is_none()) {
+                break;
+            }
+        }
         if self.state.borrow().timers.aside().get(timer.key) != Some(timer) {
             return Ok(Some(written));
         }
+        let timer = lost.unwrap_or(timer);
         if let Reading::Intact(copied) = reading {
             tracing::info!("the delayed message {id} can be read again");
-            written = self.carry_timer(&copied, timer);
+            written += self.carry_timer(&copied, timer);
             self.timer_added.notify();
         } else {
             tracing::warn!("the delayed message {id} was given up, and is dropped");

@@ -8,7 +8,7 @@ use corestage_shards::inspect::{Loss, Problem};
 use corestage_shards::{DelayLevel, Hold, LogPosition, ShardError};
 
 use crate::clients::{Clients, Subject, queues};
-use crate::damage::{Rot, timers_in};
+use crate::damage::{Rot, segments, timers_in};
 use crate::model::{Disorder, Fate, MessageId};
 use crate::operator;
 use crate::stories::{rest, start, try_start};
@@ -147,6 +147,37 @@ fn retention_keeps_a_timer_that_it_cannot_read_and_that_is_not_early_afterwards(
 }
 
 #[test]
+fn a_file_that_is_renamed_into_place_ends_the_read_errors() {
+    let clients = start(&Subject::new(&World::new(1, false)));
+    (0..3).for_each(|_| _ = send(&clients, 900, IN_AN_HOUR));
+    roll(&clients);
+    let clients = restart(&clients);
+    let machine = &clients.subject.machine;
+    let (_, file) = segments(machine).remove(0);
+    machine.disk.ruin_sectors(&file);
+    let_an_hour_pass(&clients);
+    assert_eq!(clients.shard.stats().unreadable_held, 3);
+    machine.disk.restore(&file);
+    finish(&clients);
+}
+
+#[test]
+fn the_count_of_held_messages_does_not_overlook_one_that_is_set_aside() {
+    let (clients, rot) = with_damaged(IN_AN_HOUR);
+    assert_is_kept(&clients, &rot);
+    let count = || {
+        let (shard, queue) = (clients.shard.clone(), queues().next().unwrap());
+        clients
+            .process
+            .finish(async move { shard.count_held(&queue.topic, queue.id).await })
+    };
+    assert!(matches!(count(), Err(ShardError::Corrupt { .. })));
+    rot.undo(&clients.subject.machine);
+    assert_eq!(count().unwrap(), 3);
+    clients.process.kill();
+}
+
+#[test]
 fn retention_keeps_a_half_message_that_it_cannot_read() {
     let (clients, rot) = with_damaged(Hold::Transaction { immunity: None });
     assert_is_kept(&clients, &rot);
@@ -251,6 +282,94 @@ fn a_repair_of_a_timers_copy_neither_repeats_nor_loses_it() {
             assert_eq!(operator::verify(&clients.subject), [Problem::Repaired]);
         }
     }
+}
+
+/// The same log without the damage and without the repair is what another replica holds.
+#[test]
+fn a_replica_that_takes_over_after_a_repair_delivers_a_stand_in_once() {
+    // Nothing tells of the last copy if it is illegible and has no index, so that case is left out.
+    let sealed = [
+        (0, BODY),
+        (1, BODY),
+        (2, BODY),
+        (1, CHECKSUM),
+        (2, CHECKSUM),
+    ]
+    .map(|it| (it, true));
+    let active = [(0, BODY), (2, BODY), (1, CHECKSUM)].map(|it| (it, false));
+    for ((victim, inside), is_sealed) in sealed.into_iter().chain(active) {
+        for has_fired in [true, false] {
+            let (clients, copies) = killed_in_retention();
+            if is_sealed {
+                roll(&clients);
+            }
+            restart(&clients).process.kill();
+            let subject = &clients.subject;
+            let rot = damage(subject, copies[victim], inside);
+            assert_eq!(operator::repair(subject, rot.clone()), []);
+            let master = start(subject);
+            rest(&master);
+            if has_fired {
+                let_an_hour_pass(&master);
+                assert_eq!(arrived(&master), [0, 1, 2]);
+            }
+            master.process.kill();
+            rot.undo(&subject.machine);
+            for name in ["repairs", "snapshot"] {
+                subject.machine.disk.delete(name);
+            }
+            let replica = start(subject);
+            assert_eq!(
+                replica.shard.stats().pending_timers,
+                if has_fired { 0 } else { 3 }
+            );
+            let_an_hour_pass(&replica);
+            assert_eq!(arrived(&replica), [0, 1, 2]);
+            finish(&replica);
+        }
+    }
+}
+
+/// The repair meets it as two pieces, and the start after it as one.
+#[test]
+fn one_repair_is_enough_for_damage_on_both_sides_of_the_checkpoint() {
+    let clients = start(&Subject::new(&World::new(1, false)));
+    rest(&clients);
+    let (subject, checkpoint) = (&clients.subject, clients.shard.stats().log_synced);
+    (0..3).for_each(|_| _ = send(&clients, 700, Hold::None));
+    clients.process.kill();
+    let [_, rot] = [0, FRAME_HEADER_BYTES]
+        .map(|back| Rot::inflict_at(&subject.machine, LogPosition(checkpoint.0 - back), BODY));
+    subject.rot.replace(Some(rot.clone()));
+    assert_eq!(operator::verify(subject), [Problem::LogDamaged; 2]);
+    assert_eq!(operator::repair(subject, rot), []);
+    finish(&start(subject));
+    assert_eq!(operator::verify(subject), [Problem::Repaired]);
+}
+
+/// The files are left as by a kill between a segment's last write and the naming of the next.
+#[test]
+fn the_write_that_ends_a_segment_proves_what_was_synced_before_it() {
+    let clients = start(&Subject::new(&World::new(1, false)));
+    rest(&clients);
+    let positions = [(); 3].map(|()| send(&clients, 700, Hold::None));
+    send(&clients, 15_000, Hold::None);
+    clients.process.kill();
+    let (subject, machine) = (&clients.subject, &clients.subject.machine);
+    let [(_, first), _] = segments(machine).try_into().unwrap();
+    for name in machine.disk.names() {
+        if name != first && name != "checkpoint" {
+            machine.disk.delete(&name);
+        }
+    }
+    subject
+        .rot
+        .replace(Some(Rot::inflict_at(machine, positions[1], BODY)));
+    assert_eq!(operator::verify(subject), [Problem::LogDamaged]);
+    assert!(matches!(
+        try_start(subject),
+        Err(ShardError::Corrupt { .. })
+    ));
 }
 
 /// The checkpoint was written only at the start. Only the last write can be a torn one.

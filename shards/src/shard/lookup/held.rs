@@ -25,7 +25,14 @@ impl Shard {
                 let state = self.state.borrow();
                 let timers = state.index.timers_after(None).map(|row| row.span);
                 let halves = state.transactions.open.values().map(|it| it.span);
-                timers.chain(halves).map(|span| span.position).collect()
+                let aside = state.timers.aside().iter().map(|timer| timer.at);
+                let owed =
+                    aside.filter(|&at| at >= self.log_start() && !self.segments.is_given_up(at));
+                timers
+                    .chain(halves)
+                    .map(|span| span.position)
+                    .chain(owed)
+                    .collect()
             };
             let mut total = count(in_memory).await?;
             for segment in sealed.iter() {

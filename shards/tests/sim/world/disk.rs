@@ -159,6 +159,21 @@ impl SimDisk {
         }
     }
 
+    pub fn ruin_sectors(&self, name: &str) {
+        self.0.find(name).unwrap().borrow_mut().has_bad_sectors = true;
+    }
+
+    /// Renames a good copy into the file's place. Whoever has it open keeps the old one.
+    pub fn restore(&self, name: &str) {
+        let mut copy = Inode::default();
+        copy.write(0, &self.content(name));
+        copy.sync_through(copy.version());
+        self.0.change(Naming {
+            unlink: None,
+            link: Some((name.to_owned(), Rc::new(RefCell::new(copy)))),
+        });
+    }
+
     /// Deletes a file as an operator would.
     pub fn delete(&self, name: &str) {
         trace!(self.0.world, "{name} is deleted");
@@ -431,6 +446,10 @@ impl File for SimFile {
         );
         Box::pin(self.device.operate(Fault::IoError, move || {
             let node = self.node.borrow();
+            if node.has_bad_sectors {
+                self.device.note(Fault::IoError);
+                return Err(io::Error::from_raw_os_error(libc::EIO));
+            }
             let rest = node.bytes.get(offset..).unwrap_or_default();
             let mut read = rest[..bytes.min(rest.len())].to_vec();
             trace!(

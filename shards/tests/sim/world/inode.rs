@@ -18,6 +18,8 @@ pub(super) struct Inode {
     settled: usize,
     /// Writes that were in flight when their process died.
     pub late: Vec<(usize, Vec<u8>)>,
+    /// Every read of it fails.
+    pub has_bad_sectors: bool,
 }
 
 enum Change {
