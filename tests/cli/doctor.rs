@@ -90,7 +90,10 @@ fn each_fault_fails_its_own_check_with_a_remedy() {
         ),
     ] {
         let failures = failures(&doctor(&node));
-        assert_eq!(column(&failures, "check"), [check]);
+        // A disk that can never have enough free is both full and too small.
+        let mut failed = column(&failures, "check");
+        failed.dedup();
+        assert_eq!(failed, [check]);
         assert!(
             column(&failures, "remedy")[0].contains(remedy),
             "{failures:?}"
@@ -115,5 +118,26 @@ fn low_limits_are_found() {
         "WARN  open files    only 256",
     ] {
         assert!(text.contains(wanted), "{text}");
+    }
+}
+
+#[test]
+fn an_apache_store_in_its_default_place_counts_as_it_does_at_a_start() {
+    for (node, status) in [(Node::broker(&[]), "fail"), (Node::serve(), "warn")] {
+        fs::create_dir_all(node.dir().join("store/commitlog")).unwrap();
+        let node = node.unset("storePathRootDir");
+        let ran = Running::spawn(|it| {
+            it.env("HOME", node.dir()).args(["doctor", "--json"]);
+            it.args(node.command().get_args());
+        });
+        let checks = checks(&ran.finish());
+        let mut found = checks
+            .iter()
+            .filter(|it| it["remedy"].to_string().contains("corestage import --from"));
+        assert_eq!(
+            found.next().map(|it| &it["status"]),
+            Some(&status.into()),
+            "{checks:?}"
+        );
     }
 }

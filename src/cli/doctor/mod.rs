@@ -22,6 +22,7 @@ use super::output::{Output, counted};
 use crate::config::{
     BrokerConfig, ConfigError, Loaded, NamesrvConfig, Note, Sources, java_options,
 };
+use crate::node::{NodeError, check_for_apache_store};
 use crate::tls::{Sides, Tls};
 
 #[derive(Args)]
@@ -180,12 +181,27 @@ fn examine(args: &DoctorArgs) -> Vec<Finding> {
             findings.push(CONFIG.warn(detail, remedy));
         }
     }
+    findings.extend(apache_store(&servers));
     findings.extend(servers.broker.iter().flat_map(disk::examine));
     findings.extend(servers.broker.iter().flat_map(groups::examine));
     let (certificates, sides) = servers.tls();
     findings.extend(tls::examine(certificates, sides));
     findings.extend(network::examine(&servers));
     findings
+}
+
+/// As at a start, a store that Apache RocketMQ has left stops `broker`, and `serve` only warns.
+fn apache_store(servers: &Servers) -> Option<Finding> {
+    let checked = check_for_apache_store(servers.broker.as_ref()?);
+    // Whatever is wrong with the broker's own store is found with the disk.
+    let Err(error @ NodeError::ApacheStoreLeftBehind(..)) = checked else {
+        return None;
+    };
+    let mut finding = Check("store").fail_with(error);
+    if servers.namesrv.is_some() {
+        finding.status = Status::Warn;
+    }
+    Some(finding)
 }
 
 pub(super) fn run(args: DoctorArgs) -> Done {
