@@ -2,7 +2,8 @@
 //!
 //! A signature covers the fields' values run together, and neither their names nor the request's code.
 //! So the signed text of another request could be cut up into a change, with the leftovers in fields that
-//! nobody reads. A change therefore has no room for leftovers.
+//! nobody reads. A change therefore has no room for leftovers. Some texts fit without any, so the guard
+//! also limits where a change may come from.
 
 use std::fmt;
 use std::path::{Path, PathBuf};

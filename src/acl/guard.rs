@@ -17,6 +17,7 @@ const LOG_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Guard {
     is_on: bool,
+    allows_remote_changes: bool,
     rules: RefCell<Rules>,
     scratch: RefCell<Vec<u8>>,
     refused: Cell<Refused>,
@@ -51,6 +52,7 @@ impl Guard {
         let rules = config.acl().map(|keeper| Rules::new(&keeper.files()));
         Self {
             is_on: config.acl_enable,
+            allows_remote_changes: config.acl_allow_remote_changes,
             rules: RefCell::new(rules.unwrap_or_default()),
             scratch: RefCell::default(),
             refused: Cell::default(),
@@ -109,6 +111,19 @@ impl Guard {
             true => Ok(()),
             false => Err(self.forbid(pass, "do this in the topic of that message")),
         }
+    }
+
+    /// Whether a change to the ACL is taken from this client. A signature does not cover the request's
+    /// code, so one that was overheard on another request of an admin may fit a change too.
+    pub fn admit_change(&self, ip: IpAddr, has_checked_certificate: bool) -> Result<(), Refusal> {
+        if ip.is_loopback() || has_checked_certificate || self.allows_remote_changes {
+            return Ok(());
+        }
+        let action = format_args!(
+            "change the ACL from {ip}; connect over loopback or with a checked TLS client certificate, \
+             or set aclAllowRemoteChanges=true on the broker"
+        );
+        Err(self.forbid(&Pass::Unchecked, action))
     }
 
     /// Whether these are the keys of an admin.

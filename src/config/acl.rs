@@ -10,6 +10,8 @@ use super::table::Table;
 use super::{BrokerConfig, Part};
 use crate::acl::Keeper;
 
+pub(super) const DEFAULT_ACL_FILE: &str = "conf/plain_acl.yml";
+
 /// It is read as a path only if access control is on.
 pub(super) const ANY_PATH: Form<String> = Form {
     parse: |text| Some(text.to_owned()),
@@ -30,8 +32,16 @@ impl BrokerConfig {
         }
         let not_a_path = || self.conflict("rocketmqHome", format!("must be {}", PATH.allowed()));
         let home = PATH.parse(&self.rocketmq_home).ok_or_else(not_a_path)?;
-        let (keeper, mut warnings) =
-            Keeper::open(home.join(&self.acl_file), home.join("conf/acl"))?;
+        let main = home.join(&self.acl_file);
+        // The files in `conf/acl` would hide that its accounts are missing.
+        if self.acl_file != DEFAULT_ACL_FILE && matches!(main.try_exists(), Ok(false)) {
+            let problem = format!(
+                "names {}, which does not exist; check it and rocketmqHome",
+                main.display()
+            );
+            return Err(self.conflict("rocketmq.acl.plain.file", problem));
+        }
+        let (keeper, mut warnings) = Keeper::open(main, home.join("conf/acl"))?;
         if self.part() != Part::Master && self.replication_secret.reveal().is_none() {
             let Some(bytes) = keeper.files().admin_secret_bytes_min() else {
                 let problem = "makes replicas prove who they are; give all brokers of the group \

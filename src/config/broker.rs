@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use corestage_shards::SHARDS_MAX;
 
-use super::acl::ANY_PATH;
+use super::acl::{ANY_PATH, DEFAULT_ACL_FILE};
 use super::error::{ConfigError, Note};
 use super::kinds::*;
 use super::listeners::{EXPORTER, Exporter};
@@ -240,8 +240,12 @@ table! {
     /// The directory that holds `conf/plain_acl.yml` and `conf/acl/`. Empty is `$ROCKETMQ_HOME`, or else
     /// the parent of the `conf` directory that the config file is in, or else the working directory.
     rocketmq_home: String = "rocketmqHome", ANY_PATH, Text(""), Restart;
-    /// The main ACL file, absolute or below `rocketmqHome`. RocketMQ takes this as a JVM property.
-    acl_file: String = "rocketmq.acl.plain.file", ANY_PATH, Text("conf/plain_acl.yml"), Restart;
+    /// The main ACL file, absolute or below `rocketmqHome`. Any but the default must exist. As a JVM property it is always below `rocketmqHome`.
+    acl_file: String = "rocketmq.acl.plain.file", ANY_PATH, Text(DEFAULT_ACL_FILE), Restart;
+    /// Take changes to the ACL from other machines that have no checked TLS client certificate. Whoever overhears an admin's requests may then be able to forge one.
+    acl_allow_remote_changes: bool = "aclAllowRemoteChanges", BOOL, Text("false"), Restart;
+    /// Keys that cannot be changed over the wire, though they are live.
+    config_black_list: Vec<String> = "configBlackList", KEY_LIST, Text(""), Restart;
 
     ["Monitoring"]
     /// The HTTP port for metrics, health and the console; 0 is none. If the default is taken the

@@ -56,6 +56,7 @@ pub(super) const UNSUPPORTED: &[Unsupported] = &[
     lacking("finding name servers by DNS look-up", &["fetchNameSrvAddrByDnsLookup"], &["false"]),
     lacking("routes from another cluster", &["clusterTest"], &["false"]),
     lacking("hiding the topic list", &["enableAllTopicList", "enableTopicList"], &["true"]).guarding(),
+    lacking("a choice of TLS versions or cipher suites", &["tls.protocols", "tls.ciphers"], &[""]).guarding(),
 ];
 
 /// Admin tools fail unless a broker reports these.

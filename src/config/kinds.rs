@@ -176,6 +176,12 @@ pub(super) const NAME: Form<String> = Form {
     allowed: "a name of 1 to 127 bytes, without spaces or quotes",
 };
 
+pub(super) const KEY_LIST: Form<Vec<String>> = Form {
+    parse: |text| items(text).map(|item| NAME.parse(item)).collect(),
+    render: |keys| keys.join(";"),
+    allowed: "keys, separated by semicolons",
+};
+
 pub(super) const PATH: Form<PathBuf> = Form {
     parse: |text| {
         let has_comment = text.contains(" #") || text.contains(char::is_control);

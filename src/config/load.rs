@@ -35,12 +35,12 @@ impl Sources {
     /// `words` are what the start line has besides its flags.
     pub fn load_broker_with(&self, words: &[String]) -> Result<Loaded<BrokerConfig>, ConfigError> {
         let mut config = BrokerConfig::default();
-        let given = self.gather(self.java_properties(), words)?;
-        let (tls, mut notes) = self.read(given, Guarded::all_of(&config), |entry| {
+        let given = self.gather(self.java_properties()?, words)?;
+        let (tls, mut notes) = self.read(&given, Guarded::all_of(&config), |entry| {
             configure(&mut config, &entry.key, entry)
         })?;
         config.tls = tls;
-        complete_broker(&mut config, &mut notes)?;
+        complete_broker(&mut config, &given.0, &mut notes)?;
         acl::complete(&mut config, self.file.as_deref());
         if config.namesrv_addr.is_empty() && !config.fetch_namesrv_addr_by_address_server {
             let text = "no name server is set, so clients cannot find this broker; \
@@ -61,7 +61,7 @@ impl Sources {
     ) -> Result<Loaded<NamesrvConfig>, ConfigError> {
         let mut config = NamesrvConfig::default();
         let given = self.gather(Vec::new(), words)?;
-        let (tls, mut notes) = self.read(given, Guarded::all_of(&config), |entry| {
+        let (tls, mut notes) = self.read(&given, Guarded::all_of(&config), |entry| {
             configure(&mut config, &entry.key, entry)
         })?;
         config.tls = tls;
@@ -83,7 +83,8 @@ impl Sources {
         ] {
             guarded.extend(NamesrvConfig::key(key).map(|key| Guarded::new(name, key, &namesrv)));
         }
-        let (tls, mut notes) = self.read(self.gather(Vec::new(), &[])?, guarded, |entry| {
+        let given = self.gather(Vec::new(), &[])?;
+        let (tls, mut notes) = self.read(&given, guarded, |entry| {
             let for_namesrv = match entry.key.as_str() {
                 NAMESRV_LISTEN_PORT => configure(&mut namesrv, "listenPort", entry)?,
                 "listenPort" | "metricsPromExporterPort" => false,
@@ -97,8 +98,7 @@ impl Sources {
             return Err(tls.config().conflict("tls.server.mode", problem.to_owned()));
         }
         if tls.config().mode == TlsMode::Disabled && tls.config().use_tls {
-            let problem =
-                "is disabled, so the broker could not register; set tls.enable and useTLS to false";
+            let problem = "is disabled, so the broker could not register; remove tls.enable, useTLS and tls.client.trustCertPath";
             return Err(tls.config().conflict("tls.server.mode", problem.to_owned()));
         }
         (namesrv.tls, broker.tls) = (tls.clone(), tls);
@@ -126,7 +126,7 @@ impl Sources {
         if !broker.namesrv_addr.contains(&own_namesrv) {
             broker.namesrv_addr.insert(0, own_namesrv);
         }
-        complete_broker(&mut broker, &mut notes)?;
+        complete_broker(&mut broker, &given.0, &mut notes)?;
         acl::complete(&mut broker, self.file.as_deref());
         Ok(Loaded {
             config: (namesrv, broker),
@@ -141,12 +141,15 @@ impl Sources {
             tls::java_entries(&self.java_options, &mut notes),
             self.gather(Vec::new(), &[])?.0,
         );
-        if !(java.is_empty() && own.is_empty()) {
+        if own.is_empty() && !java.iter().any(|it| tls::is_tls_key(&it.key)) {
+            tls::refuse_near_misses(&java, &[])?;
+        } else {
             let entries = tls::rank(java, own, &mut notes)?;
             notes.extend(offer(&entries, &Guarded::all_of(&config), |entry| {
                 configure(&mut config, &entry.key, entry)
             })?);
             config.complete(&mut notes)?;
+            config.check_client()?;
         }
         let config = Tls::new(config);
         Ok(Loaded { config, notes })
@@ -155,11 +158,11 @@ impl Sources {
     /// Offers `take` every entry that is not about TLS.
     fn read(
         &self,
-        (entries, mut notes): (Vec<Entry>, Vec<Note>),
+        (entries, notes): &(Vec<Entry>, Vec<Note>),
         mut guarded: Vec<Guarded>,
         mut take: impl FnMut(&Entry) -> Result<bool, ConfigError>,
     ) -> Result<(Tls, Vec<Note>), ConfigError> {
-        let mut tls = TlsConfig::default();
+        let (mut tls, mut notes) = (TlsConfig::default(), notes.clone());
         guarded.extend(
             Guarded::all_of(&tls)
                 .into_iter()
@@ -257,7 +260,13 @@ fn configure<C: Table>(config: &mut C, name: &str, entry: &Entry) -> Result<bool
 }
 
 /// Fills in the defaults that follow other keys, and checks the keys against each other.
-fn complete_broker(config: &mut BrokerConfig, notes: &mut Vec<Note>) -> Result<(), ConfigError> {
+fn complete_broker(
+    config: &mut BrokerConfig,
+    entries: &[Entry],
+    notes: &mut Vec<Note>,
+) -> Result<(), ConfigError> {
+    config.tls.config().check_client()?;
+    replication::refuse_dledger_path(config, entries)?;
     if config.fetch_namesrv_addr_by_address_server
         && config.namesrv_addr.is_empty()
         && config.address_server_domain.is_empty()

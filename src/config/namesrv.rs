@@ -28,6 +28,8 @@ table! {
     kv_config_path: PathBuf = "kvConfigPath", PATH, Text("~/namesrv/kvConfig.json"), Restart;
     /// Put each topic's `ORDER_TOPIC_CONFIG` entry into its route.
     order_message_enable: bool = "orderMessageEnable", BOOL, Text("false"), Live;
+    /// Keys that cannot be changed over the wire, though they are live.
+    config_black_list: Vec<String> = "configBlackList", KEY_LIST, Text(""), Restart;
     /// Time between looks for silent brokers.
     scan_not_active_broker_interval: Duration = "scanNotActiveBrokerInterval", millis_from(10), Text("10000"), Restart;
     /// A broker that is silent for this long leaves the routes.

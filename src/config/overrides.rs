@@ -10,6 +10,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::error::{ConfigError, Note, Origin};
+use super::kinds::items;
 use super::properties::{self, Entry};
 use super::replication::MASK;
 use super::table::{Change, Key, Table};
@@ -34,6 +35,7 @@ pub(super) fn apply_request<C: Table>(config: &C, request: &[u8]) -> Result<C, C
             problem: "the request is larger than 64 KiB",
         });
     }
+    let black_list = C::key("configBlackList").map_or_else(String::new, |key| (key.get)(config));
     let mut config = config.clone();
     for entry in properties::parse(request, |_| Origin::Request)? {
         // A tool that sends back what it was shown means to leave the secret as it is.
@@ -41,6 +43,14 @@ pub(super) fn apply_request<C: Table>(config: &C, request: &[u8]) -> Result<C, C
             continue;
         }
         let key = tunable::<C>(&entry.key).ok_or_else(|| not_tunable::<C>(&entry.key))?;
+        if items(&black_list).any(|it| it == key.name) {
+            return Err(ConfigError::Conflict {
+                origin: Origin::Request,
+                key: key.name,
+                problem: "is in configBlackList; change it in the config file, and restart"
+                    .to_owned(),
+            });
+        }
         apply(&mut config, key, entry)?;
     }
     Ok(config)

@@ -45,7 +45,7 @@ pub(super) fn parse(
         line.is_some_and(|line| line.starts_with(['#', '!']))
     };
     // Without a line behind it, the crate drops an entry that ends in a backslash.
-    let text = lines.join("\n") + "\n";
+    let text = join_surrogates(&lines.join("\n")) + "\n";
     let mut entries = Vec::new();
     for line in PropertiesIter::new_with_encoding(text.as_bytes(), UTF_8) {
         let line = match line.map_err(|error| error.line_number().unwrap_or(1)) {
@@ -85,16 +85,42 @@ fn tidy(line: &str) -> String {
     }
 }
 
-/// Appends a `key=value` line that both this reader and Java's read back unchanged. The exception
-/// is a character such as an emoji: Java escapes it in two halves, which the crate does not read.
+/// Java escapes a character such as an emoji in two halves, which the crate does not read.
+fn join_surrogates(text: &str) -> String {
+    let half = |text: &str, at: usize| {
+        let digits = text.get(at..at + 6)?.strip_prefix("\\u")?;
+        u16::from_str_radix(digits, 16).ok()
+    };
+    let pair = |text: &str| {
+        let first = char::decode_utf16([half(text, 0)?, half(text, 6)?]).next()?;
+        first.ok().filter(|it| it.len_utf16() == 2)
+    };
+    let (mut joined, mut rest) = (String::new(), text);
+    while let Some(at) = rest.find('\\') {
+        joined.push_str(&rest[..at]);
+        rest = &rest[at..];
+        if let Some(character) = pair(rest) {
+            joined.push(character);
+            rest = &rest[12..];
+        } else {
+            // An escaped backslash starts no escape.
+            let kept = if rest.starts_with("\\\\") { 2 } else { 1 };
+            joined.push_str(&rest[..kept]);
+            rest = &rest[kept..];
+        }
+    }
+    joined + rest
+}
+
+/// Appends a `key=value` line that both this reader and Java's read back unchanged.
 pub(super) fn write_line(out: &mut String, key: &str, value: &str) {
     out.push_str(key);
     out.push('=');
-    for c in value.chars() {
-        match c {
-            '\\' => out.push_str("\\\\"),
-            ' '..='~' | '\u{10000}'.. => out.push(c),
-            _ => write!(out, "\\u{:04X}", u32::from(c)).expect("a String takes any write"),
+    for unit in value.encode_utf16() {
+        match u8::try_from(unit) {
+            Ok(b'\\') => out.push_str("\\\\"),
+            Ok(byte @ b' '..=b'~') => out.push(byte.into()),
+            _ => write!(out, "\\u{unit:04X}").expect("a String takes any write"),
         }
     }
     out.push('\n');
@@ -156,7 +182,7 @@ mod tests {
         for (bad, line, cause) in [
             (&b"a=1\nb=\xD6\xD0"[..], 2, NOT_UTF8),
             (b"a=1\nb=\\u12", 2, BAD_ESCAPE),
-            (b"a=1\nb=\\uD83D\\uDE00", 2, BAD_ESCAPE),
+            (b"a=1\nb=\\uD83D", 2, BAD_ESCAPE),
             (b"a=1\n\0\0\0", 2, NOT_TEXT),
             (b"a\0=\x001\0", 1, NOT_TEXT),
         ] {

@@ -9,6 +9,7 @@ use corestage_shards::replica::MemberId;
 use super::BrokerConfig;
 use super::error::{ConfigError, Note};
 use super::kinds::{Choice, Form, Kind, NAME, items, parse_address};
+use super::properties::Entry;
 use super::table::Table;
 
 /// More members only slow a group down.
@@ -250,6 +251,26 @@ pub(super) fn complete(
         return Err(config.conflict(key, problem));
     }
     Ok(())
+}
+
+/// Ignoring `storePathDLedgerCommitLog` would put a Raft member's log on another disk than was meant.
+pub(super) fn refuse_dledger_path(
+    config: &BrokerConfig,
+    entries: &[Entry],
+) -> Result<(), ConfigError> {
+    const KEY: &str = "storePathDLedgerCommitLog";
+    match entries.iter().rfind(|it| it.key == KEY) {
+        Some(entry) if config.enable_dleger_commit_log && !entry.value.is_empty() => {
+            Err(ConfigError::Conflict {
+                origin: entry.origin.clone(),
+                key: KEY,
+                problem:
+                    "does not place the log here; remove it, and use storePathCommitLog for that"
+                        .to_owned(),
+            })
+        }
+        _ => Ok(()),
+    }
 }
 
 fn complete_member(config: &mut BrokerConfig) -> Result<(), ConfigError> {

@@ -1,5 +1,5 @@
 //! Where settings come from. In rising order of rank: the environment, `key=value` words on the
-//! start line, the file, and flags.
+//! start line, the file, the few JVM properties that RocketMQ puts above the file, and flags.
 
 use std::fs::File;
 use std::io::Read;
@@ -14,13 +14,25 @@ const FILE_BYTES_MAX: u64 = 1 << 20;
 const START_LINE: Origin = Origin::Flag("the start line");
 const DOMAIN: &str = "rocketmq.namesrv.domain";
 const SUBGROUP: &str = "rocketmq.namesrv.domain.subgroup";
-/// The JVM properties by which `mqbroker` finds its name servers and its accounts, each with its key.
-const JAVA_PROPERTIES: [(&str, &str); 4] = [
-    ("rocketmq.acl.plain.file", "rocketmq.acl.plain.file"),
+const ACL_FILE: &str = "rocketmq.acl.plain.file";
+const HOME: &str = "rocketmqHome";
+const WARNING_RATIO: &str = "diskSpaceWarningLevelRatio";
+const FORCIBLY_RATIO: &str = "diskSpaceCleanForciblyRatio";
+/// The JVM properties that `mqbroker` reads, but for those of TLS, each with its key.
+const JAVA_PROPERTIES: [(&str, &str); 7] = [
+    (ACL_FILE, ACL_FILE),
+    ("rocketmq.home.dir", HOME),
+    ("rocketmq.broker.diskSpaceWarningLevelRatio", WARNING_RATIO),
+    (
+        "rocketmq.broker.diskSpaceCleanForciblyRatio",
+        FORCIBLY_RATIO,
+    ),
     ("rocketmq.namesrv.addr", "namesrvAddr"),
     (DOMAIN, DOMAIN),
     (SUBGROUP, SUBGROUP),
 ];
+/// The keys whose JVM property outranks the file.
+const ABOVE_THE_FILE: [&str; 3] = [HOME, WARNING_RATIO, FORCIBLY_RATIO];
 /// What `broker.conf` calls two of those.
 const SYNONYMS: [(&str, &str); 2] = [
     ("rmqAddressServerDomain", DOMAIN),
@@ -59,6 +71,20 @@ impl Sources {
             Some(path) => read_file(path)?,
             None => Vec::new(),
         };
+        let mut notes = Vec::new();
+        let (above, java): (Vec<_>, Vec<_>) = java
+            .into_iter()
+            .partition(|it| ABOVE_THE_FILE.contains(&&*it.key));
+        for winner in above {
+            let loser = higher.iter().rfind(|it| it.key == winner.key);
+            if let Some(loser) = loser.filter(|it| it.value != winner.value) {
+                notes.push(Note::Warning(format!(
+                    "{}: {} is set again in {}, which wins; remove one of them",
+                    loser.origin, loser.key, winner.origin
+                )));
+            }
+            higher.push(winner);
+        }
         higher.extend(name_servers(&self.namesrv_addr_flag, Origin::Flag("-n")));
         for assignment in &self.assignments {
             let origin = Origin::Flag("--set");
@@ -71,7 +97,6 @@ impl Sources {
 
         let variable = Origin::Environment("NAMESRV_ADDR");
         let mut entries = Vec::from_iter(name_servers(&self.namesrv_addr_variable, variable));
-        let mut notes = Vec::new();
         entries.extend(java);
         entries.extend(self.read_words(words, &higher, &mut notes)?);
         entries.extend(higher);
@@ -90,20 +115,35 @@ impl Sources {
         Ok((entries, notes))
     }
 
-    pub(super) fn java_properties(&self) -> Vec<Entry> {
+    pub(super) fn java_properties(&self) -> Result<Vec<Entry>, ConfigError> {
         let mut entries = Vec::new();
         for (variable, options) in &self.java_options {
             let options = options.split_whitespace();
             let properties =
                 options.filter_map(|it| unquoted(it).strip_prefix("-D")?.split_once('='));
             for (property, value) in properties {
-                let key = JAVA_PROPERTIES.iter().find(|it| it.0 == property);
-                entries.extend(
-                    key.map(|it| entry(it.1, unquoted(value), Origin::Environment(variable))),
-                );
+                let Some(&(_, key)) = JAVA_PROPERTIES.iter().find(|it| it.0 == property) else {
+                    continue;
+                };
+                let (value, origin) = (unquoted(value), Origin::Environment(variable));
+                let value = match key {
+                    // RocketMQ appends it to its home, with a slash or without.
+                    ACL_FILE => value.trim_start_matches('/').to_owned(),
+                    HOME | WARNING_RATIO | FORCIBLY_RATIO if value.is_empty() => continue,
+                    WARNING_RATIO | FORCIBLY_RATIO => {
+                        percentage(value).ok_or_else(|| ConfigError::WrongValue {
+                            origin: origin.clone(),
+                            key: property.to_owned(),
+                            value: value.to_owned(),
+                            allowed: "a fraction from 0.01 to 1".to_owned(),
+                        })?
+                    }
+                    _ => value.to_owned(),
+                };
+                entries.push(entry(key, &value, origin));
             }
         }
-        entries
+        Ok(entries)
     }
 
     /// RocketMQ skips these words, so a broker that moves over may change its ways. The notes say so.
@@ -157,6 +197,12 @@ fn entry(key: &str, value: &str, origin: Origin) -> Entry {
         value: value.trim().to_owned(),
         origin,
     }
+}
+
+/// The whole percentage that is nearest to a fraction.
+fn percentage(fraction: &str) -> Option<String> {
+    let fraction = fraction.parse().ok().filter(|it| (0.01..=1.0).contains(it));
+    fraction.map(|it: f64| (it * 100.0).round().to_string())
 }
 
 fn unquoted(text: &str) -> &str {

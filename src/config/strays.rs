@@ -24,9 +24,10 @@ const GUARDED_SECTIONS: [&str; 5] = [
 ];
 const UNGUARDED_KEYS: [&str; 3] = ["brokerIP2", "logFormat", "logLevel"];
 /// Those of other sections.
-const GUARDED_KEYS: [&str; 11] = [
+const GUARDED_KEYS: [&str; 12] = [
     "bindAddress",
     "brokerPermission",
+    "configBlackList",
     "flushDiskType",
     "flushIntervalCommitLog",
     "kvConfigPath",
@@ -40,7 +41,7 @@ const GUARDED_KEYS: [&str; 11] = [
 
 /// A key that must not be lost to a typing mistake.
 pub(super) struct Guarded {
-    name: &'static str,
+    pub name: &'static str,
     is_default: Box<dyn Fn(&str) -> bool>,
 }
 

@@ -4,7 +4,7 @@
 //! For `tls.server.mode` and `tls.enable` the JVM's options outrank that file, from which RocketMQ
 //! never takes them.
 
-use std::io;
+use std::io::ErrorKind::{NotADirectory, NotFound};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -13,6 +13,7 @@ use super::kinds::*;
 use super::load::read_file;
 use super::properties::{self, Entry};
 use super::replication::{SECRET, Secret};
+use super::strays::{self, Guarded};
 use super::table::DefaultValue::{Computed, Text};
 use super::table::{Table, table};
 
@@ -71,7 +72,7 @@ table! {
     /// `permissive` takes TLS and plain connections on the same ports, `enforcing` only TLS.
     mode: TlsMode = "tls.server.mode", MODE, Computed("`enforcing` if clients must have a certificate, else `permissive`", || "permissive".to_owned()), Restart;
     /// A broker dials name servers and other replicas with TLS.
-    enable: bool = "tls.enable", BOOL, Computed("true when `enforcing`", || false.to_string()), Restart;
+    enable: bool = "tls.enable", BOOL, Computed("true when `enforcing`, or with `tls.client.trustCertPath`", || false.to_string()), Restart;
     /// The same under its name in `broker.conf`. It outranks `tls.enable`.
     use_tls: bool = "useTLS", BOOL, Computed("`tls.enable`", || false.to_string()), Restart;
     /// A properties file with further `tls.*` keys.
@@ -88,7 +89,7 @@ table! {
     need_client_auth: ClientAuth = "tls.server.need.client.auth", CLIENT_AUTH, Text("none"), Restart;
     /// Check clients' certificates. With false and no trust file, any certificate passes.
     auth_client: bool = "tls.server.authClient", BOOL, Computed("true with a trust file, or under `require`", || false.to_string()), Restart;
-    /// The authorities that clients' certificates are checked against, in PEM. Naming it turns the check on.
+    /// The authorities that clients' certificates are checked against, in PEM. Naming it turns the check on, and needs `tls.server.need.client.auth`.
     server_trust_cert_path: Option<PathBuf> = "tls.server.trustCertPath", OPTIONAL_FILE, Text(""), Restart;
     /// The certificate to dial with. Empty is none, or the server's if that requires one of its own clients.
     client_cert_path: Option<PathBuf> = "tls.client.certPath", OPTIONAL_FILE, Text(""), Restart;
@@ -98,7 +99,7 @@ table! {
     client_key_password: Secret = "tls.client.keyPassword", SECRET, Text(""), Restart;
     /// Check the certificates of the servers that are dialled. With no trust file, any certificate passes.
     auth_server: bool = "tls.client.authServer", BOOL, Computed("true with a trust file", || false.to_string()), Restart;
-    /// The authorities that servers' certificates are checked against, in PEM. Naming it turns the check on.
+    /// The authorities that servers' certificates are checked against, in PEM. Naming it turns TLS and the check on.
     client_trust_cert_path: Option<PathBuf> = "tls.client.trustCertPath", OPTIONAL_FILE, Text(""), Restart;
     /// Also check that a server's certificate names the host that was dialled. RocketMQ has no such key.
     verify_hostname: bool = "tls.client.verifyHostname", BOOL, Text("false"), Restart;
@@ -196,7 +197,7 @@ impl TlsConfig {
     pub(super) fn complete(&mut self, notes: &mut Vec<Note>) -> Result<(), ConfigError> {
         self.complete_checks(notes);
         if !self.is_configured("tls.enable") {
-            self.enable = self.mode == TlsMode::Enforcing;
+            self.enable = self.mode == TlsMode::Enforcing || self.server_authorities().is_some();
         }
         if !self.is_configured("useTLS") {
             self.use_tls = self.enable;
@@ -279,6 +280,20 @@ impl TlsConfig {
         );
     }
 
+    /// Refuses a trust file that would not be used for name servers. It is for whatever dials them.
+    pub(super) fn check_client(&self) -> Result<(), ConfigError> {
+        if self.use_tls || self.server_authorities().is_none() {
+            return Ok(());
+        }
+        let switch = match self.is_configured("useTLS") {
+            true => "useTLS",
+            false => "tls.enable",
+        };
+        let problem = "is false, so name servers would be dialled without TLS, and not be checked against \
+                       tls.client.trustCertPath; remove one of them";
+        Err(self.conflict(switch, problem.to_owned()))
+    }
+
     /// Checks the keys for listening, and names what protects less than it seems to.
     pub(super) fn check_server(&self, notes: &mut Vec<Note>) -> Result<(), ConfigError> {
         let mut warn = |text: &str| notes.push(Note::Warning(text.to_owned()));
@@ -334,6 +349,11 @@ impl TlsConfig {
             certificate.is_some(),
         )?;
         let has_authorities = self.server_trust_cert_path.is_some();
+        if has_authorities && !self.is_configured("tls.server.need.client.auth") {
+            let problem = "would check nothing, as no client is asked for a certificate; \
+                           set tls.server.need.client.auth to require, optional or none";
+            return Err(self.conflict("tls.server.trustCertPath", problem.to_owned()));
+        }
         if self.auth_client && !has_authorities && !self.is_configured("tls.server.authClient") {
             let problem = "would let a self-made certificate pass; set tls.server.trustCertPath, \
                            or tls.server.authClient=false if that is meant";
@@ -367,12 +387,12 @@ pub fn java_options() -> Vec<(&'static str, String)> {
     JAVA_OPTION_VARIABLES.into_iter().filter_map(read).collect()
 }
 
-fn is_tls_key(key: &str) -> bool {
+pub(super) fn is_tls_key(key: &str) -> bool {
     key.get(..4)
         .is_some_and(|it| it.eq_ignore_ascii_case("tls."))
 }
 
-/// The scripts split these variables at white space, and so does this.
+/// Every property, whether or not it is about TLS. The scripts split these variables at white space, and so does this.
 pub(super) fn java_entries(
     options: &[(&'static str, String)],
     notes: &mut Vec<Note>,
@@ -389,17 +409,16 @@ pub(super) fn java_entries(
             .filter_map(|it| it.strip_prefix("-D"))
         {
             let (key, value) = property.split_once('=').unwrap_or((property, ""));
-            if is_tls_key(key) {
-                entries.push(Entry {
-                    key: key.to_owned(),
-                    value: value.to_owned(),
-                    origin: Origin::Environment(variable),
-                });
-            } else if key == DEAD_MODE_KEY {
+            if key == DEAD_MODE_KEY {
                 notes.push(Note::Warning(format!(
                     "${variable}: {key} is ignored, as it is by RocketMQ; set tls.server.mode"
                 )));
             }
+            entries.push(Entry {
+                key: key.to_owned(),
+                value: value.to_owned(),
+                origin: Origin::Environment(variable),
+            });
         }
     }
     entries
@@ -412,8 +431,9 @@ pub(super) fn rank(
     notes: &mut Vec<Note>,
 ) -> Result<Vec<Entry>, ConfigError> {
     let named = java.iter().chain(&ordinary).rfind(|it| it.key == FILE_KEY);
-    let is_wanted = java.iter().chain(&ordinary).any(|it| is_tls_key(&it.key));
-    let mut filed = read_tls_file(named, is_wanted, notes)?;
+    let (mut filed, ignored) = read_tls_file(named, notes)?;
+    let (java, mut others): (Vec<_>, Vec<_>) = java.into_iter().partition(|it| is_tls_key(&it.key));
+    others.extend(ignored);
     for entry in &java {
         let winner = ordinary.iter().rfind(|it| it.key == entry.key);
         if let Some(winner) = winner.filter(|it| it.value != entry.value) {
@@ -425,23 +445,34 @@ pub(super) fn rank(
     }
     let is_switch = |key: &str| ["tls.server.mode", "tls.enable"].contains(&key);
     filed.retain(|entry| !(is_switch(&entry.key) && java.iter().any(|it| it.key == entry.key)));
-    Ok([java, filed, ordinary].concat())
+    let ranked = [java, filed, ordinary].concat();
+    refuse_near_misses(&others, &ranked)?;
+    Ok(ranked)
 }
 
-/// A default file that cannot be read may hold the checks, so it is an error if TLS `is_wanted`.
+/// Fails if one of the `ignored` entries is a mistyped `tls.*` key that those `in_force` do not set.
+pub(super) fn refuse_near_misses(ignored: &[Entry], in_force: &[Entry]) -> Result<(), ConfigError> {
+    let mut guarded = Guarded::all_of(&TlsConfig::default());
+    guarded.extend(Guarded::unsupported());
+    guarded.retain(|it| is_tls_key(it.name));
+    let is_set = |key: &str| in_force.iter().any(|it| it.key == key);
+    (ignored.iter()).try_for_each(|entry| strays::judge(entry, &guarded, is_set).map(drop))
+}
+
+/// The file's TLS entries, and its others. A default file that cannot be read may hold the checks,
+/// so only its absence is no error.
 fn read_tls_file(
     named: Option<&Entry>,
-    is_wanted: bool,
     notes: &mut Vec<Note>,
-) -> Result<Vec<Entry>, ConfigError> {
+) -> Result<(Vec<Entry>, Vec<Entry>), ConfigError> {
     let named = named.filter(|entry| !entry.value.is_empty());
     // A value that is no path is refused with the other keys.
     let Some(path) = PATH.parse(named.map_or(DEFAULT_FILE, |entry| &entry.value)) else {
-        return Ok(Vec::new());
+        return Ok(Default::default());
     };
     let file = path.display();
     let mut warn = |text| notes.push(Note::Warning(text));
-    let mut entries = match (read_file(&path), named) {
+    let entries = match (read_file(&path), named) {
         (Err(ConfigError::Unreadable { source, .. }), Some(entry)) => {
             return Err(ConfigError::Conflict {
                 origin: entry.origin.clone(),
@@ -450,37 +481,29 @@ fn read_tls_file(
             });
         }
         (Err(ConfigError::Unreadable { source, .. }), None) => {
-            if source.kind() != io::ErrorKind::NotFound && is_wanted {
-                return Err(ConfigError::Conflict {
-                    origin: Origin::Default,
-                    key: FILE_KEY,
-                    problem: format!(
-                        "is {file}, which cannot be read: {source}; let this user read it"
-                    ),
-                });
+            if matches!(source.kind(), NotFound | NotADirectory) {
+                return Ok(Default::default());
             }
-            if source.kind() != io::ErrorKind::NotFound {
-                warn(format!(
-                    "{file} is skipped: {source}; let this user read it"
-                ));
-            }
-            return Ok(Vec::new());
+            return Err(ConfigError::Conflict {
+                origin: Origin::Default,
+                key: FILE_KEY,
+                problem: format!(
+                    "is {file}, which cannot be read: {source}; let this user read it, or name another file"
+                ),
+            });
         }
         (read, _) => read?,
     };
-    entries.retain(|entry| {
-        let belongs = is_tls_key(&entry.key) && entry.key != FILE_KEY;
-        if !belongs {
-            // The line is not shown, as it may be the rest of a password.
-            warn(format!(
-                "{}: this line is ignored; keep only TLS settings in this file",
-                entry.origin
-            ));
-        }
-        belongs
-    });
+    let belongs = |entry: &Entry| is_tls_key(&entry.key) && entry.key != FILE_KEY;
+    let (entries, ignored): (Vec<_>, Vec<_>) = entries.into_iter().partition(belongs);
+    for Entry { origin, .. } in &ignored {
+        // The line is not shown, as it may be the rest of a password.
+        warn(format!(
+            "{origin}: this line is ignored; keep only TLS settings in this file"
+        ));
+    }
     if entries.is_empty() {
         warn(format!("{file} sets no key; is it the right file?"));
     }
-    Ok(entries)
+    Ok((entries, ignored))
 }

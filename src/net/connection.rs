@@ -36,6 +36,7 @@ pub struct Connection {
     id: ConnectionId,
     peer: SocketAddr,
     local: SocketAddr,
+    pub(super) has_checked_certificate: Cell<bool>,
     phase: Cell<Phase>,
     queue: RefCell<Vec<u8>>,
     unsent_bytes: Cell<usize>,
@@ -80,6 +81,7 @@ impl Connection {
             id: ConnectionId(NEXT_ID.fetch_add(1, Ordering::Relaxed)),
             peer: canonical(peer),
             local: canonical(local),
+            has_checked_certificate: Cell::new(false),
             phase: Cell::new(Phase::Open),
             queue: RefCell::default(),
             unsent_bytes: Cell::new(0),
@@ -105,6 +107,11 @@ impl Connection {
     /// Our end, whose port tells which listener accepted the connection.
     pub fn local(&self) -> SocketAddr {
         self.local
+    }
+
+    /// Whether the peer is a client whose certificate passed the check against the trust file.
+    pub fn has_checked_certificate(&self) -> bool {
+        self.has_checked_certificate.get()
     }
 
     pub fn is_closed(&self) -> bool {

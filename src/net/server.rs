@@ -66,7 +66,11 @@ impl<S: Service> Server<S> {
                 .tls
                 .accept(runtime::adopt_stream(stream), connection.peer().ip());
             match or(accepted, stopped).await {
-                Some(stream) => driver::drive(stream, &connection, &server.service).await,
+                Some(stream) => {
+                    let is_checked = server.tls.has_checked_client(&stream);
+                    connection.has_checked_certificate.set(is_checked);
+                    driver::drive(stream, &connection, &server.service).await;
+                }
                 None => {
                     connection.close();
                     server.service.closed(&connection);

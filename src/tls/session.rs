@@ -27,6 +27,11 @@ impl Session {
         self.connection.is_handshaking()
     }
 
+    pub fn peer_has_certificate(&self) -> bool {
+        let chain = self.connection.peer_certificates();
+        chain.is_some_and(|it| !it.is_empty())
+    }
+
     /// Takes the peer's bytes during the handshake. Data behind that is kept for [`Self::decrypt`].
     pub fn shake(&mut self, mut received: &[u8]) -> io::Result<()> {
         if received.is_empty() {

@@ -90,6 +90,12 @@ impl Tls {
         None
     }
 
+    /// Whether the client of an accepted connection showed a certificate that an authority vouches for.
+    pub fn has_checked_client(&self, accepted: &Transport) -> bool {
+        matches!(&accepted.layer, Layer::Tls(it) if it.session.peer_has_certificate())
+            && self.config().client_authorities().is_some()
+    }
+
     /// The server's side of a handshake, of which `received` has been read already.
     pub async fn answer(&self, socket: TcpStream, received: &[u8]) -> io::Result<Transport> {
         let mut session = self.server_session()?;

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use corestage::config::{Loaded, Note, Sources};
 
-use crate::{common, load, with_assignments};
+use crate::{common, load, sources, with_assignments};
 
 /// Whether `corestage ARGUMENTS -p` succeeds, what it prints, and what it logs.
 fn print(home: &Path, arguments: &str) -> (bool, String, String) {
@@ -209,4 +209,150 @@ fn a_broker_finds_its_name_servers_and_accounts_among_the_options_for_the_jvm() 
     let broker = sources.load_broker().unwrap().config;
     assert_eq!(broker.namesrv_addr, ["jvm:1"]);
     assert_eq!(broker.acl_file, "own.yml");
+}
+
+fn with_java_options(dir: &Path, text: &str, options: &str) -> Sources {
+    Sources {
+        java_options: vec![("JAVA_OPT", options.into())],
+        ..sources(dir, text)
+    }
+}
+
+#[test]
+fn the_acl_file_of_the_jvm_lies_below_the_home_of_the_jvm_and_must_exist() {
+    let dir = common::scratch_dir();
+    let home = dir.path();
+    fs::create_dir_all(home.join("conf/acl")).unwrap();
+    for file in ["conf/own.yml", "conf/acl/other.yml"] {
+        fs::write(home.join(file), "globalWhiteRemoteAddresses: [127.0.0.1]").unwrap();
+    }
+    let files = |file: &str| {
+        let options = format!(
+            "-Drocketmq.home.dir={} -Drocketmq.acl.plain.file={file}",
+            home.display()
+        );
+        let sources = with_java_options(home, "aclEnable=true\nrocketmqHome=/nowhere", &options);
+        let mut config = sources.load_broker().unwrap().config;
+        config
+            .load_acl()
+            .map(|_| config.acl().unwrap().files().versions().count())
+    };
+    assert_eq!(files("/conf/own.yml").unwrap(), 2);
+    assert_eq!(files("/conf/plain_acl.yml").unwrap(), 1);
+    let error = files("conf/absent.yml").unwrap_err().to_string();
+    assert!(
+        error.contains("conf/absent.yml, which does not exist"),
+        "{error}"
+    );
+}
+
+#[test]
+fn the_disk_ratios_of_the_jvm_are_fractions_between_the_file_and_the_flags() {
+    let dir = common::scratch_dir();
+    let with = |warning: &str| {
+        let options = format!(
+            "-Drocketmq.broker.diskSpaceWarningLevelRatio={warning} -Drocketmq.broker.diskSpaceCleanForciblyRatio=0.57"
+        );
+        with_java_options(dir.path(), "diskSpaceWarningLevelRatio=80", &options)
+    };
+    let ratios = |sources: Sources| {
+        let Loaded { config, notes } = sources.load_broker().unwrap();
+        (
+            config.disk_space_warning_level_ratio,
+            config.disk_space_clean_forcibly_ratio,
+            notes.len(),
+        )
+    };
+    assert_eq!(ratios(with("0.98")), (98, 57, 1));
+    assert_eq!(ratios(with("")), (80, 57, 0));
+    let assignments = vec!["diskSpaceCleanForciblyRatio=60".into()];
+    assert_eq!(
+        ratios(Sources {
+            assignments,
+            ..with(".8")
+        }),
+        (80, 60, 0)
+    );
+    for wrong in ["90", "0", "NaN", "most"] {
+        let error = with(wrong).load_broker().unwrap_err().to_string();
+        assert!(
+            error.contains("rocketmq.broker.diskSpaceWarningLevelRatio cannot be"),
+            "{error}"
+        );
+    }
+}
+
+#[test]
+fn a_key_on_the_black_list_does_not_change_over_the_wire() {
+    let sources =
+        with_assignments(&["configBlackList=fileReservedTime;orderMessageEnable;brokerConfigPath"]);
+    let (namesrv, broker) = sources.load_serve().unwrap().config;
+    for error in [
+        broker
+            .with_tunables(b"traceOn=false\nfileReservedTime=1")
+            .unwrap_err(),
+        namesrv
+            .with_tunables(b"orderMessageEnable=true")
+            .unwrap_err(),
+    ] {
+        assert!(
+            error.to_string().contains("is in configBlackList"),
+            "{error}"
+        );
+    }
+    assert!(broker.with_tunables(b"configBlackList=").is_err());
+    assert!(!broker.with_tunables(b"traceOn=false").unwrap().trace_on);
+}
+
+#[test]
+fn a_raft_member_refuses_a_log_path_that_it_would_not_use() {
+    let member = "enableDLegerCommitLog=true\ndLegerPeers=n0-127.0.0.1:5\ndLegerSelfId=n0";
+    let error = load(format!("{member}\nstorePathDLedgerCommitLog=/big")).unwrap_err();
+    assert!(
+        error.to_string().contains("use storePathCommitLog"),
+        "{error}"
+    );
+    load(format!("{member}\nstorePathDLedgerCommitLog=")).unwrap();
+    load("storePathDLedgerCommitLog=/big").unwrap();
+}
+
+#[test]
+fn a_character_that_java_escapes_in_two_halves_is_read() {
+    let lines = [
+        r"brokerName=a\uD83D\ude00\u0062\u0063",
+        r"rocketmqHome=/\\uD83D\\uDE00\\\uD83D\uDE00",
+    ];
+    let config = load(lines.join("\n")).unwrap().config;
+    assert_eq!(config.broker_name, "a😀bc");
+    assert_eq!(config.rocketmq_home, r"/\uD83D\uDE00\😀");
+    assert!(
+        config
+            .to_properties()
+            .contains(r"brokerName=a\uD83D\uDE00bc")
+    );
+    for broken in [
+        r"\uD83D",
+        r"\uDE00\uD83D",
+        r"\\uD83D\uDE00",
+        r"\uD83D\uDE0é",
+    ] {
+        assert!(
+            load(format!("productEnvName={broken}")).is_err(),
+            "{broken}"
+        );
+    }
+}
+
+#[test]
+fn utf16_without_a_byte_order_mark_is_named_as_the_cause() {
+    let dir = common::scratch_dir();
+    for bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+        let content = Vec::from_iter("# 中文\nbrokerName=a".encode_utf16().flat_map(bytes));
+        fs::write(dir.path().join("b.conf"), content).unwrap();
+        let (is_valid, _, log) = print(dir.path(), "broker -c b.conf");
+        assert!(
+            !is_valid && log.contains("UTF-16 without a byte order mark"),
+            "{log}"
+        );
+    }
 }

@@ -1,5 +1,6 @@
 //! TLS on real servers: modes, certificates, reloads, links between servers, and the commands.
 
+mod acl_changes;
 mod certificates;
 mod commands;
 #[path = "../common/mod.rs"]
@@ -11,7 +12,7 @@ mod settings;
 #[path = "../traffic/mod.rs"]
 mod traffic;
 
-use std::io;
+use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::path::Path;
 
@@ -59,6 +60,13 @@ fn is_served(client: io::Result<Client>) -> bool {
         "neither served nor refused"
     );
     answer.is_ok()
+}
+
+/// Says that this machine cannot run a test. It is not `eprintln!`, which the harness would hide.
+fn skip(notice: &str) {
+    assert!(std::env::var_os("CI").is_none(), "{notice}");
+    let line = format!("SKIPPED: {notice}\n");
+    io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 fn text(path: &Path) -> &str {

@@ -1,12 +1,13 @@
 //! Where the settings come from, and what is said about them.
 
 use std::fs;
+use std::process::Command;
 
 use corestage::config::{ClientAuth, ConfigError, Loaded, Note, Sources, TlsConfig, TlsMode};
 use corestage::protocol::{Request, RequestCode};
 
 use crate::common::{Node, scratch_dir};
-use crate::{dial, fixture, is_served};
+use crate::{dial, fixture, is_served, skip};
 
 /// `file` is the content of the TLS file, which the JVM's options name.
 fn load(java: &str, file: &str, ordinary: &str) -> Result<Loaded<TlsConfig>, ConfigError> {
@@ -64,6 +65,7 @@ fn a_broker_dials_with_tls_when_it_enforces_it_or_is_told_to() {
             false,
         ),
         ("-Dtls.server.mode=enforcing", "", true, true),
+        ("-Dtls.client.trustCertPath=a.pem", "", true, true),
         (
             "-Dtls.server.mode=enforcing -Dtls.enable=false",
             "",
@@ -89,6 +91,7 @@ fn a_setting_that_cannot_work_stops_start_up() {
         "tls.server.certPath=a.pem",
         "tls.server.keyPath=a.key",
         "tls.test.mode.enable=false",
+        "tls.server.trustCertPath=a.pem",
         "tls.server.authClient=true tls.server.need.client.auth=require",
         "tls.server.need.client.auth=require",
         "tls.enable=true tls.client.authServer=true",
@@ -125,7 +128,11 @@ fn a_setting_that_protects_less_than_it_seems_to_is_named() {
             "if it connects without TLS",
         ),
         ("", "tls.server.authClient=true", "has no effect"),
-        ("", "tls.server.trustCertPath=a.pem", "has no effect"),
+        (
+            "-Dtls.server.need.client.auth=none",
+            "tls.server.trustCertPath=a.pem",
+            "has no effect",
+        ),
         (
             "-Dtls.enable=true",
             "tls.client.trustCertPath=a.pem\ntls.client.authServer=false",
@@ -214,4 +221,103 @@ fn a_rocketmq_set_up_works_and_its_passwords_are_never_shown() {
     let log = node.log();
     let mut messages = log.lines().filter_map(|line| Some(line.split_once(' ')?.1));
     assert!(!messages.any(|it| it.contains("123456")), "{log}");
+}
+
+#[test]
+fn a_trust_file_beside_a_switch_that_turns_tls_off_stops_whatever_dials() {
+    for switch in ["useTLS", "tls.enable"] {
+        let off = format!("{switch}=false");
+        let sources = Sources {
+            assignments: [
+                "tls.config.file=/dev/null",
+                "tls.client.trustCertPath=a.pem",
+                &off,
+            ]
+            .map(str::to_owned)
+            .into(),
+            ..Sources::default()
+        };
+        for error in [
+            sources.load_broker().unwrap_err(),
+            sources.load_serve().unwrap_err(),
+            sources.load_client().unwrap_err(),
+        ] {
+            assert!(
+                error.to_string().contains(&format!("{switch} is false")),
+                "{error}"
+            );
+        }
+        sources.load_namesrv().unwrap();
+    }
+}
+
+#[test]
+fn a_typing_mistake_in_the_prefix_stops_start_up() {
+    for (java, file) in [
+        ("-Dtsl.server.mode=enforcing", ""),
+        ("", "tlsserver.mode=enforcing"),
+    ] {
+        let error = load(java, file, "").unwrap_err().to_string();
+        assert!(error.contains("nearly tls.server.mode"), "{error}");
+        load(java, file, "tls.server.mode=enforcing").unwrap();
+    }
+    assert_eq!(
+        load("-DuseSSL=true -Duser.home=/h", "", "").unwrap().notes,
+        []
+    );
+    let command = Sources {
+        java_options: vec![("JAVA_OPT", "-Dtsl.enable=true".into())],
+        ..Sources::default()
+    };
+    assert!(matches!(
+        command.load_client(),
+        Err(ConfigError::NearMiss { .. })
+    ));
+}
+
+#[test]
+fn a_choice_of_versions_or_ciphers_stops_start_up_by_name() {
+    for key in ["tls.protocols", "tls.ciphers"] {
+        let line = format!("{key}=TLSv1.3");
+        for outcome in [
+            load(&format!("-D{line}"), "", ""),
+            load("", &line, ""),
+            load("", "", &line),
+        ] {
+            assert!(
+                matches!(outcome, Err(ConfigError::Unsupported { key: named, .. }) if named == key)
+            );
+        }
+        assert_eq!(load("", &format!("{key}="), "").unwrap().notes, []);
+    }
+}
+
+#[test]
+fn a_default_file_that_cannot_be_read_stops_start_up() {
+    // The server gets an /etc of its own, with a directory for the file, which not even root can read.
+    let script =
+        r#"mount -t tmpfs tmpfs /etc && mkdir -p /etc/rocketmq/tls.properties && exec "$@""#;
+    let run = |words: &[&str]| {
+        let mut command = Command::new("unshare");
+        command.args([
+            "--user",
+            "--map-root-user",
+            "--mount",
+            "sh",
+            "-c",
+            script,
+            "sh",
+        ]);
+        command.env_remove("JAVA_OPT").env_remove("JAVA_OPT_EXT");
+        command.args(words).output()
+    };
+    if !run(&["true"]).is_ok_and(|it| it.status.success()) {
+        return skip("an unreadable default file is not tested, for want of a mount namespace");
+    }
+    let output = run(&[env!("CARGO_BIN_EXE_corestage"), "namesrv", "-p"]).unwrap();
+    let log = String::from_utf8(output.stderr).unwrap();
+    assert!(
+        !output.status.success() && log.contains("tls.properties, which cannot be read"),
+        "{log}"
+    );
 }

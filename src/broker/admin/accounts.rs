@@ -90,6 +90,9 @@ async fn change(
     failure: ResponseCode,
 ) -> Answer {
     let keeper = keeper(&call.core, failure)?;
+    let address = call.session.address();
+    let is_checked = call.session.connection.has_checked_certificate();
+    call.core.guard.admit_change(address.ip(), is_checked)?;
     let change = parse(&call.frame).map_err(|error| Refusal::new(failure, error))?;
     let deed = change.to_string();
     let changed = call.core.mesh.call(CONTROL_CORE, async move |core| {
@@ -97,7 +100,6 @@ async fn change(
     });
     (changed.await).map_err(|error| Refusal::new(failure, error))?;
     let admin = call.frame.field(ACCESS_KEY).unwrap_or_default();
-    let address = call.session.address();
     tracing::info!("the admin {admin:?} at {address} has {deed}");
     Ok(Response::success())
 }
