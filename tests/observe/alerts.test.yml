@@ -49,6 +49,8 @@ tests:
       - { series: 'rocketmq_consumer_lag_latency{job="corestage",node_id="well",is_system="false"}', values: 500000x30 }
       - { series: 'corestage_mismatched_groups{job="corestage",node_id="ill"}', values: 1x30 }
       - { series: 'corestage_mismatched_groups{job="corestage",node_id="well"}', values: 0x30 }
+      - { series: 'corestage_shared_client_ids{job="corestage",node_id="ill"}', values: 1x30 }
+      - { series: 'corestage_shared_client_ids{job="corestage",node_id="well"}', values: 0x30 }
       - { series: 'corestage_acl_files_broken{job="corestage",node_id="ill"}', values: 1x30 }
       - { series: 'corestage_acl_files_broken{job="corestage",node_id="well"}', values: 0x30 }
       - { series: 'corestage_replication_lag_bytes{job="corestage",node_id="ill"}', values: 300000000x30 }
@@ -60,4 +62,4 @@ tests:
     promql_expr_test:
       - expr: count by (node_id) (ALERTS{alertstate="firing"})
         eval_time: 25m
-        exp_samples: [{ labels: '{node_id="ill"}', value: 18 }]
+        exp_samples: [{ labels: '{node_id="ill"}', value: 19 }]
