@@ -35,7 +35,11 @@ const MISMATCH_ADVICE =
 
 /** @type {import("./view.js").Column<Progress>[]} */
 export const progressColumns = [
-  ["Lag", (it) => [it.held > 0 && badge(`${it.held} held for other members`, "bad"), count(it.lag)], "number"],
+  [
+    "Lag",
+    (it) => [it.held > 0 && badge(`${it.held} held for other members`, "bad"), count(it.lag)],
+    "number",
+  ],
   ["Oldest unread", (it) => (it.lag ? duration(it.ageSeconds) : NOTHING), "number"],
   ["Pulled", (it) => count(it.pulled), "number"],
   ["Sent back", (it) => count(it.sentBack), "number"],
@@ -54,7 +58,9 @@ export const groupsPage = {
   refreshMillis: 2000,
   controls: (params) => [
     title("Groups"),
-    note("Lag counts the retained messages past the stored offsets. Other counts begin when the broker starts."),
+    note(
+      "Lag counts the retained messages past the stored offsets. Other counts begin when the broker starts.",
+    ),
     nameFilter("groups", params, "Built-in groups too"),
   ],
   async content(params) {
