@@ -122,12 +122,13 @@ test("the console", async (t) => {
   await t.test("groups show lag, members and mismatches", async () => {
     await click("Groups");
     await shows("groups", "billing", "mismatched");
-    assert.deepEqual((await rows())[1].slice(1, 3), ["2", "2"]);
+    // Two messages past the offset of queue 0, and one in queue 1, where the group has no offset yet.
+    assert.deepEqual((await rows())[1].slice(1, 3), ["2", "3"]);
     await click("moderation");
     await shows("group", MARKUP, "moderation-2", "v4_9_4");
     await click("Comments");
     await shows(null, "with the offsets of moderation");
-    assert.deepEqual((await rows())[0].slice(-2), ["1", "2"]);
+    assert.deepEqual((await rows())[0].slice(-3), ["1", "2", "–"]);
     await click("Mismatches");
     await shows("mismatches", MARKUP, "from Comments the first takes tags");
   });
