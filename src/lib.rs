@@ -1,25 +1,30 @@
 //! The Corestage node: everything between a socket and a shard.
+//!
+//! The modules form layers, and imports point down only. `tests/layers.rs` lists them and enforces it.
 
-pub mod acl;
+pub mod auth;
 pub mod broker;
 pub mod cli;
-mod client;
-mod complaints;
+pub mod clients;
 pub mod config;
-mod console;
-pub mod control;
 pub mod durable;
-mod http;
-mod import;
+pub mod json;
 pub mod logging;
-mod metrics;
+pub mod metadata;
+pub mod model;
+mod monitor;
 pub mod namesrv;
 pub mod net;
-mod node;
+pub mod node;
 pub mod protocol;
 pub mod registration;
+pub mod remoting;
 pub mod replication;
+mod retention;
+pub mod router;
 pub mod stats;
+mod tasks;
 mod thread;
-mod time_zone;
 pub mod tls;
+mod tools;
+mod warnings;

@@ -20,8 +20,8 @@ use std::io::{self, Write};
 use std::net::TcpStream;
 use std::path::PathBuf;
 
-use corestage::acl::DENIED;
-use corestage::acl::signature::Credentials;
+use corestage::auth::DENIED;
+use corestage::protocol::signature::Credentials;
 use corestage::protocol::{Frame, Request, ResponseCode};
 
 use common::Node;

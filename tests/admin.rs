@@ -15,7 +15,7 @@ mod traffic;
 
 use std::collections::BTreeMap;
 
-use corestage::protocol::body::MessageQueue;
+use corestage::model::MessageQueue;
 use corestage::protocol::{Frame, Request, RequestCode as Code};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;

@@ -15,9 +15,8 @@ mod traffic;
 
 use std::path::PathBuf;
 
-use corestage::protocol::body::{
-    SubscriptionGroupWrapper, TopicConfig, TopicConfigWrapper, TopicRouteData,
-};
+use corestage::model::{SubscriptionGroupWrapper, TopicConfig, TopicConfigWrapper};
+use corestage::protocol::body::TopicRouteData;
 use corestage::protocol::{Request, RequestCode as Code, ResponseCode};
 
 use common::Node;

@@ -11,9 +11,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use common::{Node, wait_until};
+use corestage::model::MessageId;
+use corestage::model::MessageModel::Clustering;
 use corestage::protocol::body::CheckClientBody;
-use corestage::protocol::body::MessageModel::Clustering;
-use corestage::protocol::{Frame, MessageId, PullHeader, Refusal, Request, RequestCode, Response};
+use corestage::protocol::{Frame, PullHeader, Refusal, Request, RequestCode, Response};
 use corestage_shards::{PhysicalOffset, Timestamp};
 use traffic::*;
 
@@ -149,8 +150,7 @@ fn delayed_messages_come_in_order_never_early_and_are_counted() {
     assert_eq!(user.code(Request::new(RequestCode::RECALL_MESSAGE)), 16);
     assert!(node.terminate().success());
     let file = std::fs::read(node.store().join("config/delayOffset.json")).unwrap();
-    let saved: BTreeMap<String, BTreeMap<u32, u64>> =
-        corestage::protocol::json::from_slice(&file).unwrap();
+    let saved: BTreeMap<String, BTreeMap<u32, u64>> = corestage::json::from_slice(&file).unwrap();
     assert_eq!(saved["offsetTable"][&4], 6);
 }
 

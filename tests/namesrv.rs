@@ -3,10 +3,10 @@
 mod common;
 
 use common::{Node, PATIENCE, wait_until};
+use corestage::model::{DataVersion, Perm, TopicConfig};
 use corestage::net::blocking::{Client, Error};
 use corestage::protocol::body::{
-    ClusterInfo, DataVersion, KvTable, Perm, RegisterBrokerBody, TopicConfig, TopicList,
-    TopicRouteData, register_body_crc,
+    ClusterInfo, KvTable, RegisterBrokerBody, TopicList, TopicRouteData, register_body_crc,
 };
 use corestage::protocol::{Frame, Request, RequestCode as Code, ResponseCode};
 use rustix::process::{Resource, Rlimit, prlimit};

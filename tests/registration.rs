@@ -8,7 +8,8 @@ use std::net::TcpListener;
 use std::sync::{Arc, Mutex};
 
 use common::{Node, Ports, wait_for, wait_until};
-use corestage::protocol::body::{Perm, TopicList};
+use corestage::model::Perm;
+use corestage::protocol::body::TopicList;
 use corestage::protocol::{Request, RequestCode};
 use fixtures::{Broker, Recorder, address_server, ask, config, route};
 

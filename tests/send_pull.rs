@@ -7,10 +7,11 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread;
 
 use common::{Node, wait_until};
+use corestage::model::MessageModel::{Broadcasting, Clustering};
+use corestage::model::{BatchEntry, MessageId};
 use corestage::net::blocking::Error;
-use corestage::protocol::body::MessageModel::{Broadcasting, Clustering};
 use corestage::protocol::{
-    BatchEntry, Encoding, Envelope, Frame, MessageId, PullHeader, PullOffsets, Request, RequestCode,
+    Encoding, Envelope, Frame, PullHeader, PullOffsets, Request, RequestCode,
 };
 use corestage_shards::Timestamp;
 use traffic::*;

@@ -15,7 +15,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use corestage::protocol::body::{SubscriptionGroupWrapper, TopicConfigWrapper};
+use corestage::model::{SubscriptionGroupWrapper, TopicConfigWrapper};
 use corestage::protocol::{Request, RequestCode};
 use corestage_shards::{QueueKey, record};
 

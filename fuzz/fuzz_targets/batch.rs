@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use corestage::protocol::{Batch, BatchEntry};
+use corestage::model::{Batch, BatchEntry};
 use corestage_fuzz::{captured, plant};
 use corestage_shards::properties::{self, Labels};
 

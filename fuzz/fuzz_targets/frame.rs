@@ -3,9 +3,9 @@
 #![no_main]
 
 use bytes::BytesMut;
+use corestage::model::MessageId;
 use corestage::protocol::{
-    Encoding, Envelope, Frame, FrameWriter, MessageId, PullHeader, PullOffsets, SendHeader,
-    SendReceipt,
+    Encoding, Envelope, Frame, FrameWriter, PullHeader, PullOffsets, SendHeader, SendReceipt,
 };
 use corestage_fuzz::{captured, plant, with_header};
 

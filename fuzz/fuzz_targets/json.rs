@@ -6,7 +6,9 @@
 use std::fmt::Debug;
 use std::io::{Read, Write};
 
-use corestage::protocol::{attributes, body, json};
+use corestage::json;
+use corestage::model::{self, attributes};
+use corestage::protocol::body;
 use corestage_fuzz::{captured, plant};
 use flate2::{Compression, read::ZlibDecoder, write::ZlibEncoder};
 use serde::{Serialize, de::DeserializeOwned};
@@ -16,14 +18,14 @@ const READERS: &[fn(&[u8]) -> bool] = &[
     check::<body::CheckClientBody>,
     check::<body::ClusterInfo>,
     check::<body::ConsumerIdList>,
-    check::<body::ConsumerOffsetWrapper>,
-    check::<body::HeartbeatData>,
+    check::<model::ConsumerOffsetWrapper>,
+    check::<model::HeartbeatData>,
     check::<body::KvTable>,
-    check::<body::LockBatchBody>,
+    check::<model::QueueLocks>,
     check::<body::LockedQueues>,
     check::<body::RegisterBrokerBody>,
-    check::<body::SubscriptionGroupWrapper>,
-    check::<body::TopicConfigWrapper>,
+    check::<model::SubscriptionGroupWrapper>,
+    check::<model::TopicConfigWrapper>,
     check::<body::TopicList>,
     check::<body::TopicRouteData>,
     check_untyped,

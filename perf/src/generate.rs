@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use corestage::acl::signature::Credentials;
+use corestage::protocol::signature::Credentials;
 use corestage_shards::QueueKey;
 
 use crate::client::Security;

@@ -18,7 +18,7 @@ use crate::directory::{Directory, INDEX, NamedFile, SEGMENT, name_at};
 use crate::env::{Access, Priority, ReadBytes, Tasks};
 use crate::error::Result;
 use crate::prefetch::prefetch;
-use crate::signal::{Permits, Signal};
+use crate::signal::{Semaphore, Signal};
 
 const CACHE_BLOCK_BYTES: u64 = 16 << 10;
 const EXTENT_BYTES_MAX: u64 = 32 * CACHE_BLOCK_BYTES;
@@ -62,7 +62,7 @@ pub(crate) struct BlockCache {
     files: RefCell<LruCache<FileId, NamedFile>>,
     /// Counts calls of `forget`, so that a file which is opened across one is not kept.
     epoch: Cell<u64>,
-    reads: Permits,
+    reads: Semaphore,
     /// In blocks.
     pub hits: Cell<u64>,
     pub misses: Cell<u64>,
@@ -100,7 +100,7 @@ impl BlockCache {
             loading_bytes: Cell::new(0),
             files: RefCell::new(LruCache::new(OPEN_FILES_MAX)),
             epoch: Cell::new(0),
-            reads: Permits::new(READS_IN_FLIGHT_MAX),
+            reads: Semaphore::new(READS_IN_FLIGHT_MAX),
             hits: Cell::new(0),
             misses: Cell::new(0),
         })

@@ -86,10 +86,10 @@ pub trait Tasks {
     /// Runs `task` to its end. It may start before this returns, so hold no borrow.
     fn spawn(&self, priority: Priority, task: LocalBoxFuture<'static, ()>);
     /// Lets other tasks run if this one has had its share of the core.
-    fn breathe(&self) -> LocalBoxFuture<'static, ()>;
+    fn yield_if_needed(&self) -> LocalBoxFuture<'static, ()>;
     /// Waits for a moment at which a short piece of bulk work holds up little else.
     fn stint(&self) -> LocalBoxFuture<'static, ()> {
-        self.breathe()
+        self.yield_if_needed()
     }
 }
 

@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::Refusal;
+use crate::AppendError;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum ShardError {
@@ -43,7 +43,7 @@ pub enum ShardError {
         at: crate::LogPosition,
     },
     #[error(transparent)]
-    Refused(#[from] Refusal),
+    Refused(#[from] AppendError),
 }
 
 impl ShardError {

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use futures_lite::future::or;
 
-use crate::Refusal;
+use crate::AppendError;
 use crate::env::{Priority, Tasks};
 use crate::error::{Result, ShardError};
 use crate::signal::Signal;
@@ -60,10 +60,10 @@ impl Life {
     }
 
     /// What to answer a write with, once the shard has ended.
-    pub fn refusal(&self) -> Option<Refusal> {
+    pub fn refusal(&self) -> Option<AppendError> {
         self.end.borrow().as_ref().map(|end| match end {
-            End::Closed => Refusal::Stopping,
-            End::Failed(_) => Refusal::Failed,
+            End::Closed => AppendError::Stopping,
+            End::Failed(_) => AppendError::Failed,
         })
     }
 
@@ -79,7 +79,7 @@ impl Life {
     }
 
     /// The result of `work`, which is not polled again once the shard has ended.
-    pub async fn unless_ended<T>(&self, work: impl Future<Output = T>) -> Result<T, Refusal> {
+    pub async fn unless_ended<T>(&self, work: impl Future<Output = T>) -> Result<T, AppendError> {
         or(async { Err(self.until(|| self.refusal()).await) }, async {
             Ok(work.await)
         })

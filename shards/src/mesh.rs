@@ -32,7 +32,7 @@ type Callback = Box<dyn FnOnce(Answer)>;
 
 struct Reply {
     ticket: usize,
-    /// `None` if the responder was dropped.
+    /// `None` if the reply_sender was dropped.
     answer: Option<Answer>,
 }
 
@@ -135,17 +135,17 @@ impl<S: 'static> Mesh<S> {
     pub fn request<T: Send + 'static>(
         &self,
         core: CoreId,
-        job: impl FnOnce(&Rc<S>, Responder<T>) + Send + 'static,
+        job: impl FnOnce(&Rc<S>, ReplySender<T>) + Send + 'static,
         done: impl FnOnce(T) + 'static,
     ) {
         if core == self.core {
-            return job(self.state(), Responder(Some(Route::Here(Box::new(done)))));
+            return job(self.state(), ReplySender(Some(Route::Here(Box::new(done)))));
         }
         let callback = |answer: Answer| {
             done(
                 *answer
                     .downcast()
-                    .expect("a responder has its callback's type"),
+                    .expect("a reply_sender has its callback's type"),
             )
         };
         let ticket = self.callbacks.borrow_mut().insert(Box::new(callback));
@@ -153,7 +153,7 @@ impl<S: 'static> Mesh<S> {
         let job: Job<S> = Box::new(move |mesh, state| {
             job(
                 state,
-                Responder(Some(Route::Back {
+                ReplySender(Some(Route::Back {
                     mesh: mesh.clone(),
                     origin,
                     ticket,
@@ -170,7 +170,11 @@ impl<S: 'static> Mesh<S> {
         J: FnOnce(&Rc<S>) -> T + Send + 'static,
     {
         let (done, answer) = completion();
-        self.request(core, |state, responder| responder.answer(job(state)), done);
+        self.request(
+            core,
+            |state, reply_sender| reply_sender.answer(job(state)),
+            done,
+        );
         answer
     }
 
@@ -182,9 +186,9 @@ impl<S: 'static> Mesh<S> {
         J: FnOnce(Rc<S>) -> F + Send + 'static,
     {
         let (done, answer) = completion();
-        let start = |state: &Rc<S>, responder: Responder<T>| {
+        let start = |state: &Rc<S>, reply_sender: ReplySender<T>| {
             let work = job(state.clone());
-            runtime::spawn(async move { responder.answer(work.await) });
+            runtime::spawn(async move { reply_sender.answer(work.await) });
         };
         self.request(core, start, done);
         answer
@@ -282,7 +286,7 @@ fn drain<T>(lane: &mut Consumer<T>, take: impl FnMut(T)) -> usize {
 }
 
 /// Answers one request. Dropping it instead drops the caller's callback uncalled.
-pub struct Responder<T>(Option<Route<T>>);
+pub struct ReplySender<T>(Option<Route<T>>);
 
 enum Route<T> {
     Here(Box<dyn FnOnce(T)>),
@@ -293,7 +297,7 @@ enum Route<T> {
     },
 }
 
-impl<T: Send + 'static> Responder<T> {
+impl<T: Send + 'static> ReplySender<T> {
     /// For a request from this core, the callback runs before this returns.
     pub fn answer(mut self, value: T) {
         match self.0.take() {
@@ -316,7 +320,7 @@ impl<T: Send + 'static> Responder<T> {
     }
 }
 
-impl<T> Drop for Responder<T> {
+impl<T> Drop for ReplySender<T> {
     fn drop(&mut self) {
         if let Some(Route::Back {
             mesh,
@@ -335,7 +339,7 @@ impl<T> Drop for Responder<T> {
     }
 }
 
-/// Hides the state's type from [`Responder`].
+/// Hides the state's type from [`ReplySender`].
 trait Replies {
     fn reply(&self, core: CoreId, reply: Reply);
 }

@@ -21,7 +21,7 @@ use crate::log::entry::{Entry, StoredTimer};
 use crate::log::frame::{Header, Link};
 use crate::log::repairs::Repairs;
 use crate::log::scan::{Found, Scanned, Synced, scan};
-use crate::signal::Permits;
+use crate::signal::Semaphore;
 use crate::{LogPosition, ShardConfig};
 
 pub(crate) struct Segment {
@@ -47,7 +47,7 @@ pub(crate) struct Segments {
     life: Rc<Life>,
     /// In order. It is replaced as a whole, so that a reader can keep its copy across an `.await`.
     list: RefCell<Rc<[Rc<Segment>]>>,
-    rebuilding: Permits,
+    rebuilding: Semaphore,
     pub damage_reports: Cell<u64>,
 }
 
@@ -73,7 +73,7 @@ impl Segments {
             tasks: env.tasks.clone(),
             life: life.clone(),
             list: RefCell::new(list),
-            rebuilding: Permits::new(1),
+            rebuilding: Semaphore::new(1),
             damage_reports: Cell::new(0),
         }
     }

@@ -1,8 +1,8 @@
 //! Waiting for another task of the same thread. Nothing here is atomic or needs an executor.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
-use std::future::Future;
+use std::collections::BTreeMap;
+use std::future::{Future, poll_fn};
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
@@ -79,62 +79,61 @@ impl Drop for Notified<'_> {
 }
 
 /// Admits a fixed number of tasks at a time, in the order in which they came. With one permit it is a
-/// lock that may be held across `.await`.
-pub struct Permits {
+/// lock that may be held across `.await`. A wait may be dropped at any time, and a release wakes one waiter.
+pub struct Semaphore {
+    /// Nobody waits while this is above 0: a released permit goes straight to the first waiter.
     free: Cell<usize>,
-    /// The numbers of the waiting tickets.
-    line: RefCell<BTreeSet<u64>>,
-    moved: Signal,
+    /// By ticket. A waiter that is no longer here has been given a permit.
+    waiters: RefCell<BTreeMap<u64, Option<Waker>>>,
+    next_ticket: Cell<u64>,
 }
 
-impl Permits {
-    pub fn new(count: usize) -> Self {
+impl Semaphore {
+    pub fn new(permits: usize) -> Self {
         Self {
-            free: Cell::new(count),
-            line: RefCell::default(),
-            moved: Signal::default(),
+            free: Cell::new(permits),
+            waiters: RefCell::default(),
+            next_ticket: Cell::new(0),
         }
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.waiters.borrow().len()
     }
 
     pub async fn acquire(&self) -> Permit<'_> {
-        if self.free.get() <= self.line.borrow().len() {
-            let ticket = Ticket::draw(self);
-            self.moved.until(|| ticket.is_up()).await;
+        let permit = Permit(self, self.next_ticket.replace(self.next_ticket.get() + 1));
+        match self.free.get().checked_sub(1) {
+            Some(free) => self.free.set(free),
+            None => drop(self.waiters.borrow_mut().insert(permit.1, None)),
         }
-        self.free.set(self.free.get() - 1);
-        Permit(self)
+        poll_fn(
+            |context| match self.waiters.borrow_mut().get_mut(&permit.1) {
+                Some(waker) => {
+                    *waker = Some(context.waker().clone());
+                    Poll::Pending
+                }
+                None => Poll::Ready(()),
+            },
+        )
+        .await;
+        permit
     }
 }
 
-struct Ticket<'a>(&'a Permits, u64);
-
-impl<'a> Ticket<'a> {
-    fn draw(permits: &'a Permits) -> Self {
-        let mut line = permits.line.borrow_mut();
-        let number = line.last().map_or(0, |last| last + 1);
-        line.insert(number);
-        Self(permits, number)
-    }
-
-    fn is_up(&self) -> bool {
-        let line = self.0.line.borrow();
-        line.iter().take(self.0.free.get()).any(|&it| it == self.1)
-    }
-}
-
-impl Drop for Ticket<'_> {
-    fn drop(&mut self) {
-        self.0.line.borrow_mut().remove(&self.1);
-        self.0.moved.notify();
-    }
-}
-
-pub struct Permit<'a>(&'a Permits);
+/// Holds its ticket from the start of the wait, so that dropping the wait gives up the place or the permit.
+pub struct Permit<'a>(&'a Semaphore, u64);
 
 impl Drop for Permit<'_> {
     fn drop(&mut self) {
-        self.0.free.set(self.0.free.get() + 1);
-        self.0.moved.notify();
+        let Self(semaphore, ticket) = *self;
+        let mut waiters = semaphore.waiters.borrow_mut();
+        if waiters.remove(&ticket).is_none() {
+            match waiters.pop_first() {
+                Some((_, waker)) => waker.into_iter().for_each(Waker::wake),
+                None => semaphore.free.update(|free| free + 1),
+            }
+        }
     }
 }
 
@@ -148,7 +147,7 @@ pub fn completion<T: 'static>() -> (impl FnOnce(T) + 'static, impl Future<Output
             waker.wake();
         }
     };
-    let completed = std::future::poll_fn(move |context| match slot.0.take() {
+    let completed = poll_fn(move |context| match slot.0.take() {
         Some(value) => Poll::Ready(value),
         None => {
             slot.1.set(Some(context.waker().clone()));
@@ -185,7 +184,7 @@ mod tests {
 
     #[test]
     fn a_permit_is_free_again_once_dropped() {
-        let permits = Permits::new(1);
+        let permits = Semaphore::new(1);
         let held = block_on(permits.acquire());
         let mut second = pin!(permits.acquire());
         assert!(block_on(poll_once(&mut second)).is_none());
@@ -195,7 +194,7 @@ mod tests {
 
     #[test]
     fn nobody_passes_a_waiter_until_it_gives_up() {
-        let permits = Permits::new(1);
+        let permits = Semaphore::new(1);
         let held = block_on(permits.acquire());
         let [mut first, mut second, mut late] = [(); 3].map(|()| Box::pin(permits.acquire()));
         assert!(block_on(poll_once(&mut first)).is_none());

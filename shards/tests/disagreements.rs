@@ -143,7 +143,7 @@ impl Run {
                 properties: format!("TAGS\x01{tag}").into(),
             }]
             .into(),
-            hold: Hold::None,
+            deferral: Deferral::None,
         };
         let shard = self.shard.clone();
         let stored = self

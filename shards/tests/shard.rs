@@ -36,7 +36,12 @@ async fn open(directory: &Path, flush_mode: FlushMode) -> Rc<Shard> {
         .unwrap()
 }
 
-fn message(queue: &QueueKey, body: impl Into<Bytes>, properties: &str, hold: Hold) -> Append {
+fn message(
+    queue: &QueueKey,
+    body: impl Into<Bytes>,
+    properties: &str,
+    deferral: Deferral,
+) -> Append {
     Append {
         queue: queue.clone(),
         sys_flag: 0,
@@ -49,7 +54,7 @@ fn message(queue: &QueueKey, body: impl Into<Bytes>, properties: &str, hold: Hol
             properties: properties.to_owned().into(),
         }]
         .into(),
-        hold,
+        deferral,
     }
 }
 
@@ -63,7 +68,7 @@ async fn fill(shard: &Shard, queue: &QueueKey, numbers: std::ops::Range<u64>) ->
             queue,
             body(n),
             &format!("KEYS\x01k{n} all\x02TAGS\x01t{}", n % 100),
-            Hold::None,
+            Deferral::None,
         ))
     };
     let mut stored = Vec::new();
@@ -159,7 +164,7 @@ fn a_message_larger_than_the_ring_and_the_segment_is_stored() {
         let large = "x".repeat(3 << 20);
         fill(&shard, &queue, 0..1).await;
         shard
-            .store(message(&queue, large.clone(), "", Hold::None))
+            .store(message(&queue, large.clone(), "", Deferral::None))
             .await
             .unwrap();
         fill(&shard, &queue, 1..2).await;
@@ -279,7 +284,12 @@ fn a_reader_that_does_not_take_its_replies_is_throttled() {
             QueueKey::new("T", 0),
         );
         shard
-            .store(message(&queue, vec![0; READER_BYTES_MAX], "", Hold::None))
+            .store(message(
+                &queue,
+                vec![0; READER_BYTES_MAX],
+                "",
+                Deferral::None,
+            ))
             .await
             .unwrap();
         let request = pull(&queue, 0, Filter::default(), Duration::ZERO);
@@ -302,7 +312,12 @@ fn timers_fire_in_order_once_due_and_skip_a_deleted_topic() {
             QueueKey::new("D", 0),
         );
         let (level, delay) = (DelayLevel(1), Duration::from_millis(300));
-        let late = shard.store(message(&doomed, "late", "", Hold::Level { level, delay }));
+        let late = shard.store(message(
+            &doomed,
+            "late",
+            "",
+            Deferral::Level { level, delay },
+        ));
         shard.delete_topic(&doomed.topic).await.unwrap();
         late.await.unwrap();
         let mut sent = Vec::new();
@@ -313,7 +328,7 @@ fn timers_fire_in_order_once_due_and_skip_a_deleted_topic() {
                         &queue,
                         body(number),
                         "",
-                        Hold::Level { level, delay },
+                        Deferral::Level { level, delay },
                     ))
                     .await
                     .unwrap(),
@@ -367,19 +382,19 @@ fn the_first_verdict_is_final_even_while_it_waits_for_the_disk() {
             &queue,
             "half",
             "PGROUP\x01pg",
-            Hold::Transaction { immunity: None },
+            Deferral::Transaction { immunity: None },
         );
         let id = shard.store(half).await.unwrap().physical_offsets[0];
         fill(&shard, &QueueKey::new("Filler", 0), 0..500).await;
         let (commit, rollback) = zip(
-            shard.settle(id, Verdict::Commit),
-            shard.settle(id, Verdict::Rollback),
+            shard.settle(id, Resolution::Commit),
+            shard.settle(id, Resolution::Rollback),
         )
         .await;
         assert!(matches!(commit.unwrap(), Settlement::Delivered(_)));
         assert_eq!(rollback.unwrap(), Settlement::NotOpen);
         assert_eq!(
-            shard.settle(id, Verdict::Commit).await.unwrap(),
+            shard.settle(id, Resolution::Commit).await.unwrap(),
             Settlement::NotOpen
         );
         assert_eq!(drain(&shard, &queue, &Filter::default()).await, ["half"]);
@@ -400,7 +415,7 @@ fn retention_keeps_timers_transactions_and_queue_ends_even_without_the_snapshot(
                 &quiet,
                 "timer",
                 "",
-                Hold::Until(Timestamp(i64::MAX)),
+                Deferral::Until(Timestamp(i64::MAX)),
             ))
             .await
             .unwrap();
@@ -408,7 +423,7 @@ fn retention_keeps_timers_transactions_and_queue_ends_even_without_the_snapshot(
             &quiet,
             "half",
             "PGROUP\x01pg",
-            Hold::Transaction { immunity: None },
+            Deferral::Transaction { immunity: None },
         );
         let id = shard.store(half).await.unwrap().physical_offsets[0];
         shard.count_check(id).await.unwrap();
@@ -431,7 +446,7 @@ fn retention_keeps_timers_transactions_and_queue_ends_even_without_the_snapshot(
         assert_eq!(shard.range(&busy), busy_range);
         assert_eq!(shard.stats().pending_timers, 1);
         assert_eq!(shard.transaction(id).unwrap().checks, 1);
-        shard.settle(id, Verdict::Commit).await.unwrap();
+        shard.settle(id, Resolution::Commit).await.unwrap();
         assert_eq!(drain(&shard, &quiet, &Filter::default()).await, ["half"]);
     });
 }
@@ -448,7 +463,12 @@ fn an_overdue_timer_does_not_hide_that_a_saved_offset_lies_past_the_end() {
             .unwrap();
         let (group, queue) = (Group::new("g"), QueueKey::new("T", 0));
         shard
-            .store(message(&queue, "overdue", "", Hold::Until(Timestamp(1))))
+            .store(message(
+                &queue,
+                "overdue",
+                "",
+                Deferral::Until(Timestamp(1)),
+            ))
             .await
             .unwrap();
         fill(&shard, &QueueKey::new("Filler", 0), 0..200).await;

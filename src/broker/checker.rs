@@ -12,17 +12,18 @@ use std::time::{Duration, Instant};
 
 use corestage_shards::record::Record;
 use corestage_shards::{
-    Group, Hold, KeyQuery, OpenTransaction, PhysicalOffset, QueueKey, Shard, ShardId,
-    StoredMessage, Timestamp, Topic, Verdict, properties, runtime,
+    Deferral, Group, KeyQuery, OpenTransaction, PhysicalOffset, QueueKey, Resolution, Shard,
+    ShardId, StoredMessage, Timestamp, Topic, properties, runtime,
 };
 use foldhash::{HashMap, HashSet};
 use futures_lite::future::or;
 use futures_util::future::join_all;
 
-use super::intake::RECORDS_BYTES_MAX;
-use super::{Core, Peer, property, send, transactions};
-use crate::control;
-use crate::protocol::{MessageId, Refusal, Request, RequestCode, names};
+use super::{Broker, produce, transactions};
+use crate::auth::Access;
+use crate::clients::{Notice, Peer};
+use crate::model::limits::RECORDS_BYTES_MAX;
+use crate::model::{MessageId, Result, names, property};
 
 /// Transactions that are looked at together. Each may have its message in memory.
 const PAGE: usize = 16;
@@ -34,19 +35,23 @@ const STOP_PATIENCE: Duration = Duration::from_secs(1);
 const WARNING_PAUSE: Duration = Duration::from_secs(600);
 const WARNED_GROUPS_MAX: usize = 5;
 
-pub async fn run(core: Rc<Core>, id: ShardId) {
+pub async fn run(broker: Rc<Broker>, id: ShardId) {
     let (mut unasked, mut warnings) = (Unasked::default(), Warnings::default());
-    while core.rest(core.config().transaction_check_interval).await {
+    while broker
+        .tasks
+        .sleep(broker.config().transaction_check_interval)
+        .await
+    {
         let round = Round {
-            core: &core,
-            shard: &core.shard(id),
+            broker: &broker,
+            shard: &broker.router.shard(id),
             absent: RefCell::default(),
             unasked_before: unasked,
             unasked: RefCell::default(),
             never_asked: RefCell::default(),
         };
         let give_up = async {
-            core.stopping().await;
+            broker.stopping().await;
             runtime::sleep(STOP_PATIENCE).await;
         };
         or(round.run(), give_up).await;
@@ -112,7 +117,7 @@ impl Patience {
 }
 
 struct Round<'a> {
-    core: &'a Rc<Core>,
+    broker: &'a Rc<Broker>,
     shard: &'a Shard,
     /// The groups that had no producer when this round asked.
     absent: RefCell<HashSet<Group>>,
@@ -126,19 +131,19 @@ struct Round<'a> {
 impl Round<'_> {
     async fn run(&self) {
         let (mut after, mut failures, mut first_failure) = (None, 0, None);
-        while !self.core.is_stopping() && self.core.replication.is_master() {
+        while !self.broker.is_stopping() && self.broker.router.role.is_master() {
             let page = self.shard.transactions(after, PAGE);
             let Some(last) = page.last() else { break };
             after = Some(last.id);
             let results = join_all(page.iter().map(|open| self.visit(open))).await;
-            for refusal in results.into_iter().filter_map(Result::err) {
+            for error in results.into_iter().filter_map(Result::err) {
                 failures += 1;
-                first_failure.get_or_insert(refusal.remark);
+                first_failure.get_or_insert(error);
             }
-            runtime::breathe().await;
+            runtime::yield_if_needed().await;
         }
         // A member that was deposed meanwhile has left them to its successor.
-        let is_ours = self.core.replication.is_master() && self.shard.is_leading();
+        let is_ours = self.broker.router.role.is_master() && self.shard.is_leading();
         if let Some(cause) = first_failure.filter(|_| is_ours) {
             let shard = self.shard.id();
             tracing::warn!(
@@ -147,8 +152,8 @@ impl Round<'_> {
         }
     }
 
-    async fn visit(&self, open: &OpenTransaction) -> Result<(), Refusal> {
-        let config = self.core.config();
+    async fn visit(&self, open: &OpenTransaction) -> Result<()> {
+        let config = self.broker.config();
         let age = Timestamp::now().since(open.store_time);
         let checks_max = u16::try_from(config.transaction_check_max).unwrap_or(u16::MAX);
         if open.expired {
@@ -186,11 +191,16 @@ impl Round<'_> {
     }
 
     /// Whether a producer was asked.
-    async fn check(&self, open: &OpenTransaction) -> Result<bool, Refusal> {
+    async fn check(&self, open: &OpenTransaction) -> Result<bool> {
         if self.absent.borrow().contains(&open.producer_group) {
             return Ok(false);
         }
-        let Some(producer) = control::pick_producer(self.core, &open.producer_group).await else {
+        let Some(producer) = self
+            .broker
+            .clients
+            .pick_producer(&open.producer_group)
+            .await
+        else {
             self.absent.borrow_mut().insert(open.producer_group.clone());
             return Ok(false);
         };
@@ -209,12 +219,24 @@ impl Round<'_> {
     /// that may not see the message must not keep it from the others.
     async fn ask(&self, picked: Peer, open: &OpenTransaction, half: Record<'_>) -> bool {
         let (topic, question) = (Topic::new(half.topic), question(open, half));
-        let offer = |peer: Peer| peer.offer_to_producer(self.core, topic.clone(), question.clone());
+        let offer = |peer: Peer| {
+            let (topic, question) = (topic.clone(), question.clone());
+            self.broker
+                .router
+                .ask(peer.core, move |broker: &Rc<Broker>| {
+                    broker.clients.connected(peer).is_some_and(|producer| {
+                        broker
+                            .authorizer
+                            .allows(&producer.who, Access::Publish(topic.as_str()))
+                            && producer.channel.offer(&question)
+                    })
+                })
+        };
         if offer(picked).await {
             return true;
         }
-        if self.core.guard.is_on() {
-            for other in control::producers_of(self.core, &open.producer_group).await {
+        if self.broker.authorizer().is_on() {
+            for other in self.broker.clients.producers_of(&open.producer_group).await {
                 if offer(other).await {
                     return true;
                 }
@@ -223,14 +245,17 @@ impl Round<'_> {
         false
     }
 
-    async fn retire(&self, open: &OpenTransaction) -> Result<(), Refusal> {
+    async fn retire(&self, open: &OpenTransaction) -> Result<()> {
         let Some(half) = self.shard.half_message(open.id).await? else {
             return Ok(());
         };
         let record = half.record();
         let queue = QueueKey::new(names::TRANSACTION_CHECK_MAX_TOPIC, 0);
-        let keeper = self.core.shard_of(&queue);
-        control::ensure_topic(self.core, queue.topic.as_str(), 1, 0).await?;
+        let copy_shard = self.broker.router.shard_of(&queue);
+        self.broker
+            .metadata
+            .ensure_topic(queue.topic.as_str(), 1, 0)
+            .await?;
         // A unique key to find the copy by, and a number to tell it from that of another transaction.
         let mut marked = property::replace(
             record.properties,
@@ -246,13 +271,16 @@ impl Round<'_> {
         }
         let marked = with_check_times(&marked, open.checks);
         if !(open.expired && self.has_copy(&queue, &marked).await?) {
-            send::store(self.core, send::copy(&record, queue, marked, Hold::None)).await?;
+            self.broker
+                .store(produce::copy(&record, queue, marked, Deferral::None))
+                .await?;
         }
         // The two are different logs, and a power cut could keep the verdict without the copy.
-        self.core
-            .call_shard(keeper, async |shard| shard.durable().await)
+        self.broker
+            .router
+            .call_shard(copy_shard, async |shard| shard.durable().await)
             .await?;
-        self.shard.settle(open.id, Verdict::Abandon).await?;
+        self.shard.settle(open.id, Resolution::Abandon).await?;
         tracing::warn!(
             producer_group = ?open.producer_group.as_str(),
             "the transaction {} for {} had no verdict after {} checks; its message is now in {}",
@@ -264,7 +292,7 @@ impl Round<'_> {
         Ok(())
     }
 
-    async fn has_copy(&self, queue: &QueueKey, marked: &[u8]) -> Result<bool, Refusal> {
+    async fn has_copy(&self, queue: &QueueKey, marked: &[u8]) -> Result<bool> {
         let query = KeyQuery {
             topic: queue.topic.clone(),
             key: properties::get_str(marked, properties::UNIQUE_KEY)
@@ -275,9 +303,10 @@ impl Round<'_> {
             messages_max: COPIES_SEARCHED,
             bytes_max: RECORDS_BYTES_MAX,
         };
-        let shard = self.core.shard_of(queue);
+        let shard = self.broker.router.shard_of(queue);
         let copies = self
-            .core
+            .broker
+            .router
             .call_shard(shard, async move |shard| shard.query(query).await)
             .await?;
         let identity = |properties: &[u8]| {
@@ -290,7 +319,7 @@ impl Round<'_> {
     }
 }
 
-fn question(open: &OpenTransaction, half: Record<'_>) -> Request {
+fn question(open: &OpenTransaction, half: Record<'_>) -> Notice {
     let properties = with_check_times(half.properties, open.checks.saturating_add(1));
     let mut body = Vec::new();
     // Retention may have carried the record elsewhere; the producer must see the names that it knows.
@@ -301,16 +330,15 @@ fn question(open: &OpenTransaction, half: Record<'_>) -> Request {
         ..half
     };
     named.encode(&mut body);
-    let id = id(open, &half).to_string();
-    let unique_key = properties::get_str(half.properties, properties::UNIQUE_KEY).unwrap_or(&id);
-    Request::new(RequestCode::CHECK_TRANSACTION_STATE)
-        .field("tranStateTableOffset", open.number)
-        .field("commitLogOffset", open.id)
-        .field("msgId", unique_key)
-        .field("transactionId", unique_key)
-        .field("offsetMsgId", &id)
-        .field("topic", half.topic)
-        .body(body)
+    let id = id(open, &half);
+    let unique_key = properties::get_str(half.properties, properties::UNIQUE_KEY);
+    Notice::CheckTransaction {
+        id,
+        number: open.number,
+        unique_key: unique_key.map_or_else(|| id.to_string(), str::to_owned),
+        topic: Topic::new(half.topic),
+        record: body.into(),
+    }
 }
 
 /// The count is a courtesy, so properties with no room for it stay as they are.

@@ -8,35 +8,43 @@ use std::rc::Rc;
 use corestage_shards::runtime;
 use serde::Serialize;
 
-use super::refusals::forbidden;
-use super::{Answer, Call, Core};
-use crate::durable;
-use crate::protocol::{Response, json};
+use super::{Admin, Broker};
+use crate::auth::{Access, Principal};
+use crate::model::{ErrorKind, Result};
+use crate::{durable, json};
 
 #[derive(Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Progress {
+pub struct Progress {
     /// From each level to the messages that have left it, on all shards together.
     offset_table: BTreeMap<u16, u64>,
 }
 
-pub async fn progress(call: Call) -> Answer {
-    Ok(Response::success().json_body(&gather(&call.core).await))
+impl Admin {
+    pub async fn delay_progress(&self) -> Progress {
+        gather(self).await
+    }
 }
 
-/// Answered as a 5.x broker does by default.
-pub async fn recall(_: Call) -> Answer {
-    Err(forbidden("this broker does not recall timer messages"))
+impl Broker {
+    /// Refused as a 5.x broker does by default.
+    pub fn recall(&self, who: &Principal, topic: &str) -> Result<()> {
+        self.authorizer.require(who, Access::Publish(topic))?;
+        Err(ErrorKind::Forbidden.because("this broker does not recall timer messages"))
+    }
 }
 
 /// Keeps the file up to date, and saves it a last time when the broker stops.
-pub async fn keep_saved(core: Rc<Core>) {
+pub async fn keep_saved(broker: Rc<Broker>) {
     let mut saved = None;
     loop {
-        let running = core.rest(core.config().flush_delay_offset_interval).await;
-        let progress = gather(&core).await;
+        let running = broker
+            .tasks
+            .sleep(broker.config().flush_delay_offset_interval)
+            .await;
+        let progress = gather(&broker).await;
         if saved.as_ref() != Some(&progress) {
-            let path = core.config().metadata_dir().join("delayOffset.json");
+            let path = broker.config().metadata_dir().join("delayOffset.json");
             let content = json::to_vec_pretty(&progress);
             match runtime::blocking(move || durable::save(&path, &content)).await {
                 Ok(()) => saved = Some(progress),
@@ -49,9 +57,10 @@ pub async fn keep_saved(core: Rc<Core>) {
     }
 }
 
-async fn gather(core: &Core) -> Progress {
+async fn gather(broker: &Broker) -> Progress {
     let mut progress = Progress::default();
-    for level in core
+    for level in broker
+        .router
         .ask_shards(|shard| shard.delay_progress())
         .await
         .concat()

@@ -9,12 +9,11 @@ use corestage_shards::{
 };
 use foldhash::HashMap;
 
-use super::refusals::forbidden;
-use super::{Answer, Call, Core, property};
+use super::Broker;
+use crate::auth::Principal;
+use crate::clients::{Clients, Subscriptions};
 use crate::config::BrokerConfig;
-use crate::control::{GroupView, Subscriptions, View};
-use crate::protocol::body::{CheckClientBody, SubscriptionData};
-use crate::protocol::{Refusal, Response, ResponseCode};
+use crate::model::{ErrorKind, Result, SubscriptionData, SubscriptionGroupConfig, property};
 
 /// Past either bound the cache starts anew.
 const CACHED_EXPRESSIONS_MAX: usize = 4096;
@@ -37,13 +36,13 @@ impl Expression {
         Self { is_sql, filter }
     }
 
-    pub fn filter(&self, config: &BrokerConfig) -> Result<Filter, Refusal> {
+    pub fn filter(&self, config: &BrokerConfig) -> Result<Filter> {
         if self.is_sql {
             check_sql_enabled(config)?;
         }
         self.filter
             .clone()
-            .map_err(|error| Refusal::new(ResponseCode::SUBSCRIPTION_PARSE_FAILED, error))
+            .map_err(|error| ErrorKind::InvalidFilter.because(error))
     }
 }
 
@@ -85,27 +84,31 @@ impl FilterCache {
 /// `own` is the table of the member that pulls. Another connection, such as one that was just opened
 /// again, gets the group's filter only where that cannot pass over a message that it wants.
 pub fn of_heartbeat(
-    core: &Core,
-    group: &GroupView,
+    broker: &Broker,
+    group: &SubscriptionGroupConfig,
     own: Option<&Subscriptions>,
     is_disputed: bool,
     topic: &Topic,
     asked: i64,
-) -> Result<(Filter, i64, SelectionId), Refusal> {
-    let name = &group.config.group_name;
-    let Some(subscriptions) = own.or(group.subscriptions.as_deref()) else {
+) -> Result<(Filter, i64, SelectionId)> {
+    let name = &group.group_name;
+    let of_group = own
+        .is_none()
+        .then(|| broker.clients.subscriptions(name))
+        .flatten();
+    let Some(subscriptions) = own.or(of_group.as_deref()) else {
         let remark = format_args!("no member of the group {name} has sent a heartbeat");
-        return Err(Refusal::new(ResponseCode::SUBSCRIPTION_NOT_EXIST, remark));
+        return Err(ErrorKind::NoSubscription.because(remark));
     };
-    if subscriptions.is_broadcasting() && !group.config.consume_broadcast_enable {
-        return Err(forbidden(format_args!(
+    if subscriptions.is_broadcasting() && !group.consume_broadcast_enable {
+        return Err(ErrorKind::Forbidden.because(format_args!(
             "the group {name} may not broadcast (consumeBroadcastEnable)"
         )));
     }
     let Some(subscription) = subscriptions.by_topic.get(topic) else {
         let remark =
             format_args!("this consumer of the group {name} does not subscribe to {topic}");
-        return Err(Refusal::new(ResponseCode::SUBSCRIPTION_NOT_EXIST, remark));
+        return Err(ErrorKind::NoSubscription.because(remark));
     };
     let (version, is_sql) = (
         subscription.data.sub_version,
@@ -115,27 +118,27 @@ pub fn of_heartbeat(
     let is_known = || match asked {
         // The Go client's pulls carry no version.
         0 => matches!(subscription.filter, Ok(Filter::Everything)),
-        _ => core.view.selection_of(&Group::new(name), topic, asked) == Some(selection),
+        _ => broker.clients.selection_of(&Group::new(name), topic, asked) == Some(selection),
     };
     let stands_in = own.is_none() && !is_disputed && is_known();
     if version < asked && !stands_in {
         let remark =
             format_args!("no heartbeat has brought this subscription of the group {name} yet");
-        return Err(Refusal::new(ResponseCode::SUBSCRIPTION_NOT_LATEST, remark));
+        return Err(ErrorKind::StaleSubscription.because(remark));
     }
     if own.is_none() && !stands_in {
         let remark = format_args!("this connection has sent no heartbeat for the group {name}");
-        return Err(Refusal::new(ResponseCode::SUBSCRIPTION_NOT_EXIST, remark));
+        return Err(ErrorKind::NoSubscription.because(remark));
     }
     match &subscription.filter {
         Ok(filter) => {
             if is_sql {
-                check_sql_enabled(&core.config())?;
+                check_sql_enabled(&broker.config())?;
             }
             Ok((filter.clone(), version, selection))
         }
-        Err(why) if is_sql => Err(Refusal::new(ResponseCode::FILTER_DATA_NOT_EXIST, why)),
-        Err(why) => Err(Refusal::new(ResponseCode::SUBSCRIPTION_PARSE_FAILED, why)),
+        Err(why) if is_sql => Err(ErrorKind::InvalidStoredFilter.because(why)),
+        Err(why) => Err(ErrorKind::InvalidFilter.because(why)),
     }
 }
 
@@ -164,13 +167,13 @@ pub fn selection_of(own: Option<&Subscriptions>, topic: &Topic) -> Option<Select
 
 /// Drops the retried messages that every member's SQL92 filter for the topic that they came from fails.
 /// A retry that one member does not want has no other way to the member that does.
-pub fn sift_retries(view: &View, group: &Group, pulled: &mut Pulled) {
+pub fn sift_retries(clients: &Clients, group: &Group, pulled: &mut Pulled) {
     let mut selections = HashMap::default();
     let is_wanted = |record: &Record<'_>| {
         let origin = properties::get_str(record.properties, property::RETRY_TOPIC);
         origin.map(Topic::new).is_none_or(|topic| {
             let of_topic = selections.entry(topic);
-            let of_topic = of_topic.or_insert_with_key(|topic| view.selections(group, topic));
+            let of_topic = of_topic.or_insert_with_key(|topic| clients.selections(group, topic));
             let admits = |it: &Selection| it.filter.admits_properties(record.properties);
             of_topic.is_empty() || of_topic.iter().any(admits)
         })
@@ -190,22 +193,28 @@ pub fn sift_retries(view: &View, group: &Group, pulled: &mut Pulled) {
     pulled.records = kept;
 }
 
-/// Lets a consumer fail at its start, rather than on every pull.
-pub async fn check(call: Call) -> Answer {
-    let body: CheckClientBody = call.frame.json_body()?;
-    if let Some(subscription) = body.subscription_data.filter(|data| !data.filters_by_tag()) {
-        Expression::compile(true, &subscription.sub_string).filter(&call.core.config())?;
+impl Broker {
+    /// Lets a consumer fail at its start, rather than on every pull.
+    pub fn check_subscription(
+        &self,
+        who: &Principal,
+        group: &str,
+        subscription: Option<&SubscriptionData>,
+    ) -> Result<()> {
+        self.require_consumer(who, group, subscription.map(|it| &it.topic))?;
+        if let Some(subscription) = subscription.filter(|data| !data.filters_by_tag()) {
+            Expression::compile(true, &subscription.sub_string).filter(&self.config())?;
+        }
+        Ok(())
     }
-    Ok(Response::success())
 }
 
-fn check_sql_enabled(config: &BrokerConfig) -> Result<(), Refusal> {
+fn check_sql_enabled(config: &BrokerConfig) -> Result<()> {
     if config.enable_property_filter {
         Ok(())
     } else {
-        Err(Refusal::system_error(
-            "this broker does not filter by SQL92; set enablePropertyFilter=true",
-        ))
+        Err(ErrorKind::Unsupported
+            .because("this broker does not filter by SQL92; set enablePropertyFilter=true"))
     }
 }
 

@@ -1,40 +1,194 @@
-//! The broker's requests: from a frame on any core's connection to the shard that owns its queue.
+//! The broker's operations and their rules, behind every protocol.
 //!
-//! - Sends on one connection to one queue are stored in the order of their arrival.
-//! - A request is answered with success only once its effect is as safe as the flush mode promises.
-//! - Overload stops reading from the sockets that cause it. Nobody is told to come back later.
-//!
-//! `dispatch` has the table of requests. Sends and pulls have paths of their own; any other handler
-//! is an `async fn(Call) -> Answer`, which runs as a task on its connection's core.
+//! - An operation takes and returns plain values, and fails with a [`model::Error`](crate::model::Error).
+//! - It is told who calls, and authorizes the names that it uses. What only admins may do is on [`Admin`].
+//! - It succeeds only once its effect is as safe as the flush mode promises.
+//! - Its future may be dropped at any `.await`, and then leaks no permit and no count. The effect may still happen.
+//! - Sends of one caller to one queue are stored in the order of the calls.
 
 pub(crate) mod admin;
 mod budget;
 mod checker;
-mod clients;
-mod core;
-pub mod counters;
+pub(crate) mod deferral;
 mod delays;
-mod dispatch;
 mod filters;
 mod follower;
-pub(crate) mod hold;
-pub mod hooks;
-mod intake;
 mod lifecycle;
+mod locks;
+mod membership;
 mod offset_moved;
-pub(crate) mod property;
+mod offsets;
+mod produce;
 mod pull;
-pub(crate) mod query;
+mod query;
 mod queues;
-mod refusals;
 mod reply;
 mod retry;
-mod send;
 mod session;
+mod slow_groups;
 mod transactions;
-mod turns;
+mod validate;
 
-pub use self::core::{Core, shards_of};
-pub use dispatch::{Answer, Call};
-pub use lifecycle::{Listeners, shard_config, start, stop};
-pub use session::{Peer, Session, Sessions};
+use std::fmt::Display;
+use std::ops::Deref;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use corestage_shards::env::LocalBoxFuture;
+use corestage_shards::signal::Semaphore;
+
+use self::budget::Budget;
+use self::filters::FilterCache;
+pub use self::lifecycle::cold_distance_bytes;
+pub use self::produce::{Payload, Produce, Produced};
+use self::pull::Parked;
+pub use self::pull::{Delivery, PullReceiver, PullRequest};
+pub use self::query::{Index, Search};
+pub use self::retry::SendBack;
+pub use self::session::Session;
+pub use self::transactions::TransactionId;
+use self::validate::PropertyBuffers;
+use crate::auth::{Access, Authorizer, Principal};
+use crate::clients::Clients;
+use crate::config::BrokerConfig;
+use crate::metadata::Metadata;
+use crate::model::{ErrorKind, Result};
+use crate::replication::Replication;
+use crate::retention::RetentionView;
+use crate::router::Router;
+use crate::stats::{Load, Stats};
+use crate::tasks::TaskGroup;
+
+/// Stored messages that one core holds in memory in order to store them again.
+const COPIES_MAX: usize = 32;
+
+/// One core's broker.
+pub struct Broker {
+    pub(crate) router: Rc<Router>,
+    pub(crate) metadata: Rc<Metadata>,
+    pub(crate) clients: Rc<Clients>,
+    pub(crate) retention: Rc<RetentionView>,
+    pub(crate) replication: Rc<Replication>,
+    pub(crate) stats: Rc<Stats>,
+    authorizer: Authorizer,
+    admin: admin::State,
+    /// One for each shard of the store.
+    budgets: Vec<Budget>,
+    buffers: PropertyBuffers,
+    filters: FilterCache,
+    parked: Parked,
+    copies: Semaphore,
+    tasks: TaskGroup,
+}
+
+/// A broker whose caller has been found to be an admin.
+#[derive(Clone)]
+pub struct Admin(Rc<Broker>);
+
+/// Whether a caller may hand over its next request.
+#[must_use]
+pub enum Backpressure {
+    None,
+    /// Not before this has ended. It must be run to its end, or the request may never be answered.
+    Wait(LocalBoxFuture<'static, ()>),
+}
+
+impl Broker {
+    /// Provides `router` with the broker, and with this core's part of the services below it.
+    pub fn new(router: &Rc<Router>) -> Rc<Self> {
+        let budget = |_| Budget::new(router.cores().len());
+        router.provide(Self {
+            router: router.clone(),
+            metadata: Metadata::new(router),
+            clients: Clients::new(router),
+            retention: RetentionView::new(router),
+            replication: Replication::new(router),
+            stats: Stats::new(router),
+            authorizer: Authorizer::new(&router.security),
+            admin: admin::State::default(),
+            budgets: (0..router.shard_count).map(budget).collect(),
+            buffers: PropertyBuffers::default(),
+            filters: FilterCache::default(),
+            parked: Parked::default(),
+            copies: Semaphore::new(COPIES_MAX),
+            tasks: TaskGroup::default(),
+        })
+    }
+
+    /// The config as it is now. Ask again after waiting: tunables change while the broker runs.
+    pub fn config(&self) -> Arc<BrokerConfig> {
+        self.router.config()
+    }
+
+    /// For a front end to authenticate its callers with.
+    pub fn authorizer(&self) -> &Authorizer {
+        &self.authorizer
+    }
+
+    /// `action` completes "may not ...", for the refusal.
+    pub fn admin(self: &Rc<Self>, who: &Principal, action: impl Display) -> Result<Admin> {
+        self.authorizer.require_admin(who, action)?;
+        Ok(Admin(self.clone()))
+    }
+
+    /// Fails on a slave or a follower, which refuses whatever would change its copy.
+    #[inline]
+    pub fn require_master(&self) -> Result<()> {
+        match self.router.role.is_master() {
+            true => Ok(()),
+            false => Err(ErrorKind::Unavailable
+                .because("this broker is not the master of its group; send this to the master")),
+        }
+    }
+
+    /// Whether `who` may consume these topics as a member of `group`.
+    #[inline]
+    fn require_consumer(
+        &self,
+        who: &Principal,
+        group: &str,
+        topics: impl IntoIterator<Item: AsRef<str>>,
+    ) -> Result<()> {
+        self.authorizer.require(who, Access::Join(group))?;
+        let mut topics = topics.into_iter();
+        topics.try_for_each(|it| self.authorizer.require(who, Access::Subscribe(it.as_ref())))
+    }
+
+    /// For what looks at or moves a group's place and hands out no message. An admin always may.
+    fn require_manager<'a>(
+        &self,
+        who: &Principal,
+        group: &str,
+        topics: impl IntoIterator<Item = &'a str>,
+    ) -> Result<()> {
+        self.authorizer.require_or_admin(who, Access::Join(group))?;
+        let mut topics = topics.into_iter();
+        topics.try_for_each(|it| self.authorizer.require_or_admin(who, Access::Subscribe(it)))
+    }
+
+    /// For a topic's config and the offsets of its queues. A Java consumer that is refused its own offset asks
+    /// for the queue's end, and skips its backlog if it gets that, so all of these must pass or fail together.
+    fn require_inspector(&self, who: &Principal, topic: &str) -> Result<()> {
+        self.authorizer
+            .require_or_admin(who, Access::Inspect(topic))
+    }
+
+    /// Counts what a front end of this core has open into the broker's figures.
+    pub fn watch_front_end(&self, load: impl Fn() -> Load + 'static) {
+        self.stats.watch(load);
+    }
+}
+
+impl Deref for Admin {
+    type Target = Rc<Broker>;
+
+    fn deref(&self) -> &Rc<Broker> {
+        &self.0
+    }
+}
+
+impl Backpressure {
+    fn wait(until: impl Future<Output = ()> + 'static) -> Self {
+        Self::Wait(Box::pin(until))
+    }
+}

@@ -1,14 +1,14 @@
 //! Notes in `OFFSET_MOVED_EVENT` that a consumer was sent elsewhere, and so skips or repeats messages.
 
 use corestage_shards::{
-    Append, Content, Group, Hold, QueueKey, QueueOffset, Timestamp, properties,
+    Append, Content, Deferral, Group, QueueKey, QueueOffset, Timestamp, properties,
 };
 use serde::Serialize;
 use smallvec::smallvec;
 
-use super::{Core, send};
-use crate::protocol::body::MessageQueue;
-use crate::protocol::{json, names};
+use super::Broker;
+use crate::json;
+use crate::model::{MessageQueue, names};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -21,13 +21,13 @@ struct Event<'a> {
 
 /// The consumer is answered whether or not the note can be stored.
 pub async fn record(
-    core: &Core,
+    broker: &Broker,
     group: &Group,
     queue: QueueKey,
     offset_request: i64,
     offset_new: QueueOffset,
 ) {
-    let config = core.config();
+    let config = broker.config();
     let event = Event {
         consumer_group: group,
         message_queue: MessageQueue {
@@ -52,9 +52,9 @@ pub async fn record(
             body: json::to_vec(&event).into(),
             properties: labels.into()
         }],
-        hold: Hold::None,
+        deferral: Deferral::None,
     };
-    if let Err(refusal) = send::store(core, append).await {
+    if let Err(refusal) = broker.store(append).await {
         tracing::debug!("the moved offset of group {group} was not recorded: {refusal}");
     }
 }

@@ -1,6 +1,6 @@
 //! Pulls, which may wait on their shard for a message.
 //!
-//! - A pull that waits holds up nothing on its connection, and keeps no part of its frame.
+//! - A pull that waits holds up nothing on its connection, and keeps no part of its request.
 //! - Its offset is committed once, when it arrives.
 //! - It is answered under the permissions and the subscription that hold when it ends.
 //! - Records count against the connection's [`Reader`] for as long as the connection is congested,
@@ -12,24 +12,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use corestage_shards::filter::Filter;
-use corestage_shards::signal::Signal;
+use corestage_shards::signal::{Semaphore, Signal};
 use corestage_shards::{
     Consumer, Group, PARKED_PULLS_MAX, Pull, PullLimit, PullStatus, Pulled, QueueId, QueueKey,
-    QueueOffset, Reader, SelectionId, Shard, Topic, runtime,
+    QueueOffset, QueueRange, Reader, SelectionId, Shard, Topic, runtime,
 };
 
 use super::filters::{self, Expression};
-use super::hooks::{Operation, Outcome, Traffic};
-use super::intake::RECORDS_BYTES_MAX;
-use super::refusals::{forbidden, no_such_topic};
-use super::turns::Turns;
-use super::{Call, Core, Peer, Session, follower, offset_moved};
-use crate::acl::{Access, Pass};
+use super::{Backpressure, Broker, Session, follower, offset_moved, slow_groups};
+use crate::auth::Principal;
+use crate::clients::Peer;
 use crate::config::BrokerConfig;
-use crate::control;
-use crate::net::{Flow, Responder};
-use crate::protocol::body::Perm;
-use crate::protocol::{PullHeader, PullOffsets, PullReply, Refusal, ResponseCode, names};
+use crate::model::limits::RECORDS_BYTES_MAX;
+use crate::model::{Error, ErrorKind, Perm, Result, names};
+use crate::stats::counters::{Operation, Outcome, Traffic};
 
 /// The most pulls that may wait for one connection. A client has one for each queue that it reads.
 const PARKED_PER_CONNECTION_MAX: usize = 32_768;
@@ -43,7 +39,7 @@ pub struct Puller {
     reader: Arc<Reader>,
     parked: Cell<usize>,
     /// Throttled pulls try again one at a time, in order.
-    throttled: Turns,
+    throttled: Semaphore,
     discharged: Signal,
 }
 
@@ -52,7 +48,7 @@ impl Default for Puller {
         Self {
             reader: Arc::default(),
             parked: Cell::new(0),
-            throttled: Turns::new(1),
+            throttled: Semaphore::new(1),
             discharged: Signal::default(),
         }
     }
@@ -77,7 +73,39 @@ impl Parked {
     }
 }
 
-/// A pull, copied out of its frame.
+pub struct PullRequest<'a> {
+    pub group: &'a str,
+    pub topic: &'a str,
+    pub queue_id: i32,
+    pub offset: i64,
+    pub limit: PullLimit,
+    /// The group's offset, to be stored on the way.
+    pub commit: Option<QueueOffset>,
+    /// How long it may wait for a message, if it may.
+    pub wait: Option<Duration>,
+    /// The kind and the text of a filter, in place of the heartbeat's.
+    pub expression: Option<(&'a str, &'a str)>,
+    pub subscription_version: i64,
+}
+
+pub struct Delivery {
+    pub status: PullStatus,
+    pub next_offset: QueueOffset,
+    pub range: QueueRange,
+    pub records: Vec<u8>,
+    /// The broker of this group that the consumer should pull from next.
+    pub next_broker_id: i64,
+}
+
+/// Where a pull's answer goes.
+pub trait PullReceiver: 'static {
+    /// The pull may wait for long, and should not count against what its connection has in flight.
+    fn park(&mut self);
+
+    fn answer(self, result: Result<Delivery>);
+}
+
+/// A pull that owns its parts.
 struct Ask {
     peer: Peer,
     group: Group,
@@ -90,7 +118,7 @@ struct Ask {
     /// `None` leaves it to the member's heartbeat.
     expression: Option<Expression>,
     subscription_version: i64,
-    pass: Pass,
+    who: Principal,
 }
 
 /// What a pull is served under.
@@ -110,101 +138,102 @@ impl Terms {
     }
 }
 
-pub fn pull(call: Call, responder: Responder) -> Flow {
-    let Call {
-        core,
-        session,
-        frame,
-        pass,
-    } = call;
-    let ask = match PullHeader::parse(&frame) {
-        Ok(header) if header.names_lite_topic => {
-            responder.send(Refusal::system_error(
-                "this broker has no lite topics (liteTopic)",
-            ));
-            return Flow::Continue;
+impl Broker {
+    pub fn pull(
+        self: &Rc<Self>,
+        who: Principal,
+        session: Rc<Session>,
+        request: &PullRequest<'_>,
+        receiver: impl PullReceiver,
+    ) -> Backpressure {
+        if let Err(denial) = self.require_consumer(&who, request.group, [request.topic]) {
+            receiver.answer(Err(denial));
+            return Backpressure::None;
         }
-        Ok(header) => Ask::new(&core, session.peer(), &header, pass),
-        Err(error) => {
-            responder.send(Refusal::from(error));
-            return Flow::Continue;
+        let (broker, ask) = (self.clone(), Ask::new(self, session.peer, request, who));
+        // The first pull of a new group holds its connection, so that commits keep their order.
+        if self.metadata.group(request.group).is_none() {
+            return Backpressure::wait(async move {
+                let group = async {
+                    check_broker(&broker)?;
+                    broker.metadata.ensure_group(ask.group.as_str()).await?;
+                    Ok(())
+                };
+                let group = group.await;
+                runtime::spawn(serve(broker, session, ask, group, receiver));
+            });
         }
-    };
-    let owner = core.core_of(core.shard_of(&ask.queue()));
-    // The first pull of a new group holds its connection, so that commits keep their order.
-    if core.view.group(ask.group.as_str()).is_none() {
-        return Flow::pause(async move {
-            let group = match check_broker(&core) {
-                Ok(()) => control::ensure_group(&core, ask.group.as_str())
-                    .await
-                    .map(drop)
-                    .map_err(Refusal::from),
-                refused => refused,
-            };
-            runtime::spawn(serve(core, session, ask, group, responder));
-        });
-    }
-    runtime::spawn(serve(core.clone(), session, ask, Ok(()), responder));
-    if core.mesh.has_room(owner) {
-        Flow::Continue
-    } else {
-        Flow::pause(async move { core.mesh.room(owner).await })
+        let owner = self.router.core_of(self.router.shard_of(&ask.queue()));
+        runtime::spawn(serve(broker, session, ask, Ok(()), receiver));
+        if self.router.has_room(owner) {
+            return Backpressure::None;
+        }
+        let router = self.router.clone();
+        Backpressure::wait(async move { router.room(owner).await })
     }
 }
 
 /// `group` tells whether the group was there or could be made.
 async fn serve(
-    core: Rc<Core>,
+    broker: Rc<Broker>,
     session: Rc<Session>,
     ask: Ask,
-    group: Result<(), Refusal>,
-    mut responder: Responder,
+    group: Result<()>,
+    mut receiver: impl PullReceiver,
 ) {
-    let operation = Operation::Pull {
-        topic: ask.topic.clone(),
-        group: ask.group.clone(),
-    };
-    let context = core.hooks.before(operation, session.address());
-    let would_wait = !ask.wait.is_zero() && !core.is_stopping();
-    let berth = would_wait
-        .then(|| Berth::take(&core.parked, &session.puller))
+    let in_flight = broker
+        .stats
+        .counters
+        .begin(Operation::Pull(ask.group.clone()));
+    let would_wait = !ask.wait.is_zero() && !broker.is_stopping();
+    let parked = would_wait
+        .then(|| ParkedPull::take(&broker.parked, &session.puller))
         .flatten();
-    if berth.is_some() {
-        responder.park();
+    if parked.is_some() {
+        receiver.park();
     }
     let result = async {
         group?;
-        let wait = if berth.is_some() {
+        let wait = if parked.is_some() {
             ask.wait
         } else {
             Duration::ZERO
         };
-        let could_correct = follower::corrects_offsets(&core);
-        let mut pulled = fetch(&core, &session, &ask, wait).await?;
-        ask.check_access(&core)?;
+        let could_correct = follower::corrects_offsets(&broker);
+        let mut pulled = fetch(&broker, &session, &ask, wait).await?;
+        // The rules may have changed while the pull waited.
+        broker.require_consumer(&ask.who, ask.group.as_str(), [ask.topic.as_str()])?;
         if !ask.wait.is_zero() {
-            follower::admit_long_poll(&core)?;
+            follower::admit_long_poll(&broker)?;
         }
-        if !(could_correct && follower::corrects_offsets(&core)) {
+        if !(could_correct && follower::corrects_offsets(&broker)) {
             follower::keep_offset(&mut pulled, ask.offset);
         }
-        if pulled.status == PullStatus::AtEnd && would_wait && berth.is_none() {
-            return Err(Refusal::system_error(format_args!(
-                "{PARKED_PER_CONNECTION_MAX} pulls are already waiting on this connection"
-            )));
-        }
-        Ok((status(&pulled)?, pulled))
-    };
-    let ((code, remark), mut pulled) = match result.await {
-        Ok(answer) => answer,
-        Err(refusal) => {
-            core.hooks.after(context, Outcome::Refused(refusal.code));
-            return responder.send(refusal);
+        match pulled.status {
+            PullStatus::AtEnd if would_wait && parked.is_none() => Err(ErrorKind::LimitExceeded
+                .because(format_args!(
+                    "{PARKED_PER_CONNECTION_MAX} pulls are already waiting on this connection"
+                ))),
+            PullStatus::TooManyParked => Err(ErrorKind::LimitExceeded.because(format_args!(
+                "{PARKED_PULLS_MAX} pulls are already waiting on this shard"
+            ))),
+            _ => Ok(pulled),
         }
     };
-    if code == ResponseCode::PULL_OFFSET_MOVED && core.replication.is_master() {
+    let mut pulled = match result.await {
+        Ok(pulled) => pulled,
+        Err(error) => {
+            in_flight.end(Outcome::Refused(error.kind));
+            return receiver.answer(Err(error));
+        }
+    };
+    let has_moved = matches!(
+        pulled.status,
+        PullStatus::OffsetTooSmall | PullStatus::OffsetTooLarge
+    );
+    if has_moved && broker.router.role.is_master() {
         Box::pin(offset_moved::record(
-            &core,
+            &broker,
             &ask.group,
             ask.queue(),
             ask.offset,
@@ -213,38 +242,36 @@ async fn serve(
         .await;
     }
     let bytes = pulled.records.len();
-    responder.send(PullReply {
-        code,
-        remark,
-        offsets: PullOffsets {
-            next_begin_offset: pulled.next_offset.0 as i64,
-            min_offset: pulled.range.min.0 as i64,
-            max_offset: pulled.range.max.0 as i64,
-            suggest_which_broker_id: follower::suggest(&core, &ask.group, &pulled),
-        },
-        records: &[std::mem::take(&mut pulled.records)],
-    });
-    drop(berth);
-    if code != ResponseCode::SUCCESS {
-        return core.hooks.after(context, Outcome::Nothing);
+    receiver.answer(Ok(Delivery {
+        status: pulled.status,
+        next_offset: pulled.next_offset,
+        range: pulled.range,
+        next_broker_id: follower::suggest(&broker, &ask.group, &pulled),
+        records: std::mem::take(&mut pulled.records),
+    }));
+    drop(parked);
+    if pulled.status != PullStatus::Found {
+        return in_flight.end(Outcome::Nothing);
     }
     let traffic = Traffic {
         topic: &ask.topic,
         messages: pulled.message_count,
         bytes,
     };
-    core.hooks.after(context, Outcome::Moved(traffic));
-    control::note_lag(&core, ask.group.as_str(), pulled.behind_bytes);
-    session.connection.decongested().await;
+    in_flight.end(Outcome::Moved(traffic));
+    slow_groups::note_lag(&broker, &ask.group, pulled.behind_bytes);
+    if session.channel.is_congested() {
+        session.channel.decongested().await;
+    }
     drop(pulled);
     session.puller.discharged.notify();
 }
 
 /// A pull's place among those that may wait. It stands in for the connection's count of requests in
 /// flight, so it is kept until the pull is answered.
-struct Berth<'a>(&'a Parked, &'a Puller);
+struct ParkedPull<'a>(&'a Parked, &'a Puller);
 
-impl<'a> Berth<'a> {
+impl<'a> ParkedPull<'a> {
     fn take(of_core: &'a Parked, puller: &'a Puller) -> Option<Self> {
         (puller.parked.get() < PARKED_PER_CONNECTION_MAX).then(|| {
             puller.parked.update(|count| count + 1);
@@ -254,7 +281,7 @@ impl<'a> Berth<'a> {
     }
 }
 
-impl Drop for Berth<'_> {
+impl Drop for ParkedPull<'_> {
     fn drop(&mut self) {
         let Self(of_core, puller) = self;
         puller.parked.update(|count| count - 1);
@@ -264,18 +291,18 @@ impl Drop for Berth<'_> {
 }
 
 async fn fetch(
-    core: &Core,
+    broker: &Broker,
     session: &Session,
     ask: &Ask,
     mut wait: Duration,
-) -> Result<Pulled, Refusal> {
+) -> Result<Pulled> {
     let puller = &session.puller;
-    let mut terms = ask.check(core)?;
+    let mut terms = ask.check(broker)?;
     let (mut commit, mut turn, began_with) = (ask.commit, None, terms.selection);
     loop {
         let used = terms.identity();
         let pulled = read(
-            core,
+            broker,
             ask,
             terms,
             std::mem::take(&mut wait),
@@ -285,36 +312,36 @@ async fn fetch(
         .await?;
         if pulled.status == PullStatus::Throttled {
             if turn.is_none() {
-                turn = Some(puller.throttled.take().await);
+                turn = Some(puller.throttled.acquire().await);
             }
-            while !puller.reader.has_room() && !session.is_closed() {
-                session.connection.decongested().await;
+            while !puller.reader.has_room() && !session.channel.is_closed() {
+                session.channel.decongested().await;
                 runtime::timeout(
                     THROTTLE_RECHECK,
                     puller.discharged.until(|| puller.reader.has_room()),
                 )
                 .await;
             }
-            if session.is_closed() {
-                return Err(Refusal::system_error("the connection is closed"));
+            if session.channel.is_closed() {
+                return Err(ErrorKind::ClientFailed.because("the connection is closed"));
             }
         }
         // Under an outdated filter the pull may have passed messages that the member now wants.
-        terms = ask.check(core)?;
+        terms = ask.check(broker)?;
         if let Some(nothing) =
             filters::if_resubscribed(began_with, terms.selection, ask.start(), &pulled)
         {
-            return Ok(ask.finish(core, nothing));
+            return Ok(ask.finish(broker, nothing));
         }
         let is_sent_back = pulled.status == PullStatus::NoMatch && pulled.next_offset < ask.start();
         if pulled.status != PullStatus::Throttled && (terms.identity() == used || is_sent_back) {
-            return Ok(ask.finish(core, pulled));
+            return Ok(ask.finish(broker, pulled));
         }
     }
 }
 
 async fn read(
-    core: &Core,
+    broker: &Broker,
     ask: &Ask,
     Terms {
         filter, consumer, ..
@@ -322,8 +349,8 @@ async fn read(
     wait: Duration,
     commit: Option<QueueOffset>,
     reader: &Arc<Reader>,
-) -> Result<Pulled, Refusal> {
-    let config = core.config();
+) -> Result<Pulled> {
+    let config = broker.config();
     let limit = |messages: u32, bytes: u32| PullLimit {
         messages: ask.limit.messages.min(messages as usize),
         bytes: ask.limit.bytes.min(bytes as usize),
@@ -344,7 +371,7 @@ async fn read(
         reader: reader.clone(),
     };
     let group = ask.group.clone();
-    let id = core.shard_of(&pull.queue);
+    let id = broker.router.shard_of(&pull.queue);
     let job = async move |shard: Rc<Shard>| {
         let queue = &pull.queue;
         // Consumers also commit by a request of its own, which reports a full table.
@@ -361,49 +388,31 @@ async fn read(
         }
         shard.pull(pull).await
     };
-    Ok(match core.core_of(id) == core.mesh.core() {
-        true => job(core.shard(id)).await?,
-        false => core.call_shard(id, job).await?,
+    Ok(match broker.router.core_of(id) == broker.router.core() {
+        true => job(broker.router.shard(id)).await?,
+        false => broker.router.call_shard(id, job).await?,
     })
 }
 
 impl Ask {
-    /// The rules may have changed while the pull waited.
-    fn check_access(&self, core: &Core) -> Result<(), Refusal> {
-        let uses = [
-            Access::Join(self.group.as_str()),
-            Access::Subscribe(self.topic.as_str()),
-        ];
-        (uses.into_iter()).try_for_each(|access| core.guard.require(&self.pass, access))
-    }
-
-    fn new(core: &Core, peer: Peer, header: &PullHeader<'_>, pass: Pass) -> Self {
-        let positive = |count: i32| usize::try_from(count).ok().filter(|&count| count > 0);
-        let bytes = header
-            .max_msg_bytes
-            .and_then(positive)
-            .unwrap_or(usize::MAX);
+    fn new(broker: &Broker, peer: Peer, request: &PullRequest<'_>, who: Principal) -> Self {
         Self {
             peer,
-            group: Group::new(&header.consumer_group),
-            topic: Topic::new(&header.topic),
-            queue_id: header.queue_id,
-            offset: header.queue_offset,
+            group: Group::new(request.group),
+            topic: Topic::new(request.topic),
+            queue_id: request.queue_id,
+            offset: request.offset,
             limit: PullLimit {
-                messages: positive(header.max_msg_nums).unwrap_or(1),
-                bytes: bytes.min(RECORDS_BYTES_MAX),
+                bytes: request.limit.bytes.min(RECORDS_BYTES_MAX),
+                ..request.limit
             },
-            commit: header
-                .commit_offset
-                .and_then(|offset| offset.try_into().ok())
-                .map(QueueOffset),
-            wait: wait(&core.config(), header.suspend_timeout_millis),
-            expression: header
-                .subscription
-                .as_ref()
-                .map(|text| core.filters.compile(&header.expression_type, text)),
-            pass,
-            subscription_version: header.sub_version,
+            commit: request.commit,
+            wait: wait(&broker.config(), request.wait),
+            expression: request
+                .expression
+                .map(|(kind, text)| broker.filters.compile(kind, text)),
+            who,
+            subscription_version: request.subscription_version,
         }
     }
 
@@ -420,40 +429,47 @@ impl Ask {
     }
 
     /// Upstream's checks, in its order.
-    fn check(&self, core: &Core) -> Result<Terms, Refusal> {
-        check_broker(core)?;
-        let group = core.view.group(self.group.as_str()).ok_or_else(|| {
+    fn check(&self, broker: &Broker) -> Result<Terms> {
+        check_broker(broker)?;
+        let group = broker.metadata.group(self.group.as_str()).ok_or_else(|| {
             let remark = format_args!("the group {} has been deleted", self.group);
-            Refusal::new(ResponseCode::SUBSCRIPTION_GROUP_NOT_EXIST, remark)
+            ErrorKind::NoGroup.because(remark)
         })?;
-        if !group.config.consume_enable {
-            return Err(forbidden(format_args!(
+        if !group.consume_enable {
+            return Err(ErrorKind::Forbidden.because(format_args!(
                 "the group {} may not consume (consumeEnable)",
                 self.group
             )));
         }
         let name = self.topic.as_str();
-        let topic = core.view.topic(name).ok_or_else(|| no_such_topic(name))?;
+        let topic = broker
+            .metadata
+            .topic(name)
+            .ok_or_else(|| Error::no_topic(name))?;
         if !topic.perm.contains(Perm::READ) {
-            return Err(forbidden(format_args!("the topic {name} may not be read")));
+            return Err(
+                ErrorKind::Forbidden.because(format_args!("the topic {name} may not be read"))
+            );
         }
         if !u32::try_from(self.queue_id).is_ok_and(|id| id < topic.read_queues) {
-            return Err(Refusal::system_error(format_args!(
+            return Err(ErrorKind::InvalidQueue.because(format_args!(
                 "queueId {} is illegal: the topic {name} has {} read queues",
                 self.queue_id, topic.read_queues
             )));
         }
-        let member = core.view.member(self.peer, &self.group);
-        let consumer = (core.view).consumer(member.as_deref(), &self.group, &self.topic);
+        let member = broker.clients.member(self.peer, &self.group);
+        let consumer = broker
+            .clients
+            .consumer(member.as_deref(), &self.group, &self.topic);
         let own = member.as_ref().map(|it| &it.table);
         let (filter, version, selection) = match &self.expression {
             Some(expression) => (
-                expression.filter(&core.config())?,
+                expression.filter(&broker.config())?,
                 None,
                 filters::selection_of(own, &self.topic),
             ),
             None => filters::of_heartbeat(
-                core,
+                broker,
                 &group,
                 own,
                 consumer.disagreement.is_some(),
@@ -470,56 +486,31 @@ impl Ask {
         })
     }
 
-    fn finish(&self, core: &Core, mut pulled: Pulled) -> Pulled {
+    fn finish(&self, broker: &Broker, mut pulled: Pulled) -> Pulled {
         if self.offset < 0 {
             (pulled.status, pulled.next_offset) = (PullStatus::OffsetTooSmall, pulled.range.min);
         }
         if let Some(owner) = self.topic.as_str().strip_prefix(names::RETRY_PREFIX)
-            && core.config().filter_support_retry
+            && broker.config().filter_support_retry
         {
-            filters::sift_retries(&core.view, &Group::new(owner), &mut pulled);
+            filters::sift_retries(&broker.clients, &Group::new(owner), &mut pulled);
         }
         pulled
     }
 }
 
-fn check_broker(core: &Core) -> Result<(), Refusal> {
-    if Perm(core.config().broker_permission).contains(Perm::READ) {
+fn check_broker(broker: &Broker) -> Result<()> {
+    if Perm(broker.config().broker_permission).contains(Perm::READ) {
         Ok(())
     } else {
-        Err(forbidden("this broker serves no pulls (brokerPermission)"))
+        Err(ErrorKind::Forbidden.because("this broker serves no pulls (brokerPermission)"))
     }
 }
 
-fn wait(config: &BrokerConfig, asked_millis: Option<i64>) -> Duration {
-    match asked_millis {
+fn wait(config: &BrokerConfig, asked: Option<Duration>) -> Duration {
+    match asked {
         None => Duration::ZERO,
         Some(_) if !config.long_polling_enable => config.short_polling_time,
-        Some(millis) => Duration::from_millis(millis.clamp(0, i32::MAX.into()) as u64),
+        Some(asked) => asked,
     }
-}
-
-/// The code and upstream's word for it, which tools print.
-fn status(pulled: &Pulled) -> Result<(ResponseCode, &'static str), Refusal> {
-    let (code, remark) = match pulled.status {
-        PullStatus::Found => (ResponseCode::SUCCESS, "FOUND"),
-        PullStatus::NoMatch | PullStatus::Throttled => {
-            (ResponseCode::PULL_RETRY_IMMEDIATELY, "NO_MATCHED_MESSAGE")
-        }
-        PullStatus::AtEnd => (ResponseCode::PULL_NOT_FOUND, "OFFSET_OVERFLOW_ONE"),
-        PullStatus::OffsetTooSmall => (ResponseCode::PULL_OFFSET_MOVED, "OFFSET_TOO_SMALL"),
-        PullStatus::OffsetTooLarge => (ResponseCode::PULL_OFFSET_MOVED, "OFFSET_OVERFLOW_BADLY"),
-        PullStatus::TooManyParked => {
-            let remark = format_args!("{PARKED_PULLS_MAX} pulls are already waiting on this shard");
-            return Err(Refusal::system_error(remark));
-        }
-    };
-    Ok((
-        code,
-        if pulled.range.max == QueueOffset(0) {
-            "NO_MESSAGE_IN_QUEUE"
-        } else {
-            remark
-        },
-    ))
 }

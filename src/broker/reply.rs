@@ -1,125 +1,98 @@
 //! Request-reply: a responder's message is handed straight to the producer that waits for it.
 
-use std::time::Duration;
+use corestage_shards::{Append, ClientId, Deferral, QueueId, Stored, Timestamp, properties};
 
-use corestage_shards::{Append, ClientId, Hold, Timestamp, Topic, properties};
+use super::{Broker, Payload, Produce, validate};
+use crate::auth::{Access, Principal};
+use crate::clients::ReplyMessage;
+use crate::model::{ErrorKind, Result, excerpt, property};
+use crate::stats::counters::{Operation, Outcome, Traffic};
 
-use super::hooks::{Operation, Outcome, Traffic};
-use super::refusals::illegal;
-use super::{Answer, Call, intake, property, send};
-use crate::control;
-use crate::protocol::{MessageId, Refusal, Request, RequestCode, Response, SendHeader, excerpt};
-
-const PUSH_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// The answer tells whether the requester has the reply. As upstream, it is stored either way.
-pub async fn send_reply(call: Call) -> Answer {
-    let Call {
-        core,
-        session,
-        frame,
-        ..
-    } = &call;
-    let header = SendHeader::parse(frame)?;
-    let topic = Topic::new(&header.topic);
-    let context = core.hooks.before(
-        Operation::Send {
-            topic: topic.clone(),
-        },
-        session.address(),
-    );
-    let result = relay(&call, &header).await;
-    let outcome = match &result {
-        Ok((_, bytes)) => Outcome::Moved(Traffic {
-            topic: &topic,
-            messages: 1,
-            bytes: *bytes,
-        }),
-        Err(refusal) => Outcome::Refused(refusal.code),
-    };
-    core.hooks.after(context, outcome);
-    result.map(|(response, _)| response)
+/// A reply that its requester has.
+pub struct Replied {
+    pub queue_id: QueueId,
+    /// `None` if this broker stores no replies.
+    pub stored: Option<Result<Stored>>,
+    bytes: usize,
 }
 
-/// The answer, and the size of the reply's record.
-async fn relay(call: &Call, header: &SendHeader<'_>) -> Result<(Response, usize), Refusal> {
-    let core = &call.core;
-    let append = intake::prepare_creating(core, &call.frame, call.session.address()).await?;
-    if header.batch || append.hold != Hold::None {
-        return Err(illegal(
-            "a reply cannot be a batch, delayed or transactional",
-        ));
+impl Broker {
+    /// Succeeds if the requester has the reply. As upstream, it is stored either way.
+    pub async fn reply(&self, who: &Principal, request: Produce<'_>) -> Result<Replied> {
+        self.authorizer
+            .require(who, Access::Reply(request.topic.as_str()))?;
+        self.require_master()?;
+        let counted = self.stats.counters.begin(Operation::Send);
+        let result = self.deliver_and_store(&request).await;
+        counted.end(match &result {
+            Ok(replied) => Outcome::Moved(Traffic {
+                topic: &request.topic,
+                messages: 1,
+                bytes: replied.bytes,
+            }),
+            Err(error) => Outcome::Refused(error.kind),
+        });
+        result
     }
-    let pushed = push(call, header, &append).await;
-    let (config, bytes) = (core.config(), intake::record_bytes(&append));
-    // Clients fail on an answer that lacks a field, so a reply that is not stored gets zeros.
-    let mut response = Response::success()
-        .field("msgId", "0")
-        .field("queueId", append.queue.id)
-        .field("queueOffset", 0)
-        .field("MSG_REGION", &config.region_id)
-        .field("TRACE_ON", config.trace_on);
-    if config.store_reply_message_enable {
-        match send::store(core, append).await {
-            Ok(stored) => {
-                let id = MessageId {
-                    store_host: config.store_host(),
-                    physical_offset: stored.physical_offsets[0],
-                };
-                response = response
-                    .field("msgId", id)
-                    .field("queueOffset", stored.queue_offset);
-            }
-            Err(refusal) => {
-                response = response.remark(format!("delivered, but not stored: {}", refusal.remark))
-            }
+
+    async fn deliver_and_store(&self, request: &Produce<'_>) -> Result<Replied> {
+        let append = self.validate_creating(request).await?;
+        if request.payload == Payload::Batch || append.deferral != Deferral::None {
+            return Err(ErrorKind::IllegalMessage
+                .because("a reply cannot be a batch, delayed or transactional"));
         }
+        let delivered = self.deliver_reply(request, &append).await;
+        let (queue_id, bytes) = (append.queue.id, validate::record_bytes(&append));
+        let stored = match self.config().store_reply_message_enable {
+            true => Some(self.store(append).await),
+            false => None,
+        };
+        delivered.map(|()| Replied {
+            queue_id,
+            stored,
+            bytes,
+        })
     }
-    pushed.map(|()| (response, bytes))
-}
 
-async fn push(call: &Call, header: &SendHeader<'_>, append: &Append) -> Result<(), Refusal> {
-    let (core, message) = (&call.core, &append.messages[0]);
-    let client = properties::get_str(&message.properties, property::REPLY_TO_CLIENT)
-        .ok_or_else(|| Refusal::system_error("the reply has no REPLY_TO_CLIENT property"))?;
-    let failed = |why: &dyn std::fmt::Display| {
-        Refusal::system_error(format_args!(
-            "the reply did not reach the client {:?}: {why}",
-            excerpt(client)
-        ))
-    };
-    let requester = control::find_producer(core, &ClientId::new(client)).await;
-    let requester = requester.ok_or_else(|| failed(&"it is not connected as a producer"))?;
-    let now = Timestamp::now();
-    let properties = property::replace(
-        &message.properties,
-        property::PUSH_REPLY_TIME,
-        now.to_string(),
-    );
-    // Clients cut a host at its last colon and know no brackets.
-    let host = |address: std::net::SocketAddr| format!("{}:{}", address.ip(), address.port());
-    let request = Request::new(RequestCode::PUSH_REPLY_MESSAGE_TO_CLIENT)
-        .field("producerGroup", header.producer_group)
-        .field("topic", &header.topic)
-        .field("defaultTopic", header.default_topic)
-        .field("defaultTopicQueueNums", header.default_topic_queue_nums)
-        .field("queueId", header.queue_id)
-        .field("sysFlag", header.sys_flag)
-        .field("bornTimestamp", header.born_timestamp)
-        .field("flag", header.flag)
-        .field("properties", String::from_utf8_lossy(&properties))
-        .field("reconsumeTimes", header.reconsume_times)
-        .field("unitMode", header.unit_mode)
-        .field("bornHost", host(append.born_host))
-        .field("storeHost", host(core.config().store_host()))
-        .field("storeTimestamp", now)
-        .body(message.body.clone());
-    let answer = requester
-        .call(core, request, PUSH_TIMEOUT)
-        .await
-        .map_err(|error| failed(&error))?;
-    answer
-        .success()
-        .map(drop)
-        .map_err(|refusal| failed(&format_args!("it answered {}", refusal.code)))
+    async fn deliver_reply(&self, request: &Produce<'_>, append: &Append) -> Result<()> {
+        let message = &append.messages[0];
+        let client = properties::get_str(&message.properties, property::REPLY_TO_CLIENT)
+            .ok_or_else(|| {
+                ErrorKind::InvalidArgument.because("the reply has no REPLY_TO_CLIENT property")
+            })?;
+        let failed = |why: &dyn std::fmt::Display| {
+            let client = excerpt(client);
+            ErrorKind::ClientFailed.because(format_args!(
+                "the reply did not reach the client {client:?}: {why}"
+            ))
+        };
+        let requester = self.clients.find_producer(ClientId::new(client)).await;
+        let requester = requester.ok_or_else(|| failed(&"it is not connected as a producer"))?;
+        let now = Timestamp::now();
+        let reply = ReplyMessage {
+            producer_group: String::from_utf8_lossy(&request.producer_group).into(),
+            topic: request.topic.clone(),
+            template: String::from_utf8_lossy(&request.template).into(),
+            template_queues: request.template_queues,
+            queue_id: request.queue_id,
+            sys_flag: request.sys_flag,
+            flag: request.flag,
+            reconsume_times: request.reconsume_times,
+            unit_mode: request.unit_mode,
+            born_time: request.born_time,
+            born_host: request.born_host,
+            store_time: now,
+            store_host: self.config().store_host(),
+            properties: property::replace(
+                &message.properties,
+                property::PUSH_REPLY_TIME,
+                now.to_string(),
+            ),
+            body: message.body.clone(),
+        };
+        self.clients
+            .deliver(requester, reply)
+            .await
+            .map_err(|error| failed(&error))
+    }
 }

@@ -3,49 +3,28 @@
 //! The consumer moves on once it has our answer, so success is answered only for a stored copy.
 
 use corestage_shards::record::Record;
-use corestage_shards::{Group, Hold, MessageState, PhysicalOffset, QueueKey, Topic, properties};
-use smol_str::SmolStr;
+use corestage_shards::{
+    Deferral, Group, MessageState, PhysicalOffset, QueueKey, Topic, properties,
+};
 
-use super::hooks::{Operation, Outcome, Traffic};
-use super::refusals::forbidden;
-use super::{Answer, Call, hold, intake, property, query, send};
-use crate::control;
-use crate::protocol::body::{Perm, SubscriptionGroupConfig};
-use crate::protocol::{Frame, MessageId, Refusal, Response, Version, names};
+use super::{Broker, deferral, produce, validate};
+use crate::auth::{Access, Principal};
+use crate::model::{ErrorKind, MessageId, Perm, Result, names, property};
+use crate::stats::counters::{Operation, Outcome, Traffic};
 
 pub const DEAD_LETTER_QUEUES: u32 = 1;
 pub const TOPIC_FLAG_UNIT_SUBSCRIBER: i32 = 2;
 /// Unless the consumer names a level, the first retry has this one, and each later one the next.
 const FIRST_RETRY_LEVEL: i64 = 3;
 
-pub async fn send_back(call: Call) -> Answer {
-    let group = Group::new(&call.frame.required::<SmolStr>("group")?);
-    let hooks = &call.core.hooks;
-    let context = hooks.before(
-        Operation::SendBack {
-            group: group.clone(),
-        },
-        call.session.address(),
-    );
-    let result = store_copy(&call, group.as_str()).await;
-    let outcome = match &result {
-        Ok(Some((topic, bytes))) => Outcome::Moved(Traffic {
-            topic,
-            messages: 1,
-            bytes: *bytes,
-        }),
-        Ok(None) => Outcome::Nothing,
-        Err(refusal) => Outcome::Refused(refusal.code),
-    };
-    hooks.after(context, outcome);
-    result.map(|_| Response::success())
-}
-
-/// How often a message may be retried: the request's word, or else the group's.
-pub fn retries_max(group: &SubscriptionGroupConfig, frame: &Frame, asked: Option<i32>) -> i32 {
-    asked
-        .filter(|_| frame.version() >= Version::V3_4_9)
-        .unwrap_or(group.retry_max_times)
+pub struct SendBack {
+    pub group: Group,
+    pub offset: PhysicalOffset,
+    /// The delay level of the retry. 0 leaves it to the broker, and a negative one gives the message up.
+    pub level: i64,
+    pub unit_mode: bool,
+    /// `None` leaves it to the group's settings.
+    pub retries_max: Option<i32>,
 }
 
 /// A failed message that a consumer sends to its retry topic itself. A concurrent consumer does so
@@ -70,80 +49,105 @@ impl Resend {
     }
 }
 
-/// The message's first topic and the copy's size; `None` if the group takes no retries.
-async fn store_copy(call: &Call, group: &str) -> Result<Option<(Topic, usize)>, Refusal> {
-    let Call { core, frame, .. } = call;
-    let offset: PhysicalOffset = frame.required("offset")?;
-    let level: i64 = frame.optional("delayLevel")?.unwrap_or(0);
-    let unit_mode: bool = frame.optional("unitMode")?.unwrap_or(false);
-    let settings = &control::ensure_group(core, group).await?.config;
-    let retries_max = retries_max(settings, frame, frame.optional("maxReconsumeTimes")?);
-    if !Perm(core.config().broker_permission).contains(Perm::WRITE) {
-        return Err(forbidden(
-            "this broker takes no messages (brokerPermission)",
-        ));
-    }
-    let Ok(queues @ 1..) = u32::try_from(settings.retry_queue_nums) else {
-        return Ok(None);
-    };
-    names::check_retries(group)?;
-    let retry_topic = names::retry_topic(group);
-    let sys_flag = if unit_mode {
-        TOPIC_FLAG_UNIT_SUBSCRIBER
-    } else {
-        0
-    };
-    let topic = control::ensure_topic(core, &retry_topic, queues, sys_flag).await?;
-    if !topic.perm.contains(Perm::WRITE) {
-        return Err(forbidden(format_args!(
-            "the topic {retry_topic} may not be written"
-        )));
+impl Broker {
+    pub async fn send_back(&self, who: &Principal, request: SendBack) -> Result<()> {
+        self.authorizer
+            .require(who, Access::Join(request.group.as_str()))?;
+        self.require_master()?;
+        let counted = self
+            .stats
+            .counters
+            .begin(Operation::SendBack(request.group.clone()));
+        let result = self.store_retry(who, request).await;
+        counted.end(match &result {
+            Ok(Some((topic, bytes))) => Outcome::Moved(Traffic {
+                topic,
+                messages: 1,
+                bytes: *bytes,
+            }),
+            Ok(None) => Outcome::Nothing,
+            Err(error) => Outcome::Refused(error.kind),
+        });
+        result.map(drop)
     }
 
-    let _turn = core.copies.take().await;
-    let message = query::readable_message_at(call, offset).await?;
-    if message.state != MessageState::Queued {
-        return Err(Refusal::system_error(format_args!(
-            "the message at offset {offset} has not been delivered"
-        )));
-    }
-    let record = message.record();
-    let mut properties = mark_origin(&record);
-    let (queue, hold) = if record.reconsume_times >= retries_max || level < 0 {
-        let dead_letters = names::dead_letter_topic(group);
-        control::ensure_topic(core, &dead_letters, DEAD_LETTER_QUEUES, 0).await?;
-        properties = property::replace(&properties, property::DELAY, "0");
-        (QueueKey::new(&dead_letters, 0), Hold::None)
-    } else {
-        if topic.read_queues == 0 {
-            return Err(Refusal::system_error(format_args!(
-                "the topic {retry_topic} has no queue from which a retry could be read"
+    /// The message's first topic and the copy's size; `None` if the group takes no retries.
+    async fn store_retry(
+        &self,
+        who: &Principal,
+        request: SendBack,
+    ) -> Result<Option<(Topic, usize)>> {
+        let (group, offset, level) = (request.group.as_str(), request.offset, request.level);
+        let settings = self.metadata.ensure_group(group).await?;
+        let retries_max = request.retries_max.unwrap_or(settings.retry_max_times);
+        validate::check_writable(&self.config())?;
+        let Ok(queues @ 1..) = u32::try_from(settings.retry_queue_nums) else {
+            return Ok(None);
+        };
+        names::check_retries(group)?;
+        let retry_topic = names::retry_topic(group);
+        let sys_flag = if request.unit_mode {
+            TOPIC_FLAG_UNIT_SUBSCRIBER
+        } else {
+            0
+        };
+        let topic = self
+            .metadata
+            .ensure_topic(&retry_topic, queues, sys_flag)
+            .await?;
+        if !topic.perm.contains(Perm::WRITE) {
+            return Err(ErrorKind::Forbidden
+                .because(format_args!("the topic {retry_topic} may not be written")));
+        }
+
+        let _turn = self.copies.acquire().await;
+        let message = self.message_at(who, offset).await?;
+        if message.state != MessageState::Queued {
+            return Err(ErrorKind::InvalidArgument.because(format_args!(
+                "the message at offset {offset} has not been delivered"
             )));
         }
-        let id = fastrand::u32(..queues.min(topic.read_queues));
-        let level = if level == 0 {
-            FIRST_RETRY_LEVEL + i64::from(record.reconsume_times)
+        let record = message.record();
+        let mut properties = mark_origin(&record);
+        let (queue, deferral) = if record.reconsume_times >= retries_max || level < 0 {
+            let dead_letters = names::dead_letter_topic(group);
+            self.metadata
+                .ensure_topic(&dead_letters, DEAD_LETTER_QUEUES, 0)
+                .await?;
+            properties = property::replace(&properties, property::DELAY, "0");
+            (QueueKey::new(&dead_letters, 0), Deferral::None)
         } else {
-            level
+            if topic.read_queues == 0 {
+                return Err(ErrorKind::InvalidQueue.because(format_args!(
+                    "the topic {retry_topic} has no queue from which a retry could be read"
+                )));
+            }
+            let id = fastrand::u32(..queues.min(topic.read_queues));
+            let level = if level == 0 {
+                FIRST_RETRY_LEVEL + i64::from(record.reconsume_times)
+            } else {
+                level
+            };
+            (
+                QueueKey::new(&retry_topic, id),
+                deferral::at_level(&self.config().message_delay_level, level),
+            )
         };
-        (
-            QueueKey::new(&retry_topic, id),
-            hold::at_level(&core.config().message_delay_level, level),
-        )
-    };
-    let origin =
-        Topic::new(properties::get_str(&properties, property::RETRY_TOPIC).unwrap_or(record.topic));
-    let properties = what_fits(&record, hold::annotate(&properties, hold, &queue));
-    let mut copy = send::copy(&record, queue, properties, hold);
-    copy.reconsume_times = record.reconsume_times.saturating_add(1);
-    let bytes = intake::record_bytes(&copy);
-    send::store_replicated(core, copy).await?;
-    // A producer can write anything in `RETRY_TOPIC`.
-    let origin = core
-        .view
-        .topic(origin.as_str())
-        .map_or_else(|| Topic::new(record.topic), |_| origin);
-    Ok(Some((origin, bytes)))
+        let origin = Topic::new(
+            properties::get_str(&properties, property::RETRY_TOPIC).unwrap_or(record.topic),
+        );
+        let properties = what_fits(&record, deferral::annotate(&properties, deferral, &queue));
+        let mut copy = produce::copy(&record, queue, properties, deferral);
+        copy.reconsume_times = record.reconsume_times.saturating_add(1);
+        let bytes = validate::record_bytes(&copy);
+        self.store_replicated(copy).await?;
+        // A producer can write anything in `RETRY_TOPIC`.
+        let origin = self
+            .metadata
+            .topic(origin.as_str())
+            .map_or_else(|| Topic::new(record.topic), |_| origin);
+        Ok(Some((origin, bytes)))
+    }
 }
 
 /// The record's properties, with the topic and the id that the message had when it first failed.

@@ -9,7 +9,7 @@ use smol_str::SmolStr;
 
 use super::failure::{Done, Exit, Failure};
 use super::session::{Placement, Session};
-use crate::client::{Broker, Cluster, Error};
+use crate::tools::client::{Broker, Cluster, Error};
 
 #[derive(Args)]
 pub(super) struct CreateArgs {

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 
 use super::failure::{Exit, Failure};
-use crate::acl::read_credentials;
-use crate::acl::signature::Credentials;
+use crate::auth::read_credentials;
+use crate::protocol::signature::Credentials;
 
 const ACCESS_KEY: &str = "ROCKETMQ_ACCESS_KEY";
 const SECRET_KEY: &str = "ROCKETMQ_SECRET_KEY";

@@ -5,9 +5,9 @@ use std::io;
 use std::process::ExitCode;
 
 use super::output::tell;
-use crate::client::Error;
 use crate::net::blocking;
 use crate::protocol::ResponseCode;
+use crate::tools::client::Error;
 
 /// The exit codes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,7 +9,7 @@ use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use super::failure::{Done, Exit, Failure};
 use super::output::{Output, counted, row, tell};
 use crate::config::{Note, Sources};
-use crate::import::{self, Report, Request, Uncommitted};
+use crate::tools::import::{self, Report, Request, Uncommitted};
 
 const BAR: &str = "{wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left";
 

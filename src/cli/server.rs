@@ -6,9 +6,11 @@ use std::process::ExitCode;
 
 use clap::Args;
 
+use crate::auth::Security;
 use crate::config::{Loaded, LogFormat, LogLevel, Note, Sources, java_options};
 use crate::logging::{self, LIFECYCLE};
 use crate::node::{self, NodeError, Roles};
+use crate::tls::Tls;
 
 #[derive(Args)]
 struct ConfigArgs {
@@ -99,7 +101,7 @@ pub(super) fn serve(args: ServeArgs) -> Result<(), NodeError> {
     logging::init(broker.log_level, broker.log_format);
     logging::write_notes([remarks, notes].concat());
     if args.common.print_config {
-        logging::write_notes(broker.load_acl()?);
+        logging::write_notes(Security::load(&broker, Tls::default())?.1);
         logging::write_notes(broker.load_overrides()?);
         logging::write_notes(namesrv.load_overrides()?);
         return print(&(broker.to_properties() + &namesrv.to_serve_properties()));
@@ -144,7 +146,7 @@ pub(super) fn broker(args: BrokerArgs) -> Result<(), NodeError> {
     logging::init(config.log_level, config.log_format);
     logging::write_notes([remarks, notes].concat());
     if common.print_config {
-        logging::write_notes(config.load_acl()?);
+        logging::write_notes(Security::load(&config, Tls::default())?.1);
         logging::write_notes(config.load_overrides()?);
         return print(&config.to_properties());
     }

@@ -12,10 +12,10 @@ use super::credentials::CredentialArgs;
 use super::failure::{Done, Exit, Failure};
 use super::output::{Output, joined, tell};
 use super::time;
-use crate::client::{Broker, Cluster};
 use crate::config::{Loaded, Note, Sources, java_options, parse_address_list};
-use crate::protocol::names::{self, NameError};
+use crate::model::names::{self, NameError};
 use crate::tls::{Sides, Tls};
+use crate::tools::client::{Broker, Cluster};
 
 const DEFAULT_NAME_SERVER: &str = "127.0.0.1:9876";
 
@@ -82,7 +82,8 @@ impl ClusterArgs {
             assignments: file.chain(switch).collect(),
             ..Sources::default()
         };
-        let Loaded { config: tls, notes } = sources.load_client().map_err(|it| unusable(&it))?;
+        let Loaded { config, notes } = sources.load_client().map_err(|it| unusable(&it))?;
+        let tls = Tls::new(config);
         for note in notes {
             if let Note::Warning(text) = note {
                 tell(format_args!("warning: {text}"));

@@ -11,8 +11,8 @@ use super::failure::{Done, Failure};
 use super::output::{or_dash, row};
 use super::session::{ClusterArgs, Session, no_brokers};
 use super::time;
-use crate::client::Error;
-use crate::protocol::body::MASTER_ID;
+use crate::model::MASTER_ID;
+use crate::tools::client::Error;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]

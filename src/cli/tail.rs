@@ -17,8 +17,8 @@ use super::failure::{Done, Exit, Failure};
 use super::output::{Output, readable, tell};
 use super::session::{ClusterArgs, topic_name};
 use super::time;
-use crate::client::{Consumer, Delivery, Event, Position, Selection};
-use crate::protocol::MessageId;
+use crate::model::MessageId;
+use crate::tools::client::{Consumer, Delivery, Event, Position, Selection};
 
 #[derive(Args)]
 pub(super) struct TailArgs {

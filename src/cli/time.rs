@@ -6,7 +6,7 @@ use corestage_shards::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 
-use crate::client::Position;
+use crate::tools::client::Position;
 
 const UNITS: [(&str, u64); 5] = [
     ("d", 86_400_000),
@@ -35,7 +35,7 @@ pub(super) fn parse_position(text: &str) -> Result<Position, &'static str> {
     match text {
         "start" => Ok(Position::Start),
         "end" => Ok(Position::End),
-        _ => parse_time(text, Timestamp::now(), &crate::time_zone::local())
+        _ => parse_time(text, Timestamp::now(), &crate::config::time_zone::local())
             .map(Position::Time)
             .ok_or(
                 "write start, end, an age such as 10m, a time such as '2030-01-31 08:00' or \
@@ -72,7 +72,7 @@ pub(super) fn to_millisecond(time: Timestamp) -> String {
 
 fn local(time: Timestamp, format: &str) -> String {
     match jiff::Timestamp::from_millisecond(time.0) {
-        Ok(time) => crate::time_zone::local()
+        Ok(time) => crate::config::time_zone::local()
             .to_datetime(time)
             .strftime(format)
             .to_string(),

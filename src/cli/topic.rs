@@ -13,10 +13,9 @@ use super::failure::{Done, Exit, Failure};
 use super::output::{counted, joined, or_dash, row, tell};
 use super::session::{ClusterArgs, Session, confirm, topic_name};
 use super::time;
-use crate::client::{Broker, Cluster, Error, QueueRange, Route};
-use crate::control::limits::TOPIC_QUEUES_MAX;
-use crate::protocol::body::{Perm, TopicConfig};
-use crate::protocol::names;
+use crate::model::limits::TOPIC_QUEUES_MAX;
+use crate::model::{Perm, TopicConfig, names};
+use crate::tools::client::{Broker, Cluster, Error, QueueRange, Route};
 
 /// As `mqadmin updateTopic`.
 const DEFAULT_QUEUES: u32 = 8;

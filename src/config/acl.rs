@@ -1,14 +1,12 @@
 //! The keys of access control, and the files that they lead to.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use super::error::{ConfigError, Note};
+use super::error::ConfigError;
 use super::kinds::{Form, Kind, PATH};
 use super::replication::SECRET_BYTES_ADVISED;
 use super::table::Table;
 use super::{BrokerConfig, Part};
-use crate::acl::Keeper;
 
 pub(super) const DEFAULT_ACL_FILE: &str = "conf/plain_acl.yml";
 
@@ -20,15 +18,10 @@ pub(super) const ANY_PATH: Form<String> = Form {
 };
 
 impl BrokerConfig {
-    /// The ACL files, once [`load_acl`](Self::load_acl) has read them.
-    pub fn acl(&self) -> Option<&Arc<Keeper>> {
-        self.acl_keeper.as_ref()
-    }
-
-    /// Reads the ACL files, if access control is on. It blocks, and writes nothing.
-    pub fn load_acl(&mut self) -> Result<Vec<Note>, ConfigError> {
+    /// The main ACL file and the directory of the others, if access control is on.
+    pub fn acl_paths(&self) -> Result<Option<(PathBuf, PathBuf)>, ConfigError> {
         if !self.acl_enable {
-            return Ok(Vec::new());
+            return Ok(None);
         }
         let not_a_path = || self.conflict("rocketmqHome", format!("must be {}", PATH.allowed()));
         let home = PATH.parse(&self.rocketmq_home).ok_or_else(not_a_path)?;
@@ -41,30 +34,26 @@ impl BrokerConfig {
             );
             return Err(self.conflict("rocketmq.acl.plain.file", problem));
         }
-        let (keeper, mut warnings) = Keeper::open(main, home.join("conf/acl"))?;
-        if self.part() != Part::Master && self.replication_secret.reveal().is_none() {
-            let Some(bytes) = keeper.files().admin_secret_bytes_min() else {
-                let problem = "makes replicas prove who they are; give all brokers of the group \
-                               the same replicationSecret, or the same admin account";
-                return Err(self.conflict("aclEnable", problem.to_owned()));
-            };
-            if bytes < SECRET_BYTES_ADVISED {
-                warnings.push(format!(
-                    "an admin's secret has under {SECRET_BYTES_ADVISED} characters, so it can be guessed from a replica's handshake; set replicationSecret"
-                ));
-            }
-        }
-        self.acl_keeper = Some(Arc::new(keeper));
-        Ok(warnings.into_iter().map(Note::Warning).collect())
+        Ok(Some((main, home.join("conf/acl"))))
     }
 
-    /// The keys of which a replica must prove one. `None` if it need not; with none, nobody can.
-    pub fn replication_keys(&self) -> Option<Vec<Vec<u8>>> {
-        let of_admins = || self.acl().map(|it| it.files().replication_keys());
-        match self.replication_secret.reveal() {
-            Some(secret) => Some(vec![secret.to_vec()]),
-            None => self.acl_enable.then(|| of_admins().unwrap_or_default()),
+    /// Whether replicas can prove who they are under access control, given the length of the admins' shortest
+    /// secret. It may give a warning.
+    pub fn check_replica_keys(
+        &self,
+        secret_bytes: Option<usize>,
+    ) -> Result<Option<String>, ConfigError> {
+        if self.part() == Part::Master || self.replication_secret.reveal().is_some() {
+            return Ok(None);
         }
+        let Some(bytes) = secret_bytes else {
+            let problem = "makes replicas prove who they are; give all brokers of the group \
+                           the same replicationSecret, or the same admin account";
+            return Err(self.conflict("aclEnable", problem.to_owned()));
+        };
+        Ok((bytes < SECRET_BYTES_ADVISED).then(|| format!(
+            "an admin's secret has under {SECRET_BYTES_ADVISED} characters, so it can be guessed from a replica's handshake; set replicationSecret"
+        )))
     }
 
     pub fn replicas_prove_a_key(&self) -> bool {

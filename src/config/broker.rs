@@ -2,11 +2,11 @@
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use corestage_shards::SHARDS_MAX;
 
+use super::TlsConfig;
 use super::acl::{ANY_PATH, DEFAULT_ACL_FILE};
 use super::error::{ConfigError, Note};
 use super::kinds::*;
@@ -15,9 +15,7 @@ use super::replication::*;
 use super::table::DefaultValue::{Computed, Text};
 use super::table::{Key, Table, table};
 use super::{foreign, host, overrides, properties};
-use crate::acl::Keeper;
 use crate::durable::SaveError;
-use crate::tls::Tls;
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
@@ -33,8 +31,7 @@ table! {
     /// Everything that an operator can set on a broker.
     pub struct BrokerConfig {
         store_ip: IpAddr = Ipv4Addr::LOCALHOST.into(),
-        tls: Tls = Tls::default(),
-        acl_keeper: Option<Arc<Keeper>> = None,
+        tls: TlsConfig = TlsConfig::default(),
     }
 
     ["Identity"]
@@ -279,7 +276,7 @@ impl BrokerConfig {
         SocketAddr::new(self.store_ip, self.listen_port)
     }
 
-    pub fn tls(&self) -> &Tls {
+    pub fn tls(&self) -> &TlsConfig {
         &self.tls
     }
 
@@ -329,16 +326,14 @@ impl BrokerConfig {
 
     /// The effective config as `key=value` lines, which can be read back as a config file.
     pub fn to_properties(&self) -> String {
-        self.render_keys()
-            + &self.tls.config().render_configured()
-            + &foreign::render_fixed_broker_keys()
+        self.render_keys() + &self.tls.render_configured() + &foreign::render_fixed_broker_keys()
     }
 
     /// The effective config as admin tools expect it from a running broker.
     pub fn render(&self) -> String {
         let mut text = self.to_properties();
         // `mqadmin exportConfigs` fails without this key.
-        let tls = self.tls.config();
+        let tls = &self.tls;
         if !tls.is_configured("useTLS") {
             properties::write_line(&mut text, "useTLS", &tls.use_tls.to_string());
         }

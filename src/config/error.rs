@@ -4,7 +4,7 @@ use std::fmt;
 use std::io;
 use std::path::PathBuf;
 
-use crate::{acl, durable};
+use crate::durable;
 
 /// Where a setting was written.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,7 +33,7 @@ impl fmt::Display for Origin {
 #[derive(Debug, thiserror::Error)]
 pub enum ConfigError {
     #[error(transparent)]
-    Acl(#[from] acl::AclError),
+    Acl(Box<dyn std::error::Error + Send + Sync>),
     #[error("cannot read the config file {}: {source}; check the path given to -c", path.display())]
     Unreadable { path: PathBuf, source: io::Error },
     #[error("{origin}: {problem}")]

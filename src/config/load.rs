@@ -12,7 +12,6 @@ use super::table::Table;
 use super::{
     BrokerConfig, NamesrvConfig, Sources, TlsConfig, TlsMode, acl, foreign, replication, tls,
 };
-use crate::tls::Tls;
 
 /// The file that RocketMQ writes has hundreds of keys without effect.
 const KEYS_NAMED_MAX: usize = 20;
@@ -92,14 +91,14 @@ impl Sources {
             };
             Ok(configure(&mut broker, &entry.key, entry)? || for_namesrv)
         })?;
-        if tls.config().mode == TlsMode::Enforcing && !tls.config().use_tls {
+        if tls.mode == TlsMode::Enforcing && !tls.use_tls {
             let problem =
                 "is enforcing, so the broker could not register; set tls.enable and useTLS to true";
-            return Err(tls.config().conflict("tls.server.mode", problem.to_owned()));
+            return Err(tls.conflict("tls.server.mode", problem.to_owned()));
         }
-        if tls.config().mode == TlsMode::Disabled && tls.config().use_tls {
+        if tls.mode == TlsMode::Disabled && tls.use_tls {
             let problem = "is disabled, so the broker could not register; remove tls.enable, useTLS and tls.client.trustCertPath";
-            return Err(tls.config().conflict("tls.server.mode", problem.to_owned()));
+            return Err(tls.conflict("tls.server.mode", problem.to_owned()));
         }
         (namesrv.tls, broker.tls) = (tls.clone(), tls);
 
@@ -135,7 +134,7 @@ impl Sources {
     }
 
     /// The TLS settings of a command. If nothing here speaks of TLS, no file is read.
-    pub fn load_client(&self) -> Result<Loaded<Tls>, ConfigError> {
+    pub fn load_client(&self) -> Result<Loaded<TlsConfig>, ConfigError> {
         let (mut config, mut notes) = (TlsConfig::default(), Vec::new());
         let (java, own) = (
             tls::java_entries(&self.java_options, &mut notes),
@@ -151,7 +150,6 @@ impl Sources {
             config.complete(&mut notes)?;
             config.check_client()?;
         }
-        let config = Tls::new(config);
         Ok(Loaded { config, notes })
     }
 
@@ -161,7 +159,7 @@ impl Sources {
         (entries, notes): &(Vec<Entry>, Vec<Note>),
         mut guarded: Vec<Guarded>,
         mut take: impl FnMut(&Entry) -> Result<bool, ConfigError>,
-    ) -> Result<(Tls, Vec<Note>), ConfigError> {
+    ) -> Result<(TlsConfig, Vec<Note>), ConfigError> {
         let (mut tls, mut notes) = (TlsConfig::default(), notes.clone());
         guarded.extend(
             Guarded::all_of(&tls)
@@ -181,7 +179,7 @@ impl Sources {
             let text = format!("{} sets no key; is it the right file?", path.display());
             notes.push(Note::Warning(text));
         }
-        Ok((Tls::new(tls), notes))
+        Ok((tls, notes))
     }
 }
 
@@ -265,7 +263,7 @@ fn complete_broker(
     entries: &[Entry],
     notes: &mut Vec<Note>,
 ) -> Result<(), ConfigError> {
-    config.tls.config().check_client()?;
+    config.tls.check_client()?;
     replication::refuse_dledger_path(config, entries)?;
     if config.fetch_namesrv_addr_by_address_server
         && config.namesrv_addr.is_empty()

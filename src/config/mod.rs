@@ -23,6 +23,7 @@ mod replication;
 mod sources;
 mod strays;
 mod table;
+pub mod time_zone;
 mod tls;
 mod variables;
 

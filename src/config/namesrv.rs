@@ -4,6 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::TlsConfig;
 use super::error::{ConfigError, Note};
 use super::kinds::*;
 use super::listeners::{EXPORTER, Exporter};
@@ -11,12 +12,11 @@ use super::table::DefaultValue::{Computed, Text};
 use super::table::{Table, table};
 use super::{host, overrides};
 use crate::durable::SaveError;
-use crate::tls::Tls;
 
 table! {
     /// Everything that an operator can set on a name server.
     pub struct NamesrvConfig {
-        tls: Tls = Tls::default(),
+        tls: TlsConfig = TlsConfig::default(),
     }
 
     ["Name server"]
@@ -53,7 +53,7 @@ table! {
 }
 
 impl NamesrvConfig {
-    pub fn tls(&self) -> &Tls {
+    pub fn tls(&self) -> &TlsConfig {
         &self.tls
     }
 
@@ -63,7 +63,7 @@ impl NamesrvConfig {
 
     /// The effective config as `key=value` lines, which can be read back as a config file.
     pub fn render(&self) -> String {
-        self.render_keys() + &self.tls.config().render_configured()
+        self.render_keys() + &self.tls.render_configured()
     }
 
     /// This config with the `key=value` lines of an update request applied: all of them, or none.

@@ -7,12 +7,13 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use corestage_shards::runtime;
-use corestage_shards::signal::Permits;
+use corestage_shards::signal::Semaphore;
 use serde::{Deserialize, Serialize};
 
 use crate::durable::{self, LoadError, SaveError};
+use crate::json;
+use crate::protocol::FRAME_BYTES_MAX;
 use crate::protocol::body::KvTable;
-use crate::protocol::{FRAME_BYTES_MAX, json};
 
 /// Any namespace then fits a reply.
 const FILE_BYTES_MAX: usize = FRAME_BYTES_MAX / 2;
@@ -20,7 +21,7 @@ const FILE_BYTES_MAX: usize = FRAME_BYTES_MAX / 2;
 pub struct KvConfig {
     path: PathBuf,
     saved: RefCell<KvFile>,
-    changing: Permits,
+    changing: Semaphore,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -44,7 +45,7 @@ impl KvConfig {
         Ok(Self {
             path: path.to_owned(),
             saved: RefCell::new(saved),
-            changing: Permits::new(1),
+            changing: Semaphore::new(1),
         })
     }
 

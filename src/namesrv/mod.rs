@@ -18,7 +18,9 @@ use self::kv::KvConfig;
 use self::service::NamesrvService;
 use crate::config::NamesrvConfig;
 use crate::durable::LoadError;
+use crate::model::Census;
 use crate::net::{self, ConnectionLimit, Server};
+use crate::tls::Tls;
 
 /// How long a stop waits for clients to take their last answers.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(5);
@@ -30,20 +32,15 @@ pub struct NameServer {
     stop_accepting: Box<dyn FnOnce(())>,
 }
 
-pub struct Census {
-    pub brokers: usize,
-    pub connections: usize,
-}
-
 /// Loads the KV config, which blocks, and serves `listener` on this core.
-pub fn start(config: NamesrvConfig, listener: TcpListener) -> Result<NameServer, LoadError> {
+pub fn start(
+    config: NamesrvConfig,
+    tls: Tls,
+    listener: TcpListener,
+) -> Result<NameServer, LoadError> {
     let kv = KvConfig::load(&config.kv_config_path)?;
     let service = Rc::new(NamesrvService::new(config.clone(), kv));
-    let server = Server::new(
-        service.clone(),
-        config.server_channel_max_idle_time,
-        config.tls().clone(),
-    );
+    let server = Server::new(service.clone(), config.server_channel_max_idle_time, tls);
     let limit = ConnectionLimit::new(
         config.max_connections,
         corestage_shards::runtime::usable_cpus().len(),

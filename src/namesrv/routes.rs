@@ -12,10 +12,10 @@ use foldhash::HashMap;
 use smol_str::SmolStr;
 use tracing::{info, warn};
 
+use crate::model::{DataVersion, MASTER_ID, Perm};
 use crate::net::ConnectionId;
 use crate::protocol::body::{
-    BrokerData, ClusterInfo, DataVersion, MASTER_ID, Perm, QueueData, RegisterBrokerBody,
-    TopicList, TopicRouteData,
+    BrokerData, ClusterInfo, QueueData, RegisterBrokerBody, TopicList, TopicRouteData,
 };
 
 /// A route request looks at every group, so this also bounds its cost.
@@ -388,7 +388,7 @@ fn distinct<'a>(names: impl Iterator<Item = &'a SmolStr>) -> Vec<SmolStr> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::protocol::body::TopicConfig;
+    use crate::model::TopicConfig;
 
     const SILENCE: Duration = Duration::from_secs(120);
 

@@ -7,20 +7,20 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use corestage_shards::runtime;
-use corestage_shards::signal::Permits;
+use corestage_shards::signal::Semaphore;
 use smol_str::SmolStr;
 
 use super::kv::KvConfig;
 use super::routes::{Registration, RouteTable};
 use crate::config::NamesrvConfig;
+use crate::json;
+use crate::model::names::ORDER_TOPIC_NAMESPACE;
+use crate::model::{DataVersion, Perm, Version, excerpt};
 use crate::net::{Connection, Flow, Responder, Service};
 use crate::protocol::body::{
-    DataVersion, Perm, RegisterBrokerBody, ZONE_MODE_FIELD, ZONE_NAME_FIELD, register_body_crc,
+    RegisterBrokerBody, ZONE_MODE_FIELD, ZONE_NAME_FIELD, register_body_crc,
 };
-use crate::protocol::names::ORDER_TOPIC_NAMESPACE;
-use crate::protocol::{
-    Frame, Refusal, RequestCode, Response, ResponseCode, Version, excerpt, json,
-};
+use crate::protocol::{Frame, Refusal, RequestCode, Response, ResponseCode};
 
 /// A larger registration is decoded on a helper thread, since this core may carry messages too.
 const INLINE_BODY_BYTES_MAX: usize = 16 << 10;
@@ -35,9 +35,9 @@ pub struct NamesrvService {
     pub routes: RefCell<RouteTable>,
     kv: KvConfig,
     config: RefCell<NamesrvConfig>,
-    reconfiguring: Permits,
+    reconfiguring: Semaphore,
     /// One large registration at a time bounds their memory, and leaves helper threads for others.
-    decoding: Permits,
+    decoding: Semaphore,
 }
 
 impl Service for NamesrvService {
@@ -72,8 +72,8 @@ impl NamesrvService {
             routes: RefCell::default(),
             kv,
             config: RefCell::new(config),
-            reconfiguring: Permits::new(1),
-            decoding: Permits::new(1),
+            reconfiguring: Semaphore::new(1),
+            decoding: Semaphore::new(1),
         }
     }
 

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
 
-use crate::acl::signature::Credentials;
+use crate::protocol::signature::Credentials;
 use crate::protocol::{
     Encoding, Envelope, FRAME_BYTES_MAX, Frame, FrameError, Refusal, Reply, Request,
 };

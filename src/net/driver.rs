@@ -129,7 +129,7 @@ impl<Stream: AsyncRead + AsyncWrite + Unpin> Driver<'_, Stream> {
                 half = 0;
                 yield_now().await;
             } else if frames % FRAMES_PER_BREATH == 0 {
-                runtime::breathe().await;
+                runtime::yield_if_needed().await;
             }
         }
         Ok(())

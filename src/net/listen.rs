@@ -98,13 +98,13 @@ pub struct Accepted {
     pub(super) stream: TcpStream,
     pub(super) peer: SocketAddr,
     pub(super) local: SocketAddr,
-    pub(super) seat: Seat,
+    pub(super) permit: ConnectionPermit,
 }
 
 impl Accepted {
     /// For another protocol: the socket, its peer, and what counts it against the limit until dropped.
     pub fn into_parts(self) -> (TcpStream, SocketAddr, Box<dyn Send>) {
-        (self.stream, self.peer, Box::new(self.seat))
+        (self.stream, self.peer, Box::new(self.permit))
     }
 }
 
@@ -141,18 +141,19 @@ impl ConnectionLimit {
         self.open.load(Ordering::Relaxed)
     }
 
-    fn admit(&self) -> Option<Seat> {
+    fn admit(&self) -> Option<ConnectionPermit> {
         let others = self.open.fetch_add(1, Ordering::Relaxed);
         let in_process = PROCESS_CONNECTIONS.fetch_add(1, Ordering::Relaxed);
-        Some(Seat(self.open.clone())).filter(|_| others < self.max && in_process < self.process_max)
+        Some(ConnectionPermit(self.open.clone()))
+            .filter(|_| others < self.max && in_process < self.process_max)
     }
 }
 
 /// One connection's share of a [`ConnectionLimit`].
 #[derive(Debug)]
-pub(super) struct Seat(Arc<AtomicUsize>);
+pub(super) struct ConnectionPermit(Arc<AtomicUsize>);
 
-impl Drop for Seat {
+impl Drop for ConnectionPermit {
     fn drop(&mut self) {
         self.0.fetch_sub(1, Ordering::Relaxed);
         PROCESS_CONNECTIONS.fetch_sub(1, Ordering::Relaxed);
@@ -177,7 +178,7 @@ pub async fn accept(
     };
     let accepting = async {
         loop {
-            runtime::breathe().await;
+            runtime::yield_if_needed().await;
             let stream = match listener.accept().await {
                 Ok(stream) => stream,
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
@@ -195,12 +196,12 @@ pub async fn accept(
             };
             let (peer, local) = (canonical(peer), canonical(local));
             match limit.admit() {
-                Some(seat) => {
+                Some(permit) => {
                     place(Accepted {
                         stream,
                         peer,
                         local,
-                        seat,
+                        permit,
                     })
                     .await
                 }

@@ -50,7 +50,7 @@ impl<S: Service> Server<S> {
             stream,
             peer,
             local,
-            seat,
+            permit,
         } = accepted;
         let connection = Rc::new(Connection::new(peer, local));
         self.connections
@@ -76,7 +76,7 @@ impl<S: Service> Server<S> {
                     server.service.closed(&connection);
                 }
             }
-            drop(seat);
+            drop(permit);
             server.connections.borrow_mut().remove(&connection.id());
             server.removed.notify();
         });

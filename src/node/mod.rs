@@ -22,7 +22,7 @@ pub use self::broker::{check_for_apache_store, store_options};
 use self::supervisor::Supervisor;
 use crate::config::{BrokerConfig, ConfigError, NamesrvConfig};
 use crate::logging::LIFECYCLE;
-use crate::tls::{Sides, TlsError};
+use crate::tls::{Sides, Tls, TlsError};
 use crate::{durable, net, replication};
 
 /// What this process runs.
@@ -80,11 +80,12 @@ pub fn run(roles: Roles) -> Result<(), NodeError> {
     runtime::check_io_uring()?;
 
     // Under `serve` the two share their certificates.
-    match (&roles.broker, &roles.namesrv) {
-        (Some(broker), _) => broker.tls().start(Sides::Both)?,
-        (None, Some(namesrv)) => namesrv.tls().start(Sides::Listens)?,
-        (None, None) => {}
-    }
+    let (tls, sides) = match (&roles.broker, &roles.namesrv) {
+        (Some(broker), _) => (Tls::new(broker.tls().clone()), Sides::Both),
+        (None, Some(namesrv)) => (Tls::new(namesrv.tls().clone()), Sides::Listens),
+        (None, None) => return Ok(()),
+    };
+    tls.start(sides)?;
 
     if let Some(broker) = &roles.broker {
         match check_for_apache_store(broker) {
@@ -102,10 +103,10 @@ pub fn run(roles: Roles) -> Result<(), NodeError> {
     };
     let namesrv = roles
         .namesrv
-        .map(|config| namesrv::prepare(config, port_key));
+        .map(|config| namesrv::prepare(config, tls.clone(), port_key));
     let namesrv = namesrv.transpose()?;
     let broker = match roles.broker {
-        Some(config) => match broker::prepare(config, &mut supervisor)? {
+        Some(config) => match broker::prepare(config, tls, &mut supervisor)? {
             None => return Ok(()),
             prepared => prepared,
         },

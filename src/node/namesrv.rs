@@ -10,14 +10,16 @@ use super::NodeError;
 use super::supervisor::Lifeline;
 use crate::config::NamesrvConfig;
 use crate::logging::{self, LIFECYCLE};
-use crate::metrics::{NamesrvProbe, NamesrvQuestions};
-use crate::{http, namesrv, net};
+use crate::monitor::metrics::{NamesrvProbe, NamesrvQuestions};
+use crate::tls::Tls;
+use crate::{monitor, namesrv, net};
 
 pub(super) struct Prepared {
     config: NamesrvConfig,
+    tls: Tls,
     listener: TcpListener,
     /// Its own monitoring port, if it has one.
-    monitoring: Option<(http::Port, NamesrvProbe)>,
+    monitoring: Option<(monitor::Port, NamesrvProbe)>,
     /// Otherwise, what lets a broker in this process report on it.
     pub spare_probe: Option<NamesrvProbe>,
     questions: NamesrvQuestions,
@@ -26,6 +28,7 @@ pub(super) struct Prepared {
 /// Takes the port, and touches no file: under `serve` they lie in a store that is not locked yet.
 pub(super) fn prepare(
     config: NamesrvConfig,
+    tls: Tls,
     port_key: &'static str,
 ) -> Result<Prepared, NodeError> {
     let listener = net::bind(config.listen_addr(), config.server_socket_backlog, port_key)?;
@@ -34,12 +37,13 @@ pub(super) fn prepare(
         config.metrics_prom_exporter_port,
     );
     let (probe, questions) = NamesrvProbe::pair();
-    let (monitoring, spare_probe) = match http::Port::bind((host, port).into(), true)? {
+    let (monitoring, spare_probe) = match monitor::Port::bind((host, port).into(), true)? {
         Some(port) => (Some((port, probe)), None),
         None => (None, Some(probe)),
     };
     Ok(Prepared {
         config,
+        tls,
         listener,
         monitoring,
         spare_probe,
@@ -71,12 +75,13 @@ impl Prepared {
 
     async fn run(self, lifeline: &mut Lifeline) -> Result<(), NodeError> {
         let address = self.config.listen_addr();
-        let server = namesrv::start(self.config, self.listener).map_err(NodeError::part)?;
+        let server =
+            namesrv::start(self.config, self.tls, self.listener).map_err(NodeError::part)?;
         tracing::info!(target: LIFECYCLE, "name server listening on {address}");
         if let Some((port, probe)) = self.monitoring {
-            http::Site::for_namesrv(port, probe);
+            monitor::Site::for_namesrv(port, probe);
         }
-        futures_lite::future::or(lifeline.serve(), self.questions.answer(&server)).await;
+        futures_lite::future::or(lifeline.serve(), self.questions.answer(|| server.census())).await;
         server.stop().await;
         Ok(())
     }

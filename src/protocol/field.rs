@@ -6,8 +6,8 @@ use std::fmt;
 use corestage_shards::{PhysicalOffset, QueueId, QueueOffset, Timestamp};
 use smol_str::SmolStr;
 
-use super::excerpt;
-use super::json::text;
+use crate::json::text;
+use crate::model::{MessageId, excerpt};
 
 /// A key or a value of a received header, still in the frame.
 #[derive(Clone, Copy, Default)]
@@ -256,5 +256,21 @@ impl<'a> Slot<'a> {
     #[inline(always)]
     pub fn required<T: FromField<'a>>(self, key: &'static str) -> Result<T, FieldError> {
         self.0.ok_or(FieldError::Missing { key })?.parse(key)
+    }
+}
+
+impl FromField<'_> for MessageId {
+    const EXPECTED: &'static str = "an offset message id";
+
+    fn from_field(value: Value<'_>) -> Option<Self> {
+        value.text().parse().ok()
+    }
+}
+
+impl ToField for MessageId {
+    const PLAIN: bool = true;
+
+    fn with_text(&self, write: impl FnOnce(&[u8])) {
+        MessageId::with_text(self, write);
     }
 }

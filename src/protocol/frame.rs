@@ -14,10 +14,11 @@ use serde::Deserialize;
 use smallvec::SmallVec;
 
 use super::field::{FieldError, FromField, Value};
-use super::{Language, Refusal, RequestCode, ResponseCode, Version, header, json};
+use super::{Refusal, RequestCode, ResponseCode, header};
+use crate::json;
+use crate::model::{Language, Version};
 
-/// The largest frame that Java peers accept, length field included.
-pub const FRAME_BYTES_MAX: usize = 16 << 20;
+pub use crate::model::limits::FRAME_BYTES_MAX;
 /// The most fields in one header. A signed 5.x send has about 20.
 pub const FIELDS_MAX: usize = 256;
 const FIELDS_INLINE: usize = 16;

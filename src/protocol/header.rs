@@ -3,8 +3,8 @@
 //! Each is given a frame up to the end of its header, and every span that it records lies inside.
 
 use super::frame::{FIELDS_MAX, FrameError, Header, PREFIX_BYTES, Span};
-use super::json::text::{self, Cursor, Syntax, Token};
-use super::{Language, Version};
+use crate::json::text::{self, Cursor, Syntax, Token};
+use crate::model::{Language, Version};
 
 impl From<Syntax> for FrameError {
     fn from(Syntax { at, expected }: Syntax) -> Self {

@@ -7,11 +7,11 @@ use serde::Serialize;
 use smol_str::SmolStr;
 
 use super::body::RegisterBodyError;
-use super::names::NameError;
 use super::{
-    BatchError, Envelope, FieldError, Frame, FrameWriter, ReplyTo, RequestCode, ResponseCode,
-    ToField, Value, json,
+    Envelope, FieldError, Frame, FrameWriter, ReplyTo, RequestCode, ResponseCode, ToField, Value,
 };
+use crate::json;
+use crate::model::{Error, ErrorKind};
 
 /// Something that answers a request.
 pub trait Reply {
@@ -161,11 +161,50 @@ macro_rules! refusals {
 }
 
 refusals! {
-    BatchError => MESSAGE_ILLEGAL,
     FieldError => SYSTEM_ERROR,
-    NameError => SYSTEM_ERROR,
     RegisterBodyError => SYSTEM_ERROR,
     json::Error => SYSTEM_ERROR,
+}
+
+impl<E: Into<Error>> From<E> for Refusal {
+    fn from(error: E) -> Self {
+        let Error { kind, message } = error.into();
+        Self {
+            code: kind.into(),
+            remark: message,
+        }
+    }
+}
+
+impl From<ErrorKind> for ResponseCode {
+    fn from(kind: ErrorKind) -> Self {
+        use ErrorKind::*;
+        match kind {
+            IllegalMessage => Self::MESSAGE_ILLEGAL,
+            InvalidFilter => Self::SUBSCRIPTION_PARSE_FAILED,
+            InvalidStoredFilter => Self::FILTER_DATA_NOT_EXIST,
+            Forbidden => Self::NO_PERMISSION,
+            NoTopic => Self::TOPIC_NOT_EXIST,
+            NoGroup => Self::SUBSCRIPTION_GROUP_NOT_EXIST,
+            NoSubscription => Self::SUBSCRIPTION_NOT_EXIST,
+            StaleSubscription => Self::SUBSCRIPTION_NOT_LATEST,
+            GroupOffline => Self::CONSUMER_NOT_ONLINE,
+            NoMatch => Self::QUERY_NOT_FOUND,
+            ClientTimeout => Self::CONSUME_MSG_TIMEOUT,
+            // Producers answer this code by trying another broker.
+            Unavailable => Self::SERVICE_NOT_AVAILABLE,
+            // RocketMQ answers a denial with this code too, and not with `NO_PERMISSION`.
+            Unauthenticated | Denied | InvalidArgument | InvalidQueue | LimitExceeded
+            | Unsupported | NotFound | NotReplicated | ClientFailed | Store => Self::SYSTEM_ERROR,
+        }
+    }
+}
+
+/// The name of the code with which such an error is answered, for the metrics that count by it.
+pub fn code_label(kind: ErrorKind) -> String {
+    let code = ResponseCode::from(kind);
+    code.name()
+        .map_or_else(|| code.0.to_string(), str::to_ascii_lowercase)
 }
 
 impl<R: Reply> Reply for Result<R, Refusal> {

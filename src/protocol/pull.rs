@@ -2,9 +2,9 @@
 
 use std::borrow::Cow;
 
-use super::body::SubscriptionData;
 use super::field::Slot;
 use super::{Envelope, FieldError, Frame, FrameWriter, Reply, ReplyTo, RequestCode, ResponseCode};
+use crate::model::SubscriptionData;
 
 const FLAG_COMMIT: i32 = 1;
 const FLAG_SUSPEND: i32 = 2;

@@ -7,9 +7,10 @@ use corestage_shards::{PhysicalOffset, QueueId, QueueOffset};
 
 use super::field::Slot;
 use super::{
-    Envelope, FieldError, Frame, FrameWriter, MessageId, Reply, ReplyTo, RequestCode, ResponseCode,
-    ToField, Value, names,
+    Envelope, FieldError, Frame, FrameWriter, Reply, ReplyTo, RequestCode, ResponseCode, ToField,
+    Value,
 };
+use crate::model::{MessageId, names};
 
 #[derive(Debug, Clone)]
 pub struct SendHeader<'a> {

@@ -6,8 +6,9 @@
 use bytes::BufMut;
 
 use super::frame::{FLAG_ONE_WAY, FLAG_RESPONSE, PREFIX_BYTES};
-use super::json::text::escape_into;
-use super::{Encoding, Language, ReplyTo, RequestCode, ResponseCode, ToField, Version};
+use super::{Encoding, ReplyTo, RequestCode, ResponseCode, ToField};
+use crate::json::text::escape_into;
+use crate::model::{Language, Version};
 
 /// Clients before 4.9.4 have no name for Rust, and some fail on a language they do not know.
 const LANGUAGE: Language = Language::JAVA;

@@ -11,7 +11,7 @@ use corestage_shards::runtime;
 
 use super::{Registration, TopicSource};
 use crate::config::parse_address_list;
-use crate::protocol::excerpt;
+use crate::model::excerpt;
 use crate::thread;
 
 const DEFAULT_PORT: u16 = 8080;

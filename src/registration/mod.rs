@@ -10,6 +10,7 @@
 mod address_server;
 mod dial;
 mod link;
+mod route_finder;
 mod session;
 mod zone;
 
@@ -24,8 +25,11 @@ use smol_str::SmolStr;
 
 pub use self::dial::{connect, resolve};
 use self::link::{Link, Phase};
+pub use self::route_finder::RouteFinder;
 use crate::config::BrokerConfig;
-use crate::protocol::body::{KvTable, TopicConfig};
+use crate::model::TopicConfig;
+use crate::protocol::body::KvTable;
+use crate::tls::Tls;
 
 /// How long a topic change waits for the name servers. Clients give a request 3 s.
 const CHANGE_WAIT: Duration = Duration::from_secs(1);
@@ -42,6 +46,7 @@ pub trait TopicSource {
 
 pub struct Registration {
     config: RefCell<Arc<BrokerConfig>>,
+    tls: Tls,
     zone: Option<String>,
     links: RefCell<Vec<Rc<Link>>>,
     /// A Raft member's changes with its role.
@@ -57,11 +62,12 @@ pub struct Registration {
 
 impl Registration {
     /// Contacts nobody until [`Self::start`].
-    pub fn new(config: Arc<BrokerConfig>) -> Rc<Self> {
+    pub fn new(config: Arc<BrokerConfig>, tls: Tls) -> Rc<Self> {
         Rc::new(Self {
             broker_id: Cell::new(config.broker_id),
             master: RefCell::default(),
             config: RefCell::new(config),
+            tls,
             zone: zone::of_this_process(),
             links: RefCell::default(),
             changes: Cell::new(0),

@@ -17,11 +17,11 @@ use smol_str::SmolStr;
 
 use super::link::{Link, Phase};
 use super::{CHANGE_WAIT, Registration, TopicSource, dial};
+use crate::json;
+use crate::model::{DataVersion, MASTER_ID, Perm, names};
 use crate::net::{CallError, Client};
-use crate::protocol::body::{
-    DataVersion, MASTER_ID, Perm, RegisterBrokerBody, ZONE_NAME_FIELD, register_body_crc,
-};
-use crate::protocol::{FieldError, Frame, Refusal, Request, RequestCode, json, names};
+use crate::protocol::body::{RegisterBrokerBody, ZONE_NAME_FIELD, register_body_crc};
+use crate::protocol::{FieldError, Frame, Refusal, Request, RequestCode};
 
 /// Keeps a request far below the frame limit, and its encoding to about a millisecond.
 const TOPICS_PER_REQUEST: usize = 1000;
@@ -97,7 +97,7 @@ impl Session {
     async fn connect_and_follow(&mut self) -> Result<Infallible, Failure> {
         let config = self.owner.config();
         let timeout = config.register_broker_timeout;
-        self.connection = Some(dial::connect(&self.link.address, timeout, config.tls()).await?);
+        self.connection = Some(dial::connect(&self.link.address, timeout, &self.owner.tls).await?);
         self.link.connected();
         self.send_everything().await?;
         self.enter(Phase::Registered);

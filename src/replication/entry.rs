@@ -8,7 +8,8 @@ use corestage_shards::{Group, QueueKey, QueueOffset, Topic};
 use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
-use crate::control::{CatalogUpdate, Change, FilterLedger, Subject};
+use crate::clients::SavedFilters;
+use crate::metadata::{CatalogUpdate, Change, Subject};
 
 pub(super) type OffsetKey = (Group, QueueKey);
 
@@ -23,7 +24,7 @@ pub enum Entry {
     },
     /// `None` is an offset that was dropped.
     Offsets(Vec<(OffsetKey, Option<QueueOffset>)>),
-    Filters(FilterLedger),
+    Filters(SavedFilters),
     ImageBegins,
     ImageEnds,
 }
@@ -40,7 +41,7 @@ pub(super) struct Digest {
 pub(super) struct News {
     pub catalog: CatalogUpdate,
     pub offsets: OffsetUpdate,
-    pub filters: Option<FilterLedger>,
+    pub filters: Option<SavedFilters>,
 }
 
 #[derive(Default)]

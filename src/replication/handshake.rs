@@ -29,10 +29,11 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 
-use super::gate::Caller;
 use super::link::Link;
+use super::listener::Caller;
+use crate::auth::Security;
 use crate::config::{BrokerConfig, Part, TlsMode};
-use crate::protocol::excerpt;
+use crate::model::excerpt;
 use crate::registration;
 use crate::tls::Transport;
 
@@ -194,13 +195,14 @@ fn same<T: PartialEq + ToString>(
 /// Connects to a peer of this broker's group. Which store the peer holds is left to the caller.
 pub(super) async fn dial(
     config: &BrokerConfig,
+    security: &Security,
     holding: Holding,
     address: &str,
     lane: ShardId,
 ) -> Result<(Link, Identity), HandshakeError> {
     let ours = Identity::new(config, holding);
     let talk = async {
-        let link = Link::new(open_as_caller(config, address, lane).await?);
+        let link = Link::new(open_as_caller(config, security, address, lane).await?);
         let is_listed = config.part() == Part::Slave && config.ha_master_address.is_empty();
         let hello = Hello {
             protocol: PROTOCOL,
@@ -208,7 +210,12 @@ pub(super) async fn dial(
             listed: is_listed.then(|| address.to_owned()),
         };
         say(&link, &hello).await?;
-        let proofs = Proofs::new(config, lane, &hello, hear_answer(&link).await?);
+        let proofs = Proofs::new(
+            security.replication_keys(config),
+            lane,
+            &hello,
+            hear_answer(&link).await?,
+        );
         say(&link, &proofs.make(Side::Caller)).await?;
         let (proof, theirs): (_, Identity) = hear_answer(&link).await?;
         proofs.check(Side::Host, proof)?;
@@ -222,18 +229,19 @@ pub(super) async fn dial(
 /// The host's side of [`dial`].
 pub(super) async fn answer(
     config: &BrokerConfig,
+    security: &Security,
     holding: Holding,
     caller: &Caller,
 ) -> Result<(Link, Identity), HandshakeError> {
     let ours = Identity::new(config, holding);
-    let opened = runtime::timeout(PATIENCE, open_as_host(config, caller)).await;
+    let opened = runtime::timeout(PATIENCE, open_as_host(security, caller)).await;
     let link = Link::new(opened.ok_or(HandshakeError::Slow)??);
     let vet = async {
         let hello: Hello = hear(&link).await?;
         if hello.protocol != PROTOCOL {
             return Err(HandshakeError::Protocol);
         }
-        if !caller.wants_tls && config.tls().config().mode == TlsMode::Enforcing {
+        if !caller.wants_tls && config.tls().mode == TlsMode::Enforcing {
             return Err(HandshakeError::Plain);
         }
         if !caller.is_admitted {
@@ -241,7 +249,12 @@ pub(super) async fn answer(
         }
         let nonce = nonce()?;
         say(&link, &Ok::<_, String>(nonce)).await?;
-        let proofs = Proofs::new(config, caller.lane, &hello, nonce);
+        let proofs = Proofs::new(
+            security.replication_keys(config),
+            caller.lane,
+            &hello,
+            nonce,
+        );
         let proofs = proofs.check(Side::Caller, hear(&link).await?)?;
         hello.check_address(config)?;
         say(&link, &Ok::<_, String>((proofs.make(Side::Host), &ours))).await?;
@@ -262,10 +275,11 @@ pub(super) async fn answer(
 
 async fn open_as_caller(
     config: &BrokerConfig,
+    security: &Security,
     address: &str,
     lane: ShardId,
 ) -> io::Result<Transport> {
-    let (tls, mut socket) = (config.tls(), connect(config, address).await?);
+    let (tls, mut socket) = (&security.tls, connect(config, address).await?);
     let preamble = |magic: [u8; 7]| [&magic[..], &[lane.0]].concat();
     if !tls.config().dials_replicas_securely() {
         socket.write_all(&preamble(PREAMBLE)).await?;
@@ -277,9 +291,9 @@ async fn open_as_caller(
     Ok(stream)
 }
 
-async fn open_as_host(config: &BrokerConfig, caller: &Caller) -> Result<Transport, HandshakeError> {
+async fn open_as_host(security: &Security, caller: &Caller) -> Result<Transport, HandshakeError> {
     let (tls, socket) = (
-        config.tls(),
+        &security.tls,
         runtime::adopt_stream(caller.stream.try_clone()?),
     );
     if !caller.wants_tls {
@@ -357,7 +371,7 @@ enum Side {
 struct Proofs(Option<Vec<Hmac<Sha256>>>);
 
 impl Proofs {
-    fn new(config: &BrokerConfig, lane: ShardId, hello: &Hello, host_nonce: Nonce) -> Self {
+    fn new(keys: Option<Vec<Vec<u8>>>, lane: ShardId, hello: &Hello, host_nonce: Nonce) -> Self {
         let begin = |key: &Vec<u8>| {
             let mac = Hmac::new_from_slice(key).expect("HMAC takes a key of any length");
             let mac: Hmac<Sha256> = Mac::chain_update(mac, PREAMBLE);
@@ -365,7 +379,7 @@ impl Proofs {
                 .chain_update([hello.nonce, host_nonce].concat())
                 .chain_update(hello.listed.as_deref().unwrap_or_default())
         };
-        Self((config.replication_keys()).map(|keys| keys.iter().map(begin).collect()))
+        Self(keys.map(|keys| keys.iter().map(begin).collect()))
     }
 
     fn make(&self, side: Side) -> Option<Vec<u8>> {
@@ -413,7 +427,12 @@ mod tests {
     }
 
     fn proofs(secret: &str, lane: u8, nonce: u8) -> Proofs {
-        Proofs::new(&config(secret), ShardId(lane), &hello(None), [nonce; 16])
+        Proofs::new(
+            Security::default().replication_keys(&config(secret)),
+            ShardId(lane),
+            &hello(None),
+            [nonce; 16],
+        )
     }
 
     #[test]
@@ -425,7 +444,14 @@ mod tests {
         let other = hello(Some("127.0.0.9:1"));
         assert!(own.check_address(&config).is_ok());
         assert!(other.check_address(&config).is_err());
-        let proofs = |hello: &Hello| Proofs::new(&config, ShardId(0), hello, [2; 16]);
+        let proofs = |hello: &Hello| {
+            Proofs::new(
+                Security::default().replication_keys(&config),
+                ShardId(0),
+                hello,
+                [2; 16],
+            )
+        };
         for altered in [own, hello(None)] {
             let proof = proofs(&other).make(Side::Caller);
             assert!(proofs(&altered).check(Side::Caller, proof).is_err());

@@ -105,7 +105,7 @@ impl Link {
             let read = poll_fn(|context| shared.poll_fill(context));
             shared.unless_ended(read).await?;
             shared.silence.take();
-            runtime::breathe().await;
+            runtime::yield_if_needed().await;
         }
     }
 

@@ -10,7 +10,7 @@ use foldhash::{HashMap, HashSet};
 use futures_util::future::join_all;
 
 use super::entry::{OffsetKey, OffsetUpdate};
-use crate::broker::Core;
+use crate::replication::Replication;
 
 pub(super) type OffsetChange = (OffsetKey, Option<QueueOffset>);
 
@@ -46,8 +46,12 @@ impl Move {
 
 impl Mirror {
     /// How the shards differ from the log. An image repeats what does not differ too.
-    pub async fn differences(&self, core: &Core, is_image: bool) -> Vec<OffsetChange> {
-        let live = core.control.get().collect_offsets().await;
+    pub async fn differences(
+        &self,
+        replication: &Replication,
+        is_image: bool,
+    ) -> Vec<OffsetChange> {
+        let live = replication.metadata().collect_offsets().await;
         let (mut changes, mut known_count) = (Vec::new(), 0);
         for committed in live.iter().flatten() {
             let key = key_of(committed);
@@ -56,7 +60,7 @@ impl Mirror {
             if is_image || known != Some(committed.offset) {
                 changes.push((key, Some(committed.offset)));
             }
-            runtime::breathe().await;
+            runtime::yield_if_needed().await;
         }
         let known = self.0.borrow();
         if known_count < known.len() {
@@ -77,7 +81,7 @@ impl Mirror {
     }
 
     /// Brings the leader's changes to the shards, and says whether any went back or was dropped.
-    pub async fn adopt(&self, core: &Core, update: OffsetUpdate) -> bool {
+    pub async fn adopt(&self, replication: &Replication, update: OffsetUpdate) -> bool {
         let mut changes = update.changes;
         if let Some(survivors) = update.survivors {
             let known = self.0.borrow();
@@ -85,21 +89,21 @@ impl Mirror {
                 changes.entry(key.clone()).or_insert(None);
             }
         }
-        let mut moves = vec![Vec::new(); core.shard_count];
+        let mut moves = vec![Vec::new(); replication.router.shard_count];
         for change in changes {
             // An offset that only this follower has is dropped too.
             let dropped = change.1.is_none().then_some(Move::Drop);
             if let Some(step) = Move::between(self.note(&change), change.1).or(dropped) {
-                moves[core.shard_of(&change.0.1).index()].push((change.0, step));
+                moves[replication.router.shard_of(&change.0.1).index()].push((change.0, step));
             }
-            runtime::breathe().await;
+            runtime::yield_if_needed().await;
         }
         let goes_back = |(_, step): &(_, Move)| !matches!(step, Move::AtLeast(_));
         let any_goes_back = moves.iter().flatten().any(goes_back);
-        let shares = ShardId::all(core.shard_count).zip(moves);
+        let shares = ShardId::all(replication.router.shard_count).zip(moves);
         let shares = shares.filter(|(_, share)| !share.is_empty());
         join_all(shares.map(|(id, share)| {
-            core.ask_shard(id, |shard| {
+            replication.router.ask_shard(id, |shard| {
                 share
                     .into_iter()
                     .for_each(|(key, step)| step.make(shard, key))

@@ -8,20 +8,19 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use corestage_shards::ShardError;
 use corestage_shards::env::LocalBoxFuture;
 use corestage_shards::replica::{Member, MemberConfig, MemberId, Peers};
-use corestage_shards::runtime;
+use corestage_shards::{ShardError, runtime};
 use futures_lite::future::or;
 
 use super::handshake::{self, HandshakeError, Holding};
 use super::link::Link;
 use super::{CONTROL_LANE, Lane};
-use crate::broker::Core;
-use crate::control::CONTROL_CORE;
+use crate::replication::Replication;
+use crate::router::CONTROL_CORE;
 
 const REDIAL_PAUSE: Duration = Duration::from_millis(100);
-/// How often a lane in the wrong hands looks whether its heir can take it.
+/// How often a lane in the wrong hands looks whether its wanted leader can take it.
 const HAND_OVER_PERIOD: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
@@ -50,8 +49,11 @@ impl Peers for Links {
 }
 
 /// Makes the lane a member of its Raft group.
-pub(super) async fn start(core: &Rc<Core>, lane: &Rc<Lane>) -> Result<(), ShardError> {
-    let (config, state) = (core.config(), &core.replication);
+pub(super) async fn start(
+    replication: &Rc<Replication>,
+    lane: &Rc<Lane>,
+) -> Result<(), ShardError> {
+    let config = replication.router.config();
     let id = config.member_id().expect("the config names this member");
     let member = MemberConfig {
         id,
@@ -63,22 +65,31 @@ pub(super) async fn start(core: &Rc<Core>, lane: &Rc<Lane>) -> Result<(), ShardE
     let member = Member::start(lane.replica.clone(), member, lane.links.clone()).await?;
     lane.member.get_or_init(|| member.clone());
     for (peer, address) in config.other_members().filter(|&(peer, _)| peer > id) {
-        state.spawn(keep_dialling(core.clone(), lane.clone(), peer, address));
+        replication.tasks.spawn(keep_dialling(
+            replication.clone(),
+            lane.clone(),
+            peer,
+            address,
+        ));
     }
-    state.spawn(keep_reporting(core.clone(), member.clone()));
+    replication
+        .tasks
+        .spawn(keep_reporting(replication.clone(), member.clone()));
     if lane.id != CONTROL_LANE {
-        state.spawn(keep_yielding(core.clone(), member, id));
+        replication
+            .tasks
+            .spawn(keep_yielding(replication.clone(), member, id));
     }
     Ok(())
 }
 
 /// Carries a member's messages until the connection ends.
-pub(super) async fn converse(core: &Core, lane: &Lane, peer: MemberId, link: Link) {
-    let (state, link) = (&core.replication, Rc::new(link));
+pub(super) async fn converse(replication: &Replication, lane: &Lane, peer: MemberId, link: Link) {
+    let link = Rc::new(link);
     let Some(member) = lane.member.get() else {
         return;
     };
-    let name = core.config().member_name(peer);
+    let name = replication.router.config().member_name(peer);
     if let Some(older) = lane.links.0.borrow_mut().insert(peer, link.clone()) {
         older.close();
     }
@@ -93,7 +104,7 @@ pub(super) async fn converse(core: &Core, lane: &Lane, peer: MemberId, link: Lin
             }
         }
     };
-    let cause = state.unless_stopping(listen).await;
+    let cause = replication.tasks.unless_stopping(listen).await;
     link.close();
     let mut links = lane.links.0.borrow_mut();
     links.retain(|_, known| !Rc::ptr_eq(known, &link));
@@ -102,57 +113,77 @@ pub(super) async fn converse(core: &Core, lane: &Lane, peer: MemberId, link: Lin
     }
 }
 
-async fn keep_dialling(core: Rc<Core>, lane: Rc<Lane>, peer: MemberId, address: String) {
-    let state = &core.replication;
+async fn keep_dialling(
+    replication: Rc<Replication>,
+    lane: Rc<Lane>,
+    peer: MemberId,
+    address: String,
+) {
     let connect = async || -> Result<Link, HandshakeError> {
-        let holding = Holding::Shared(state.manifest());
-        let (link, theirs) = handshake::dial(&core.config(), holding, &address, lane.id).await?;
+        let holding = Holding::Shared(replication.manifest());
+        let (link, theirs) = handshake::dial(
+            &replication.router.config(),
+            &replication.router.security,
+            holding,
+            &address,
+            lane.id,
+        )
+        .await?;
         theirs.check_member(peer)?;
-        theirs.check_store(state.manifest()).map(|()| link)
+        theirs.check_store(replication.manifest()).map(|()| link)
     };
-    while let Some(dialled) = state.unless_stopping(connect()).await {
+    while let Some(dialled) = replication.tasks.unless_stopping(connect()).await {
         match dialled {
-            Ok(link) => converse(&core, &lane, peer, link).await,
+            Ok(link) => converse(&replication, &lane, peer, link).await,
             Err(error) if lane.id == CONTROL_LANE => {
                 let text = format!("no connection to the member at {address}: {error}");
-                state.complaints.warn(text);
+                replication.warnings.warn(text);
             }
             Err(_) => {}
         }
-        state.rest(REDIAL_PAUSE).await;
+        replication.tasks.sleep(REDIAL_PAUSE).await;
     }
 }
 
-/// Wakes this core's lanes and the steward whenever the lane changes hands.
-async fn keep_reporting(core: Rc<Core>, member: Rc<Member>) {
-    let state = &core.replication;
-    while state
+/// Wakes this core's lanes and the elector whenever the lane changes hands.
+async fn keep_reporting(replication: Rc<Replication>, member: Rc<Member>) {
+    while replication
+        .tasks
         .unless_stopping(member.changed.notified())
         .await
         .is_some()
     {
-        state.news.notify();
-        core.mesh
-            .post(CONTROL_CORE, |core| core.replication.news.notify());
+        replication.news.notify();
+        replication
+            .router
+            .post(CONTROL_CORE, |replication: &Rc<Replication>| {
+                replication.news.notify()
+            });
     }
 }
 
-async fn keep_yielding(core: Rc<Core>, member: Rc<Member>, own: MemberId) {
-    let state = &core.replication;
-    let heir = || {
-        state
-            .heir
+async fn keep_yielding(replication: Rc<Replication>, member: Rc<Member>, own: MemberId) {
+    let wanted_leader = || {
+        replication
+            .wanted_leader
             .get()
-            .filter(|&heir| heir != own && member.status().is_leading)
+            .filter(|&wanted_leader| wanted_leader != own && member.status().is_leading)
     };
-    while state
-        .unless_stopping(state.news.until(|| heir().is_some()))
+    while replication
+        .tasks
+        .unless_stopping(replication.news.until(|| wanted_leader().is_some()))
         .await
         .is_some()
     {
-        if let Some(heir) = heir().filter(|heir| member.status().in_step.contains(heir)) {
-            member.hand_over(heir);
+        if let Some(wanted_leader) =
+            wanted_leader().filter(|wanted_leader| member.status().in_step.contains(wanted_leader))
+        {
+            member.hand_over(wanted_leader);
         }
-        or(runtime::sleep(HAND_OVER_PERIOD), state.news.notified()).await;
+        or(
+            runtime::sleep(HAND_OVER_PERIOD),
+            replication.news.notified(),
+        )
+        .await;
     }
 }

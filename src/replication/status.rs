@@ -4,11 +4,11 @@ use std::rc::Rc;
 
 use serde::Serialize;
 
-use super::{Lane, on_every_core};
-use crate::broker::Core;
+use super::Lane;
 use crate::config::Part;
-use crate::control::CONTROL_CORE;
-use crate::protocol::body::MASTER_ID;
+use crate::model::MASTER_ID;
+use crate::replication::Replication;
+use crate::router::CONTROL_CORE;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -43,21 +43,21 @@ struct LaneStatus {
 }
 
 /// May be called on any core.
-pub async fn status(core: &Core) -> Status {
-    let look = |core: &Rc<Core>| {
-        let (state, lanes) = (&core.replication, core.replication.shard_lanes());
-        Vec::from_iter(lanes.iter().map(|lane| look_at(lane, state.part)))
+pub async fn status(replication: &Replication) -> Status {
+    let look = |replication: &Rc<Replication>| {
+        let lanes = replication.shard_lanes();
+        Vec::from_iter(lanes.iter().map(|lane| look_at(lane, replication.part)))
     };
-    let lanes = Vec::from_iter(on_every_core(core, look).await.into_iter().flatten());
-    let control_fault = |core: &Rc<Core>| core.replication.control_log()?.fault();
-    let control_fault = core.mesh.ask(CONTROL_CORE, control_fault).await;
+    let lanes = Vec::from_iter(replication.router.ask_all(look).await.into_iter().flatten());
+    let control_fault = |replication: &Rc<Replication>| replication.control_log()?.fault();
+    let control_fault = replication.router.ask(CONTROL_CORE, control_fault).await;
     let [master, slave, leader, follower] = Status::ROLES;
-    let is_master = core.replication.is_master();
+    let is_master = replication.router.role.is_master();
     let worst = lanes
         .iter()
         .max_by_key(|it| (it.has_diverged, it.fault.is_some()));
     Status {
-        role: match (core.replication.part, is_master) {
+        role: match (replication.part, is_master) {
             (Part::Master, _) => master,
             (Part::Slave, _) => slave,
             (Part::Member, true) => leader,
@@ -65,7 +65,7 @@ pub async fn status(core: &Core) -> Status {
         },
         broker_id: match is_master {
             true => MASTER_ID,
-            false => core.config().broker_id,
+            false => replication.router.config().broker_id,
         },
         term: lanes.iter().map(|lane| lane.term).max().unwrap_or(0),
         lag_bytes: lanes.iter().map(|lane| lane.lag_bytes).sum(),

@@ -11,11 +11,11 @@ use futures_lite::future::or;
 
 use super::handshake::{self, HandshakeError, Holding};
 use super::link::Link;
-use super::{CONTROL_LANE, Caller, Lane, control_log, on_every_core};
-use crate::broker::Core;
+use super::{CONTROL_LANE, Caller, Lane, control_log};
+use crate::auth::Security;
 use crate::config::BrokerConfig;
-use crate::control;
 use crate::registration::Registration;
+use crate::replication::Replication;
 
 const RETRY_PAUSE_MIN: Duration = Duration::from_millis(50);
 const RETRY_PAUSE_MAX: Duration = Duration::from_secs(1);
@@ -23,45 +23,44 @@ const NO_MASTER: &str =
     "haMasterAddress is not set, and no name server knows a master of this name";
 
 /// Streams a lane to a slave that has been accepted, until that ends.
-pub(super) async fn feed(core: &Rc<Core>, caller: &Caller, link: Link) {
-    let (state, ip) = (&core.replication, caller.ip);
+pub(super) async fn feed(replication: &Rc<Replication>, caller: &Caller, link: Link) {
+    let ip = caller.ip;
     if caller.lane == CONTROL_LANE {
-        if let Err(error) = control_log::welcome_slave(core).await {
-            return state
-                .complaints
+        if let Err(error) = control_log::welcome_slave(replication).await {
+            return replication
+                .warnings
                 .warn(format!("cannot serve the slave at {ip}: {error}"));
         }
         tracing::info!("the slave at {ip} has connected");
-        super::warn_without_secret(core);
+        super::warn_without_secret(replication);
     }
-    let Some(lane) = state.lane(caller.lane) else {
+    let Some(lane) = replication.lane(caller.lane) else {
         return;
     };
-    let cause = closing_at_stop(core, &link, lane.replica.feed(&link)).await;
-    if !state.stopping.get() {
-        state.complaints.warn(format!(
+    let cause = closing_at_stop(replication, &link, lane.replica.feed(&link)).await;
+    if !replication.tasks.is_stopping() {
+        replication.warnings.warn(format!(
             "the slave at {ip} has stopped following {lane}: {cause}"
         ));
     }
 }
 
 /// Keeps one of a slave's lanes following until the broker stops.
-pub(super) async fn keep_following(core: Rc<Core>, lane: Rc<Lane>) {
-    let state = &core.replication;
+pub(super) async fn keep_following(replication: Rc<Replication>, lane: Rc<Lane>) {
     let mut pause = RETRY_PAUSE_MIN;
     loop {
         let log_end = lane.replica.progress().log_end;
-        let fault = follow(&core, &lane).await;
-        if state.stopping.get() {
+        let fault = follow(&replication, &lane).await;
+        if replication.tasks.is_stopping() {
             return;
         }
-        state.complaints.warn(fault.clone());
+        replication.warnings.warn(fault.clone());
         lane.fault.replace(Some(fault));
         pause = match lane.replica.progress().log_end == log_end {
             true => (pause * 2).min(RETRY_PAUSE_MAX),
             false => RETRY_PAUSE_MIN,
         };
-        if !state.rest(pause).await {
+        if !replication.tasks.sleep(pause).await {
             return;
         }
     }
@@ -70,11 +69,12 @@ pub(super) async fn keep_following(core: Rc<Core>, lane: Rc<Lane>) {
 /// Asks the master which store it holds.
 pub(super) async fn dial_master(
     config: &BrokerConfig,
+    security: &Security,
     registration: &Registration,
     holding: Holding,
 ) -> Result<Holding, String> {
     let address = master_address(config, registration).ok_or(NO_MASTER)?;
-    let dialled = handshake::dial(config, holding, &address, CONTROL_LANE).await;
+    let dialled = handshake::dial(config, security, holding, &address, CONTROL_LANE).await;
     let (_, theirs) = dialled.map_err(|error| format!("{address}: {error}"))?;
     Ok(theirs.holding)
 }
@@ -89,14 +89,14 @@ fn master_address(config: &BrokerConfig, registration: &Registration) -> Option<
 }
 
 /// Gives the reason why it ended.
-async fn follow(core: &Rc<Core>, lane: &Lane) -> String {
-    let find = |it: &control::Control| master_address(&it.config(), &it.registration);
-    let Some(address) = control::ask(core, find).await else {
+async fn follow(replication: &Rc<Replication>, lane: &Lane) -> String {
+    let find = |it: &Replication| master_address(&it.router.config(), &it.metadata().registration);
+    let Some(address) = replication.router.ask_control(find).await else {
         return format!("not following a master: {NO_MASTER}");
     };
-    let link = match core
-        .replication
-        .unless_stopping(connect(core, lane, &address))
+    let link = match replication
+        .tasks
+        .unless_stopping(connect(replication, lane, &address))
         .await
     {
         Some(Ok(link)) => link,
@@ -111,14 +111,16 @@ async fn follow(core: &Rc<Core>, lane: &Lane) -> String {
         lane.fault.take();
         lane.has_diverged.set(false);
         if lane.id == CONTROL_LANE {
-            core.replication.complaints.forget();
+            replication.warnings.forget();
             tracing::info!("following the master at {address}");
         }
         std::future::pending().await
     };
     let follow = or(lane.replica.follow(&link), announce);
-    match closing_at_stop(core, &link, follow).await {
-        StreamError::Diverged { .. } if lane.id == CONTROL_LANE => start_over(core, lane).await,
+    match closing_at_stop(replication, &link, follow).await {
+        StreamError::Diverged { .. } if lane.id == CONTROL_LANE => {
+            start_over(replication, lane).await
+        }
         error @ StreamError::Diverged { .. } => {
             lane.has_diverged.set(true);
             format!("{lane}: {error}")
@@ -127,19 +129,35 @@ async fn follow(core: &Rc<Core>, lane: &Lane) -> String {
     }
 }
 
-async fn connect(core: &Core, lane: &Lane, address: &str) -> Result<Link, HandshakeError> {
-    let manifest = core.replication.manifest();
+async fn connect(
+    replication: &Replication,
+    lane: &Lane,
+    address: &str,
+) -> Result<Link, HandshakeError> {
+    let manifest = replication.manifest();
     let holding = Holding::Shared(manifest);
-    let (link, theirs) = handshake::dial(&core.config(), holding, address, lane.id).await?;
+    let (link, theirs) = handshake::dial(
+        &replication.router.config(),
+        &replication.router.security,
+        holding,
+        address,
+        lane.id,
+    )
+    .await?;
     theirs.check_store(manifest).map(|()| link)
 }
 
-async fn start_over(core: &Core, control_lane: &Lane) -> String {
-    let shards_follow = |core: &Rc<Core>| {
-        let mut replicas = core.replicas().iter();
+async fn start_over(replication: &Replication, control_lane: &Lane) -> String {
+    let shards_follow = |replication: &Rc<Replication>| {
+        let mut replicas = replication.router.replicas().iter();
         replicas.all(|replica| replica.progress().lag_bytes.is_some())
     };
-    if on_every_core(core, shards_follow).await.contains(&false) {
+    if replication
+        .router
+        .ask_all(shards_follow)
+        .await
+        .contains(&false)
+    {
         return "topics, groups and offsets differ from the master's, and stay as they are until every shard follows it".to_owned();
     }
     match control_lane.replica.clear().await {
@@ -149,9 +167,13 @@ async fn start_over(core: &Core, control_lane: &Lane) -> String {
 }
 
 /// A stream must not be dropped halfway, so a stop ends it through its connection.
-async fn closing_at_stop<T>(core: &Core, link: &Link, stream: impl Future<Output = T>) -> T {
+async fn closing_at_stop<T>(
+    replication: &Replication,
+    link: &Link,
+    stream: impl Future<Output = T>,
+) -> T {
     let close = async {
-        core.replication.stopped().await;
+        replication.tasks.stopping().await;
         link.close();
         std::future::pending().await
     };

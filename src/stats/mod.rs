@@ -5,6 +5,7 @@
 //! - Time is counted from the start of the process, so a clock that steps bends no rate.
 //! - Nothing is saved. A restart begins at zero.
 
+pub mod counters;
 mod sample;
 mod series;
 
@@ -15,15 +16,15 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use corestage_shards::{Group, Timestamp, Topic, runtime};
-use futures_util::future::join_all;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 
+use self::counters::{Consumed, Counters, Counts, Volume};
 pub use self::sample::{History, Sample, quantile};
 pub use self::series::{Period, Periods};
 use self::series::{Series, SeriesTable, Slot};
-use crate::broker::Core;
-use crate::broker::counters::{Consumed, Counts, Volume};
+use crate::router::Router;
+use crate::tasks::TaskGroup;
 
 /// How far back [`history`] reaches, with one sample for each second.
 pub const HISTORY_SECONDS_MAX: usize = 600;
@@ -37,7 +38,7 @@ struct Boot {
 static BOOT: LazyLock<Boot> = LazyLock::new(|| Boot {
     instant: Instant::now(),
     time: Timestamp::now(),
-    zone: crate::time_zone::local(),
+    zone: crate::config::time_zone::local(),
 });
 
 pub fn boot_time() -> Timestamp {
@@ -48,9 +49,23 @@ pub fn uptime() -> Duration {
     BOOT.instant.elapsed()
 }
 
-/// What one core remembers of its counters.
-#[derive(Default)]
-pub struct Recorder(RefCell<Record>);
+/// One core's counters, and what it remembers of them.
+pub struct Stats {
+    router: Rc<Router>,
+    pub counters: Rc<Counters>,
+    record: RefCell<Record>,
+    front_ends: RefCell<Vec<Box<dyn Fn() -> Load>>>,
+}
+
+/// What front ends have open at one moment.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Load {
+    pub connections: usize,
+    /// Requests with large answers that wait for their turn.
+    pub waiting_queries: usize,
+    /// How many of those can be at work at once.
+    pub queries_max: usize,
+}
 
 #[derive(Default)]
 struct Record {
@@ -84,73 +99,101 @@ pub enum Subject {
     SentBack(Topic, Group),
 }
 
-/// The last `seconds` of all cores together.
-pub async fn history(core: &Core, seconds: usize) -> History {
-    History::sum(&history_by_core(core, seconds).await)
-}
-
-/// In the order of the cores' ids.
-pub async fn history_by_core(core: &Core, seconds: usize) -> Vec<History> {
-    on_every_core(core, move |record, counts| {
-        let skipped = record.seconds.len().saturating_sub(seconds + 1);
-        History {
-            seconds: record.seconds.iter().skip(skipped).cloned().collect(),
-            now: Sample::of(&counts.totals, uptime(), record.busy),
-        }
-    })
-    .await
-}
-
-pub async fn mornings(core: &Core) -> Mornings {
-    let mut sum = Mornings::default();
-    for mornings in on_every_core(core, |record, _| record.mornings.clone()).await {
-        sum.today.add(&mornings.today);
-        sum.yesterday.add(&mornings.yesterday);
+impl Stats {
+    pub fn new(router: &Rc<Router>) -> Rc<Self> {
+        router.provide(Self {
+            router: router.clone(),
+            counters: Rc::default(),
+            record: RefCell::default(),
+            front_ends: RefCell::default(),
+        })
     }
-    sum
-}
 
-/// The recent traffic of each subject, or `None` for one that has had none since the start.
-pub async fn periods(core: &Core, subjects: &[Subject]) -> Vec<Option<Periods>> {
-    /// Keeps each visit to a core short.
-    const SUBJECTS_AT_ONCE: usize = 512;
-    let mut sums = vec![None; subjects.len()];
-    let batches = subjects.chunks(SUBJECTS_AT_ONCE);
-    for (subjects, sums) in batches.zip(sums.chunks_mut(SUBJECTS_AT_ONCE)) {
-        let (subjects, now) = (subjects.to_vec(), uptime());
-        let read = move |record: &Record, counts: &Counts| {
-            Vec::from_iter(subjects.iter().map(|it| record.periods(counts, it, now)))
-        };
-        for shares in on_every_core(core, read).await {
-            for (sum, share) in sums.iter_mut().zip(shares) {
-                *sum = [sum.take(), share]
-                    .into_iter()
-                    .flatten()
-                    .reduce(Periods::plus);
+    /// Adds a front end of this core to [`load`](Self::load).
+    pub fn watch(&self, front_end: impl Fn() -> Load + 'static) {
+        self.front_ends.borrow_mut().push(Box::new(front_end));
+    }
+
+    /// Of all cores together.
+    pub async fn load(&self) -> Load {
+        let look = |it: &Rc<Self>| Vec::from_iter(it.front_ends.borrow().iter().map(|look| look()));
+        let loads = self.router.ask_all(look).await.concat();
+        Load {
+            connections: loads.iter().map(|it| it.connections).sum(),
+            waiting_queries: loads.iter().map(|it| it.waiting_queries).sum(),
+            queries_max: loads.iter().map(|it| it.queries_max).sum(),
+        }
+    }
+
+    /// The last `seconds` of all cores together.
+    pub async fn history(&self, seconds: usize) -> History {
+        History::sum(&self.history_by_core(seconds).await)
+    }
+
+    /// In the order of the cores' ids.
+    pub async fn history_by_core(&self, seconds: usize) -> Vec<History> {
+        self.read_all(move |record, counts| {
+            let skipped = record.seconds.len().saturating_sub(seconds + 1);
+            History {
+                seconds: record.seconds.iter().skip(skipped).cloned().collect(),
+                now: Sample::of(&counts.totals, uptime(), record.busy),
+            }
+        })
+        .await
+    }
+
+    pub async fn mornings(&self) -> Mornings {
+        let mut sum = Mornings::default();
+        for mornings in self.read_all(|record, _| record.mornings.clone()).await {
+            sum.today.add(&mornings.today);
+            sum.yesterday.add(&mornings.yesterday);
+        }
+        sum
+    }
+
+    /// The recent traffic of each subject, or `None` for one that has had none since the start.
+    pub async fn periods(&self, subjects: &[Subject]) -> Vec<Option<Periods>> {
+        /// Keeps each visit to a core short.
+        const SUBJECTS_AT_ONCE: usize = 512;
+        let mut sums = vec![None; subjects.len()];
+        let batches = subjects.chunks(SUBJECTS_AT_ONCE);
+        for (subjects, sums) in batches.zip(sums.chunks_mut(SUBJECTS_AT_ONCE)) {
+            let (subjects, now) = (subjects.to_vec(), uptime());
+            let read = move |record: &Record, counts: &Counts| {
+                Vec::from_iter(subjects.iter().map(|it| record.periods(counts, it, now)))
+            };
+            for shares in self.read_all(read).await {
+                for (sum, share) in sums.iter_mut().zip(shares) {
+                    *sum = [sum.take(), share]
+                        .into_iter()
+                        .flatten()
+                        .reduce(Periods::plus);
+                }
+            }
+            runtime::yield_if_needed().await;
+        }
+        sums
+    }
+
+    /// Samples this core's counters until `tasks` stop.
+    pub async fn keep_sampling(self: Rc<Self>, tasks: TaskGroup) {
+        loop {
+            self.record.borrow_mut().tick(&self.counters.read());
+            let into_second = Duration::from_nanos(uptime().subsec_nanos().into());
+            if !tasks.sleep(Duration::from_secs(1) - into_second).await {
+                return;
             }
         }
-        runtime::breathe().await;
     }
-    sums
-}
 
-/// Samples this core's counters until the broker stops.
-pub async fn keep_sampling(core: Rc<Core>) {
-    loop {
-        core.stats.0.borrow_mut().tick(&core.hooks.counters.read());
-        let into_second = Duration::from_nanos(uptime().subsec_nanos().into());
-        if !core.rest(Duration::from_secs(1) - into_second).await {
-            return;
-        }
+    async fn read_all<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Record, &Counts) -> T + Clone + Send + 'static,
+    ) -> Vec<T> {
+        self.router
+            .ask_all(|it: &Rc<Self>| read(&it.record.borrow(), &it.counters.read()))
+            .await
     }
-}
-
-async fn on_every_core<T: Send + 'static>(
-    core: &Core,
-    read: impl FnOnce(&Record, &Counts) -> T + Clone + Send + 'static,
-) -> Vec<T> {
-    let job = |core: &Rc<Core>| read(&core.stats.0.borrow(), &core.hooks.counters.read());
-    join_all(core.mesh.cores().map(|id| core.mesh.ask(id, job.clone()))).await
 }
 
 impl Record {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use corestage_shards::LatencyHistogram;
 
-use crate::broker::counters::{Totals, Volume};
+use super::counters::{Totals, Volume};
 
 /// Everything counts from the start, unless it came from [`Sample::since`].
 #[derive(Clone, Debug, Default)]

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
+use super::counters::Volume;
 use super::sample::{combine, per_second};
-use crate::broker::counters::Volume;
 
 /// The most names with a series in each table of one core. A name takes 150 bytes, and 1.6 KiB after
 /// a day of steady traffic. One that finds no room reports its traffic since the start.

@@ -18,8 +18,8 @@ use corestage_shards::signal::completion;
 use futures_lite::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::{Session, Tls};
-use crate::complaints::Complaints;
 use crate::config::TlsMode;
+use crate::warnings::RepeatedWarnings;
 
 /// The first byte of a TLS handshake. A frame that began with it would be far too long.
 const HANDSHAKE_RECORD: u8 = 0x16;
@@ -33,7 +33,7 @@ thread_local! {
     static RECEIVED: RefCell<Vec<u8>> = RefCell::new(vec![0; READ_BYTES_MAX]);
     /// The buffer of the last write that the socket took whole.
     static SPARE: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
-    static COMPLAINTS: Complaints = Complaints::default();
+    static WARNINGS: RepeatedWarnings = RepeatedWarnings::default();
 }
 
 /// Written bytes are sure to reach the socket only after a flush.
@@ -169,7 +169,7 @@ async fn linger(socket: &mut TcpStream) {
 }
 
 fn complain(text: String) {
-    COMPLAINTS.with(|complaints| complaints.warn(text));
+    WARNINGS.with(|warnings| warnings.warn(text));
 }
 
 impl Transport {

@@ -5,10 +5,11 @@ use std::cell::Cell;
 use std::net::Ipv4Addr;
 
 use bytes::BytesMut;
-use corestage::acl::Guard;
-use corestage::acl::signature::Credentials;
+use corestage::auth::{Access, Authorizer, Security};
 use corestage::config::BrokerConfig;
+use corestage::protocol::signature::Credentials;
 use corestage::protocol::{Encoding, Envelope, Frame, RequestCode, SendHeader};
+use corestage::remoting::authenticate;
 
 use crate::RULES;
 use crate::common::scratch_dir;
@@ -68,14 +69,18 @@ fn checking_a_send_allocates_nothing() {
     config.acl_enable = true;
     config.rocketmq_home = home.path().display().to_string();
     config.acl_file = "rules.yml".to_owned();
-    config.load_acl().unwrap();
-    let guard = Guard::new(&config);
+    let (security, _) = Security::load(&config, Default::default()).unwrap();
+    let authorizer = Authorizer::new(&security);
     for encoding in [Encoding::Json, Encoding::Binary] {
         let mut stream = BytesMut::from(signed_send(encoding).repeat(3).as_slice());
+        let mut scratch = Vec::new();
         let counts = [(); 3].map(|()| {
             let before = ALLOCATIONS.get();
             let frame = Frame::decode(&mut stream).unwrap().unwrap();
-            assert!(guard.admit(Ipv4Addr::LOCALHOST.into(), &frame).is_ok());
+            let ip = Ipv4Addr::LOCALHOST.into();
+            let who = authenticate(&authorizer, ip, &frame, true, &mut scratch).unwrap();
+            let topic = SendHeader::parse(&frame).unwrap().topic;
+            assert!(authorizer.allows(&who, Access::Publish(&topic)));
             ALLOCATIONS.get() - before
         });
         assert!(counts[0] > 0, "the first one sets buffers up");

@@ -1,10 +1,10 @@
 //! Every request code: unsigned, wrongly signed, without permission, and with it.
 
-use corestage::acl::signature::Credentials;
-use corestage::acl::table::{Need, need};
+use corestage::protocol::signature::Credentials;
 use corestage::protocol::{
     Encoding, Envelope, FIELDS_MAX, Frame, FrameWriter, Request, RequestCode as Code, ResponseCode,
 };
+use corestage::remoting::table::{NOT_SERVED, is_served};
 use serde_json::json;
 
 use crate::common::Node;
@@ -35,10 +35,6 @@ fn codes() -> impl Iterator<Item = Code> {
     named.chain([-1, 0, 999, 3001, i32::MAX].map(Code))
 }
 
-fn is_served(code: Code) -> bool {
-    !matches!(need(code), None | Some(Need::Unserved))
-}
-
 /// Names the topic and the group in every way in which any request does.
 fn request(code: Code, topic: &str, group: &str) -> Request {
     let subscription = json!({"topic": topic, "subString": "*"});
@@ -48,8 +44,26 @@ fn request(code: Code, topic: &str, group: &str) -> Request {
         "consumerDataSet": [{"groupName": group, "subscriptionDataSet": [subscription]}],
         "mqSet": [{"topic": topic, "queueId": 0}],
     });
-    let numbers = ["e", "queueId", "queueOffset", "maxMsgNums"];
-    let request = Request::new(code).json_body(&body);
+    let numbers = [
+        "e",
+        "queueId",
+        "queueOffset",
+        "maxMsgNums",
+        "commitOffset",
+        "timestamp",
+        "maxNum",
+        "beginTimestamp",
+        "endTimestamp",
+        "index",
+        "count",
+        "offset",
+        "delayLevel",
+    ];
+    let request = Request::new(code)
+        .json_body(&body)
+        .field("key", "key")
+        .field("clientId", "client")
+        .field("msgId", "7F00000100002A9F0000000000000000");
     let request = numbers.iter().fold(request, |it, key| it.field(key, 0));
     (request.field("b", topic).field("topic", topic))
         .field("consumerGroup", group)
@@ -61,7 +75,8 @@ fn the_table_has_every_code_that_the_broker_knows() {
     let node = Node::serve().start();
     let mut user = User::of(&node);
     for code in codes().chain((0..1000).map(Code)) {
-        assert_eq!(need(code).is_some(), code.name().is_some(), "{code}");
+        let places = usize::from(is_served(code)) + usize::from(NOT_SERVED.contains(&code));
+        assert_eq!(places, usize::from(code.name().is_some()), "{code}");
         let answer = user.call(&Request::new(code)).unwrap();
         let has_handler = answer.response_code() != ResponseCode::REQUEST_CODE_NOT_SUPPORTED;
         assert_eq!(is_served(code), has_handler, "{code}");

@@ -4,7 +4,7 @@ use std::fs::{self, Permissions};
 use std::net::{Ipv6Addr, TcpListener};
 use std::os::unix::fs::{PermissionsExt, symlink};
 
-use corestage::acl::signature::Credentials;
+use corestage::protocol::signature::Credentials;
 use corestage::protocol::{Request, RequestCode as Code};
 use serde_json::{Value, json};
 

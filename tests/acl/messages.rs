@@ -51,7 +51,7 @@ fn view_and_send_back_go_by_the_stored_topic() {
 fn consuming_directly_goes_by_the_stored_topic() {
     let node = shop(Node::serve());
     let (mut operator, mut consumer) = (account(&node, "operator"), account(&node, "shopper"));
-    consumer.subscribe(corestage::protocol::body::MessageModel::Clustering, &[]);
+    consumer.subscribe(corestage::model::MessageModel::Clustering, &[]);
     let [gold, bread] = [("Vault", "gold"), ("Open", "bread")].map(|(topic, text)| {
         let receipt = operator.produce(draft(topic, 0, text));
         let request = by_offset(Code::CONSUME_MESSAGE_DIRECTLY, receipt);

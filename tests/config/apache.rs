@@ -232,10 +232,9 @@ fn the_acl_file_of_the_jvm_lies_below_the_home_of_the_jvm_and_must_exist() {
             home.display()
         );
         let sources = with_java_options(home, "aclEnable=true\nrocketmqHome=/nowhere", &options);
-        let mut config = sources.load_broker().unwrap().config;
-        config
-            .load_acl()
-            .map(|_| config.acl().unwrap().files().versions().count())
+        let config = sources.load_broker().unwrap().config;
+        let loaded = corestage::auth::Security::load(&config, Default::default());
+        loaded.map(|(it, _)| it.acl.unwrap().files().versions().count())
     };
     assert_eq!(files("/conf/own.yml").unwrap(), 2);
     assert_eq!(files("/conf/plain_acl.yml").unwrap(), 1);

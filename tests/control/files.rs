@@ -4,7 +4,7 @@ use std::fs;
 use std::io::Write;
 use std::path::Path;
 
-use corestage::protocol::json;
+use corestage::json;
 
 use super::*;
 use crate::common::wait_until;

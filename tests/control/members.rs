@@ -1,7 +1,9 @@
 //! Heartbeats, member lists and notices.
 
-use corestage::protocol::body::{ConsumerIdList, MessageModel};
-use corestage::protocol::{PullHeader, json};
+use corestage::json;
+use corestage::model::MessageModel;
+use corestage::protocol::PullHeader;
+use corestage::protocol::body::ConsumerIdList;
 use serde_json::{Value, json};
 
 use super::*;

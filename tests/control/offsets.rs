@@ -2,7 +2,9 @@
 
 use std::fs;
 
-use corestage::protocol::body::{LockBatchBody, LockedQueues, MessageQueue};
+use corestage::model::MessageQueue;
+use corestage::model::QueueLocks;
+use corestage::protocol::body::LockedQueues;
 
 use super::*;
 use crate::common::wait_until;
@@ -13,7 +15,7 @@ fn locks(code: Code, client: &str, queues: &[i32]) -> Request {
         queue_id,
         topic: "T".into(),
     };
-    Request::new(code).json_body(&LockBatchBody {
+    Request::new(code).json_body(&QueueLocks {
         client_id: client.into(),
         consumer_group: GROUP.into(),
         mq_set: queues.iter().map(queue).collect(),

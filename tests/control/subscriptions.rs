@@ -1,7 +1,8 @@
 //! Groups whose members subscribe differently or share a client id, and where a group starts.
 
+use corestage::model::MessageModel;
 use corestage::protocol::PullHeader;
-use corestage::protocol::body::{ConsumerIdList, MessageModel};
+use corestage::protocol::body::ConsumerIdList;
 use serde_json::{Value, json};
 
 use super::*;

@@ -2,8 +2,8 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use corestage::protocol::body::SubscriptionGroupConfig;
-use corestage::protocol::names::TOPIC_BYTES_MAX;
+use corestage::model::SubscriptionGroupConfig;
+use corestage::model::names::TOPIC_BYTES_MAX;
 
 use super::*;
 use crate::common::wait_until;

@@ -1,9 +1,11 @@
 //! What is accepted can take every later step, and what cannot be honoured is refused by its name.
 
-use corestage::protocol::body::{
-    ConsumerData, HeartbeatData, SubscriptionGroupConfig, SubscriptionGroupWrapper, TopicConfig,
+use corestage::json;
+use corestage::model::{
+    BatchEntry, ConsumerData, HeartbeatData, SubscriptionGroupConfig, SubscriptionGroupWrapper,
+    TopicConfig, Version,
 };
-use corestage::protocol::{BatchEntry, SendHeader, Version, json};
+use corestage::protocol::SendHeader;
 
 use super::*;
 

@@ -9,10 +9,9 @@ use std::thread;
 
 use bytes::BytesMut;
 use corestage::config::{BrokerConfig, Sources};
+use corestage::model::TopicConfig;
 use corestage::net::blocking::Client;
-use corestage::protocol::body::{
-    KvTable, QueueData, RegisterBrokerBody, TopicConfig, TopicRouteData,
-};
+use corestage::protocol::body::{KvTable, QueueData, RegisterBrokerBody, TopicRouteData};
 use corestage::protocol::{Frame, Reply, Request, RequestCode, Response};
 use corestage::registration::{Registration, TopicSource};
 use corestage_shards::runtime;
@@ -92,7 +91,7 @@ impl Broker {
         let (report, done) = mpsc::channel();
         let source = topics.clone();
         let main = async move || {
-            let registration = Registration::new(Arc::new(config));
+            let registration = Registration::new(Arc::new(config), Default::default());
             registration.start(Rc::new(source)).await;
             report.send(()).unwrap();
             while let Some(order) = inbox.next().await {

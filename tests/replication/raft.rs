@@ -1,6 +1,6 @@
 use std::time::Instant;
 
-use corestage::protocol::body::SubscriptionGroupConfig;
+use corestage::model::SubscriptionGroupConfig;
 use corestage::protocol::{Request, RequestCode};
 use rustix::process::Signal;
 

@@ -1,7 +1,7 @@
 use std::fs;
 use std::time::Duration;
 
-use corestage::protocol::body::MessageModel;
+use corestage::model::MessageModel;
 use corestage::protocol::{PullHeader, Request, RequestCode};
 use corestage_shards::Timestamp;
 use rustix::process::Signal;

@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use corestage::protocol::body::MessageModel;
+use corestage::model::MessageModel;
 use corestage::protocol::{Request, RequestCode as Code};
 use corestage_shards::QueueKey;
 

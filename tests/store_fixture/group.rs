@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use corestage::protocol::body::{KvTable, SubscriptionGroupConfig};
+use corestage::model::SubscriptionGroupConfig;
+use corestage::protocol::body::KvTable;
 use corestage::protocol::{Request, RequestCode};
 use corestage_shards::store::FORMAT_VERSION;
 

@@ -3,9 +3,9 @@
 use std::net::{IpAddr, Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::{fs, io, thread};
 
-use corestage::acl::signature::Credentials;
 use corestage::config::BrokerConfig;
 use corestage::net::blocking::Client;
+use corestage::protocol::signature::Credentials;
 use corestage::protocol::{Request, RequestCode as Code};
 use socket2::{Domain, Socket, Type};
 

@@ -41,7 +41,7 @@ fn dial(address: SocketAddr, settings: &[(&str, &str)]) -> io::Result<Client> {
         assignments: settings.chain(always).collect(),
         ..Sources::default()
     };
-    let tls = sources.load_client().unwrap().config;
+    let tls = corestage::tls::Tls::new(sources.load_client().unwrap().config);
     Client::connect_tls(&address.to_string(), PATIENCE, &tls)
 }
 

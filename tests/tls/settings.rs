@@ -30,7 +30,7 @@ fn load(java: &str, file: &str, ordinary: &str) -> Result<Loaded<TlsConfig>, Con
         ..Sources::default()
     };
     let Loaded { config, notes } = sources.load_namesrv()?;
-    let config = config.tls().config().clone();
+    let config = config.tls().clone();
     Ok(Loaded { config, notes })
 }
 

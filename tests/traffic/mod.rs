@@ -7,14 +7,12 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::ops::{Deref, DerefMut};
 
-use corestage::net::blocking::{Client, Error};
-use corestage::protocol::body::{
-    ConsumerData, HeartbeatData, MessageModel, ProducerData, SubscriptionData,
+use corestage::model::{
+    ConsumerData, HeartbeatData, MessageId, MessageModel, ProducerData, SubscriptionData,
     SubscriptionGroupConfig,
 };
-use corestage::protocol::{
-    Frame, MessageId, PullHeader, Request, RequestCode, ResponseCode, SendHeader,
-};
+use corestage::net::blocking::{Client, Error};
+use corestage::protocol::{Frame, PullHeader, Request, RequestCode, ResponseCode, SendHeader};
 use corestage_shards::record::{self, Record};
 use corestage_shards::{PhysicalOffset, Timestamp, properties};
 

@@ -3,8 +3,9 @@
 use std::collections::HashSet;
 
 use anyhow::{Context, Result, ensure};
+use corestage::model::names;
 use corestage::protocol::body::TopicList;
-use corestage::protocol::{Envelope, Frame, Request, RequestCode, ResponseCode, names};
+use corestage::protocol::{Envelope, Frame, Request, RequestCode, ResponseCode};
 use corestage_shards::{QueueKey, QueueOffset};
 
 use super::{Connection, Endpoint};

@@ -7,8 +7,8 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use bytes::BytesMut;
-use corestage::acl::signature::Credentials;
 use corestage::protocol::Frame;
+use corestage::protocol::signature::Credentials;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 

@@ -7,7 +7,7 @@ mod tls;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use corestage::acl::signature::Credentials;
+use corestage::protocol::signature::Credentials;
 
 pub use admin::Admin;
 pub use connection::Connection;

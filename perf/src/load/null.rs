@@ -10,8 +10,9 @@ use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result};
 use bytes::BytesMut;
+use corestage::model::Batch;
 use corestage::protocol::{
-    Batch, Frame, FrameWriter, PullHeader, Reply, ReplyTo, RequestCode, ResponseCode, SendReply,
+    Frame, FrameWriter, PullHeader, Reply, ReplyTo, RequestCode, ResponseCode, SendReply,
 };
 use corestage_shards::record::{Record, body_crc};
 use corestage_shards::{PhysicalOffset, QueueId, QueueOffset, Timestamp};

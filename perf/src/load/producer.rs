@@ -6,9 +6,8 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use corestage::protocol::{
-    Envelope, Frame, MessageId, Request, RequestCode, ResponseCode, SendReceipt,
-};
+use corestage::model::MessageId;
+use corestage::protocol::{Envelope, Frame, Request, RequestCode, ResponseCode, SendReceipt};
 use corestage_shards::record::sys_flag;
 use corestage_shards::{QueueId, QueueKey};
 

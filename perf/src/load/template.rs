@@ -7,10 +7,9 @@ use std::num::NonZeroU32;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use corestage::acl::signature::{ACCESS_KEY, Credentials, SIGNATURE};
-use corestage::protocol::{
-    BatchEntry, Envelope, FRAME_BYTES_MAX, Frame, RequestCode, SendHeader, ToField,
-};
+use corestage::model::BatchEntry;
+use corestage::protocol::signature::{ACCESS_KEY, Credentials, SIGNATURE};
+use corestage::protocol::{Envelope, FRAME_BYTES_MAX, Frame, RequestCode, SendHeader, ToField};
 use corestage_shards::record::sys_flag;
 use corestage_shards::{QueueKey, properties};
 use memchr::memmem;
@@ -325,8 +324,8 @@ fn write_digits(field: &mut [u8], mut number: u64) {
 
 #[cfg(test)]
 mod tests {
-    use corestage::acl::signature::SigningKey;
-    use corestage::protocol::Batch;
+    use corestage::model::Batch;
+    use corestage::protocol::signature::SigningKey;
 
     use super::*;
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use anyhow::Result;
-use corestage::acl::signature::Credentials;
+use corestage::protocol::signature::Credentials;
 
 use crate::client::Security;
 

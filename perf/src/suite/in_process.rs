@@ -16,8 +16,8 @@ use corestage_shards::runtime::{self, Cpu};
 use corestage_shards::signal::Signal;
 use corestage_shards::store::StoreId;
 use corestage_shards::{
-    Append, Content, Hold, Pull, PullLimit, QueueKey, QueueOffset, Refusal, Shard, ShardConfig,
-    ShardId, Timestamp, properties,
+    Append, AppendError, Content, Deferral, Pull, PullLimit, QueueKey, QueueOffset, Shard,
+    ShardConfig, ShardId, Timestamp, properties,
 };
 use rustix::thread::sched_setaffinity;
 
@@ -80,7 +80,7 @@ fn queues() -> Vec<QueueKey> {
 #[derive(Default)]
 struct Answers {
     count: Cell<u64>,
-    refusal: RefCell<Option<Refusal>>,
+    refusal: RefCell<Option<AppendError>>,
     arrived: Signal,
 }
 
@@ -109,7 +109,7 @@ async fn send(shard: &Shard, body_bytes: usize, length: Duration) -> Result<(u64
                 born_host: HOST,
                 reconsume_times: 0,
                 messages: [content].into(),
-                hold: Hold::None,
+                deferral: Deferral::None,
             };
             let answers = answers.clone();
             sent += 1;
@@ -126,7 +126,7 @@ async fn send(shard: &Shard, body_bytes: usize, length: Duration) -> Result<(u64
             .until(|| sent - answers.count.get() < IN_FLIGHT)
             .await;
         // A broker's connections would let the disk's completions in.
-        runtime::breathe().await;
+        runtime::yield_if_needed().await;
     }
     answers.arrived.until(|| answers.count.get() == sent).await;
     match answers.refusal.take() {

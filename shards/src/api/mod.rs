@@ -115,7 +115,7 @@ pub struct OpenTransaction {
     pub store_time: Timestamp,
     pub immunity: Option<Duration>,
     pub checks: u16,
-    /// It takes no more verdicts from producers and waits for [`Verdict::Abandon`].
+    /// It takes no more verdicts from producers and waits for [`Resolution::Abandon`].
     pub expired: bool,
 }
 

@@ -24,9 +24,9 @@ pub struct Append {
     pub born_time: Timestamp,
     pub born_host: SocketAddr,
     pub reconsume_times: i32,
-    /// Exactly one, unless `hold` is [`Hold::None`].
+    /// Exactly one, unless `deferral` is [`Deferral::None`].
     pub messages: SmallVec<[Content; 1]>,
-    pub hold: Hold,
+    pub deferral: Deferral,
 }
 
 /// Stored as given: the shard adds no property and acts on none but the tag and the keys.
@@ -39,7 +39,7 @@ pub struct Content {
 
 /// What keeps a message out of its queue for now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Hold {
+pub enum Deferral {
     None,
     /// Due `delay` after it is stored. Messages of one level and delay come out in the order they went in.
     Level {
@@ -74,7 +74,7 @@ pub enum Replicated {
 
 /// Why an append was refused. Nothing of it was stored, except that `Failed` and `NotLeader` leave that unknown.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
+pub enum AppendError {
     #[error("the message is illegal: {0}")]
     Illegal(&'static str),
     #[error("the disk is full: no space for the next log segment")]
@@ -92,7 +92,7 @@ pub enum Refusal {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum Resolution {
     Commit,
     Rollback,
     /// Closes an expired transaction, once its copy is safe elsewhere.

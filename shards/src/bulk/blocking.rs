@@ -37,7 +37,7 @@ impl Tasks for Inline {
         block_on(task);
     }
 
-    fn breathe(&self) -> LocalBoxFuture<'static, ()> {
+    fn yield_if_needed(&self) -> LocalBoxFuture<'static, ()> {
         Box::pin(ready(()))
     }
 }

@@ -98,7 +98,7 @@ impl Tasks for Inline {
         futures_lite::future::block_on(task);
     }
 
-    fn breathe(&self) -> LocalBoxFuture<'static, ()> {
+    fn yield_if_needed(&self) -> LocalBoxFuture<'static, ()> {
         Box::pin(ready(()))
     }
 }

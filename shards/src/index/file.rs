@@ -59,7 +59,7 @@ impl<R: Row> Table<R> {
             if count % Self::ROWS_PER_PAGE == 0 {
                 image.resize(image.len().next_multiple_of(PAGE_BYTES), 0);
                 if count % (Self::ROWS_PER_PAGE * PAGES_PER_BREATH) == 0 {
-                    tasks.breathe().await;
+                    tasks.yield_if_needed().await;
                 }
             }
         }
@@ -117,7 +117,7 @@ pub(crate) async fn build(
         let (payload, checksum) = page.split_at_mut(PAYLOAD_BYTES);
         checksum.copy_from_slice(&page_salt.at(number as u64).checksum(payload).to_be_bytes());
         if number % PAGES_PER_BREATH == 0 {
-            tasks.breathe().await;
+            tasks.yield_if_needed().await;
         }
     }
     image

@@ -35,8 +35,8 @@ use crate::env::{Clock, Env};
 use crate::error::Result;
 use crate::life::Life;
 use crate::record::Record;
-use crate::signal::{Permit, Permits, Signal};
-use crate::{FlushMode, LatencyHistogram, LogPosition, Refusal, Role, ShardConfig};
+use crate::signal::{Permit, Semaphore, Signal};
+use crate::{AppendError, FlushMode, LatencyHistogram, LogPosition, Role, ShardConfig};
 
 /// Where recovery left the log.
 pub(crate) struct Recovered {
@@ -97,10 +97,10 @@ pub(crate) struct Log {
     /// While writing through: the segment's size is known to be synced up to here.
     sized: Cell<LogPosition>,
     /// Held while a segment's space is allocated or given back.
-    resizing: Permits,
+    resizing: Semaphore,
     checkpoint_file: RefCell<CheckpointFile>,
     checkpoint: Cell<Checkpoint>,
-    checkpointing: Permits,
+    checkpointing: Semaphore,
     sync_latency: RefCell<LatencyHistogram>,
 
     write_work: Signal,
@@ -160,10 +160,10 @@ impl Log {
             writes_through: Cell::new(false),
             zeroed: Cell::new(written),
             sized: Cell::new(base),
-            resizing: Permits::new(1),
+            resizing: Semaphore::new(1),
             checkpoint_file: RefCell::new(CheckpointFile::open(&directory, salt).await?),
             checkpoint: Cell::new(checkpoint),
-            checkpointing: Permits::new(1),
+            checkpointing: Semaphore::new(1),
             sync_latency: RefCell::default(),
             write_work: Signal::default(),
             sync_work: Signal::default(),
@@ -335,7 +335,7 @@ impl Log {
     }
 
     /// Resolves once all that has been accepted so far is synced, whatever the flush mode.
-    pub async fn sync(&self) -> Result<(), Refusal> {
+    pub async fn sync(&self) -> Result<(), AppendError> {
         let end = self.close_frame().end;
         self.life.unless_ended(self.sync_through(end)).await
     }

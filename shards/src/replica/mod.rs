@@ -18,8 +18,8 @@ pub use self::stream::{StreamError, Wire};
 use crate::env::Env;
 use crate::error::Result;
 use crate::log::frame::{FRAME_BYTES_MAX, Link};
-use crate::signal::{Permits, Signal};
-use crate::{LogPosition, Refusal, Role, Shard, ShardConfig, ShardError};
+use crate::signal::{Semaphore, Signal};
+use crate::{AppendError, LogPosition, Role, Shard, ShardConfig, ShardError};
 
 /// The largest message between two copies of a shard: the largest frame, in its envelope.
 pub const MESSAGE_BYTES_MAX: usize = FRAME_BYTES_MAX + (64 << 10);
@@ -30,7 +30,7 @@ pub struct Replica {
     config: ShardConfig,
     shard: RefCell<Rc<Shard>>,
     /// Held while the shard is replaced.
-    turn: Permits,
+    turn: Semaphore,
     closed: Cell<bool>,
     failure: RefCell<Option<ShardError>>,
     changed: Signal,
@@ -56,7 +56,7 @@ impl Replica {
             env,
             config,
             shard: RefCell::new(shard),
-            turn: Permits::new(1),
+            turn: Semaphore::new(1),
             closed: Cell::new(false),
             failure: RefCell::new(None),
             changed: Signal::default(),
@@ -159,7 +159,7 @@ impl Replica {
     async fn replace(&self, change: impl Future<Output = Result<()>>) -> Result<()> {
         let _turn = self.turn.acquire().await;
         if self.closed.get() {
-            return Err(Refusal::Stopping.into());
+            return Err(AppendError::Stopping.into());
         }
         let old = self.shard();
         let reopen = async {

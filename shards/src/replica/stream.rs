@@ -19,7 +19,7 @@ use super::Replica;
 use crate::env::Io;
 use crate::log::frame::{Frame, Link};
 use crate::log::history::History;
-use crate::{LogPosition, Refusal, Role, Shard, ShardError};
+use crate::{AppendError, LogPosition, Role, Shard, ShardError};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
 const SILENCE_MAX: Duration = Duration::from_secs(20);
@@ -52,8 +52,8 @@ pub enum StreamError {
     Shard(#[from] ShardError),
 }
 
-impl From<Refusal> for StreamError {
-    fn from(refusal: Refusal) -> Self {
+impl From<AppendError> for StreamError {
+    fn from(refusal: AppendError) -> Self {
         Self::Shard(refusal.into())
     }
 }
@@ -72,7 +72,7 @@ impl Replica {
     pub async fn feed(&self, wire: &dyn Wire) -> StreamError {
         let shard = self.shard();
         if matches!(self.config.role, Role::Slave | Role::Member) {
-            return Refusal::NotLeader.into();
+            return AppendError::NotLeader.into();
         }
         match shard.life.unless_ended(self.feed_from(&shard, wire)).await {
             Ok(Err(error)) => error,
@@ -129,7 +129,7 @@ impl Replica {
                     .ok_or(StreamError::Overtaken)?;
                 sent = sent + shipment.bytes.len() as u64;
                 wire.send([encode(&end), shipment.bytes].concat()).await?;
-                self.env.tasks.breathe().await;
+                self.env.tasks.yield_if_needed().await;
                 self.until_or_heartbeat(shard, || shard.log.safe() > sent)
                     .await;
             }
@@ -194,7 +194,7 @@ impl Replica {
             shard
                 .take_frames(&Frame::verify_all(shard.salt(), bytes).ok_or(StreamError::Malformed)?)
                 .await?;
-            self.env.tasks.breathe().await;
+            self.env.tasks.yield_if_needed().await;
         }
     }
 

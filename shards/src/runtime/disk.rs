@@ -15,7 +15,7 @@ use super::mapping::MappedFile;
 use super::polling::awaiting_disk;
 use super::{blocking, sleep, streaming};
 use crate::env::{Access, BLOCK_BYTES, Disk, File, Io, Mapping, ReadBytes};
-use crate::signal::Permits;
+use crate::signal::Semaphore;
 
 /// How long the kernel may take to finish the writes of a process that was killed.
 const LOCK_WAIT: Duration = Duration::from_secs(60);
@@ -26,14 +26,14 @@ const STREAMED_BYTES_MIN: usize = 256 << 10;
 pub(super) struct DmaDisk {
     directory: PathBuf,
     /// glommio panics if a name disappears while it opens the file, so these steps take turns.
-    naming: Permits,
+    naming: Semaphore,
 }
 
 impl DmaDisk {
     pub(super) fn new(directory: &Path) -> Self {
         Self {
             directory: directory.to_owned(),
-            naming: Permits::new(1),
+            naming: Semaphore::new(1),
         }
     }
 }

@@ -90,7 +90,7 @@ pub async fn yield_now() {
 }
 
 /// Yields only if this task has used up its time slice. Cheap enough for a loop.
-pub async fn breathe() {
+pub async fn yield_if_needed() {
     slices::count();
     glommio::yield_if_needed().await;
 }
@@ -141,8 +141,8 @@ impl Tasks for ThisCore {
         }
     }
 
-    fn breathe(&self) -> LocalBoxFuture<'static, ()> {
-        Box::pin(breathe())
+    fn yield_if_needed(&self) -> LocalBoxFuture<'static, ()> {
+        Box::pin(yield_if_needed())
     }
 
     fn stint(&self) -> LocalBoxFuture<'static, ()> {

@@ -18,8 +18,9 @@ use crate::signal::completion;
 use crate::state::timers::NO_LEVEL;
 use crate::state::transactions::producer_group;
 use crate::{
-    APPEND_BYTES_MAX, APPEND_MESSAGES_MAX, Append, DelayLevel, Hold, LogPosition, PhysicalOffset,
-    QueueKey, QueueOffset, QueueSerial, Refusal, Replicated, Stored, Timestamp, Topic, properties,
+    APPEND_BYTES_MAX, APPEND_MESSAGES_MAX, Append, AppendError, Deferral, DelayLevel, LogPosition,
+    PhysicalOffset, QueueKey, QueueOffset, QueueSerial, Replicated, Stored, Timestamp, Topic,
+    properties,
 };
 
 /// How far the accepted bytes may run ahead of the disk, beyond what the ring holds.
@@ -28,7 +29,7 @@ const GROUP_BYTES_MAX: usize = 255;
 /// The most that a record's two hosts can add to [`record::FIXED_BYTES`].
 const WIDE_HOSTS_BYTES: usize = 24;
 
-pub(super) type Done = Box<dyn FnOnce(Result<Stored, Refusal>)>;
+pub(super) type Done = Box<dyn FnOnce(Result<Stored, AppendError>)>;
 
 pub(super) struct Waiting {
     append: Append,
@@ -56,7 +57,7 @@ pub(super) enum Writer {
 enum Admission {
     Now,
     Later,
-    Never(Refusal),
+    Never(AppendError),
 }
 
 /// An upper bound on the entry that holds a copy of a record of this size.
@@ -67,7 +68,7 @@ pub(super) fn entry_bytes(record_bytes: usize) -> usize {
 impl Shard {
     /// Stores a message or a batch. `done` runs once it is as safe as the flush mode promises, or at
     /// once if it is refused. The caller bounds how much it has in flight.
-    pub fn append(&self, append: Append, done: impl FnOnce(Result<Stored, Refusal>) + 'static) {
+    pub fn append(&self, append: Append, done: impl FnOnce(Result<Stored, AppendError>) + 'static) {
         let bytes = match measure(&append) {
             Ok(bytes) => bytes,
             Err(refusal) => return done(Err(refusal)),
@@ -93,7 +94,10 @@ impl Shard {
     }
 
     /// [`append`](Self::append) as a future. The append is made now, not at the first poll.
-    pub fn store(&self, append: Append) -> impl Future<Output = Result<Stored, Refusal>> + use<> {
+    pub fn store(
+        &self,
+        append: Append,
+    ) -> impl Future<Output = Result<Stored, AppendError>> + use<> {
         let (done, stored) = completion();
         self.append(append, done);
         stored
@@ -101,7 +105,7 @@ impl Shard {
 
     /// Ends the life of the topic's queues, and drops their offsets and locks. Messages held for them are
     /// discarded when their time comes. Appends made before this call are deleted too. Synced when it returns.
-    pub async fn delete_topic(&self, topic: &Topic) -> Result<(), Refusal> {
+    pub async fn delete_topic(&self, topic: &Topic) -> Result<(), AppendError> {
         let called = self.env.clock.uptime();
         let is_earlier =
             |waiting: &Waiting| waiting.since <= called && waiting.append.queue.topic == *topic;
@@ -137,7 +141,7 @@ impl Shard {
     }
 
     /// Waits until the shard may write entries of `bytes` in all, and reserves them. Write before the next `.await`.
-    pub(super) async fn room(&self, bytes: usize, writer: Writer) -> Result<(), Refusal> {
+    pub(super) async fn room(&self, bytes: usize, writer: Writer) -> Result<(), AppendError> {
         loop {
             match self.admit(bytes, writer) {
                 Admission::Now => {
@@ -151,13 +155,13 @@ impl Shard {
     }
 
     /// Resolves once all that has been accepted so far is safe, and synced too, whatever the flush mode.
-    pub async fn durable(&self) -> Result<(), Refusal> {
+    pub async fn durable(&self) -> Result<(), AppendError> {
         self.log.sync().await?;
         self.safe().await
     }
 
     /// Resolves once all that has been accepted so far is safe and visible.
-    pub(crate) async fn safe(&self) -> Result<(), Refusal> {
+    pub(crate) async fn safe(&self) -> Result<(), AppendError> {
         let end = self.log.accepted();
         self.life
             .unless_ended(self.log.progress.until(|| self.log.safe() >= end))
@@ -225,15 +229,15 @@ impl Shard {
         if let Some(refusal) = self
             .life
             .refusal()
-            .or(self.closing.get().then_some(Refusal::Stopping))
+            .or(self.closing.get().then_some(AppendError::Stopping))
         {
             return Admission::Never(refusal);
         }
         let further = match (self.standing.get(), writer) {
-            (Standing::Following, _) => return Admission::Never(Refusal::NotLeader),
+            (Standing::Following, _) => return Admission::Never(AppendError::NotLeader),
             (Standing::HandingOver, _) => return Admission::Later,
             (_, Writer::Client | Writer::Shard) if self.is_short_of_space() => {
-                return Admission::Never(Refusal::DiskFull);
+                return Admission::Never(AppendError::DiskFull);
             }
             (_, Writer::Client) => 0,
             (_, Writer::Shard | Writer::Cleaner) => UNWRITTEN_BYTES_MAX + APPEND_BYTES_MAX as u64,
@@ -252,15 +256,15 @@ impl Shard {
         match if needs_roll { self.roll() } else { Ok(()) } {
             Ok(()) => Admission::Now,
             Err(NoSpare::Allocating) => Admission::Later,
-            Err(NoSpare::DiskFull) => Admission::Never(Refusal::DiskFull),
+            Err(NoSpare::DiskFull) => Admission::Never(AppendError::DiskFull),
         }
     }
 
     fn accept(&self, append: Append, bytes: usize, done: Done) {
-        if matches!(append.hold, Hold::Transaction { .. }) {
+        if matches!(append.deferral, Deferral::Transaction { .. }) {
             let group = producer_group(&append.messages[0].properties);
             if !self.state.borrow().transactions.has_room_for(&group) {
-                return done(Err(Refusal::TooManyTransactions));
+                return done(Err(AppendError::TooManyTransactions));
             }
         }
         let (origin, store_time) = (self.log.reserve(bytes), self.env.clock.now());
@@ -272,13 +276,13 @@ impl Shard {
             .get(&append.queue)
             .map(|queue| (queue.serial, queue.next));
         let (serial, next) = known.unwrap_or((QueueSerial(origin.0), QueueOffset(0)));
-        let (queue_offset, meta) = match append.hold {
-            Hold::None => (next, Meta::Message { serial }),
-            Hold::Level { level, delay } => {
+        let (queue_offset, meta) = match append.deferral {
+            Deferral::None => (next, Meta::Message { serial }),
+            Deferral::Level { level, delay } => {
                 self.plan_timer(serial, origin, level, store_time, store_time + delay)
             }
-            Hold::Until(due) => self.plan_timer(serial, origin, NO_LEVEL, store_time, due),
-            Hold::Transaction { immunity } => {
+            Deferral::Until(due) => self.plan_timer(serial, origin, NO_LEVEL, store_time, due),
+            Deferral::Transaction { immunity } => {
                 let meta = Meta::Half {
                     serial,
                     origin,
@@ -310,7 +314,7 @@ impl Shard {
             };
             physical_offsets.push(self.write(meta.clone(), Some(record)));
         }
-        let shows = (append.hold == Hold::None).then_some((
+        let shows = (append.deferral == Deferral::None).then_some((
             append.queue,
             serial,
             next + physical_offsets.len() as u64,
@@ -362,14 +366,14 @@ impl Shard {
                 self.acknowledge();
                 self.admit_waiting();
                 if self.log.has_open_frame() {
-                    self.env.tasks.breathe().await;
+                    self.env.tasks.yield_if_needed().await;
                 } else {
                     self.log.progress.notified().await;
                 }
             }
         };
         let Err::<std::convert::Infallible, _>(refusal) = self.life.unless_ended(turns).await;
-        self.abandon_answers(Refusal::Failed);
+        self.abandon_answers(AppendError::Failed);
         self.answer_copied();
         for waiting in self.waiting.take() {
             (waiting.done)(Err(refusal.clone()));
@@ -377,7 +381,7 @@ impl Shard {
     }
 
     /// Answers the appends that were accepted and may or may not become safe.
-    pub(super) fn abandon_answers(&self, refusal: Refusal) {
+    pub(super) fn abandon_answers(&self, refusal: AppendError) {
         let answers: Vec<_> = self
             .unsafe_yet
             .borrow_mut()
@@ -448,27 +452,27 @@ impl Shard {
 }
 
 /// An upper bound on what `append` adds to the log, if the log can hold it at all.
-fn measure(append: &Append) -> Result<usize, Refusal> {
+fn measure(append: &Append) -> Result<usize, AppendError> {
     let topic_bytes = append.queue.topic.as_str().len();
-    let messages_max = if append.hold == Hold::None {
+    let messages_max = if append.deferral == Deferral::None {
         APPEND_MESSAGES_MAX
     } else {
         1
     };
     if !(1..=record::TOPIC_BYTES_MAX).contains(&topic_bytes) {
-        return Err(Refusal::Illegal(
+        return Err(AppendError::Illegal(
             "the topic's name must have 1 to 127 bytes",
         ));
     }
     if !(1..=messages_max).contains(&append.messages.len()) {
-        return Err(Refusal::Illegal(
+        return Err(AppendError::Illegal(
             "a batch must have 1 to 65536 messages, and cannot be delayed or transactional",
         ));
     }
     let mut bytes = 0;
     for content in &append.messages {
         if content.properties.len() > properties::BYTES_MAX {
-            return Err(Refusal::Illegal(
+            return Err(AppendError::Illegal(
                 "the properties are longer than 32767 bytes",
             ));
         }
@@ -480,14 +484,14 @@ fn measure(append: &Append) -> Result<usize, Refusal> {
         properties::get(&append.messages[0].properties, properties::PRODUCER_GROUP)
             .unwrap_or_default()
     };
-    if matches!(append.hold, Hold::Transaction { .. }) && group().len() > GROUP_BYTES_MAX {
-        return Err(Refusal::Illegal(
+    if matches!(append.deferral, Deferral::Transaction { .. }) && group().len() > GROUP_BYTES_MAX {
+        return Err(AppendError::Illegal(
             "the producer group's name is longer than 255 bytes",
         ));
     }
     // A later copy of a held message is measured from its record, whose hosts may be the wide ones by then.
     if bytes + WIDE_HOSTS_BYTES > APPEND_BYTES_MAX {
-        return Err(Refusal::Illegal(
+        return Err(AppendError::Illegal(
             "the records are larger than 32 MiB in all",
         ));
     }

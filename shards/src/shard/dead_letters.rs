@@ -154,7 +154,7 @@ impl Shard {
                 return Ok(Some(source.offset));
             }
             end = offset;
-            self.env.tasks.breathe().await;
+            self.env.tasks.yield_if_needed().await;
         }
         Ok(None)
     }
@@ -199,7 +199,7 @@ impl Shard {
                 self.write(Meta::Message { serial }, Some(copy));
                 self.show_when_safe(letters.queue.clone(), serial, queue_offset + 1);
                 carried_bytes += copy.size() as u64;
-                self.env.tasks.breathe().await;
+                self.env.tasks.yield_if_needed().await;
             }
         }
         Ok(carried_bytes)

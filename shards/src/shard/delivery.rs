@@ -49,7 +49,7 @@ impl Shard {
                 has_led = self.is_leading();
             }
             match self.deliver_due().await {
-                Ok(true) => self.env.tasks.breathe().await,
+                Ok(true) => self.env.tasks.yield_if_needed().await,
                 Ok(false) => self.sleep_until_due().await,
                 Err(error) => {
                     if !self.closing.get() && self.is_leading() {

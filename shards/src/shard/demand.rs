@@ -75,7 +75,7 @@ impl Shard {
                 dead_letter_bytes,
                 is_futile,
             });
-            self.env.tasks.breathe().await;
+            self.env.tasks.yield_if_needed().await;
         }
         Ok(found)
     }
@@ -146,7 +146,7 @@ impl Shard {
                 }
                 _ => candidates.end = middle,
             }
-            self.env.tasks.breathe().await;
+            self.env.tasks.yield_if_needed().await;
         }
         candidates.start
     }
@@ -182,7 +182,7 @@ impl Shard {
                 .map(|row| u64::from(row.span.bytes))
                 .sum::<u64>();
             cursor = rows.last().map(|row| Some(row.key));
-            self.env.tasks.breathe().await;
+            self.env.tasks.yield_if_needed().await;
         }
         Ok(bytes)
     }

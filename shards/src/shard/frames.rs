@@ -193,7 +193,7 @@ impl Shard {
             let room = self.log.progress.until(has_room);
             self.life.unless_ended(room).await?;
             if self.closing.get() {
-                return Err(crate::Refusal::Stopping.into());
+                return Err(crate::AppendError::Stopping.into());
             }
             assert_eq!(
                 self.standing.get(),

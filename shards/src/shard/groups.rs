@@ -40,7 +40,7 @@ impl Shard {
         let mut before = usize::MAX;
         while before > 0 {
             before = self.offsets.borrow().visit_before(before, &mut visit);
-            self.env.tasks.breathe().await;
+            self.env.tasks.yield_if_needed().await;
         }
     }
 

@@ -184,7 +184,7 @@ impl Shard {
                     search.consider(self.if_live(self.copy_at(position).await?));
                 }
             }
-            self.env.tasks.breathe().await;
+            self.env.tasks.yield_if_needed().await;
         }
         Ok(())
     }

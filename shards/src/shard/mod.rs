@@ -39,7 +39,7 @@ use crate::error::Result;
 use crate::life::Life;
 use crate::log::Log;
 use crate::segments::Segments;
-use crate::signal::{Permits, Signal};
+use crate::signal::{Semaphore, Signal};
 use crate::state::State;
 use crate::{
     FlushMode, LevelProgress, LogPosition, PhysicalOffset, QueueKey, QueueRange, Reader, Role,
@@ -74,14 +74,14 @@ pub struct Shard {
     pub(crate) lease: Cell<Duration>,
 
     /// Held by whoever settles timers: delivery or retention.
-    timer_turn: Permits,
+    timer_turn: Semaphore,
     /// When delivery will next look, and its call to look sooner.
     timer_alarm: Cell<Timestamp>,
     timer_added: Signal,
     timers_held: Cell<bool>,
-    retention_turn: Permits,
-    disk_readers: Permits,
-    backlog_readers: Permits,
+    retention_turn: Semaphore,
+    disk_readers: Semaphore,
+    backlog_readers: Semaphore,
 
     offsets: RefCell<Offsets>,
     locks: RefCell<Locks>,
@@ -145,12 +145,12 @@ impl Shard {
             slaves: standing::Slaves::default(),
             locks_from: Cell::default(),
             lease: Cell::default(),
-            timer_turn: Permits::new(1),
+            timer_turn: Semaphore::new(1),
             timer_alarm: Cell::new(Timestamp(i64::MIN)),
             timer_added: Signal::default(),
-            retention_turn: Permits::new(1),
-            disk_readers: Permits::new(DISK_READERS_MAX),
-            backlog_readers: Permits::new(BACKLOG_READERS_MAX),
+            retention_turn: Semaphore::new(1),
+            disk_readers: Semaphore::new(DISK_READERS_MAX),
+            backlog_readers: Semaphore::new(BACKLOG_READERS_MAX),
             offsets: RefCell::default(),
             locks: RefCell::default(),
             parked: Parked::default(),

@@ -220,7 +220,7 @@ impl Shard {
                 (rest, is_second_try) = (&rest[1..], false);
             }
             if !gives_way {
-                self.env.tasks.breathe().await;
+                self.env.tasks.yield_if_needed().await;
             }
         }
         Ok(())

@@ -2,7 +2,7 @@
 //!
 //! It replays the segments from the snapshot on, and then the frames in the ring that continue them.
 //!
-//! | Found | Verdict |
+//! | Found | Resolution |
 //! |---|---|
 //! | no snapshot, or a damaged one | replay every segment, and write its index again |
 //! | damage in a segment that has a successor, or before a mark, be it the checkpoint's or a later write's | corruption: refuse to start |

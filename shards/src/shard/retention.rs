@@ -220,7 +220,7 @@ impl Shard {
                     None,
                 )),
             }
-            self.env.tasks.breathe().await;
+            self.env.tasks.yield_if_needed().await;
         }
         Ok(carried_bytes)
     }
@@ -249,7 +249,7 @@ impl Shard {
                 },
                 None,
             );
-            self.env.tasks.breathe().await;
+            self.env.tasks.yield_if_needed().await;
         }
         Ok(())
     }

@@ -17,7 +17,7 @@ use crate::log::NoSpare;
 use crate::log::entry::{Meta, NOTE_BYTES_MAX};
 use crate::log::frame::Link;
 use crate::segments::{Segment, Segments};
-use crate::signal::{Permits, Signal};
+use crate::signal::{Semaphore, Signal};
 use crate::state::State;
 
 /// Each holds an index in memory, so the log waits rather than roll past this many.
@@ -31,7 +31,7 @@ pub(super) struct Seals {
     /// A restart needs no segment before this.
     pub snapshot: Cell<Link>,
     /// Held while files are written.
-    pub turn: Permits,
+    pub turn: Semaphore,
 }
 
 struct Seal {
@@ -51,7 +51,7 @@ impl Seals {
             added,
             lack_space: Cell::new(false),
             snapshot: Cell::new(snapshot),
-            turn: Permits::new(1),
+            turn: Semaphore::new(1),
         }
     }
 

@@ -11,7 +11,7 @@ use super::Shard;
 use super::append::Done;
 use crate::error::Result;
 use crate::log::frame::Term;
-use crate::{LogPosition, Refusal, Replicated, Role, Stored};
+use crate::{AppendError, LogPosition, Replicated, Role, Stored};
 
 /// Clients trust a queue lock for 30 s, and a deposed leader may grant one for a moment longer.
 const LOCK_EMBARGO: Duration = Duration::from_secs(32);
@@ -78,7 +78,7 @@ impl Shard {
         if standing == Standing::Following {
             assert!(!self.log.has_open_frame(), "a follower has an open frame");
             self.locks.take();
-            self.abandon_answers(Refusal::NotLeader);
+            self.abandon_answers(AppendError::NotLeader);
         }
         self.log.progress.notify();
     }

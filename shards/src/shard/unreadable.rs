@@ -176,7 +176,7 @@ impl Shard {
             let settles = timer.held();
             self.write(Meta::Discard { settles }, None);
         }
-        self.env.tasks.breathe().await;
+        self.env.tasks.yield_if_needed().await;
         Ok(Some(written))
     }
 }

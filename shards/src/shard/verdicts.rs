@@ -13,7 +13,8 @@ use crate::log::entry::{Checks, Held, Meta, NOTE_BYTES_MAX};
 use crate::record::{Record, sys_flag};
 use crate::state::transactions::Transaction;
 use crate::{
-    LogPosition, OpenTransaction, PhysicalOffset, Refusal, Settlement, StoredMessage, Verdict,
+    AppendError, LogPosition, OpenTransaction, PhysicalOffset, Resolution, Settlement,
+    StoredMessage,
 };
 
 impl Shard {
@@ -46,14 +47,14 @@ impl Shard {
     }
 
     /// Resolves once the verdict is as safe as the flush mode promises.
-    pub async fn settle(&self, id: PhysicalOffset, verdict: Verdict) -> Result<Settlement> {
+    pub async fn settle(&self, id: PhysicalOffset, verdict: Resolution) -> Result<Settlement> {
         let Some(claim) = self
             .position(id)
             .and_then(|origin| self.claim(origin, verdict))
         else {
             return Ok(Settlement::NotOpen);
         };
-        let half = if verdict == Verdict::Commit {
+        let half = if verdict == Resolution::Commit {
             self.copy_half(claim.origin).await?
         } else {
             None
@@ -99,7 +100,7 @@ impl Shard {
     }
 
     /// Logs that the transaction's producer was asked once more.
-    pub async fn count_check(&self, id: PhysicalOffset) -> Result<(), Refusal> {
+    pub async fn count_check(&self, id: PhysicalOffset) -> Result<(), AppendError> {
         self.log_checks(id, |checks| Checks {
             count: checks.count.saturating_add(1),
             ..checks
@@ -109,7 +110,7 @@ impl Shard {
     }
 
     /// Shuts out the producer's verdict, for good once this returns true. False if the transaction is not open.
-    pub async fn expire_transaction(&self, id: PhysicalOffset) -> Result<bool, Refusal> {
+    pub async fn expire_transaction(&self, id: PhysicalOffset) -> Result<bool, AppendError> {
         let expired = self
             .log_checks(id, |checks| Checks {
                 expired: true,
@@ -125,7 +126,7 @@ impl Shard {
         &self,
         id: PhysicalOffset,
         change: impl Fn(Checks) -> Checks,
-    ) -> Result<bool, Refusal> {
+    ) -> Result<bool, AppendError> {
         self.room(NOTE_BYTES_MAX, Writer::Shard).await?;
         let Some(open) = self.transaction(id) else {
             return Ok(false);
@@ -182,10 +183,10 @@ impl Shard {
         copied
     }
 
-    fn claim(&self, origin: LogPosition, verdict: Verdict) -> Option<Claim<'_>> {
+    fn claim(&self, origin: LogPosition, verdict: Resolution) -> Option<Claim<'_>> {
         let mut state = self.state.borrow_mut();
         let transaction = state.transactions.open.get_mut(&origin)?;
-        if transaction.deciding || transaction.checks.expired != (verdict == Verdict::Abandon) {
+        if transaction.deciding || transaction.checks.expired != (verdict == Resolution::Abandon) {
             return None;
         }
         transaction.deciding = true;

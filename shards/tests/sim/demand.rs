@@ -136,7 +136,7 @@ impl Run {
                     properties: Default::default(),
                 }]
                 .into(),
-                hold: Hold::None,
+                deferral: Deferral::None,
             };
             let stored = self.ask(async |shard| shard.store(append).await).unwrap();
             self.first_stored.push(stored.store_time);

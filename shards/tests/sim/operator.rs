@@ -1,6 +1,6 @@
 //! What an operator does while the shard is down: verifies it, repairs it, or restores a file.
 
-use corestage_shards::Hold;
+use corestage_shards::Deferral;
 use corestage_shards::inspect::{Inspector, Knowledge, Loss, Problem, Severity};
 
 use crate::clients::Subject;
@@ -38,7 +38,7 @@ pub fn mend(subject: &Subject) {
     trace!(world, "REPAIR {plan:?}");
     let is_plain = rot
         .victim
-        .is_some_and(|(id, _)| subject.model.borrow().messages[id].hold == Hold::None);
+        .is_some_and(|(id, _)| subject.model.borrow().messages[id].deferral == Deferral::None);
     let is_named = !plan
         .losses
         .iter()

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use corestage_shards::{FlushMode, Hold, LogPosition, Shard, ShardError};
+use corestage_shards::{Deferral, FlushMode, LogPosition, Shard, ShardError};
 
 use crate::clients::{Clients, Subject, queues};
 use crate::damage::{self, Rot};
@@ -190,7 +190,7 @@ impl Scenario {
             return;
         }
         let id = clients.model().messages.len();
-        clients.send(&queues().next().unwrap(), &[3_000], Hold::None);
+        clients.send(&queues().next().unwrap(), &[3_000], Deferral::None);
         assert!(
             world.run_until(PATIENCE, || clients.calls.get() == 0),
             "a send is stuck"
@@ -303,7 +303,7 @@ impl Scenario {
         trace!(self.world, "ROT {rot:?}");
         if let Some((victim, _)) = rot.as_ref().and_then(|rot| rot.victim) {
             let message = &mut self.subject.model.borrow_mut().messages[victim];
-            message.is_damaged |= message.hold != Hold::None;
+            message.is_damaged |= message.deferral != Deferral::None;
         }
         self.disorder.unreadable |= rot.is_some();
         self.subject.rot.replace(rot);

@@ -3,7 +3,9 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use corestage_shards::{DelayLevel, FlushMode, Hold, QueueOffset, Shard, ShardConfig, ShardError};
+use corestage_shards::{
+    Deferral, DelayLevel, FlushMode, QueueOffset, Shard, ShardConfig, ShardError,
+};
 
 use crate::clients::{Clients, Subject, queues};
 use crate::damage::Rot;
@@ -46,7 +48,7 @@ fn killed_with(seed: u64, messages: usize) -> Rc<Subject> {
     let subject = Subject::new(&World::new(seed, false));
     let clients = start(&subject);
     rest(&clients);
-    (0..messages).for_each(|_| clients.send(&queues().next().unwrap(), &[700], Hold::None));
+    (0..messages).for_each(|_| clients.send(&queues().next().unwrap(), &[700], Deferral::None));
     rest(&clients);
     clients.process.kill();
     subject
@@ -176,7 +178,7 @@ fn repaired_damage_is_no_torn_tail_when_the_checkpoint_is_lost() {
 #[test]
 fn a_repair_names_the_first_retained_message_of_a_queue() {
     let leave_one_message = |clients: &Rc<Clients>| {
-        clients.send(&queues().next().unwrap(), &[15_000], Hold::None);
+        clients.send(&queues().next().unwrap(), &[15_000], Deferral::None);
         rest(clients);
         clients.start(async |this| this.retire_segment().await.unwrap());
         rest(clients);
@@ -191,7 +193,7 @@ fn a_synchronous_send_never_waits_for_the_flush_interval() {
     for seed in 0..40 {
         let clients = start(&Subject::new(&World::new(seed, false)));
         for _ in 0..12 {
-            clients.send(&queues().next().unwrap(), &[5_000], Hold::None);
+            clients.send(&queues().next().unwrap(), &[5_000], Deferral::None);
             let pause = Duration::from_micros(clients.world.draw(..200));
             clients.world.run_until(pause, || false);
         }
@@ -207,7 +209,7 @@ fn a_shortened_level_holds_no_new_timer_behind_an_old_one() {
         clients.send(
             &queues().next().unwrap(),
             &[10],
-            Hold::Level { level, delay },
+            Deferral::Level { level, delay },
         );
         rest(clients);
         assert_eq!(clients.shard.stats().pending_timers, 1);

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use corestage_shards::inspect::{Loss, Problem};
-use corestage_shards::{DelayLevel, Hold, LogPosition, ShardError};
+use corestage_shards::{Deferral, DelayLevel, LogPosition, ShardError};
 
 use crate::clients::{Clients, Subject, queues};
 use crate::damage::{Rot, segments, timers_in};
@@ -15,7 +15,7 @@ use crate::stories::{rest, start, try_start};
 use crate::world::World;
 
 const HOUR: Duration = Duration::from_secs(3600);
-const IN_AN_HOUR: Hold = Hold::Level {
+const IN_AN_HOUR: Deferral = Deferral::Level {
     level: DelayLevel(1),
     delay: HOUR,
 };
@@ -26,8 +26,8 @@ const BODY: fn(usize) -> usize = |bytes| bytes / 2;
 const CHECKSUM: fn(usize) -> usize = |_| 5;
 
 /// Gives where the message was stored.
-fn send(clients: &Rc<Clients>, bytes: usize, hold: Hold) -> LogPosition {
-    clients.send(&queues().next().unwrap(), &[bytes], hold);
+fn send(clients: &Rc<Clients>, bytes: usize, deferral: Deferral) -> LogPosition {
+    clients.send(&queues().next().unwrap(), &[bytes], deferral);
     rest(clients);
     match clients.model().messages.last().unwrap().fate {
         Fate::Stored(position, _) => position,
@@ -37,7 +37,7 @@ fn send(clients: &Rc<Clients>, bytes: usize, hold: Hold) -> LogPosition {
 
 /// Seals the active segment, and pushes it out of memory.
 fn roll(clients: &Rc<Clients>) {
-    (0..2).for_each(|_| _ = send(clients, 15_000, Hold::None));
+    (0..2).for_each(|_| _ = send(clients, 15_000, Deferral::None));
 }
 
 fn restart(clients: &Rc<Clients>) -> Rc<Clients> {
@@ -49,15 +49,15 @@ fn damage(subject: &Subject, position: LogPosition, inside: fn(usize) -> usize) 
     let rot = Rot::inflict_at(&subject.machine, position, inside);
     let (id, _) = rot.victim.unwrap();
     let message = &mut subject.model.borrow_mut().messages[id];
-    message.is_damaged = message.hold != Hold::None;
+    message.is_damaged = message.deferral != Deferral::None;
     subject.rot.replace(Some(rot.clone()));
     rot
 }
 
 /// A running shard whose first segment holds three such messages, of which the second is damaged.
-fn with_damaged(hold: Hold) -> (Rc<Clients>, Rot) {
+fn with_damaged(deferral: Deferral) -> (Rc<Clients>, Rot) {
     let clients = start(&Subject::new(&World::new(1, false)));
-    let positions = [(); 3].map(|()| send(&clients, 900, hold));
+    let positions = [(); 3].map(|()| send(&clients, 900, deferral));
     roll(&clients);
     let rot = damage(&clients.subject, positions[1], BODY);
     (restart(&clients), rot)
@@ -179,7 +179,7 @@ fn the_count_of_held_messages_does_not_overlook_one_that_is_set_aside() {
 
 #[test]
 fn retention_keeps_a_half_message_that_it_cannot_read() {
-    let (clients, rot) = with_damaged(Hold::Transaction { immunity: None });
+    let (clients, rot) = with_damaged(Deferral::Transaction { immunity: None });
     assert_is_kept(&clients, &rot);
     let clients = restart(&clients);
     assert_is_kept(&clients, &rot);
@@ -193,8 +193,8 @@ fn retention_keeps_a_half_message_that_it_cannot_read() {
 
 #[test]
 fn only_a_repair_gives_a_held_message_up_and_names_it() {
-    for hold in [IN_AN_HOUR, Hold::Transaction { immunity: None }] {
-        let (clients, rot) = with_damaged(hold);
+    for deferral in [IN_AN_HOUR, Deferral::Transaction { immunity: None }] {
+        let (clients, rot) = with_damaged(deferral);
         assert_is_kept(&clients, &rot);
         clients.process.kill();
         let losses = operator::repair(&clients.subject, rot);
@@ -237,7 +237,7 @@ fn killed_in_retention() -> (Rc<Clients>, [LogPosition; 3]) {
         let clients = start(&Subject::new(&World::new(seed, false)));
         (0..3).for_each(|_| _ = send(&clients, 900, IN_AN_HOUR));
         roll(&clients);
-        send(&clients, 2_000, Hold::None);
+        send(&clients, 2_000, Deferral::None);
         arrived(&clients);
         let (machine, from) = (
             clients.subject.machine.clone(),
@@ -336,7 +336,7 @@ fn one_repair_is_enough_for_damage_on_both_sides_of_the_checkpoint() {
     let clients = start(&Subject::new(&World::new(1, false)));
     rest(&clients);
     let (subject, checkpoint) = (&clients.subject, clients.shard.stats().log_synced);
-    (0..3).for_each(|_| _ = send(&clients, 700, Hold::None));
+    (0..3).for_each(|_| _ = send(&clients, 700, Deferral::None));
     clients.process.kill();
     let [_, rot] = [0, FRAME_HEADER_BYTES]
         .map(|back| Rot::inflict_at(&subject.machine, LogPosition(checkpoint.0 - back), BODY));
@@ -352,8 +352,8 @@ fn one_repair_is_enough_for_damage_on_both_sides_of_the_checkpoint() {
 fn the_write_that_ends_a_segment_proves_what_was_synced_before_it() {
     let clients = start(&Subject::new(&World::new(1, false)));
     rest(&clients);
-    let positions = [(); 3].map(|()| send(&clients, 700, Hold::None));
-    send(&clients, 15_000, Hold::None);
+    let positions = [(); 3].map(|()| send(&clients, 700, Deferral::None));
+    send(&clients, 15_000, Deferral::None);
     clients.process.kill();
     let (subject, machine) = (&clients.subject, &clients.subject.machine);
     let [(_, first), _] = segments(machine).try_into().unwrap();
@@ -378,7 +378,7 @@ fn damage_before_the_last_synchronous_write_is_corruption() {
     let killed = |seed| {
         let clients = start(&Subject::new(&World::new(seed, false)));
         rest(&clients);
-        let positions = [(); 12].map(|()| send(&clients, 700, Hold::None));
+        let positions = [(); 12].map(|()| send(&clients, 700, Deferral::None));
         clients.process.kill();
         (clients.subject.clone(), positions)
     };

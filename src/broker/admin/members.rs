@@ -1,19 +1,21 @@
 //! Who is connected.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use corestage_shards::{ClientId, Group, Timestamp, Topic, runtime};
 use serde::Serialize;
-use smol_str::SmolStr;
 
 use super::subscription_of;
-use super::survey::listing;
-use crate::broker::{Answer, Call, Core, Peer};
-use crate::control::members::{Client, Member};
-use crate::control::{self, Subscriptions};
-use crate::protocol::body::{ConsumeFromWhere, ConsumeType, MessageModel, SubscriptionData};
-use crate::protocol::{Refusal, ResponseCode, Version, excerpt};
+use crate::auth::Principal;
+use crate::broker::{Admin, Broker};
+use crate::clients::members::{Client, Member};
+use crate::clients::{ClientRegistry, Peer, Subscriptions};
+use crate::model::{
+    ConsumeFromWhere, ConsumeType, Error, ErrorKind, MessageModel, Result, SubscriptionData,
+    Version, excerpt,
+};
 
 /// A consumer group as it was at one moment. It has at least one member.
 pub struct Online {
@@ -23,32 +25,34 @@ pub struct Online {
     consume_from_where: Option<ConsumeFromWhere>,
 }
 
-pub async fn members_of(core: &Core, group: &Group) -> Option<Online> {
+pub async fn members_of(broker: &Broker, group: &Group) -> Option<Online> {
     let name = group.clone();
-    control::ask(core, move |control| {
-        let consumers = control.consumers.borrow();
-        let group = consumers.group(name.as_str())?;
-        let members = group.members().map(|(peer, it)| (peer, it.client.clone()));
-        Some(Online {
-            members: members.collect(),
-            subscriptions: group.subscriptions().clone(),
-            consume_type: group.consume_type,
-            consume_from_where: group.consume_from_where,
+    broker
+        .router
+        .ask_control(move |registry: &ClientRegistry| {
+            let consumers = registry.consumers.borrow();
+            let group = consumers.group(name.as_str())?;
+            let members = group.members().map(|(peer, it)| (peer, it.client.clone()));
+            Some(Online {
+                members: members.collect(),
+                subscriptions: group.subscriptions().clone(),
+                consume_type: group.consume_type,
+                consume_from_where: group.consume_from_where,
+            })
         })
-    })
-    .await
+        .await
 }
 
-pub fn not_online(group: &Group) -> Refusal {
+pub fn not_online(group: &Group) -> Error {
     let group = excerpt(group.as_str());
     let remark = format_args!("the consumer group {group:?} is not online");
-    Refusal::new(ResponseCode::CONSUMER_NOT_ONLINE, remark)
+    ErrorKind::GroupOffline.because(remark)
 }
 
-pub fn require_version(client: &Client, version: Version) -> Result<(), Refusal> {
+pub fn require_version(client: &Client, version: Version) -> Result<()> {
     match client.version >= version {
         true => Ok(()),
-        false => Err(Refusal::system_error(format_args!(
+        false => Err(ErrorKind::Unsupported.because(format_args!(
             "the client {:?} is too old for this request",
             client.id.as_str()
         ))),
@@ -57,7 +61,7 @@ pub fn require_version(client: &Client, version: Version) -> Result<(), Refusal>
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Connection {
+pub struct Connection {
     client_addr: String,
     client_id: ClientId,
     language: &'static str,
@@ -77,59 +81,49 @@ impl Connection {
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Connections {
-    connection_set: Vec<Connection>,
+pub struct Connections {
+    pub connection_set: Vec<Connection>,
     consume_from_where: Option<ConsumeFromWhere>,
     consume_type: Option<ConsumeType>,
     message_model: Option<MessageModel>,
-    subscription_table: Option<BTreeMap<Topic, SubscriptionData>>,
+    pub subscription_table: Option<BTreeMap<Topic, SubscriptionData>>,
 }
 
-pub async fn consumer_connections(call: Call) -> Answer {
-    let group = Group::new(&call.frame.required::<SmolStr>("consumerGroup")?);
-    let online = members_of(&call.core, &group).await;
-    let online = online.ok_or_else(|| not_online(&group))?;
-    let subscriptions = online.subscriptions.by_topic.iter();
-    let subscriptions = subscriptions.map(|(topic, it)| (topic.clone(), it.data.clone()));
-    let rows = online.members.len() + subscriptions.len();
-    let connections = Connections {
-        connection_set: online
-            .members
-            .iter()
-            .map(|(_, it)| Connection::of(it))
-            .collect(),
-        consume_from_where: online.consume_from_where,
-        consume_type: online.consume_type,
-        message_model: online.subscriptions.model,
-        subscription_table: Some(subscriptions.collect()),
-    };
-    listing(rows, connections).await
-}
+impl Broker {
+    pub async fn consumer_connections(&self, who: &Principal, group: Group) -> Result<Connections> {
+        self.require_manager(who, group.as_str(), [])?;
+        let online = members_of(self, &group).await;
+        let online = online.ok_or_else(|| not_online(&group))?;
+        let subscriptions = online.subscriptions.by_topic.iter();
+        let subscriptions = subscriptions.map(|(topic, it)| (topic.clone(), it.data.clone()));
+        Ok(Connections {
+            connection_set: online
+                .members
+                .iter()
+                .map(|(_, it)| Connection::of(it))
+                .collect(),
+            consume_from_where: online.consume_from_where,
+            consume_type: online.consume_type,
+            message_model: online.subscriptions.model,
+            subscription_table: Some(subscriptions.collect()),
+        })
+    }
 
-pub async fn producer_connections(call: Call) -> Answer {
-    let group: SmolStr = call.frame.required("producerGroup")?;
-    let absent = format!("the producer group {:?} is not online", excerpt(&group));
-    let connection_set = control::ask(&call.core, move |control| {
-        let producers = control.producers.borrow();
-        Vec::from_iter(
-            producers
-                .members(&group)
-                .map(|(_, it)| Connection::of(&it.client)),
-        )
-    });
-    let connections = Connections {
-        connection_set: connection_set.await,
-        ..Connections::default()
-    };
-    match connections.connection_set.len() {
-        0 => Err(Refusal::system_error(absent)),
-        rows => listing(rows, connections).await,
+    /// What the group takes from the topic, if it is online.
+    pub fn subscription(
+        &self,
+        who: &Principal,
+        group: &Group,
+        topic: &Topic,
+    ) -> Result<Option<SubscriptionData>> {
+        self.require_manager(who, group.as_str(), [topic.as_str()])?;
+        Ok(subscription_of(self, group, topic).map(|it| it.data))
     }
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Producer {
+pub struct Producer {
     client_id: ClientId,
     language: &'static str,
     last_update_timestamp: Timestamp,
@@ -153,49 +147,44 @@ impl Producer {
     }
 }
 
-#[derive(Serialize)]
-struct Producers {
-    data: BTreeMap<Group, Vec<Producer>>,
-}
-
-pub async fn all_producers(call: Call) -> Answer {
-    let data = control::call(&call.core, async |control| {
-        let groups = Vec::from_iter(control.producers.borrow().groups().cloned());
-        let mut data = BTreeMap::new();
-        for group in groups {
-            runtime::breathe().await;
-            let producers = control.producers.borrow();
+impl Admin {
+    pub async fn producer_connections(&self, group: Group) -> Result<Connections> {
+        let absent = format!(
+            "the producer group {:?} is not online",
+            excerpt(group.as_str())
+        );
+        let list = self.router.ask_control(move |registry: &ClientRegistry| {
+            let producers = registry.producers.borrow();
             let members = producers.members(group.as_str());
-            let members = Vec::from_iter(members.map(|(_, it)| Producer::of(it)));
-            if !members.is_empty() {
-                data.insert(group, members);
-            }
+            Vec::from_iter(members.map(|(_, it)| Connection::of(&it.client)))
+        });
+        let connection_set = list.await;
+        match connection_set.is_empty() {
+            true => Err(ErrorKind::NotFound.because(absent)),
+            false => Ok(Connections {
+                connection_set,
+                ..Connections::default()
+            }),
         }
-        data
-    });
-    let data = data.await;
-    listing(data.values().map(Vec::len).sum(), Producers { data }).await
-}
+    }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Subscribed {
-    group: SmolStr,
-    subscription_data: Option<SubscriptionData>,
-    topic: Topic,
-}
-
-pub async fn subscription(call: Call) -> Answer {
-    let group: SmolStr = call.frame.required("group")?;
-    let topic = Topic::new(&call.frame.required::<SmolStr>("topic")?);
-    let subscription_data = subscription_of(&call.core, &group, &topic).map(|it| it.data);
-    listing(
-        1,
-        Subscribed {
-            group,
-            subscription_data,
-            topic,
-        },
-    )
-    .await
+    pub async fn all_producers(&self) -> BTreeMap<Group, Vec<Producer>> {
+        let data = self
+            .router
+            .call_control(async |registry: Rc<ClientRegistry>| {
+                let groups = Vec::from_iter(registry.producers.borrow().groups().cloned());
+                let mut data = BTreeMap::new();
+                for group in groups {
+                    runtime::yield_if_needed().await;
+                    let producers = registry.producers.borrow();
+                    let members = producers.members(group.as_str());
+                    let members = Vec::from_iter(members.map(|(_, it)| Producer::of(it)));
+                    if !members.is_empty() {
+                        data.insert(group, members);
+                    }
+                }
+                data
+            });
+        data.await
+    }
 }

@@ -9,22 +9,21 @@ use corestage_shards::{
 use serde::Serialize;
 use smol_str::SmolStr;
 
-use super::survey::{
-    ByQueue, QueueRows, Span, listing, store_time, survey, survey_topic, with_offsets,
-};
-use super::{has_left, known_topic, optional_name};
-use crate::broker::{Answer, Call, Core};
-use crate::control::{self, TopicView};
-use crate::protocol::Refusal;
-use crate::protocol::body::{MessageQueue, TopicList};
-use crate::stats::{self, Subject};
+use super::known_topic;
+use super::survey::{ByQueue, QueueRows, Span, store_time, survey, survey_topic, with_offsets};
+use crate::auth::{Access, Principal};
+use crate::broker::{Admin, Broker};
+use crate::clients::ClientRegistry;
+use crate::metadata::TopicView;
+use crate::model::{MessageQueue, Result};
+use crate::stats::Subject;
 
 /// What RocketMQ's store answers for the time of a message that it does not have.
 const NO_TIME: Timestamp = Timestamp(-1);
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Place {
+pub struct Place {
     broker_offset: QueueOffset,
     /// Within the queue, so that tools which subtract it count no deleted message.
     consumer_offset: QueueOffset,
@@ -41,9 +40,9 @@ struct Place {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct ConsumeStats {
+pub struct ConsumeStats {
     consume_tps: f64,
-    offset_table: ByQueue<Place>,
+    pub offset_table: ByQueue<Place>,
 }
 
 /// One group in one topic.
@@ -53,81 +52,89 @@ struct Progress {
     places: QueueRows<Place>,
 }
 
-pub async fn consume_stats(call: Call) -> Answer {
-    let Call { core, frame, .. } = &call;
-    let group = Group::new(&frame.required::<SmolStr>("consumerGroup")?);
-    let named = optional_name(frame, "topicList")?.or(optional_name(frame, "topic")?);
-    let pairs = match named {
-        Some(names) => {
-            let known = names
-                .split(';')
-                .filter(|name| core.view.topic(name).is_some());
-            known
-                .map(|name| (group.clone(), Topic::new(name)))
-                .collect()
-        }
-        None => with_offsets(core, move |owner, _| *owner == group).await?,
-    };
-    let topics = progress(core, pairs, |_| true).await?;
-    let stats = ConsumeStats {
-        consume_tps: topics.iter().fold(0.0, |sum, it| sum + it.rate),
-        offset_table: ByQueue::new(core, topics.into_iter().map(|it| it.places).collect()),
-    };
-    listing(stats.offset_table.row_count(), stats).await
+impl Broker {
+    /// With no `topics`, in all in which the group has an offset. Topics that do not exist are left out.
+    pub async fn consume_stats<'a>(
+        &self,
+        who: &Principal,
+        group: Group,
+        topics: Option<impl Iterator<Item = &'a str> + Clone>,
+    ) -> Result<ConsumeStats> {
+        self.require_manager(who, group.as_str(), topics.clone().into_iter().flatten())?;
+        let pairs = match topics {
+            Some(topics) => {
+                let mut pairs = BTreeSet::new();
+                for name in topics.filter(|name| self.metadata.topic(name).is_some()) {
+                    pairs.insert((group.clone(), Topic::new(name)));
+                    runtime::yield_if_needed().await;
+                }
+                pairs
+            }
+            None => with_offsets(self, move |owner, _| *owner == group).await?,
+        };
+        let topics = progress(self, pairs, |_| true).await?;
+        Ok(ConsumeStats {
+            consume_tps: topics.iter().fold(0.0, |sum, it| sum + it.rate),
+            offset_table: ByQueue::new(self, topics.into_iter().map(|it| it.places).collect()),
+        })
+    }
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct BrokerConsumeStats {
+pub struct BrokerConsumeStats {
     broker_addr: String,
     consume_stats_list: Vec<BTreeMap<Group, Vec<ConsumeStats>>>,
     total_diff: i64,
+    /// About how many things this lists.
+    #[serde(skip)]
+    pub rows: usize,
 }
 
-/// Groups without offsets are left out.
-pub async fn broker_consume_stats(call: Call) -> Answer {
-    let core = &call.core;
-    let only_ordered = call.frame.optional("isOrder")? == Some(true);
-    let pairs = with_offsets(core, |_, _| true).await?;
-    let counts = |topic: TopicView| topic.order || !only_ordered;
-    let mut by_group: BTreeMap<Group, Vec<_>> = BTreeMap::new();
-    let (mut rows, mut total_diff) = (0, 0i64);
-    for Progress {
-        group,
-        rate,
-        places,
-    } in progress(core, pairs, counts).await?
-    {
-        if core.view.group(group.as_str()).is_none() {
-            continue;
+impl Admin {
+    /// Groups without offsets are left out.
+    pub async fn all_consume_stats(&self, only_ordered: bool) -> Result<BrokerConsumeStats> {
+        let pairs = with_offsets(self, |_, _| true).await?;
+        let counts = |topic: TopicView| topic.order || !only_ordered;
+        let mut by_group: BTreeMap<Group, Vec<_>> = BTreeMap::new();
+        let (mut rows, mut total_diff) = (0, 0i64);
+        for Progress {
+            group,
+            rate,
+            places,
+        } in progress(self, pairs, counts).await?
+        {
+            if self.metadata.group(group.as_str()).is_none() {
+                continue;
+            }
+            rows += places.rows.len() + 1;
+            for place in &places.rows {
+                total_diff = total_diff.saturating_add_unsigned(place.lag);
+            }
+            by_group.entry(group).or_default().push(ConsumeStats {
+                consume_tps: rate,
+                offset_table: ByQueue::new(self, vec![places]),
+            });
+            runtime::yield_if_needed().await;
         }
-        rows += places.rows.len() + 1;
-        for place in &places.rows {
-            total_diff = total_diff.saturating_add_unsigned(place.lag);
-        }
-        by_group.entry(group).or_default().push(ConsumeStats {
-            consume_tps: rate,
-            offset_table: ByQueue::new(core, vec![places]),
-        });
-        runtime::breathe().await;
+        Ok(BrokerConsumeStats {
+            broker_addr: self.config().advertised_addr(),
+            consume_stats_list: by_group.into_iter().map(|it| [it].into()).collect(),
+            total_diff,
+            rows,
+        })
     }
-    let stats = BrokerConsumeStats {
-        broker_addr: core.config().advertised_addr(),
-        consume_stats_list: by_group.into_iter().map(|it| [it].into()).collect(),
-        total_diff,
-    };
-    listing(rows, stats).await
 }
 
 async fn progress(
-    core: &Core,
+    broker: &Broker,
     pairs: BTreeSet<(Group, Topic)>,
     counts: impl Fn(TopicView) -> bool,
-) -> Result<Vec<Progress>, Refusal> {
+) -> Result<Vec<Progress>> {
     let (mut spans, mut subjects) = (Vec::new(), Vec::new());
     for (group, topic) in pairs {
-        let view = core.view.topic(topic.as_str());
-        if let Some(view) = view.filter(|&it| counts(it) && !has_left(core, &group, &topic)) {
+        let view = broker.metadata.topic(topic.as_str());
+        if let Some(view) = view.filter(|&it| counts(it) && !broker.has_left(&group, &topic)) {
             subjects.push(Subject::Pulled(topic.clone(), group.clone()));
             spans.push(Span {
                 topic,
@@ -135,10 +142,10 @@ async fn progress(
                 question: group,
             });
         }
-        runtime::breathe().await;
+        runtime::yield_if_needed().await;
     }
-    let places = survey(core, &spans, place).await?;
-    let traffic = stats::periods(core, &subjects).await;
+    let places = survey(broker, &spans, place).await?;
+    let traffic = broker.stats.periods(&subjects).await;
     let found = spans.into_iter().zip(places).zip(traffic);
     let progress = found.map(|((span, rows), traffic)| Progress {
         group: span.question,
@@ -167,33 +174,13 @@ async fn place(shard: &Shard, queue: &QueueKey, group: &Group) -> Result<Place, 
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct TimeSpan {
+pub struct TimeSpan {
     consume_time_stamp: Timestamp,
     /// The age in milliseconds of the oldest message that is not yet consumed.
     delay_time: u64,
     max_time_stamp: Timestamp,
     message_queue: MessageQueue,
     min_time_stamp: Timestamp,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct TimeSpans {
-    consume_time_span_set: Vec<TimeSpan>,
-}
-
-pub async fn time_spans(call: Call) -> Answer {
-    let (topic, view) = known_topic(&call)?;
-    let group = Group::new(&call.frame.required::<SmolStr>("group")?);
-    let question = (group, SmolStr::new(&call.core.config().broker_name));
-    let spans = survey_topic(&call.core, &topic, view.lag_queues(), question, time_span).await?;
-    listing(
-        spans.len(),
-        TimeSpans {
-            consume_time_span_set: spans,
-        },
-    )
-    .await
 }
 
 async fn time_span(
@@ -224,35 +211,40 @@ async fn time_span(
     })
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct GroupList {
-    group_list: BTreeSet<Group>,
-}
+impl Broker {
+    pub async fn time_spans(
+        &self,
+        who: &Principal,
+        group: Group,
+        topic: Topic,
+    ) -> Result<Vec<TimeSpan>> {
+        self.require_manager(who, group.as_str(), [topic.as_str()])?;
+        let queues = known_topic(self, &topic)?.lag_queues();
+        let question = (group, SmolStr::new(&self.config().broker_name));
+        survey_topic(self, &topic, queues, question, time_span).await
+    }
 
-/// Those that subscribe to it now, and those with an offset in it.
-pub async fn groups_of_topic(call: Call) -> Answer {
-    let topic = Topic::new(&call.frame.required::<SmolStr>("topic")?);
-    let subscribed = topic.clone();
-    let online = control::ask(&call.core, move |control| {
-        let consumers = control.consumers.borrow();
-        let groups = consumers.groups();
-        let groups = groups.filter(|(_, it)| it.subscriptions().by_topic.contains_key(&subscribed));
-        Vec::from_iter(groups.map(|(name, _)| name.clone()))
-    });
-    let pairs = with_offsets(&call.core, move |_, other| *other == topic).await?;
-    let groups = pairs.into_iter().map(|(group, _)| group);
-    let group_list: BTreeSet<_> = groups.chain(online.await).collect();
-    listing(group_list.len(), GroupList { group_list }).await
-}
+    /// Those that subscribe to it now, and those with an offset in it.
+    pub async fn groups_of_topic(&self, who: &Principal, topic: Topic) -> Result<BTreeSet<Group>> {
+        self.authorizer
+            .require_or_admin(who, Access::Subscribe(topic.as_str()))?;
+        let subscribed = topic.clone();
+        let online = self.router.ask_control(move |registry: &ClientRegistry| {
+            let consumers = registry.consumers.borrow();
+            let groups = consumers.groups();
+            let groups =
+                groups.filter(|(_, it)| it.subscriptions().by_topic.contains_key(&subscribed));
+            Vec::from_iter(groups.map(|(name, _)| name.clone()))
+        });
+        let pairs = with_offsets(self, move |_, other| *other == topic).await?;
+        let groups = pairs.into_iter().map(|(group, _)| group);
+        Ok(groups.chain(online.await).collect())
+    }
 
-/// Those in which it has an offset.
-pub async fn topics_of_group(call: Call) -> Answer {
-    let group = Group::new(&call.frame.required::<SmolStr>("group")?);
-    let pairs = with_offsets(&call.core, move |owner, _| *owner == group).await?;
-    let list = TopicList {
-        broker_addr: Some(call.core.config().advertised_addr().into()),
-        topic_list: pairs.iter().map(|(_, it)| it.as_str().into()).collect(),
-    };
-    listing(pairs.len(), list).await
+    /// Those in which it has an offset.
+    pub async fn topics_of_group(&self, who: &Principal, group: Group) -> Result<Vec<Topic>> {
+        self.require_manager(who, group.as_str(), [])?;
+        let pairs = with_offsets(self, move |owner, _| *owner == group).await?;
+        Ok(pairs.into_iter().map(|(_, topic)| topic).collect())
+    }
 }

@@ -2,17 +2,16 @@
 
 use corestage_shards::filter::Filter;
 use corestage_shards::{
-    Location, PhysicalOffset, QueueId, QueueKey, QueueOffset, QueueRange, Shard, ShardError,
+    Group, Location, PhysicalOffset, QueueId, QueueKey, QueueOffset, QueueRange, Shard, ShardError,
     Timestamp, Topic, runtime,
 };
 use serde::Serialize;
-use smol_str::SmolStr;
 
-use super::survey::{ByQueue, OffsetTable, listing, store_time, survey_topic};
+use super::survey::{ByQueue, store_time, survey_topic};
 use super::{known_topic, subscription_of};
-use crate::broker::{Answer, Call, Core};
-use crate::protocol::body::SubscriptionData;
-use crate::protocol::{Refusal, Response, excerpt, names};
+use crate::auth::{Access, Principal};
+use crate::broker::Broker;
+use crate::model::{ErrorKind, Result, SubscriptionData, excerpt, names};
 
 /// The most index entries in one answer. An SQL92 filter reads the message of each.
 const ENTRIES_MAX: usize = 10_000;
@@ -25,34 +24,30 @@ pub struct Extent {
     pub min_offset: QueueOffset,
 }
 
-pub async fn topic_stats(call: Call) -> Answer {
-    let core = &call.core;
-    let (topic, view) = known_topic(&call)?;
-    let rows = match topic.as_str() {
-        names::SCHEDULE_TOPIC => {
-            let mut levels = delay_levels(core).await;
-            levels.resize(
-                levels.len().max(view.write_queues as usize),
-                Extent::default(),
-            );
-            levels
-        }
-        names::TRANSACTION_HALF_TOPIC => vec![transactions(core).await],
-        _ => survey_topic(core, &topic, view.write_queues, (), extent).await?,
-    };
-    // Ours alone: `topic create` asks this before it takes queues away.
-    let held = match call.frame.optional("heldFromQueueId")? {
-        Some(first) => Some(count_held(core, topic.clone(), first).await?),
-        None => None,
-    };
-    let offset_table = ByQueue::of_topic(core, topic, rows);
-    let response = listing(offset_table.row_count(), OffsetTable { offset_table }).await?;
-    Ok(response.optional_field("heldMessages", held))
-}
+impl Broker {
+    pub async fn topic_stats(&self, who: &Principal, topic: Topic) -> Result<ByQueue<Extent>> {
+        self.require_inspector(who, topic.as_str())?;
+        let queues = known_topic(self, &topic)?.write_queues;
+        let rows = match topic.as_str() {
+            names::SCHEDULE_TOPIC => {
+                let mut levels = delay_levels(self).await;
+                levels.resize(levels.len().max(queues as usize), Extent::default());
+                levels
+            }
+            names::TRANSACTION_HALF_TOPIC => vec![transactions(self).await],
+            _ => survey_topic(self, &topic, queues, (), extent).await?,
+        };
+        Ok(ByQueue::of_topic(self, topic, rows))
+    }
 
-async fn count_held(core: &Core, topic: Topic, first: QueueId) -> Result<u64, ShardError> {
-    let shares = core.call_shards(async move |shard| shard.count_held(&topic, first).await);
-    shares.await.into_iter().sum()
+    /// How many delayed and half messages are bound for the topic's queues from `first` on.
+    pub async fn count_held(&self, who: &Principal, topic: Topic, first: QueueId) -> Result<u64> {
+        self.require_inspector(who, topic.as_str())?;
+        let shares = self
+            .router
+            .call_shards(async move |shard| shard.count_held(&topic, first).await);
+        Ok(shares.await.into_iter().sum::<Result<u64, ShardError>>()?)
+    }
 }
 
 async fn extent(shard: &Shard, queue: &QueueKey, (): &()) -> Result<Extent, ShardError> {
@@ -66,9 +61,10 @@ async fn extent(shard: &Shard, queue: &QueueKey, (): &()) -> Result<Extent, Shar
 }
 
 /// Each level, from the first to the last that was ever used, as a queue of what is still pending.
-pub async fn delay_levels(core: &Core) -> Vec<Extent> {
+pub async fn delay_levels(broker: &Broker) -> Vec<Extent> {
     let mut levels: Vec<Extent> = Vec::new();
-    for share in core
+    for share in broker
+        .router
         .ask_shards(|shard| shard.delay_progress())
         .await
         .concat()
@@ -84,8 +80,8 @@ pub async fn delay_levels(core: &Core) -> Vec<Extent> {
 }
 
 /// All transactions as one queue, in which the open ones are left.
-async fn transactions(core: &Core) -> Extent {
-    let shards = core.ask_shards(|shard| shard.stats()).await;
+async fn transactions(broker: &Broker) -> Extent {
+    let shards = broker.router.ask_shards(|shard| shard.stats()).await;
     let begun: u64 = shards.iter().map(|it| it.begun_transactions).sum();
     let open: usize = shards.iter().map(|it| it.open_transactions).sum();
     Extent {
@@ -97,17 +93,17 @@ async fn transactions(core: &Core) -> Extent {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct IndexPage {
+pub struct IndexPage {
     filter_data: Option<String>,
     max_queue_index: QueueOffset,
     min_queue_index: QueueOffset,
-    queue_data: Vec<IndexEntry>,
+    pub queue_data: Vec<IndexEntry>,
     subscription_data: Option<SubscriptionData>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct IndexEntry {
+pub struct IndexEntry {
     /// Whether the group's subscription admits the message.
     eval: bool,
     physic_offset: PhysicalOffset,
@@ -115,50 +111,59 @@ struct IndexEntry {
     tags_code: i32,
 }
 
-pub async fn queue_index(call: Call) -> Answer {
-    let Call { core, frame, .. } = &call;
-    let (topic, _) = known_topic(&call)?;
-    let queue = QueueKey {
-        topic,
-        id: frame.required("queueId")?,
-    };
-    let from: QueueOffset = frame.required("index")?;
-    let count = frame.required::<usize>("count")?.min(ENTRIES_MAX);
-    let group: Option<SmolStr> = frame.optional("consumerGroup")?;
-    let subscription = group
-        .as_ref()
-        .and_then(|it| subscription_of(core, it, &queue.topic));
-    let filter_data = group.map(|group| match subscription.as_ref().map(|it| &it.filter) {
-        None => offline(&group, &queue.topic),
-        Some(Err(problem)) => problem.to_string(),
-        // What tools print when there is no bloom filter.
-        Some(Ok(_)) => "null".to_owned(),
-    });
-    let filter = subscription.as_ref().and_then(|it| it.filter.clone().ok());
-    let read = core.call_shard(core.shard_of(&queue), async move |shard| {
-        let range = shard.range(&queue);
-        if !(range.min..range.max).contains(&from) {
-            return Err(Refusal::system_error(format_args!(
-                "{queue} has no message at offset {from}: it holds those from {} to before {}",
-                range.min, range.max
-            )));
+impl Broker {
+    /// The index entries of a queue, and what `group` would make of each.
+    pub async fn queue_index(
+        &self,
+        who: &Principal,
+        queue: QueueKey,
+        from: QueueOffset,
+        count: usize,
+        group: Option<Group>,
+    ) -> Result<IndexPage> {
+        if let Some(group) = group.as_ref().filter(|it| !it.as_str().is_empty()) {
+            self.require_manager(who, group.as_str(), [])?;
         }
-        let mut entries = Vec::new();
-        for location in shard.locations(&queue, from, count).await? {
-            entries.push(index_entry(&shard, location, filter.as_ref()).await?);
-            runtime::breathe().await;
-        }
-        Ok((range, entries))
-    });
-    let (range, queue_data) = read.await?;
-    let page = IndexPage {
-        filter_data,
-        max_queue_index: range.max,
-        min_queue_index: range.min,
-        queue_data,
-        subscription_data: subscription.map(|it| it.data),
-    };
-    listing(page.queue_data.len(), page).await
+        self.authorizer
+            .require_or_admin(who, Access::Subscribe(queue.topic.as_str()))?;
+        known_topic(self, &queue.topic)?;
+        let count = count.min(ENTRIES_MAX);
+        let subscription = group
+            .as_ref()
+            .and_then(|it| subscription_of(self, it, &queue.topic));
+        let filter_data = group.map(|group| match subscription.as_ref().map(|it| &it.filter) {
+            None => offline(group.as_str(), &queue.topic),
+            Some(Err(problem)) => problem.to_string(),
+            // What tools print when there is no bloom filter.
+            Some(Ok(_)) => "null".to_owned(),
+        });
+        let filter = subscription.as_ref().and_then(|it| it.filter.clone().ok());
+        let read = self
+            .router
+            .call_shard(self.router.shard_of(&queue), async move |shard| {
+                let range = shard.range(&queue);
+                if !(range.min..range.max).contains(&from) {
+                    return Err(ErrorKind::InvalidArgument.because(format_args!(
+                    "{queue} has no message at offset {from}: it holds those from {} to before {}",
+                    range.min, range.max
+                )));
+                }
+                let mut entries = Vec::new();
+                for location in shard.locations(&queue, from, count).await? {
+                    entries.push(index_entry(&shard, location, filter.as_ref()).await?);
+                    runtime::yield_if_needed().await;
+                }
+                Ok((range, entries))
+            });
+        let (range, queue_data) = read.await?;
+        Ok(IndexPage {
+            filter_data,
+            max_queue_index: range.max,
+            min_queue_index: range.min,
+            queue_data,
+            subscription_data: subscription.map(|it| it.data),
+        })
+    }
 }
 
 fn offline(group: &str, topic: &Topic) -> String {
@@ -184,9 +189,4 @@ async fn index_entry(
         physic_size: location.record_bytes,
         tags_code: location.tag.0,
     })
-}
-
-/// A queue has no files of its own to clean: its index goes with each segment.
-pub async fn clean_expired_queues(_: Call) -> Answer {
-    Ok(Response::success())
 }

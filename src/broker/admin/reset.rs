@@ -2,7 +2,7 @@
 //!
 //! - A running consumer would overwrite an offset that is changed behind its back, so it is told to
 //!   move, in the form that its own language reads, and commits the new offset itself.
-//! - With no consumer online the answer is 206, upon which tools commit the offsets themselves. The
+//! - With no consumer online it fails with `GroupOffline`, upon which tools commit the offsets themselves. The
 //!   exception is 5.x's request for one queue, which tools expect the broker to carry out.
 
 use std::rc::Rc;
@@ -18,65 +18,56 @@ use smol_str::SmolStr;
 
 use super::members::{Online, members_of, require_version};
 use super::survey::{ByQueue, OffsetTable, QueueRows, Span, render, survey, with_offsets};
-use crate::broker::refusals::no_such_topic;
-use crate::broker::{Answer, Call, Core};
-use crate::control::{self, Control};
-use crate::protocol::body::ConsumeType;
-use crate::protocol::{
-    Frame, Language, Refusal, Request, RequestCode, Response, ResponseCode, Version, excerpt, json,
-};
+use crate::auth::Principal;
+use crate::broker::Broker;
+use crate::clients::{ClientRegistry, Notice, notify};
+use crate::json;
+use crate::model::{ConsumeType, Error, ErrorKind, Language, Result, Version, excerpt};
 
 #[derive(Clone)]
-struct Reset {
-    group: Group,
-    topic: Topic,
-    time: Timestamp,
-    may_skip: bool,
-    only_queue: Option<QueueId>,
+pub struct Reset {
+    pub group: Group,
+    pub topic: Topic,
+    /// A negative one means the end of each queue.
+    pub time: Timestamp,
+    pub may_skip: bool,
+    pub only_queue: Option<QueueId>,
     /// For `only_queue`, instead of the time.
-    offset: Option<QueueOffset>,
+    pub offset: Option<QueueOffset>,
 }
 
 type Targets = OffsetTable<ByQueue<QueueOffset>>;
 
-pub async fn reset_offsets(call: Call) -> Answer {
-    let (core, reset) = (&call.core, Reset::read(&call.frame)?);
-    let online = members_of(core, &reset.group).await;
+impl Broker {
+    /// Gives the new offsets, as the JSON that Java's consumers were sent.
+    pub async fn reset_offsets(&self, who: &Principal, reset: Reset) -> Result<Bytes> {
+        self.require_manager(who, reset.group.as_str(), [reset.topic.as_str()])?;
+        self.require_master()?;
+        carry_out(self, reset).await
+    }
+}
+
+async fn carry_out(broker: &Broker, reset: Reset) -> Result<Bytes> {
+    let online = members_of(broker, &reset.group).await;
     let online = online.filter(|it| it.subscriptions.by_topic.contains_key(&reset.topic));
-    reset.check(core, online.as_ref()).await?;
-    let targets = Arc::new(reset.targets(core).await?);
+    reset.check(broker, online.as_ref()).await?;
+    let targets = Arc::new(reset.targets(broker).await?);
     let body = written(&targets, json::to_vec).await?;
     match online {
         Some(online) => {
-            reset.release(core, &targets).await;
-            reset.tell(core, online, &targets, &body).await?;
+            reset.release(broker, &targets).await;
+            reset.tell(broker, online, &targets, &body).await?;
         }
-        None => reset.commit(core, &targets).await?,
+        None => reset.commit(broker, &targets).await?,
     }
-    Ok(Response::success().body(body))
+    Ok(body)
 }
 
 impl Reset {
-    fn read(frame: &Frame) -> Result<Self, Refusal> {
-        let only_queue = frame.optional::<i32>("queueId")?;
-        let only_queue = only_queue.and_then(|id| id.try_into().ok()).map(QueueId);
-        let offset = frame.optional::<i64>("offset")?;
-        let offset = offset.and_then(|it| it.try_into().ok()).map(QueueOffset);
-        Ok(Self {
-            group: Group::new(&frame.required::<SmolStr>("group")?),
-            topic: Topic::new(&frame.required::<SmolStr>("topic")?),
-            time: frame.required("timestamp")?,
-            // Tools leave `isForce` unset when they name a queue.
-            may_skip: only_queue.is_some() || frame.optional("isForce")? == Some(true),
-            only_queue,
-            offset: offset.filter(|_| only_queue.is_some()),
-        })
-    }
-
-    async fn check(&self, core: &Core, online: Option<&Online>) -> Result<(), Refusal> {
+    async fn check(&self, broker: &Broker, online: Option<&Online>) -> Result<()> {
         let (group, topic) = (excerpt(self.group.as_str()), self.topic.as_str());
-        if core.view.topic(topic).is_none() {
-            return Err(Refusal::system_error(no_such_topic(topic).remark));
+        if broker.metadata.topic(topic).is_none() {
+            return Err(ErrorKind::NotFound.because(Error::no_topic(topic)));
         }
         if let Some(online) = online {
             let mut clients = online.members.iter().map(|(_, client)| client);
@@ -85,20 +76,20 @@ impl Reset {
                 .try_for_each(|it| require_version(it, Version::V3_0_7_SNAPSHOT))?;
             let pulls = online.consume_type == Some(ConsumeType::ConsumeActively);
             return match pulls && clients.any(|it| it.language == Language::JAVA) {
-                true => Err(Refusal::system_error(format_args!(
+                true => Err(ErrorKind::InvalidArgument.because(format_args!(
                     "the group {group:?} has Java pull consumers online, which would ignore the reset; stop them and try again"
                 ))),
                 false => Ok(()),
             };
         }
         let owner = self.group.clone();
-        if core.view.group(owner.as_str()).is_none()
-            && with_offsets(core, move |it, _| *it == owner)
+        if broker.metadata.group(owner.as_str()).is_none()
+            && with_offsets(broker, move |it, _| *it == owner)
                 .await?
                 .is_empty()
         {
             let remark = format_args!("the group {group:?} does not exist on this broker");
-            return Err(Refusal::system_error(remark));
+            return Err(ErrorKind::InvalidArgument.because(remark));
         }
         if self.only_queue.is_some() {
             return Ok(());
@@ -106,25 +97,25 @@ impl Reset {
         // The tool's commits would not move an offset that is held since before a restart.
         let reset = self.clone();
         let release =
-            async move |it: Rc<Control>| it.stop_expecting(&reset.group, &reset.topic).await;
-        control::call(core, release).await;
+            async move |it: Rc<ClientRegistry>| it.stop_expecting(&reset.group, &reset.topic).await;
+        broker.router.call_control(release).await;
         let remark = format_args!("no consumer of {group:?} is online for {topic}");
-        Err(Refusal::new(ResponseCode::CONSUMER_NOT_ONLINE, remark))
+        Err(ErrorKind::GroupOffline.because(remark))
     }
 
-    async fn targets(&self, core: &Core) -> Result<Targets, Refusal> {
+    async fn targets(&self, broker: &Broker) -> Result<Targets> {
         let topic = self.topic.clone();
-        let view = core.view.topic(topic.as_str());
-        let view = view.ok_or_else(|| no_such_topic(topic.as_str()))?;
+        let view = broker.metadata.topic(topic.as_str());
+        let view = view.ok_or_else(|| Error::no_topic(topic.as_str()))?;
         // A topic that is being shrunk is still read in queues that take no more writes.
         let count = view.read_queues.max(view.write_queues);
         let ids = match self.only_queue {
             None => 0..count,
             Some(QueueId(id)) if id < count => id..id + 1,
             Some(id) => {
-                return Err(Refusal::system_error(format_args!(
-                    "{topic} has no queue {id}"
-                )));
+                return Err(
+                    ErrorKind::InvalidArgument.because(format_args!("{topic} has no queue {id}"))
+                );
             }
         };
         let first = QueueId(ids.start);
@@ -133,55 +124,57 @@ impl Reset {
             ids,
             question: Arc::new(self.clone()),
         };
-        let rows = survey(core, &[span], target).await?.remove(0);
+        let rows = survey(broker, &[span], target).await?.remove(0);
         let rows = rows.into_iter().collect::<Result<_, _>>()?;
-        let offset_table = ByQueue::new(core, vec![QueueRows { topic, first, rows }]);
+        let offset_table = ByQueue::new(broker, vec![QueueRows { topic, first, rows }]);
         Ok(OffsetTable { offset_table })
     }
 
     /// A held offset would bring back what the reset skips, since the members ask for it again.
-    async fn release(&self, core: &Core, targets: &Arc<Targets>) {
+    async fn release(&self, broker: &Broker, targets: &Arc<Targets>) {
         let (group, targets) = (self.group.clone(), targets.clone());
         let release = async move |shard: Rc<Shard>| {
             for (queue, &offset) in targets.offset_table.iter() {
                 let queue = QueueKey::new(&queue.topic, queue.queue_id as u32);
                 shard.reset_held_offset(&group, &queue, offset);
-                runtime::breathe().await;
+                runtime::yield_if_needed().await;
             }
         };
-        core.call_shards(release).await;
+        broker.router.call_shards(release).await;
     }
 
     async fn tell(
         &self,
-        core: &Core,
+        broker: &Broker,
         Online { members, .. }: Online,
         targets: &Arc<Targets>,
         body: &Bytes,
-    ) -> Result<(), Refusal> {
+    ) -> Result<()> {
         let list = match members.iter().any(|(_, it)| it.language == Language::CPP) {
             true => written(targets, as_list).await?,
             false => Bytes::new(),
         };
-        let request = Request::new(RequestCode::RESET_CONSUMER_CLIENT_OFFSET)
-            .field("group", self.group.as_str())
-            .field("topic", self.topic.as_str())
-            .field("timestamp", self.time)
-            .field("isForce", self.may_skip);
         let offers = members.iter().map(|(peer, client)| {
             let body = if client.language == Language::CPP {
                 &list
             } else {
                 body
             };
-            peer.offer(core, request.clone().body(body.clone()))
+            let notice = Notice::ResetOffsets {
+                group: self.group.clone(),
+                topic: self.topic.clone(),
+                time: self.time,
+                may_skip: self.may_skip,
+                offsets: body.clone(),
+            };
+            notify(&broker.router, *peer, notice)
         });
         let reached = join_all(offers).await;
         let missed = members.iter().zip(reached).filter(|(_, reached)| !reached);
         let missed = Vec::from_iter(missed.map(|((_, client), _)| client.id.as_str()));
         match missed.first() {
             None => Ok(()),
-            Some(client) => Err(Refusal::system_error(format_args!(
+            Some(client) => Err(ErrorKind::InvalidArgument.because(format_args!(
                 "{} of {} consumers, {client:?} among them, have gone or do not read, and were not told; try again",
                 missed.len(),
                 members.len()
@@ -189,20 +182,30 @@ impl Reset {
         }
     }
 
-    async fn commit(&self, core: &Core, targets: &Targets) -> Result<(), Refusal> {
+    async fn commit(&self, broker: &Broker, targets: &Targets) -> Result<()> {
         for (queue, &offset) in targets.offset_table.iter() {
             let topic = self.topic.as_str();
-            core.view.topic(topic).ok_or_else(|| no_such_topic(topic))?;
+            broker
+                .metadata
+                .topic(topic)
+                .ok_or_else(|| Error::no_topic(topic))?;
             let (group, queue) = (
                 self.group.clone(),
                 QueueKey::new(topic, queue.queue_id as u32),
             );
-            let committed = core.ask_shard(core.shard_of(&queue), move |shard| {
-                shard.commit_offset(group, queue, offset)
-            });
-            committed.await.map_err(Refusal::system_error)?;
+            let committed = broker
+                .router
+                .ask_shard(broker.router.shard_of(&queue), move |shard| {
+                    shard.commit_offset(group, queue, offset)
+                });
+            committed
+                .await
+                .map_err(|full| ErrorKind::LimitExceeded.because(full))?;
         }
-        Ok(control::call(core, |it| async move { it.secure_offsets().await }).await?)
+        Ok(broker
+            .metadata
+            .store(async |it| it.secure_offsets().await)
+            .await?)
     }
 }
 
@@ -210,12 +213,12 @@ async fn target(
     shard: &Shard,
     queue: &QueueKey,
     reset: &Arc<Reset>,
-) -> Result<Result<QueueOffset, Refusal>, ShardError> {
+) -> Result<Result<QueueOffset>, ShardError> {
     let range = shard.range(queue);
     let wanted = match reset.offset {
         Some(offset) if (range.min..=range.max).contains(&offset) => offset,
         Some(offset) => {
-            return Ok(Err(Refusal::system_error(format_args!(
+            return Ok(Err(ErrorKind::InvalidArgument.because(format_args!(
                 "the offset {offset} is outside {queue}, which runs from {} to {}",
                 range.min, range.max
             ))));
@@ -230,13 +233,13 @@ async fn target(
     Ok(match shard.committed_offset(&reset.group, queue) {
         _ if reset.may_skip || wanted == range.min => Ok(wanted),
         Some(committed) => Ok(wanted.min(committed)),
-        None => Err(Refusal::system_error(format_args!(
+        None => Err(ErrorKind::InvalidArgument.because(format_args!(
             "the group has committed no offset in {queue}, so this reset might skip messages; force it"
         ))),
     })
 }
 
-async fn written(targets: &Arc<Targets>, write: fn(&Targets) -> Vec<u8>) -> Result<Bytes, Refusal> {
+async fn written(targets: &Arc<Targets>, write: fn(&Targets) -> Vec<u8>) -> Result<Bytes> {
     let (rows, targets) = (targets.offset_table.row_count(), targets.clone());
     Ok(render(rows, move || write(&targets)).await?.into())
 }

@@ -8,62 +8,52 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use corestage_shards::runtime;
-use futures_util::future::join_all;
 
-use crate::broker::{Answer, Call, Core};
-use crate::control::{self, CONTROL_CORE};
-use crate::protocol::body::DataVersion;
-use crate::protocol::{Refusal, Response, json};
+use crate::broker::{Admin, Broker};
+use crate::model::{DataVersion, ErrorKind, Result};
+use crate::router::CONTROL_CORE;
 use crate::{logging, stats};
 
-pub async fn config(call: Call) -> Answer {
-    let read = call
-        .core
-        .mesh
-        .ask(CONTROL_CORE, |core| (version(core), core.config()));
-    let (version, config) = read.await;
-    // Counting the CPUs reads files.
-    let text = runtime::blocking(move || config.render()).await;
-    Ok(Response::success()
-        .field("version", json::to_string(&version))
-        .body(text))
-}
-
-pub async fn update_config(call: Call) -> Answer {
-    let (client, changes) = (call.session.address(), call.frame.into_body());
-    let changed = call
-        .core
-        .mesh
-        .call(CONTROL_CORE, |core| change(core, changes));
-    for line in changed.await? {
-        tracing::info!("the client at {client} has set {line}");
+impl Admin {
+    /// The config as a properties file, with its secrets masked.
+    pub async fn render_config(&self) -> (DataVersion, String) {
+        let read = |broker: &Rc<Broker>| (version(broker), broker.config());
+        let (version, config) = self.router.ask(CONTROL_CORE, read).await;
+        // Counting the CPUs reads files.
+        (version, runtime::blocking(move || config.render()).await)
     }
-    Ok(Response::success())
+
+    /// Takes a properties file of tunables, and gives the lines of the config that are new.
+    pub async fn update_config(&self, changes: Bytes) -> Result<Vec<String>> {
+        self.router
+            .call(CONTROL_CORE, |broker| change(broker, changes))
+            .await
+    }
 }
 
-/// Gives the lines of the config that are new.
-async fn change(core: Rc<Core>, changes: Bytes) -> Result<Vec<String>, Refusal> {
-    let _turn = core.admin.config_turn.acquire().await;
-    let old = core.config();
-    let new = old.with_tunables(&changes).map_err(Refusal::system_error)?;
+async fn change(broker: Rc<Broker>, changes: Bytes) -> Result<Vec<String>> {
+    let _turn = broker.admin.config_turn.acquire().await;
+    let old = broker.config();
+    let new = old
+        .with_tunables(&changes)
+        .map_err(|error| ErrorKind::InvalidArgument.because(error))?;
     let saved = runtime::blocking(move || new.save_overrides().map(|()| Arc::new(new))).await;
-    let new = saved.map_err(Refusal::system_error)?;
-    let hand_over = |id| {
-        let new = new.clone();
-        core.mesh.ask(id, |core| core.set_config(new))
-    };
-    join_all(core.mesh.cores().map(hand_over)).await;
-    let version = version(&core).next(corestage_shards::Timestamp::now().0);
-    core.admin.config_version.set(Some(version));
+    let new = saved.map_err(|error| ErrorKind::Store.because(error))?;
+    broker.router.set_config(new.clone()).await;
+    let version = version(&broker).next(corestage_shards::Timestamp::now().0);
+    broker.admin.config_version.set(Some(version));
     logging::set_level(new.log_level);
-    control::config_changed(&core).await?;
+    broker
+        .metadata
+        .store(async |it| it.config_changed().await)
+        .await?;
     let (old, new) = (old.to_properties(), new.to_properties());
     let lines = new.lines().zip(old.lines()).filter(|(new, old)| new != old);
     Ok(lines.map(|(new, _)| new.to_owned()).collect())
 }
 
-fn version(core: &Core) -> DataVersion {
-    core.admin.config_version.get().unwrap_or(DataVersion {
+fn version(broker: &Broker) -> DataVersion {
+    broker.admin.config_version.get().unwrap_or(DataVersion {
         counter: 0,
         timestamp: stats::boot_time().0,
     })

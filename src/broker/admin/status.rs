@@ -1,41 +1,42 @@
 //! The broker's state under the keys that RocketMQ's tools read. `docs/compatibility.md` says what
 //! each key means here. Figures that belong to a shard are added up.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use corestage_shards::{OPEN_TRANSACTIONS_MAX, PARKED_PULLS_MAX, ShardStats, Timestamp, runtime};
-use futures_util::future::join_all;
 
 use super::queues::delay_levels;
-use crate::broker::{Answer, Call, Core, budget, core};
-use crate::protocol::body::KvTable;
-use crate::protocol::{Refusal, Response, Version};
+use crate::broker::{Admin, Broker, budget};
+use crate::model::{Result, Version};
+use crate::replication;
 use crate::stats::{self, HISTORY_SECONDS_MAX, Sample};
-use crate::{control, replication};
 
 /// The spans, in seconds, of the three rates in each `Tps` key.
 const RATE_SECONDS: [usize; 3] = [10, 60, HISTORY_SECONDS_MAX];
 
 #[derive(Default)]
-struct Status(KvTable);
+struct Status(BTreeMap<String, String>);
 
-pub async fn runtime_info(call: Call) -> Answer {
-    let (core, mut status) = (&call.core, Status::default());
-    let shards = core.ask_shards(|shard| shard.stats()).await;
-    status.add_process();
-    status.add_traffic(core).await;
-    status.add_waiting(core, &shards).await;
-    status.add_log(core, &shards).await?;
-    status.add_disks(core).await;
-    status.add_replication(replication::status(core).await);
-    Ok(Response::success().json_body(&status.0))
+impl Admin {
+    pub async fn runtime_info(&self) -> Result<BTreeMap<String, String>> {
+        let mut status = Status::default();
+        let shards = self.router.ask_shards(|shard| shard.stats()).await;
+        status.add_process();
+        status.add_traffic(self).await;
+        status.add_waiting(self, &shards).await;
+        status.add_log(self, &shards).await?;
+        status.add_disks(self).await;
+        status.add_replication(replication::status(&self.replication).await);
+        Ok(status.0)
+    }
 }
 
 impl Status {
     fn set(&mut self, key: &str, value: impl Display) {
-        self.0.table.insert(key.to_owned(), value.to_string());
+        self.0.insert(key.to_owned(), value.to_string());
     }
 
     fn add_process(&mut self) {
@@ -72,8 +73,8 @@ impl Status {
         }
     }
 
-    async fn add_traffic(&mut self, core: &Core) {
-        let history = stats::history(core, HISTORY_SECONDS_MAX).await;
+    async fn add_traffic(&mut self, broker: &Broker) {
+        let history = broker.stats.history(HISTORY_SECONDS_MAX).await;
         let spans = RATE_SECONDS.map(|seconds| history.last(seconds));
         let mut set_rates = |key, count: fn(&Sample) -> u64| {
             let rates = spans
@@ -89,7 +90,7 @@ impl Status {
         set_rates("getTransferedTps", |it| it.pulled.messages);
         set_rates("getTransferredTps", |it| it.pulled.messages);
 
-        let (now, mornings) = (&history.now, stats::mornings(core).await);
+        let (now, mornings) = (&history.now, broker.stats.mornings().await);
         for (moment, sample) in [
             ("YesterdayMorning", &mornings.yesterday),
             ("TodayMorning", &mornings.today),
@@ -127,19 +128,18 @@ impl Status {
     }
 
     /// There are no thread pools. Their keys tell what waits here instead.
-    async fn add_waiting(&mut self, core: &Core, shards: &[ShardStats]) {
+    async fn add_waiting(&mut self, broker: &Broker, shards: &[ShardStats]) {
         let asked = Instant::now();
-        let look = move |core: &Rc<Core>| {
-            let totals = &core.hooks.counters.read().totals;
-            let queries = core.bulky_answers.waiting() as u64;
+        let look = move |broker: &Rc<Broker>| {
+            let totals = &broker.stats.counters.read().totals;
             (
-                [totals.sends.in_flight, totals.pulls.in_flight, queries],
+                [totals.sends.in_flight, totals.pulls.in_flight],
                 asked.elapsed(),
             )
         };
-        let cores = join_all(core.mesh.cores().map(|id| core.mesh.ask(id, look))).await;
-        let [sends, pulls, queries] =
-            [0, 1, 2].map(|at| cores.iter().map(|it| it.0[at]).sum::<u64>());
+        let cores = broker.router.ask_all(look).await;
+        let load = broker.stats.load().await;
+        let [sends, pulls] = [0, 1].map(|at| cores.iter().map(|it| it.0[at]).sum::<u64>());
         let core_wait = cores.iter().map(|it| it.1).max().unwrap_or_default();
         let disk_wait = shards
             .iter()
@@ -170,8 +170,8 @@ impl Status {
         );
         set_pool(
             "query",
-            queries,
-            core::BULKY_ANSWERS_MAX * core_count,
+            load.waiting_queries as u64,
+            load.queries_max,
             core_wait,
         );
         let open: usize = shards.iter().map(|it| it.open_transactions).sum();
@@ -184,7 +184,7 @@ impl Status {
         self.set("shardCount", shard_count);
     }
 
-    async fn add_log(&mut self, core: &Core, shards: &[ShardStats]) -> Result<(), Refusal> {
+    async fn add_log(&mut self, broker: &Broker, shards: &[ShardStats]) -> Result<()> {
         let sum = |part: fn(&ShardStats) -> u64| shards.iter().map(part).sum::<u64>();
         self.set("commitLogMinOffset", sum(|it| it.log_start.0));
         self.set("commitLogMaxOffset", sum(|it| it.log_end.0));
@@ -196,14 +196,16 @@ impl Status {
         self.set("dispatchBehindBytes", 0);
         self.set("dispatchMaxBuffer", 0);
 
-        let firsts = core.call_shards(async |shard| shard.first_store_time().await);
+        let firsts = broker
+            .router
+            .call_shards(async |shard| shard.first_store_time().await);
         let firsts: Vec<_> = firsts.await.into_iter().collect::<Result<_, _>>()?;
         let earliest = firsts.into_iter().flatten().min();
         self.set(
             "earliestMessageTimeStamp",
             earliest.unwrap_or(Timestamp(-1)),
         );
-        for (level, extent) in (1..).zip(delay_levels(core).await) {
+        for (level, extent) in (1..).zip(delay_levels(broker).await) {
             if extent.max_offset.0 > 0 {
                 let progress = format!("{},{}", extent.min_offset, extent.max_offset);
                 self.set(&format!("scheduleMessageOffset_{level}"), progress);
@@ -213,14 +215,14 @@ impl Status {
     }
 
     /// The fullest of the log's disks stands for all. The indexes lie beside the log.
-    async fn add_disks(&mut self, core: &Core) {
-        let config = core.config();
+    async fn add_disks(&mut self, broker: &Broker) {
+        let config = broker.config();
         let paths = match config.store_path_commit_log.as_slice() {
             [] => vec![config.store_path_root_dir.clone()],
             paths => paths.to_vec(),
         };
         let measure = |path: std::path::PathBuf| {
-            let disk = control::disk(&path).ok()??;
+            let disk = crate::retention::disk(&path).ok()??;
             let total = disk.used_bytes + disk.free_bytes;
             Some((
                 disk.used_bytes as f64 / total.max(1) as f64,

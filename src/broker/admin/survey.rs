@@ -13,14 +13,13 @@ use futures_util::future::{join_all, try_join_all};
 use serde::{Serialize, Serializer};
 use smol_str::SmolStr;
 
-use super::BODY_BYTES_MAX;
-use crate::broker::{Answer, Core};
-use crate::protocol::body::MessageQueue;
-use crate::protocol::{FRAME_BYTES_MAX, Refusal, Response, json};
+use crate::broker::Broker;
+use crate::model::limits::{ANSWER_BYTES_MAX, FRAME_BYTES_MAX};
+use crate::model::{Error, ErrorKind, MessageQueue, Result};
 
 /// No answer spends fewer bytes than this on a queue.
 const ROW_BYTES_MIN: usize = 64;
-pub const ROWS_MAX: usize = BODY_BYTES_MAX / ROW_BYTES_MIN;
+pub const ROWS_MAX: usize = ANSWER_BYTES_MAX / ROW_BYTES_MIN;
 /// A longer list is written out on a thread of its own.
 const ROWS_INLINE_MAX: usize = 512;
 /// Their index reads overlap.
@@ -35,16 +34,16 @@ pub struct Span<Q> {
 
 /// What `probe` finds for each queue of each span, in their order.
 pub async fn survey<Q, T>(
-    core: &Core,
+    broker: &Broker,
     spans: &[Span<Q>],
     probe: impl AsyncFn(&Shard, &QueueKey, &Q) -> Result<T, ShardError> + Copy + Send + 'static,
-) -> Result<Vec<Vec<T>>, Refusal>
+) -> Result<Vec<Vec<T>>>
 where
     Q: Clone + Send + 'static,
     T: Send + 'static,
 {
     check_rows(spans.iter().map(|span| span.ids.len()).sum())?;
-    let mut shares = vec![Vec::new(); core.shard_count];
+    let mut shares = vec![Vec::new(); broker.router.shard_count];
     let mut owners = Vec::new();
     for span in spans {
         for id in span.ids.clone().map(QueueId) {
@@ -52,24 +51,24 @@ where
                 topic: span.topic.clone(),
                 id,
             };
-            let owner = core.shard_of(&queue).index();
+            let owner = broker.router.shard_of(&queue).index();
             owners.push(owner);
             shares[owner].push((queue, span.question.clone()));
-            runtime::breathe().await;
+            runtime::yield_if_needed().await;
         }
     }
     let ask = |(id, share): (ShardId, Vec<(QueueKey, Q)>)| {
-        core.call_shard(id, async move |shard| {
+        broker.router.call_shard(id, async move |shard| {
             let mut found = Vec::with_capacity(share.len());
             for batch in share.chunks(QUEUES_AT_ONCE) {
                 let probes = batch.iter().map(|(queue, it)| probe(&shard, queue, it));
                 found.extend(try_join_all(probes).await?);
-                runtime::breathe().await;
+                runtime::yield_if_needed().await;
             }
             Ok::<_, ShardError>(found.into_iter())
         })
     };
-    let found = join_all(ShardId::all(core.shard_count).zip(shares).map(ask)).await;
+    let found = join_all(ShardId::all(broker.router.shard_count).zip(shares).map(ask)).await;
     let mut found = found.into_iter().collect::<Result<Vec<_>, _>>()?;
     let mut rows = owners.into_iter().filter_map(|owner| found[owner].next());
     let rows_of = |span: &Span<Q>| rows.by_ref().take(span.ids.len()).collect();
@@ -78,12 +77,12 @@ where
 
 /// Like [`survey`], for the first `queues` of one topic.
 pub async fn survey_topic<Q, T>(
-    core: &Core,
+    broker: &Broker,
     topic: &Topic,
     queues: u32,
     question: Q,
     probe: impl AsyncFn(&Shard, &QueueKey, &Q) -> Result<T, ShardError> + Copy + Send + 'static,
-) -> Result<Vec<T>, Refusal>
+) -> Result<Vec<T>>
 where
     Q: Clone + Send + 'static,
     T: Send + 'static,
@@ -93,7 +92,7 @@ where
         ids: 0..queues,
         question,
     };
-    Ok(survey(core, &[span], probe).await?.remove(0))
+    Ok(survey(broker, &[span], probe).await?.remove(0))
 }
 
 /// When the message at `offset` was stored, if the queue holds it.
@@ -115,10 +114,10 @@ pub async fn store_time(
 
 /// The groups and topics that `wanted` picks among those with a committed offset.
 pub async fn with_offsets(
-    core: &Core,
+    broker: &Broker,
     wanted: impl Fn(&Group, &Topic) -> bool + Clone + Send + 'static,
-) -> Result<BTreeSet<(Group, Topic)>, Refusal> {
-    let shares = core.call_shards(async move |shard| {
+) -> Result<BTreeSet<(Group, Topic)>> {
+    let shares = broker.router.call_shards(async move |shard| {
         let mut found = BTreeSet::new();
         let note = |group: &Group, queue: &QueueKey, _| {
             if found.len() <= ROWS_MAX && wanted(group, &queue.topic) {
@@ -132,7 +131,7 @@ pub async fn with_offsets(
     for pair in shares.await.into_iter().flatten() {
         found.insert(pair);
         check_rows(found.len())?;
-        runtime::breathe().await;
+        runtime::yield_if_needed().await;
     }
     Ok(found)
 }
@@ -151,8 +150,8 @@ pub struct ByQueue<T> {
 }
 
 impl<T> ByQueue<T> {
-    pub fn new(core: &Core, topics: Vec<QueueRows<T>>) -> Self {
-        let broker_name = core.config().broker_name.as_str().into();
+    pub fn new(broker: &Broker, topics: Vec<QueueRows<T>>) -> Self {
+        let broker_name = broker.config().broker_name.as_str().into();
         Self {
             broker_name,
             topics,
@@ -160,9 +159,9 @@ impl<T> ByQueue<T> {
     }
 
     /// For a topic's queues from the first.
-    pub fn of_topic(core: &Core, topic: Topic, rows: Vec<T>) -> Self {
+    pub fn of_topic(broker: &Broker, topic: Topic, rows: Vec<T>) -> Self {
         let first = QueueId(0);
-        Self::new(core, vec![QueueRows { topic, first, rows }])
+        Self::new(broker, vec![QueueRows { topic, first, rows }])
     }
 
     pub fn row_count(&self) -> usize {
@@ -193,34 +192,30 @@ pub struct OffsetTable<T> {
     pub offset_table: T,
 }
 
-/// Answers with a body that lists about `rows` things.
-pub async fn listing(rows: usize, body: impl Serialize + Send + 'static) -> Answer {
-    let body = render(rows, move || json::to_vec(&body)).await?;
-    Ok(Response::success().body(body))
-}
-
+/// Writes out a list of about `rows` things.
 pub async fn render(
     rows: usize,
     write: impl FnOnce() -> Vec<u8> + Send + 'static,
-) -> Result<Vec<u8>, Refusal> {
+) -> Result<Vec<u8>> {
     let body = match rows {
         ..=ROWS_INLINE_MAX => Ok(write()),
         _ => crate::thread::run(|| Ok(write())).await,
     };
-    let body = body
-        .map_err(|error| Refusal::system_error(format_args!("cannot start a thread: {error}")))?;
+    let body = body.map_err(|error| {
+        ErrorKind::LimitExceeded.because(format_args!("cannot start a thread: {error}"))
+    })?;
     match body.len() {
-        ..=BODY_BYTES_MAX => Ok(body),
+        ..=ANSWER_BYTES_MAX => Ok(body),
         _ => Err(too_large()),
     }
 }
 
-pub fn check_rows(rows: usize) -> Result<(), Refusal> {
+pub fn check_rows(rows: usize) -> Result<()> {
     (rows <= ROWS_MAX).then_some(()).ok_or_else(too_large)
 }
 
-pub fn too_large() -> Refusal {
-    Refusal::system_error(format_args!(
+pub fn too_large() -> Error {
+    ErrorKind::LimitExceeded.because(format_args!(
         "the answer would pass the {FRAME_BYTES_MAX} bytes that clients accept; ask about one topic, group or client at a time"
     ))
 }

@@ -2,16 +2,15 @@
 
 use corestage_shards::{Group, Topic};
 use serde::Serialize;
-use smol_str::SmolStr;
 
-use crate::broker::counters::Volume;
-use crate::broker::{Answer, Call, Core};
-use crate::protocol::{Refusal, Response, excerpt};
-use crate::stats::{self, Period, Subject};
+use crate::broker::{Admin, Broker};
+use crate::model::{ErrorKind, Result, excerpt};
+use crate::stats::counters::Volume;
+use crate::stats::{Period, Subject};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Figures {
+pub struct Figures {
     stats_day: Figure,
     stats_hour: Figure,
     stats_minute: Figure,
@@ -27,34 +26,35 @@ struct Figure {
 
 type Measure = fn(Volume) -> u64;
 
-pub async fn traffic(call: Call) -> Answer {
-    let name: SmolStr = call.frame.required("statsName")?;
-    let key: SmolStr = call.frame.required("statsKey")?;
-    let unknown = || {
-        let (name, key) = (excerpt(&name), excerpt(&key));
-        Refusal::system_error(format_args!(
-            "the broker has no figures {name:?} for {key:?}"
-        ))
-    };
-    let (subject, measure) = subject(&call.core, &name, &key).ok_or_else(unknown)?;
-    let periods = stats::periods(&call.core, &[subject]).await.remove(0);
-    let periods = periods.ok_or_else(unknown)?;
-    let figure = |period: Period| {
-        let sum = measure(period.volume);
-        Figure {
-            avgpt: sum as f64 / period.volume.requests.max(1) as f64,
-            sum,
-            tps: period.rate(sum),
-        }
-    };
-    Ok(Response::success().json_body(&Figures {
-        stats_day: figure(periods.day),
-        stats_hour: figure(periods.hour),
-        stats_minute: figure(periods.minute),
-    }))
+impl Admin {
+    /// `name` and `key` are those of RocketMQ's statistics, such as `TOPIC_PUT_NUMS` and a topic.
+    pub async fn traffic(&self, name: &str, key: &str) -> Result<Figures> {
+        let unknown = || {
+            let (name, key) = (excerpt(name), excerpt(key));
+            ErrorKind::NotFound.because(format_args!(
+                "the broker has no figures {name:?} for {key:?}"
+            ))
+        };
+        let (subject, measure) = subject(self, name, key).ok_or_else(unknown)?;
+        let periods = self.stats.periods(&[subject]).await.remove(0);
+        let periods = periods.ok_or_else(unknown)?;
+        let figure = |period: Period| {
+            let sum = measure(period.volume);
+            Figure {
+                avgpt: sum as f64 / period.volume.requests.max(1) as f64,
+                sum,
+                tps: period.rate(sum),
+            }
+        };
+        Ok(Figures {
+            stats_day: figure(periods.day),
+            stats_hour: figure(periods.hour),
+            stats_minute: figure(periods.minute),
+        })
+    }
 }
 
-fn subject(core: &Core, name: &str, key: &str) -> Option<(Subject, Measure)> {
+fn subject(broker: &Broker, name: &str, key: &str) -> Option<(Subject, Measure)> {
     let (kind, measure): (_, Measure) = match name.rsplit_once('_')? {
         (kind, "NUMS") => (kind, |volume| volume.messages),
         (kind, "SIZE") => (kind, |volume| volume.bytes),
@@ -62,7 +62,7 @@ fn subject(core: &Core, name: &str, key: &str) -> Option<(Subject, Measure)> {
     };
     let names = key.split_once('@');
     let names = names.map(|(topic, group)| (Topic::new(topic), Group::new(group)));
-    let is_cluster = key == core.config().broker_cluster_name;
+    let is_cluster = key == broker.config().broker_cluster_name;
     let subject = match (kind, names) {
         ("TOPIC_PUT", None) => Subject::Sent(Topic::new(key)),
         ("GROUP_GET", Some((topic, group))) => Subject::Pulled(topic, group),

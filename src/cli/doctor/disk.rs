@@ -10,8 +10,8 @@ use rustix::fs::{OFlags, fcntl_setfl, statfs};
 
 use super::{Check, Finding};
 use crate::config::{BrokerConfig, FlushDiskType};
-use crate::control::{self, Reservation};
 use crate::node::store_options;
+use crate::retention::Reservation;
 
 const BLOCK_BYTES: usize = 4096;
 /// Few enough not to disturb a broker on the same disk.
@@ -72,10 +72,10 @@ fn space(config: &BrokerConfig, path: &Path, existing: &Path) -> Finding {
         "can be created"
     };
     let detail = format!("{} {state}", path.display());
-    let Ok(Some(disk)) = control::disk(existing) else {
+    let Ok(Some(disk)) = crate::retention::disk(existing) else {
         return STORE.ok(detail);
     };
-    match control::disk_refusal(config, disk, false) {
+    match crate::retention::disk_refusal(config, disk, false) {
         Some(reason) => STORE.fail(reason, "free some space, or put the store on a larger disk"),
         None => {
             let free = disk.free_bytes as f64 / f64::from(1 << 30);

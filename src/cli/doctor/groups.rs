@@ -2,7 +2,7 @@
 
 use super::{Check, Finding, split_remedy};
 use crate::config::BrokerConfig;
-use crate::control::Catalog;
+use crate::metadata::Catalog;
 
 const GROUPS: Check = Check("groups");
 

@@ -19,6 +19,7 @@ use serde_json::json;
 
 use super::failure::{Done, Exit, Failure};
 use super::output::{Output, counted};
+use crate::auth::Security;
 use crate::config::{
     BrokerConfig, ConfigError, Loaded, NamesrvConfig, Note, Sources, java_options,
 };
@@ -116,10 +117,10 @@ struct Servers {
 }
 
 impl Servers {
-    fn tls(&self) -> (&Tls, Sides) {
+    fn tls(&self) -> (Tls, Sides) {
         match (&self.broker, &self.namesrv) {
-            (Some(broker), _) => (broker.tls(), Sides::Both),
-            (None, Some(namesrv)) => (namesrv.tls(), Sides::Listens),
+            (Some(broker), _) => (Tls::new(broker.tls().clone()), Sides::Both),
+            (None, Some(namesrv)) => (Tls::new(namesrv.tls().clone()), Sides::Listens),
             (None, None) => unreachable!("every command runs a server"),
         }
     }
@@ -153,7 +154,7 @@ fn load(args: &DoctorArgs) -> Result<Servers, ConfigError> {
         }
     };
     if let Some(broker) = &mut broker {
-        notes.extend(broker.load_acl()?);
+        notes.extend(Security::load(broker, Tls::default())?.1);
         notes.extend(broker.load_overrides()?);
     }
     Ok(Servers {
@@ -185,7 +186,7 @@ fn examine(args: &DoctorArgs) -> Vec<Finding> {
     findings.extend(servers.broker.iter().flat_map(disk::examine));
     findings.extend(servers.broker.iter().flat_map(groups::examine));
     let (certificates, sides) = servers.tls();
-    findings.extend(tls::examine(certificates, sides));
+    findings.extend(tls::examine(&certificates, sides));
     findings.extend(network::examine(&servers));
     findings
 }

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use socket2::{Domain, Socket, Type};
 
 use super::{Check, Finding, Servers, Status};
-use crate::client::Cluster;
 use crate::config::{BrokerConfig, TlsMode, dialable};
 use crate::net::blocking::Client;
 use crate::net::{self, BindError};
+use crate::tools::client::Cluster;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 /// The broker's port is held for about this long at most. A broker that starts meanwhile waits longer.
@@ -19,7 +19,7 @@ const DIAL_TIMEOUT: Duration = Duration::from_millis(800);
 const ADVERTISED: Check = Check("advertised");
 
 pub(super) fn examine(servers: &Servers) -> Vec<Finding> {
-    let tls = servers.tls().0;
+    let tls = &servers.tls().0;
     let cluster_with = |is_secure: bool| {
         Cluster::new(Vec::new(), ANSWER_TIMEOUT).with_tls(is_secure.then(|| tls.clone()))
     };

@@ -15,8 +15,8 @@ use super::create::{CreateArgs, Settings};
 use super::failure::{Done, Exit, Failure};
 use super::output::{counted, joined};
 use super::session::{ClusterArgs, Session, confirm, group_name, topic_name};
-use crate::client::{Broker, Cluster, Error};
-use crate::protocol::body::SubscriptionGroupConfig;
+use crate::model::SubscriptionGroupConfig;
+use crate::tools::client::{Broker, Cluster, Error};
 
 #[derive(Args)]
 pub(super) struct GroupArgs {

@@ -7,9 +7,9 @@ use smol_str::SmolStr;
 
 use crate::cli::failure::Done;
 use crate::cli::output::{Output, counted};
-use crate::client::{Cluster, Error, Progress};
-use crate::protocol::body::MessageQueue;
+use crate::model::MessageQueue;
 use crate::protocol::{Request, RequestCode};
+use crate::tools::client::{Cluster, Error, Progress};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

@@ -11,8 +11,8 @@ use crate::cli::failure::{Done, Exit, Failure};
 use crate::cli::output::{counted, or_dash, row};
 use crate::cli::session::{Session, confirm, group_name, topic_name};
 use crate::cli::time;
-use crate::client::{Cluster, Error, Members, Position, Queue};
-use crate::protocol::body::ConsumeType;
+use crate::model::ConsumeType;
+use crate::tools::client::{Cluster, Error, Members, Position, Queue};
 
 #[derive(Args)]
 pub(super) struct ResetArgs {

@@ -12,9 +12,8 @@ use crate::cli::failure::Done;
 use crate::cli::output::{joined, or_dash, row, tell};
 use crate::cli::session::Session;
 use crate::cli::time;
-use crate::client::{Cluster, Error, Member};
-use crate::protocol::body::{ConsumeType, MessageModel, SubscriptionData};
-use crate::protocol::names;
+use crate::model::{ConsumeType, MessageModel, SubscriptionData, names};
+use crate::tools::client::{Cluster, Error, Member};
 
 /// What a group's brokers know of it, put together.
 #[derive(Default)]
@@ -60,7 +59,8 @@ impl Activity {
 }
 
 pub(super) fn is_internal(group: &str) -> bool {
-    crate::control::BUILTIN_GROUPS.contains(&group) || group.starts_with(names::SYSTEM_GROUP_PREFIX)
+    crate::model::names::BUILTIN_GROUPS.contains(&group)
+        || group.starts_with(names::SYSTEM_GROUP_PREFIX)
 }
 
 pub(super) fn list(session: &mut Session, all: bool) -> Done {

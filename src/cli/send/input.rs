@@ -9,7 +9,7 @@ use smol_str::SmolStr;
 
 use super::SendArgs;
 use crate::cli::failure::{Exit, Failure};
-use crate::client::{BODY_BYTES_MAX, Message};
+use crate::tools::client::{BODY_BYTES_MAX, Message};
 
 /// Leaves room for the unique key and for what a broker adds.
 const PROPERTIES_BYTES_MAX: usize = properties::BYTES_MAX - 512;

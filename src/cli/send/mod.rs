@@ -20,7 +20,7 @@ use super::failure::{Done, Exit, Failure};
 use super::output::{Output, counted, joined, tell};
 use super::session::{ClusterArgs, topic_name};
 use super::time;
-use crate::client::{Fate, Mode, Outcome, Producer};
+use crate::tools::client::{Fate, Mode, Outcome, Producer};
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("any_key").args(["key", "key_separator"]).multiple(true)))]

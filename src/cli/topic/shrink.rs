@@ -12,8 +12,8 @@ use smol_str::SmolStr;
 
 use crate::cli::failure::{Done, Exit, Failure};
 use crate::cli::output::{counted, joined};
-use crate::client::{Broker, Cluster, Error, Position, Queue};
-use crate::protocol::body::TopicConfig;
+use crate::model::TopicConfig;
+use crate::tools::client::{Broker, Cluster, Error, Position, Queue};
 
 /// Replaces `old` with `new`, which has fewer read queues. If that would hide messages, it only stops
 /// the writes to the queues that go.

@@ -13,8 +13,8 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
-use super::{DataVersion, Perm, TopicConfig, TopicConfigWrapper, TopicFilterType};
-use crate::protocol::json;
+use crate::json;
+use crate::model::{DataVersion, Perm, TopicConfig, TopicConfigWrapper, TopicFilterType};
 
 /// How far a compressed registration may inflate: room for 400,000 topics with the longest names.
 pub const REGISTER_INFLATED_BYTES_MAX: usize = 64 << 20;

@@ -5,10 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
-use super::Perm;
-
-/// The broker id of a master.
-pub const MASTER_ID: i64 = 0;
+use crate::model::{MASTER_ID, Perm};
 
 /// The field in which a broker's registration, or a client's request for a route, names its zone.
 pub const ZONE_NAME_FIELD: &str = "__ZONE_NAME";

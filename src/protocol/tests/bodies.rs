@@ -9,6 +9,8 @@ use serde_json::Value as Any;
 
 use super::body::*;
 use super::*;
+use crate::json;
+use crate::model::*;
 
 fn text(bytes: Vec<u8>) -> String {
     String::from_utf8(bytes).unwrap()
@@ -33,7 +35,7 @@ fn captured_bodies_keep_every_field() {
     assert_nothing_is_lost::<TopicConfigWrapper>(21, true);
     assert_nothing_is_lost::<HeartbeatData>(34, false);
     assert_nothing_is_lost::<ConsumerIdList>(38, true);
-    assert_nothing_is_lost::<LockBatchBody>(41, false);
+    assert_nothing_is_lost::<QueueLocks>(41, false);
     assert_nothing_is_lost::<LockedQueues>(41, true);
     assert_nothing_is_lost::<CheckClientBody>(46, false);
     assert_nothing_is_lost::<RegisterBrokerBody>(103, false);

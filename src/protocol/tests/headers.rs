@@ -7,6 +7,7 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 
 use super::*;
+use crate::model::*;
 
 fn fields(frame: &Frame) -> BTreeMap<String, String> {
     frame
@@ -384,7 +385,7 @@ fn read_everything(mut stream: BytesMut) {
             format!("{frame:?}"),
         );
         let _ = Batch::parse(frame.body()).map(Iterator::count);
-        let _ = frame.json_body::<body::HeartbeatData>();
+        let _ = frame.json_body::<HeartbeatData>();
         let _ = frame.json_body::<body::RegisterBrokerBody>();
         let _ = frame.json_body::<serde_json::Value>();
     }

@@ -3,7 +3,7 @@
 //! - Control's own files stay what a broker starts from. The log only carries changes between brokers.
 //! - A master writes its journal first, and the log after. A Raft leader writes the log first, so
 //!   nobody sees a change that is not committed.
-//! - A Raft leader writes only in a term in which it has applied all that came before: its reign.
+//! - A Raft leader writes only in a term in which it has applied all that came before: its writable term.
 //! - The log is trimmed only before a whole image, so whoever reads it from its start learns everything.
 //! - A master opens the log for its first slave. One that has none pays nothing.
 
@@ -15,10 +15,10 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use corestage_shards::replica::Replica;
-use corestage_shards::signal::{Permits, completion};
+use corestage_shards::signal::{Semaphore, completion};
 use corestage_shards::{
-    Append, Content, FlushMode, Hold, LogPosition, QueueKey, QueueOffset, Refusal, Replicated,
-    Role, ShardConfig, ShardError, Stored, Timestamp, runtime,
+    Append, AppendError, Content, Deferral, FlushMode, LogPosition, QueueKey, QueueOffset,
+    Replicated, Role, ShardConfig, ShardError, Stored, Timestamp, Topic, runtime,
 };
 use smallvec::smallvec;
 
@@ -26,9 +26,10 @@ use self::reading::Reading;
 use super::entry::Entry;
 use super::offsets::Mirror;
 use super::{CONTROL_LANE, Lane, ReplicationError};
-use crate::broker::Core;
+use crate::clients::SavedFilters;
 use crate::config::{BrokerConfig, Part};
-use crate::control::{Control, ControlError, FilterLedger};
+use crate::metadata::{Change, ChangeLog, MetadataError, Writing};
+use crate::replication::Replication;
 
 const DIRECTORY: &str = "control";
 const TOPIC: &str = "control";
@@ -47,10 +48,10 @@ const PUBLISH_PERIOD_MAX: Duration = Duration::from_secs(10);
 const PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct ControlLog {
-    core: Rc<Core>,
+    replication: Rc<Replication>,
     pub(super) lane: Rc<Lane>,
-    /// The term of this broker's reign. A master's is 0.
-    reign: Cell<Option<u64>>,
+    /// The term in which this broker may write. A master's is 0.
+    writable_term: Cell<Option<u64>>,
     /// The first entry that this broker has neither written nor read.
     cursor: Cell<QueueOffset>,
     /// Where the last whole image begins and ends.
@@ -58,11 +59,11 @@ pub struct ControlLog {
     /// The log may lack something.
     needs_image: Cell<bool>,
     /// Held while offsets and filters are compared with the log, or taken from it.
-    turn: Permits,
+    turn: Semaphore,
     offsets: Mirror,
     /// Each shard's, when its offsets were last published.
     offset_versions: RefCell<Vec<u64>>,
-    filters: RefCell<Option<FilterLedger>>,
+    filters: RefCell<Option<SavedFilters>>,
     /// Why the last attempt to read or write the log failed.
     fault: RefCell<Option<String>>,
 }
@@ -81,11 +82,10 @@ pub(super) fn remove(config: &BrokerConfig) -> Result<(), ReplicationError> {
 }
 
 /// Makes sure that a master's log is open and tells everything.
-pub(super) async fn welcome_slave(core: &Rc<Core>) -> Result<(), ReplicationError> {
-    let state = &core.replication;
-    let _turn = state.opening.acquire().await;
-    if state.control_log().is_none() && !state.stopping.get() {
-        let log = ControlLog::open(core, role(&core.config())).await?;
+pub(super) async fn welcome_slave(replication: &Rc<Replication>) -> Result<(), ReplicationError> {
+    let _turn = replication.opening.acquire().await;
+    if replication.control_log().is_none() && !replication.tasks.is_stopping() {
+        let log = ControlLog::open(replication, role(&replication.router.config())).await?;
         log.install();
     }
     Ok(())
@@ -102,8 +102,11 @@ pub(super) fn role(config: &BrokerConfig) -> Role {
 }
 
 impl ControlLog {
-    pub(super) async fn open(core: &Rc<Core>, role: Role) -> Result<Rc<Self>, ReplicationError> {
-        let (config, store_id) = (core.config(), core.replication.manifest().store_id);
+    pub(super) async fn open(
+        replication: &Rc<Replication>,
+        role: Role,
+    ) -> Result<Rc<Self>, ReplicationError> {
+        let (config, store_id) = (replication.router.config(), replication.manifest().store_id);
         let path = directory(&config);
         let made = path.clone();
         runtime::blocking(move || corestage_shards::store::make_directory(&made)).await?;
@@ -119,13 +122,13 @@ impl ControlLog {
             ..ShardConfig::new(CONTROL_LANE, store_id, config.store_host())
         };
         Ok(Rc::new(Self {
-            core: core.clone(),
+            replication: replication.clone(),
             lane: Lane::new(Replica::open(env, shard).await?),
-            reign: Cell::new(None),
+            writable_term: Cell::new(None),
             cursor: Cell::default(),
             image: Cell::new(None),
             needs_image: Cell::new(false),
-            turn: Permits::new(1),
+            turn: Semaphore::new(1),
             offsets: Mirror::default(),
             offset_versions: RefCell::default(),
             filters: RefCell::default(),
@@ -135,28 +138,29 @@ impl ControlLog {
 
     /// From here on control's changes go through this log, or come from it.
     pub(super) fn install(self: &Rc<Self>) {
-        let state = &self.core.replication;
+        let state = &*self.replication;
         if state.part == Part::Master {
-            self.reign.set(Some(0));
+            self.writable_term.set(Some(0));
             self.needs_image.set(true);
         }
         state.control_log.get_or_init(|| self.clone());
-        state.spawn(self.clone().conduct());
+        state.metadata().replicate_to(self.clone());
+        state.tasks.spawn(self.clone().conduct());
         let log = self.clone();
         runtime::spawn(async move {
             let failure = log.lane.replica.failure().await;
-            log.core.replication.fail(failure);
+            log.replication.fail(failure);
         });
     }
 
     /// Starts a new group's log with this broker's state.
-    pub(super) async fn seed(&self) -> Result<(), ControlError> {
-        self.reign.set(Some(0));
+    pub(super) async fn seed(&self) -> Result<(), MetadataError> {
+        self.writable_term.set(Some(0));
         self.write_image().await
     }
 
     /// Applies what this broker received as a follower, and may not have saved.
-    pub(super) async fn replay(&self) -> Result<(), ControlError> {
+    pub(super) async fn replay(&self) -> Result<(), MetadataError> {
         self.catch_up(&mut Reading::default()).await
     }
 
@@ -167,49 +171,24 @@ impl ControlLog {
     }
 
     /// Whether this broker may write the log.
-    pub(super) fn reigns(&self) -> bool {
-        self.reign.get().is_some_and(|term| {
+    pub(super) fn may_write(&self) -> bool {
+        self.writable_term.get().is_some_and(|term| {
             let status = self.lane.member.get().map(|member| member.status());
             status.is_none_or(|status| status.is_leading && status.term == term)
         })
     }
 
-    /// Takes a change to the catalog to the log, before or after `journal` takes it to the disk.
-    pub async fn record<T>(
-        &self,
-        entry: Entry,
-        journal: impl Future<Output = Result<T, ControlError>>,
-    ) -> Result<T, ControlError> {
-        match self.core.replication.part {
-            Part::Slave => journal.await,
-            Part::Master => {
-                let written = journal.await?;
-                let appended = self.append(&entry).await;
-                self.needs_image.update(|needs| needs || appended.is_err());
-                Ok(written)
-            }
-            Part::Member => {
-                let stored = self.append(&entry).await?;
-                journal.await.inspect_err(|_| {
-                    // It is committed all the same, so it has to be applied like another leader's.
-                    self.reign.set(None);
-                    self.cursor.update(|cursor| cursor.min(stored.queue_offset));
-                })
-            }
-        }
-    }
-
     /// Writes the offsets and filters that have changed.
-    pub async fn publish(&self) -> Result<(), ControlError> {
-        match self.reigns() {
+    pub async fn publish(&self) -> Result<(), MetadataError> {
+        match self.may_write() {
             true => self.write_offsets_and_filters(false).await,
-            false => Err(ControlError::NotMaster),
+            false => Err(MetadataError::NotMaster),
         }
     }
 
     /// [`publish`](Self::publish), before this broker gives way. It waits briefly.
     pub(super) async fn flush(self: &Rc<Self>) {
-        if !self.reigns() {
+        if !self.may_write() {
             return;
         }
         let (log, (report, published)) = (self.clone(), completion());
@@ -220,17 +199,17 @@ impl ControlLog {
     }
 
     async fn conduct(self: Rc<Self>) {
-        let state = &self.core.replication;
+        let state = &*self.replication;
         let (mut reading, mut publish_at) = (Reading::default(), Instant::now());
         if state.part == Part::Member {
             // What a member has saved came from the log, and an image may say that it is gone.
-            for offset in self.offsets.differences(&self.core, true).await {
+            for offset in self.offsets.differences(&self.replication, true).await {
                 self.offsets.note(&offset);
             }
         }
-        while !state.stopping.get() {
+        while !state.tasks.is_stopping() {
             let step = async {
-                if !self.reigns() {
+                if !self.may_write() {
                     self.follow(&mut reading).await?;
                     self.fault.take();
                 } else if Instant::now() >= publish_at {
@@ -247,11 +226,11 @@ impl ControlLog {
             };
             match step.await {
                 // Another member leads now.
-                Err(ControlError::NotMaster) => {}
-                Err(error) if !state.stopping.get() => {
+                Err(MetadataError::NotMaster) => {}
+                Err(error) if !state.tasks.is_stopping() => {
                     let fault =
                         format!("topics, groups and offsets are not being replicated: {error}");
-                    state.complaints.warn(fault.clone());
+                    state.warnings.warn(fault.clone());
                     self.fault.replace(Some(fault));
                 }
                 _ => {}
@@ -265,8 +244,8 @@ impl ControlLog {
         }
     }
 
-    async fn follow(&self, reading: &mut Reading) -> Result<(), ControlError> {
-        self.reign.set(None);
+    async fn follow(&self, reading: &mut Reading) -> Result<(), MetadataError> {
+        self.writable_term.set(None);
         let status = self.lane.member.get().map(|member| member.status());
         match status {
             // Until it hears from a leader, a member may see less than it has already applied.
@@ -277,16 +256,16 @@ impl ControlLog {
                 self.catch_up(reading).await?;
                 reading.skip();
                 self.offset_versions.take();
-                self.reign.set(Some(status.term));
-                self.core.replication.news.notify();
+                self.writable_term.set(Some(status.term));
+                self.replication.news.notify();
                 Ok(())
             }
-            None if self.core.replication.part == Part::Member => Ok(()),
+            None if self.replication.part == Part::Member => Ok(()),
             _ => self.catch_up(reading).await,
         }
     }
 
-    async fn lead(&self) -> Result<(), ControlError> {
+    async fn lead(&self) -> Result<(), MetadataError> {
         let end = self.lane.replica.progress().log_end;
         let is_image_due = self.image.get().is_none_or(|(start, image_end)| {
             end - image_end > IMAGE_DISTANCE_MIN.max(2 * (image_end - start))
@@ -300,7 +279,7 @@ impl ControlLog {
         }
     }
 
-    async fn write_image(&self) -> Result<(), ControlError> {
+    async fn write_image(&self) -> Result<(), MetadataError> {
         let start = self.append(&Entry::ImageBegins).await?;
         let write = async |changes| {
             let purged = Vec::new();
@@ -308,7 +287,8 @@ impl ControlLog {
                 .await
                 .map(drop)
         };
-        self.control()
+        self.replication
+            .metadata()
             .describe_catalog(ITEMS_PER_ENTRY, write)
             .await?;
         self.write_offsets_and_filters(true).await?;
@@ -318,11 +298,15 @@ impl ControlLog {
         Ok(())
     }
 
-    async fn write_offsets_and_filters(&self, is_image: bool) -> Result<(), ControlError> {
+    async fn write_offsets_and_filters(&self, is_image: bool) -> Result<(), MetadataError> {
         let _turn = self.turn.acquire().await;
-        let versions = self.core.ask_shards(|shard| shard.offsets_version()).await;
+        let versions = self
+            .replication
+            .router
+            .ask_shards(|shard| shard.offsets_version())
+            .await;
         if is_image || versions != *self.offset_versions.borrow() {
-            let changes = self.offsets.differences(&self.core, is_image).await;
+            let changes = self.offsets.differences(&self.replication, is_image).await;
             for part in changes.chunks(ITEMS_PER_ENTRY) {
                 self.append(&Entry::Offsets(part.to_vec())).await?;
                 for change in part {
@@ -331,11 +315,12 @@ impl ControlLog {
             }
             self.offset_versions.replace(versions);
         }
-        let filters = self.control().filter_ledger();
+        let filters = self.replication.clients().saved_filters();
         if is_image || self.filters.borrow().as_ref() != Some(&filters) {
             match self.append(&Entry::Filters(filters.clone())).await {
                 // No pull depends on the ledger, so one that is too large must not hold up the rest.
-                Ok(_) | Err(ControlError::Store(ShardError::Refused(Refusal::Illegal(_)))) => {}
+                Ok(_) | Err(MetadataError::Store(ShardError::Refused(AppendError::Illegal(_)))) => {
+                }
                 Err(error) => return Err(error),
             }
             self.filters.replace(Some(filters));
@@ -343,44 +328,44 @@ impl ControlLog {
         Ok(())
     }
 
-    async fn append(&self, entry: &Entry) -> Result<Stored, ControlError> {
-        if !self.reigns() {
-            return Err(ControlError::NotMaster);
+    async fn append(&self, entry: &Entry) -> Result<Stored, MetadataError> {
+        if !self.may_write() {
+            return Err(MetadataError::NotMaster);
         }
         let stored = self.store(entry).await?;
-        if self.reign.get().is_some() {
+        if self.writable_term.get().is_some() {
             self.cursor
                 .update(|cursor| cursor.max(stored.queue_offset + 1));
         }
         if stored.replicated == Replicated::SlaveTimeout {
             let text = "no slave has taken a change to topics, groups or offsets in time";
-            self.core.replication.complaints.warn(text.to_owned());
+            self.replication.warnings.warn(text.to_owned());
         }
         Ok(stored)
     }
 
-    async fn store(&self, entry: &Entry) -> Result<Stored, ControlError> {
+    async fn store(&self, entry: &Entry) -> Result<Stored, MetadataError> {
         let body = serde_json::to_vec(entry).expect("an entry is plain data");
         let append = Append {
             queue: queue(),
             sys_flag: 0,
             born_time: Timestamp::now(),
-            born_host: self.core.config().store_host(),
+            born_host: self.replication.router.config().store_host(),
             reconsume_times: 0,
             messages: smallvec![Content {
                 flag: 0,
                 body: body.into(),
                 properties: Default::default(),
             }],
-            hold: Hold::None,
+            deferral: Deferral::None,
         };
         match self.lane.replica.shard().store(append).await {
-            Err(Refusal::NotLeader) => Err(ControlError::NotMaster),
+            Err(AppendError::NotLeader) => Err(MetadataError::NotMaster),
             stored => Ok(stored?),
         }
     }
 
-    async fn trim(&self) -> Result<(), ControlError> {
+    async fn trim(&self) -> Result<(), MetadataError> {
         let shard = self.lane.replica.shard();
         if let Some((image_start, _)) = self.image.get()
             && let Some(oldest) = shard.oldest_segment().await?
@@ -390,9 +375,39 @@ impl ControlLog {
         }
         Ok(())
     }
+}
 
-    fn control(&self) -> &Control {
-        self.core.control.get()
+impl ChangeLog for ControlLog {
+    fn record<'a>(
+        &'a self,
+        changes: Vec<Change>,
+        purged: Vec<Topic>,
+        journal: Writing<'a>,
+    ) -> Writing<'a> {
+        let entry = Entry::Catalog { changes, purged };
+        Box::pin(async move {
+            match self.replication.part {
+                Part::Slave => journal.await,
+                Part::Master => {
+                    journal.await?;
+                    let appended = self.append(&entry).await;
+                    self.needs_image.update(|needs| needs || appended.is_err());
+                    Ok(())
+                }
+                Part::Member => {
+                    let stored = self.append(&entry).await?;
+                    journal.await.inspect_err(|_| {
+                        // It is committed all the same, so it has to be applied like another leader's.
+                        self.writable_term.set(None);
+                        self.cursor.update(|cursor| cursor.min(stored.queue_offset));
+                    })
+                }
+            }
+        })
+    }
+
+    fn publish_offsets(&self) -> Writing<'_> {
+        Box::pin(self.publish())
     }
 }
 

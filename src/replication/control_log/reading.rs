@@ -8,7 +8,7 @@ use corestage_shards::{LogPosition, Pull, PullLimit, PullStatus, Shard, runtime}
 
 use super::{ControlLog, queue};
 use crate::config::Part;
-use crate::control::ControlError;
+use crate::metadata::MetadataError;
 use crate::replication::entry::{Digest, Entry};
 
 /// A follower's place in the log.
@@ -29,11 +29,11 @@ impl Reading {
 
 impl ControlLog {
     /// Applies all that is visible in one step, so that nobody sees the states in between.
-    pub(super) async fn catch_up(&self, reading: &mut Reading) -> Result<(), ControlError> {
+    pub(super) async fn catch_up(&self, reading: &mut Reading) -> Result<(), MetadataError> {
         let shard = self.lane.replica.shard();
         // A slave's log that has started over may count its entries anew.
         let is_replaced = !Weak::ptr_eq(&reading.shard, &Rc::downgrade(&shard));
-        if is_replaced && self.core.replication.part != Part::Member {
+        if is_replaced && self.replication.part != Part::Member {
             reading.shard = Rc::downgrade(&shard);
             reading.skip();
             self.cursor.take();
@@ -42,14 +42,14 @@ impl ControlLog {
         while self.cursor.get() < shard.range(&queue()).max {
             self.read(&shard, reading).await?;
         }
-        let (control, news) = (self.control(), &mut reading.digest.news);
+        let (control, news) = (self.replication.metadata(), &mut reading.digest.news);
         control.adopt_catalog(&mut news.catalog).await?;
         let turn = self.turn.acquire().await;
         let offsets = std::mem::take(&mut news.offsets);
-        let went_back = self.offsets.adopt(&self.core, offsets).await;
+        let went_back = self.offsets.adopt(&self.replication, offsets).await;
         if let Some(filters) = news.filters.take() {
             self.filters.replace(Some(filters.clone()));
-            control.adopt_filters(filters).await;
+            self.replication.clients().adopt_filters(filters).await;
         }
         drop(turn);
         // After a crash, a slave would take the larger offset in its file for a consumer's own commit.
@@ -59,7 +59,7 @@ impl ControlLog {
         }
     }
 
-    async fn read(&self, shard: &Rc<Shard>, reading: &mut Reading) -> Result<(), ControlError> {
+    async fn read(&self, shard: &Rc<Shard>, reading: &mut Reading) -> Result<(), MetadataError> {
         let limit = PullLimit {
             messages: 256,
             bytes: 256 << 10,
@@ -78,7 +78,7 @@ impl ControlLog {
             reading.skip();
         }
         for record in Record::parse_all(&pulled.records) {
-            let unreadable = || ControlError::UnreadableEntry(self.cursor.get());
+            let unreadable = || MetadataError::UnreadableEntry(self.cursor.get());
             let record = record.ok_or_else(unreadable)?;
             let entry = serde_json::from_slice(record.body).map_err(|_| unreadable())?;
             let position = record.physical_offset.position();
@@ -92,7 +92,7 @@ impl ControlLog {
             }
             reading.digest.add(entry);
             self.cursor.set(record.queue_offset + 1);
-            runtime::breathe().await;
+            runtime::yield_if_needed().await;
         }
         self.cursor.set(pulled.next_offset);
         Ok(())

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::envelope::{Body, Envelope, Incarnation};
 use super::{Member, MemberId};
-use crate::Refusal;
+use crate::AppendError;
 use crate::directory::{Directory, VOTE};
 use crate::error::Result;
 use crate::log::frame::{Link, Term};
@@ -157,7 +157,7 @@ pub(super) async fn join(member: &Member) -> Result<Vote> {
         };
         or(listen, member.replica.env.clock.sleep(INQUIRY_PERIOD)).await;
         if member.stopping.get() {
-            return Err(Refusal::Stopping.into());
+            return Err(AppendError::Stopping.into());
         }
     }
     let term = reports

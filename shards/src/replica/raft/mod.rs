@@ -30,7 +30,7 @@ use super::Replica;
 use crate::env::{LocalBoxFuture, Priority};
 use crate::error::Result;
 use crate::signal::Signal;
-use crate::{Refusal, Role, ShardError};
+use crate::{AppendError, Role, ShardError};
 
 const TICK: Duration = Duration::from_millis(50);
 const HEARTBEAT_TICKS: usize = 2;
@@ -187,7 +187,7 @@ impl Member {
         };
         match run.await {
             // The shard's own failure is the one to report.
-            Ok(()) | Err(ShardError::Refused(Refusal::Stopping | Refusal::Failed)) => {}
+            Ok(()) | Err(ShardError::Refused(AppendError::Stopping | AppendError::Failed)) => {}
             Err(error) => self.replica.fail(error),
         }
         let shard = self.replica.shard();

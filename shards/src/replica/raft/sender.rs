@@ -75,7 +75,7 @@ impl Outbox {
                     self.peer
                 );
             }
-            replica.env.tasks.breathe().await;
+            replica.env.tasks.yield_if_needed().await;
         }
     }
 

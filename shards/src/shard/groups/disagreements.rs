@@ -67,7 +67,7 @@ impl Shard {
             let Ok(found) = found.await else { return };
             (self.offsets.borrow_mut())
                 .change_cursors(group, queue, |it| it.searched(&search, found));
-            self.env.tasks.breathe().await;
+            self.env.tasks.yield_if_needed().await;
         }
     }
 

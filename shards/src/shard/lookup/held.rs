@@ -15,7 +15,7 @@ impl Shard {
                 let record = copied.record();
                 let is_wanted = record.topic == topic.as_str() && record.queue_id >= first;
                 count += u64::from(is_wanted && self.destination_end(&copied).is_some());
-                self.env.tasks.breathe().await;
+                self.env.tasks.yield_if_needed().await;
             }
             Result::<_>::Ok(count)
         };

@@ -46,7 +46,7 @@ impl Shard {
             if !self.search_queue(&mut search, &queue).await? {
                 return Ok(None);
             }
-            self.env.tasks.breathe().await;
+            self.env.tasks.yield_if_needed().await;
         }
         let (mut found, mut bytes) = (Vec::new(), 0);
         for (_, offset) in search.newest.into_iter().rev() {
@@ -92,7 +92,7 @@ impl Shard {
                 }
             }
             end = from;
-            self.env.tasks.breathe().await;
+            self.env.tasks.yield_if_needed().await;
         }
         Ok(true)
     }

@@ -11,7 +11,9 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Duration;
 
-use corestage_shards::{FlushMode, LogPosition, QueueKey, Refusal, Shard, ShardConfig, ShardError};
+use corestage_shards::{
+    AppendError, FlushMode, LogPosition, QueueKey, Shard, ShardConfig, ShardError,
+};
 
 use crate::damage::{Rot, segments};
 use crate::model::{LifeId, Model};
@@ -225,11 +227,11 @@ impl Clients {
         (queue, life)
     }
 
-    fn excuse_refusal(&self, refusal: &Refusal) {
+    fn excuse_refusal(&self, refusal: &AppendError) {
         let is_excused = match refusal {
-            Refusal::DiskFull => self.has_struck(Fault::NoSpace),
-            Refusal::Stopping => self.is_closing.get(),
-            Refusal::Failed => self.may_fail() || self.is_closing.get(),
+            AppendError::DiskFull => self.has_struck(Fault::NoSpace),
+            AppendError::Stopping => self.is_closing.get(),
+            AppendError::Failed => self.may_fail() || self.is_closing.get(),
             _ => false,
         };
         assert!(is_excused, "no fault explains this: {refusal}");

@@ -6,7 +6,7 @@ use std::time::Duration;
 use corestage_shards::filter::Filter;
 use corestage_shards::record::Record;
 use corestage_shards::{
-    Hold, KeyQuery, LogPosition, MessageState, PhysicalOffset, Pull, PullLimit, PullStatus,
+    Deferral, KeyQuery, LogPosition, MessageState, PhysicalOffset, Pull, PullLimit, PullStatus,
     QueueKey, QueueOffset, StoredMessage, TimeSearch, Timestamp,
 };
 
@@ -155,7 +155,7 @@ impl Clients {
             }
         }
         if let Some(first) = served.first().map(|first| &model.messages[first.1])
-            && let (Hold::None, Fate::Stored(_, shown)) = (first.hold, first.fate)
+            && let (Deferral::None, Fate::Stored(_, shown)) = (first.deferral, first.fate)
         {
             assert_eq!(
                 self.world.idle(),

@@ -1,6 +1,8 @@
 //! Verdicts, checks and expiry, for transactions that are open and for those that are not.
 
-use corestage_shards::{OpenTransaction, PhysicalOffset, Refusal, Settlement, ShardError, Verdict};
+use corestage_shards::{
+    AppendError, OpenTransaction, PhysicalOffset, Resolution, Settlement, ShardError,
+};
 
 use super::Clients;
 use crate::model::{MessageId, Place};
@@ -25,10 +27,10 @@ impl Clients {
     pub async fn give_verdict(&self) {
         if let Some(id) = self.pick_transaction() {
             let verdicts = [
-                Verdict::Commit,
-                Verdict::Commit,
-                Verdict::Rollback,
-                Verdict::Abandon,
+                Resolution::Commit,
+                Resolution::Commit,
+                Resolution::Rollback,
+                Resolution::Abandon,
             ];
             self.settle(id, self.world.pick(&verdicts)).await;
         }
@@ -37,16 +39,16 @@ impl Clients {
     pub async fn settle_all(&self) {
         for open in self.shard.transactions(None, usize::MAX) {
             let verdict = if open.expired {
-                Verdict::Abandon
+                Resolution::Abandon
             } else {
-                Verdict::Commit
+                Resolution::Commit
             };
             self.settle(open.producer_group.as_str().parse().unwrap(), verdict)
                 .await;
         }
     }
 
-    async fn settle(&self, id: MessageId, verdict: Verdict) {
+    async fn settle(&self, id: MessageId, verdict: Resolution) {
         let (physical, open) = self.look_up(id);
         // After a failure, the outcome of an earlier verdict is open until the restart.
         if open.is_some() && self.model().transactions[&id].claim.is_some() {
@@ -56,7 +58,7 @@ impl Clients {
             );
             return;
         }
-        let is_first = open.is_some_and(|open| open.expired == (verdict == Verdict::Abandon));
+        let is_first = open.is_some_and(|open| open.expired == (verdict == Resolution::Abandon));
         if is_first {
             self.model().transactions.get_mut(&id).unwrap().claim = Some(verdict);
         }
@@ -72,7 +74,9 @@ impl Clients {
         }
         if !matches!(
             answer,
-            Err(ShardError::Refused(Refusal::Failed | Refusal::Stopping))
+            Err(ShardError::Refused(
+                AppendError::Failed | AppendError::Stopping
+            ))
         ) {
             self.model().transactions.get_mut(&id).unwrap().claim = None;
         }
@@ -83,7 +87,7 @@ impl Clients {
         model.transactions.get_mut(&id).unwrap().settled =
             Some((verdict, self.shard.stats().log_end));
         match settlement {
-            Settlement::Delivered(stored) if verdict == Verdict::Commit => {
+            Settlement::Delivered(stored) if verdict == Resolution::Commit => {
                 let position = stored.physical_offsets[0].position();
                 model.place(
                     id,
@@ -95,7 +99,7 @@ impl Clients {
                 );
                 self.world.count("transactions: committed");
             }
-            Settlement::Discarded if verdict != Verdict::Commit || model.may_discard(id) => {
+            Settlement::Discarded if verdict != Resolution::Commit || model.may_discard(id) => {
                 self.world.count("transactions: discarded");
             }
             _ => panic!("the first verdict of {id}, {verdict:?}, gave {settlement:?}"),

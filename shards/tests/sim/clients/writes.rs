@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use corestage_shards::{
-    Append, Content, DelayLevel, Hold, QueueKey, Refusal, Timestamp, properties,
+    Append, AppendError, Content, Deferral, DelayLevel, QueueKey, Timestamp, properties,
 };
 
 use super::{Clients, TOPICS};
@@ -17,28 +17,28 @@ pub(super) const KEYS: usize = 11;
 impl Clients {
     pub fn send_plain(self: &Rc<Self>) {
         let sizes = [self.small_size()];
-        self.send(&self.pick_queue().0, &sizes, Hold::None);
+        self.send(&self.pick_queue().0, &sizes, Deferral::None);
     }
 
     pub fn send_batch(self: &Rc<Self>) {
         let sizes: Vec<usize> = (0..self.world.draw(2..12))
             .map(|_| self.small_size())
             .collect();
-        self.send(&self.pick_queue().0, &sizes, Hold::None);
+        self.send(&self.pick_queue().0, &sizes, Deferral::None);
     }
 
     /// Larger than some rings, caches and segments.
     pub fn send_large(self: &Rc<Self>) {
         self.world.count("sends: large");
-        let hold = match self.world.draw(..6) {
+        let deferral = match self.world.draw(..6) {
             0 => self.pick_delay(),
-            1 => Hold::Transaction { immunity: None },
-            _ => Hold::None,
+            1 => Deferral::Transaction { immunity: None },
+            _ => Deferral::None,
         };
         self.send(
             &self.pick_queue().0,
             &[self.world.draw(4_000..40_000) as usize],
-            hold,
+            deferral,
         );
     }
 
@@ -62,7 +62,7 @@ impl Clients {
         self.send(
             &self.pick_queue().0,
             &[self.small_size()],
-            Hold::Transaction { immunity },
+            Deferral::Transaction { immunity },
         );
     }
 
@@ -70,10 +70,10 @@ impl Clients {
         self.world.below(self.world.pick(&[1, 100, 600, 2_500]))
     }
 
-    fn pick_delay(&self) -> Hold {
+    fn pick_delay(&self) -> Deferral {
         if self.world.one_in(3) {
             let ahead = self.world.draw(..self.world.pick(&[100, 2_000, 500_000])) as i64;
-            return Hold::Until(Timestamp(self.subject.machine.wall_time().0 + ahead - 20));
+            return Deferral::Until(Timestamp(self.subject.machine.wall_time().0 + ahead - 20));
         }
         let (level, millis) = self.world.pick(&[
             (1, 5),
@@ -83,7 +83,7 @@ impl Clients {
             (3, 2_000),
             (4, 100_000),
         ]);
-        Hold::Level {
+        Deferral::Level {
             level: DelayLevel(level),
             delay: Duration::from_millis(millis),
         }
@@ -125,7 +125,7 @@ impl Clients {
     }
 
     /// Like the node, sends nothing to a topic while it is being deleted.
-    pub fn send(self: &Rc<Self>, queue: &QueueKey, sizes: &[usize], hold: Hold) {
+    pub fn send(self: &Rc<Self>, queue: &QueueKey, sizes: &[usize], deferral: Deferral) {
         if self.model().is_being_deleted(queue.topic.as_str()) {
             return;
         }
@@ -134,8 +134,11 @@ impl Clients {
             .zip(sizes)
             .map(|(id, &size)| self.content(id, size))
             .collect();
-        let batch = self.model().send(queue, &contents, hold);
-        trace!(self.world, "send {batch:?} to {queue}, {hold:?}, {sizes:?}");
+        let batch = self.model().send(queue, &contents, deferral);
+        trace!(
+            self.world,
+            "send {batch:?} to {queue}, {deferral:?}, {sizes:?}"
+        );
         let append = Append {
             queue: queue.clone(),
             sys_flag: 0,
@@ -147,7 +150,7 @@ impl Clients {
                 .unwrap(),
             reconsume_times: 0,
             messages: contents.into(),
-            hold,
+            deferral,
         };
         let (called, follows_failed_sync) = (self.world.idle(), self.has_struck(Fault::FailedSync));
         // The shard owns the callback, so a strong reference would keep both for ever.
@@ -177,10 +180,10 @@ impl Clients {
                 }
                 Err(refusal) => {
                     this.excuse_refusal(&refusal);
-                    if refusal == Refusal::DiskFull {
+                    if refusal == AppendError::DiskFull {
                         this.world.count("sends: refused by a full disk");
                     }
-                    if refusal != Refusal::Failed {
+                    if refusal != AppendError::Failed {
                         this.model().refused(batch);
                     }
                 }
@@ -215,7 +218,7 @@ impl Clients {
             }
             Err(refusal) => {
                 self.excuse_refusal(&refusal);
-                if refusal == Refusal::DiskFull {
+                if refusal == AppendError::DiskFull {
                     self.model().set_stage(topic, Stage::Live);
                 }
             }

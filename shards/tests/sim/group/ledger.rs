@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use corestage_shards::record::Record;
 use corestage_shards::{
-    Hold, LogPosition, PhysicalOffset, QueueKey, QueueOffset, Shard, Stored, Timestamp,
+    Deferral, LogPosition, PhysicalOffset, QueueKey, QueueOffset, Shard, Stored, Timestamp,
 };
 
 use crate::world::World;
@@ -27,7 +27,7 @@ pub struct Ledger {
 
 struct Message {
     queue: QueueKey,
-    hold: Hold,
+    deferral: Deferral,
     body_bytes: usize,
     stored: Option<Stored>,
     place: Option<(QueueOffset, PhysicalOffset)>,
@@ -49,12 +49,17 @@ impl Ledger {
     }
 
     /// Gives the new message's number and body.
-    pub fn invent(&self, queue: &QueueKey, hold: Hold, body_bytes: usize) -> (usize, Vec<u8>) {
+    pub fn invent(
+        &self,
+        queue: &QueueKey,
+        deferral: Deferral,
+        body_bytes: usize,
+    ) -> (usize, Vec<u8>) {
         let mut messages = self.messages.borrow_mut();
         let queue = queue.clone();
         messages.push(Message {
             queue,
-            hold,
+            deferral,
             body_bytes,
             stored: None,
             place: None,
@@ -66,7 +71,7 @@ impl Ledger {
 
     pub fn acknowledged(&self, id: usize, stored: Stored) {
         self.world.count("sends: acknowledged");
-        if self.messages.borrow()[id].hold == Hold::None {
+        if self.messages.borrow()[id].deferral == Deferral::None {
             self.place(id, &stored);
         }
         self.messages.borrow_mut()[id].stored = Some(stored);
@@ -138,12 +143,12 @@ impl Ledger {
             message.queue
         );
         if message.place.is_none() {
-            match message.hold {
-                Hold::Until(due) => {
+            match message.deferral {
+                Deferral::Until(due) => {
                     assert!(time > due, "message {id} is early");
                     self.world.count("timers fired");
                 }
-                Hold::Transaction { .. } => self.world.count("transactions: committed"),
+                Deferral::Transaction { .. } => self.world.count("transactions: committed"),
                 _ => {}
             }
         }
@@ -152,7 +157,7 @@ impl Ledger {
             (offset, physical),
             "message {id} is in two places"
         );
-        let is_half = matches!(message.hold, Hold::Transaction { .. });
+        let is_half = matches!(message.deferral, Deferral::Transaction { .. });
         assert!(
             !is_half || (message.may_be_committed && !message.is_rolled_back),
             "half message {id} is delivered"
@@ -196,8 +201,8 @@ impl Ledger {
         }
         for (id, message) in self.messages.borrow().iter().enumerate() {
             // A half message can have had a rollback whose answer was lost.
-            let is_owed =
-                message.stored.is_some() && !matches!(message.hold, Hold::Transaction { .. });
+            let is_owed = message.stored.is_some()
+                && !matches!(message.deferral, Deferral::Transaction { .. });
             assert!(!is_owed || message.place.is_some(), "message {id} is lost");
         }
     }

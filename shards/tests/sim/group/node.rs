@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use corestage_shards::env::Disk;
 use corestage_shards::replica::{Member, MemberConfig, MemberId, Replica, StreamError};
-use corestage_shards::signal::Permits;
+use corestage_shards::signal::Semaphore;
 use corestage_shards::{Role, Shard};
 use futures_lite::future::or;
 
@@ -16,7 +16,7 @@ use crate::world::{Fault, Machine, Process, World, trace};
 
 pub struct Node {
     pub machine: Rc<Machine>,
-    pub retention: Permits,
+    pub retention: Semaphore,
     process: RefCell<Option<Rc<Process>>>,
     replica: RefCell<Option<Rc<Replica>>>,
     member: RefCell<Option<Rc<Member>>>,
@@ -29,7 +29,7 @@ impl Node {
         let (process, replica, member, has_failed) = Default::default();
         Self {
             machine: Machine::new(world),
-            retention: Permits::new(1),
+            retention: Semaphore::new(1),
             process,
             replica,
             member,

@@ -7,8 +7,8 @@ use std::time::Duration;
 use corestage_shards::filter::Filter;
 use corestage_shards::record::Record;
 use corestage_shards::{
-    Append, Content, Hold, Pull, PullLimit, QueueKey, QueueOffset, Refusal, Replicated, Role,
-    Settlement, Shard, ShardError, Timestamp, Verdict,
+    Append, AppendError, Content, Deferral, Pull, PullLimit, QueueKey, QueueOffset, Replicated,
+    Resolution, Role, Settlement, Shard, ShardError, Timestamp,
 };
 
 use super::Group;
@@ -36,9 +36,9 @@ impl Group {
         let (this, node) = (self.clone(), &self.nodes[index]);
         let due = node.machine.wall_time() + Duration::from_millis(world.draw(..4_000));
         match choice {
-            0..7 => self.send(index, shard, Hold::None),
-            7..9 => self.send(index, shard, Hold::Until(due)),
-            9..11 => self.send(index, shard, Hold::Transaction { immunity: None }),
+            0..7 => self.send(index, shard, Deferral::None),
+            7..9 => self.send(index, shard, Deferral::Until(due)),
+            9..11 => self.send(index, shard, Deferral::Transaction { immunity: None }),
             11..13 => self.give_verdict(index, shard),
             13..17 => node.run(async move {
                 let queue = this.world.pick_any(queues()).unwrap();
@@ -69,14 +69,14 @@ impl Group {
         }
     }
 
-    fn send(self: &Rc<Self>, index: usize, shard: Rc<Shard>, hold: Hold) {
+    fn send(self: &Rc<Self>, index: usize, shard: Rc<Shard>, deferral: Deferral) {
         let (this, world) = (self.clone(), &self.world);
         let queue = world
             .pick_any(queues().take(if world.one_in(10) { 3 } else { 2 }))
             .unwrap();
         let (id, body) =
             self.ledger
-                .invent(&queue, hold, world.pick(&[0, 300, 2_000, 2_000, 9_000]));
+                .invent(&queue, deferral, world.pick(&[0, 300, 2_000, 2_000, 9_000]));
         let content = Content {
             flag: 0,
             body: body.into(),
@@ -90,7 +90,7 @@ impl Group {
             born_host,
             reconsume_times: 0,
             messages: [content].into(),
-            hold,
+            deferral,
         };
         self.nodes[index].run(async move {
             let was_leading = shard.is_leading();
@@ -117,7 +117,7 @@ impl Group {
                 }
                 Err(refusal) => this.world.count_many(
                     "sends: outcome unknown",
-                    (was_leading && refusal == Refusal::NotLeader).into(),
+                    (was_leading && refusal == AppendError::NotLeader).into(),
                 ),
             }
         });
@@ -134,9 +134,9 @@ impl Group {
             };
             let (id, verdict) = (
                 id_of(&half.record()),
-                this.world.pick(&[Verdict::Commit, Verdict::Rollback]),
+                this.world.pick(&[Resolution::Commit, Resolution::Rollback]),
             );
-            if verdict == Verdict::Commit {
+            if verdict == Resolution::Commit {
                 this.ledger.may_be_committed(id);
             }
             match shard.settle(open.id, verdict).await {
@@ -144,7 +144,7 @@ impl Group {
                 Ok(Settlement::Discarded) => {
                     assert_eq!(
                         verdict,
-                        Verdict::Rollback,
+                        Resolution::Rollback,
                         "the commit of message {id} delivers nothing"
                     );
                     this.ledger.rolled_back(id);

@@ -14,7 +14,8 @@ use std::time::Duration;
 
 use corestage_shards::record::{self, Record, sys_flag};
 use corestage_shards::{
-    Content, Hold, LogPosition, QueueKey, QueueOffset, QueueRange, Stored, Timestamp, Verdict,
+    Content, Deferral, LogPosition, QueueKey, QueueOffset, QueueRange, Resolution, Stored,
+    Timestamp,
 };
 
 pub use self::restart::Restart;
@@ -53,7 +54,7 @@ pub struct Message {
     pub life: LifeId,
     pub batch: Range<MessageId>,
     pub content: Content,
-    pub hold: Hold,
+    pub deferral: Deferral,
     pub fate: Fate,
     /// The earliest store time that its delivery may have, if that is known.
     pub due: Option<Timestamp>,
@@ -158,16 +159,21 @@ impl Model {
             .filter(|_| !self.is_hole(life, offset))
     }
 
-    pub fn send(&mut self, queue: &QueueKey, contents: &[Content], hold: Hold) -> Range<MessageId> {
+    pub fn send(
+        &mut self,
+        queue: &QueueKey,
+        contents: &[Content],
+        deferral: Deferral,
+    ) -> Range<MessageId> {
         let (life, first) = (self.life_of(queue), self.messages.len());
         let batch = first..first + contents.len();
         self.messages.extend(contents.iter().map(|content| Message {
             life,
             batch: batch.clone(),
             content: content.clone(),
-            hold,
+            deferral,
             fate: Fate::Unknown,
-            due: if let Hold::Until(due) = hold {
+            due: if let Deferral::Until(due) = deferral {
                 Some(due)
             } else {
                 None
@@ -196,8 +202,8 @@ impl Model {
             let (physical, store_time) = (stored.physical_offsets[number], stored.store_time);
             let position = physical.position();
             self.messages[id].fate = Fate::Stored(position, idle);
-            match self.messages[id].hold {
-                Hold::None => {
+            match self.messages[id].deferral {
+                Deferral::None => {
                     let offset = stored.queue_offset + number as u64;
                     self.place(
                         id,
@@ -208,9 +214,9 @@ impl Model {
                         },
                     );
                 }
-                Hold::Level { delay, .. } => self.messages[id].due = Some(store_time + delay),
-                Hold::Until(_) => {}
-                Hold::Transaction { .. } => {
+                Deferral::Level { delay, .. } => self.messages[id].due = Some(store_time + delay),
+                Deferral::Until(_) => {}
+                Deferral::Transaction { .. } => {
                     drop(self.transactions.insert(id, Transaction::new(physical)))
                 }
             }
@@ -241,13 +247,13 @@ impl Model {
     /// Takes a record that was served as part of its queue.
     pub fn served(&mut self, record: &Record<'_>) -> MessageId {
         let id = self.identify(record);
-        match self.messages[id].hold {
-            Hold::Transaction { .. } => {
+        match self.messages[id].deferral {
+            Deferral::Transaction { .. } => {
                 let transaction = self.transactions.get(&id);
                 let verdict = transaction.and_then(Transaction::verdict);
                 assert_eq!(
                     verdict,
-                    Some(Verdict::Commit),
+                    Some(Resolution::Commit),
                     "half message {id} is in its queue"
                 );
                 assert_eq!(
@@ -322,17 +328,17 @@ impl Model {
             if !self.is_live(message.life) {
                 continue;
             }
-            let is_owed = match message.hold {
-                Hold::Transaction { .. } => {
+            let is_owed = match message.deferral {
+                Deferral::Transaction { .. } => {
                     self.transactions.get(&id).and_then(Transaction::verdict)
-                        == Some(Verdict::Commit)
+                        == Some(Resolution::Commit)
                 }
                 _ => matches!(message.fate, Fate::Stored(..)),
             };
             assert!(
                 message.place.is_some() || !is_owed || message.is_lost,
                 "message {id} ({:?}, {:?}) never reached its queue",
-                message.hold,
+                message.deferral,
                 message.fate
             );
             let first = self.messages[message.batch.start].place;
@@ -359,8 +365,8 @@ impl Model {
     /// Plain messages keep their order, and so do those of one level and delay. Timers of levels fire in
     /// the order of their due times, so none has waited for one with a longer delay.
     fn check_order(&self, life: &Life, disorder: Disorder) {
-        let level_of = |message: &Message| match message.hold {
-            Hold::Level { level, delay } => Some((level, delay)),
+        let level_of = |message: &Message| match message.deferral {
+            Deferral::Level { level, delay } => Some((level, delay)),
             _ => None,
         };
         let delays: BTreeSet<_> = self.messages.iter().filter_map(level_of).collect();
@@ -369,7 +375,7 @@ impl Model {
         for &id in life.slots.values() {
             let (message, queue) = (&self.messages[id], &life.queue);
             let level = match level_of(message) {
-                None if message.hold == Hold::None => None,
+                None if message.deferral == Deferral::None => None,
                 None => continue,
                 Some(_) if disorder.unreadable => continue,
                 Some((level, _))

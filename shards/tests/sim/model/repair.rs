@@ -1,7 +1,7 @@
 //! A repair may take the damaged message and no other, and must name it.
 
 use corestage_shards::inspect::Loss;
-use corestage_shards::{Hold, LogPosition, QueueOffset};
+use corestage_shards::{Deferral, LogPosition, QueueOffset};
 
 use super::{Fate, LifeId, MessageId, Model};
 use crate::damage::Rot;
@@ -61,6 +61,6 @@ impl Model {
     /// Whether a repair may have taken the entry that a look-up by id would find.
     pub fn is_excused_from_look_up(&self, id: MessageId) -> bool {
         let message = &self.messages[id];
-        message.is_given_up || (message.hold != Hold::None && message.is_damaged)
+        message.is_given_up || (message.deferral != Deferral::None && message.is_damaged)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use corestage_shards::{Hold, LogPosition, Shard};
+use corestage_shards::{Deferral, LogPosition, Shard};
 
 use super::{Fate, MessageId, Model, Stage, Transaction};
 
@@ -98,7 +98,7 @@ impl Model {
         for open in shard.transactions(None, usize::MAX) {
             let id: MessageId = open.producer_group.as_str().parse().unwrap();
             let message = &mut self.messages[id];
-            assert!(matches!(message.hold, Hold::Transaction { .. }));
+            assert!(matches!(message.deferral, Deferral::Transaction { .. }));
             assert_ne!(
                 message.fate,
                 Fate::Absent,

@@ -1,6 +1,6 @@
 //! What is known of a transaction whose half message was stored.
 
-use corestage_shards::{LogPosition, OpenTransaction, PhysicalOffset, Verdict};
+use corestage_shards::{LogPosition, OpenTransaction, PhysicalOffset, Resolution};
 
 use super::{MessageId, Model};
 
@@ -8,9 +8,9 @@ use super::{MessageId, Model};
 pub struct Transaction {
     pub id: PhysicalOffset,
     /// The first verdict, while its outcome is not known.
-    pub claim: Option<Verdict>,
+    pub claim: Option<Resolution>,
     /// The verdict that stands, and a position by which it was in the log.
-    pub settled: Option<(Verdict, LogPosition)>,
+    pub settled: Option<(Resolution, LogPosition)>,
     pub checks_asked: u16,
     /// For each check that was counted, a position by which it was in the log.
     pub checks_counted: Vec<LogPosition>,
@@ -31,7 +31,7 @@ impl Transaction {
         }
     }
 
-    pub fn verdict(&self) -> Option<Verdict> {
+    pub fn verdict(&self) -> Option<Resolution> {
         self.settled.map(|settled| settled.0).or(self.claim)
     }
 }

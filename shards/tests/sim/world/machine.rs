@@ -135,7 +135,7 @@ impl Tasks for Process {
         }
     }
 
-    fn breathe(&self) -> LocalBoxFuture<'static, ()> {
+    fn yield_if_needed(&self) -> LocalBoxFuture<'static, ()> {
         let world = &self.machine.world;
         match world.draw(..16) {
             0 => Box::pin(world.work(Duration::from_micros(world.draw(..2_000)))),

@@ -116,7 +116,7 @@ impl<'a> Driver<'a> {
                 }
                 self.change(Self::note_progress);
                 self.handle_ready(&[]).await?;
-                env.tasks.breathe().await;
+                env.tasks.yield_if_needed().await;
                 let work = or(
                     self.member.work.until(|| self.has_work()),
                     self.shard.log.progress.until(|| self.has_work()),

@@ -80,7 +80,7 @@ impl Driver<'_> {
         let take = self.shard.take_frames(new);
         let stop = async {
             self.member.work.until(|| self.member.stopping.get()).await;
-            Err(crate::Refusal::Stopping.into())
+            Err(crate::AppendError::Stopping.into())
         };
         or(take, stop).await
     }

@@ -1,0 +1,225 @@
+//! What an admin asks to have changed in the files.
+//!
+//! A signature covers the fields' values run together, and neither their names nor the request's code.
+//! So the signed text of another request could be cut up into a change, with the leftovers in fields that
+//! nobody reads. A change therefore has no room for leftovers. Some texts fit without any, so the guard
+//! also limits where a change may come from.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use smol_str::SmolStr;
+
+use super::acl_files::{AclError, Files};
+use super::address::{Addresses, split_list};
+use super::file::{ACCOUNT_FIELDS, AclFile, Entry, KEY_CHARS_MIN, MASK, Perm, split_grant};
+use crate::model::excerpt;
+use crate::protocol::Frame;
+use crate::protocol::signature::{ACCESS_KEY, SIGNATURE};
+
+pub struct Change(Kind);
+
+enum Kind {
+    Put(Update),
+    Delete(SmolStr),
+    WhiteList(Option<PathBuf>, Vec<Addresses>),
+}
+
+/// What is `None` stays as it is.
+struct Update {
+    access_key: SmolStr,
+    secret_key: Option<String>,
+    white_list: Option<Addresses>,
+    is_admin: Option<bool>,
+    default_topic_perm: Option<Perm>,
+    default_group_perm: Option<Perm>,
+    topic_perms: Option<Vec<(SmolStr, Perm)>>,
+    group_perms: Option<Vec<(SmolStr, Perm)>>,
+}
+
+impl Change {
+    pub fn put_account(frame: &Frame) -> Result<Self, AclError> {
+        refuse_leftovers(frame, &ACCOUNT_FIELDS)?;
+        let long = format!("text of {KEY_CHARS_MIN} characters or more");
+        let key = |text: &str| (text.chars().count() >= KEY_CHARS_MIN).then(|| text.to_owned());
+        let list = format!("a list such as A=PUB,B=SUB, with {}", Perm::WORDS);
+        let grant = |text: &str| {
+            let (name, perm) = split_grant(text)?;
+            Some((name, Perm::parse(perm)?))
+        };
+        let grants = |key| {
+            let text = frame.field(key).map(|value| value.text());
+            let read = |text: &str| split_list(text).map(grant).collect();
+            text.map(|text| read_as(key, &text, &list, read))
+                .transpose()
+        };
+        let white_list = frame.field("whiteRemoteAddress").map(|value| {
+            let text = value.text();
+            read_as(
+                "whiteRemoteAddress",
+                &text,
+                Addresses::FORMS,
+                Addresses::parse,
+            )
+        });
+        let secret = |text: &str| match text {
+            MASK => Some(None),
+            _ => key(text).map(Some),
+        };
+        let boolean = |text: &str| text.to_ascii_lowercase().parse().ok();
+        let access_key = filled(frame, "accessKey", &long, key)?;
+        Ok(Self(Kind::Put(Update {
+            access_key: access_key.ok_or_else(|| missing("accessKey"))?.into(),
+            secret_key: filled(frame, "secretKey", &long, secret)?.flatten(),
+            white_list: white_list.transpose()?,
+            is_admin: filled(frame, "admin", "true or false", boolean)?,
+            default_topic_perm: filled(frame, "defaultTopicPerm", Perm::WORDS, Perm::parse)?,
+            default_group_perm: filled(frame, "defaultGroupPerm", Perm::WORDS, Perm::parse)?,
+            topic_perms: grants("topicPerms")?,
+            group_perms: grants("groupPerms")?,
+        })))
+    }
+
+    pub fn delete_account(frame: &Frame) -> Result<Self, AclError> {
+        refuse_leftovers(frame, &["accessKey"])?;
+        let name = frame.required("accessKey");
+        Ok(Self(Kind::Delete(name.map_err(|_| missing("accessKey"))?)))
+    }
+
+    pub fn set_white_list(frame: &Frame) -> Result<Self, AclError> {
+        const KEY: &str = "globalWhiteAddrs";
+        refuse_leftovers(frame, &[KEY, "aclFileFullPath"])?;
+        let text = frame.field(KEY).ok_or_else(|| missing(KEY))?.text();
+        let items =
+            split_list(&text).map(|it| read_as(KEY, it, Addresses::FORMS, Addresses::parse));
+        let path = filled(frame, "aclFileFullPath", "a path", |it| Some(it.into()))?;
+        Ok(Self(Kind::WhiteList(
+            path,
+            items.collect::<Result<_, _>>()?,
+        )))
+    }
+
+    /// `main` is added at the end if it is needed and does not exist.
+    pub(super) fn apply(&self, files: &mut Files, main: &Path) -> Result<(), AclError> {
+        let refuse = |problem: &str| Err(AclError::Change(problem.to_owned()));
+        match &self.0 {
+            Kind::Put(update) => {
+                let mut entries = files.0.iter_mut().flat_map(|(_, file)| &mut file.accounts);
+                match entries.find(|entry| entry.access_key == update.access_key) {
+                    Some(entry) => update.apply(entry),
+                    None if update.secret_key.is_none() => return Err(missing("secretKey")),
+                    // The signed text of a send has the one before its first "true", and JSON the other.
+                    None if update
+                        .access_key
+                        .contains(|c: char| c.is_control() || c == '{') =>
+                    {
+                        return refuse("a new accessKey must have no control character and no {");
+                    }
+                    None => {
+                        let mut entry = Entry::default();
+                        update.apply(&mut entry);
+                        file_at(files, main).accounts.push(entry);
+                    }
+                }
+            }
+            Kind::Delete(name) if files.accounts().all(|it| it.access_key != *name) => {
+                return refuse("no account has this access key");
+            }
+            // From every file, or a second definition would take the first one's place.
+            Kind::Delete(name) => (files.0.iter_mut())
+                .for_each(|(_, file)| file.accounts.retain(|it| it.access_key != *name)),
+            Kind::WhiteList(path, white_list) => {
+                let path = path.as_deref().unwrap_or(main);
+                if path != main && files.0.iter().all(|(known, _)| known != path) {
+                    return refuse("aclFileFullPath is not one of this broker's ACL files");
+                }
+                file_at(files, path).white_list = white_list.clone();
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Completes "an admin has ...", for the log.
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Kind::Put(update) => write!(f, "set the account {:?}", excerpt(&update.access_key)),
+            Kind::Delete(name) => write!(f, "deleted the account {:?}", excerpt(name)),
+            Kind::WhiteList(_, list) => {
+                let list = Vec::from_iter(list.iter().map(Addresses::as_str)).join(",");
+                write!(f, "set a global white list to {:?}", excerpt(&list))
+            }
+        }
+    }
+}
+
+impl Update {
+    fn apply(&self, entry: &mut Entry) {
+        fn set<T: Clone>(place: &mut T, value: &Option<T>) {
+            if let Some(value) = value {
+                place.clone_from(value);
+            }
+        }
+        entry.access_key = self.access_key.clone();
+        set(&mut entry.secret_key, &self.secret_key);
+        set(&mut entry.white_list, &self.white_list);
+        set(&mut entry.is_admin, &self.is_admin);
+        entry.default_topic_perm = self.default_topic_perm.or(entry.default_topic_perm);
+        entry.default_group_perm = self.default_group_perm.or(entry.default_group_perm);
+        set(&mut entry.topic_perms, &self.topic_perms);
+        set(&mut entry.group_perms, &self.group_perms);
+    }
+}
+
+fn file_at<'a>(files: &'a mut Files, path: &Path) -> &'a mut AclFile {
+    let place = files.0.iter().position(|(known, _)| known == path);
+    let place = place.unwrap_or_else(|| {
+        files.0.push((path.to_owned(), AclFile::default()));
+        files.0.len() - 1
+    });
+    &mut files.0[place].1
+}
+
+/// Refuses a body, and any text outside the `known` fields and those that clients add to every request.
+fn refuse_leftovers(frame: &Frame, known: &[&str]) -> Result<(), AclError> {
+    let is_expected = |key: &str, value: &str| {
+        known.contains(&key)
+            || [ACCESS_KEY, SIGNATURE].contains(&key)
+            || value.is_empty()
+            || (key, value) == ("ReqT", "0")
+    };
+    let mut fields = frame.fields();
+    let problem = match fields.find(|(key, value)| !is_expected(&key.text(), &value.text())) {
+        Some((key, _)) => format!("this request takes no field {:?}", excerpt(&key.text())),
+        None if !frame.body().is_empty() => "this request takes no body".to_owned(),
+        None => return Ok(()),
+    };
+    Err(AclError::Change(problem))
+}
+
+/// A field for which an empty value counts as none.
+fn filled<T>(
+    frame: &Frame,
+    key: &str,
+    expected: &str,
+    parse: impl FnOnce(&str) -> Option<T>,
+) -> Result<Option<T>, AclError> {
+    let text = frame.field(key).map(|value| value.text());
+    let text = text.filter(|text| !text.is_empty());
+    text.map(|it| read_as(key, &it, expected, parse))
+        .transpose()
+}
+
+fn read_as<T>(
+    key: &str,
+    text: &str,
+    expected: &str,
+    parse: impl FnOnce(&str) -> Option<T>,
+) -> Result<T, AclError> {
+    parse(text).ok_or_else(|| AclError::Change(format!("{key} must be {expected}")))
+}
+
+fn missing(key: &str) -> AclError {
+    AclError::Change(format!("the request needs {key}"))
+}

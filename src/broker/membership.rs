@@ -1,0 +1,79 @@
+//! Joining and leaving groups. Membership belongs to a connection.
+
+use corestage_shards::{ClientId, Group};
+
+use super::{Broker, Session};
+use crate::auth::{Access, Principal};
+use crate::clients::members::Client;
+use crate::clients::{ClientRegistry, Connected, Peer};
+use crate::model::{ErrorKind, HeartbeatData, Language, Result, Version, excerpt, limits};
+
+impl Broker {
+    /// Producer groups have no permissions: a check-back goes only to a member that may send its message.
+    pub async fn heartbeat(
+        &self,
+        who: Principal,
+        session: &Session,
+        (language, version): (Language, Version),
+        data: HeartbeatData,
+    ) -> Result<()> {
+        for consumer in &data.consumer_data_set {
+            let topics = consumer.subscription_data_set.iter().map(|it| &it.topic);
+            self.require_consumer(&who, &consumer.group_name, topics)?;
+        }
+        limits::check_client_id(&data.client_id)?;
+        if session.channel.is_closed() {
+            return Err(ErrorKind::ClientFailed.because("the connection has closed"));
+        }
+        let client = Client {
+            id: ClientId::new(&data.client_id),
+            address: session.address,
+            language,
+            version,
+        };
+        let channel = session.channel.clone();
+        self.clients
+            .heartbeat(session.peer, Connected { channel, who }, client, data)
+            .await
+    }
+
+    pub async fn unregister(
+        &self,
+        who: &Principal,
+        peer: Peer,
+        producer: Option<Group>,
+        consumer: Option<Group>,
+    ) -> Result<()> {
+        if let Some(group) = &consumer {
+            self.authorizer.require(who, Access::Join(group.as_str()))?;
+        }
+        self.clients.unregister(peer, producer, consumer).await;
+        Ok(())
+    }
+
+    /// The ids among which `asker` shares out the queues.
+    pub async fn consumer_ids(
+        &self,
+        who: &Principal,
+        asker: Peer,
+        group: Group,
+    ) -> Result<Vec<ClientId>> {
+        self.require_manager(who, group.as_str(), [])?;
+        self.member_ids(asker, group.clone()).await.ok_or_else(|| {
+            let group = excerpt(group.as_str());
+            ErrorKind::NotFound.because(format_args!("the group {group:?} has no consumer"))
+        })
+    }
+
+    pub(super) async fn member_ids(&self, asker: Peer, group: Group) -> Option<Vec<ClientId>> {
+        let list = move |it: &ClientRegistry| {
+            Some(
+                it.consumers
+                    .borrow()
+                    .group(group.as_str())?
+                    .client_ids_for(asker),
+            )
+        };
+        self.router.ask_control(list).await
+    }
+}

@@ -1,0 +1,237 @@
+//! The path of a send: to its shard and back, with no task and no lock.
+//!
+//! - A send reaches the router before the call returns. One that must create its topic first makes its caller
+//!   wait until then.
+//! - Nothing waits between finding a topic and handing its append on, so a deletion that has passed
+//!   every core is behind all appends to the old topic.
+
+use std::borrow::Cow;
+use std::net::SocketAddr;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use corestage_shards::record::Record;
+use corestage_shards::signal::completion;
+use corestage_shards::{
+    Append, AppendError, Content, Deferral, QueueKey, Replicated, Stored, Timestamp, Topic,
+};
+use futures_lite::future::or;
+use smallvec::smallvec;
+
+use super::validate::{self, Invalid};
+use super::{Backpressure, Broker};
+use crate::auth::{Access, Principal};
+use crate::config::BrokerConfig;
+use crate::model::{Error, ErrorKind, Result};
+use crate::stats::counters::{InFlight, Operation, Outcome, Traffic};
+
+/// One message or one batch, as a producer gives it.
+pub struct Produce<'a> {
+    pub producer_group: Cow<'a, [u8]>,
+    pub topic: Topic,
+    /// Negative leaves the choice to the broker.
+    pub queue_id: i32,
+    /// The topic to copy if `topic` has to be created, and the most queues that it should get.
+    pub template: Cow<'a, [u8]>,
+    pub template_queues: i32,
+    pub unit_mode: bool,
+    pub flag: i32,
+    pub sys_flag: i32,
+    pub born_time: Timestamp,
+    pub born_host: SocketAddr,
+    pub properties: Cow<'a, [u8]>,
+    pub body: Bytes,
+    pub payload: Payload,
+    /// These three are for a consumer that sends a failed message to its retry topic itself.
+    pub reconsume_times: i32,
+    pub retries_max: Option<i32>,
+    /// Whether `reconsume_times` is known to include the try that has just failed.
+    pub counts_every_try: bool,
+    /// What `body` keeps allocated, if that is more than itself.
+    pub memory_bytes: usize,
+}
+
+/// What a send's body holds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Payload {
+    Message,
+    /// A [`Batch`](crate::model::Batch), whose messages all get the send's properties too.
+    Batch,
+}
+
+/// A send that is as safe as the flush mode promises.
+pub struct Produced<'a> {
+    pub stored: &'a Stored,
+    pub queue: &'a QueueKey,
+    pub config: &'a BrokerConfig,
+}
+
+/// Takes the result of one send, on the caller's core. It may run before [`Broker::produce`] returns.
+pub trait SendSink: FnOnce(Result<Produced<'_>>) + 'static {}
+impl<S: FnOnce(Result<Produced<'_>>) + 'static> SendSink for S {}
+
+impl Broker {
+    /// Checks role, permission and content, spends the budget, counts, and routes. It never waits.
+    pub fn produce(
+        self: &Rc<Self>,
+        who: &Principal,
+        request: Produce<'_>,
+        sink: impl SendSink,
+    ) -> Backpressure {
+        let allowed = self
+            .authorizer
+            .require(who, Access::Publish(request.topic.as_str()));
+        if let Err(error) = allowed.and_then(|()| self.require_master()) {
+            sink(Err(error));
+            return Backpressure::None;
+        }
+        let send = Pending {
+            broker: self.clone(),
+            counted: self.stats.counters.begin(Operation::Send),
+            sink,
+        };
+        match self.validate(&request) {
+            Ok(append) => send.submit(append, request.memory_bytes),
+            Err(Invalid::Refused(error)) => {
+                send.refuse(error);
+                Backpressure::None
+            }
+            Err(Invalid::Missing(_)) => send.submit_creating(request.into_owned()),
+        }
+    }
+
+    /// Stores a message for an operation that bounds how many it has on their way.
+    pub(super) async fn store(&self, append: Append) -> Result<Stored> {
+        self.check_disk()?;
+        let topic = append.queue.topic.as_str();
+        self.metadata
+            .topic(topic)
+            .ok_or_else(|| Error::no_topic(topic))?;
+        let (report, stored) = completion();
+        self.router
+            .append(self.router.shard_of(&append.queue), append, report);
+        Ok(stored.await?)
+    }
+
+    /// [`store`](Self::store), for an operation whose success promises as much as a send's does.
+    pub(super) async fn store_replicated(&self, append: Append) -> Result<()> {
+        match self.store(append).await?.replicated {
+            Replicated::AsPromised => Ok(()),
+            Replicated::NoSlave | Replicated::SlaveTimeout => Err(ErrorKind::NotReplicated
+                .because("the master has stored the message, but no slave has confirmed it")),
+        }
+    }
+}
+
+impl Produce<'_> {
+    fn into_owned(self) -> Produce<'static> {
+        Produce {
+            producer_group: self.producer_group.into_owned().into(),
+            template: self.template.into_owned().into(),
+            properties: self.properties.into_owned().into(),
+            topic: self.topic,
+            queue_id: self.queue_id,
+            template_queues: self.template_queues,
+            unit_mode: self.unit_mode,
+            flag: self.flag,
+            sys_flag: self.sys_flag,
+            born_time: self.born_time,
+            born_host: self.born_host,
+            body: self.body,
+            payload: self.payload,
+            reconsume_times: self.reconsume_times,
+            retries_max: self.retries_max,
+            counts_every_try: self.counts_every_try,
+            memory_bytes: self.memory_bytes,
+        }
+    }
+}
+
+/// A send that has yet to be answered.
+struct Pending<S> {
+    broker: Rc<Broker>,
+    counted: InFlight,
+    sink: S,
+}
+
+impl<S: SendSink> Pending<S> {
+    fn submit(self, append: Append, memory_bytes: usize) -> Backpressure {
+        let broker = self.broker.clone();
+        let (queue, bytes) = (append.queue.clone(), validate::record_bytes(&append));
+        let (shard, cost) = (broker.router.shard_of(&queue), bytes.max(memory_bytes));
+        let has_room = broker.budgets[shard.index()].spend(cost);
+        let finish = move |result| {
+            self.broker.budgets[shard.index()].refund(cost);
+            self.answer(&queue, bytes, result);
+        };
+        if has_room {
+            broker.router.append(shard, append, finish);
+            return Backpressure::None;
+        }
+        let (report, finished) = completion();
+        broker.router.append(shard, append, move |result| {
+            finish(result);
+            report(());
+        });
+        Backpressure::wait(async move { or(finished, broker.budgets[shard.index()].eased()).await })
+    }
+
+    #[cold]
+    fn submit_creating(self, request: Produce<'static>) -> Backpressure {
+        Backpressure::wait(async move {
+            match self.broker.validate_creating(&request).await {
+                Ok(append) => {
+                    if let Backpressure::Wait(room) = self.submit(append, request.memory_bytes) {
+                        room.await;
+                    }
+                }
+                Err(error) => self.refuse(error),
+            }
+        })
+    }
+
+    fn answer(self, queue: &QueueKey, bytes: usize, result: Result<Stored, AppendError>) {
+        let stored = match &result {
+            Ok(stored) => stored,
+            Err(error) => return self.refuse(error.clone().into()),
+        };
+        let config = &self.broker.config();
+        (self.sink)(Ok(Produced {
+            stored,
+            queue,
+            config,
+        }));
+        self.counted.end(Outcome::Moved(Traffic {
+            topic: &queue.topic,
+            messages: stored.physical_offsets.len(),
+            bytes,
+        }));
+    }
+
+    fn refuse(self, error: Error) {
+        self.counted.end(Outcome::Refused(error.kind));
+        (self.sink)(Err(error));
+    }
+}
+
+/// A stored message again, for another queue and with other properties.
+pub fn copy(
+    record: &Record<'_>,
+    queue: QueueKey,
+    properties: Vec<u8>,
+    deferral: Deferral,
+) -> Append {
+    Append {
+        queue,
+        sys_flag: record.sys_flag,
+        born_time: record.born_time,
+        born_host: record.born_host,
+        reconsume_times: record.reconsume_times,
+        messages: smallvec![Content {
+            flag: record.flag,
+            body: record.body.to_vec().into(),
+            properties: properties.into(),
+        }],
+        deferral,
+    }
+}

@@ -1,0 +1,161 @@
+//! Calls from the broker to a client, in no protocol's terms. Each front end gives its connections a channel.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use corestage_shards::env::LocalBoxFuture;
+use corestage_shards::{ClientId, Group, QueueOffset, Timestamp, Topic};
+use smol_str::SmolStr;
+
+use super::{Clients, Connected, Peer};
+use crate::model::{ErrorKind, MessageId, MessageQueue, Result};
+use crate::router::Router;
+
+/// One client's connection, on that connection's core.
+pub trait ClientChannel {
+    /// Whether the notice went on its way. It does not if the client is gone or has stopped reading.
+    fn offer(&self, notice: &Notice) -> bool;
+
+    /// Succeeds once the client has said that it has the reply.
+    fn deliver(&self, reply: ReplyMessage) -> LocalBoxFuture<'_, Result<()>>;
+
+    /// Puts an operator's question to the consumer with that id in that group.
+    fn ask(
+        &self,
+        group: Group,
+        client: ClientId,
+        question: Question,
+    ) -> LocalBoxFuture<'_, Result<ClientReport>>;
+
+    /// The offsets that the consumer holds in memory, if it tells them in time.
+    fn offsets(&self, group: Group, topic: Topic) -> LocalBoxFuture<'_, Option<ConsumerOffsets>>;
+
+    fn is_closed(&self) -> bool;
+
+    /// Whether the client has yet to read much of what it was sent.
+    fn is_congested(&self) -> bool;
+
+    /// Resolves once it is no longer congested, or is closed.
+    fn decongested(&self) -> LocalBoxFuture<'_, ()>;
+}
+
+/// What a client is told, with no answer expected.
+#[derive(Clone, Debug)]
+pub enum Notice {
+    /// The group's members should share out the queues again.
+    MembersChanged(Group),
+    /// The producer should commit the transaction or roll it back.
+    CheckTransaction {
+        id: MessageId,
+        number: QueueOffset,
+        unique_key: String,
+        topic: Topic,
+        /// The half message, as a pull would return it.
+        record: Bytes,
+    },
+    /// The consumer should move to other offsets.
+    ResetOffsets {
+        group: Group,
+        topic: Topic,
+        time: Timestamp,
+        may_skip: bool,
+        /// As JSON, in the form that the client's language reads.
+        offsets: Bytes,
+    },
+}
+
+pub enum Question {
+    RunningInfo {
+        with_stacks: bool,
+    },
+    /// The consumer should consume this message now.
+    Consume {
+        broker_name: String,
+        id: MessageId,
+        topic: Topic,
+        record: Bytes,
+    },
+}
+
+/// A client's answer to a [`Question`], which the broker passes on unread.
+pub struct ClientReport {
+    /// 0 for success.
+    pub status: i32,
+    pub remark: String,
+    pub body: Bytes,
+}
+
+pub type ConsumerOffsets = BTreeMap<MessageQueue, i64>;
+
+/// The answer to a request, on its way to the producer that waits for it.
+pub struct ReplyMessage {
+    pub producer_group: SmolStr,
+    pub topic: Topic,
+    pub template: SmolStr,
+    pub template_queues: i32,
+    pub queue_id: i32,
+    pub sys_flag: i32,
+    pub flag: i32,
+    pub reconsume_times: i32,
+    pub unit_mode: bool,
+    pub born_time: Timestamp,
+    pub born_host: SocketAddr,
+    pub store_time: Timestamp,
+    pub store_host: SocketAddr,
+    pub properties: Vec<u8>,
+    pub body: Bytes,
+}
+
+/// Tells a client on any core. The future says whether the notice went on its way, and may be dropped.
+pub fn notify(router: &Router, peer: Peer, notice: Notice) -> impl Future<Output = bool> + use<> {
+    router.ask(peer.core, move |clients: &Rc<Clients>| {
+        clients
+            .connected(peer)
+            .is_some_and(|it| it.channel.offer(&notice))
+    })
+}
+
+impl Clients {
+    /// A connection of this core, if it has sent a heartbeat and is still open.
+    pub fn connected(&self, peer: Peer) -> Option<Connected> {
+        self.connections.borrow().get(&peer).cloned()
+    }
+
+    pub async fn ask(
+        &self,
+        peer: Peer,
+        group: Group,
+        client: ClientId,
+        question: Question,
+    ) -> Result<ClientReport> {
+        let context = format!("cannot ask the client {:?}", client.as_str());
+        let ask = async move |clients: Rc<Self>| match clients.connected(peer) {
+            Some(connected) => connected.channel.ask(group, client, question).await,
+            None => Err(ErrorKind::ClientFailed.because("the connection is closed")),
+        };
+        let report = self.router.call(peer.core, ask).await;
+        report.map_err(|error| error.kind.because(format_args!("{context}: {error}")))
+    }
+
+    pub async fn offsets_of(
+        &self,
+        peer: Peer,
+        group: Group,
+        topic: Topic,
+    ) -> Option<ConsumerOffsets> {
+        let ask = async move |clients: Rc<Self>| {
+            clients.connected(peer)?.channel.offsets(group, topic).await
+        };
+        self.router.call(peer.core, ask).await
+    }
+
+    pub async fn deliver(&self, peer: Peer, reply: ReplyMessage) -> Result<()> {
+        let deliver = async move |clients: Rc<Self>| match clients.connected(peer) {
+            Some(connected) => connected.channel.deliver(reply).await,
+            None => Err(ErrorKind::ClientFailed.because("the connection is closed")),
+        };
+        self.router.call(peer.core, deliver).await
+    }
+}

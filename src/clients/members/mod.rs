@@ -1,0 +1,98 @@
+//! Who is connected, as plain state machines: time comes in as an argument, and work goes out as values.
+//!
+//! - Membership belongs to a connection, here any `P` that names one.
+//! - A group exists here exactly as long as it has a member.
+
+mod client_ids;
+mod consumers;
+mod group;
+mod interest;
+mod producers;
+mod subscriptions;
+mod versions;
+
+use std::hash::Hash;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use corestage_shards::{ClientId, Group};
+use foldhash::{HashMap, HashSet};
+
+pub use self::client_ids::SharedId;
+pub use self::consumers::{Consumers, Effect, Publication, SavedDisagreements};
+pub use self::group::ConsumerGroup;
+pub use self::interest::Mismatch;
+pub use self::producers::Producers;
+pub use self::subscriptions::{Disagreements, MemberSubscriptions, Subscription, Subscriptions};
+pub use self::versions::Versions;
+use crate::model::limits::{CONNECTION_GROUPS_MAX, Limit, MEMBERS_MAX};
+use crate::model::{Language, Version};
+
+/// What a heartbeat says about its sender.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Client {
+    pub id: ClientId,
+    pub address: SocketAddr,
+    pub language: Language,
+    pub version: Version,
+}
+
+/// One connection in one group.
+#[derive(Clone, Debug)]
+pub struct Member {
+    pub client: Arc<Client>,
+    pub last_heartbeat: Instant,
+}
+
+impl Member {
+    fn is_silent(&self, now: Instant, patience: Duration) -> bool {
+        now.saturating_duration_since(self.last_heartbeat) > patience
+    }
+}
+
+/// The groups that each connection is in.
+struct Memberships<P> {
+    by_peer: HashMap<P, HashSet<Group>>,
+    count: usize,
+}
+
+impl<P> Default for Memberships<P> {
+    fn default() -> Self {
+        Self {
+            by_peer: HashMap::default(),
+            count: 0,
+        }
+    }
+}
+
+impl<P: Copy + Eq + Hash> Memberships<P> {
+    fn add(&mut self, peer: P, group: &Group) -> Result<(), Limit> {
+        let groups = self.by_peer.get(&peer);
+        if groups.is_some_and(|groups| groups.contains(group)) {
+            return Ok(());
+        }
+        Limit::ConnectionGroups.check(groups.map_or(0, HashSet::len) < CONNECTION_GROUPS_MAX)?;
+        Limit::Members.check(self.count < MEMBERS_MAX)?;
+        self.by_peer.entry(peer).or_default().insert(group.clone());
+        self.count += 1;
+        Ok(())
+    }
+
+    fn remove(&mut self, peer: P, group: &Group) {
+        if let Some(groups) = self.by_peer.get_mut(&peer) {
+            self.count -= usize::from(groups.remove(group));
+            if groups.is_empty() {
+                self.by_peer.remove(&peer);
+            }
+        }
+    }
+
+    fn of(&self, peer: P) -> Vec<Group> {
+        let groups = self.by_peer.get(&peer);
+        groups.into_iter().flatten().cloned().collect()
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,201 @@
+use super::*;
+use crate::model::limits::{GROUP_MEMBERS_MAX, GROUP_SUBSCRIPTIONS_MAX, SUBSCRIPTION_BYTES_MAX};
+use crate::model::{ConsumerData, MessageModel, SubscriptionData};
+
+const PATIENCE: Duration = Duration::from_secs(120);
+
+fn member(id: &str, last_heartbeat: Instant) -> Member {
+    let client = Client {
+        id: ClientId::new(id),
+        address: ([127, 0, 0, 1], 1).into(),
+        language: Language::JAVA,
+        version: Version::OURS,
+    };
+    Member {
+        client: client.into(),
+        last_heartbeat,
+    }
+}
+
+fn data(subscriptions: &[(&str, &str, i64)]) -> ConsumerData {
+    let subscription = |&(topic, tags, sub_version): &(&str, &str, i64)| SubscriptionData {
+        topic: topic.into(),
+        sub_string: tags.into(),
+        sub_version,
+        ..SubscriptionData::default()
+    };
+    ConsumerData {
+        group_name: "g".into(),
+        subscription_data_set: subscriptions.iter().map(subscription).collect(),
+        ..ConsumerData::default()
+    }
+}
+
+fn effects(consumers: &mut Consumers<usize>) -> Vec<String> {
+    let describe = |effect| match effect {
+        Effect::Publish(Publication { subscriptions, .. }) => {
+            let Some(table) = subscriptions else {
+                return "withdraw".to_owned();
+            };
+            let entries = table.by_topic.iter();
+            let entries = entries.map(|(topic, it)| format!(" {topic}={}", it.data.sub_string));
+            let mut entries: Vec<_> = entries.collect();
+            entries.sort();
+            format!("publish{}", entries.concat())
+        }
+        Effect::Rebalance(_) => "rebalance".to_owned(),
+        Effect::Warn(mismatch) => mismatch.difference,
+        Effect::WarnOfSharedId(shared) => format!("{} is shared", shared.id.as_str()),
+    };
+    consumers.take_effects().into_iter().map(describe).collect()
+}
+
+fn beat(all: &mut Consumers<usize>, peer: usize, topics: &[(&str, &str, i64)]) -> Vec<String> {
+    let member = member(&format!("client-{peer}"), Instant::now());
+    all.heartbeat(peer, member, &data(topics)).unwrap();
+    effects(all)
+}
+
+#[test]
+fn a_group_is_told_of_new_members_and_topics_but_not_of_expressions() {
+    let all = &mut Consumers::default();
+    assert_eq!(beat(all, 1, &[("T", "a", 5)]), ["publish T=a", "rebalance"]);
+    assert_eq!(beat(all, 1, &[("T", "a", 5)]), [""; 0]);
+    assert_eq!(beat(all, 1, &[("T", "older", 4)]), ["publish T=older"]);
+    assert_eq!(beat(all, 1, &[("T", "b", 6)]), ["publish T=b"]);
+    assert_eq!(beat(all, 1, &[("U", "*", 1)]), ["publish U=*", "rebalance"]);
+    assert_eq!(beat(all, 2, &[("U", "*", 1)]), ["publish U=*", "rebalance"]);
+    all.close(1);
+    assert_eq!(effects(all), ["publish U=*", "rebalance"]);
+    all.leave(2, &Group::new("g"));
+    assert_eq!(effects(all), ["withdraw"]);
+    assert_eq!(beat(all, 3, &[]), ["publish", "rebalance"]);
+}
+
+#[test]
+fn a_mismatch_is_reported_once_until_the_members_agree() {
+    let all = &mut Consumers::default();
+    let warning = r#"from T the first takes tags "a||b" and the second tags "c""#;
+    beat(all, 1, &[("T", "b || a", 1), ("%RETRY%g", "*", 1)]);
+    beat(all, 2, &[("T", "a||b", 1)]);
+    assert!(!all.group("g").unwrap().is_mismatched());
+    let mut warns = |peer, tags| beat(all, peer, &[("T", tags, 1)]).contains(&warning.to_owned());
+    let steps = [(2, "c"), (2, "c"), (1, "a||b"), (2, "a||b"), (2, "c")];
+    let warned = steps.map(|(peer, tags)| warns(peer, tags));
+    assert_eq!(warned, [true, false, false, false, true]);
+}
+
+#[test]
+fn a_groups_table_is_made_of_those_of_the_members_that_are_left() {
+    let all = &mut Consumers::default();
+    beat(all, 1, &[("T", "paid", 1)]);
+    let joined = beat(all, 2, &[("T", "debug", 2), ("U", "*", 2)]);
+    assert_eq!(joined[0], "publish T=debug U=*");
+    assert_eq!(all.disagreements()["g"].len(), 2);
+    all.close(2);
+    assert_eq!(effects(all), ["publish T=paid", "rebalance"]);
+    assert!(all.disagreements().is_empty() && !all.group("g").unwrap().is_mismatched());
+}
+
+#[test]
+fn a_member_that_broadcasts_holds_no_offset() {
+    let all = &mut Consumers::default();
+    beat(all, 1, &[("T", "paid", 1)]);
+    let broadcasting = ConsumerData {
+        message_model: Some(MessageModel::Broadcasting),
+        ..data(&[("T", "debug", 2)])
+    };
+    let second = member("second", Instant::now());
+    all.heartbeat(2, second, &broadcasting).unwrap();
+    assert!(all.disagreements().is_empty());
+    assert!(!all.group("g").unwrap().subscriptions().is_broadcasting());
+    all.close(1);
+    assert!(all.group("g").unwrap().subscriptions().is_broadcasting());
+}
+
+#[test]
+fn only_the_silent_expire() {
+    let start = Instant::now();
+    let (mut consumers, mut producers) = (Consumers::default(), Producers::default());
+    for (peer, id) in [(0, "silent"), (1, "alive")] {
+        let member = member(id, start + Duration::from_secs(peer));
+        let group = Group::new("p");
+        producers.heartbeat(peer, member.clone(), group).unwrap();
+        consumers.heartbeat(peer, member, &data(&[])).unwrap();
+    }
+    assert!(consumers.expire(start + PATIENCE, PATIENCE).is_empty());
+
+    let now = start + PATIENCE + Duration::from_secs(1);
+    let expired = consumers.expire(now, PATIENCE);
+    let ids: Vec<_> = expired.iter().map(|it| it.1.client.id.as_str()).collect();
+    assert_eq!(ids, ["silent"]);
+    producers.expire(now, PATIENCE);
+    assert_eq!(producers.find(&ClientId::new("silent")), None);
+    assert_eq!(producers.find(&ClientId::new("alive")), Some(1));
+}
+
+#[test]
+fn producers_take_turns_and_an_id_finds_its_newest_connection() {
+    let (mut all, group, id) = (Producers::default(), Group::new("p"), ClientId::new("c"));
+    for peer in [1, 2, 1] {
+        let member = member("c", Instant::now());
+        all.heartbeat(peer, member, group.clone()).unwrap();
+    }
+    let picks = [(); 4].map(|()| all.pick(&group).unwrap());
+    assert_eq!(picks, [2, 1, 2, 1]);
+    assert_eq!(all.find(&id), Some(2));
+    all.close(2);
+    assert_eq!(all.find(&id), Some(1));
+    all.close(1);
+    assert_eq!((all.find(&id), all.pick(&group)), (None, None));
+}
+
+#[test]
+fn a_full_group_keeps_its_members_and_refuses_the_next() {
+    let mut all = Consumers::default();
+    let mut join = |peer: usize| {
+        let member = member(&peer.to_string(), Instant::now());
+        all.heartbeat(peer, member, &data(&[]))
+    };
+    (0..GROUP_MEMBERS_MAX).for_each(|peer| join(peer).unwrap());
+    assert_eq!(join(GROUP_MEMBERS_MAX), Err(Limit::GroupMembers));
+    assert_eq!(join(0), Ok(()));
+}
+
+#[test]
+fn subscriptions_are_bounded_and_their_room_comes_back() {
+    let mut all = Consumers::default();
+    let member = member("c", Instant::now());
+    let many = data(&vec![("T", "*", 1); GROUP_SUBSCRIPTIONS_MAX + 1]);
+    let refusal = all.heartbeat(0, member.clone(), &many);
+    assert_eq!(refusal, Err(Limit::GroupSubscriptions));
+
+    // Every copy shares this text, which is weighed for each.
+    let mut heavy = data(&[("T", "*", 1)]);
+    heavy.subscription_data_set[0].tags_set = vec!["x".repeat(1 << 20).into(); 16];
+    let fill = |all: &mut Consumers<usize>| {
+        let mut join = |peer| all.heartbeat(peer, member.clone(), &heavy);
+        let refused = (0..=SUBSCRIPTION_BYTES_MAX >> 24).find(|&peer| join(peer).is_err());
+        assert_eq!(join(refused.unwrap()), Err(Limit::SubscriptionBytes));
+        assert_eq!(join(0), Ok(()));
+        refused.unwrap()
+    };
+    let fitted = fill(&mut all);
+    (0..fitted).for_each(|peer| all.close(peer));
+    assert_eq!(fill(&mut all), fitted);
+}
+
+#[test]
+fn memberships_are_bounded_for_each_connection_and_in_all() {
+    let groups = (0..CONNECTION_GROUPS_MAX).map(|n| Group::new(&n.to_string()));
+    let (groups, extra) = (Vec::from_iter(groups), Group::new("extra"));
+    let mut all = Memberships::default();
+    for n in 0..MEMBERS_MAX {
+        let peer = n / groups.len();
+        all.add(peer, &groups[n % groups.len()]).unwrap();
+    }
+    assert_eq!(all.add(0, &extra), Err(Limit::ConnectionGroups));
+    assert_eq!(all.add(usize::MAX, &extra), Err(Limit::Members));
+    all.remove(0, &groups[0]);
+    assert_eq!(all.add(usize::MAX, &extra), Ok(()));
+}

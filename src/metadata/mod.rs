@@ -1,0 +1,160 @@
+//! Topics, groups and saved offsets.
+//!
+//! - The [`MetadataStore`] lives on the control core and works at background priority. It is the only writer.
+//!   Every core reads its own copy through its [`Metadata`].
+//! - Deleting a topic relies on one rule for whoever writes to a shard: between finding the topic and handing
+//!   the work to the router there is no `.await`. After one, look it up again.
+
+mod batch;
+mod builtin;
+mod catalog;
+mod changes;
+mod copy;
+mod error;
+mod files;
+mod journal;
+mod offsets;
+mod on_demand;
+mod routes;
+mod updates;
+mod view;
+
+use std::cell::{OnceCell, RefCell};
+use std::path::Path;
+use std::rc::Rc;
+
+use corestage_shards::env::LocalBoxFuture;
+use corestage_shards::{Topic, runtime};
+
+pub use self::builtin::{is_reserved_topic, reserved_topics};
+pub use self::catalog::{Catalog, Change, Subject};
+use self::changes::Tables;
+pub use self::copy::CatalogUpdate;
+pub use self::error::MetadataError;
+use self::offsets::OffsetFile;
+pub use self::on_demand::may_create_group;
+pub use self::view::{Metadata, TopicView};
+use crate::registration::Registration;
+use crate::router::Router;
+use crate::tasks::TaskGroup;
+use crate::thread;
+
+pub struct MetadataStore {
+    router: Rc<Router>,
+    tables: Tables,
+    offsets: OffsetFile,
+    pub registration: Rc<Registration>,
+    change_log: OnceCell<Rc<dyn ChangeLog>>,
+    listeners: RefCell<Vec<Listener>>,
+    tasks: TaskGroup,
+}
+
+type Listener = Box<dyn Fn(&Change)>;
+pub type Writing<'a> = LocalBoxFuture<'a, Result<(), MetadataError>>;
+
+/// The way by which changes reach the other replicas.
+pub trait ChangeLog {
+    /// Logs the changes, before or after it has `journal` take them to this broker's own disk. A deleted topic
+    /// may still have queues until it is named in `purged`.
+    fn record<'a>(
+        &'a self,
+        changes: Vec<Change>,
+        purged: Vec<Topic>,
+        journal: Writing<'a>,
+    ) -> Writing<'a>;
+
+    /// Logs the offsets that have changed.
+    fn publish_offsets(&self) -> Writing<'_>;
+}
+
+/// Loads a store's metadata as a start does, and counts its topics, groups and committed offsets. It blocks.
+pub fn count_saved(directory: &Path) -> Result<[u64; 3], MetadataError> {
+    let offsets = offsets::load(directory, !files::has_been_used(directory))?;
+    let catalog = files::load(directory.to_owned())?.catalog;
+    let counts = [
+        catalog.topics().len(),
+        catalog.groups().len(),
+        offsets.len(),
+    ];
+    Ok(counts.map(|count| count as u64))
+}
+
+impl MetadataStore {
+    /// Loads the metadata into every core and the offsets into every shard. Every core must be serving.
+    pub async fn start(
+        router: &Rc<Router>,
+        registration: Rc<Registration>,
+    ) -> Result<Rc<Self>, MetadataError> {
+        let directory = router.config().metadata_dir();
+        let offsets = OffsetFile::new(&directory);
+        let load = move || {
+            let saved_offsets = offsets::load(&directory, !files::has_been_used(&directory))?;
+            Ok((files::load(directory)?, saved_offsets))
+        };
+        let (loaded, saved_offsets) = off_executor(load).await?;
+        let store = router.provide(Self {
+            router: router.clone(),
+            tables: Tables::new(loaded),
+            offsets,
+            registration,
+            change_log: OnceCell::new(),
+            listeners: RefCell::default(),
+            tasks: TaskGroup::default(),
+        });
+        store.restore_offsets(saved_offsets).await?;
+        store.restore_tables().await;
+        runtime::spawn_background(store.clone().write_changes());
+        store.provide_builtins().await?;
+        runtime::spawn_background(store.clone().fold_when_changed());
+        runtime::spawn_background(store.clone().save_periodically());
+        Ok(store)
+    }
+
+    /// Starts registering the topics with the name servers, and waits briefly for the first round.
+    pub async fn register(self: &Rc<Self>) {
+        let topics = Rc::new(routes::Topics(self.clone()));
+        self.registration.start(topics).await;
+    }
+
+    /// Saves everything. It fails only if something is lost: topics and groups are safe in the journal.
+    pub async fn stop(&self) -> Result<(), MetadataError> {
+        self.tasks.begin_stop();
+        let offsets = self.save_offsets().await;
+        self.fold().await;
+        offsets
+    }
+
+    /// From here on changes go through `log`. Only the first call counts.
+    pub fn replicate_to(&self, log: Rc<dyn ChangeLog>) {
+        self.change_log.get_or_init(|| log);
+    }
+
+    /// Shows `listener` each change once every core has it.
+    pub fn listen(&self, listener: impl Fn(&Change) + 'static) {
+        self.listeners.borrow_mut().push(Box::new(listener));
+    }
+
+    /// Takes up tunables that changed. Call it once every core has the new config.
+    pub async fn config_changed(&self) -> Result<(), MetadataError> {
+        self.registration.config_changed(self.router.config());
+        self.provide_builtins().await
+    }
+
+    async fn save_periodically(self: Rc<Self>) {
+        let interval = || self.router.config().flush_consumer_offset_interval;
+        while self.tasks.sleep(interval()).await {
+            if let Err(error) = self.save_offsets().await {
+                tracing::warn!("consumer offsets are held in memory alone for now: {error}");
+            }
+            self.retry_purges().await;
+        }
+    }
+}
+
+/// Runs work on whole files, which can take seconds.
+pub async fn off_executor<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, MetadataError> + Send + 'static,
+) -> Result<T, MetadataError> {
+    let done = thread::run(|| Ok(work())).await;
+    done.map_err(|error| MetadataError::Thread(error.into()))?
+}

@@ -1,0 +1,87 @@
+//! One core's copy of the topics and groups. A send or a pull takes no lock and asks no other core.
+//!
+//! - It holds only changes that are on disk, in the order that the store made them.
+//! - Nothing borrowed is handed out, so what a caller holds may be kept across an `.await`.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use corestage_shards::{Group, Topic};
+use foldhash::HashMap;
+
+use super::{Catalog, Change};
+use crate::model::{Perm, SubscriptionGroupConfig, TopicConfig, TopicFilterType};
+use crate::router::Router;
+
+pub struct Metadata {
+    pub(super) router: Rc<Router>,
+    topics: RefCell<HashMap<Topic, TopicView>>,
+    groups: RefCell<HashMap<Group, Rc<SubscriptionGroupConfig>>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TopicView {
+    pub read_queues: u32,
+    pub write_queues: u32,
+    pub perm: Perm,
+    pub order: bool,
+    pub filter_type: TopicFilterType,
+}
+
+impl Metadata {
+    pub fn new(router: &Rc<Router>) -> Rc<Self> {
+        router.provide(Self {
+            router: router.clone(),
+            topics: RefCell::default(),
+            groups: RefCell::default(),
+        })
+    }
+
+    pub fn topic(&self, name: &str) -> Option<TopicView> {
+        self.topics.borrow().get(name).copied()
+    }
+
+    pub fn group(&self, name: &str) -> Option<Rc<SubscriptionGroupConfig>> {
+        self.groups.borrow().get(name).cloned()
+    }
+
+    pub(super) fn fill(&self, catalog: &Catalog) {
+        catalog.topics().for_each(|topic| self.put_topic(topic));
+        catalog.groups().for_each(|group| self.put_group(group));
+    }
+
+    pub(super) fn apply(&self, change: &Change) {
+        match change {
+            Change::PutTopic(topic) => self.put_topic(topic),
+            Change::PutGroup(group) => self.put_group(group),
+            Change::DeleteTopic(topic) => drop(self.topics.borrow_mut().remove(topic)),
+            Change::DeleteGroup(group) => drop(self.groups.borrow_mut().remove(group)),
+        }
+    }
+
+    fn put_topic(&self, config: &TopicConfig) {
+        let view = TopicView {
+            read_queues: config.read_queue_nums,
+            write_queues: config.write_queue_nums,
+            perm: config.perm,
+            order: config.order,
+            filter_type: config.topic_filter_type,
+        };
+        let name = Topic::new(&config.topic_name);
+        self.topics.borrow_mut().insert(name, view);
+    }
+
+    fn put_group(&self, config: &SubscriptionGroupConfig) {
+        let name = Group::new(&config.group_name);
+        self.groups
+            .borrow_mut()
+            .insert(name, Rc::new(config.clone()));
+    }
+}
+
+impl TopicView {
+    /// The queues in which a group can be behind: no consumer is given the others.
+    pub fn lag_queues(self) -> u32 {
+        self.read_queues
+    }
+}

@@ -1,0 +1,40 @@
+//! The values that every layer shares: topics, groups, subscriptions, names, limits and errors. No I/O.
+//!
+//! Those that are saved or sent as JSON have RocketMQ's shapes:
+//!
+//! - Fields are declared in alphabetical order, the order in which Apache RocketMQ writes them.
+//! - A missing field takes its default and an unknown one is ignored, so other versions can be read.
+//! - Read and write them with [`crate::json`]: some have keys that `serde_json` refuses.
+
+pub mod attributes;
+mod batch;
+mod client;
+pub mod compression;
+mod error;
+mod group;
+pub mod limits;
+mod message_id;
+pub mod names;
+pub mod property;
+mod release;
+mod topic;
+
+pub use batch::{BATCH_MESSAGES_MAX, Batch, BatchEntry, BatchError};
+pub use client::*;
+pub use error::{Error, ErrorKind, Result};
+pub use group::*;
+pub use message_id::{MessageId, MessageIdError};
+pub(crate) use release::codes;
+pub use release::{Language, Version};
+pub use topic::*;
+
+pub use crate::json::excerpt;
+
+/// The broker id of a master.
+pub const MASTER_ID: i64 = 0;
+
+/// What a name server has at one moment.
+pub struct Census {
+    pub brokers: usize,
+    pub connections: usize,
+}

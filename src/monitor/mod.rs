@@ -1,0 +1,161 @@
+//! The monitoring port: metrics, health and the console, over HTTP/1.1.
+//!
+//! - Nothing here changes the server, and all of it runs at background priority.
+//! - The port answers from before the shards recover until the process exits, so that a long
+//!   recovery shows as alive and not ready.
+//! - Work that a request starts runs to its end even if the client leaves, and only so much at once.
+
+mod console;
+mod health;
+pub mod metrics;
+mod reply;
+mod socket;
+
+use std::cell::{Cell, OnceCell};
+use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::rc::Rc;
+use std::time::Duration;
+
+use corestage_shards::runtime;
+use corestage_shards::signal::completion;
+use hyper::header::{ALLOW, HeaderValue};
+use hyper::http::request::Parts;
+use hyper::{Method, StatusCode};
+
+pub use self::health::problems;
+use self::metrics::{Monitor, NamesrvProbe};
+pub use self::reply::{Failure, Reply, reply};
+use crate::broker::Broker;
+use crate::logging::LIFECYCLE;
+use crate::net::{self, BindError};
+
+const PORT_KEY: &str = "metricsPromExporterPort";
+const BACKLOG: u32 = 128;
+/// Scrapes and console requests that are worked on at once. Health checks are not counted.
+const JOBS_MAX: usize = 16;
+const JOB_PATIENCE: Duration = Duration::from_secs(20);
+
+/// The port, open but not yet served.
+pub struct Port {
+    listener: TcpListener,
+    address: SocketAddr,
+}
+
+impl Port {
+    /// `None` if the port is 0, or is the default and cannot be had.
+    pub fn bind(address: SocketAddr, is_configured: bool) -> Result<Option<Self>, BindError> {
+        let listener = match (address.port(), is_configured) {
+            (0, _) => return Ok(None),
+            (_, true) => net::bind(address, BACKLOG, PORT_KEY)?,
+            // One try: several brokers on a host are usual, and must not start late for it.
+            (_, false) => match net::bind_once(address, BACKLOG) {
+                Ok(listener) => listener,
+                Err(error) => {
+                    tracing::warn!(
+                        target: LIFECYCLE,
+                        "running without metrics and the console: cannot listen on {address}: \
+                         {error}; set {PORT_KEY} to a free port, or to 0 for none"
+                    );
+                    return Ok(None);
+                }
+            },
+        };
+        Ok(Some(Self { listener, address }))
+    }
+}
+
+/// What one port reports on.
+pub struct Site {
+    /// `None` on a name server of its own. Empty until the broker serves.
+    broker: Option<OnceCell<Rc<Monitor>>>,
+    namesrv: Option<NamesrvProbe>,
+    jobs: Cell<usize>,
+}
+
+impl Site {
+    /// Serves on this core, which must be the control core.
+    pub fn for_broker(port: Port, namesrv: Option<NamesrvProbe>) -> Rc<Self> {
+        let address = port.address;
+        tracing::info!(target: LIFECYCLE, "console at http://{address}/, metrics at http://{address}/metrics");
+        Self::serve(port, Some(OnceCell::new()), namesrv)
+    }
+
+    pub fn for_namesrv(port: Port, namesrv: NamesrvProbe) -> Rc<Self> {
+        tracing::info!(target: LIFECYCLE, "metrics at http://{}/metrics", port.address);
+        Self::serve(port, None, Some(namesrv))
+    }
+
+    /// Call it once control has started and clients are served.
+    pub fn broker_started(&self, broker: &Rc<Broker>) {
+        if let Some(monitor) = &self.broker {
+            monitor.get_or_init(|| Rc::new(Monitor::new(broker.clone())));
+        }
+    }
+
+    fn serve(
+        port: Port,
+        broker: Option<OnceCell<Rc<Monitor>>>,
+        namesrv: Option<NamesrvProbe>,
+    ) -> Rc<Self> {
+        let site = Rc::new(Self {
+            broker,
+            namesrv,
+            jobs: Cell::new(0),
+        });
+        runtime::spawn_background(socket::accept(port.listener, site.clone()));
+        site
+    }
+
+    /// `Ok(None)` on a name server of its own.
+    fn monitor(&self) -> Result<Option<&Rc<Monitor>>, Failure> {
+        let starting = || Failure::unavailable("the broker is starting");
+        let broker = self.broker.as_ref();
+        broker.map(|it| it.get().ok_or_else(starting)).transpose()
+    }
+
+    async fn answer(self: &Rc<Self>, peer: IpAddr, request: Parts) -> Reply {
+        if !matches!(request.method, Method::GET | Method::HEAD) {
+            let status = StatusCode::METHOD_NOT_ALLOWED;
+            let mut reply = Failure::new(status, "this port is read-only").into_reply();
+            let allowed = HeaderValue::from_static("GET, HEAD");
+            reply.headers_mut().insert(ALLOW, allowed);
+            return reply;
+        }
+        let answer = match request.uri.path() {
+            "/healthz" => health::liveness(self).await,
+            "/readyz" => health::readiness(self).await,
+            _ => self.start_job(peer, request).await,
+        };
+        answer.unwrap_or_else(Failure::into_reply)
+    }
+
+    async fn start_job(self: &Rc<Self>, peer: IpAddr, request: Parts) -> Result<Reply, Failure> {
+        if self.jobs.get() == JOBS_MAX {
+            return Err(Failure::unavailable("too many requests at once; try again"));
+        }
+        self.jobs.update(|jobs| jobs + 1);
+        let (site, (done, answer)) = (self.clone(), completion());
+        runtime::spawn_background(async move {
+            let answer = site.job(peer, request).await;
+            site.jobs.update(|jobs| jobs - 1);
+            done(answer);
+        });
+        let answer = runtime::timeout(JOB_PATIENCE, answer).await;
+        answer.unwrap_or_else(|| Err(Failure::unavailable("no answer in time; see /healthz")))
+    }
+
+    async fn job(&self, peer: IpAddr, request: Parts) -> Result<Reply, Failure> {
+        match (request.uri.path(), self.monitor()?) {
+            ("/metrics", monitor) => {
+                let text = metrics::scrape(monitor.map(Rc::as_ref), self.namesrv.as_ref()).await;
+                Ok(reply(metrics::CONTENT_TYPE, text))
+            }
+            (_, Some(monitor)) => {
+                console::answer(monitor, peer, &request.headers, &request.uri).await
+            }
+            (_, None) => Err(Failure::not_found(
+                "a name server has /metrics, /healthz and /readyz",
+            )),
+        }
+    }
+}

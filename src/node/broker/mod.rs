@@ -1,0 +1,327 @@
+//! The broker's role: an executor on each core, and the order in which its parts start and stop.
+//!
+//! - No client is served before every shard has recovered and the metadata is loaded.
+//! - The broker leaves the routes before it closes its ports, and closes its shards last.
+//! - Executors never end, and each holds the store's lock, so it lasts until the process is gone.
+
+#[cfg(test)]
+mod tests;
+
+use std::future::pending;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use corestage_shards::mesh::{self, Port};
+use corestage_shards::replica::Replica;
+use corestage_shards::runtime::{self, Cpu};
+use corestage_shards::store::{Manifest, Store, StoreError, StoreOptions};
+use corestage_shards::{FlushMode, ShardConfig, ShardId};
+use futures_lite::future::or;
+
+use super::NodeError;
+use super::supervisor::{Lifeline, Reporter, Supervisor};
+use crate::auth::{self, AclFiles, Security};
+use crate::broker::{self, Broker};
+use crate::clients::ClientRegistry;
+use crate::config::{BrokerConfig, FlushDiskType};
+use crate::logging::{self, LIFECYCLE};
+use crate::metadata::MetadataStore;
+use crate::monitor;
+use crate::monitor::metrics::NamesrvProbe;
+use crate::registration::Registration;
+use crate::remoting::{self, Listeners, Remoting};
+use crate::replication::{self, Bootstrap, Replication};
+use crate::retention::{Reservation, Retention};
+use crate::router::{self, CONTROL_CORE, Router};
+use crate::tls::Tls;
+
+/// A new store gets no more shards than this unless `shardCount` asks for them.
+const DEFAULT_SHARDS_MAX: usize = 16;
+
+pub(super) struct Prepared {
+    config: Arc<BrokerConfig>,
+    security: Security,
+    monitoring: Option<monitor::Port>,
+    store: Arc<Store>,
+    listeners: Listeners,
+    bootstrap: Bootstrap,
+    /// One for each executor.
+    cpus: Vec<Cpu>,
+}
+
+/// Takes the ports and the store. Clients that connect now wait until the broker is ready.
+/// `None` if the broker is told to stop while it waits for the other replicas.
+pub(super) fn prepare(
+    mut config: BrokerConfig,
+    tls: Tls,
+    supervisor: &mut Supervisor,
+) -> Result<Option<Prepared>, NodeError> {
+    let (security, notes) = Security::load(&config, tls)?;
+    logging::write_notes(notes);
+    let listeners = Listeners::bind(&config)?;
+    let (host, port) = (
+        config.metrics_prom_exporter_host,
+        config.metrics_prom_exporter_port,
+    );
+    let monitoring = monitor::Port::bind((host, port).into(), config.metrics_port_is_configured())?;
+
+    let mut cpus = runtime::usable_cpus();
+    let options = store_options(&config);
+    let mut bootstrap = Bootstrap::new(&config, security.clone(), Store::exists(&options)?)?;
+    if bootstrap.needs_peers() {
+        let acl = security.acl.clone();
+        match supervisor.run_first(async || or(bootstrap.consult(), watch(acl)).await)? {
+            Some(consulted) => bootstrap = consulted?,
+            None => return Ok(None),
+        }
+    }
+    let store = Store::open_as(options, bootstrap.adopted())?;
+    bootstrap.store_opened()?;
+    cpus.truncate(store.manifest().shard_count);
+
+    let notes = config.load_overrides()?;
+    config.save_overrides()?;
+    logging::set_level(config.log_level);
+    logging::write_notes(notes);
+    describe_store(&store, &cpus);
+    fit_to_disk(&mut config, &store);
+    Ok(Some(Prepared {
+        config: Arc::new(config),
+        security,
+        monitoring,
+        store: Arc::new(store),
+        listeners,
+        bootstrap,
+        cpus,
+    }))
+}
+
+/// Takes up edits to the ACL files, which may be what a replica that waits for its peers lacks.
+async fn watch<T>(acl: Option<Arc<AclFiles>>) -> T {
+    while let Some(acl) = acl.clone() {
+        runtime::sleep(auth::POLL_INTERVAL).await;
+        runtime::blocking(move || acl.poll()).await;
+    }
+    pending().await
+}
+
+pub fn store_options(config: &BrokerConfig) -> StoreOptions {
+    StoreOptions {
+        root: config.store_path_root_dir.clone(),
+        log_directories: config.store_path_commit_log.clone(),
+        shard_count: Some(config.shard_count).filter(|&count| count > 0),
+        shard_count_default: runtime::usable_cpus().len().min(DEFAULT_SHARDS_MAX),
+    }
+}
+
+/// Fails if only the different default would make the broker start empty. It writes nothing.
+pub fn check_for_apache_store(config: &BrokerConfig) -> Result<(), NodeError> {
+    let Some(root) = config.apache_default_store() else {
+        return Ok(());
+    };
+    let own = store_options(config);
+    let mut theirs = store_options(config);
+    (theirs.root, theirs.log_directories) = (root, Vec::new());
+    match Store::exists(&theirs) {
+        Err(StoreError::Apache(_)) if !Store::exists(&own)? => {
+            Err(NodeError::ApacheStoreLeftBehind(theirs.root, own.root))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn fit_to_disk(config: &mut BrokerConfig, store: &Store) {
+    let directories: Vec<_> = store.shards().map(|id| store.shard_directory(id)).collect();
+    let (fitted, too_small) = Reservation::fitted(config, &directories);
+    for volume in too_small {
+        tracing::warn!(target: LIFECYCLE, "{volume}");
+    }
+    if fitted.segment_bytes < config.segment_bytes() {
+        let bytes = fitted.segment_bytes;
+        tracing::info!(target: LIFECYCLE, "segments have {bytes} bytes, to suit the space on the disk");
+        config.mapped_file_size_commit_log = bytes;
+    }
+    config.staging_ring_bytes = fitted.ring_bytes;
+}
+
+fn describe_store(store: &Store, cpus: &[Cpu]) {
+    let root = store.root().display();
+    let shards = match store.manifest().shard_count {
+        1 => "1 shard".to_owned(),
+        count => format!("{count} shards"),
+    };
+    let cpus: Vec<_> = cpus.iter().map(|cpu| cpu.0).collect();
+    tracing::info!(target: LIFECYCLE, "store {root}: {shards} on CPUs {cpus:?}");
+    if store.is_volatile() {
+        tracing::warn!(target: LIFECYCLE, "the store {root} is on tmpfs and will not survive a reboot");
+    }
+}
+
+impl Prepared {
+    pub fn launch(
+        self,
+        lifeline: Lifeline,
+        namesrv: Option<NamesrvProbe>,
+    ) -> Result<(), NodeError> {
+        let mut monitoring = self.monitoring.map(|port| (port, namesrv));
+        let host = Host {
+            config: self.config,
+            security: self.security,
+            store: self.store,
+            reporter: lifeline.reporter.clone(),
+        };
+        let mut leader = Some((self.listeners, self.bootstrap, lifeline));
+        let ports = mesh::ports(self.cpus.len());
+        for (index, (port, cpu)) in ports.into_iter().zip(self.cpus).enumerate() {
+            let host = host.clone();
+            let leader = leader.take_if(|_| index == CONTROL_CORE.0);
+            let monitoring = monitoring.take_if(|_| index == CONTROL_CORE.0);
+            let busy_poll = host.config.busy_poll;
+            runtime::launch_polling(
+                &format!("core-{index}"),
+                Some(cpu),
+                busy_poll,
+                async move || {
+                    let site =
+                        monitoring.map(|(port, namesrv)| monitor::Site::for_broker(port, namesrv));
+                    match (host.open_core(port).await, leader) {
+                        (Err(error), _) => host.reporter.fail(error),
+                        (Ok(router), Some((listeners, bootstrap, mut lifeline))) => {
+                            let outcome = lead(
+                                &router,
+                                site,
+                                listeners,
+                                (host.store.manifest(), bootstrap),
+                                &mut lifeline,
+                            )
+                            .await;
+                            lifeline.end(outcome);
+                        }
+                        (Ok(_), None) => {}
+                    }
+                    pending::<()>().await;
+                },
+            )?;
+        }
+        Ok(())
+    }
+}
+
+/// What every executor starts from.
+#[derive(Clone)]
+struct Host {
+    config: Arc<BrokerConfig>,
+    security: Security,
+    store: Arc<Store>,
+    reporter: Reporter,
+}
+
+impl Host {
+    /// Recovers this core's shards, and then answers the other cores.
+    async fn open_core(&self, port: Port<Router>) -> Result<Rc<Router>, NodeError> {
+        let mesh = port.open();
+        let shard_count = self.store.manifest().shard_count;
+        let mut shards = Vec::new();
+        for id in router::shards_of(mesh.core(), mesh.cores().len(), shard_count) {
+            shards.push(self.open_shard(id).await?);
+        }
+        let router = Router::new(
+            mesh,
+            &self.config,
+            self.security.clone(),
+            shard_count,
+            shards,
+        );
+        Remoting::new(&router, Broker::new(&router));
+        router.serve();
+        Ok(router)
+    }
+
+    async fn open_shard(&self, id: ShardId) -> Result<Rc<Replica>, NodeError> {
+        let path = self.store.shard_directory(id);
+        let env = runtime::env(&path).await;
+        let env = env.map_err(|source| StoreError::Unwritable { path, source })?;
+        let config = shard_config(&self.config, id, self.store.manifest());
+        let replica = Replica::open(env, config).await.map_err(NodeError::part)?;
+        let (watched, reporter) = (replica.clone(), self.reporter.clone());
+        runtime::spawn(async move { reporter.fail(NodeError::part(watched.failure().await)) });
+        Ok(replica)
+    }
+}
+
+/// The broker's life, as the control core conducts it.
+async fn lead(
+    router: &Rc<Router>,
+    site: Option<Rc<monitor::Site>>,
+    listeners: Listeners,
+    (manifest, bootstrap): (Manifest, Bootstrap),
+    lifeline: &mut Lifeline,
+) -> Result<(), NodeError> {
+    // A core answers only once it has opened its shards.
+    router.ask_shards(|_| ()).await;
+    let (broker, remoting) = (router.service::<Broker>(), router.service::<Remoting>());
+    let replication = router.service::<Replication>();
+    replication::prepare(&replication, &bootstrap);
+    let registration = Registration::new(router.config(), router.security.tls.clone());
+    let metadata = MetadataStore::start(router, registration.clone()).await;
+    let metadata = metadata.map_err(NodeError::part)?;
+    let clients = ClientRegistry::start(router, &metadata).await;
+    let retention = Retention::start(router, &metadata, &clients).await;
+    let (watched, reporter) = (replication.clone(), lifeline.reporter.clone());
+    runtime::spawn(async move { reporter.fail(NodeError::part(watched.failure().await)) });
+    replication::start(&replication, manifest, bootstrap).await?;
+    // Only now are the offsets checked against the queues, after a take-over too.
+    router.ask_shards(|shard| shard.release_timers()).await;
+    broker.start().await;
+    remoting::start(&remoting, listeners).await;
+    describe_broker(&router.config());
+    metadata.register().await;
+    if let Some(site) = site {
+        site.broker_started(&broker);
+    }
+
+    lifeline.serve().await;
+
+    replication::hand_over(&replication).await;
+    registration.stop().await;
+    broker.begin_stop().await;
+    remoting::stop(&remoting).await;
+    broker.stopped().await;
+    let left = replication::stop(&replication).await;
+    // No failure may keep another part's data from the disk.
+    let closed = router.close_shards().await;
+    retention.stop().await;
+    let saved = clients.stop().await.and(metadata.stop().await);
+    closed.and(left).map_err(NodeError::part)?;
+    saved.map_err(NodeError::part)
+}
+
+fn shard_config(config: &BrokerConfig, id: ShardId, manifest: Manifest) -> ShardConfig {
+    ShardConfig {
+        role: config.shard_role(),
+        flush_mode: match config.flush_disk_type {
+            FlushDiskType::AsyncFlush => FlushMode::Async,
+            FlushDiskType::SyncFlush => FlushMode::Sync,
+        },
+        flush_interval: config.flush_interval_commit_log,
+        segment_bytes: config.segment_bytes(),
+        segment_age_max: config.segment_roll_interval,
+        ring_bytes: config.staging_ring_bytes as usize,
+        cache_bytes: config.cache_bytes_per_shard(manifest.shard_count) as usize,
+        cold_distance_bytes: broker::cold_distance_bytes(config, manifest.shard_count),
+        holds_timers: true,
+        ..ShardConfig::new(id, manifest.store_id, config.store_host())
+    }
+}
+
+fn describe_broker(config: &BrokerConfig) {
+    tracing::info!(
+        target: LIFECYCLE,
+        "broker {} of {} listening on {} and {}, advertised as {}",
+        config.broker_name,
+        config.broker_cluster_name,
+        config.listen_addr(),
+        config.vip_listen_addr(),
+        config.advertised_addr(),
+    );
+}

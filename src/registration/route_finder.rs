@@ -1,0 +1,83 @@
+//! Asking a name server where a topic's queues are.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use corestage_shards::signal::Semaphore;
+use smol_str::SmolStr;
+
+use crate::model::Perm;
+use crate::net::Client;
+use crate::protocol::body::TopicRouteData;
+use crate::protocol::{Refusal, Request, RequestCode, ResponseCode};
+use crate::tls::Tls;
+
+/// The consumer that asks waits for 3 s, which leaves time to try a second name server.
+const NAME_SERVER_WAIT: Duration = Duration::from_secs(1);
+
+/// One core's connection to whichever name server answers.
+pub struct RouteFinder {
+    client: RefCell<Option<Rc<Client>>>,
+    dialling: Semaphore,
+}
+
+impl Default for RouteFinder {
+    fn default() -> Self {
+        Self {
+            client: RefCell::default(),
+            dialling: Semaphore::new(1),
+        }
+    }
+}
+
+impl RouteFinder {
+    /// The brokers from which `topic` can be read, by name, each with its number of queues. `None` if the
+    /// topic has no route. `name_servers` is awaited only if a connection has to be made.
+    pub async fn readable_queues(
+        &self,
+        tls: &Tls,
+        name_servers: impl Future<Output = Vec<String>>,
+        topic: &str,
+    ) -> Result<Option<Vec<(SmolStr, u32)>>, String> {
+        let request = Request::new(RequestCode::GET_ROUTEINFO_BY_TOPIC).field("topic", topic);
+        let client = self.connect(tls, name_servers).await?;
+        let answer = client
+            .call(&request, NAME_SERVER_WAIT)
+            .await
+            .map_err(|error| {
+                client.close();
+                format!("the name server {}: {error}", client.peer())
+            })?;
+        if answer.response_code() == ResponseCode::TOPIC_NOT_EXIST {
+            return Ok(None);
+        }
+        let read = || Ok::<TopicRouteData, Refusal>(answer.success()?.json_body()?);
+        let brokers = read()
+            .map_err(|refusal| refusal.remark)?
+            .queue_datas
+            .into_iter();
+        let readable = brokers.filter(|it| it.perm.contains(Perm::READ));
+        let mut queues = Vec::from_iter(readable.map(|it| (it.broker_name, it.read_queue_nums)));
+        queues.sort();
+        Ok(Some(queues))
+    }
+
+    async fn connect(
+        &self,
+        tls: &Tls,
+        name_servers: impl Future<Output = Vec<String>>,
+    ) -> Result<Rc<Client>, &'static str> {
+        let _turn = self.dialling.acquire().await;
+        let open = self.client.borrow().clone().filter(|it| !it.is_closed());
+        if let Some(client) = open {
+            return Ok(client);
+        }
+        for address in name_servers.await {
+            if let Ok(client) = super::connect(&address, NAME_SERVER_WAIT, tls).await {
+                return Ok(self.client.borrow_mut().insert(Rc::new(client)).clone());
+            }
+        }
+        Err("the broker reaches no name server, so it cannot know the topic's queues")
+    }
+}

@@ -1,0 +1,172 @@
+//! The broker's calls to a client, as requests on that client's connection.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use bytes::Bytes;
+use corestage_shards::env::LocalBoxFuture;
+use corestage_shards::{ClientId, Group, Topic};
+use serde::Deserialize;
+
+use crate::clients::{
+    ClientChannel, ClientReport, ConsumerOffsets, Notice, Question, ReplyMessage,
+};
+use crate::model::{ErrorKind, Result, excerpt};
+use crate::net::{CallError, Connection};
+use crate::protocol::{Request, RequestCode};
+
+const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
+const QUESTION_TIMEOUT: Duration = Duration::from_secs(10);
+const OFFSETS_TIMEOUT: Duration = Duration::from_secs(5);
+
+impl ClientChannel for Connection {
+    fn offer(&self, notice: &Notice) -> bool {
+        !self.is_congested() && self.send_one_way(&encode_notice(notice)).is_ok()
+    }
+
+    fn deliver(&self, reply: ReplyMessage) -> LocalBoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            let answer = self.call(&encode_reply(reply), REPLY_TIMEOUT).await;
+            match answer
+                .map_err(|error| ErrorKind::ClientFailed.because(error))?
+                .success()
+            {
+                Ok(_) => Ok(()),
+                Err(refusal) => {
+                    Err(ErrorKind::ClientFailed
+                        .because(format_args!("it answered {}", refusal.code)))
+                }
+            }
+        })
+    }
+
+    fn ask(
+        &self,
+        group: Group,
+        client: ClientId,
+        question: Question,
+    ) -> LocalBoxFuture<'_, Result<ClientReport>> {
+        let request = encode_question(question)
+            .field("consumerGroup", group.as_str())
+            .field("clientId", client.as_str());
+        Box::pin(async move {
+            let answer =
+                self.call(&request, QUESTION_TIMEOUT)
+                    .await
+                    .map_err(|error| match error {
+                        CallError::Timeout(_) => ErrorKind::ClientTimeout.because(error),
+                        _ => ErrorKind::ClientFailed.because(error),
+                    })?;
+            Ok(ClientReport {
+                status: answer.response_code().0,
+                remark: excerpt(&answer.remark()),
+                body: Bytes::copy_from_slice(answer.body()),
+            })
+        })
+    }
+
+    fn offsets(&self, group: Group, topic: Topic) -> LocalBoxFuture<'_, Option<ConsumerOffsets>> {
+        #[derive(Default, Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        struct Status {
+            message_queue_table: ConsumerOffsets,
+        }
+        let request = Request::new(RequestCode::GET_CONSUMER_STATUS_FROM_CLIENT)
+            .field("topic", topic.as_str())
+            .field("group", group.as_str());
+        Box::pin(async move {
+            let answer = self
+                .call(&request, OFFSETS_TIMEOUT)
+                .await
+                .ok()?
+                .success()
+                .ok()?;
+            Some(answer.json_body::<Status>().ok()?.message_queue_table)
+        })
+    }
+
+    fn is_closed(&self) -> bool {
+        self.is_closed()
+    }
+
+    fn is_congested(&self) -> bool {
+        self.is_congested()
+    }
+
+    fn decongested(&self) -> LocalBoxFuture<'_, ()> {
+        Box::pin(self.decongested())
+    }
+}
+
+fn encode_notice(notice: &Notice) -> Request {
+    match notice {
+        Notice::MembersChanged(group) => Request::new(RequestCode::NOTIFY_CONSUMER_IDS_CHANGED)
+            .field("consumerGroup", group.as_str()),
+        Notice::CheckTransaction {
+            id,
+            number,
+            unique_key,
+            topic,
+            record,
+        } => Request::new(RequestCode::CHECK_TRANSACTION_STATE)
+            .field("tranStateTableOffset", number)
+            .field("commitLogOffset", id.physical_offset)
+            .field("msgId", unique_key)
+            .field("transactionId", unique_key)
+            .field("offsetMsgId", id)
+            .field("topic", topic.as_str())
+            .body(record.clone()),
+        Notice::ResetOffsets {
+            group,
+            topic,
+            time,
+            may_skip,
+            offsets,
+        } => Request::new(RequestCode::RESET_CONSUMER_CLIENT_OFFSET)
+            .field("group", group.as_str())
+            .field("topic", topic.as_str())
+            .field("timestamp", time)
+            .field("isForce", may_skip)
+            .body(offsets.clone()),
+    }
+}
+
+/// A client gets only the fields that it needs, never the signature of the tool that asks.
+fn encode_question(question: Question) -> Request {
+    match question {
+        Question::RunningInfo { with_stacks } => {
+            Request::new(RequestCode::GET_CONSUMER_RUNNING_INFO).field("jstackEnable", with_stacks)
+        }
+        Question::Consume {
+            broker_name,
+            id,
+            topic,
+            record,
+        } => Request::new(RequestCode::CONSUME_MESSAGE_DIRECTLY)
+            .field("brokerName", broker_name)
+            .field("msgId", id)
+            .field("topic", topic.as_str())
+            .body(record),
+    }
+}
+
+fn encode_reply(reply: ReplyMessage) -> Request {
+    // Clients cut a host at its last colon and know no brackets.
+    let host = |address: SocketAddr| format!("{}:{}", address.ip(), address.port());
+    Request::new(RequestCode::PUSH_REPLY_MESSAGE_TO_CLIENT)
+        .field("producerGroup", reply.producer_group)
+        .field("topic", reply.topic.as_str())
+        .field("defaultTopic", reply.template)
+        .field("defaultTopicQueueNums", reply.template_queues)
+        .field("queueId", reply.queue_id)
+        .field("sysFlag", reply.sys_flag)
+        .field("bornTimestamp", reply.born_time)
+        .field("flag", reply.flag)
+        .field("properties", String::from_utf8_lossy(&reply.properties))
+        .field("reconsumeTimes", reply.reconsume_times)
+        .field("unitMode", reply.unit_mode)
+        .field("bornHost", host(reply.born_host))
+        .field("storeHost", host(reply.store_host))
+        .field("storeTimestamp", reply.store_time)
+        .body(reply.body)
+}

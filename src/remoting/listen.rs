@@ -1,0 +1,83 @@
+//! Opening and closing the ports for clients. Both are done on the control core.
+
+use std::net::TcpListener;
+use std::rc::Rc;
+use std::time::Duration;
+
+use corestage_shards::runtime::CoreId;
+
+use super::Remoting;
+use crate::config::BrokerConfig;
+use crate::net::{self, BindError, ConnectionLimit, Server};
+use crate::stats::Load;
+
+/// How long a stop waits for clients to take their answers.
+const DRAIN_PATIENCE: Duration = Duration::from_secs(10);
+
+/// `listenPort` and the VIP port, open but not yet served.
+pub struct Listeners([TcpListener; 2]);
+
+impl Listeners {
+    pub fn bind(config: &BrokerConfig) -> Result<Self, BindError> {
+        let bind = |address| net::bind(address, config.server_socket_backlog, "listenPort");
+        Ok(Self([
+            bind(config.listen_addr())?,
+            bind(config.vip_listen_addr())?,
+        ]))
+    }
+}
+
+/// Begins to take clients, until the broker begins to stop.
+pub async fn start(remoting: &Rc<Remoting>, listeners: Listeners) {
+    let router = &remoting.router;
+    router.ask_all(start_here).await;
+    let limit = ConnectionLimit::new(router.config().max_connections, router.shard_count);
+    for listener in listeners.0 {
+        remoting
+            .listeners
+            .spawn(accept(remoting.clone(), listener, limit.clone()));
+    }
+}
+
+/// Answers what is in flight and closes every connection. The broker must have begun to stop.
+pub async fn stop(remoting: &Remoting) {
+    remoting.listeners.ended().await;
+    let drain = async |it: Rc<Remoting>| it.server().drain(DRAIN_PATIENCE).await;
+    remoting.router.call_all(drain).await;
+}
+
+impl Remoting {
+    pub(super) fn server(&self) -> &Rc<Server<Self>> {
+        self.server
+            .get()
+            .expect("every core starts before a port is served")
+    }
+}
+
+fn start_here(remoting: &Rc<Remoting>) {
+    let config = remoting.router.config();
+    let idle_time = config.server_channel_max_idle_time;
+    remoting.server.get_or_init(|| {
+        Server::new(
+            remoting.clone(),
+            idle_time,
+            remoting.router.security.tls.clone(),
+        )
+    });
+    let watched = remoting.clone();
+    remoting.broker.watch_front_end(move || Load {
+        connections: watched.server().connection_count(),
+        waiting_queries: watched.bulky_answers.waiting(),
+        queries_max: super::BULKY_ANSWERS_MAX,
+    });
+}
+
+/// Hands new connections to the cores in turn.
+async fn accept(remoting: Rc<Remoting>, listener: TcpListener, limit: ConnectionLimit) {
+    let (router, mut next) = (&remoting.router, CoreId(0));
+    let place = async |accepted| {
+        router.post(next, |it: &Rc<Remoting>| it.server().serve(accepted));
+        next = CoreId((next.0 + 1) % router.cores().len());
+    };
+    net::accept(listener, limit, remoting.broker.stopping(), place).await;
+}

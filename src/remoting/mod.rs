@@ -1,0 +1,70 @@
+//! The broker's front end for RocketMQ's remoting protocol: it decodes a request, authenticates it, calls an
+//! operation of [`Broker`] and encodes the result. It has no rules of its own.
+//!
+//! - Every request has a row in [`table`], and any other is refused.
+//! - Handlers start in the order in which their requests arrived.
+//! - Overload stops reading from the sockets that cause it. Nobody is told to come back later.
+
+mod accounts;
+mod answers;
+mod channel;
+mod consumers;
+mod dispatch;
+mod fields;
+mod groups;
+mod listen;
+mod members;
+mod progress;
+mod pull;
+mod queries;
+mod send;
+mod session;
+mod settings;
+pub mod table;
+mod topics;
+mod transactions;
+
+use std::cell::{OnceCell, RefCell};
+use std::rc::Rc;
+
+use corestage_shards::signal::Semaphore;
+use foldhash::HashMap;
+
+pub use self::dispatch::authenticate;
+use self::dispatch::{Answer, Call};
+pub use self::listen::{Listeners, start, stop};
+use self::session::Session;
+use crate::broker::Broker;
+use crate::net::{ConnectionId, Server};
+use crate::router::Router;
+use crate::tasks::TaskGroup;
+
+/// Answers of up to a frame that one core prepares at once.
+const BULKY_ANSWERS_MAX: usize = 4;
+
+/// One core's connections.
+pub struct Remoting {
+    router: Rc<Router>,
+    broker: Rc<Broker>,
+    server: OnceCell<Rc<Server<Self>>>,
+    /// A connection that only sends has none.
+    sessions: RefCell<HashMap<ConnectionId, Rc<Session>>>,
+    bulky_answers: Semaphore,
+    /// For the text that a signature covers, and for a send's properties.
+    scratch: RefCell<Vec<u8>>,
+    listeners: TaskGroup,
+}
+
+impl Remoting {
+    pub fn new(router: &Rc<Router>, broker: Rc<Broker>) -> Rc<Self> {
+        router.provide(Self {
+            router: router.clone(),
+            broker,
+            server: OnceCell::new(),
+            sessions: RefCell::default(),
+            bulky_answers: Semaphore::new(BULKY_ANSWERS_MAX),
+            scratch: RefCell::default(),
+            listeners: TaskGroup::default(),
+        })
+    }
+}

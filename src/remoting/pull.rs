@@ -1,0 +1,106 @@
+//! Pull requests.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use corestage_shards::{PullLimit, PullStatus, QueueOffset};
+
+use super::Remoting;
+use super::dispatch::refuse;
+use crate::auth::Principal;
+use crate::broker::{Delivery, PullReceiver, PullRequest};
+use crate::model::Result;
+use crate::net::{Flow, Responder};
+use crate::protocol::{Frame, PullHeader, PullOffsets, PullReply, Refusal, ResponseCode};
+
+pub const NO_LITE_TOPICS: &str = "this broker has no lite topics (liteTopic)";
+
+pub fn pull(remoting: &Rc<Remoting>, who: Principal, frame: Frame, responder: Responder) -> Flow {
+    let connection = responder.connection();
+    // The VIP port exists to keep sends clear of pulls.
+    if connection.local().port() != remoting.router.config().listen_port {
+        return refuse(responder, Refusal::unsupported(frame.request_code()));
+    }
+    match PullHeader::parse(&frame) {
+        Ok(header) if header.names_lite_topic => {
+            refuse(responder, Refusal::system_error(NO_LITE_TOPICS))
+        }
+        Ok(header) => {
+            let session = remoting.session(connection).client.clone();
+            remoting
+                .broker
+                .pull(who, session, &request(&header), responder)
+                .into()
+        }
+        Err(error) => refuse(responder, error),
+    }
+}
+
+fn request<'a>(header: &'a PullHeader<'_>) -> PullRequest<'a> {
+    let positive = |count: i32| usize::try_from(count).ok().filter(|&count| count > 0);
+    let duration = |millis: i64| Duration::from_millis(millis.clamp(0, i32::MAX.into()) as u64);
+    PullRequest {
+        group: &header.consumer_group,
+        topic: &header.topic,
+        queue_id: header.queue_id,
+        offset: header.queue_offset,
+        limit: PullLimit {
+            messages: positive(header.max_msg_nums).unwrap_or(1),
+            bytes: header
+                .max_msg_bytes
+                .and_then(positive)
+                .unwrap_or(usize::MAX),
+        },
+        commit: header
+            .commit_offset
+            .and_then(|it| it.try_into().ok())
+            .map(QueueOffset),
+        wait: header.suspend_timeout_millis.map(duration),
+        expression: header
+            .subscription
+            .as_deref()
+            .map(|text| (&*header.expression_type, text)),
+        subscription_version: header.sub_version,
+    }
+}
+
+impl PullReceiver for Responder {
+    fn park(&mut self) {
+        self.park();
+    }
+
+    fn answer(self, result: Result<Delivery>) {
+        let delivery = match result {
+            Ok(delivery) => delivery,
+            Err(error) => return self.send(Refusal::from(error)),
+        };
+        let (code, remark) = status(delivery.status);
+        self.send(PullReply {
+            code,
+            remark: match delivery.range.max {
+                QueueOffset(0) => "NO_MESSAGE_IN_QUEUE",
+                _ => remark,
+            },
+            offsets: PullOffsets {
+                next_begin_offset: delivery.next_offset.0 as i64,
+                min_offset: delivery.range.min.0 as i64,
+                max_offset: delivery.range.max.0 as i64,
+                suggest_which_broker_id: delivery.next_broker_id,
+            },
+            records: &[delivery.records],
+        });
+    }
+}
+
+/// The code and RocketMQ's word for it, which tools print.
+fn status(status: PullStatus) -> (ResponseCode, &'static str) {
+    match status {
+        PullStatus::Found => (ResponseCode::SUCCESS, "FOUND"),
+        PullStatus::NoMatch | PullStatus::Throttled | PullStatus::TooManyParked => {
+            (ResponseCode::PULL_RETRY_IMMEDIATELY, "NO_MATCHED_MESSAGE")
+        }
+        PullStatus::AtEnd => (ResponseCode::PULL_NOT_FOUND, "OFFSET_OVERFLOW_ONE"),
+        PullStatus::OffsetTooSmall => (ResponseCode::PULL_OFFSET_MOVED, "OFFSET_TOO_SMALL"),
+        PullStatus::OffsetTooLarge => (ResponseCode::PULL_OFFSET_MOVED, "OFFSET_OVERFLOW_BADLY"),
+    }
+}

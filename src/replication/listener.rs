@@ -1,0 +1,166 @@
+//! The port that other replicas call.
+//!
+//! - With a secret or access control, anybody may try to prove a key. With neither, only the group's
+//!   own addresses may call.
+//! - Callers cannot make this broker ask for those addresses more often than [`ROSTER_LIFE`] allows.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::net::{IpAddr, TcpListener, TcpStream};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use corestage_shards::signal::Semaphore;
+use corestage_shards::{SHARDS_MAX, ShardId, runtime};
+use futures_lite::AsyncReadExt;
+use futures_util::future::join_all;
+
+use super::handshake::{self, PREAMBLE, TLS_PREAMBLE};
+use crate::config::{BrokerConfig, Part};
+use crate::net::{self, Accepted, ConnectionLimit};
+use crate::protocol::body::ClusterInfo;
+use crate::protocol::{Request, RequestCode};
+use crate::registration;
+use crate::tls::Tls;
+use crate::warnings::RepeatedWarnings;
+
+/// Room for 16 replicas of the largest store.
+const CALLERS_MAX: usize = 16 * (SHARDS_MAX + 1);
+const ROSTER_LIFE: Duration = Duration::from_millis(500);
+const LOOKUP_PATIENCE: Duration = Duration::from_secs(1);
+
+/// A connection that has named its lane, and belongs to no core yet.
+pub(super) struct Caller {
+    pub stream: TcpStream,
+    pub ip: IpAddr,
+    pub lane: ShardId,
+    /// A TLS handshake comes next.
+    pub wants_tls: bool,
+    /// It may go on to the proofs.
+    pub is_admitted: bool,
+    _seat: Box<dyn Send>,
+}
+
+pub(super) struct ReplicaListener {
+    config: Arc<BrokerConfig>,
+    tls: Tls,
+    name_servers: Box<dyn Fn() -> Vec<String>>,
+    /// The group's addresses at the last look that found any.
+    roster: RefCell<BTreeSet<IpAddr>>,
+    looked: Cell<Option<Instant>>,
+    lookup: Semaphore,
+    warnings: RepeatedWarnings,
+}
+
+impl ReplicaListener {
+    pub fn new(
+        config: Arc<BrokerConfig>,
+        tls: Tls,
+        name_servers: impl Fn() -> Vec<String> + 'static,
+    ) -> Rc<Self> {
+        Rc::new(Self {
+            config,
+            tls,
+            name_servers: Box::new(name_servers),
+            roster: RefCell::default(),
+            looked: Cell::new(None),
+            lookup: Semaphore::new(1),
+            warnings: RepeatedWarnings::default(),
+        })
+    }
+
+    /// Passes each caller to `welcome` until `stop` resolves.
+    pub async fn keep(
+        self: Rc<Self>,
+        listener: TcpListener,
+        stop: impl Future<Output = ()>,
+        welcome: impl Fn(Caller) + Clone + 'static,
+    ) {
+        let place = async |accepted| {
+            let (port, welcome) = (self.clone(), welcome.clone());
+            runtime::spawn(async move {
+                if let Some(caller) = port.receive(accepted).await {
+                    welcome(caller);
+                }
+            });
+        };
+        // Counting no shards leaves replicas descriptors that clients cannot take.
+        net::accept(listener, ConnectionLimit::new(CALLERS_MAX, 0), stop, place).await;
+    }
+
+    async fn receive(&self, accepted: Accepted) -> Option<Caller> {
+        let (stream, address, _seat) = accepted.into_parts();
+        let ip = address.ip();
+        let mut preamble = [0; PREAMBLE.len() + 1];
+        let mut here = runtime::adopt_stream(stream.try_clone().ok()?);
+        let read = runtime::timeout(handshake::PATIENCE, here.read_exact(&mut preamble));
+        read.await?.ok()?;
+        let [magic @ .., lane] = preamble;
+        if magic != PREAMBLE && magic != TLS_PREAMBLE {
+            self.warnings.warn(format!(
+                "{ip} called the replication port, and is no Corestage replica; a group is all Corestage or all RocketMQ"
+            ));
+            return None;
+        }
+        Some(Caller {
+            stream,
+            ip,
+            lane: ShardId(lane),
+            wants_tls: magic == TLS_PREAMBLE,
+            is_admitted: self.config.replicas_prove_a_key() || self.lists(ip).await,
+            _seat,
+        })
+    }
+
+    async fn lists(&self, ip: IpAddr) -> bool {
+        let _turn = self.lookup.acquire().await;
+        if self
+            .looked
+            .get()
+            .is_none_or(|at| at.elapsed() > ROSTER_LIFE)
+        {
+            let addresses = self.addresses().await;
+            let resolve =
+                |address| runtime::timeout(LOOKUP_PATIENCE, registration::resolve(address));
+            let resolved = join_all(addresses.iter().map(String::as_str).map(resolve)).await;
+            let found = resolved.into_iter().flatten().flatten().flatten();
+            let roster: BTreeSet<_> = found.map(|it| it.ip().to_canonical()).collect();
+            // An outage of the name servers must not lock the slaves out.
+            if !roster.is_empty() {
+                self.roster.replace(roster);
+            }
+            self.looked.set(Some(Instant::now()));
+        }
+        self.roster.borrow().contains(&ip)
+    }
+
+    async fn addresses(&self) -> Vec<String> {
+        if self.config.part() == Part::Member {
+            let members = self.config.dleger_peers.iter();
+            return members.map(|member| member.address.clone()).collect();
+        }
+        let name_servers = (self.name_servers)();
+        let answers = join_all(name_servers.iter().map(|it| self.registered_at(it))).await;
+        answers.into_iter().flatten().flatten().collect()
+    }
+
+    async fn registered_at(&self, name_server: &str) -> Option<Vec<String>> {
+        let client = registration::connect(name_server, LOOKUP_PATIENCE, &self.tls)
+            .await
+            .ok()?;
+        let request = Request::new(RequestCode::GET_BROKER_CLUSTER_INFO);
+        let answer = client.call(&request, LOOKUP_PATIENCE).await.ok()?;
+        let cluster: ClusterInfo = answer.success().ok()?.json_body().ok()?;
+        let group = cluster
+            .broker_addr_table
+            .get(self.config.broker_name.as_str())?;
+        Some(
+            group
+                .broker_addrs
+                .values()
+                .map(ToString::to_string)
+                .collect(),
+        )
+    }
+}

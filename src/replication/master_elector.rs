@@ -1,0 +1,244 @@
+//! Makes one master of many Raft groups. It runs on the control core of each member.
+//!
+//! - The control log's leader is every shard's wanted leader. It is the master while it has applied that log
+//!   and leads every shard, and steps down as soon as it lacks one.
+//! - Only availability depends on this. A shard acknowledges what its own Raft group has committed,
+//!   whatever the elector believes.
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use corestage_shards::replica::{Member, MemberId, MemberStatus};
+use corestage_shards::runtime;
+
+use super::control_log::ControlLog;
+use super::preferred_backoff::{PreferredBackoff, Sighting};
+use crate::model::MASTER_ID;
+use crate::replication::Replication;
+
+const LOOK_PERIOD: Duration = Duration::from_millis(100);
+/// A leader that cannot gather the shards in this time is behind on one, and gives way to that one's.
+const GATHER_PATIENCE: Duration = Duration::from_secs(2);
+/// A leader that does not become the master for any other reason lets the next member try.
+const STALL_PATIENCE: Duration = Duration::from_secs(5);
+/// The same, while it is applying the control log without a fault.
+const CATCH_UP_PATIENCE: Duration = Duration::from_secs(30);
+/// A deposed master that wakes from a pause can displace its successor on the name servers.
+const REMINDER_PERIOD: Duration = Duration::from_secs(1);
+const STEP_PATIENCE: Duration = Duration::from_secs(1);
+const LEAVE_PATIENCE: Duration = Duration::from_secs(5);
+
+pub(super) struct MasterElector {
+    replication: Rc<Replication>,
+    log: Rc<ControlLog>,
+    member: Rc<Member>,
+    gathering_since: Option<Instant>,
+    stalled_since: Option<Instant>,
+    preferred_ready_since: Option<Instant>,
+    backoff: PreferredBackoff,
+    reminded: Instant,
+}
+
+/// How this member stands in each lane.
+struct Standing {
+    control: MemberStatus,
+    shards: Vec<MemberStatus>,
+}
+
+impl Standing {
+    fn lanes(&self) -> impl Iterator<Item = &MemberStatus> {
+        self.shards.iter().chain([&self.control])
+    }
+
+    /// Whether `wanted_leader` could take every lane that this member leads.
+    fn is_in_step(&self, wanted_leader: MemberId) -> bool {
+        let mut led = self.lanes().filter(|lane| lane.is_leading);
+        led.all(|lane| lane.in_step.contains(&wanted_leader))
+    }
+}
+
+impl MasterElector {
+    pub fn new(replication: Rc<Replication>, log: Rc<ControlLog>, member: Rc<Member>) -> Self {
+        Self {
+            replication,
+            log,
+            member,
+            gathering_since: None,
+            stalled_since: None,
+            preferred_ready_since: None,
+            backoff: PreferredBackoff::default(),
+            reminded: Instant::now(),
+        }
+    }
+
+    /// Returns once the broker is leaving and has handed over what it could.
+    pub async fn run(mut self) {
+        let replication = self.replication.clone();
+        while !replication.elector.is_stopping() {
+            let standing = self.look().await;
+            let leads_all = standing.lanes().all(|lane| lane.is_leading);
+            self.set_master(leads_all && self.log.may_write()).await;
+            self.watch_preferred(standing.control.leader);
+            if let Some(successor) = self.due_successor(&standing) {
+                // A hand-over that does not come about is an outage too.
+                self.watch_preferred(Some(successor));
+                self.abdicate(successor).await;
+            }
+            if replication.router.role.is_master() && self.reminded.elapsed() >= REMINDER_PERIOD {
+                self.reminded = Instant::now();
+                replication.metadata().registration.remind();
+            }
+            runtime::timeout(LOOK_PERIOD, replication.news.notified()).await;
+        }
+        self.leave().await;
+    }
+
+    /// Also tells the shards who their wanted leader is.
+    async fn look(&self) -> Standing {
+        let wanted_leader = self.member.status().leader;
+        let look = move |replication: &Rc<Replication>| {
+            if replication.wanted_leader.replace(wanted_leader) != wanted_leader {
+                replication.news.notify();
+            }
+            let lanes = replication.shard_lanes();
+            let members = lanes.iter().filter_map(|lane| lane.member.get());
+            members.map(|member| member.status()).collect::<Vec<_>>()
+        };
+        Standing {
+            shards: self.replication.router.ask_all(look).await.concat(),
+            control: self.member.status(),
+        }
+    }
+
+    fn watch_preferred(&mut self, leader: Option<MemberId>) {
+        let config = self.replication.router.config();
+        let Some(preferred) = config.preferred_member() else {
+            return;
+        };
+        let sighting = match leader {
+            _ if !self.log.lane.links.reach(preferred) => Sighting::Gone,
+            Some(leader) if leader == preferred => Sighting::Leads,
+            Some(_) => Sighting::Follows,
+            None => return,
+        };
+        if self.backoff.note(sighting, Instant::now()) {
+            tracing::info!(
+                "the preferred member {} did not keep the lead, and must keep up for {} s before it gets it again",
+                config.member_name(preferred),
+                self.backoff.length().as_secs()
+            );
+        }
+    }
+
+    fn due_successor(&mut self, standing: &Standing) -> Option<MemberId> {
+        let lacking = standing.shards.iter().filter(|shard| !shard.is_leading);
+        let mut holders = lacking.filter_map(|shard| shard.leader);
+        let holder = holders.find(|holder| standing.control.in_step.contains(holder));
+        let preferred = self.replication.router.config().preferred_member();
+        let is_master = self.replication.router.role.is_master();
+        let preferred = preferred.filter(|&it| is_master && standing.is_in_step(it));
+        let holder = held_for(&mut self.gathering_since, holder, GATHER_PATIENCE);
+        let is_stalled = standing.control.is_leading && !is_master;
+        let next = next_after(
+            self.replication.router.config().member_id(),
+            &standing.control.in_step,
+        );
+        let patience = match self.log.may_write() || self.log.fault().is_some() {
+            true => STALL_PATIENCE,
+            false => CATCH_UP_PATIENCE,
+        };
+        let next = held_for(
+            &mut self.stalled_since,
+            next.filter(|_| is_stalled),
+            patience,
+        );
+        holder.or(next).or(held_for(
+            &mut self.preferred_ready_since,
+            preferred,
+            self.backoff.length(),
+        ))
+    }
+
+    async fn set_master(&self, is_master: bool) {
+        let replication = &self.replication;
+        if replication.router.role.is_master() == is_master {
+            return;
+        }
+        replication
+            .router
+            .ask_all(move |replication: &Rc<Replication>| {
+                replication.router.role.set_master(is_master)
+            })
+            .await;
+        let control = replication.metadata();
+        if !is_master {
+            tracing::info!("this member is no longer the master");
+            return control
+                .registration
+                .set_broker_id(replication.router.config().broker_id);
+        }
+        if let Some(Err(error)) = runtime::timeout(STEP_PATIENCE, control.provide_builtins()).await
+        {
+            tracing::warn!("cannot make the built-in topics and groups: {error}");
+        }
+        tracing::info!("this member is now the master");
+        control.registration.set_broker_id(MASTER_ID);
+    }
+
+    /// The shards follow the control log by themselves.
+    async fn abdicate(&self, successor: MemberId) {
+        tracing::info!(
+            "handing over to the member {}",
+            self.replication.router.config().member_name(successor)
+        );
+        self.log.flush().await;
+        self.set_master(false).await;
+        self.member.hand_over(successor);
+        let has_passed = self
+            .member
+            .changed
+            .until(|| !self.member.status().is_leading);
+        runtime::timeout(STEP_PATIENCE, has_passed).await;
+    }
+
+    async fn leave(&self) {
+        let started = Instant::now();
+        while started.elapsed() < LEAVE_PATIENCE {
+            let standing = self.look().await;
+            if standing.lanes().all(|lane| !lane.is_leading) {
+                return self.set_master(false).await;
+            }
+            if standing.control.is_leading {
+                let preferred = self.replication.router.config().preferred_member();
+                let candidates = standing.control.in_step.iter().copied();
+                // The preferred member comes first, or last while it is backed off.
+                let is_favoured = |id| (Some(id) == preferred) != self.backoff.has_failed();
+                let rank = |&id: &MemberId| (standing.is_in_step(id), is_favoured(id));
+                match candidates.max_by_key(rank) {
+                    Some(successor) => self.abdicate(successor).await,
+                    None => return,
+                }
+            } else {
+                runtime::timeout(LOOK_PERIOD, self.replication.news.notified()).await;
+            }
+        }
+    }
+}
+
+/// The members form a ring, so that two which cannot be the master do not keep the lead from a third.
+fn next_after(own: Option<MemberId>, candidates: &[MemberId]) -> Option<MemberId> {
+    let candidates = candidates.iter().copied();
+    candidates.min_by_key(|&id| (Some(id) < own, id))
+}
+
+/// `candidate`, once there has been one for `time` without a break.
+fn held_for(
+    since: &mut Option<Instant>,
+    candidate: Option<MemberId>,
+    time: Duration,
+) -> Option<MemberId> {
+    *since = candidate.map(|_| since.unwrap_or_else(Instant::now));
+    since
+        .take_if(|since| since.elapsed() >= time)
+        .and(candidate)
+}

@@ -1,0 +1,247 @@
+//! What has passed through one core's connections since the start. Readers add the cores up.
+//!
+//! - Only traffic that succeeded makes an entry, so names that a client invents take no memory.
+//! - The totals count everything, also what found no room in a table.
+
+use std::cell::{Ref, RefCell};
+use std::hash::Hash;
+use std::ops::AddAssign;
+use std::rc::Rc;
+use std::time::Instant;
+
+use corestage_shards::{Group, LatencyHistogram, Topic};
+use foldhash::HashMap;
+
+use crate::model::ErrorKind;
+
+/// The most entries in each table of one core. A full table takes about 12 MiB.
+pub const COUNTED_NAMES_MAX: usize = 114_688;
+
+#[derive(Default)]
+pub struct Counters(RefCell<Counts>);
+
+#[derive(Clone, Debug, Default)]
+pub struct Counts {
+    pub totals: Totals,
+    pub sent_by_topic: HashMap<Topic, Volume>,
+    pub consumed_by_subscription: HashMap<(Topic, Group), Consumed>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Totals {
+    pub sends: Requests,
+    pub pulls: Requests,
+    pub send_backs: Requests,
+    /// From the arrival of a send until it is as safe as promised.
+    pub send_latency: LatencyHistogram,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Requests {
+    pub in_flight: u64,
+    pub moved: Volume,
+    /// Those that were answered without an error and moved nothing.
+    pub empty: u64,
+    pub refused: HashMap<ErrorKind, u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Volume {
+    pub requests: u64,
+    pub messages: u64,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Consumed {
+    pub pulled: Volume,
+    pub sent_back: Volume,
+}
+
+pub enum Operation {
+    Send,
+    Pull(Group),
+    SendBack(Group),
+}
+
+pub enum Outcome<'a> {
+    /// Messages were stored or handed out.
+    Moved(Traffic<'a>),
+    /// A pull found nothing, or the group takes no retries.
+    Nothing,
+    Refused(ErrorKind),
+}
+
+pub struct Traffic<'a> {
+    /// For a send, where it was stored. For a send-back, the topic that the message was first sent to.
+    pub topic: &'a Topic,
+    pub messages: usize,
+    /// Of the records.
+    pub bytes: usize,
+}
+
+/// A request that counts as in flight until this is ended or dropped.
+pub struct InFlight {
+    counters: Rc<Counters>,
+    operation: Operation,
+    started: Instant,
+}
+
+impl Counters {
+    /// Hold this across no `.await`.
+    pub fn read(&self) -> Ref<'_, Counts> {
+        self.0.borrow()
+    }
+
+    /// Drops the entries of topics and groups that are gone.
+    pub fn retain(&self, topic: impl Fn(&Topic) -> bool, group: impl Fn(&Group) -> bool) {
+        let mut counts = self.0.borrow_mut();
+        counts.sent_by_topic.retain(|name, _| topic(name));
+        let consumed = &mut counts.consumed_by_subscription;
+        consumed.retain(|names, _| topic(&names.0) && group(&names.1));
+    }
+
+    pub fn begin(self: &Rc<Self>, operation: Operation) -> InFlight {
+        self.0.borrow_mut().totals.of(&operation).in_flight += 1;
+        InFlight {
+            counters: self.clone(),
+            operation,
+            started: Instant::now(),
+        }
+    }
+}
+
+impl InFlight {
+    pub fn end(self, outcome: Outcome<'_>) {
+        let counts = &mut *self.counters.0.borrow_mut();
+        let requests = counts.totals.of(&self.operation);
+        match outcome {
+            Outcome::Nothing => requests.empty += 1,
+            Outcome::Refused(kind) => *requests.refused.entry(kind).or_default() += 1,
+            Outcome::Moved(traffic) => {
+                requests.moved.add(&traffic);
+                counts.add_by_name(&self, &traffic);
+            }
+        }
+    }
+}
+
+impl Drop for InFlight {
+    fn drop(&mut self) {
+        self.counters
+            .0
+            .borrow_mut()
+            .totals
+            .of(&self.operation)
+            .in_flight -= 1;
+    }
+}
+
+impl Counts {
+    fn add_by_name(&mut self, request: &InFlight, traffic: &Traffic<'_>) {
+        let consumed = &mut self.consumed_by_subscription;
+        let names = |group: &Group| (traffic.topic.clone(), group.clone());
+        match &request.operation {
+            Operation::Send => {
+                self.totals.send_latency.record(request.started.elapsed());
+                update(&mut self.sent_by_topic, traffic.topic, |sent| {
+                    sent.add(traffic)
+                });
+            }
+            Operation::Pull(group) => {
+                update(consumed, &names(group), |counts| counts.pulled.add(traffic));
+            }
+            Operation::SendBack(group) => {
+                update(consumed, &names(group), |counts| {
+                    counts.sent_back.add(traffic)
+                });
+            }
+        }
+    }
+}
+
+fn update<K: Clone + Eq + Hash, V: Default>(
+    table: &mut HashMap<K, V>,
+    key: &K,
+    change: impl FnOnce(&mut V),
+) {
+    if let Some(value) = table.get_mut(key) {
+        change(value);
+    } else if table.len() < COUNTED_NAMES_MAX {
+        change(table.entry(key.clone()).or_default());
+    }
+}
+
+impl Totals {
+    fn of(&mut self, operation: &Operation) -> &mut Requests {
+        match operation {
+            Operation::Send => &mut self.sends,
+            Operation::Pull(_) => &mut self.pulls,
+            Operation::SendBack(_) => &mut self.send_backs,
+        }
+    }
+}
+
+impl AddAssign for Volume {
+    fn add_assign(&mut self, more: Self) {
+        self.requests += more.requests;
+        self.messages += more.messages;
+        self.bytes += more.bytes;
+    }
+}
+
+impl Volume {
+    fn add(&mut self, traffic: &Traffic<'_>) {
+        self.requests += 1;
+        self.messages += traffic.messages as u64;
+        self.bytes += traffic.bytes as u64;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn send(counters: &Rc<Counters>, topic: &str, refused: Option<ErrorKind>) {
+        let topic = Topic::new(topic);
+        let in_flight = counters.begin(Operation::Send);
+        assert_eq!(counters.read().totals.sends.in_flight, 1);
+        let moved = Outcome::Moved(Traffic {
+            topic: &topic,
+            messages: 2,
+            bytes: 300,
+        });
+        in_flight.end(refused.map_or(moved, Outcome::Refused));
+    }
+
+    #[test]
+    fn a_refused_send_is_counted_by_code_and_makes_no_entry() {
+        let counters = Rc::<Counters>::default();
+        send(&counters, "Real", None);
+        send(&counters, "Invented", Some(ErrorKind::NoTopic));
+        let counts = counters.read();
+        let volume = Volume {
+            requests: 1,
+            messages: 2,
+            bytes: 300,
+        };
+        assert_eq!(
+            Vec::from_iter(&counts.sent_by_topic),
+            [(&Topic::new("Real"), &volume)]
+        );
+        assert_eq!(counts.totals.sends.refused[&ErrorKind::NoTopic], 1);
+        assert_eq!(counts.totals.send_latency.counts.iter().sum::<u64>(), 1);
+    }
+
+    #[test]
+    fn a_full_table_takes_no_more_names_until_some_are_gone() {
+        let counters = Rc::<Counters>::default();
+        (0..=COUNTED_NAMES_MAX).for_each(|number| send(&counters, &number.to_string(), None));
+        assert_eq!(counters.read().sent_by_topic.len(), COUNTED_NAMES_MAX);
+        let requests = counters.read().totals.sends.moved.requests;
+        assert_eq!(requests, COUNTED_NAMES_MAX as u64 + 1);
+        counters.retain(|topic| topic.as_str() == "7", |_| true);
+        send(&counters, "New", None);
+        assert_eq!(counters.read().sent_by_topic.len(), 2);
+    }
+}

@@ -1,0 +1,305 @@
+//! The admin requests, each to one server, with the parts of their answers that the commands use.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use corestage_shards::{QueueId, QueueOffset, Timestamp};
+use serde::Deserialize;
+use smol_str::SmolStr;
+
+use super::delivery::{Pulled, TOOLS_GROUP};
+use super::{Cluster, Error, Queue, absent_on};
+use crate::model::{
+    ConsumeType, MessageModel, MessageQueue, SubscriptionData, SubscriptionGroupConfig,
+    SubscriptionGroupWrapper, TopicConfig, TopicConfigWrapper, names,
+};
+use crate::protocol::body::KvTable;
+use crate::protocol::{PullHeader, Request, RequestCode, ResponseCode};
+
+/// A place in every queue of a topic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Position {
+    Start,
+    End,
+    /// The first message that was stored at this time or later.
+    Time(Timestamp),
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct QueueRange {
+    pub min_offset: i64,
+    pub max_offset: i64,
+    pub last_update_timestamp: Timestamp,
+}
+
+/// A group's place in one queue. A broker reports an offset that was never committed as 0.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Progress {
+    pub broker_offset: i64,
+    pub consumer_offset: i64,
+    /// The store time of the last message that was consumed, or 0.
+    pub last_timestamp: Timestamp,
+}
+
+impl Progress {
+    pub fn lag(self) -> u64 {
+        let lag = self.broker_offset.saturating_sub(self.consumer_offset);
+        lag.try_into().unwrap_or(0)
+    }
+}
+
+/// The members of a group that are connected to one broker.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Members {
+    pub connection_set: Vec<Member>,
+    pub subscription_table: BTreeMap<SmolStr, SubscriptionData>,
+    pub consume_type: Option<ConsumeType>,
+    pub message_model: Option<MessageModel>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Member {
+    pub client_id: SmolStr,
+    pub client_addr: SmolStr,
+    pub language: SmolStr,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ByQueue<T> {
+    #[serde(default = "BTreeMap::new")]
+    offset_table: BTreeMap<MessageQueue, T>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct GroupList {
+    group_list: BTreeSet<SmolStr>,
+}
+
+/// Topics.
+impl Cluster {
+    pub fn topics(&mut self, address: &str) -> Result<BTreeMap<SmolStr, TopicConfig>, Error> {
+        let request = Request::new(RequestCode::GET_ALL_TOPIC_CONFIG);
+        let table: TopicConfigWrapper = self.fetch(address, &request)?;
+        Ok(table.topic_config_table)
+    }
+
+    /// The attributes stay as the broker has them.
+    pub fn put_topic(&mut self, address: &str, topic: &TopicConfig) -> Result<(), Error> {
+        let request = Request::new(RequestCode::UPDATE_AND_CREATE_TOPIC)
+            .field("topic", &topic.topic_name)
+            .field("defaultTopic", names::AUTO_CREATE_TOPIC)
+            .field("readQueueNums", topic.read_queue_nums)
+            .field("writeQueueNums", topic.write_queue_nums)
+            .field("perm", topic.perm.0)
+            .field("topicFilterType", topic.topic_filter_type.name())
+            .field("topicSysFlag", topic.topic_sys_flag)
+            .field("order", topic.order);
+        self.call(address, &request).map(drop)
+    }
+
+    pub fn delete_topic(&mut self, address: &str, topic: &str) -> Result<(), Error> {
+        let request = about(topic, RequestCode::DELETE_TOPIC_IN_BROKER);
+        self.call(address, &request).map(drop)
+    }
+
+    pub fn delete_route(&mut self, name_server: &str, topic: &str) -> Result<(), Error> {
+        let request = about(topic, RequestCode::DELETE_TOPIC_IN_NAMESRV);
+        self.call(name_server, &request).map(drop)
+    }
+
+    pub fn queue_ranges(
+        &mut self,
+        address: &str,
+        topic: &str,
+    ) -> Result<BTreeMap<MessageQueue, QueueRange>, Error> {
+        let request = about(topic, RequestCode::GET_TOPIC_STATS_INFO);
+        Ok(self.fetch::<ByQueue<_>>(address, &request)?.offset_table)
+    }
+
+    /// The delayed and half messages for the queues from `first` on. Apache's broker does not tell,
+    /// which counts as none.
+    pub fn held_messages(
+        &mut self,
+        address: &str,
+        topic: &str,
+        first: QueueId,
+    ) -> Result<u64, Error> {
+        let request = about(topic, RequestCode::GET_TOPIC_STATS_INFO);
+        let response = self.call(address, &request.field("heldFromQueueId", first))?;
+        let held = response.optional("heldMessages");
+        held.map(Option::unwrap_or_default)
+            .map_err(|error| Error::malformed(address, error))
+    }
+
+    /// The groups that subscribe to a topic or have offsets in it.
+    pub fn groups_of(&mut self, address: &str, topic: &str) -> Result<BTreeSet<SmolStr>, Error> {
+        let request = about(topic, RequestCode::QUERY_TOPIC_CONSUME_BY_WHO);
+        Ok(self.fetch::<GroupList>(address, &request)?.group_list)
+    }
+
+    pub fn locate(
+        &mut self,
+        topic: &str,
+        queue: &Queue,
+        position: Position,
+    ) -> Result<QueueOffset, Error> {
+        let request = match position {
+            Position::Start => about(topic, RequestCode::GET_MIN_OFFSET),
+            Position::End => about(topic, RequestCode::GET_MAX_OFFSET),
+            Position::Time(time) => about(topic, RequestCode::SEARCH_OFFSET_BY_TIMESTAMP)
+                .field("timestamp", just_before(time)),
+        };
+        let request = request.field("queueId", queue.id);
+        let offset: i64 = self.fetch_field(&queue.address, &request, "offset")?;
+        let offset = QueueOffset(offset.try_into().unwrap_or(0));
+        match position {
+            Position::Time(time) => self.skip_older(topic, queue, offset, time),
+            _ => Ok(offset),
+        }
+    }
+
+    fn skip_older(
+        &mut self,
+        topic: &str,
+        queue: &Queue,
+        mut offset: QueueOffset,
+        time: Timestamp,
+    ) -> Result<QueueOffset, Error> {
+        loop {
+            let pull = PullHeader::new(TOOLS_GROUP, topic, queue.id.0 as i32, offset.0 as i64);
+            let response = self.exchange(&queue.address, |to, out| pull.encode(to, out))?;
+            let pulled = Pulled::parse(queue, response)?;
+            let mut records = pulled.deliveries.iter().map(|it| it.record());
+            if let Some(first) = records.find(|record| record.store_time >= time) {
+                return Ok(first.queue_offset);
+            }
+            if pulled.next <= offset {
+                return Ok(pulled.next);
+            }
+            offset = pulled.next;
+        }
+    }
+}
+
+/// Consumer groups.
+impl Cluster {
+    pub fn groups(
+        &mut self,
+        address: &str,
+    ) -> Result<BTreeMap<SmolStr, SubscriptionGroupConfig>, Error> {
+        let request = Request::new(RequestCode::GET_ALL_SUBSCRIPTIONGROUP_CONFIG);
+        let table: SubscriptionGroupWrapper = self.fetch(address, &request)?;
+        Ok(table.subscription_group_table)
+    }
+
+    /// The attributes stay as the broker has them.
+    pub fn put_group(
+        &mut self,
+        address: &str,
+        group: &SubscriptionGroupConfig,
+    ) -> Result<(), Error> {
+        let request = Request::new(RequestCode::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP);
+        // A broker would take them for changes.
+        let mut group = group.clone();
+        group.attributes.clear();
+        self.call(address, &request.json_body(&group)).map(drop)
+    }
+
+    /// Its offsets go too.
+    pub fn delete_group(&mut self, address: &str, group: &str) -> Result<(), Error> {
+        let request = Request::new(RequestCode::DELETE_SUBSCRIPTIONGROUP)
+            .field("groupName", group)
+            .field("removeOffset", true)
+            .field("cleanOffset", true);
+        self.call(address, &request).map(drop)
+    }
+
+    /// `None` if no member is online.
+    pub fn members(&mut self, address: &str, group: &str) -> Result<Option<Members>, Error> {
+        let request = Request::new(RequestCode::GET_CONSUMER_CONNECTION_LIST);
+        let members = self.fetch(address, &request.field("consumerGroup", group));
+        absent_on(ResponseCode::CONSUMER_NOT_ONLINE, members)
+    }
+
+    /// In one topic, or in all in which the group has offsets.
+    pub fn progress(
+        &mut self,
+        address: &str,
+        group: &str,
+        topic: Option<&str>,
+    ) -> Result<BTreeMap<MessageQueue, Progress>, Error> {
+        let request = Request::new(RequestCode::GET_CONSUME_STATS)
+            .field("consumerGroup", group)
+            .optional_field("topic", topic);
+        Ok(self.fetch::<ByQueue<_>>(address, &request)?.offset_table)
+    }
+
+    /// Has the broker tell a group's members to move. Gives their new offsets, or `None` if no
+    /// member is online.
+    pub fn reset_members(
+        &mut self,
+        address: &str,
+        group: &str,
+        topic: &str,
+        position: Position,
+    ) -> Result<Option<BTreeMap<QueueId, QueueOffset>>, Error> {
+        let timestamp = match position {
+            Position::Start => Timestamp(0),
+            Position::End => Timestamp(-1),
+            Position::Time(time) => just_before(time),
+        };
+        let request = about(topic, RequestCode::INVOKE_BROKER_TO_RESET_OFFSET)
+            .field("group", group)
+            .field("timestamp", timestamp)
+            .field("isForce", true);
+        let answer = self.fetch::<ByQueue<QueueOffset>>(address, &request);
+        let answer = absent_on(ResponseCode::CONSUMER_NOT_ONLINE, answer)?;
+        let by_id = |(queue, offset): (MessageQueue, _)| (QueueId(queue.queue_id as u32), offset);
+        Ok(answer.map(|it| it.offset_table.into_iter().map(by_id).collect()))
+    }
+
+    pub fn commit(
+        &mut self,
+        group: &str,
+        topic: &str,
+        queue: &Queue,
+        offset: QueueOffset,
+    ) -> Result<(), Error> {
+        let request = about(topic, RequestCode::UPDATE_CONSUMER_OFFSET)
+            .field("consumerGroup", group)
+            .field("queueId", queue.id)
+            .field("commitOffset", offset);
+        self.call(&queue.address, &request).map(drop)
+    }
+}
+
+/// The broker itself.
+impl Cluster {
+    pub fn runtime_info(&mut self, address: &str) -> Result<BTreeMap<String, String>, Error> {
+        let request = Request::new(RequestCode::GET_BROKER_RUNTIME_INFO);
+        Ok(self.fetch::<KvTable>(address, &request)?.table)
+    }
+
+    /// The values keep whatever escapes the broker wrote.
+    pub fn broker_config(&mut self, address: &str) -> Result<BTreeMap<String, String>, Error> {
+        let response = self.call(address, &Request::new(RequestCode::GET_BROKER_CONFIG))?;
+        let text = String::from_utf8_lossy(response.body());
+        let pairs = text.lines().filter_map(|line| line.split_once('='));
+        Ok(pairs.map(|(k, v)| (k.to_owned(), v.to_owned())).collect())
+    }
+}
+
+fn about(topic: &str, code: RequestCode) -> Request {
+    Request::new(code).field("topic", topic)
+}
+
+/// A broker finds the message nearest in time, and any of several with the same time. Asked for the
+/// millisecond before, it never passes the first message that is wanted.
+fn just_before(time: Timestamp) -> Timestamp {
+    Timestamp(time.0.max(1) - 1)
+}

@@ -1,0 +1,259 @@
+//! The JSON files in `config/`. Corestage's have the same shapes, less what it has no use for.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use corestage_shards::record::Record;
+use corestage_shards::{QueueId, QueueOffset, properties};
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use smol_str::SmolStr;
+
+use super::layout::{DRAIN, read_if_present, unsupported_topic};
+use super::queues::Kind;
+use crate::clients::SavedFilters;
+use crate::model::{
+    ConsumerOffsetWrapper, DataVersion, SubscriptionGroupConfig, SubscriptionGroupWrapper,
+    TopicConfig, TopicConfigWrapper, names,
+};
+use crate::tools::import::{Error, Report};
+use crate::{durable, json};
+
+const CHECKER_GROUP: &str = "CID_RMQ_SYS_TRANS";
+const REVIVE_GROUP: &str = "CID_RMQ_SYS_REVIVE_GROUP";
+/// The tag of a POP consumer's claim on messages.
+const CLAIM_TAG: &[u8] = b"ck";
+
+pub(super) struct Metadata {
+    pub has_topics_file: bool,
+    topics: TopicConfigWrapper,
+    groups: SubscriptionGroupWrapper,
+    offsets: BTreeMap<String, BTreeMap<i32, i64>>,
+    filters: Option<SavedFilters>,
+    /// From a delay level to the first of its messages that was not known to have been delivered.
+    pub delivered: BTreeMap<u32, i64>,
+}
+
+// A file must have its table: a damaged key is not an empty table.
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct TopicFile {
+    #[serde(default)]
+    data_version: DataVersion,
+    topic_config_table: BTreeMap<SmolStr, TopicConfig>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct GroupFile {
+    #[serde(default)]
+    data_version: DataVersion,
+    subscription_group_table: BTreeMap<SmolStr, SubscriptionGroupConfig>,
+    #[serde(default)]
+    forbidden_table: BTreeMap<SmolStr, BTreeMap<SmolStr, i32>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct OffsetFile<K: Ord, V> {
+    offset_table: BTreeMap<K, V>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct MappingFile {
+    topic_queue_mapping_info_map: BTreeMap<SmolStr, IgnoredAny>,
+}
+
+impl Metadata {
+    pub fn load(root: &Path, notes: &mut Vec<String>) -> Result<Self, Error> {
+        let path = |name| root.join("config").join(name);
+        let topics: Option<TopicFile> = load(&path("topics.json"), notes)?;
+        let has_topics_file = topics.is_some();
+        let topics = topics.unwrap_or_default();
+        check_topics(&topics.topic_config_table)?;
+        let mappings: MappingFile =
+            load(&path("topicQueueMapping.json"), notes)?.unwrap_or_default();
+        if let Some(topic) = mappings.topic_queue_mapping_info_map.keys().next() {
+            return Err(unsupported_topic(topic, "is a static topic"));
+        }
+        let groups: GroupFile = load(&path("subscriptionGroup.json"), notes)?.unwrap_or_default();
+        for (group, topics) in &groups.forbidden_table {
+            if let Some((topic, _)) = topics.iter().find(|(_, bits)| **bits != 0) {
+                return Err(Error::Unsupported {
+                    what: format!("the group {group} is forbidden to read the topic {topic}"),
+                    remedy: "lift that ban on Apache's broker, and deny the topic in the ACL file instead",
+                });
+            }
+        }
+        let offsets = load::<OffsetFile<_, _>>(&path("consumerOffset.json"), notes)?;
+        let delivered = load_or_note::<OffsetFile<_, _>>(
+            &path("delayOffset.json"),
+            "the log alone tells which delays have fired",
+            notes,
+        );
+        let filters = load_or_note(
+            &path("consumerFilter.json"),
+            "heartbeats will rebuild it",
+            notes,
+        );
+        if offsets.is_none() {
+            notes.push(
+                "the source has no consumerOffset.json, so every group starts afresh".to_owned(),
+            );
+        }
+        Ok(Self {
+            has_topics_file,
+            topics: TopicConfigWrapper {
+                data_version: topics.data_version,
+                topic_config_table: topics.topic_config_table,
+            },
+            groups: SubscriptionGroupWrapper {
+                data_version: groups.data_version,
+                subscription_group_table: groups.subscription_group_table,
+            },
+            offsets: offsets.map(|file| file.offset_table).unwrap_or_default(),
+            filters,
+            delivered: delivered.map(|file| file.offset_table).unwrap_or_default(),
+        })
+    }
+
+    pub fn topic_names(&self) -> impl Iterator<Item = &str> {
+        self.topics.topic_config_table.keys().map(SmolStr::as_str)
+    }
+
+    /// The first half message that the checker was not known to have dealt with.
+    pub fn halves_checked(&self) -> QueueOffset {
+        let offset = self.committed(names::TRANSACTION_HALF_TOPIC, CHECKER_GROUP, 0);
+        QueueOffset(offset.max(0) as u64)
+    }
+
+    /// The first offset that some group, or the broker itself, had yet to read.
+    pub fn first_unread(&self, topic: &str, id: QueueId) -> Option<QueueOffset> {
+        let prefix = format!("{topic}@");
+        let groups = self.offsets.range(prefix.clone()..);
+        let groups = groups.take_while(|(key, _)| key.starts_with(&prefix));
+        let level = self.delivered.get(&id.0.saturating_add(1));
+        groups
+            .filter_map(|(_, queues)| queues.get(&(id.0 as i32)))
+            .chain(level.filter(|_| topic == names::SCHEDULE_TOPIC))
+            .filter_map(|&offset| u64::try_from(offset).ok().map(QueueOffset))
+            .min()
+    }
+
+    /// POP consumers have a retry topic for each group and topic, which no other consumer reads.
+    pub fn is_pop_retry(&self, topic: &str) -> bool {
+        let is_group = |name: &str| self.groups.subscription_group_table.contains_key(name);
+        let is_topic = |name: &str| self.topics.topic_config_table.contains_key(name);
+        let names = topic
+            .strip_prefix(names::RETRY_PREFIX)
+            .filter(|rest| !is_group(rest));
+        names.is_some_and(|rest| {
+            let mut joints = rest.match_indices(['_', '+']);
+            joints.any(|(at, _)| is_group(&rest[..at]) && is_topic(&rest[at + 1..]))
+        })
+    }
+
+    /// A POP consumer's offset has passed the messages that it has claimed, so only the claim would bring them back.
+    pub fn refuse_unrevived(&self, record: &Record<'_>) -> Result<(), Error> {
+        let last_revived = self.committed(record.topic, REVIVE_GROUP, record.queue_id.0 as i32);
+        let is_claim = properties::get(record.properties, properties::TAGS) == Some(CLAIM_TAG);
+        match is_claim && record.queue_offset.0 as i64 > last_revived {
+            true => Err(pop_in_flight()),
+            false => Ok(()),
+        }
+    }
+
+    pub fn save(&self, directory: &Path, report: &mut Report) -> Result<(), Error> {
+        let mut offsets = ConsumerOffsetWrapper::default();
+        for (key, queues) in &self.offsets {
+            let is_kept = |(topic, _): (&str, &str)| !Kind::of(topic).is_bookkeeping();
+            if key.split_once('@').is_some_and(is_kept) {
+                // Apache's broker reads a negative offset as none.
+                let queues = queues
+                    .iter()
+                    .filter(|&(&id, &offset)| id >= 0 && offset >= 0);
+                let queues: BTreeMap<_, _> =
+                    queues.map(|(&id, &offset)| (id as u32, offset)).collect();
+                report.consumer_offsets += queues.len() as u64;
+                offsets.offset_table.insert(key.clone(), queues);
+            }
+        }
+        report.topics = self.topics.topic_config_table.len() as u64;
+        report.groups = self.groups.subscription_group_table.len() as u64;
+        let save = |name, content: Vec<u8>| durable::save(&directory.join(name), &content);
+        save("topics.json", json::to_vec_pretty(&self.topics))?;
+        save("subscriptionGroup.json", json::to_vec_pretty(&self.groups))?;
+        save("consumerOffset.json", json::to_vec_pretty(&offsets))?;
+        if let Some(filters) = &self.filters {
+            save("consumerFilter.json", json::to_vec_pretty(filters))?;
+        }
+        Ok(())
+    }
+
+    /// -1 if there is none.
+    fn committed(&self, topic: &str, group: &str, queue: i32) -> i64 {
+        let queues = self.offsets.get(&format!("{topic}@{group}"));
+        queues
+            .and_then(|queues| queues.get(&queue))
+            .map_or(-1, |&it| it)
+    }
+}
+
+pub(super) fn pop_in_flight() -> Error {
+    Error::Unsupported {
+        what: "POP consumers have messages to acknowledge or to retry".to_owned(),
+        remedy: "let them finish, retries too, leave Apache's broker running until the invisible time has passed, and import again",
+    }
+}
+
+fn check_topics(topics: &BTreeMap<SmolStr, TopicConfig>) -> Result<(), Error> {
+    for (name, TopicConfig { attributes, .. }) in topics {
+        let has = |key: &str, value: &str| attributes.get(key).is_some_and(|it| it == value);
+        if name.len() > names::TOPIC_BYTES_MAX {
+            return Err(unsupported_topic(name, "has a name of more than 127 bytes"));
+        } else if has("queue.type", "BatchCQ") {
+            return Err(unsupported_topic(name, "has batch consume queues"));
+        } else if has("cleanup.policy", "COMPACTION") {
+            return Err(unsupported_topic(name, "is compacted"));
+        } else if attributes.get("reserve.time").is_some_and(|it| it != "-1") {
+            let what = format!("the topic {name} has a reserve.time of its own");
+            return Err(Error::Unsupported {
+                what,
+                remedy: DRAIN,
+            });
+        }
+    }
+    Ok(())
+}
+
+/// Falls back to the `.bak` copy, as Apache's broker does. There it is the save before the last.
+fn load<T: DeserializeOwned>(path: &Path, notes: &mut Vec<String>) -> Result<Option<T>, Error> {
+    if let Ok(content) = json::from_slice(&read_if_present(path)?) {
+        return Ok(Some(content));
+    }
+    let content = durable::load(path, |content| json::from_slice(content))?;
+    if content.is_some() {
+        let path = path.display();
+        notes.push(format!(
+            "{path} is missing or damaged, so its older .bak copy was used"
+        ));
+    }
+    Ok(content)
+}
+
+/// For a file that the import can do without.
+fn load_or_note<T: DeserializeOwned>(
+    path: &Path,
+    comfort: &str,
+    notes: &mut Vec<String>,
+) -> Option<T> {
+    load(path, notes).unwrap_or_else(|_| {
+        notes.push(format!(
+            "{} and its .bak copy cannot be read; {comfort}",
+            path.display()
+        ));
+        None
+    })
+}

@@ -1,0 +1,115 @@
+//! Makes a new store from a stopped one: Apache RocketMQ's, or Corestage's with another shard count.
+//!
+//! - The source is locked against its broker, and is only ever opened for reading.
+//! - Its log is read once. The new store is read back from the disk and compared with what was read.
+//! - No broker starts on the new store until all of that has succeeded.
+//! - Whatever is not carried over either stops the import or is in the [`Report`].
+
+mod apache;
+mod error;
+mod report;
+mod reshard;
+mod target;
+
+use std::path::PathBuf;
+
+use corestage_shards::LogPosition;
+use corestage_shards::bulk::{self, Loader, Settings};
+use corestage_shards::store::{Draft, Frozen};
+
+pub use self::error::Error;
+pub use self::report::Report;
+use crate::config::BrokerConfig;
+use crate::retention::Reservation;
+
+pub struct Request {
+    pub root: PathBuf,
+    /// The source's `storePathCommitLog`. Empty for its default.
+    pub log_directories: Vec<PathBuf>,
+    pub uncommitted: Option<Uncommitted>,
+}
+
+/// What to do with the end of a DLedger log that its member did not know to be committed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Uncommitted {
+    /// Import them: nothing acknowledged is lost, but a send that failed may be delivered
+    Keep,
+    /// Leave them out: right if another member went on to lead without them
+    Drop,
+}
+
+/// Is told how many bytes of the source's log have been read, and of how many.
+pub type Progress<'a> = &'a dyn Fn(u64, u64);
+
+/// A stopped store that has passed every check which needs no pass over its log.
+trait Source {
+    fn extent(&self) -> Extent;
+
+    /// Gives `loader` every message, and writes the metadata into `store`.
+    fn copy(
+        self: Box<Self>,
+        store: &Draft,
+        loader: &mut Loader,
+        report: &mut Report,
+        progress: Progress<'_>,
+    ) -> Result<(), Error>;
+}
+
+struct Extent {
+    log_bytes: u64,
+    messages: u64,
+    /// No physical offset that the source gave out has a position past this.
+    end: LogPosition,
+}
+
+/// `config` is that of the broker which will run on the new store.
+pub fn run(
+    request: &Request,
+    config: &BrokerConfig,
+    progress: Progress<'_>,
+) -> Result<Report, Error> {
+    // First of all, so that no broker starts empty in its place after any failure.
+    let store = Draft::create(target::options(request, config)?)?;
+    match fill(&store, request, config, progress) {
+        Ok(report) => Ok(store.publish().map(|()| report)?),
+        Err(error) => {
+            // The next import clears whatever this leaves.
+            store.discard().ok();
+            Err(error)
+        }
+    }
+}
+
+fn fill(
+    store: &Draft,
+    request: &Request,
+    config: &BrokerConfig,
+    progress: Progress<'_>,
+) -> Result<Report, Error> {
+    let mut report = Report::default();
+    let source: Box<dyn Source> = match Frozen::open(&request.root, &request.log_directories) {
+        Ok(Some(store)) => Box::new(reshard::Shards::open(store, &mut report)?),
+        Ok(None) => Box::new(apache::Store::open(request, config, &mut report)?),
+        Err(error) => return Err(Error::of_source(error)),
+    };
+    let extent = source.extent();
+    let directories: Vec<_> = store.shards().map(|id| store.shard_directory(id)).collect();
+    let (Reservation { segment_bytes, .. }, _) = Reservation::fitted(config, &directories);
+    let settings = Settings {
+        start: bulk::start_after(extent.end).ok_or(Error::TooFar(extent.end))?,
+        store_host: config.store_host(),
+        segment_bytes,
+    };
+    target::check_space(store, segment_bytes, &extent)?;
+
+    let mut loader = Loader::new(store, settings)?;
+    source.copy(store, &mut loader, &mut report, progress)?;
+    let found = loader.finish()?;
+    report.count(found);
+    (report.shards, report.log_bytes) = (store.manifest().shard_count, extent.log_bytes);
+    report.notes.extend(target::warn_of_expiry(found, config));
+    report
+        .notes
+        .extend(target::warn_of_retention(store, config));
+    Ok(report)
+}
