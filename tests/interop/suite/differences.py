@@ -22,7 +22,7 @@ _APACHE_FAILS = {
     "java5/batch-keeps-unique-keys": "4.9.4 gives every entry the unique key of the whole batch",
     "query-compares-real-key": "4.9.4 compares only the hash of a key",
     "resend-gets-every-retry": "4.9.4 makes a consumer's own resend a dead letter one retry early",
-    "shared-client-id": "4.9.4 gives two consumers with one id the same queues, and nobody the rest",
+    "shared-client-id": "4.9.4 gives consumers with one id the same queues, and nobody the rest",
     "subscription-changes-in-place": _ONE_TABLE,
     "subscription-outlives-visitor": _ONE_TABLE,
     "subscription-rolls-by-sql": _ONE_TABLE,
