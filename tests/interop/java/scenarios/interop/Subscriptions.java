@@ -155,6 +155,9 @@ final class Subscriptions {
 
         late.consumer.subscribe(f.topic, "old || new");
         late.inbox.awaitAll(late.share(wanted));
+        // The client commits the same offset as before, so only a later one shows that it has consumed these.
+        awaitLag(f, 2 * 2);
+        late.inbox.awaitAll(late.share(sendRound(f, producer, "next", "new")));
         awaitLag(f, 0);
     }
 
