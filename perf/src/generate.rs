@@ -155,7 +155,7 @@ impl SendArgs {
             let received = generator.read_back(&queues, &starts, &sent)?;
             report.figure(
                 "read back and verified",
-                received.ledger.messages as f64,
+                received.totals.messages as f64,
                 "msg",
             );
         }
@@ -288,22 +288,22 @@ impl SendRun {
 }
 
 fn report_sent(report: &mut Report, sent: &Sent) {
-    report.figure("acknowledged", sent.ledger.messages as f64, "msg");
+    report.figure("acknowledged", sent.totals.messages as f64, "msg");
     report.figure("refused as busy", sent.busy as f64, "msg");
     report.figure("send rate", sent.messages_per_second(), "msg/s");
     report.figure(
         "send bandwidth",
-        sent.ledger.body_bytes as f64 / MIB / sent.elapsed.as_secs_f64(),
+        sent.totals.body_bytes as f64 / MIB / sent.elapsed.as_secs_f64(),
         "MiB/s",
     );
     report.latencies("send latency", &sent.latencies);
 }
 
 fn report_received(report: &mut Report, received: &Received, latency: &str) {
-    report.figure("received", received.ledger.messages as f64, "msg");
+    report.figure("received", received.totals.messages as f64, "msg");
     report.figure("expired unread", received.expired as f64, "msg");
     report.figure("receive rate", received.messages_per_second(), "msg/s");
-    let mebibytes = received.ledger.body_bytes as f64 / MIB;
+    let mebibytes = received.totals.body_bytes as f64 / MIB;
     report.figure(
         "receive bandwidth",
         mebibytes / received.elapsed.as_secs_f64(),

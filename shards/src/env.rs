@@ -88,7 +88,7 @@ pub trait Tasks {
     /// Lets other tasks run if this one has had its share of the core.
     fn yield_if_needed(&self) -> LocalBoxFuture<'static, ()>;
     /// Waits for a moment at which a short piece of bulk work holds up little else.
-    fn stint(&self) -> LocalBoxFuture<'static, ()> {
+    fn bulk_slice(&self) -> LocalBoxFuture<'static, ()> {
         self.yield_if_needed()
     }
 }

@@ -20,7 +20,6 @@ pub mod fuzz;
 mod ids;
 mod index;
 pub mod inspect;
-mod life;
 mod log;
 pub mod mesh;
 mod prefetch;
@@ -33,6 +32,7 @@ mod shard;
 pub mod signal;
 mod state;
 pub mod store;
+mod supervisor;
 
 pub use api::*;
 pub use consumers::locks::QUEUE_LOCKS_MAX;

@@ -1,9 +1,9 @@
 //! Runs a closure on another core and brings its answer back, without locks.
 //!
-//! - Every ordered pair of cores has two bounded lanes, one for requests and one for replies. Replies
+//! - Every ordered pair of cores has two bounded channels, one for requests and one for replies. Replies
 //!   are drained first and never wait behind a request, so two full cores cannot deadlock.
 //! - Requests from one core to another run in the order they were made.
-//! - What does not fit in a lane waits on the sending core, and the mesh sets no bound on that. Whoever takes
+//! - What does not fit in a channel waits on the sending core, and the mesh sets no bound on that. Whoever takes
 //!   work from outside does: it counts what it has in flight, or waits for [`Mesh::room`] before it takes more.
 //!   The requests bound the waiting replies.
 //! - A core is woken once for all that was sent to it in one turn.
@@ -24,7 +24,7 @@ use slab::Slab;
 use crate::runtime::{self, CoreId};
 use crate::signal::{Signal, completion};
 
-const LANE_CAPACITY: usize = 1024;
+const CHANNEL_CAPACITY: usize = 1024;
 
 type Job<S> = Box<dyn FnOnce(&Rc<Mesh<S>>, &Rc<S>) + Send>;
 type Answer = Box<dyn Any + Send>;
@@ -38,20 +38,20 @@ struct Reply {
 
 /// Makes the ends of a mesh between `cores` cores, each of which has a state of type `S`.
 pub fn ports<S>(cores: usize) -> Vec<Port<S>> {
-    let bells: Arc<[Bell]> = (0..cores).map(|_| Bell::default()).collect();
+    let wakeups: Arc<[Wakeup]> = (0..cores).map(|_| Wakeup::default()).collect();
     let mut ports: Vec<Port<S>> = (0..cores)
         .map(|core| Port {
             core: CoreId(core),
-            bells: bells.clone(),
+            wakeups: wakeups.clone(),
             outboxes: Vec::new(),
             inboxes: Vec::new(),
         })
         .collect();
     for from in 0..cores {
         for to in 0..cores {
-            let capacity = if from == to { 1 } else { LANE_CAPACITY };
-            let (requests, request_inbox) = Lane::new(capacity);
-            let (replies, reply_inbox) = Lane::new(capacity);
+            let capacity = if from == to { 1 } else { CHANNEL_CAPACITY };
+            let (requests, request_inbox) = Channel::new(capacity);
+            let (replies, reply_inbox) = Channel::new(capacity);
             ports[from].outboxes.push(Outbox {
                 requests,
                 replies,
@@ -69,7 +69,7 @@ pub fn ports<S>(cores: usize) -> Vec<Port<S>> {
 /// One core's end of the mesh, on its way to that core.
 pub struct Port<S> {
     core: CoreId,
-    bells: Arc<[Bell]>,
+    wakeups: Arc<[Wakeup]>,
     outboxes: Vec<Outbox<S>>,
     inboxes: Vec<Inbox<S>>,
 }
@@ -79,7 +79,7 @@ impl<S: 'static> Port<S> {
     pub fn open(self) -> Rc<Mesh<S>> {
         let mesh = Rc::new(Mesh {
             core: self.core,
-            bells: self.bells,
+            wakeups: self.wakeups,
             state: OnceCell::new(),
             outboxes: RefCell::new(self.outboxes),
             callbacks: RefCell::default(),
@@ -93,7 +93,7 @@ impl<S: 'static> Port<S> {
 
 pub struct Mesh<S> {
     core: CoreId,
-    bells: Arc<[Bell]>,
+    wakeups: Arc<[Wakeup]>,
     state: OnceCell<Rc<S>>,
     outboxes: RefCell<Vec<Outbox<S>>>,
     callbacks: RefCell<Slab<Callback>>,
@@ -109,7 +109,7 @@ impl<S: 'static> Mesh<S> {
             "core {} is served twice",
             self.core
         );
-        self.bells[self.core.0].waker.wake();
+        self.wakeups[self.core.0].waker.wake();
     }
 
     pub fn core(&self) -> CoreId {
@@ -117,7 +117,7 @@ impl<S: 'static> Mesh<S> {
     }
 
     pub fn cores(&self) -> impl ExactSizeIterator<Item = CoreId> + use<S> {
-        (0..self.bells.len()).map(CoreId)
+        (0..self.wakeups.len()).map(CoreId)
     }
 
     /// Runs `job` on `core`. If that is this core it runs before this returns, so hold no borrow.
@@ -194,7 +194,7 @@ impl<S: 'static> Mesh<S> {
         answer
     }
 
-    /// Whether a request for `core` would go straight into its lane.
+    /// Whether a request for `core` would go straight into its channel.
     pub fn has_room(&self, core: CoreId) -> bool {
         self.outboxes.borrow()[core.0].requests.waiting.is_empty()
     }
@@ -224,7 +224,7 @@ impl<S: 'static> Mesh<S> {
                 if std::mem::replace(&mut looked, true) {
                     return Poll::Ready(());
                 }
-                self.bells[self.core.0].waker.register(context.waker());
+                self.wakeups[self.core.0].waker.register(context.waker());
                 self.receive(&mut inboxes);
                 self.announce();
                 Poll::Pending
@@ -234,7 +234,7 @@ impl<S: 'static> Mesh<S> {
     }
 
     fn receive(self: &Rc<Self>, inboxes: &mut [Inbox<S>]) {
-        for (inbox, sender) in inboxes.iter_mut().zip(&*self.bells) {
+        for (inbox, sender) in inboxes.iter_mut().zip(&*self.wakeups) {
             let mut taken = drain(&mut inbox.replies, |reply| {
                 let callback = self.callbacks.borrow_mut().remove(reply.ticket);
                 if let Some(answer) = reply.answer {
@@ -254,10 +254,10 @@ impl<S: 'static> Mesh<S> {
         }
     }
 
-    /// Moves waiting messages into their lanes and wakes the cores that have news.
+    /// Moves waiting messages into their channels and wakes the cores that have news.
     fn announce(&self) {
         let mut outboxes = self.outboxes.borrow_mut();
-        let needs_room = &self.bells[self.core.0].needs_room;
+        let needs_room = &self.wakeups[self.core.0].needs_room;
         if outboxes.iter().any(Outbox::is_backed_up) {
             // Pairs with the fence in `receive`: either we see the room, or the receiver sees the flag.
             needs_room.store(true, Ordering::Relaxed);
@@ -268,18 +268,18 @@ impl<S: 'static> Mesh<S> {
             needs_room.store(outboxes.iter().any(Outbox::is_backed_up), Ordering::Relaxed);
             self.drained.notify();
         }
-        for (outbox, bell) in outboxes.iter_mut().zip(&*self.bells) {
+        for (outbox, wakeup) in outboxes.iter_mut().zip(&*self.wakeups) {
             if std::mem::take(&mut outbox.unannounced) {
-                bell.waker.wake();
+                wakeup.waker.wake();
             }
         }
     }
 }
 
-/// Takes what is in the lane now, and no more, so that a fast sender cannot hold the turn.
-fn drain<T>(lane: &mut Consumer<T>, take: impl FnMut(T)) -> usize {
-    let count = lane.slots();
-    std::iter::from_fn(|| lane.pop().ok())
+/// Takes what is in the channel now, and no more, so that a fast sender cannot hold the turn.
+fn drain<T>(channel: &mut Consumer<T>, take: impl FnMut(T)) -> usize {
+    let count = channel.slots();
+    std::iter::from_fn(|| channel.pop().ok())
         .take(count)
         .for_each(take);
     count
@@ -352,7 +352,7 @@ impl<S: 'static> Replies for Mesh<S> {
 
 #[derive(Default)]
 #[repr(align(128))]
-struct Bell {
+struct Wakeup {
     waker: AtomicWaker,
     needs_room: AtomicBool,
 }
@@ -363,8 +363,8 @@ struct Inbox<S> {
 }
 
 struct Outbox<S> {
-    requests: Lane<Job<S>>,
-    replies: Lane<Reply>,
+    requests: Channel<Job<S>>,
+    replies: Channel<Reply>,
     unannounced: bool,
 }
 
@@ -374,12 +374,12 @@ impl<S> Outbox<S> {
     }
 }
 
-struct Lane<T> {
+struct Channel<T> {
     ring: Producer<T>,
     waiting: VecDeque<T>,
 }
 
-impl<T> Lane<T> {
+impl<T> Channel<T> {
     fn new(capacity: usize) -> (Self, Consumer<T>) {
         let (ring, consumer) = RingBuffer::new(capacity);
         (
@@ -405,7 +405,7 @@ impl<T> Lane<T> {
         for message in self.waiting.drain(..count) {
             assert!(
                 self.ring.push(message).is_ok(),
-                "a lane with {count} free slots is full"
+                "a channel with {count} free slots is full"
             );
         }
         count > 0
@@ -418,7 +418,7 @@ mod tests {
 
     use super::*;
 
-    const REQUESTS: usize = 20 * LANE_CAPACITY;
+    const REQUESTS: usize = 20 * CHANNEL_CAPACITY;
 
     #[derive(Default)]
     struct Seen {
@@ -456,7 +456,7 @@ mod tests {
     }
 
     #[test]
-    fn a_call_to_the_own_core_needs_no_lane() {
+    fn a_call_to_the_own_core_needs_no_channel() {
         let answer = runtime::block_on(async {
             let mesh = ports(1).remove(0).open();
             mesh.serve(Rc::new(20));

@@ -16,12 +16,12 @@ use crate::index::SealedIndex;
 use crate::index::file::{self, FileIndex};
 use crate::index::memory::MemoryIndex;
 use crate::index::rows::Run;
-use crate::life::Life;
 use crate::log::entry::{Entry, StoredTimer};
 use crate::log::frame::{Header, Link};
 use crate::log::repairs::Repairs;
 use crate::log::scan::{Found, Scanned, Synced, scan};
 use crate::signal::Semaphore;
+use crate::supervisor::Supervisor;
 use crate::{LogPosition, ShardConfig};
 
 pub(crate) struct Segment {
@@ -44,7 +44,7 @@ pub(crate) struct Segments {
     pub cache: Rc<BlockCache>,
     repairs: Repairs,
     tasks: Rc<dyn Tasks>,
-    life: Rc<Life>,
+    supervisor: Rc<Supervisor>,
     /// In order. It is replaced as a whole, so that a reader can keep its copy across an `.await`.
     list: RefCell<Rc<[Rc<Segment>]>>,
     rebuilding: Semaphore,
@@ -55,7 +55,7 @@ impl Segments {
     /// `bases` are those of the segments with an index on disk, then that of the next one.
     pub fn new(
         env: &Env,
-        life: &Rc<Life>,
+        supervisor: &Rc<Supervisor>,
         config: &ShardConfig,
         repairs: Repairs,
         bases: &[LogPosition],
@@ -71,7 +71,7 @@ impl Segments {
             salt: Salt::new(config.store_id, config.id),
             repairs,
             tasks: env.tasks.clone(),
-            life: life.clone(),
+            supervisor: supervisor.clone(),
             list: RefCell::new(list),
             rebuilding: Semaphore::new(1),
             damage_reports: Cell::new(0),
@@ -142,7 +142,7 @@ impl Segments {
         match self.ask_once(segment, &question).await {
             Err(error) if needs_rebuild(&error) && !segment.deleted.get() => {
                 let _turn = self.rebuilding.acquire().await;
-                if let Some(refusal) = self.life.refusal() {
+                if let Some(refusal) = self.supervisor.refusal() {
                     return Err(refusal.into());
                 }
                 // Another reader may have rebuilt it meanwhile, or the disk may read right this time.
@@ -283,7 +283,7 @@ impl Segments {
                         self.report(error);
                         segment.index.replace(IndexState::Lost(error.clone()));
                     }
-                    ShardError::SyncFailed { .. } => self.life.fail(error.clone()),
+                    ShardError::SyncFailed { .. } => self.supervisor.fail(error.clone()),
                     _ => {}
                 })?;
         }

@@ -123,7 +123,7 @@ pub(super) fn repair(
     let count = |loss: &Loss| match loss {
         Loss::Messages { offsets, .. } => offsets.end - offsets.start,
         Loss::Timer { .. } | Loss::Half { .. } => 1,
-        Loss::Verdict { .. } | Loss::Firing { .. } => 0,
+        Loss::Resolution { .. } | Loss::Firing { .. } => 0,
     };
     writeln!(
         out,
@@ -218,7 +218,7 @@ fn loss_row(loss: &Loss) -> [String; 4] {
             format!("physical offset {id}, due at {due}"),
         ),
         Loss::Half { queue, id } => ("half message", queue, format!("physical offset {id}")),
-        Loss::Verdict { id } => (
+        Loss::Resolution { id } => (
             "verdict",
             &None,
             format!("on physical offset {id}, which stays settled"),

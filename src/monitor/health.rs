@@ -20,26 +20,26 @@ pub(super) async fn liveness(site: &Site) -> Result<Reply, Failure> {
     ask_namesrv(site).await?;
     // A broker that is still recovering is alive.
     let Ok(Some(monitor)) = site.monitor() else {
-        return verdict(Vec::new());
+        return answer(Vec::new());
     };
-    verdict(stuck_shards(&ask_shards(&monitor.broker).await?).collect())
+    answer(stuck_shards(&ask_shards(&monitor.broker).await?).collect())
 }
 
 pub(super) async fn readiness(site: &Site) -> Result<Reply, Failure> {
     ask_namesrv(site).await?;
     let Some(monitor) = site.monitor()? else {
-        return verdict(Vec::new());
+        return answer(Vec::new());
     };
     let shards = ask_shards(&monitor.broker).await?;
-    let standing = in_time(replication::status(&monitor.broker.replication)).await?;
-    verdict(problems(&monitor.broker, &shards, &standing))
+    let replication_status = in_time(replication::status(&monitor.broker.replication)).await?;
+    answer(problems(&monitor.broker, &shards, &replication_status))
 }
 
 /// Why the broker is not ready, in sentences. Only on the control core.
 pub fn problems(
     broker: &Broker,
     shards: &[ShardStats],
-    standing: &replication::Status,
+    replication_status: &replication::Status,
 ) -> Vec<String> {
     let mut problems: Vec<_> = stuck_shards(shards).collect();
     if broker.is_stopping() {
@@ -54,7 +54,7 @@ pub fn problems(
     let full = shards.iter().enumerate().filter(|(_, it)| it.disk_full);
     problems.extend(full.map(|(id, _)| format!("shard {id} has no space for another segment")));
     // A replica that has only lost its master stays ready: that is when consumers need it.
-    if standing.has_diverged {
+    if replication_status.has_diverged {
         problems.push("this slave holds messages that its master does not".to_owned());
     }
     let name_servers = broker
@@ -95,7 +95,7 @@ async fn ask_namesrv(site: &Site) -> Result<(), Failure> {
     }
 }
 
-fn verdict(problems: Vec<String>) -> Result<Reply, Failure> {
+fn answer(problems: Vec<String>) -> Result<Reply, Failure> {
     match problems.is_empty() {
         true => Ok(reply(PLAIN_TEXT, "ok\n".to_owned())),
         false => Err(Failure::unavailable(problems.join("\n"))),

@@ -116,10 +116,10 @@ pub fn run(roles: Roles) -> Result<(), NodeError> {
     let mut probe = None;
     if let Some(mut namesrv) = namesrv {
         probe = namesrv.spare_probe.take();
-        supervisor.start(|lifeline| namesrv.launch(lifeline))?;
+        supervisor.start(|supervised| namesrv.launch(supervised))?;
     }
     if let Some(broker) = broker {
-        supervisor.start(|lifeline| broker.launch(lifeline, probe))?;
+        supervisor.start(|supervised| broker.launch(supervised, probe))?;
     }
     let version = env!("CARGO_PKG_VERSION");
     tracing::info!(target: LIFECYCLE, version, pid = std::process::id(), "Corestage is ready");

@@ -7,7 +7,7 @@ use corestage_shards::runtime;
 use corestage_shards::store::make_private;
 
 use super::NodeError;
-use super::supervisor::Lifeline;
+use super::supervisor::Supervised;
 use crate::config::NamesrvConfig;
 use crate::logging::{self, LIFECYCLE};
 use crate::monitor::metrics::{NamesrvProbe, NamesrvQuestions};
@@ -52,7 +52,7 @@ pub(super) fn prepare(
 }
 
 impl Prepared {
-    pub fn launch(mut self, mut lifeline: Lifeline) -> Result<(), NodeError> {
+    pub fn launch(mut self, mut supervised: Supervised) -> Result<(), NodeError> {
         for path in [
             self.config.kv_config_path.clone(),
             self.config.overrides_path(),
@@ -67,13 +67,13 @@ impl Prepared {
         logging::write_notes(self.config.load_overrides()?);
         self.config.save_overrides()?;
         runtime::launch("namesrv", None, async move || {
-            let outcome = self.run(&mut lifeline).await;
-            lifeline.end(outcome);
+            let outcome = self.run(&mut supervised).await;
+            supervised.end(outcome);
         })?;
         Ok(())
     }
 
-    async fn run(self, lifeline: &mut Lifeline) -> Result<(), NodeError> {
+    async fn run(self, supervised: &mut Supervised) -> Result<(), NodeError> {
         let address = self.config.listen_addr();
         let server =
             namesrv::start(self.config, self.tls, self.listener).map_err(NodeError::part)?;
@@ -81,7 +81,11 @@ impl Prepared {
         if let Some((port, probe)) = self.monitoring {
             monitor::Site::for_namesrv(port, probe);
         }
-        futures_lite::future::or(lifeline.serve(), self.questions.answer(|| server.census())).await;
+        futures_lite::future::or(
+            supervised.serve(),
+            self.questions.answer(|| server.census()),
+        )
+        .await;
         server.stop().await;
         Ok(())
     }

@@ -30,7 +30,7 @@ pub(super) struct Supervisor {
 }
 
 /// A role's tie to the supervisor.
-pub(super) struct Lifeline {
+pub(super) struct Supervised {
     pub reporter: Reporter,
     stop: oneshot::Receiver<()>,
 }
@@ -59,12 +59,12 @@ impl Supervisor {
     /// Launches a role and waits until it is ready.
     pub fn start(
         &mut self,
-        launch: impl FnOnce(Lifeline) -> Result<(), NodeError>,
+        launch: impl FnOnce(Supervised) -> Result<(), NodeError>,
     ) -> Result<(), NodeError> {
         let (order_stop, stop) = oneshot::channel();
         self.running.push(order_stop);
         let reporter = self.reporter.clone();
-        launch(Lifeline { reporter, stop })?;
+        launch(Supervised { reporter, stop })?;
         while !self.next_event()? {}
         Ok(())
     }
@@ -117,7 +117,7 @@ impl Supervisor {
     }
 }
 
-impl Lifeline {
+impl Supervised {
     /// Reports the role as ready, and waits for the order to stop.
     pub async fn serve(&mut self) {
         self.reporter.send(Event::StepDone);

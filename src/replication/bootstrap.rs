@@ -29,7 +29,7 @@ use smol_str::SmolStr;
 
 use super::handshake::{self, HandshakeError, Holding};
 use super::listener::{Caller, ReplicaListener};
-use super::{CONTROL_LANE, ReplicationError, control_log, stream};
+use super::{CONTROL_SHARD, ReplicationError, control_log, stream};
 use crate::auth::Security;
 use crate::config::{BrokerConfig, Part};
 use crate::logging::LIFECYCLE;
@@ -238,7 +238,7 @@ impl Bootstrap {
         let ask = async |(id, address): (MemberId, String)| {
             let asked = async {
                 let (_, theirs) =
-                    handshake::dial(config, &self.security, holding, &address, CONTROL_LANE)
+                    handshake::dial(config, &self.security, holding, &address, CONTROL_SHARD)
                         .await?;
                 theirs.check_member(id).map(|()| theirs.holding)
             };

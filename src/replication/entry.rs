@@ -82,7 +82,7 @@ impl Digest {
                 }
                 offsets.changes.extend(changes);
             }
-            Entry::Filters(ledger) => *filters = Some(ledger),
+            Entry::Filters(saved) => *filters = Some(saved),
             Entry::ImageBegins => self.named = Some(Names::default()),
             Entry::ImageEnds => {
                 if let Some(named) = self.named.take() {

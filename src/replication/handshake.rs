@@ -2,15 +2,15 @@
 //!
 //! | From | Says |
 //! |---|---|
-//! | caller | a preamble that names the lane, so that the connection can go to its core; its [`Hello`] |
+//! | caller | a preamble that names the shard, so that the connection can go to its core; its [`Hello`] |
 //! | host | a nonce |
 //! | caller | its proof |
 //! | host | its proof and its [`Identity`] |
 //! | caller | its [`Identity`] |
 //!
-//! - With TLS, its handshake follows the preamble, and the rest is encrypted. The lane is then named
+//! - With TLS, its handshake follows the preamble, and the rest is encrypted. The shard is then named
 //!   again, as nothing protected it the first time.
-//! - A proof is an HMAC of the side, the lane and both nonces, so none can be replayed or reflected.
+//! - A proof is an HMAC of the side, the shard and both nonces, so none can be replayed or reflected.
 //! - Its key is `replicationSecret`. Under access control with no such secret, the caller makes one
 //!   proof for each admin account, and the host answers for one that it has too.
 //! - It also covers an address that came from a name server, where anybody can register. The host
@@ -37,7 +37,7 @@ use crate::model::excerpt;
 use crate::registration;
 use crate::tls::Transport;
 
-/// The lane follows in one more byte.
+/// The shard follows in one more byte.
 pub(super) const PREAMBLE: [u8; 7] = *b"CORESTG";
 pub(super) const TLS_PREAMBLE: [u8; 7] = *b"CORETLS";
 const PROTOCOL: u32 = 1;
@@ -198,11 +198,11 @@ pub(super) async fn dial(
     security: &Security,
     holding: Holding,
     address: &str,
-    lane: ShardId,
+    shard: ShardId,
 ) -> Result<(Link, Identity), HandshakeError> {
     let ours = Identity::new(config, holding);
     let talk = async {
-        let link = Link::new(open_as_caller(config, security, address, lane).await?);
+        let link = Link::new(open_as_caller(config, security, address, shard).await?);
         let is_listed = config.part() == Part::Slave && config.ha_master_address.is_empty();
         let hello = Hello {
             protocol: PROTOCOL,
@@ -212,7 +212,7 @@ pub(super) async fn dial(
         say(&link, &hello).await?;
         let proofs = Proofs::new(
             security.replication_keys(config),
-            lane,
+            shard,
             &hello,
             hear_answer(&link).await?,
         );
@@ -251,7 +251,7 @@ pub(super) async fn answer(
         say(&link, &Ok::<_, String>(nonce)).await?;
         let proofs = Proofs::new(
             security.replication_keys(config),
-            caller.lane,
+            caller.shard,
             &hello,
             nonce,
         );
@@ -277,17 +277,17 @@ async fn open_as_caller(
     config: &BrokerConfig,
     security: &Security,
     address: &str,
-    lane: ShardId,
+    shard: ShardId,
 ) -> io::Result<Transport> {
     let (tls, mut socket) = (&security.tls, connect(config, address).await?);
-    let preamble = |magic: [u8; 7]| [&magic[..], &[lane.0]].concat();
+    let preamble = |magic: [u8; 7]| [&magic[..], &[shard.0]].concat();
     if !tls.config().dials_replicas_securely() {
         socket.write_all(&preamble(PREAMBLE)).await?;
         return Ok(Transport::plain(socket));
     }
     socket.write_all(&preamble(TLS_PREAMBLE)).await?;
     let mut stream = tls.call(socket, address, PATIENCE).await?;
-    stream.write_all(&[lane.0]).await?;
+    stream.write_all(&[shard.0]).await?;
     Ok(stream)
 }
 
@@ -302,9 +302,9 @@ async fn open_as_host(security: &Security, caller: &Caller) -> Result<Transport,
     if tls.config().mode == TlsMode::Disabled {
         return Err(HandshakeError::TlsDisabled);
     }
-    let (mut stream, mut lane) = (tls.answer(socket, &[]).await?, [0]);
-    stream.read_exact(&mut lane).await?;
-    match lane == [caller.lane.0] {
+    let (mut stream, mut shard) = (tls.answer(socket, &[]).await?, [0]);
+    stream.read_exact(&mut shard).await?;
+    match shard == [caller.shard.0] {
         true => Ok(stream),
         false => Err(HandshakeError::Malformed),
     }
@@ -371,11 +371,11 @@ enum Side {
 struct Proofs(Option<Vec<Hmac<Sha256>>>);
 
 impl Proofs {
-    fn new(keys: Option<Vec<Vec<u8>>>, lane: ShardId, hello: &Hello, host_nonce: Nonce) -> Self {
+    fn new(keys: Option<Vec<Vec<u8>>>, shard: ShardId, hello: &Hello, host_nonce: Nonce) -> Self {
         let begin = |key: &Vec<u8>| {
             let mac = Hmac::new_from_slice(key).expect("HMAC takes a key of any length");
             let mac: Hmac<Sha256> = Mac::chain_update(mac, PREAMBLE);
-            mac.chain_update([lane.0])
+            mac.chain_update([shard.0])
                 .chain_update([hello.nonce, host_nonce].concat())
                 .chain_update(hello.listed.as_deref().unwrap_or_default())
         };
@@ -426,10 +426,10 @@ mod tests {
         }
     }
 
-    fn proofs(secret: &str, lane: u8, nonce: u8) -> Proofs {
+    fn proofs(secret: &str, shard: u8, nonce: u8) -> Proofs {
         Proofs::new(
             Security::default().replication_keys(&config(secret)),
-            ShardId(lane),
+            ShardId(shard),
             &hello(None),
             [nonce; 16],
         )
@@ -459,19 +459,19 @@ mod tests {
     }
 
     #[test]
-    fn a_proof_holds_only_for_its_secret_side_lane_and_nonces() {
+    fn a_proof_holds_only_for_its_secret_side_shard_and_nonces() {
         let ours = proofs("right", 0, 2);
         let holds = |proof| proofs("right", 0, 2).check(Side::Caller, proof).is_ok();
         assert!(holds(ours.make(Side::Caller)));
         assert!(!holds(ours.make(Side::Host)));
         assert!(!holds(Some(Vec::new())));
-        for (secret, lane, nonce) in [
+        for (secret, shard, nonce) in [
             ("wrong", 0, 2),
             ("", 0, 2),
             ("right", 1, 2),
             ("right", 0, 3),
         ] {
-            assert!(!holds(proofs(secret, lane, nonce).make(Side::Caller)));
+            assert!(!holds(proofs(secret, shard, nonce).make(Side::Caller)));
         }
         assert!(
             proofs("", 0, 2)

@@ -2,7 +2,7 @@
 //!
 //! - With a secret or access control, anybody may try to prove a key. With neither, only the group's
 //!   own addresses may call.
-//! - Callers cannot make this broker ask for those addresses more often than [`ROSTER_LIFE`] allows.
+//! - Callers cannot make this broker ask for those addresses more often than [`ROSTER_MAX_AGE`] allows.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
@@ -27,14 +27,14 @@ use crate::warnings::RepeatedWarnings;
 
 /// Room for 16 replicas of the largest store.
 const CALLERS_MAX: usize = 16 * (SHARDS_MAX + 1);
-const ROSTER_LIFE: Duration = Duration::from_millis(500);
+const ROSTER_MAX_AGE: Duration = Duration::from_millis(500);
 const LOOKUP_PATIENCE: Duration = Duration::from_secs(1);
 
-/// A connection that has named its lane, and belongs to no core yet.
+/// A connection that has named its shard, and belongs to no core yet.
 pub(super) struct Caller {
     pub stream: TcpStream,
     pub ip: IpAddr,
-    pub lane: ShardId,
+    pub shard: ShardId,
     /// A TLS handshake comes next.
     pub wants_tls: bool,
     /// It may go on to the proofs.
@@ -96,7 +96,7 @@ impl ReplicaListener {
         let mut here = runtime::adopt_stream(stream.try_clone().ok()?);
         let read = runtime::timeout(handshake::PATIENCE, here.read_exact(&mut preamble));
         read.await?.ok()?;
-        let [magic @ .., lane] = preamble;
+        let [magic @ .., shard] = preamble;
         if magic != PREAMBLE && magic != TLS_PREAMBLE {
             self.warnings.warn(format!(
                 "{ip} called the replication port, and is no Corestage replica; a group is all Corestage or all RocketMQ"
@@ -106,7 +106,7 @@ impl ReplicaListener {
         Some(Caller {
             stream,
             ip,
-            lane: ShardId(lane),
+            shard: ShardId(shard),
             wants_tls: magic == TLS_PREAMBLE,
             is_admitted: self.config.replicas_prove_a_key() || self.lists(ip).await,
             _seat,
@@ -118,7 +118,7 @@ impl ReplicaListener {
         if self
             .looked
             .get()
-            .is_none_or(|at| at.elapsed() > ROSTER_LIFE)
+            .is_none_or(|at| at.elapsed() > ROSTER_MAX_AGE)
         {
             let addresses = self.addresses().await;
             let resolve =

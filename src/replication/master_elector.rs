@@ -39,21 +39,21 @@ pub(super) struct MasterElector {
     reminded: Instant,
 }
 
-/// How this member stands in each lane.
-struct Standing {
+/// How this member stands in each shard.
+struct Leaders {
     control: MemberStatus,
     shards: Vec<MemberStatus>,
 }
 
-impl Standing {
-    fn lanes(&self) -> impl Iterator<Item = &MemberStatus> {
+impl Leaders {
+    fn shards(&self) -> impl Iterator<Item = &MemberStatus> {
         self.shards.iter().chain([&self.control])
     }
 
-    /// Whether `wanted_leader` could take every lane that this member leads.
+    /// Whether `wanted_leader` could take every shard that this member leads.
     fn is_in_step(&self, wanted_leader: MemberId) -> bool {
-        let mut led = self.lanes().filter(|lane| lane.is_leading);
-        led.all(|lane| lane.in_step.contains(&wanted_leader))
+        let mut led = self.shards().filter(|shard| shard.is_leading);
+        led.all(|shard| shard.in_step.contains(&wanted_leader))
     }
 }
 
@@ -75,11 +75,11 @@ impl MasterElector {
     pub async fn run(mut self) {
         let replication = self.replication.clone();
         while !replication.elector.is_stopping() {
-            let standing = self.look().await;
-            let leads_all = standing.lanes().all(|lane| lane.is_leading);
+            let leaders = self.look().await;
+            let leads_all = leaders.shards().all(|shard| shard.is_leading);
             self.set_master(leads_all && self.log.may_write()).await;
-            self.watch_preferred(standing.control.leader);
-            if let Some(successor) = self.due_successor(&standing) {
+            self.watch_preferred(leaders.control.leader);
+            if let Some(successor) = self.due_successor(&leaders) {
                 // A hand-over that does not come about is an outage too.
                 self.watch_preferred(Some(successor));
                 self.abdicate(successor).await;
@@ -94,17 +94,17 @@ impl MasterElector {
     }
 
     /// Also tells the shards who their wanted leader is.
-    async fn look(&self) -> Standing {
+    async fn look(&self) -> Leaders {
         let wanted_leader = self.member.status().leader;
         let look = move |replication: &Rc<Replication>| {
             if replication.wanted_leader.replace(wanted_leader) != wanted_leader {
                 replication.news.notify();
             }
-            let lanes = replication.shard_lanes();
-            let members = lanes.iter().filter_map(|lane| lane.member.get());
+            let shards = replication.message_shards();
+            let members = shards.iter().filter_map(|shard| shard.member.get());
             members.map(|member| member.status()).collect::<Vec<_>>()
         };
-        Standing {
+        Leaders {
             shards: self.replication.router.ask_all(look).await.concat(),
             control: self.member.status(),
         }
@@ -116,7 +116,7 @@ impl MasterElector {
             return;
         };
         let sighting = match leader {
-            _ if !self.log.lane.links.reach(preferred) => Sighting::Gone,
+            _ if !self.log.shard.links.reach(preferred) => Sighting::Gone,
             Some(leader) if leader == preferred => Sighting::Leads,
             Some(_) => Sighting::Follows,
             None => return,
@@ -130,18 +130,18 @@ impl MasterElector {
         }
     }
 
-    fn due_successor(&mut self, standing: &Standing) -> Option<MemberId> {
-        let lacking = standing.shards.iter().filter(|shard| !shard.is_leading);
+    fn due_successor(&mut self, leaders: &Leaders) -> Option<MemberId> {
+        let lacking = leaders.shards.iter().filter(|shard| !shard.is_leading);
         let mut holders = lacking.filter_map(|shard| shard.leader);
-        let holder = holders.find(|holder| standing.control.in_step.contains(holder));
+        let holder = holders.find(|holder| leaders.control.in_step.contains(holder));
         let preferred = self.replication.router.config().preferred_member();
         let is_master = self.replication.router.role.is_master();
-        let preferred = preferred.filter(|&it| is_master && standing.is_in_step(it));
+        let preferred = preferred.filter(|&it| is_master && leaders.is_in_step(it));
         let holder = held_for(&mut self.gathering_since, holder, GATHER_PATIENCE);
-        let is_stalled = standing.control.is_leading && !is_master;
+        let is_stalled = leaders.control.is_leading && !is_master;
         let next = next_after(
             self.replication.router.config().member_id(),
-            &standing.control.in_step,
+            &leaders.control.in_step,
         );
         let patience = match self.log.may_write() || self.log.fault().is_some() {
             true => STALL_PATIENCE,
@@ -204,16 +204,16 @@ impl MasterElector {
     async fn leave(&self) {
         let started = Instant::now();
         while started.elapsed() < LEAVE_PATIENCE {
-            let standing = self.look().await;
-            if standing.lanes().all(|lane| !lane.is_leading) {
+            let leaders = self.look().await;
+            if leaders.shards().all(|shard| !shard.is_leading) {
                 return self.set_master(false).await;
             }
-            if standing.control.is_leading {
+            if leaders.control.is_leading {
                 let preferred = self.replication.router.config().preferred_member();
-                let candidates = standing.control.in_step.iter().copied();
+                let candidates = leaders.control.in_step.iter().copied();
                 // The preferred member comes first, or last while it is backed off.
                 let is_favoured = |id| (Some(id) == preferred) != self.backoff.has_failed();
-                let rank = |&id: &MemberId| (standing.is_in_step(id), is_favoured(id));
+                let rank = |&id: &MemberId| (leaders.is_in_step(id), is_favoured(id));
                 match candidates.max_by_key(rank) {
                     Some(successor) => self.abdicate(successor).await,
                     None => return,

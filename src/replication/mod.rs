@@ -1,8 +1,8 @@
 //! A broker as one of several replicas. The protocols are the shards' own; this connects them.
 //!
-//! - A lane is one replicated log with its own connections, on its own core: each shard, and the
+//! - Each replicated shard has its own connections, on its own core. That is every shard of messages, and the
 //!   control log.
-//! - Nothing reaches a lane from a peer that has not passed the handshake.
+//! - Nothing reaches a shard from a peer that has not passed the handshake.
 //! - Only the master takes writes. In a Raft group that changes while the broker runs.
 //!
 //! A broker makes a [`Bootstrap`] before it opens its store. On the control core it then calls
@@ -39,7 +39,7 @@ pub use self::entry::Entry;
 use self::handshake::{HandshakeError, Holding};
 use self::listener::{Caller, ReplicaListener};
 use self::master_elector::MasterElector;
-use self::state::Lane;
+use self::state::ReplicatedShard;
 pub use self::state::Replication;
 pub use self::status::{Status, status};
 use crate::config::Part;
@@ -50,7 +50,7 @@ use crate::net::BindError;
 use crate::router::CONTROL_CORE;
 
 /// The control log's name on a connection and in its records. No store has this many shards.
-const CONTROL_LANE: ShardId = ShardId(u8::MAX);
+const CONTROL_SHARD: ShardId = ShardId(u8::MAX);
 /// How long a master that stops waits for its slaves to take the rest of its log.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(3);
 const DRAIN_PERIOD: Duration = Duration::from_millis(10);
@@ -93,7 +93,7 @@ pub fn prepare(replication: &Replication, bootstrap: &Bootstrap) {
     replication.router.role.set_taking_over(is_taking_over);
 }
 
-/// Connects every lane. A member is a follower when this returns.
+/// Connects every shard. A member is a follower when this returns.
 pub async fn start(
     replication: &Rc<Replication>,
     manifest: Manifest,
@@ -103,7 +103,7 @@ pub async fn start(
     replication
         .router
         .ask_all(move |replication: &Rc<Replication>| {
-            replication.open_lanes(manifest, replication.router.replicas())
+            replication.open_shards(manifest, replication.router.replicas())
         })
         .await;
     if let Some(first_start) = bootstrap.first_start() {
@@ -121,7 +121,7 @@ pub async fn start(
         log.install();
         let started = replication.router.call_all(start_here).await;
         started.into_iter().collect::<Result<(), _>>()?;
-        if let Some(member) = log.lane.member.get() {
+        if let Some(member) = log.shard.member.get() {
             let elector = MasterElector::new(replication.clone(), log.clone(), member.clone());
             replication.elector.spawn(elector.run());
         }
@@ -152,7 +152,7 @@ pub async fn hand_over(replication: &Replication) {
     replication.leave().await;
 }
 
-/// Ends every lane's connections, and closes the control log. The shards stay open.
+/// Ends every shard's connections, and closes the control log. The shards stay open.
 pub async fn stop(replication: &Rc<Replication>) -> Result<(), ShardError> {
     if let Some(log) = replication.control_log() {
         log.flush().await;
@@ -163,7 +163,7 @@ pub async fn stop(replication: &Rc<Replication>) -> Result<(), ShardError> {
     let stop_here = async |replication: Rc<Replication>| replication.stop().await;
     replication.router.call_all(stop_here).await;
     match replication.control_log() {
-        Some(log) => log.lane.replica.close().await,
+        Some(log) => log.shard.replica.close().await,
         None => Ok(()),
     }
 }
@@ -176,8 +176,11 @@ async fn drain(replication: &Replication) {
         .await;
     let total = async |bytes: fn(&Replica) -> u64| {
         let look = move |replication: &Rc<Replication>| {
-            let lanes = replication.lanes();
-            lanes.iter().map(|lane| bytes(&lane.replica)).sum::<u64>()
+            let shards = replication.shards();
+            shards
+                .iter()
+                .map(|shard| bytes(&shard.replica))
+                .sum::<u64>()
         };
         replication.router.ask_all(look).await.iter().sum::<u64>()
     };
@@ -218,26 +221,26 @@ async fn start_first(
             tracing::info!(target: LIFECYCLE, "this store was a replica's, and is now the master's");
         }
     }
-    log.lane.replica.close().await?;
+    log.shard.replica.close().await?;
     runtime::blocking(move || bootstrap::record(&config)).await
 }
 
 async fn start_here(replication: Rc<Replication>) -> Result<(), ShardError> {
-    for lane in replication.lanes() {
+    for shard in replication.shards() {
         match replication.part {
-            Part::Member => peers::start(&replication, &lane).await?,
+            Part::Member => peers::start(&replication, &shard).await?,
             _ => replication
                 .tasks
-                .spawn(stream::keep_following(replication.clone(), lane)),
+                .spawn(stream::keep_following(replication.clone(), shard)),
         }
     }
     Ok(())
 }
 
-/// Takes a caller to the core of its lane.
+/// Takes a caller to the core of its shard.
 fn deal(replication: &Replication, caller: Caller) {
-    let owner = match caller.lane.index() < replication.router.shard_count {
-        true => replication.router.core_of(caller.lane),
+    let owner = match caller.shard.index() < replication.router.shard_count {
+        true => replication.router.core_of(caller.shard),
         false => CONTROL_CORE,
     };
     replication
@@ -282,10 +285,10 @@ async fn receive(replication: &Rc<Replication>, caller: &Caller) -> Result<(), H
     let peer = theirs
         .member
         .filter(|&peer| config.other_members().any(|(id, _)| id == peer));
-    let (peer, lane) = peer
-        .zip(replication.lane(caller.lane))
+    let (peer, shard) = peer
+        .zip(replication.shard(caller.shard))
         .ok_or(HandshakeError::Malformed)?;
-    peers::converse(replication, &lane, peer, link).await;
+    peers::converse(replication, &shard, peer, link).await;
     Ok(())
 }
 

@@ -1,7 +1,7 @@
-//! A Raft lane's connections: one to each other member, dialled by the one that is earlier in the list.
+//! A Raft shard's connections: one to each other member, dialled by the one that is earlier in the list.
 //!
 //! - A newer connection from a member replaces the older one, which that member has given up.
-//! - A lane that leads while another member leads the control log hands itself to that member.
+//! - A shard that leads while another member leads the control log hands itself to that member.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -15,12 +15,12 @@ use futures_lite::future::or;
 
 use super::handshake::{self, HandshakeError, Holding};
 use super::link::Link;
-use super::{CONTROL_LANE, Lane};
+use super::{CONTROL_SHARD, ReplicatedShard};
 use crate::replication::Replication;
 use crate::router::CONTROL_CORE;
 
 const REDIAL_PAUSE: Duration = Duration::from_millis(100);
-/// How often a lane in the wrong hands looks whether its wanted leader can take it.
+/// How often a shard in the wrong hands looks whether its wanted leader can take it.
 const HAND_OVER_PERIOD: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
@@ -48,10 +48,10 @@ impl Peers for Links {
     }
 }
 
-/// Makes the lane a member of its Raft group.
+/// Makes the shard a member of its Raft group.
 pub(super) async fn start(
     replication: &Rc<Replication>,
-    lane: &Rc<Lane>,
+    shard: &Rc<ReplicatedShard>,
 ) -> Result<(), ShardError> {
     let config = replication.router.config();
     let id = config.member_id().expect("the config names this member");
@@ -62,12 +62,12 @@ pub(super) async fn start(
             .collect(),
         seed: getrandom::u64().unwrap_or_else(|_| fastrand::u64(..)),
     };
-    let member = Member::start(lane.replica.clone(), member, lane.links.clone()).await?;
-    lane.member.get_or_init(|| member.clone());
+    let member = Member::start(shard.replica.clone(), member, shard.links.clone()).await?;
+    shard.member.get_or_init(|| member.clone());
     for (peer, address) in config.other_members().filter(|&(peer, _)| peer > id) {
         replication.tasks.spawn(keep_dialling(
             replication.clone(),
-            lane.clone(),
+            shard.clone(),
             peer,
             address,
         ));
@@ -75,7 +75,7 @@ pub(super) async fn start(
     replication
         .tasks
         .spawn(keep_reporting(replication.clone(), member.clone()));
-    if lane.id != CONTROL_LANE {
+    if shard.id != CONTROL_SHARD {
         replication
             .tasks
             .spawn(keep_yielding(replication.clone(), member, id));
@@ -84,16 +84,21 @@ pub(super) async fn start(
 }
 
 /// Carries a member's messages until the connection ends.
-pub(super) async fn converse(replication: &Replication, lane: &Lane, peer: MemberId, link: Link) {
+pub(super) async fn converse(
+    replication: &Replication,
+    shard: &ReplicatedShard,
+    peer: MemberId,
+    link: Link,
+) {
     let link = Rc::new(link);
-    let Some(member) = lane.member.get() else {
+    let Some(member) = shard.member.get() else {
         return;
     };
     let name = replication.router.config().member_name(peer);
-    if let Some(older) = lane.links.0.borrow_mut().insert(peer, link.clone()) {
+    if let Some(older) = shard.links.0.borrow_mut().insert(peer, link.clone()) {
         older.close();
     }
-    if lane.id == CONTROL_LANE {
+    if shard.id == CONTROL_SHARD {
         tracing::info!("connected to the member {name}");
     }
     let listen = async {
@@ -106,16 +111,16 @@ pub(super) async fn converse(replication: &Replication, lane: &Lane, peer: Membe
     };
     let cause = replication.tasks.unless_stopping(listen).await;
     link.close();
-    let mut links = lane.links.0.borrow_mut();
+    let mut links = shard.links.0.borrow_mut();
     links.retain(|_, known| !Rc::ptr_eq(known, &link));
-    if let Some(cause) = cause.filter(|_| lane.id == CONTROL_LANE) {
+    if let Some(cause) = cause.filter(|_| shard.id == CONTROL_SHARD) {
         tracing::warn!("lost the connection to the member {name}: {cause}");
     }
 }
 
 async fn keep_dialling(
     replication: Rc<Replication>,
-    lane: Rc<Lane>,
+    shard: Rc<ReplicatedShard>,
     peer: MemberId,
     address: String,
 ) {
@@ -126,7 +131,7 @@ async fn keep_dialling(
             &replication.router.security,
             holding,
             &address,
-            lane.id,
+            shard.id,
         )
         .await?;
         theirs.check_member(peer)?;
@@ -134,8 +139,8 @@ async fn keep_dialling(
     };
     while let Some(dialled) = replication.tasks.unless_stopping(connect()).await {
         match dialled {
-            Ok(link) => converse(&replication, &lane, peer, link).await,
-            Err(error) if lane.id == CONTROL_LANE => {
+            Ok(link) => converse(&replication, &shard, peer, link).await,
+            Err(error) if shard.id == CONTROL_SHARD => {
                 let text = format!("no connection to the member at {address}: {error}");
                 replication.warnings.warn(text);
             }
@@ -145,7 +150,7 @@ async fn keep_dialling(
     }
 }
 
-/// Wakes this core's lanes and the elector whenever the lane changes hands.
+/// Wakes this core's shards and the elector whenever the shard changes hands.
 async fn keep_reporting(replication: Rc<Replication>, member: Rc<Member>) {
     while replication
         .tasks

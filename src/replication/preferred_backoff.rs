@@ -9,7 +9,7 @@ const LENGTH_MIN: Duration = Duration::from_secs(2);
 const GROWTH: u32 = 4;
 const FAILURES_MAX: u32 = 5;
 /// Longer than a leader may go without becoming the master.
-const PROVEN_TENURE: Duration = Duration::from_secs(60);
+const STABLE_LEADERSHIP: Duration = Duration::from_secs(60);
 
 /// What the preferred member is seen to do.
 #[derive(Clone, Copy)]
@@ -47,12 +47,12 @@ impl PreferredBackoff {
             Sighting::Follows => false,
             Sighting::Gone => true,
         };
-        let saved_role = self.leading_since.take().map(|since| now - since);
-        let has_failed = saved_role.is_some_and(|saved_role| saved_role < PROVEN_TENURE);
+        let led_for = self.leading_since.take().map(|since| now - since);
+        let has_failed = led_for.is_some_and(|led_for| led_for < STABLE_LEADERSHIP);
         self.has_crashed = is_gone && (self.has_crashed || has_failed);
         if has_failed {
             self.failures = FAILURES_MAX.min(self.failures + 1);
-        } else if saved_role.is_some() || (is_gone && !self.has_crashed) {
+        } else if led_for.is_some() || (is_gone && !self.has_crashed) {
             self.failures = 0;
         }
         has_failed

@@ -10,7 +10,7 @@ use corestage_shards::store::Manifest;
 use corestage_shards::{ShardError, ShardId};
 use futures_util::future::join_all;
 
-use super::CONTROL_LANE;
+use super::CONTROL_SHARD;
 use super::control_log::ControlLog;
 use super::peers::Links;
 use crate::clients::ClientRegistry;
@@ -23,13 +23,13 @@ use crate::warnings::RepeatedWarnings;
 pub struct Replication {
     pub(super) router: Rc<Router>,
     pub(super) part: Part,
-    store: OnceCell<(Manifest, Vec<Rc<Lane>>)>,
+    store: OnceCell<(Manifest, Vec<Rc<ReplicatedShard>>)>,
     /// On the control core alone, and held while a master opens it.
     pub(super) control_log: OnceCell<Rc<ControlLog>>,
     pub(super) opening: Semaphore,
     /// The member that should lead every shard.
     pub(super) wanted_leader: Cell<Option<MemberId>>,
-    /// A lane has changed hands, or the wanted leader has changed.
+    /// A shard has changed hands, or the wanted leader has changed.
     pub(super) news: Signal,
     pub(super) warnings: RepeatedWarnings,
     failure: RefCell<Option<ShardError>>,
@@ -40,7 +40,7 @@ pub struct Replication {
 }
 
 /// One replicated log.
-pub(super) struct Lane {
+pub(super) struct ReplicatedShard {
     pub id: ShardId,
     pub replica: Rc<Replica>,
     /// In a Raft group.
@@ -51,7 +51,7 @@ pub(super) struct Lane {
     pub has_diverged: Cell<bool>,
 }
 
-impl Lane {
+impl ReplicatedShard {
     pub fn new(replica: Rc<Replica>) -> Rc<Self> {
         Rc::new(Self {
             id: replica.shard().id(),
@@ -64,10 +64,10 @@ impl Lane {
     }
 }
 
-impl fmt::Display for Lane {
+impl fmt::Display for ReplicatedShard {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.id {
-            CONTROL_LANE => f.write_str("the control log"),
+            CONTROL_SHARD => f.write_str("the control log"),
             id => write!(f, "shard {id}"),
         }
     }
@@ -117,27 +117,31 @@ impl Replication {
         self.failed.notify();
     }
 
-    pub(super) fn open_lanes(&self, manifest: Manifest, replicas: &[Rc<Replica>]) {
-        let lanes = replicas.iter().cloned().map(Lane::new).collect();
-        self.store.get_or_init(|| (manifest, lanes));
+    pub(super) fn open_shards(&self, manifest: Manifest, replicas: &[Rc<Replica>]) {
+        let shards = replicas.iter().cloned().map(ReplicatedShard::new).collect();
+        self.store.get_or_init(|| (manifest, shards));
     }
 
     pub(super) fn manifest(&self) -> Manifest {
         self.store.get().expect("replication has started").0
     }
 
-    pub(super) fn shard_lanes(&self) -> &[Rc<Lane>] {
-        self.store.get().map_or(&[], |(_, lanes)| lanes)
+    pub(super) fn message_shards(&self) -> &[Rc<ReplicatedShard>] {
+        self.store.get().map_or(&[], |(_, shards)| shards)
     }
 
     /// This core's, the control log included.
-    pub(super) fn lanes(&self) -> Vec<Rc<Lane>> {
-        let control = self.control_log().map(|log| &log.lane);
-        self.shard_lanes().iter().chain(control).cloned().collect()
+    pub(super) fn shards(&self) -> Vec<Rc<ReplicatedShard>> {
+        let control = self.control_log().map(|log| &log.shard);
+        self.message_shards()
+            .iter()
+            .chain(control)
+            .cloned()
+            .collect()
     }
 
-    pub(super) fn lane(&self, id: ShardId) -> Option<Rc<Lane>> {
-        self.lanes().into_iter().find(|lane| lane.id == id)
+    pub(super) fn shard(&self, id: ShardId) -> Option<Rc<ReplicatedShard>> {
+        self.shards().into_iter().find(|shard| shard.id == id)
     }
 
     pub(super) async fn leave(&self) {
@@ -149,8 +153,8 @@ impl Replication {
     pub(super) async fn stop(&self) {
         self.tasks.begin_stop();
         self.news.notify();
-        let lanes = self.lanes();
-        let members = lanes.iter().filter_map(|lane| lane.member.get());
+        let shards = self.shards();
+        let members = shards.iter().filter_map(|shard| shard.member.get());
         join_all(members.map(|member| member.stop())).await;
         self.tasks.ended().await;
     }

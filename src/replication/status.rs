@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use serde::Serialize;
 
-use super::Lane;
+use super::ReplicatedShard;
 use crate::config::Part;
 use crate::model::MASTER_ID;
 use crate::replication::Replication;
@@ -45,15 +45,15 @@ struct LaneStatus {
 /// May be called on any core.
 pub async fn status(replication: &Replication) -> Status {
     let look = |replication: &Rc<Replication>| {
-        let lanes = replication.shard_lanes();
-        Vec::from_iter(lanes.iter().map(|lane| look_at(lane, replication.part)))
+        let shards = replication.message_shards();
+        Vec::from_iter(shards.iter().map(|shard| look_at(shard, replication.part)))
     };
-    let lanes = Vec::from_iter(replication.router.ask_all(look).await.into_iter().flatten());
+    let shards = Vec::from_iter(replication.router.ask_all(look).await.into_iter().flatten());
     let control_fault = |replication: &Rc<Replication>| replication.control_log()?.fault();
     let control_fault = replication.router.ask(CONTROL_CORE, control_fault).await;
     let [master, slave, leader, follower] = Status::ROLES;
     let is_master = replication.router.role.is_master();
-    let worst = lanes
+    let worst = shards
         .iter()
         .max_by_key(|it| (it.has_diverged, it.fault.is_some()));
     Status {
@@ -67,21 +67,23 @@ pub async fn status(replication: &Replication) -> Status {
             true => MASTER_ID,
             false => replication.router.config().broker_id,
         },
-        term: lanes.iter().map(|lane| lane.term).max().unwrap_or(0),
-        lag_bytes: lanes.iter().map(|lane| lane.lag_bytes).sum(),
-        peers: lanes.iter().map(|lane| lane.peers).min().unwrap_or(0),
-        fault: worst.and_then(|lane| lane.fault.clone()).or(control_fault),
-        has_diverged: worst.is_some_and(|lane| lane.has_diverged),
+        term: shards.iter().map(|shard| shard.term).max().unwrap_or(0),
+        lag_bytes: shards.iter().map(|shard| shard.lag_bytes).sum(),
+        peers: shards.iter().map(|shard| shard.peers).min().unwrap_or(0),
+        fault: worst
+            .and_then(|shard| shard.fault.clone())
+            .or(control_fault),
+        has_diverged: worst.is_some_and(|shard| shard.has_diverged),
     }
 }
 
-fn look_at(lane: &Lane, part: Part) -> LaneStatus {
-    let progress = lane.replica.progress();
-    let (term, lag_bytes, peers) = match (lane.member.get(), part) {
+fn look_at(shard: &ReplicatedShard, part: Part) -> LaneStatus {
+    let progress = shard.replica.progress();
+    let (term, lag_bytes, peers) = match (shard.member.get(), part) {
         (Some(member), _) => {
             let status = member.status();
             let lag_bytes = status.leader.map(|_| status.lag_bytes);
-            (status.term, lag_bytes, lane.links.count())
+            (status.term, lag_bytes, shard.links.count())
         }
         (None, Part::Slave) => {
             let peers = progress.lag_bytes.iter().count();
@@ -93,7 +95,7 @@ fn look_at(lane: &Lane, part: Part) -> LaneStatus {
         term,
         lag_bytes,
         peers,
-        fault: lane.fault.borrow().clone(),
-        has_diverged: lane.has_diverged.get(),
+        fault: shard.fault.borrow().clone(),
+        has_diverged: shard.has_diverged.get(),
     }
 }

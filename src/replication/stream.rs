@@ -1,6 +1,6 @@
-//! Master and slave: each of a slave's lanes dials the master's, and dials again whenever that ends.
+//! Master and slave: each of a slave's shards dials the master's, and dials again whenever that ends.
 //!
-//! - A lane whose messages have diverged is reported, and takes nothing more.
+//! - A shard whose messages have diverged is reported, and takes nothing more.
 //! - The control log holds no message. If it alone has diverged, it starts over from the master's.
 
 use std::rc::Rc;
@@ -11,7 +11,7 @@ use futures_lite::future::or;
 
 use super::handshake::{self, HandshakeError, Holding};
 use super::link::Link;
-use super::{CONTROL_LANE, Caller, Lane, control_log};
+use super::{CONTROL_SHARD, Caller, ReplicatedShard, control_log};
 use crate::auth::Security;
 use crate::config::BrokerConfig;
 use crate::registration::Registration;
@@ -22,10 +22,10 @@ const RETRY_PAUSE_MAX: Duration = Duration::from_secs(1);
 const NO_MASTER: &str =
     "haMasterAddress is not set, and no name server knows a master of this name";
 
-/// Streams a lane to a slave that has been accepted, until that ends.
+/// Streams a shard to a slave that has been accepted, until that ends.
 pub(super) async fn feed(replication: &Rc<Replication>, caller: &Caller, link: Link) {
     let ip = caller.ip;
-    if caller.lane == CONTROL_LANE {
+    if caller.shard == CONTROL_SHARD {
         if let Err(error) = control_log::welcome_slave(replication).await {
             return replication
                 .warnings
@@ -34,29 +34,29 @@ pub(super) async fn feed(replication: &Rc<Replication>, caller: &Caller, link: L
         tracing::info!("the slave at {ip} has connected");
         super::warn_without_secret(replication);
     }
-    let Some(lane) = replication.lane(caller.lane) else {
+    let Some(shard) = replication.shard(caller.shard) else {
         return;
     };
-    let cause = closing_at_stop(replication, &link, lane.replica.feed(&link)).await;
+    let cause = closing_at_stop(replication, &link, shard.replica.feed(&link)).await;
     if !replication.tasks.is_stopping() {
         replication.warnings.warn(format!(
-            "the slave at {ip} has stopped following {lane}: {cause}"
+            "the slave at {ip} has stopped following {shard}: {cause}"
         ));
     }
 }
 
-/// Keeps one of a slave's lanes following until the broker stops.
-pub(super) async fn keep_following(replication: Rc<Replication>, lane: Rc<Lane>) {
+/// Keeps one of a slave's shards following until the broker stops.
+pub(super) async fn keep_following(replication: Rc<Replication>, shard: Rc<ReplicatedShard>) {
     let mut pause = RETRY_PAUSE_MIN;
     loop {
-        let log_end = lane.replica.progress().log_end;
-        let fault = follow(&replication, &lane).await;
+        let log_end = shard.replica.progress().log_end;
+        let fault = follow(&replication, &shard).await;
         if replication.tasks.is_stopping() {
             return;
         }
         replication.warnings.warn(fault.clone());
-        lane.fault.replace(Some(fault));
-        pause = match lane.replica.progress().log_end == log_end {
+        shard.fault.replace(Some(fault));
+        pause = match shard.replica.progress().log_end == log_end {
             true => (pause * 2).min(RETRY_PAUSE_MAX),
             false => RETRY_PAUSE_MIN,
         };
@@ -74,7 +74,7 @@ pub(super) async fn dial_master(
     holding: Holding,
 ) -> Result<Holding, String> {
     let address = master_address(config, registration).ok_or(NO_MASTER)?;
-    let dialled = handshake::dial(config, security, holding, &address, CONTROL_LANE).await;
+    let dialled = handshake::dial(config, security, holding, &address, CONTROL_SHARD).await;
     let (_, theirs) = dialled.map_err(|error| format!("{address}: {error}"))?;
     Ok(theirs.holding)
 }
@@ -89,14 +89,14 @@ fn master_address(config: &BrokerConfig, registration: &Registration) -> Option<
 }
 
 /// Gives the reason why it ended.
-async fn follow(replication: &Rc<Replication>, lane: &Lane) -> String {
+async fn follow(replication: &Rc<Replication>, shard: &ReplicatedShard) -> String {
     let find = |it: &Replication| master_address(&it.router.config(), &it.metadata().registration);
     let Some(address) = replication.router.ask_control(find).await else {
         return format!("not following a master: {NO_MASTER}");
     };
     let link = match replication
         .tasks
-        .unless_stopping(connect(replication, lane, &address))
+        .unless_stopping(connect(replication, shard, &address))
         .await
     {
         Some(Ok(link)) => link,
@@ -105,25 +105,25 @@ async fn follow(replication: &Rc<Replication>, lane: &Lane) -> String {
     };
     let announce = async {
         // The stream has no event for this, and it matters only to the log and the status.
-        while lane.replica.progress().lag_bytes.is_none() {
+        while shard.replica.progress().lag_bytes.is_none() {
             corestage_shards::runtime::sleep(RETRY_PAUSE_MIN).await;
         }
-        lane.fault.take();
-        lane.has_diverged.set(false);
-        if lane.id == CONTROL_LANE {
+        shard.fault.take();
+        shard.has_diverged.set(false);
+        if shard.id == CONTROL_SHARD {
             replication.warnings.forget();
             tracing::info!("following the master at {address}");
         }
         std::future::pending().await
     };
-    let follow = or(lane.replica.follow(&link), announce);
+    let follow = or(shard.replica.follow(&link), announce);
     match closing_at_stop(replication, &link, follow).await {
-        StreamError::Diverged { .. } if lane.id == CONTROL_LANE => {
-            start_over(replication, lane).await
+        StreamError::Diverged { .. } if shard.id == CONTROL_SHARD => {
+            start_over(replication, shard).await
         }
         error @ StreamError::Diverged { .. } => {
-            lane.has_diverged.set(true);
-            format!("{lane}: {error}")
+            shard.has_diverged.set(true);
+            format!("{shard}: {error}")
         }
         error => format!("no longer following the master at {address}: {error}"),
     }
@@ -131,7 +131,7 @@ async fn follow(replication: &Rc<Replication>, lane: &Lane) -> String {
 
 async fn connect(
     replication: &Replication,
-    lane: &Lane,
+    shard: &ReplicatedShard,
     address: &str,
 ) -> Result<Link, HandshakeError> {
     let manifest = replication.manifest();
@@ -141,13 +141,13 @@ async fn connect(
         &replication.router.security,
         holding,
         address,
-        lane.id,
+        shard.id,
     )
     .await?;
     theirs.check_store(manifest).map(|()| link)
 }
 
-async fn start_over(replication: &Replication, control_lane: &Lane) -> String {
+async fn start_over(replication: &Replication, control_lane: &ReplicatedShard) -> String {
     let shards_follow = |replication: &Rc<Replication>| {
         let mut replicas = replication.router.replicas().iter();
         replicas.all(|replica| replica.progress().lag_bytes.is_some())

@@ -15,10 +15,10 @@ use corestage_shards::record::{Record, body_crc};
 use corestage_shards::{QueueKey, QueueOffset};
 
 use super::driver::{Next, Session};
-use super::ledger::{Entry, Ledger};
 use super::pace::{Limit, Pace};
 use super::producer::Progress;
 use super::stamp::Stamp;
+use super::totals::{Entry, Totals};
 use super::window::Window;
 use crate::client::{Connection, Endpoint, GROUP, PATIENCE};
 use crate::latency::Latencies;
@@ -56,7 +56,7 @@ impl<'a> PullPlan<'a> {
 
 #[derive(Default)]
 pub struct Received {
-    pub ledger: Ledger,
+    pub totals: Totals,
     /// For a backlog, from a pull's intended time to its reply. When following, from each message's
     /// intended send time or due time to its arrival.
     pub latencies: Latencies,
@@ -72,7 +72,7 @@ impl Received {
         consumers
             .into_iter()
             .fold(Self::default(), |mut total, Consumer { received, .. }| {
-                total.ledger.add(&received.ledger);
+                total.totals.add(&received.totals);
                 total.latencies.add(&received.latencies);
                 total.elapsed = total.elapsed.max(received.elapsed);
                 total.early += received.early;
@@ -82,7 +82,7 @@ impl Received {
     }
 
     pub fn messages_per_second(&self) -> f64 {
-        self.ledger.messages as f64 / self.elapsed.as_secs_f64()
+        self.totals.messages as f64 / self.elapsed.as_secs_f64()
     }
 }
 
@@ -245,7 +245,7 @@ impl Consumer {
             queue: cursor.index,
             offset: Some(cursor.next),
         };
-        self.received.ledger.enter(&entry);
+        self.received.totals.enter(&entry);
         cursor.next = cursor.next + 1;
         if let (Some(stamp), Some(_)) = (stamp, &self.following) {
             match now.checked_sub(stamp.visible_from) {

@@ -6,7 +6,6 @@
 
 mod consumer;
 mod driver;
-mod ledger;
 mod null;
 mod pace;
 mod producer;
@@ -14,6 +13,7 @@ mod stamp;
 mod template;
 #[cfg(test)]
 mod tests;
+mod totals;
 mod window;
 
 use std::net::SocketAddr;
@@ -91,7 +91,7 @@ impl Generator {
     ) -> Result<Received> {
         let ends = self.await_ends(queues, starts, sent)?;
         let received = self.pull(&PullPlan::new(queues), starts, &ends)?;
-        sent.ledger.reconcile(&received.ledger)?;
+        sent.totals.reconcile(&received.totals)?;
         Ok(received)
     }
 
@@ -139,7 +139,7 @@ impl Generator {
             );
             // Once retention has taken a message, only the count can still be checked.
             if received.expired == 0 {
-                sent.ledger.reconcile(&received.ledger)?;
+                sent.totals.reconcile(&received.totals)?;
             }
             self.await_ends(plan.queues, &starts, &sent)?;
             outcomes.push((sent, received));
@@ -155,7 +155,7 @@ impl Generator {
         sent: &Sent,
     ) -> Result<Vec<QueueOffset>> {
         let mut admin = self.admin()?;
-        let acknowledged = sent.ledger.messages;
+        let acknowledged = sent.totals.messages;
         let (ends, held) = clock::retry(PATIENCE + sent.held_for, || {
             let ends = admin.ends(queues)?;
             let held: u64 = ends

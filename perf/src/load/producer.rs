@@ -12,10 +12,10 @@ use corestage_shards::record::sys_flag;
 use corestage_shards::{QueueId, QueueKey};
 
 use super::driver::{BURST, Next, Session};
-use super::ledger::{Entry, Ledger};
 use super::pace::{Limit, Pace};
 use super::stamp::StampId;
 use super::template::{Delivery, Shape, Template, UNIQUE_KEY_PREFIX};
+use super::totals::{Entry, Totals};
 use super::window::Window;
 use crate::client::{Connection, Endpoint, GROUP};
 use crate::latency::Latencies;
@@ -65,7 +65,7 @@ impl<'a> SendPlan<'a> {
 #[derive(Default)]
 pub struct Sent {
     /// The messages that were acknowledged.
-    pub ledger: Ledger,
+    pub totals: Totals,
     /// Messages that the broker turned away as too busy. Any other refusal ends the run.
     pub busy: u64,
     /// From a request's intended time to its acknowledgement.
@@ -82,7 +82,7 @@ impl Sent {
         producers
             .into_iter()
             .fold(Self::default(), |mut total, Producer { sent, .. }| {
-                total.ledger.add(&sent.ledger);
+                total.totals.add(&sent.totals);
                 total.busy += sent.busy;
                 total.latencies.add(&sent.latencies);
                 total.elapsed = total.elapsed.max(sent.elapsed);
@@ -93,7 +93,7 @@ impl Sent {
     }
 
     pub fn messages_per_second(&self) -> f64 {
-        self.ledger.messages as f64 / self.elapsed.as_secs_f64()
+        self.totals.messages as f64 / self.elapsed.as_secs_f64()
     }
 }
 
@@ -211,7 +211,7 @@ impl Producer {
         if let Some(progress) = self.progress.take() {
             progress
                 .acknowledged
-                .fetch_add(self.sent.ledger.messages, Ordering::Relaxed);
+                .fetch_add(self.sent.totals.messages, Ordering::Relaxed);
             progress.producers_running.fetch_sub(1, Ordering::Release);
         }
         // The last commits may still wait for room in the socket.
@@ -273,7 +273,7 @@ impl Session for Producer {
         );
         let first_offset = (shape.delivery == Delivery::Immediate).then_some(receipt.queue_offset);
         for index in 0..batch {
-            self.sent.ledger.enter(&Entry {
+            self.sent.totals.enter(&Entry {
                 stamp: Some(shape.stamp(first_id.plus(index), intended)),
                 body_bytes: shape.body_bytes,
                 queue,

@@ -178,20 +178,20 @@ fn send_and_verify(fault: Fault) -> Result<Sent> {
 #[test]
 fn an_honest_broker_passes() {
     assert_eq!(
-        send_and_verify(Fault::None).unwrap().ledger.messages,
+        send_and_verify(Fault::None).unwrap().totals.messages,
         MESSAGES
     );
     let outcomes = Broker::start(Fault::None)
         .end_to_end(&[plan(&queues())])
         .unwrap();
-    assert_eq!(outcomes[0].1.ledger.messages, MESSAGES);
+    assert_eq!(outcomes[0].1.totals.messages, MESSAGES);
 }
 
 #[test]
 fn busy_answers_do_not_count_as_sends() {
     let sent = send_and_verify(Fault::IsBusy).unwrap();
     assert_eq!(
-        (sent.ledger.messages, sent.busy),
+        (sent.totals.messages, sent.busy),
         (MESSAGES / 2, MESSAGES / 2)
     );
 }

@@ -166,7 +166,7 @@ impl Contender {
         );
         self.rates.push(sent.messages_per_second());
         self.cpu_micros_per_message
-            .push(broker_cpu.as_secs_f64() * 1e6 / sent.ledger.messages as f64);
+            .push(broker_cpu.as_secs_f64() * 1e6 / sent.totals.messages as f64);
         self.generator_cpu_percent
             .push(100.0 * generator_cpu.div_duration_f64(sent.elapsed));
         self.latencies.add(&sent.latencies);

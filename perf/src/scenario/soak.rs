@@ -102,7 +102,7 @@ impl Soak {
             );
             report.figure(
                 format!("{name} messages consumed"),
-                received.ledger.messages as f64,
+                received.totals.messages as f64,
                 "msg",
             );
             report.figure(
@@ -123,7 +123,7 @@ impl Soak {
             .iter()
             .map(|start| start.0)
             .sum();
-        let deleted_percent = 100.0 * deleted as f64 / outcomes[0].0.ledger.messages as f64;
+        let deleted_percent = 100.0 * deleted as f64 / outcomes[0].0.totals.messages as f64;
         report.judge(
             "plain messages deleted by retention",
             deleted_percent,

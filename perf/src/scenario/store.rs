@@ -69,7 +69,7 @@ impl Store {
         let generator = store.cluster.generator;
         let starts = generator.admin()?.ends(&store.queues)?;
         let sent = store.write(read_back)?;
-        report.figure("written", sent.ledger.body_bytes as f64 / MIB, "MiB");
+        report.figure("written", sent.totals.body_bytes as f64 / MIB, "MiB");
         report.figure("send rate", sent.messages_per_second(), "msg/s");
         let received = generator.read_back(&store.queues, &starts, &sent)?;
         report.figure("read-back rate", received.messages_per_second(), "msg/s");

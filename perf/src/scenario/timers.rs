@@ -59,7 +59,7 @@ impl Timers {
                 Limit::Requests(self.pending),
             ),
         )?;
-        report.figure("pending timers", sent.ledger.messages as f64, "msg");
+        report.figure("pending timers", sent.totals.messages as f64, "msg");
         report.figure("rate of setting them", sent.messages_per_second(), "msg/s");
         report.judge(
             "peak memory while setting them",
@@ -91,7 +91,7 @@ impl Timers {
         );
         report.figure(
             "timers that fell due",
-            received.ledger.messages as f64,
+            received.totals.messages as f64,
             "msg",
         );
         report.figure(

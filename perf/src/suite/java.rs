@@ -79,11 +79,11 @@ impl JavaClient {
         let sample = meter.stop(Sample::of(messages, elapsed, latencies), messages)?;
 
         let mut sent = Sent::default();
-        sent.ledger.messages = messages + 1;
+        sent.totals.messages = messages + 1;
         let ends = generator.await_ends(queues, &starts, &sent)?;
         let read = generator.pull(&PullPlan::new(queues), &starts, &ends)?;
         ensure!(
-            read.ledger.body_bytes == sent.ledger.messages * BODY_BYTES as u64,
+            read.totals.body_bytes == sent.totals.messages * BODY_BYTES as u64,
             "the messages that were read differ from those that were acknowledged"
         );
         Ok(sample)

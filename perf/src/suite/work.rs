@@ -164,7 +164,7 @@ impl<'a> Job<'a> {
                 let meter = Meter::start(server, Pid::own())?;
                 let plan = self.context.paced(queues, length);
                 let (sent, received) = generator.end_to_end(&[plan])?.remove(0);
-                let messages = received.ledger.messages;
+                let messages = received.totals.messages;
                 let sample = Sample::of(messages, received.elapsed, received.latencies);
                 Ok(meter
                     .stop(sample, messages)?
@@ -174,7 +174,7 @@ impl<'a> Job<'a> {
                 let meter = Meter::start(server, Pid::own())?;
                 let read = generator.pull(&repeating(queues, length), &self.starts, &self.ends)?;
                 ensure!(read.expired == 0, "retention has deleted the messages");
-                let messages = read.ledger.messages;
+                let messages = read.totals.messages;
                 meter.stop(Sample::of(messages, read.elapsed, read.latencies), messages)
             }
             Work::Backlog => self.drain(server),
@@ -217,11 +217,11 @@ impl<'a> Job<'a> {
         let (read_before, meter) = (broker.disk_read_bytes()?, Meter::start(server, Pid::own())?);
         let plan = PullPlan::new(&self.queues);
         let read = server.generator.pull(&plan, &self.starts, &self.ends)?;
-        let messages = read.ledger.messages;
+        let messages = read.totals.messages;
         let sample = meter.stop(Sample::of(messages, read.elapsed, read.latencies), messages)?;
-        self.stock.ledger.reconcile(&read.ledger)?;
+        self.stock.totals.reconcile(&read.totals)?;
         let share =
-            (broker.disk_read_bytes()? - read_before) as f64 / read.ledger.body_bytes as f64;
+            (broker.disk_read_bytes()? - read_before) as f64 / read.totals.body_bytes as f64;
         ensure!(
             share >= DISK_SHARE_MIN,
             "only {:.0}% of the backlog came from the disk; raise --backlog-mib above the broker's cache",
@@ -246,7 +246,7 @@ pub fn send_unchecked(
 ) -> Result<(Sent, Sample)> {
     let meter = Meter::start(server, Pid::own())?;
     let mut sent = generator.send(plan)?;
-    let messages = sent.ledger.messages;
+    let messages = sent.totals.messages;
     ensure!(messages > 0, "the broker acknowledged nothing");
     let sample = Sample::of(messages, sent.elapsed, std::mem::take(&mut sent.latencies));
     let sample = meter

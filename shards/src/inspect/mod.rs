@@ -7,7 +7,7 @@ mod dump;
 mod export;
 mod files;
 mod identify;
-mod ledger;
+mod losses;
 mod repair;
 mod report;
 mod survey;

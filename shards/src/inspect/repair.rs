@@ -47,7 +47,7 @@ impl Inspector {
             files.repairs.clone(),
         );
         let mut findings = repair.found.findings.clone();
-        drop(first.ledger);
+        drop(first.tracker);
         let mut held = Vec::new();
         for damage in &first.damage {
             let found = identify(files, damage).await?;
@@ -71,11 +71,11 @@ impl Inspector {
             repairs.notes.sort_by_key(|note| note.at);
             let mut second = survey(files, &repairs).await?;
             findings.append(&mut second.verification.findings);
-            let mut ledger = second.ledger;
+            let mut tracker = second.tracker;
             held.into_iter()
-                .for_each(|(meta, queue)| ledger.lose(&meta, Some(queue)));
-            repairs.notes.append(&mut ledger.notes);
-            repair.losses = ledger.losses();
+                .for_each(|(meta, queue)| tracker.lose(&meta, Some(queue)));
+            repairs.notes.append(&mut tracker.notes);
+            repair.losses = tracker.losses();
             repairs.notes.sort_by_key(|note| note.at);
         }
         if repair.found.severity() > Some(Severity::Notice) {

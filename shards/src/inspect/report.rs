@@ -200,7 +200,7 @@ pub enum Loss {
         id: PhysicalOffset,
     },
     /// The entry that settled this transaction. It stays settled.
-    Verdict { id: PhysicalOffset },
+    Resolution { id: PhysicalOffset },
     /// The entry that settled this timer. It stays settled.
     Firing { id: PhysicalOffset },
 }

@@ -1,12 +1,12 @@
 //! One pass over a shard's log, which holds each index and the snapshot against it.
 //!
 //! Where the log is damaged those two know more than it does. That is no fault of theirs until a
-//! repair has given the damage up; the [`Ledger`] learns from them what was lost.
+//! repair has given the damage up; the [`LossTracker`] learns from them what was lost.
 
 use std::ops::Range;
 
 use super::files::{Files, Segment};
-use super::ledger::{Ledger, Listing};
+use super::losses::{Listing, LossTracker};
 use super::{Finding, Problem, Verification};
 use crate::LogPosition;
 use crate::cache::BlockCache;
@@ -22,7 +22,7 @@ pub(super) struct Survey<'a> {
     files: &'a Files,
     repairs: &'a Repairs,
     pub verification: Verification,
-    pub ledger: Ledger,
+    pub tracker: LossTracker,
     pub damage: Vec<Damage>,
     has_unrepaired_damage: bool,
 }
@@ -45,11 +45,11 @@ pub(super) async fn survey<'a>(files: &'a Files, repairs: &'a Repairs) -> Result
             findings: files.findings.clone(),
             ..Verification::default()
         },
-        ledger: Ledger::new(files.shard, files.start()),
+        tracker: LossTracker::new(files.shard, files.start()),
         damage: Vec::new(),
         has_unrepaired_damage: false,
     };
-    survey.ledger.expect_notes(&repairs.notes);
+    survey.tracker.expect_notes(&repairs.notes);
     let mut link = Link::unknown(files.start());
     for &segment in &files.segments {
         link = match segment.is_sealed() {
@@ -59,7 +59,7 @@ pub(super) async fn survey<'a>(files: &'a Files, repairs: &'a Repairs) -> Result
     }
     survey.verification.log_end = link.end;
     survey.note_aside_timers();
-    survey.ledger.learn_from_end();
+    survey.tracker.learn_from_end();
     Ok(survey)
 }
 
@@ -68,7 +68,7 @@ impl Survey<'_> {
         let listing = self.read_index(segment).await?;
         listing
             .iter()
-            .for_each(|listing| self.ledger.expect(listing));
+            .for_each(|listing| self.tracker.expect(listing));
         let (first_damage, findings) = (self.damage.len(), self.verification.findings.len());
         let link = self.replay(segment, start).await?.link;
         let is_impossible = |found: &Finding| found.problem == Problem::EntryImpossible;
@@ -80,18 +80,18 @@ impl Survey<'_> {
                 .any(is_impossible);
         let ends_agree = listing
             .as_ref()
-            .is_none_or(|listing| self.ledger.learn_from_index(listing, link.end));
+            .is_none_or(|listing| self.tracker.learn_from_index(listing, link.end));
         if let Some((snapshot, _)) = self
             .files
             .snapshot
             .as_ref()
             .filter(|(_, at)| at.end == link.end)
-            && !self.ledger.learn_from_snapshot(snapshot, link.end)
+            && !self.tracker.learn_from_snapshot(snapshot, link.end)
             && !self.has_unrepaired_damage
         {
             self.note(Problem::SnapshotDisagrees, SNAPSHOT, 0);
         }
-        let (mut index, _) = self.ledger.state.seal(self.files.salt, link);
+        let (mut index, _) = self.tracker.state.seal(self.files.salt, link);
         let Some(listing) = listing else {
             return Ok(link);
         };
@@ -137,7 +137,7 @@ impl Survey<'_> {
             Found::Entry(entry) => {
                 notes
                     .before(entry.span.position)
-                    .for_each(|note| self.ledger.take_note(&note));
+                    .for_each(|note| self.tracker.take_note(&note));
                 self.count(segment, entry);
             }
             Found::Frame(_) => {}
@@ -146,7 +146,7 @@ impl Survey<'_> {
         let scanned = files.scan(segment, start, visit).await?;
         notes
             .before(scanned.link.end)
-            .for_each(|note| self.ledger.take_note(&note));
+            .for_each(|note| self.tracker.take_note(&note));
         if size.is_none() {
             self.note_range(Problem::SegmentMissing, segment, &segment.range());
         }
@@ -156,7 +156,7 @@ impl Survey<'_> {
     fn count(&mut self, segment: Segment, entry: &Entry<'_>) {
         self.verification.entries += 1;
         self.verification.messages += u64::from(entry.meta.enqueues().is_some());
-        if self.ledger.take(entry).is_none() {
+        if self.tracker.take(entry).is_none() {
             self.note_range(
                 Problem::EntryImpossible,
                 segment,
@@ -177,7 +177,7 @@ impl Survey<'_> {
             }
             Some(_) => self.note_range(Problem::LogDamaged, segment, &range),
         }
-        self.ledger.damage.push(range.clone());
+        self.tracker.damage.push(range.clone());
         self.damage.push(Damage {
             segment,
             range,
@@ -217,7 +217,7 @@ impl Survey<'_> {
 
     /// Names the timers that are set aside at the log's end, but for those that a repair has given up.
     fn note_aside_timers(&mut self) {
-        for timer in self.ledger.state.timers.aside().iter() {
+        for timer in self.tracker.state.timers.aside().iter() {
             let segment = self.files.segments.iter().rfind(|it| it.base <= timer.at);
             if let Some(segment) = segment.filter(|_| !self.repairs.contain(timer.at)) {
                 let (name, at) = (segment.name(), timer.at - segment.base);

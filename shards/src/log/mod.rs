@@ -33,9 +33,9 @@ use crate::checksum::Salt;
 use crate::directory::{Directory, NamedFile, RING};
 use crate::env::{Clock, Env};
 use crate::error::Result;
-use crate::life::Life;
 use crate::record::Record;
 use crate::signal::{Permit, Semaphore, Signal};
+use crate::supervisor::Supervisor;
 use crate::{AppendError, FlushMode, LatencyHistogram, LogPosition, Role, ShardConfig};
 
 /// Where recovery left the log.
@@ -71,7 +71,7 @@ pub(crate) struct Log {
     directory: Directory,
     salt: Salt,
     clock: Rc<dyn Clock>,
-    life: Rc<Life>,
+    supervisor: Rc<Supervisor>,
     flush_mode: FlushMode,
     flush_interval: Duration,
     segment_bytes: u64,
@@ -115,7 +115,7 @@ impl Log {
     /// the empty frame of a new term, so that no frame left over from an earlier run can ever continue the log.
     pub async fn start(
         env: &Env,
-        life: &Rc<Life>,
+        supervisor: &Rc<Supervisor>,
         config: &ShardConfig,
         recovered: Recovered,
     ) -> Result<Rc<Self>> {
@@ -137,7 +137,7 @@ impl Log {
         last_block.shrink_to_fit();
         let log = Rc::new(Self {
             clock: env.clock.clone(),
-            life: life.clone(),
+            supervisor: supervisor.clone(),
             flush_mode: config.flush_mode,
             flush_interval: config.flush_interval,
             segment_bytes: config.segment_bytes,
@@ -337,16 +337,16 @@ impl Log {
     /// Resolves once all that has been accepted so far is synced, whatever the flush mode.
     pub async fn sync(&self) -> Result<(), AppendError> {
         let end = self.close_frame().end;
-        self.life.unless_ended(self.sync_through(end)).await
+        self.supervisor.unless_ended(self.sync_through(end)).await
     }
 
     /// Syncs and records a clean stop. Nothing may be appended from here on. No file changes while the result is held.
     pub async fn close(&self) -> Result<[Permit<'_>; 2]> {
         self.sync().await?;
-        self.life
+        self.supervisor
             .unless_ended(self.progress.until(|| self.rolls.borrow().is_empty()))
             .await?;
-        self.life
+        self.supervisor
             .unless_ended(self.write_checkpoint(true))
             .await??;
         Ok([

@@ -62,12 +62,13 @@ impl Log {
     }
 
     pub(super) fn spawn_tasks(self: &Rc<Self>) {
-        self.life
+        self.supervisor
             .spawn(Priority::Normal, self.clone().keep_writing());
-        self.life
+        self.supervisor
             .spawn(Priority::Normal, self.clone().keep_syncing());
-        self.life.spawn(Priority::Normal, self.clone().keep_time());
-        self.life
+        self.supervisor
+            .spawn(Priority::Normal, self.clone().keep_time());
+        self.supervisor
             .spawn(Priority::Normal, self.clone().keep_a_spare());
     }
 
@@ -207,7 +208,7 @@ impl Log {
         let (old_base, old) = self
             .segment
             .replace((base, spare.file.renamed(self.directory.path(&name))));
-        self.life.spawn(
+        self.supervisor.spawn(
             Priority::Background,
             self.clone().give_back_space(old, base - old_base),
         );

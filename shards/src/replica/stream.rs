@@ -74,7 +74,11 @@ impl Replica {
         if matches!(self.config.role, Role::Slave | Role::Member) {
             return AppendError::NotLeader.into();
         }
-        match shard.life.unless_ended(self.feed_from(&shard, wire)).await {
+        match shard
+            .supervisor
+            .unless_ended(self.feed_from(&shard, wire))
+            .await
+        {
             Ok(Err(error)) => error,
             Err(refusal) => refusal.into(),
         }
@@ -88,7 +92,7 @@ impl Replica {
             self.join(self.receive(wire).await?).await?;
             let shard = self.shard();
             shard
-                .life
+                .supervisor
                 .unless_ended(or(self.report(&shard, wire), self.take_from(&shard, wire)))
                 .await?
         };

@@ -9,7 +9,7 @@ use glommio::{LocalExecutor, LocalExecutorBuilder, Placement, PoolPlacement};
 
 use super::preflight::{RuntimeError, check_io_uring, check_memlock};
 use super::readiness::SocketSet;
-use super::slices::{self, Bell, Counted};
+use super::slices::{self, Counted, Preemptor};
 use super::{polling, timers, watchdog};
 
 /// Always resident. Larger demands fall back on the allocator.
@@ -104,7 +104,7 @@ pub fn block_on<T>(main: impl Future<Output = T>) -> Result<T, RuntimeError> {
 }
 
 /// glommio's executor, and what ours adds to it.
-struct Executor(LocalExecutor, SocketSet, Bell);
+struct Executor(LocalExecutor, SocketSet, Preemptor);
 
 impl Executor {
     fn new() -> Result<Self, RuntimeError> {
@@ -120,14 +120,14 @@ impl Executor {
         Ok(Self(
             executor,
             SocketSet::new().map_err(failed)?,
-            Bell::new().map_err(failed)?,
+            Preemptor::new().map_err(failed)?,
         ))
     }
 
     fn run<T>(self, busy_poll: Duration, main: impl Future<Output = T>) -> T {
-        let Self(executor, sockets, bell) = self;
+        let Self(executor, sockets, preemptor) = self;
         let task = async {
-            let _bell = bell.hang();
+            let _preemptor = preemptor.install();
             let _timers = timers::install();
             glommio::spawn_local(polling::watch(sockets.install(), busy_poll)).detach();
             let result = main.await;

@@ -4,6 +4,7 @@
 //! - [`spawn`] polls the new task at once: hold no `RefCell` borrow across it.
 //! - A socket has no vectored write: coalesce into one buffer.
 
+mod bulk_throttle;
 mod cores;
 mod disk;
 mod mapping;
@@ -12,7 +13,6 @@ mod preflight;
 mod readiness;
 mod slices;
 mod socket;
-mod stints;
 mod stream;
 mod streaming;
 mod timers;
@@ -145,8 +145,8 @@ impl Tasks for ThisCore {
         Box::pin(yield_if_needed())
     }
 
-    fn stint(&self) -> LocalBoxFuture<'static, ()> {
-        Box::pin(stints::stint())
+    fn bulk_slice(&self) -> LocalBoxFuture<'static, ()> {
+        Box::pin(bulk_throttle::bulk_slice())
     }
 }
 

@@ -33,7 +33,7 @@ thread_local! {
     static BUSY: Cell<Duration> = const { Cell::new(Duration::ZERO) };
     /// Since when the running task has not been counted.
     static RUNNING_SINCE: Cell<Option<Instant>> = const { Cell::new(None) };
-    static BELL: RefCell<Option<Armed>> = const { RefCell::new(None) };
+    static PREEMPTOR: RefCell<Option<Armed>> = const { RefCell::new(None) };
 }
 
 pin_project_lite::pin_project! {
@@ -70,7 +70,7 @@ pub(super) fn count() {
     if USED.get() >= SLICE {
         note_turn();
         if !glommio::executor().need_preempt() {
-            BELL.with_borrow_mut(|bell| bell.as_mut().map(Armed::ring));
+            PREEMPTOR.with_borrow_mut(|preemptor| preemptor.as_mut().map(Armed::end_slice));
         }
     }
 }
@@ -103,48 +103,48 @@ pub(super) fn note_turn() {
     USED.set(Duration::ZERO);
 }
 
-pub(super) struct Bell(UnixStream, UnixStream);
+pub(super) struct Preemptor(UnixStream, UnixStream);
 
 struct Armed {
-    clapper: UnixStream,
-    ear: Rc<glommio::net::TcpStream>,
+    writer: UnixStream,
+    reader: Rc<glommio::net::TcpStream>,
     /// The waiting peek, and the one before it. Dropping that before its turn would cancel it.
     peeks: [Option<LocalBoxFuture<'static, ()>>; 2],
 }
 
-/// Takes the bell off its executor while that still exists.
-pub(super) struct Hung(());
+/// Removes the preemptor from its executor while that still exists.
+pub(super) struct Installed(());
 
-impl Bell {
+impl Preemptor {
     pub fn new() -> io::Result<Self> {
-        UnixStream::pair().map(|(clapper, ear)| Self(clapper, ear))
+        UnixStream::pair().map(|(writer, reader)| Self(writer, reader))
     }
 
     /// Call this on the executor.
-    pub fn hang(self) -> Hung {
-        let mut bell = Armed {
-            clapper: self.0,
-            ear: Rc::new(socket::on_ring(self.1.into())),
+    pub fn install(self) -> Installed {
+        let mut preemptor = Armed {
+            writer: self.0,
+            reader: Rc::new(socket::on_ring(self.1.into())),
             peeks: [None, None],
         };
-        bell.listen();
-        BELL.set(Some(bell));
-        Hung(())
+        preemptor.listen();
+        PREEMPTOR.set(Some(preemptor));
+        Installed(())
     }
 }
 
-impl Drop for Hung {
+impl Drop for Installed {
     fn drop(&mut self) {
-        BELL.take();
+        PREEMPTOR.take();
     }
 }
 
 impl Armed {
     /// If any of this fails, the slice ends at the backstop.
-    fn ring(&mut self) {
-        let _ = rustix::net::send(&self.clapper, &[0], SendFlags::DONTWAIT);
+    fn end_slice(&mut self) {
+        let _ = rustix::net::send(&self.writer, &[0], SendFlags::DONTWAIT);
         let _ = rustix::net::recv(
-            socket::descriptor(&self.ear),
+            socket::descriptor(&self.reader),
             &mut [0; 8],
             RecvFlags::DONTWAIT,
         );
@@ -153,9 +153,9 @@ impl Armed {
 
     /// The peek reaches the kernel in the next turn.
     fn listen(&mut self) {
-        let ear = self.ear.clone();
+        let reader = self.reader.clone();
         self.peeks.reverse();
-        let peek = self.peeks[0].insert(Box::pin(async move { drop(ear.peek(&mut [0]).await) }));
+        let peek = self.peeks[0].insert(Box::pin(async move { drop(reader.peek(&mut [0]).await) }));
         let _ = peek.as_mut().poll(&mut Context::from_waker(Waker::noop()));
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::Shard;
-use super::standing::Standing;
+use super::leadership::Leadership;
 use crate::log::NoSpare;
 use crate::log::entry::{Checks, Meta, NOTE_BYTES_MAX, PREFIX_BYTES_MAX, TimerKey};
 use crate::log::frame::HEADER_BYTES;
@@ -109,7 +109,7 @@ impl Shard {
         let called = self.env.clock.uptime();
         let is_earlier =
             |waiting: &Waiting| waiting.since <= called && waiting.append.queue.topic == *topic;
-        self.life
+        self.supervisor
             .unless_ended(
                 self.log
                     .progress
@@ -148,7 +148,11 @@ impl Shard {
                     self.log.reserve(bytes);
                     return Ok(());
                 }
-                Admission::Later => self.life.unless_ended(self.log.progress.notified()).await?,
+                Admission::Later => {
+                    self.supervisor
+                        .unless_ended(self.log.progress.notified())
+                        .await?
+                }
                 Admission::Never(refusal) => return Err(refusal),
             }
         }
@@ -163,7 +167,7 @@ impl Shard {
     /// Resolves once all that has been accepted so far is safe and visible.
     pub(crate) async fn safe(&self) -> Result<(), AppendError> {
         let end = self.log.accepted();
-        self.life
+        self.supervisor
             .unless_ended(self.log.progress.until(|| self.log.safe() >= end))
             .await?;
         self.acknowledge();
@@ -227,15 +231,15 @@ impl Shard {
     /// Rolls the segment if that is what it takes.
     fn admit(&self, bytes: usize, writer: Writer) -> Admission {
         if let Some(refusal) = self
-            .life
+            .supervisor
             .refusal()
             .or(self.closing.get().then_some(AppendError::Stopping))
         {
             return Admission::Never(refusal);
         }
-        let further = match (self.standing.get(), writer) {
-            (Standing::Following, _) => return Admission::Never(AppendError::NotLeader),
-            (Standing::HandingOver, _) => return Admission::Later,
+        let further = match (self.leadership.get(), writer) {
+            (Leadership::Following, _) => return Admission::Never(AppendError::NotLeader),
+            (Leadership::HandingOver, _) => return Admission::Later,
             (_, Writer::Client | Writer::Shard) if self.is_short_of_space() => {
                 return Admission::Never(AppendError::DiskFull);
             }
@@ -372,7 +376,7 @@ impl Shard {
                 }
             }
         };
-        let Err::<std::convert::Infallible, _>(refusal) = self.life.unless_ended(turns).await;
+        let Err::<std::convert::Infallible, _>(refusal) = self.supervisor.unless_ended(turns).await;
         self.abandon_answers(AppendError::Failed);
         self.answer_copied();
         for waiting in self.waiting.take() {

@@ -45,7 +45,7 @@ impl Shard {
                 .until(|| self.is_leading() && !self.timers_held.get())
                 .await;
             if !has_led {
-                self.carry_stand_ins().await;
+                self.carry_earlier_copies().await;
                 has_led = self.is_leading();
             }
             match self.deliver_due().await {

@@ -1,7 +1,7 @@
 //! The log as whole frames: what a leader ships and a follower takes, unchanged.
 
 use super::Shard;
-use super::standing::Standing;
+use super::leadership::Leadership;
 use crate::cache::{FileId, Source};
 use crate::error::Result;
 use crate::log::NoSpare;
@@ -191,13 +191,13 @@ impl Shard {
             let has_room =
                 || !self.is_backed_up(0) && (!frame.ends_segment() || self.can_roll().is_ok());
             let room = self.log.progress.until(has_room);
-            self.life.unless_ended(room).await?;
+            self.supervisor.unless_ended(room).await?;
             if self.closing.get() {
                 return Err(crate::AppendError::Stopping.into());
             }
             assert_eq!(
-                self.standing.get(),
-                Standing::Following,
+                self.leadership.get(),
+                Leadership::Following,
                 "a leader is given frames"
             );
             let link = self.log.link();
@@ -210,7 +210,7 @@ impl Shard {
             self.log.append_frame(frame);
             if self.state.borrow_mut().apply_frame(frame).is_none() {
                 let error = self.segments.corrupt(self.active_base(), link.end);
-                self.life.fail(error.clone());
+                self.supervisor.fail(error.clone());
                 return Err(error);
             }
             for entry in &frame.entries {

@@ -8,18 +8,18 @@ mod append;
 mod dead_letters;
 mod delivery;
 mod demand;
+mod earlier_copies;
 mod frames;
 mod groups;
+mod leadership;
 mod lookup;
 mod pull;
 mod read;
 mod recovery;
 mod retention;
 mod seal;
-mod stand_ins;
-mod standing;
+mod transactions;
 mod unreadable;
-mod verdicts;
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -29,18 +29,18 @@ use std::time::Duration;
 
 use indexmap::IndexSet;
 
-pub(crate) use self::standing::Standing;
+pub(crate) use self::leadership::Leadership;
 use crate::checksum::Salt;
 use crate::consumers::locks::Locks;
 use crate::consumers::offsets::Offsets;
 use crate::consumers::parked::Parked;
 use crate::env::{BLOCK_BYTES, Env, Priority};
 use crate::error::Result;
-use crate::life::Life;
 use crate::log::Log;
 use crate::segments::Segments;
 use crate::signal::{Semaphore, Signal};
 use crate::state::State;
+use crate::supervisor::Supervisor;
 use crate::{
     FlushMode, LevelProgress, LogPosition, PhysicalOffset, QueueKey, QueueRange, Reader, Role,
     SEGMENT_BYTES_MAX, SEGMENT_BYTES_MIN, ShardConfig, ShardError, ShardId, ShardStats, Timestamp,
@@ -56,7 +56,7 @@ const BACKLOG_READERS_MAX: usize = 28;
 pub struct Shard {
     env: Env,
     config: ShardConfig,
-    pub(crate) life: Rc<Life>,
+    pub(crate) supervisor: Rc<Supervisor>,
     pub(crate) log: Rc<Log>,
     segments: Segments,
     state: RefCell<State>,
@@ -67,8 +67,8 @@ pub struct Shard {
     closing: Cell<bool>,
     seals: seal::Seals,
 
-    standing: Cell<Standing>,
-    pub(crate) slaves: standing::Slaves,
+    leadership: Cell<Leadership>,
+    pub(crate) slaves: leadership::Slaves,
     /// A Raft leader grants queue locks from the one uptime until the other.
     locks_from: Cell<Duration>,
     pub(crate) lease: Cell<Duration>,
@@ -108,21 +108,21 @@ impl Shard {
         if config.role == Role::Member {
             config.flush_mode = FlushMode::Sync;
         }
-        let life = Life::new(env.tasks.clone());
+        let supervisor = Supervisor::new(env.tasks.clone());
         let recovery::Recovery {
             segments,
             mut state,
             seals,
             log,
-        } = recovery::recover(&env, &life, &config).await?;
+        } = recovery::recover(&env, &supervisor, &config).await?;
         let recovered_end = log.link.end;
-        let log = Log::start(&env, &life, &config, log).await?;
+        let log = Log::start(&env, &supervisor, &config, log).await?;
         if log.link().end > recovered_end {
             state.history.note(recovered_end, log.link());
         }
-        let standing = match config.role {
-            Role::Master | Role::SyncMaster { .. } => Standing::Leading,
-            Role::Slave | Role::Member => Standing::Following,
+        let leadership = match config.role {
+            Role::Master | Role::SyncMaster { .. } => Leadership::Leading,
+            Role::Slave | Role::Member => Leadership::Following,
         };
         let last_store_time = state
             .index
@@ -133,7 +133,7 @@ impl Shard {
             timers_held: Cell::new(config.holds_timers),
             env,
             config,
-            life,
+            supervisor,
             log,
             segments,
             state: RefCell::new(state),
@@ -141,8 +141,8 @@ impl Shard {
             unsafe_yet: RefCell::default(),
             closing: Cell::new(false),
             seals,
-            standing: Cell::new(standing),
-            slaves: standing::Slaves::default(),
+            leadership: Cell::new(leadership),
+            slaves: leadership::Slaves::default(),
             locks_from: Cell::default(),
             lease: Cell::default(),
             timer_turn: Semaphore::new(1),
@@ -164,7 +164,7 @@ impl Shard {
         match shard.config.role {
             Role::Member => shard.hide_until_committed(),
             Role::SyncMaster { .. } => shard
-                .life
+                .supervisor
                 .spawn(Priority::Normal, shard.clone().keep_timing_slaves()),
             Role::Master | Role::Slave => {}
         }
@@ -173,16 +173,16 @@ impl Shard {
             Box::pin(shard.clone().keep_acknowledging()),
         );
         shard
-            .life
+            .supervisor
             .spawn(Priority::Background, shard.clone().keep_sealing());
         shard
-            .life
+            .supervisor
             .spawn(Priority::Normal, shard.clone().keep_delivering());
         shard
-            .life
+            .supervisor
             .spawn(Priority::Background, shard.clone().keep_retrying_timers());
         shard
-            .life
+            .supervisor
             .spawn(Priority::Background, shard.clone().keep_house());
         Ok(shard)
     }
@@ -197,7 +197,7 @@ impl Shard {
 
     /// Resolves if the shard fails. It then acknowledges nothing more, and the process should end.
     pub async fn failure(&self) -> ShardError {
-        self.life.failure().await
+        self.supervisor.failure().await
     }
 
     /// From here on the log's end stands still: no append, timer, roll or retention moves it. Slaves are still fed.
@@ -214,11 +214,11 @@ impl Shard {
         if quiet.0.is_ok() {
             self.acknowledge();
         }
-        self.life.close();
+        self.supervisor.close();
         drop(self.retention_turn.acquire().await);
         self.segments.rebuilds_ended().await;
         self.log.release_files();
-        self.life.error().map_or(quiet.0.map(drop), Err)
+        self.supervisor.error().map_or(quiet.0.map(drop), Err)
     }
 
     /// Takes over what the log does not hold from the shard that this one replaces.

@@ -198,7 +198,7 @@ impl Shard {
                 .await?;
             let gives_way = priority == Priority::Background && self.is_taking_messages();
             if gives_way {
-                self.env.tasks.stint().await;
+                self.env.tasks.bulk_slice().await;
             }
             let mut soon = file_ranges(base, group).skip(PREFETCH_DISTANCE);
             for (&span, range) in group.iter().zip(file_ranges(base, group)) {

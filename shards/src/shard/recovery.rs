@@ -22,7 +22,6 @@ use crate::directory::{
 };
 use crate::env::{Access, BLOCK_BYTES, Env};
 use crate::error::Result;
-use crate::life::Life;
 use crate::log::Recovered;
 use crate::log::checkpoint::Checkpoint;
 use crate::log::frame::{Frame, HEADER_BYTES, Link, Term};
@@ -31,6 +30,7 @@ use crate::log::ring::Ring;
 use crate::log::scan::Synced;
 use crate::segments::Segments;
 use crate::state::State;
+use crate::supervisor::Supervisor;
 use crate::{LogPosition, Role, ShardConfig, ShardError};
 
 pub(super) struct Recovery {
@@ -40,7 +40,11 @@ pub(super) struct Recovery {
     pub log: Recovered,
 }
 
-pub(super) async fn recover(env: &Env, life: &Rc<Life>, config: &ShardConfig) -> Result<Recovery> {
+pub(super) async fn recover(
+    env: &Env,
+    supervisor: &Rc<Supervisor>,
+    config: &ShardConfig,
+) -> Result<Recovery> {
     let (directory, salt) = (
         Directory(env.disk.clone()),
         Salt::new(config.store_id, config.id),
@@ -84,7 +88,7 @@ pub(super) async fn recover(env: &Env, life: &Rc<Life>, config: &ShardConfig) ->
     state.timers.given_up.clone_from(&repairs.ranges);
     let replayed = &bases[bases.partition_point(|&base| base < link.end)..];
     let indexed = &bases[..=bases.len() - replayed.len()];
-    let segments = Segments::new(env, life, config, repairs, indexed);
+    let segments = Segments::new(env, supervisor, config, repairs, indexed);
     let seals = Seals::new(link);
     // A member never rolls further than this past its commit, so only its last seals can still be overruled.
     let uncertain = if config.role == Role::Member {

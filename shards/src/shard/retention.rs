@@ -95,7 +95,7 @@ impl Shard {
         self.segments
             .delete_oldest()
             .await
-            .inspect_err(|error| self.life.fail(error.clone()))?;
+            .inspect_err(|error| self.supervisor.fail(error.clone()))?;
         Ok(Some(DeletedSegment {
             bytes: segment.end - segment.base,
             carried_bytes,

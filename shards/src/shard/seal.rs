@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::Shard;
-use super::standing::Standing;
+use super::leadership::Leadership;
 
 use crate::directory::SNAPSHOT;
 use crate::error::Result;
@@ -144,7 +144,7 @@ impl Shard {
     pub(super) fn roll_if_old(&self) {
         let first = self.state.borrow().index.times.map(|times| times.first);
         if !self.closing.get()
-            && self.standing.get() == Standing::Leading
+            && self.leadership.get() == Leadership::Leading
             && first.is_some_and(|first| {
                 self.env.clock.now().since(first) >= self.config.segment_age_max
             })

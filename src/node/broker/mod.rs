@@ -19,7 +19,7 @@ use corestage_shards::{FlushMode, ShardConfig, ShardId};
 use futures_lite::future::or;
 
 use super::NodeError;
-use super::supervisor::{Lifeline, Reporter, Supervisor};
+use super::supervisor::{Reporter, Supervised, Supervisor};
 use crate::auth::{self, AclFiles, Security};
 use crate::broker::{self, Broker};
 use crate::clients::ClientRegistry;
@@ -160,7 +160,7 @@ fn describe_store(store: &Store, cpus: &[Cpu]) {
 impl Prepared {
     pub fn launch(
         self,
-        lifeline: Lifeline,
+        supervised: Supervised,
         namesrv: Option<NamesrvProbe>,
     ) -> Result<(), NodeError> {
         let mut monitoring = self.monitoring.map(|port| (port, namesrv));
@@ -168,9 +168,9 @@ impl Prepared {
             config: self.config,
             security: self.security,
             store: self.store,
-            reporter: lifeline.reporter.clone(),
+            reporter: supervised.reporter.clone(),
         };
-        let mut leader = Some((self.listeners, self.bootstrap, lifeline));
+        let mut leader = Some((self.listeners, self.bootstrap, supervised));
         let ports = mesh::ports(self.cpus.len());
         for (index, (port, cpu)) in ports.into_iter().zip(self.cpus).enumerate() {
             let host = host.clone();
@@ -186,16 +186,16 @@ impl Prepared {
                         monitoring.map(|(port, namesrv)| monitor::Site::for_broker(port, namesrv));
                     match (host.open_core(port).await, leader) {
                         (Err(error), _) => host.reporter.fail(error),
-                        (Ok(router), Some((listeners, bootstrap, mut lifeline))) => {
+                        (Ok(router), Some((listeners, bootstrap, mut supervised))) => {
                             let outcome = lead(
                                 &router,
                                 site,
                                 listeners,
                                 (host.store.manifest(), bootstrap),
-                                &mut lifeline,
+                                &mut supervised,
                             )
                             .await;
-                            lifeline.end(outcome);
+                            supervised.end(outcome);
                         }
                         (Ok(_), None) => {}
                     }
@@ -249,13 +249,13 @@ impl Host {
     }
 }
 
-/// The broker's life, as the control core conducts it.
+/// Starts, serves and stops the broker, on the control core.
 async fn lead(
     router: &Rc<Router>,
     site: Option<Rc<monitor::Site>>,
     listeners: Listeners,
     (manifest, bootstrap): (Manifest, Bootstrap),
-    lifeline: &mut Lifeline,
+    supervised: &mut Supervised,
 ) -> Result<(), NodeError> {
     // A core answers only once it has opened its shards.
     router.ask_shards(|_| ()).await;
@@ -267,7 +267,7 @@ async fn lead(
     let metadata = metadata.map_err(NodeError::part)?;
     let clients = ClientRegistry::start(router, &metadata).await;
     let retention = Retention::start(router, &metadata, &clients).await;
-    let (watched, reporter) = (replication.clone(), lifeline.reporter.clone());
+    let (watched, reporter) = (replication.clone(), supervised.reporter.clone());
     runtime::spawn(async move { reporter.fail(NodeError::part(watched.failure().await)) });
     replication::start(&replication, manifest, bootstrap).await?;
     // Only now are the offsets checked against the queues, after a take-over too.
@@ -280,7 +280,7 @@ async fn lead(
         site.broker_started(&broker);
     }
 
-    lifeline.serve().await;
+    supervised.serve().await;
 
     replication::hand_over(&replication).await;
     registration.stop().await;

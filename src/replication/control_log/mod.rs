@@ -25,7 +25,7 @@ use smallvec::smallvec;
 use self::reading::Reading;
 use super::entry::Entry;
 use super::offsets::Mirror;
-use super::{CONTROL_LANE, Lane, ReplicationError};
+use super::{CONTROL_SHARD, ReplicatedShard, ReplicationError};
 use crate::clients::SavedFilters;
 use crate::config::{BrokerConfig, Part};
 use crate::metadata::{Change, ChangeLog, MetadataError, Writing};
@@ -49,7 +49,7 @@ const PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct ControlLog {
     replication: Rc<Replication>,
-    pub(super) lane: Rc<Lane>,
+    pub(super) shard: Rc<ReplicatedShard>,
     /// The term in which this broker may write. A master's is 0.
     writable_term: Cell<Option<u64>>,
     /// The first entry that this broker has neither written nor read.
@@ -119,11 +119,11 @@ impl ControlLog {
             segment_age_max: Duration::from_secs(u32::MAX.into()),
             ring_bytes: RING_BYTES,
             cache_bytes: CACHE_BYTES,
-            ..ShardConfig::new(CONTROL_LANE, store_id, config.store_host())
+            ..ShardConfig::new(CONTROL_SHARD, store_id, config.store_host())
         };
         Ok(Rc::new(Self {
             replication: replication.clone(),
-            lane: Lane::new(Replica::open(env, shard).await?),
+            shard: ReplicatedShard::new(Replica::open(env, shard).await?),
             writable_term: Cell::new(None),
             cursor: Cell::default(),
             image: Cell::new(None),
@@ -148,7 +148,7 @@ impl ControlLog {
         state.tasks.spawn(self.clone().conduct());
         let log = self.clone();
         runtime::spawn(async move {
-            let failure = log.lane.replica.failure().await;
+            let failure = log.shard.replica.failure().await;
             log.replication.fail(failure);
         });
     }
@@ -166,14 +166,14 @@ impl ControlLog {
 
     /// Why topics, groups and offsets are not being replicated.
     pub(super) fn fault(&self) -> Option<String> {
-        let of_stream = self.lane.fault.borrow().clone();
+        let of_stream = self.shard.fault.borrow().clone();
         self.fault.borrow().clone().or(of_stream)
     }
 
     /// Whether this broker may write the log.
     pub(super) fn may_write(&self) -> bool {
         self.writable_term.get().is_some_and(|term| {
-            let status = self.lane.member.get().map(|member| member.status());
+            let status = self.shard.member.get().map(|member| member.status());
             status.is_none_or(|status| status.is_leading && status.term == term)
         })
     }
@@ -246,7 +246,7 @@ impl ControlLog {
 
     async fn follow(&self, reading: &mut Reading) -> Result<(), MetadataError> {
         self.writable_term.set(None);
-        let status = self.lane.member.get().map(|member| member.status());
+        let status = self.shard.member.get().map(|member| member.status());
         match status {
             // Until it hears from a leader, a member may see less than it has already applied.
             Some(status) if status.leader.is_none() => Ok(()),
@@ -266,7 +266,7 @@ impl ControlLog {
     }
 
     async fn lead(&self) -> Result<(), MetadataError> {
-        let end = self.lane.replica.progress().log_end;
+        let end = self.shard.replica.progress().log_end;
         let is_image_due = self.image.get().is_none_or(|(start, image_end)| {
             end - image_end > IMAGE_DISTANCE_MIN.max(2 * (image_end - start))
         });
@@ -318,7 +318,7 @@ impl ControlLog {
         let filters = self.replication.clients().saved_filters();
         if is_image || self.filters.borrow().as_ref() != Some(&filters) {
             match self.append(&Entry::Filters(filters.clone())).await {
-                // No pull depends on the ledger, so one that is too large must not hold up the rest.
+                // No pull depends on the saved filters, so too many of them must not hold up the rest.
                 Ok(_) | Err(MetadataError::Store(ShardError::Refused(AppendError::Illegal(_)))) => {
                 }
                 Err(error) => return Err(error),
@@ -359,14 +359,14 @@ impl ControlLog {
             }],
             deferral: Deferral::None,
         };
-        match self.lane.replica.shard().store(append).await {
+        match self.shard.replica.shard().store(append).await {
             Err(AppendError::NotLeader) => Err(MetadataError::NotMaster),
             stored => Ok(stored?),
         }
     }
 
     async fn trim(&self) -> Result<(), MetadataError> {
-        let shard = self.lane.replica.shard();
+        let shard = self.shard.replica.shard();
         if let Some((image_start, _)) = self.image.get()
             && let Some(oldest) = shard.oldest_segment().await?
             && shard.stats().log_start + oldest.bytes <= image_start

@@ -30,7 +30,7 @@ impl Reading {
 impl ControlLog {
     /// Applies all that is visible in one step, so that nobody sees the states in between.
     pub(super) async fn catch_up(&self, reading: &mut Reading) -> Result<(), MetadataError> {
-        let shard = self.lane.replica.shard();
+        let shard = self.shard.replica.shard();
         // A slave's log that has started over may count its entries anew.
         let is_replaced = !Weak::ptr_eq(&reading.shard, &Rc::downgrade(&shard));
         if is_replaced && self.replication.part != Part::Member {

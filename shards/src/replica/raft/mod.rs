@@ -192,7 +192,7 @@ impl Member {
         }
         let shard = self.replica.shard();
         shard.log.close_frame();
-        shard.set_standing(crate::shard::Standing::Following);
+        shard.set_leadership(crate::shard::Leadership::Following);
         self.stopped.set(true);
         self.outboxes.iter().for_each(|outbox| outbox.close());
         self.status.replace_with(|status| MemberStatus {

@@ -1,9 +1,9 @@
 //! Whole groups: several machines with real replicas, on a network that loses, repeats, delays and reorders.
 //!
-//! A seed runs either a Raft group or a master with its slaves. The [`Ledger`] is told everything that any
+//! A seed runs either a Raft group or a master with its slaves. The [`History`] is told everything that any
 //! replica acknowledges or serves, and objects to whatever contradicts what it was told before.
 
-mod ledger;
+mod history;
 mod network;
 mod node;
 mod work;
@@ -15,7 +15,7 @@ use std::time::Duration;
 use corestage_shards::replica::MemberId;
 use corestage_shards::{FlushMode, Role, Shard, ShardConfig};
 
-use self::ledger::Ledger;
+use self::history::History;
 use self::network::Network;
 use self::node::Node;
 use crate::plan::draw_config;
@@ -51,7 +51,7 @@ struct Group {
     world: Rc<World>,
     nodes: Vec<Node>,
     network: Network,
-    ledger: Ledger,
+    history: History,
     is_raft: bool,
     /// Which node is the master, unless this is a Raft group.
     master: Cell<usize>,
@@ -82,7 +82,7 @@ pub fn run(seed: u64, is_traced: bool) -> (u64, Tally) {
     let group = Rc::new(Group {
         nodes: (0..size).map(|_| Node::new(&world)).collect(),
         network: Network::new(&world),
-        ledger: Ledger::new(&world),
+        history: History::new(&world),
         is_raft,
         master: Cell::new(0),
         master_role: world.pick(&[Role::Master, sync_master, sync_master]),
@@ -271,7 +271,7 @@ impl Group {
             self.nodes[index].finish(async move { this.read_everything(&shard).await.unwrap() });
         }
         self.shards()
-            .for_each(|(_, shard)| self.ledger.check_complete(&shard));
+            .for_each(|(_, shard)| self.history.check_complete(&shard));
     }
 
     /// With the master gone, the slave that got furthest has all that was promised to be on a slave.
@@ -288,7 +288,7 @@ impl Group {
             .shards()
             .max_by_key(|(_, shard)| shard.stats().log_end)
             .unwrap();
-        self.ledger.check_copied(best.stats().log_end);
+        self.history.check_copied(best.stats().log_end);
     }
 
     fn settle(self: &Rc<Self>) {
@@ -312,7 +312,7 @@ impl Group {
                 && stats.log_synced == stats.log_end;
             let is_quiet =
                 is_still && self.shards().count() == self.nodes.len() && self.shards().all(is_same);
-            self.ledger
+            self.history
                 .has_been_quiet(is_quiet.then_some(stats.log_end))
         });
     }

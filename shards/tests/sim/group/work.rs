@@ -12,7 +12,7 @@ use corestage_shards::{
 };
 
 use super::Group;
-use super::ledger::id_of;
+use super::history::id_of;
 use crate::world::trace;
 
 pub fn queues() -> impl Iterator<Item = QueueKey> {
@@ -75,7 +75,7 @@ impl Group {
             .pick_any(queues().take(if world.one_in(10) { 3 } else { 2 }))
             .unwrap();
         let (id, body) =
-            self.ledger
+            self.history
                 .invent(&queue, deferral, world.pick(&[0, 300, 2_000, 2_000, 9_000]));
         let content = Content {
             flag: 0,
@@ -106,14 +106,14 @@ impl Group {
                         Replicated::AsPromised
                             if !this.is_raft && this.master_role != Role::Master =>
                         {
-                            this.ledger.promised_on_a_slave(&stored)
+                            this.history.promised_on_a_slave(&stored)
                         }
                         Replicated::AsPromised => {}
                         Replicated::NoSlave | Replicated::SlaveTimeout => {
                             this.world.count("sends: with no slave")
                         }
                     }
-                    this.ledger.acknowledged(id, stored);
+                    this.history.acknowledged(id, stored);
                 }
                 Err(refusal) => this.world.count_many(
                     "sends: outcome unknown",
@@ -137,30 +137,30 @@ impl Group {
                 this.world.pick(&[Resolution::Commit, Resolution::Rollback]),
             );
             if verdict == Resolution::Commit {
-                this.ledger.may_be_committed(id);
+                this.history.may_be_committed(id);
             }
             match shard.settle(open.id, verdict).await {
-                Ok(Settlement::Delivered(stored)) => this.ledger.place(id, &stored),
+                Ok(Settlement::Delivered(stored)) => this.history.place(id, &stored),
                 Ok(Settlement::Discarded) => {
                     assert_eq!(
                         verdict,
                         Resolution::Rollback,
                         "the commit of message {id} delivers nothing"
                     );
-                    this.ledger.rolled_back(id);
+                    this.history.rolled_back(id);
                 }
                 Ok(Settlement::NotOpen) | Err(_) => {}
             }
         });
     }
 
-    /// Reads first, so that the ledger has seen whatever expires.
+    /// Reads first, so that the history has seen whatever expires.
     async fn retire_segment(&self, index: usize, shard: &Shard) -> Result<(), ShardError> {
         let _turn = self.nodes[index].retention.acquire().await;
         if let Some(oldest) = shard.oldest_segment().await? {
             self.read_everything(shard).await?;
             if shard.is_leading() {
-                self.ledger
+                self.history
                     .may_expire(shard.stats().log_start + oldest.bytes);
             }
             let deleted = shard.delete_oldest_segment().await?;
@@ -206,7 +206,7 @@ impl Group {
         for (number, record) in (0..).zip(Record::parse_all(&pulled.records)) {
             let record = record.expect("a pull gives whole records");
             assert_eq!(record.queue_offset, offset + number, "a gap in {queue}");
-            self.ledger.served(queue, &record);
+            self.history.served(queue, &record);
         }
         Ok(pulled.next_offset)
     }

@@ -34,7 +34,7 @@ impl Model {
                     })
                 }
                 Loss::Timer { id, .. } | Loss::Half { id, .. } => self.lose_held(id.position()),
-                Loss::Verdict { .. } | Loss::Firing { .. } => {
+                Loss::Resolution { .. } | Loss::Firing { .. } => {
                     self.messages.iter().any(|message| message.is_damaged)
                 }
             };

@@ -59,7 +59,7 @@ export const overviewPage = {
           now.address,
           `Corestage ${now.version}`,
           `up ${duration(now.uptimeSeconds)}`,
-          standing(now.replication),
+          describeRole(now.replication),
         ].join(" · "),
       ),
       ...now.problems.map((problem) => warning(sentence(problem))),
@@ -74,7 +74,7 @@ export const overviewPage = {
 };
 
 /** @param {Replication} replication */
-function standing({ role, term, peers, lagBytes }) {
+function describeRole({ role, term, peers, lagBytes }) {
   if (role === "master" && !peers) return "master with no slave";
   const others = peers ? `${peers} other ${peers === 1 ? "replica" : "replicas"}` : "no other replica";
   return `${role} in term ${term}, ${others}${lagBytes === null ? "" : `, lag ${bytes(lagBytes)}`}`;

@@ -21,7 +21,7 @@ use super::storage::Outline;
 use super::{ELECTION_TICKS, HEARTBEAT_TICKS, Member, MemberId, TICK};
 use crate::error::Result;
 use crate::log::frame::{Frame, Sequence, Term};
-use crate::shard::Standing;
+use crate::shard::Leadership;
 use crate::{LogPosition, Shard};
 
 /// In the crate's encoding, about 64 entries.
@@ -131,7 +131,7 @@ impl<'a> Driver<'a> {
                         true
                     },
                 );
-                if self.shard.life.unless_ended(is_tick_due).await? {
+                if self.shard.supervisor.unless_ended(is_tick_due).await? {
                     break;
                 }
             }
@@ -204,10 +204,10 @@ impl<'a> Driver<'a> {
         {
             self.handing_over = None;
         }
-        self.shard.set_standing(match self.handing_over {
-            _ if !(self.is_leader() && raft.commit_to_current_term()) => Standing::Following,
-            Some(_) => Standing::HandingOver,
-            None => Standing::Leading,
+        self.shard.set_leadership(match self.handing_over {
+            _ if !(self.is_leader() && raft.commit_to_current_term()) => Leadership::Following,
+            Some(_) => Leadership::HandingOver,
+            None => Leadership::Leading,
         });
     }
 

@@ -11,7 +11,7 @@ use foldhash::quality::FixedState;
 use super::stamp::Stamp;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Ledger {
+pub struct Totals {
     pub messages: u64,
     pub body_bytes: u64,
     /// Over each message's stamp, size and queue.
@@ -31,7 +31,7 @@ pub struct Entry {
     pub offset: Option<QueueOffset>,
 }
 
-impl Ledger {
+impl Totals {
     pub fn enter(&mut self, entry: &Entry) {
         let stamp = entry.stamp.map(|stamp| (stamp.id.0, stamp.visible_from));
         let hasher = FixedState::default();
@@ -52,7 +52,7 @@ impl Ledger {
         self.placed += other.placed;
     }
 
-    /// Checks that `read` holds exactly the messages of this ledger.
+    /// Checks that `read` holds exactly the messages of these totals.
     pub fn reconcile(&self, read: &Self) -> Result<()> {
         let acknowledged = self.messages;
         ensure!(

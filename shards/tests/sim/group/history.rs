@@ -14,7 +14,7 @@ use crate::world::World;
 /// A calm group shows the same log this many times running.
 const QUIET_LOOKS: u32 = 8;
 
-pub struct Ledger {
+pub struct History {
     world: Rc<World>,
     messages: RefCell<Vec<Message>>,
     served: RefCell<BTreeMap<(QueueKey, QueueOffset), usize>>,
@@ -35,7 +35,7 @@ struct Message {
     is_rolled_back: bool,
 }
 
-impl Ledger {
+impl History {
     pub fn new(world: &Rc<World>) -> Self {
         let (messages, served, copied, expired, quiet) = Default::default();
         Self {

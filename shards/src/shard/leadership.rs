@@ -18,7 +18,7 @@ const LOCK_EMBARGO: Duration = Duration::from_secs(32);
 const SLAVE_TIMEOUT_PRECISION: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Standing {
+pub(crate) enum Leadership {
     Leading,
     /// Appends wait while leadership passes to another.
     HandingOver,
@@ -55,7 +55,7 @@ impl Slaves {
 impl Shard {
     /// Whether the shard takes writes. It may hold them back for a moment, while it hands that right over.
     pub fn is_leading(&self) -> bool {
-        self.standing.get() != Standing::Following
+        self.leadership.get() != Leadership::Following
     }
 
     /// Writes the empty frame with which a leader starts its term.
@@ -66,16 +66,16 @@ impl Shard {
     }
 
     /// A member must have no frame open when it stops leading.
-    pub(crate) fn set_standing(&self, standing: Standing) {
-        let before = self.standing.replace(standing);
-        if before == standing {
+    pub(crate) fn set_leadership(&self, leadership: Leadership) {
+        let before = self.leadership.replace(leadership);
+        if before == leadership {
             return;
         }
-        if before == Standing::Following {
+        if before == Leadership::Following {
             self.locks_from.set(self.env.clock.uptime() + LOCK_EMBARGO);
             self.timer_added.notify();
         }
-        if standing == Standing::Following {
+        if leadership == Leadership::Following {
             assert!(!self.log.has_open_frame(), "a follower has an open frame");
             self.locks.take();
             self.abandon_answers(AppendError::NotLeader);
@@ -121,7 +121,7 @@ impl Shard {
                 None => Replicated::NoSlave,
                 Some(_)
                     if self.env.clock.uptime() >= first.deadline
-                        || self.life.refusal().is_some() =>
+                        || self.supervisor.refusal().is_some() =>
                 {
                     Replicated::SlaveTimeout
                 }

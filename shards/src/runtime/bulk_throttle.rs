@@ -1,10 +1,10 @@
-//! Lets bulk work, such as serving a backlog, run in short stints with everything else in between.
+//! Lets bulk work, such as serving a backlog, run in short slices with everything else in between.
 //!
 //! glommio's task queues cannot do that: a task's queue is fixed when it starts, before it knows what
 //! it will find, and a queue that has the core keeps it for a whole slice.
 //!
-//! - Tasks get their stints in the order in which they asked.
-//! - The longer other work keeps the core, the more stints are given at once, so bulk work keeps about
+//! - Tasks get their slices in the order in which they asked.
+//! - The longer other work keeps the core, the more slices are given at once, so bulk work keeps about
 //!   a quarter of a core that is full.
 
 use std::cell::{Cell, RefCell};
@@ -17,7 +17,7 @@ use futures_lite::future::yield_now;
 use super::slices;
 use crate::signal::completion;
 
-const STINT: Duration = Duration::from_micros(60);
+const BULK_SLICE: Duration = Duration::from_micros(60);
 /// A send passes through the run queue this often: the set of sockets, its connection, its shard,
 /// and its connection again.
 const HOPS_PER_REQUEST: usize = 4;
@@ -25,33 +25,33 @@ const HOPS_PER_REQUEST: usize = 4;
 /// Bulk work is owed one part in this many of the time since it was last let in.
 const SHARE: u32 = 4;
 
-type Line = RefCell<VecDeque<Box<dyn FnOnce(())>>>;
+type Waiters = RefCell<VecDeque<Box<dyn FnOnce(())>>>;
 
 thread_local! {
-    /// The core's busy time at which the current stint is over.
-    static STINT_END: Cell<Duration> = const { Cell::new(Duration::ZERO) };
-    /// It exists for as long as its usher runs.
-    static LINE: RefCell<Weak<Line>> = const { RefCell::new(Weak::new()) };
+    /// The core's busy time at which the current slice is over.
+    static BULK_SLICE_END: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+    /// It exists for as long as [`admit_waiters`] runs.
+    static WAITERS: RefCell<Weak<Waiters>> = const { RefCell::new(Weak::new()) };
 }
 
 /// Resolves when the caller may do a short piece of bulk work.
-pub async fn stint() {
-    stint_with(SHARE).await
+pub async fn bulk_slice() {
+    bulk_slice_with(SHARE).await
 }
 
-async fn stint_with(share: u32) {
-    let waiting = LINE.with_borrow(Weak::upgrade);
+async fn bulk_slice_with(share: u32) {
+    let waiting = WAITERS.with_borrow(Weak::upgrade);
     if waiting.is_none() && is_on() {
         return;
     }
     let (admit, admitted) = completion();
     match waiting {
-        Some(line) => line.borrow_mut().push_back(Box::new(admit)),
+        Some(waiters) => waiters.borrow_mut().push_back(Box::new(admit)),
         None => {
-            let line: Rc<Line> = Rc::default();
-            line.borrow_mut().push_back(Box::new(admit));
-            LINE.set(Rc::downgrade(&line));
-            super::spawn(usher(line, share));
+            let waiters: Rc<Waiters> = Rc::default();
+            waiters.borrow_mut().push_back(Box::new(admit));
+            WAITERS.set(Rc::downgrade(&waiters));
+            super::spawn(admit_waiters(waiters, share));
         }
     }
     admitted.await;
@@ -59,13 +59,13 @@ async fn stint_with(share: u32) {
 
 fn is_on() -> bool {
     slices::count();
-    slices::busy_time() < STINT_END.get()
+    slices::busy_time() < BULK_SLICE_END.get()
 }
 
-async fn usher(line: Rc<Line>, share: u32) {
+async fn admit_waiters(waiters: Rc<Waiters>, share: u32) {
     let mut last_start = slices::busy_time();
-    while !line.borrow().is_empty() {
-        let mut stints = 1;
+    while !waiters.borrow().is_empty() {
+        let mut count = 1;
         if !is_on() {
             slices::next_turn().await;
             for _ in 0..HOPS_PER_REQUEST {
@@ -73,12 +73,12 @@ async fn usher(line: Rc<Line>, share: u32) {
             }
             let start = slices::busy_time();
             let owed = (start - std::mem::replace(&mut last_start, start)) / share;
-            stints += owed.div_duration_f32(STINT) as usize;
-            STINT_END.set(start + STINT + owed);
+            count += owed.div_duration_f32(BULK_SLICE) as usize;
+            BULK_SLICE_END.set(start + BULK_SLICE + owed);
         }
-        let next = || line.borrow_mut().pop_front();
+        let next = || waiters.borrow_mut().pop_front();
         std::iter::from_fn(next)
-            .take(stints)
+            .take(count)
             .for_each(|admit| admit(()));
         yield_now().await;
     }
@@ -90,7 +90,7 @@ mod tests {
     use crate::runtime::{block_on, spawn};
     use crate::signal::Signal;
 
-    fn use_up_the_stint() {
+    fn use_up_the_slice() {
         while is_on() {}
     }
 
@@ -108,8 +108,8 @@ mod tests {
                     grown.notify();
                 };
                 spawn(async move {
-                    stint_with(share).await;
-                    use_up_the_stint();
+                    bulk_slice_with(share).await;
+                    use_up_the_slice();
                     note("bulk");
                     yield_now().await;
                     note("other");
@@ -123,7 +123,7 @@ mod tests {
     }
 
     #[test]
-    fn stints_come_in_order_with_other_work_between() {
+    fn slices_come_in_order_with_other_work_between() {
         let expected = [
             "bulk 0", "other 0", "bulk 1", "other 1", "bulk 2", "other 2",
         ];
@@ -131,7 +131,7 @@ mod tests {
     }
 
     #[test]
-    fn a_core_that_never_runs_out_of_work_still_gives_stints() {
+    fn a_core_that_never_runs_out_of_work_still_gives_slices() {
         let endless = async {
             loop {
                 yield_now().await;
@@ -141,10 +141,10 @@ mod tests {
     }
 
     #[test]
-    fn long_turns_of_other_work_are_repaid_with_several_stints_at_once() {
+    fn long_turns_of_other_work_are_repaid_with_several_slices_at_once() {
         let heavy = async {
             loop {
-                let end = slices::busy_time() + SHARE * STINT;
+                let end = slices::busy_time() + SHARE * BULK_SLICE;
                 while slices::busy_time() < end {
                     slices::count();
                 }

@@ -39,7 +39,7 @@ impl Listing {
     }
 }
 
-pub(super) struct Ledger {
+pub(super) struct LossTracker {
     shard: ShardId,
     log_start: LogPosition,
     pub state: State,
@@ -64,7 +64,7 @@ pub(super) struct Ledger {
     lost_settlements: Vec<Loss>,
 }
 
-impl Ledger {
+impl LossTracker {
     pub fn new(shard: ShardId, log_start: LogPosition) -> Self {
         Self {
             shard,
@@ -86,8 +86,8 @@ impl Ledger {
 
     /// Takes the notes of earlier repairs, before the log is read.
     pub fn expect_notes(&mut self, notes: &[Note]) {
-        let stand_in = |note: &Note| Some((note.meta.sets_aside()?.key, note.at));
-        self.stand_ins.extend(notes.iter().filter_map(stand_in));
+        let earlier_copy = |note: &Note| Some((note.meta.sets_aside()?.key, note.at));
+        self.stand_ins.extend(notes.iter().filter_map(earlier_copy));
     }
 
     /// Takes the next entry, as [`State::apply`] does.
@@ -135,7 +135,7 @@ impl Ledger {
             }),
             Meta::Discard {
                 settles: Held::Transaction { origin },
-            } => self.lost_settlements.push(Loss::Verdict {
+            } => self.lost_settlements.push(Loss::Resolution {
                 id: self.id(origin),
             }),
             _ => {}
@@ -542,15 +542,15 @@ mod tests {
             id: QueueId(0),
         };
 
-        let mut ledger = Ledger::new(ShardId(0), LogPosition(1000));
-        ledger.damage.push(LogPosition(1100)..LogPosition(1900));
-        ledger.learn_from_snapshot(&snapshot, LogPosition(2000));
-        ledger.note_end(LogPosition(3000), serial, &key, QueueOffset(16));
+        let mut tracker = LossTracker::new(ShardId(0), LogPosition(1000));
+        tracker.damage.push(LogPosition(1100)..LogPosition(1900));
+        tracker.learn_from_snapshot(&snapshot, LogPosition(2000));
+        tracker.note_end(LogPosition(3000), serial, &key, QueueOffset(16));
         let offsets = |loss| match loss {
             Loss::Messages { offsets, .. } => (offsets.start.0, offsets.end.0),
             other => panic!("{other:?}"),
         };
-        ledger.losses().into_iter().map(offsets).collect()
+        tracker.losses().into_iter().map(offsets).collect()
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! The life of a shard's tasks. They end together, when the shard closes or one of them fails.
+//! Runs a shard's tasks. They end together, when the shard closes or one of them fails.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -15,13 +15,13 @@ enum End {
     Failed(ShardError),
 }
 
-pub(crate) struct Life {
+pub(crate) struct Supervisor {
     tasks: Rc<dyn Tasks>,
     end: RefCell<Option<End>>,
     ended: Signal,
 }
 
-impl Life {
+impl Supervisor {
     pub fn new(tasks: Rc<dyn Tasks>) -> Rc<Self> {
         Rc::new(Self {
             tasks,
@@ -37,10 +37,10 @@ impl Life {
         priority: Priority,
         task: impl Future<Output = Result<()>> + 'static,
     ) {
-        let life = self.clone();
+        let supervisor = self.clone();
         let supervised = async move {
-            if let Ok(Err(error)) = life.unless_ended(task).await {
-                life.fail(error);
+            if let Ok(Err(error)) = supervisor.unless_ended(task).await {
+                supervisor.fail(error);
             }
         };
         self.tasks.spawn(priority, Box::pin(supervised));

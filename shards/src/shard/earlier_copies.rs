@@ -15,7 +15,7 @@ use crate::log::entry::StoredTimer;
 
 impl Shard {
     /// Tries each stand-in once. One that fails stays aside, and is tried again with the others there.
-    pub(super) async fn carry_stand_ins(&self) {
+    pub(super) async fn carry_earlier_copies(&self) {
         let aside: Vec<StoredTimer> = self.state.borrow().timers.aside().iter().collect();
         for timer in aside {
             if self.segments.lost_copy(timer).is_some()

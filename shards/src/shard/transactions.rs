@@ -47,14 +47,14 @@ impl Shard {
     }
 
     /// Resolves once the verdict is as safe as the flush mode promises.
-    pub async fn settle(&self, id: PhysicalOffset, verdict: Resolution) -> Result<Settlement> {
+    pub async fn settle(&self, id: PhysicalOffset, resolution: Resolution) -> Result<Settlement> {
         let Some(claim) = self
             .position(id)
-            .and_then(|origin| self.claim(origin, verdict))
+            .and_then(|origin| self.claim(origin, resolution))
         else {
             return Ok(Settlement::NotOpen);
         };
-        let half = if verdict == Resolution::Commit {
+        let half = if resolution == Resolution::Commit {
             self.copy_half(claim.origin).await?
         } else {
             None
@@ -183,10 +183,11 @@ impl Shard {
         copied
     }
 
-    fn claim(&self, origin: LogPosition, verdict: Resolution) -> Option<Claim<'_>> {
+    fn claim(&self, origin: LogPosition, resolution: Resolution) -> Option<Claim<'_>> {
         let mut state = self.state.borrow_mut();
         let transaction = state.transactions.open.get_mut(&origin)?;
-        if transaction.deciding || transaction.checks.expired != (verdict == Resolution::Abandon) {
+        if transaction.deciding || transaction.checks.expired != (resolution == Resolution::Abandon)
+        {
             return None;
         }
         transaction.deciding = true;
