@@ -9,8 +9,6 @@ use corestage_shards::runtime;
 use super::{Broker, admin, checker, delays, follower};
 use crate::config::BrokerConfig;
 
-/// How long a stop waits for parked pulls to be answered.
-const RELEASE_PATIENCE: Duration = Duration::from_secs(1);
 const COUNTER_SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
 impl Broker {
@@ -37,9 +35,6 @@ impl Broker {
         if let Some(time) = follower::parting_time(self) {
             runtime::sleep(time).await;
         }
-        let answered =
-            async |it: Rc<Self>| runtime::timeout(RELEASE_PATIENCE, it.parked.all_answered()).await;
-        self.router.call_all(answered).await;
     }
 
     /// Waits for the broker's tasks to end. The shards stay open.

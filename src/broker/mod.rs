@@ -6,6 +6,13 @@
 //! - Its future may be dropped at any `.await`, and then leaks no permit and no count. The effect may still happen.
 //! - Sends of one caller to one queue are stored in the order of the calls.
 
+/// Returns an error of this kind, with a formatted message.
+macro_rules! bail {
+    ($kind:ident, $($message:tt)+) => {
+        return Err($crate::model::ErrorKind::$kind.because(format_args!($($message)+)).into())
+    };
+}
+
 pub(crate) mod admin;
 mod budget;
 mod checker;
@@ -41,7 +48,6 @@ use self::budget::Budget;
 use self::filters::FilterCache;
 pub use self::lifecycle::cold_distance_bytes;
 pub use self::produce::{Payload, Produce, Produced};
-use self::pull::Parked;
 pub use self::pull::{Delivery, PullReceiver, PullRequest};
 pub use self::query::{Index, Search};
 pub use self::retry::SendBack;
@@ -76,7 +82,6 @@ pub struct Broker {
     budgets: Vec<Budget>,
     buffers: PropertyBuffers,
     filters: FilterCache,
-    parked: Parked,
     copies: Semaphore,
     tasks: TaskGroup,
 }
@@ -109,7 +114,6 @@ impl Broker {
             budgets: (0..router.shard_count).map(budget).collect(),
             buffers: PropertyBuffers::default(),
             filters: FilterCache::default(),
-            parked: Parked::default(),
             copies: Semaphore::new(COPIES_MAX),
             tasks: TaskGroup::default(),
         })

@@ -6,7 +6,7 @@ use corestage_shards::{
 use serde::Serialize;
 use smallvec::smallvec;
 
-use super::Broker;
+use super::{Broker, PullRequest};
 use crate::json;
 use crate::model::{MessageQueue, names};
 
@@ -20,23 +20,13 @@ struct Event<'a> {
 }
 
 /// The consumer is answered whether or not the note can be stored.
-pub async fn record(
-    broker: &Broker,
-    group: &Group,
-    queue: QueueKey,
-    offset_request: i64,
-    offset_new: QueueOffset,
-) {
-    let config = broker.config();
+pub async fn record(broker: &Broker, pull: &PullRequest, offset_new: QueueOffset) {
+    let (config, group) = (broker.config(), &pull.group);
     let event = Event {
         consumer_group: group,
-        message_queue: MessageQueue {
-            broker_name: config.broker_name.as_str().into(),
-            queue_id: queue.id.0 as i32,
-            topic: queue.topic.as_str().into(),
-        },
+        message_queue: broker.message_queue(&pull.queue),
         offset_new,
-        offset_request,
+        offset_request: pull.offset,
     };
     let mut labels = Vec::new();
     properties::push(&mut labels, properties::TAGS, group.as_str());

@@ -23,7 +23,7 @@ use super::{Backpressure, Broker};
 use crate::auth::{Access, Principal};
 use crate::config::BrokerConfig;
 use crate::model::{Error, ErrorKind, Result};
-use crate::stats::counters::{InFlight, Operation, Outcome, Traffic};
+use crate::stats::counters::{InFlight, Operation, Outcome};
 
 /// One message or one batch, as a producer gives it.
 pub struct Produce<'a> {
@@ -201,11 +201,8 @@ impl<S: SendSink> Pending<S> {
             queue,
             config,
         }));
-        self.counted.end(Outcome::Moved(Traffic {
-            topic: &queue.topic,
-            messages: stored.physical_offsets.len(),
-            bytes,
-        }));
+        let moved = Outcome::moved(&queue.topic, stored.physical_offsets.len(), bytes);
+        self.counted.end(moved);
     }
 
     fn refuse(self, error: Error) {

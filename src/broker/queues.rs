@@ -8,9 +8,18 @@ use corestage_shards::{
 
 use super::Broker;
 use crate::auth::Principal;
-use crate::model::Result;
+use crate::model::{MessageQueue, Result};
 
 impl Broker {
+    /// The queue as clients name it.
+    pub(super) fn message_queue(&self, queue: &QueueKey) -> MessageQueue {
+        MessageQueue {
+            broker_name: self.config().broker_name.as_str().into(),
+            queue_id: queue.id.0 as i32,
+            topic: queue.topic.as_str().into(),
+        }
+    }
+
     pub async fn queue_range(&self, who: &Principal, queue: QueueKey) -> Result<QueueRange> {
         self.ask_queue(who, queue, async |shard, queue| Ok(shard.range(&queue)))
             .await

@@ -6,7 +6,7 @@ use super::{Broker, Payload, Produce, validate};
 use crate::auth::{Access, Principal};
 use crate::clients::ReplyMessage;
 use crate::model::{ErrorKind, Result, excerpt, property};
-use crate::stats::counters::{Operation, Outcome, Traffic};
+use crate::stats::counters::{Operation, Outcome};
 
 /// A reply that its requester has.
 pub struct Replied {
@@ -25,11 +25,7 @@ impl Broker {
         let counted = self.stats.counters.begin(Operation::Send);
         let result = self.deliver_and_store(&request).await;
         counted.end(match &result {
-            Ok(replied) => Outcome::Moved(Traffic {
-                topic: &request.topic,
-                messages: 1,
-                bytes: replied.bytes,
-            }),
+            Ok(replied) => Outcome::moved(&request.topic, 1, replied.bytes),
             Err(error) => Outcome::Refused(error.kind),
         });
         result

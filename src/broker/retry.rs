@@ -10,7 +10,7 @@ use corestage_shards::{
 use super::{Broker, deferral, produce, validate};
 use crate::auth::{Access, Principal};
 use crate::model::{ErrorKind, MessageId, Perm, Result, names, property};
-use crate::stats::counters::{Operation, Outcome, Traffic};
+use crate::stats::counters::{Operation, Outcome};
 
 pub const DEAD_LETTER_QUEUES: u32 = 1;
 pub const TOPIC_FLAG_UNIT_SUBSCRIBER: i32 = 2;
@@ -60,11 +60,7 @@ impl Broker {
             .begin(Operation::SendBack(request.group.clone()));
         let result = self.store_retry(who, request).await;
         counted.end(match &result {
-            Ok(Some((topic, bytes))) => Outcome::Moved(Traffic {
-                topic,
-                messages: 1,
-                bytes: *bytes,
-            }),
+            Ok(Some((topic, bytes))) => Outcome::moved(topic, 1, *bytes),
             Ok(None) => Outcome::Nothing,
             Err(error) => Outcome::Refused(error.kind),
         });

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 
 use super::Broker;
-use super::pull::Puller;
+use super::pull::ConnectionPulls;
 use crate::clients::{ClientChannel, Peer};
 
 pub struct Session {
@@ -12,7 +12,7 @@ pub struct Session {
     /// The client's end.
     pub address: SocketAddr,
     pub(super) channel: Rc<dyn ClientChannel>,
-    pub(super) puller: Puller,
+    pub(super) pulls: ConnectionPulls,
 }
 
 impl Session {
@@ -21,15 +21,20 @@ impl Session {
             peer,
             address,
             channel,
-            puller: Puller::default(),
+            pulls: ConnectionPulls::default(),
         })
+    }
+
+    /// Once the broker has begun to stop, a front end waits for this before it closes the connection.
+    pub async fn long_polls_answered(&self) {
+        self.pulls.long_polls_answered().await;
     }
 }
 
 impl Broker {
     /// Call this once its connection has closed.
     pub fn close_session(&self, session: &Session) {
-        session.puller.leave();
+        session.pulls.leave();
         self.clients
             .connection_closed(session.peer, self.is_stopping());
     }

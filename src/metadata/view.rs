@@ -10,7 +10,7 @@ use corestage_shards::{Group, Topic};
 use foldhash::HashMap;
 
 use super::{Catalog, Change};
-use crate::model::{Perm, SubscriptionGroupConfig, TopicConfig, TopicFilterType};
+use crate::model::{Error, Perm, SubscriptionGroupConfig, TopicConfig, TopicFilterType};
 use crate::router::Router;
 
 pub struct Metadata {
@@ -39,6 +39,12 @@ impl Metadata {
 
     pub fn topic(&self, name: &str) -> Option<TopicView> {
         self.topics.borrow().get(name).copied()
+    }
+
+    /// [`topic`](Self::topic), for an operation that fails without it.
+    #[inline]
+    pub fn known_topic(&self, name: &str) -> Result<TopicView, Error> {
+        self.topic(name).ok_or_else(|| Error::no_topic(name))
     }
 
     pub fn group(&self, name: &str) -> Option<Rc<SubscriptionGroupConfig>> {

@@ -4,13 +4,15 @@ use std::net::TcpListener;
 use std::rc::Rc;
 use std::time::Duration;
 
-use corestage_shards::runtime::CoreId;
+use corestage_shards::runtime::{self, CoreId};
 
 use super::Remoting;
 use crate::config::BrokerConfig;
 use crate::net::{self, BindError, ConnectionLimit, Server};
 use crate::stats::Load;
 
+/// How long a stop waits for the long polls that it has released to be answered.
+const RELEASE_PATIENCE: Duration = Duration::from_secs(1);
 /// How long a stop waits for clients to take their answers.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -42,8 +44,18 @@ pub async fn start(remoting: &Rc<Remoting>, listeners: Listeners) {
 /// Answers what is in flight and closes every connection. The broker must have begun to stop.
 pub async fn stop(remoting: &Remoting) {
     remoting.listeners.ended().await;
-    let drain = async |it: Rc<Remoting>| it.server().drain(DRAIN_PATIENCE).await;
-    remoting.router.call_all(drain).await;
+    remoting.router.call_all(drain_here).await;
+}
+
+async fn drain_here(remoting: Rc<Remoting>) {
+    let sessions = Vec::from_iter(remoting.sessions.borrow().values().cloned());
+    let answered = async {
+        for session in sessions {
+            session.client.long_polls_answered().await;
+        }
+    };
+    runtime::timeout(RELEASE_PATIENCE, answered).await;
+    remoting.server().drain(DRAIN_PATIENCE).await;
 }
 
 impl Remoting {

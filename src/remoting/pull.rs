@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use corestage_shards::{PullLimit, PullStatus, QueueOffset};
+use corestage_shards::{Group, PullLimit, PullStatus, QueueKey, QueueOffset};
 
 use super::Remoting;
 use super::dispatch::refuse;
@@ -21,45 +21,38 @@ pub fn pull(remoting: &Rc<Remoting>, who: Principal, frame: Frame, responder: Re
     if connection.local().port() != remoting.router.config().listen_port {
         return refuse(responder, Refusal::unsupported(frame.request_code()));
     }
-    match PullHeader::parse(&frame) {
-        Ok(header) if header.names_lite_topic => {
-            refuse(responder, Refusal::system_error(NO_LITE_TOPICS))
-        }
-        Ok(header) => {
-            let session = remoting.session(connection).client.clone();
-            remoting
-                .broker
-                .pull(who, session, &request(&header), responder)
-                .into()
-        }
-        Err(error) => refuse(responder, error),
+    let header = match PullHeader::parse(&frame) {
+        Ok(header) => header,
+        Err(error) => return refuse(responder, error),
+    };
+    if header.names_lite_topic {
+        return refuse(responder, Refusal::system_error(NO_LITE_TOPICS));
     }
+    let (broker, session) = (
+        &remoting.broker,
+        remoting.session(connection).client.clone(),
+    );
+    let expression = header.subscription.as_deref();
+    let expression = expression.map(|text| (&*header.expression_type, text));
+    Flow::from(broker.pull(who, session, request(&header), expression, responder))
 }
 
-fn request<'a>(header: &'a PullHeader<'_>) -> PullRequest<'a> {
+fn request(header: &PullHeader<'_>) -> PullRequest {
     let positive = |count: i32| usize::try_from(count).ok().filter(|&count| count > 0);
     let duration = |millis: i64| Duration::from_millis(millis.clamp(0, i32::MAX.into()) as u64);
+    let bytes_max = header.max_msg_bytes.and_then(positive);
+    let commit = header.commit_offset.and_then(|it| it.try_into().ok());
     PullRequest {
-        group: &header.consumer_group,
-        topic: &header.topic,
-        queue_id: header.queue_id,
+        group: Group::new(&header.consumer_group),
+        // A negative id becomes one that no topic has.
+        queue: QueueKey::new(&header.topic, header.queue_id as u32),
         offset: header.queue_offset,
         limit: PullLimit {
             messages: positive(header.max_msg_nums).unwrap_or(1),
-            bytes: header
-                .max_msg_bytes
-                .and_then(positive)
-                .unwrap_or(usize::MAX),
+            bytes: bytes_max.unwrap_or(usize::MAX),
         },
-        commit: header
-            .commit_offset
-            .and_then(|it| it.try_into().ok())
-            .map(QueueOffset),
+        commit: commit.map(QueueOffset),
         wait: header.suspend_timeout_millis.map(duration),
-        expression: header
-            .subscription
-            .as_deref()
-            .map(|text| (&*header.expression_type, text)),
         subscription_version: header.sub_version,
     }
 }

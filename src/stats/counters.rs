@@ -65,19 +65,24 @@ pub enum Operation {
 }
 
 pub enum Outcome<'a> {
-    /// Messages were stored or handed out.
-    Moved(Traffic<'a>),
+    /// Messages were stored or handed out. The topic of a send is where it was stored, and that of a send-back
+    /// is the one that the message was first sent to.
+    Moved(&'a Topic, Volume),
     /// A pull found nothing, or the group takes no retries.
     Nothing,
     Refused(ErrorKind),
 }
 
-pub struct Traffic<'a> {
-    /// For a send, where it was stored. For a send-back, the topic that the message was first sent to.
-    pub topic: &'a Topic,
-    pub messages: usize,
-    /// Of the records.
-    pub bytes: usize,
+impl<'a> Outcome<'a> {
+    /// `bytes` are those of the records.
+    pub fn moved(topic: &'a Topic, messages: usize, bytes: usize) -> Self {
+        let volume = Volume {
+            requests: 1,
+            messages: messages as u64,
+            bytes: bytes as u64,
+        };
+        Self::Moved(topic, volume)
+    }
 }
 
 /// A request that counts as in flight until this is ended or dropped.
@@ -118,9 +123,9 @@ impl InFlight {
         match outcome {
             Outcome::Nothing => requests.empty += 1,
             Outcome::Refused(kind) => *requests.refused.entry(kind).or_default() += 1,
-            Outcome::Moved(traffic) => {
-                requests.moved.add(&traffic);
-                counts.add_by_name(&self, &traffic);
+            Outcome::Moved(topic, volume) => {
+                requests.moved += volume;
+                counts.add_by_name(&self, topic, volume);
             }
         }
     }
@@ -128,33 +133,23 @@ impl InFlight {
 
 impl Drop for InFlight {
     fn drop(&mut self) {
-        self.counters
-            .0
-            .borrow_mut()
-            .totals
-            .of(&self.operation)
-            .in_flight -= 1;
+        let totals = &mut self.counters.0.borrow_mut().totals;
+        totals.of(&self.operation).in_flight -= 1;
     }
 }
 
 impl Counts {
-    fn add_by_name(&mut self, request: &InFlight, traffic: &Traffic<'_>) {
+    fn add_by_name(&mut self, request: &InFlight, topic: &Topic, volume: Volume) {
         let consumed = &mut self.consumed_by_subscription;
-        let names = |group: &Group| (traffic.topic.clone(), group.clone());
+        let names = |group: &Group| (topic.clone(), group.clone());
         match &request.operation {
             Operation::Send => {
                 self.totals.send_latency.record(request.started.elapsed());
-                update(&mut self.sent_by_topic, traffic.topic, |sent| {
-                    sent.add(traffic)
-                });
+                update(&mut self.sent_by_topic, topic, |it| *it += volume);
             }
-            Operation::Pull(group) => {
-                update(consumed, &names(group), |counts| counts.pulled.add(traffic));
-            }
+            Operation::Pull(group) => update(consumed, &names(group), |it| it.pulled += volume),
             Operation::SendBack(group) => {
-                update(consumed, &names(group), |counts| {
-                    counts.sent_back.add(traffic)
-                });
+                update(consumed, &names(group), |it| it.sent_back += volume)
             }
         }
     }
@@ -173,6 +168,22 @@ fn update<K: Clone + Eq + Hash, V: Default>(
 }
 
 impl Totals {
+    pub(super) fn add(&mut self, more: &Self) {
+        self.send_latency.add(&more.send_latency);
+        for (sum, more) in [
+            (&mut self.sends, &more.sends),
+            (&mut self.pulls, &more.pulls),
+            (&mut self.send_backs, &more.send_backs),
+        ] {
+            sum.in_flight += more.in_flight;
+            sum.moved += more.moved;
+            sum.empty += more.empty;
+            for (&kind, count) in &more.refused {
+                *sum.refused.entry(kind).or_default() += count;
+            }
+        }
+    }
+
     fn of(&mut self, operation: &Operation) -> &mut Requests {
         match operation {
             Operation::Send => &mut self.sends,
@@ -191,10 +202,13 @@ impl AddAssign for Volume {
 }
 
 impl Volume {
-    fn add(&mut self, traffic: &Traffic<'_>) {
-        self.requests += 1;
-        self.messages += traffic.messages as u64;
-        self.bytes += traffic.bytes as u64;
+    /// What was added after `earlier`.
+    pub(super) fn since(self, earlier: Self) -> Self {
+        Self {
+            requests: self.requests.saturating_sub(earlier.requests),
+            messages: self.messages.saturating_sub(earlier.messages),
+            bytes: self.bytes.saturating_sub(earlier.bytes),
+        }
     }
 }
 
@@ -206,11 +220,7 @@ mod tests {
         let topic = Topic::new(topic);
         let in_flight = counters.begin(Operation::Send);
         assert_eq!(counters.read().totals.sends.in_flight, 1);
-        let moved = Outcome::Moved(Traffic {
-            topic: &topic,
-            messages: 2,
-            bytes: 300,
-        });
+        let moved = Outcome::moved(&topic, 2, 300);
         in_flight.end(refused.map_or(moved, Outcome::Refused));
     }
 
@@ -230,7 +240,7 @@ mod tests {
             [(&Topic::new("Real"), &volume)]
         );
         assert_eq!(counts.totals.sends.refused[&ErrorKind::NoTopic], 1);
-        assert_eq!(counts.totals.send_latency.counts.iter().sum::<u64>(), 1);
+        assert_eq!(counts.totals.send_latency.count(), 1);
     }
 
     #[test]

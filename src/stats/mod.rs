@@ -10,17 +10,17 @@ mod sample;
 mod series;
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
-use corestage_shards::{Group, Timestamp, Topic, runtime};
+use corestage_shards::{Group, LatencyHistogram, Timestamp, Topic, runtime};
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 
-use self::counters::{Consumed, Counters, Counts, Volume};
-pub use self::sample::{History, Sample, quantile};
+use self::counters::{Consumed, Counters, Counts, Totals, Volume};
+pub use self::sample::{History, Sample};
 pub use self::series::{Period, Periods};
 use self::series::{Series, SeriesTable, Slot};
 use crate::router::Router;
@@ -28,6 +28,9 @@ use crate::tasks::TaskGroup;
 
 /// How far back [`history`] reaches, with one sample for each second.
 pub const HISTORY_SECONDS_MAX: usize = 600;
+
+/// How far back [`Stats::send_latency`] reaches.
+pub const LATENCY_SECONDS_MAX: usize = 120;
 
 struct Boot {
     instant: Instant,
@@ -71,6 +74,10 @@ pub struct Load {
 struct Record {
     /// One for each whole second of uptime, without gaps, oldest first.
     seconds: VecDeque<Sample>,
+    /// That of the sends of each whole second of uptime that had any.
+    latency_by_second: BTreeMap<u64, Arc<LatencyHistogram>>,
+    /// That of all sends before the second that has begun.
+    earlier_latency: LatencyHistogram,
     busy: Duration,
     date: Date,
     mornings: Mornings,
@@ -142,6 +149,28 @@ impl Stats {
         .await
     }
 
+    /// Of all cores together.
+    pub async fn totals(&self) -> Totals {
+        let (mut sum, cores) = (Totals::default(), self.read_all(|_, it| it.totals.clone()));
+        cores.await.iter().for_each(|core| sum.add(core));
+        sum
+    }
+
+    /// The latency of all cores' sends in each second of uptime that had any, from `first` to the one that has begun.
+    pub async fn send_latency(&self, first: u64) -> BTreeMap<u64, LatencyHistogram> {
+        let read = move |record: &Record, counts: &Counts| {
+            let mut seconds = record.latency_by_second.clone().split_off(&first);
+            seconds.extend(record.latest_latency(counts));
+            seconds
+        };
+        let mut sums = BTreeMap::<_, LatencyHistogram>::new();
+        for (second, latency) in self.read_all(read).await.into_iter().flatten() {
+            sums.entry(second).or_default().add(&latency);
+            runtime::yield_if_needed().await;
+        }
+        sums
+    }
+
     pub async fn mornings(&self) -> Mornings {
         let mut sum = Mornings::default();
         for mornings in self.read_all(|record, _| record.mornings.clone()).await {
@@ -155,7 +184,7 @@ impl Stats {
     pub async fn periods(&self, subjects: &[Subject]) -> Vec<Option<Periods>> {
         /// Keeps each visit to a core short.
         const SUBJECTS_AT_ONCE: usize = 512;
-        let mut sums = vec![None; subjects.len()];
+        let mut sums = vec![None::<Periods>; subjects.len()];
         let batches = subjects.chunks(SUBJECTS_AT_ONCE);
         for (subjects, sums) in batches.zip(sums.chunks_mut(SUBJECTS_AT_ONCE)) {
             let (subjects, now) = (subjects.to_vec(), uptime());
@@ -164,10 +193,9 @@ impl Stats {
             };
             for shares in self.read_all(read).await {
                 for (sum, share) in sums.iter_mut().zip(shares) {
-                    *sum = [sum.take(), share]
-                        .into_iter()
-                        .flatten()
-                        .reduce(Periods::plus);
+                    if let Some(share) = share {
+                        sum.get_or_insert_default().add(share);
+                    }
                 }
             }
             runtime::yield_if_needed().await;
@@ -206,6 +234,9 @@ impl Record {
     fn note(&mut self, counts: &Counts, now: Duration, date: Date) {
         // A core that was held up repeats its sample, so that all cores have the same seconds.
         let next = self.seconds.back().map_or(0, |it| it.uptime.as_secs() + 1);
+        if now.as_secs() >= next {
+            self.close_second(counts, now);
+        }
         let oldest = now.as_secs().saturating_sub(HISTORY_SECONDS_MAX as u64);
         let sample = |second| Sample::of(&counts.totals, Duration::from_secs(second), self.busy);
         self.seconds
@@ -220,6 +251,22 @@ impl Record {
         if ended != self.slot {
             self.close_slot(ended, counts);
         }
+    }
+
+    /// The second that has begun, and the latency of its sends, if it has any.
+    fn latest_latency(&self, counts: &Counts) -> Option<(u64, Arc<LatencyHistogram>)> {
+        let (all, earlier) = (&counts.totals.send_latency, &self.earlier_latency);
+        let second = self.seconds.back().map_or(0, |it| it.uptime.as_secs());
+        (all.count() > earlier.count()).then(|| (second, Arc::new(all.since(earlier))))
+    }
+
+    fn close_second(&mut self, counts: &Counts, now: Duration) {
+        if let Some((second, latency)) = self.latest_latency(counts) {
+            self.latency_by_second.insert(second, latency);
+            self.earlier_latency = counts.totals.send_latency.clone();
+        }
+        let oldest = now.as_secs().saturating_sub(LATENCY_SECONDS_MAX as u64);
+        self.latency_by_second = self.latency_by_second.split_off(&oldest);
     }
 
     fn close_slot(&mut self, slot: Slot, counts: &Counts) {
@@ -276,6 +323,24 @@ mod tests {
             note(&mut record, second, 1, 0);
             let seconds = record.seconds.iter().map(|it| it.uptime.as_secs());
             assert!(seconds.eq(kept), "at {second}");
+        }
+    }
+
+    #[test]
+    fn each_second_keeps_the_latency_of_its_own_sends_for_a_while() {
+        let (mut record, mut counts) = (Record::default(), Counts::default());
+        for second in 0..=200 {
+            record.note(&counts, Duration::from_secs(second), date(2030, 1, 1));
+            counts
+                .totals
+                .send_latency
+                .record(Duration::from_millis(second));
+        }
+        assert!(record.latency_by_second.keys().copied().eq(80..200));
+        let latest = record.latest_latency(&counts).unwrap();
+        for (second, latency) in record.latency_by_second.into_iter().chain([latest]) {
+            let millis = latency.quantile(0.01).unwrap().as_secs_f64() * 1000.0;
+            assert!((millis / second as f64 - 1.0).abs() < 0.01, "{second}");
         }
     }
 

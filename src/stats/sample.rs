@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use corestage_shards::LatencyHistogram;
-
 use super::counters::{Totals, Volume};
 
 /// Everything counts from the start, unless it came from [`Sample::since`].
@@ -12,7 +10,6 @@ pub struct Sample {
     pub uptime: Duration,
     pub sent: Volume,
     pub refused_sends: u64,
-    pub send_latency: LatencyHistogram,
     pub pulled: Volume,
     pub empty_pulls: u64,
     /// The time that the executors spent running tasks, up to the last whole second.
@@ -32,7 +29,6 @@ impl Sample {
             uptime,
             sent: totals.sends.moved,
             refused_sends: totals.sends.refused.values().sum(),
-            send_latency: totals.send_latency.clone(),
             pulled: totals.pulls.moved,
             empty_pulls: totals.pulls.empty,
             busy,
@@ -41,13 +37,14 @@ impl Sample {
 
     /// What was added after `earlier`. Its `uptime` is the time between the two.
     pub fn since(&self, earlier: &Self) -> Self {
-        let uptime = self.uptime.saturating_sub(earlier.uptime);
-        self.combine(
-            earlier,
-            uptime,
-            u64::saturating_sub,
-            Duration::saturating_sub,
-        )
+        Self {
+            uptime: self.uptime.saturating_sub(earlier.uptime),
+            sent: self.sent.since(earlier.sent),
+            refused_sends: self.refused_sends.saturating_sub(earlier.refused_sends),
+            pulled: self.pulled.since(earlier.pulled),
+            empty_pulls: self.empty_pulls.saturating_sub(earlier.empty_pulls),
+            busy: self.busy.saturating_sub(earlier.busy),
+        }
     }
 
     /// `count`, which is one of this sample's, for each second that the sample covers.
@@ -56,30 +53,12 @@ impl Sample {
     }
 
     pub(super) fn add(&mut self, other: &Self) {
-        let uptime = self.uptime.max(other.uptime);
-        *self = self.combine(other, uptime, u64::saturating_add, Duration::saturating_add);
-    }
-
-    fn combine(
-        &self,
-        other: &Self,
-        uptime: Duration,
-        counts: fn(u64, u64) -> u64,
-        times: fn(Duration, Duration) -> Duration,
-    ) -> Self {
-        let (ours, theirs) = (&self.send_latency, &other.send_latency);
-        Self {
-            uptime,
-            sent: combine(self.sent, other.sent, counts),
-            refused_sends: counts(self.refused_sends, other.refused_sends),
-            send_latency: LatencyHistogram {
-                counts: std::array::from_fn(|at| counts(ours.counts[at], theirs.counts[at])),
-                total: times(ours.total, theirs.total),
-            },
-            pulled: combine(self.pulled, other.pulled, counts),
-            empty_pulls: counts(self.empty_pulls, other.empty_pulls),
-            busy: times(self.busy, other.busy),
-        }
+        self.uptime = self.uptime.max(other.uptime);
+        self.sent += other.sent;
+        self.refused_sends += other.refused_sends;
+        self.pulled += other.pulled;
+        self.empty_pulls += other.empty_pulls;
+        self.busy += other.busy;
     }
 }
 
@@ -110,31 +89,9 @@ impl History {
     }
 }
 
-/// The time within which this share of the requests ended, taken to be spread evenly in each bucket.
-pub fn quantile(histogram: &LatencyHistogram, share: f64) -> Duration {
-    let mut left = histogram.counts.iter().sum::<u64>() as f64 * share;
-    let mut low = Duration::ZERO;
-    for (bucket, &count) in histogram.counts.iter().enumerate() {
-        let high = LatencyHistogram::bound(bucket);
-        if count > 0 && left <= count as f64 {
-            return low + (high - low).mul_f64(left / count as f64);
-        }
-        (left, low) = (left - count as f64, high);
-    }
-    Duration::ZERO
-}
-
 /// Less than a second counts as one, so that the first moments do not show wild rates.
 pub(super) fn per_second(count: u64, time: Duration) -> f64 {
     count as f64 / time.as_secs_f64().max(1.0)
-}
-
-pub(super) fn combine(a: Volume, b: Volume, counts: fn(u64, u64) -> u64) -> Volume {
-    Volume {
-        requests: counts(a.requests, b.requests),
-        messages: counts(a.messages, b.messages),
-        bytes: counts(a.bytes, b.bytes),
-    }
 }
 
 #[cfg(test)]
@@ -163,16 +120,5 @@ mod tests {
             assert_eq!(last.refused_sends, seconds * 7);
             assert_eq!(last.rate(last.refused_sends), 7.0);
         }
-    }
-
-    #[test]
-    fn a_quantile_lies_in_the_bucket_that_holds_it() {
-        let mut histogram = LatencyHistogram::default();
-        assert_eq!(quantile(&histogram, 0.99), Duration::ZERO);
-        (0..98).for_each(|_| histogram.record(Duration::from_micros(10)));
-        (0..2).for_each(|_| histogram.record(Duration::from_micros(1000)));
-        assert_eq!(quantile(&histogram, 0.49), Duration::from_micros(16));
-        assert_eq!(quantile(&histogram, 0.99), Duration::from_micros(768));
-        assert_eq!(quantile(&histogram, 1.0), Duration::from_micros(1024));
     }
 }

@@ -10,33 +10,16 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use super::counters::Volume;
-use super::sample::{combine, per_second};
+use super::sample::per_second;
 
 /// The most names with a series in each table of one core. A name takes 150 bytes, and 1.6 KiB after
 /// a day of steady traffic. One that finds no room reports its traffic since the start.
 const SERIES_MAX: usize = 32_768;
 const SLOT_SECONDS: u64 = 10;
 
-/// A period is `steps` whole steps and the one that has begun.
-struct Scale {
-    step_slots: u64,
-    steps: u64,
-}
-
-const SCALES: [Scale; 3] = [
-    Scale {
-        step_slots: 1,
-        steps: 6,
-    },
-    Scale {
-        step_slots: 60,
-        steps: 6,
-    },
-    Scale {
-        step_slots: 360,
-        steps: 24,
-    },
-];
+/// For the minute, the hour and the day: the slots in a step, and the whole steps in a period, which also has
+/// the step that has begun.
+const SCALES: [(u64, u64); 3] = [(1, 6), (60, 6), (360, 24)];
 
 /// Counts the shortest steps from the start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -48,14 +31,14 @@ impl Slot {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Periods {
     pub minute: Period,
     pub hour: Period,
     pub day: Period,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Period {
     pub volume: Volume,
     pub length: Duration,
@@ -67,21 +50,17 @@ impl Period {
         per_second(count, self.length)
     }
 
-    fn plus(self, other: Self) -> Self {
-        Self {
-            volume: combine(self.volume, other.volume, u64::saturating_add),
-            length: self.length.max(other.length),
-        }
+    fn add(&mut self, other: Self) {
+        self.volume += other.volume;
+        self.length = self.length.max(other.length);
     }
 }
 
 impl Periods {
-    pub(super) fn plus(self, other: Self) -> Self {
-        Self {
-            minute: self.minute.plus(other.minute),
-            hour: self.hour.plus(other.hour),
-            day: self.day.plus(other.day),
-        }
+    pub(super) fn add(&mut self, other: Self) {
+        self.minute.add(other.minute);
+        self.hour.add(other.hour);
+        self.day.add(other.day);
     }
 }
 
@@ -102,10 +81,10 @@ impl Series {
         if total.requests < self.closed.requests {
             *self = Self::default();
         }
-        for (notes, scale) in self.notes.iter_mut().zip(SCALES) {
-            let step = slot.0 / scale.step_slots;
+        for (notes, (step_slots, steps)) in self.notes.iter_mut().zip(SCALES) {
+            let step = slot.0 / step_slots;
             if notes.back().is_none_or(|last| last.0 != step) {
-                notes.retain(|note| note.0 + scale.steps >= step);
+                notes.retain(|note| note.0 + steps >= step);
                 notes.push_back((step, self.closed));
             }
         }
@@ -114,12 +93,12 @@ impl Series {
 
     pub fn periods(&self, total: Volume, now: Duration) -> Periods {
         let [minute, hour, day] = std::array::from_fn(|index| {
-            let Scale { step_slots, steps } = SCALES[index];
+            let (step_slots, steps) = SCALES[index];
             let first = (Slot::at(now).0 / step_slots).saturating_sub(steps);
             let note = self.notes[index].iter().find(|note| note.0 >= first);
             let start = note.map_or(self.closed, |note| note.1);
             Period {
-                volume: combine(total, start, u64::saturating_sub),
+                volume: total.since(start),
                 length: now - Duration::from_secs(first * step_slots * SLOT_SECONDS),
             }
         });

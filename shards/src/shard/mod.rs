@@ -33,7 +33,7 @@ pub(crate) use self::leadership::Leadership;
 use crate::checksum::Salt;
 use crate::consumers::locks::Locks;
 use crate::consumers::offsets::Offsets;
-use crate::consumers::parked::Parked;
+use crate::consumers::parked::ParkedPulls;
 use crate::env::{BLOCK_BYTES, Env, Priority};
 use crate::error::Result;
 use crate::log::Log;
@@ -85,8 +85,7 @@ pub struct Shard {
 
     offsets: RefCell<Offsets>,
     locks: RefCell<Locks>,
-    parked: Parked,
-    pulls_released: Cell<bool>,
+    parked: ParkedPulls,
     counters: RefCell<Counters>,
 }
 
@@ -153,8 +152,7 @@ impl Shard {
             backlog_readers: Semaphore::new(BACKLOG_READERS_MAX),
             offsets: RefCell::default(),
             locks: RefCell::default(),
-            parked: Parked::default(),
-            pulls_released: Cell::new(false),
+            parked: ParkedPulls::default(),
             counters: RefCell::new(Counters {
                 last_store_time,
                 ..Counters::default()
@@ -232,8 +230,7 @@ impl Shard {
 
     /// Answers the parked pulls now, and parks no more.
     pub fn release_pulls(&self) {
-        self.pulls_released.set(true);
-        self.parked.wake_readers(|_| true);
+        self.parked.release();
     }
 
     pub fn range(&self, queue: &QueueKey) -> QueueRange {

@@ -6,6 +6,7 @@ use futures_lite::future::or;
 
 use super::Shard;
 use super::read::Listed;
+use crate::consumers::parked::NotParked;
 use crate::env::Priority;
 use crate::error::Result;
 use crate::log::entry::{Entry, Span};
@@ -30,17 +31,21 @@ impl Shard {
             && pulled.next_offset == pulled.range.max
         {
             let left = deadline.saturating_sub(self.env.clock.uptime());
-            if left.is_zero() || self.pulls_released.get() || pull.reader.is_gone() {
+            if left.is_zero() {
                 break;
             }
-            if self.range(&pull.queue).max == pulled.next_offset {
-                let Some(place) = self.parked.park(&pull.queue, &pull.reader) else {
-                    return Ok(Pulled {
-                        status: PullStatus::TooManyParked,
-                        ..pulled
-                    });
-                };
-                or(place.news.notified(), self.env.clock.sleep(left)).await;
+            match self
+                .parked
+                .park(std::slice::from_ref(&pull.queue), &pull.reader)
+            {
+                Err(NotParked::Released) => break,
+                // More came during the last read.
+                _ if self.range(&pull.queue).max != pulled.next_offset => {}
+                Ok(slot) => or(slot, self.env.clock.sleep(left)).await,
+                Err(NotParked::Full) => {
+                    pulled.status = PullStatus::TooManyParked;
+                    return Ok(pulled);
+                }
             }
             pulled = self.pull_once(&pull, pulled.next_offset).await?;
         }

@@ -6,7 +6,9 @@ use std::fmt::Display;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use corestage_shards::{OPEN_TRANSACTIONS_MAX, PARKED_PULLS_MAX, ShardStats, Timestamp, runtime};
+use corestage_shards::{
+    LatencyHistogram, OPEN_TRANSACTIONS_MAX, PARKED_PULLS_MAX, ShardStats, Timestamp, runtime,
+};
 
 use super::queues::delay_levels;
 use crate::broker::{Admin, Broker, budget};
@@ -26,6 +28,7 @@ impl Admin {
         let shards = self.router.ask_shards(|shard| shard.stats()).await;
         status.add_process();
         status.add_traffic(self).await;
+        status.add_latency(self).await;
         status.add_waiting(self, &shards).await;
         status.add_log(self, &shards).await?;
         status.add_disks(self).await;
@@ -104,27 +107,34 @@ impl Status {
         self.set("putMessageSizeTotal", now.sent.bytes);
         self.set("putMessageAverageSize", format_args!("{average_bytes:.1}"));
         self.set("putMessageFailedTimes", now.refused_sends);
+    }
 
-        let minute = &spans[1].send_latency;
-        for (key, share) in [("putLatency99", 0.99), ("putLatency999", 0.999)] {
-            let millis = stats::quantile(minute, share).as_secs_f64() * 1000.0;
-            self.set(key, format_args!("{millis:.2}"));
+    async fn add_latency(&mut self, broker: &Broker) {
+        let mut minute = LatencyHistogram::default();
+        let first = stats::uptime().as_secs().saturating_sub(60);
+        for second in broker.stats.send_latency(first).await.values() {
+            minute.add(second);
         }
-        let slowest = stats::quantile(&now.send_latency, 1.0);
-        self.set("putMessageEntireTimeMax", slowest.as_millis());
-        let buckets = minute
-            .counts
-            .iter()
-            .enumerate()
-            .filter(|(_, count)| **count > 0);
-        let buckets = buckets.map(|(bucket, count)| {
-            let bound = corestage_shards::LatencyHistogram::bound(bucket);
-            format!("[<={:.3}ms]:{count}", bound.as_secs_f64() * 1000.0)
-        });
+        let millis = |time: Duration| time.as_secs_f64() * 1000.0;
+        for (key, share) in [("putLatency99", 0.99), ("putLatency999", 0.999)] {
+            let time = minute.quantile(share).unwrap_or_default();
+            self.set(key, format_args!("{:.2}", millis(time)));
+        }
+        let slowest = broker.stats.totals().await.send_latency.quantile(1.0);
         self.set(
-            "putMessageDistributeTime",
-            Vec::from_iter(buckets).join(" "),
+            "putMessageEntireTimeMax",
+            slowest.unwrap_or_default().as_millis(),
         );
+        // What passes the last bound is shown under one more.
+        let last = minute.buckets().last().map(|it| (it.0 * 2, minute.count()));
+        let (mut buckets, mut below) = (Vec::new(), 0);
+        for (bound, within) in minute.buckets().chain(last) {
+            if within > below {
+                buckets.push(format!("[<={:.3}ms]:{}", millis(bound), within - below));
+            }
+            below = within;
+        }
+        self.set("putMessageDistributeTime", buckets.join(" "));
     }
 
     /// There are no thread pools. Their keys tell what waits here instead.

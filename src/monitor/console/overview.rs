@@ -11,12 +11,13 @@ use crate::monitor;
 use crate::monitor::metrics::Vitals;
 use crate::stats::{self, History, Sample};
 
-const CHART_SECONDS: usize = 120;
-
 pub(super) async fn overview(broker: &Broker) -> Value {
     let (config, vitals) = (broker.config(), Vitals::take(broker).await);
-    let history = broker.stats.history(CHART_SECONDS).await;
-    let seconds = history.seconds.windows(2).map(|it| it[1].since(&it[0]));
+    let history = broker.stats.history(stats::LATENCY_SECONDS_MAX).await;
+    let latency = broker.stats.send_latency(0).await;
+    let seconds = history.seconds.windows(2);
+    let seconds =
+        seconds.map(|it| second(&it[1].since(&it[0]), latency.get(&it[0].uptime.as_secs())));
     let shards = ShardId::all(broker.router.shard_count).zip(&vitals.shards);
     let loads: Vec<_> = broker
         .stats
@@ -43,7 +44,7 @@ pub(super) async fn overview(broker: &Broker) -> Value {
         "topics": catalog.topics().len(),
         "groups": catalog.groups().len(),
         "disk": vitals.disk.map(|it| json!({"usedBytes": it.used_bytes, "freeBytes": it.free_bytes})),
-        "seconds": Vec::from_iter(seconds.map(|it| second(&it))),
+        "seconds": Vec::from_iter(seconds),
         "shards": Vec::from_iter(shards),
     })
 }
@@ -56,14 +57,14 @@ fn load(history: &History) -> f64 {
     }
 }
 
-fn second(sample: &Sample) -> Value {
+fn second(sample: &Sample, latency: Option<&LatencyHistogram>) -> Value {
     json!({
         "messagesIn": sample.sent.messages,
         "messagesOut": sample.pulled.messages,
         "bytesIn": sample.sent.bytes,
         "bytesOut": sample.pulled.bytes,
-        "p50Millis": quantile_millis(&sample.send_latency, 0.5),
-        "p99Millis": quantile_millis(&sample.send_latency, 0.99),
+        "p50Millis": latency.and_then(|it| quantile_millis(it, 0.5)),
+        "p99Millis": latency.and_then(|it| quantile_millis(it, 0.99)),
     })
 }
 
@@ -86,6 +87,9 @@ fn shard(id: ShardId, core: usize, load: f64, stats: &ShardStats) -> Value {
 }
 
 fn quantile_millis(times: &LatencyHistogram, share: f64) -> Option<f64> {
-    let has_any = times.counts.iter().any(|&count| count > 0);
-    has_any.then(|| stats::quantile(times, share).div_duration_f64(Duration::from_millis(1)))
+    Some(
+        times
+            .quantile(share)?
+            .div_duration_f64(Duration::from_millis(1)),
+    )
 }

@@ -85,18 +85,15 @@ impl Family<'_> {
 
     /// The bounds and the sum are counted in `unit`s.
     pub fn put_times(&mut self, labels: Labels<'_>, times: &LatencyHistogram, unit: Duration) {
-        let mut count = 0;
-        let bounded = times.counts[..times.counts.len() - 1].iter().enumerate();
-        let buckets = bounded.map(|(index, within)| {
-            count += within;
+        let buckets = times.buckets().map(|(bound, count)| {
             let mut bucket = Bucket::default();
-            bucket.set_upper_bound(LatencyHistogram::bound(index).div_duration_f64(unit));
+            bucket.set_upper_bound(bound.div_duration_f64(unit));
             bucket.set_cumulative_count(count);
             bucket
         });
         let mut histogram = Histogram::default();
         histogram.set_bucket(buckets.collect());
-        histogram.set_sample_count(times.counts.iter().sum());
+        histogram.set_sample_count(times.count());
         histogram.set_sample_sum(times.total.div_duration_f64(unit));
         let mut metric = Metric::default();
         metric.set_histogram(histogram);

@@ -167,9 +167,8 @@ async fn pull(
         connection: ConnectionId(1),
     };
     let request = PullRequest {
-        group: "Readers",
-        topic: "Orders",
-        queue_id: 0,
+        group: Group::new("Readers"),
+        queue: QueueKey::new("Orders", 0),
         offset,
         limit: PullLimit {
             messages: 32,
@@ -177,14 +176,14 @@ async fn pull(
         },
         commit: Some(QueueOffset(offset as u64)),
         wait,
-        expression: Some(("TAG", "*")),
+
         subscription_version: 0,
     };
     let (session, (done, result)) = (
         Session::new(peer, address(), Rc::new(Listener)),
         completion(),
     );
-    run(broker.pull(WHO, session, &request, Receiver(done))).await;
+    run(broker.pull(WHO, session, request, Some(("TAG", "*")), Receiver(done))).await;
     result
 }
 
