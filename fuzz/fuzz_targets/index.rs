@@ -2,9 +2,9 @@
 
 #![no_main]
 
+use corestage_fuzz::mutation::{Part, read, seeds};
 use corestage_fuzz::plant;
-use corestage_shards::fuzz::{index_seeds, read_index};
 
-libfuzzer_sys::fuzz_target!(init: plant("index", index_seeds()), |input: &[u8]| {
-    read_index(input);
+libfuzzer_sys::fuzz_target!(init: plant("index", seeds()), |input: &[u8]| {
+    read(Part::Index, input);
 });

@@ -2,9 +2,9 @@
 
 #![no_main]
 
+use corestage_fuzz::mutation::{Part, read, seeds};
 use corestage_fuzz::plant;
-use corestage_shards::fuzz::{log_seeds, read_log};
 
-libfuzzer_sys::fuzz_target!(init: plant("log", log_seeds()), |input: &[u8]| {
-    read_log(input);
+libfuzzer_sys::fuzz_target!(init: plant("log", seeds()), |input: &[u8]| {
+    read(Part::Log, input);
 });

@@ -1,5 +1,11 @@
 //! The valid inputs that the targets start from.
 
+#[path = "../../shards/tests/sim/mutation/mod.rs"]
+pub mod mutation;
+#[path = "../../shards/tests/sim/world/mod.rs"]
+#[allow(dead_code, unused_imports, reason = "the simulator uses more of it")]
+mod world;
+
 use std::fs;
 use std::path::Path;
 

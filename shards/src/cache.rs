@@ -319,7 +319,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::fuzz::file::{Inline, OneFile};
+    use crate::bulk::blocking::{Inline, read_only};
 
     const FILE: FileId = FileId::Segment(LogPosition(0));
     const FILE_BYTES: u64 = 3 * EXTENT_BYTES_MAX + 100;
@@ -329,14 +329,14 @@ mod tests {
         range.map(|at| (at % 251) as u8).collect()
     }
 
-    fn cache(bytes: u64) -> Rc<BlockCache> {
+    /// The cache reads from the directory, for as long as that is kept.
+    fn cache(bytes: u64) -> (Rc<BlockCache>, tempfile::TempDir) {
         static CONTENT: std::sync::LazyLock<Vec<u8>> =
             std::sync::LazyLock::new(|| content(0..FILE_BYTES));
-        BlockCache::new(
-            Directory(Rc::new(OneFile::of(&CONTENT))),
-            Rc::new(Inline),
-            bytes as usize,
-        )
+        let directory = tempfile::tempdir().unwrap();
+        std::fs::write(directory.path().join(FILE.name()), &*CONTENT).unwrap();
+        let cache = BlockCache::new(read_only(directory.path()), Rc::new(Inline), bytes as usize);
+        (cache, directory)
     }
 
     fn fetch(cache: &Rc<BlockCache>, final_bytes: u64, ranges: &[Range<u64>]) -> Blocks {
@@ -349,7 +349,7 @@ mod tests {
 
     #[test]
     fn near_blocks_are_read_together_and_once() {
-        let cache = cache(FILE_BYTES);
+        let (cache, _directory) = cache(FILE_BYTES);
         let ranges = [
             5..9,
             20..30,
@@ -373,7 +373,7 @@ mod tests {
             bytes_max in 0..2 * FILE_BYTES,
             steps in vec((0..FILE_BYTES / 4, 0..FILE_BYTES, vec((0..3 * BLOCK, 1..2 * BLOCK), 1..20)), 1..12),
         ) {
-            let (cache, mut final_bytes) = (cache(bytes_max), 0);
+            let ((cache, _directory), mut final_bytes) = (cache(bytes_max), 0);
             for (growth, mut at, pieces) in steps {
                 final_bytes += growth;
                 let next = |(gap, bytes)| {

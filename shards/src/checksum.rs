@@ -26,10 +26,6 @@ impl Salt {
     }
 
     pub fn checksum(self, bytes: &[u8]) -> u32 {
-        #[cfg(any(test, feature = "fuzz"))]
-        if crate::fuzz::is_blind() {
-            return 0;
-        }
         self.with(bytes).0 as u32
     }
 

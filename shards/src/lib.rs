@@ -15,8 +15,6 @@ mod directory;
 pub mod env;
 mod error;
 pub mod filter;
-#[cfg(any(test, feature = "fuzz"))]
-pub mod fuzz;
 mod ids;
 mod index;
 pub mod inspect;

@@ -38,3 +38,4 @@ pub use reference::reference_tables;
 pub use replication::{BrokerRole, GroupMember, Part, Secret};
 pub use sources::Sources;
 pub use tls::{ClientAuth, IdentityFiles, TlsConfig, TlsMode, java_options};
+pub use variables::replace as replace_variables;

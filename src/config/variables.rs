@@ -56,7 +56,7 @@ fn refuses<C: Table>(scratch: &mut C, entry: &Entry) -> bool {
     C::key(&entry.key).is_some_and(|key| (key.set)(scratch, &entry.value).is_none())
 }
 
-fn replace(text: &str, look_up: impl Fn(&str) -> Option<String>) -> Option<String> {
+pub fn replace(text: &str, look_up: impl Fn(&str) -> Option<String>) -> Option<String> {
     let (mut done, mut rest) = (String::new(), text);
     if let Some(bare) = text.strip_prefix('$').filter(|it| !it.starts_with('{')) {
         rest = bare.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == '_');

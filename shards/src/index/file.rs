@@ -258,9 +258,15 @@ impl FileIndex {
                 Some(row.key) <= after
             })
             .await?;
-        self.pages
-            .rows(timers, start..timers.len().min(start + count))
-            .await
+        let end = timers.len().min(start + count);
+        let rows = self.pages.rows(timers, start..end).await?;
+        // A row that names another segment would stay due for ever.
+        let segment = self.header.base..self.header.end;
+        if !rows.iter().all(|row| segment.contains(&row.span.position)) {
+            let first_page = u64::from(timers.first_page);
+            return Err(self.pages.damaged(first_page * PAGE_BYTES as u64));
+        }
+        Ok(rows)
     }
 }
 

@@ -183,10 +183,13 @@ impl Shard {
             ..record
         });
         let entry = self.log.append(meta, record);
-        self.state
-            .borrow_mut()
-            .apply(&entry)
-            .expect("the shard writes only entries that it can apply");
+        // The state refuses an entry of ours only if the files that it came from contradict each other.
+        if self.state.borrow_mut().apply(&entry).is_none() {
+            let error = self
+                .segments
+                .corrupt(self.active_base(), entry.span.position);
+            self.supervisor.fail(error);
+        }
         if let Some(record) = entry.record.filter(|_| entry.meta.enqueues().is_some()) {
             self.count_queued(&record);
         }

@@ -201,7 +201,12 @@ impl Timers {
     }
 
     /// Takes the rows that were read for an [unread](Self::unread) segment. None means that it has no more.
-    pub fn take_rows(&mut self, base: LogPosition, rows: Vec<TimerRow>) {
+    pub fn take_rows(&mut self, base: LogPosition, mut rows: Vec<TimerRow>) {
+        // Settling a row that this cursor does not cover would not move it, and the row would fire for ever.
+        rows.retain(|&TimerRow { span, .. }| {
+            let owner = self.cursors.range(..=span.position).next_back();
+            owner.is_some_and(|(&at, cursor)| at == base && span.position < cursor.segment_end)
+        });
         if rows.is_empty() {
             self.cursors.remove(&base);
         } else if let Some(cursor) = self.cursors.get_mut(&base) {

@@ -14,6 +14,8 @@ mod damage;
 mod demand;
 mod group;
 mod model;
+mod mutated;
+mod mutation;
 mod operator;
 mod plan;
 mod scenario;

@@ -16,6 +16,9 @@ use corestage_shards::env::{Access, BLOCK_BYTES, Disk, File, Io, Mapping, ReadBy
 use super::inode::{Inode, Luck};
 use super::{World, trace};
 
+/// More than any segment. Files are not sparse here, so a write far beyond it would take all memory.
+const FILE_BYTES_MAX: usize = 256 << 20;
+
 type Node = Rc<RefCell<Inode>>;
 type Names = BTreeMap<String, Node>;
 
@@ -406,6 +409,9 @@ impl Drop for InFlight<'_> {
 impl SimFile {
     fn land(&self, offset: usize, bytes: &[u8]) -> io::Result<usize> {
         let (device, world) = (&self.device, &self.device.world);
+        if offset > FILE_BYTES_MAX {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
         let owned = match device.copies_on_write {
             true => 0,
             false => self.node.borrow().bytes.len().saturating_sub(offset),

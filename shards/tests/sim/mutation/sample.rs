@@ -1,0 +1,146 @@
+//! The valid shards that mutations start from, written through the public API.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use corestage_shards::env::{BLOCK_BYTES, Env};
+use corestage_shards::store::StoreId;
+use corestage_shards::*;
+
+use super::{Files, Part, is_log, sign};
+use crate::world::{Machine, World};
+
+pub const STORE: StoreId = StoreId(7);
+pub const SHARD: ShardId = ShardId(3);
+/// Longer than a sample takes to write, and shorter than the questions wait.
+pub const DELAY: Duration = Duration::from_secs(2);
+/// The one byte of a body that only fills a segment.
+const FILLER: u8 = b'~';
+
+/// Each has a sealed segment and an active one, with every kind of entry.
+pub static SAMPLES: LazyLock<[Sample; 4]> = LazyLock::new(|| {
+    let closed = Sample::write(FlushMode::Async, true);
+    let mut replayed = closed.clone();
+    let files = &mut replayed.files;
+    files.retain(|name, _| is_log(name) || name == "checkpoint");
+    // One range, which is the first frame, and a note there that discards a transaction.
+    let repairs = [0, 0, 0, 8, 0, 0, 0, 0, 1, 0, 44, 1, 44, 4, 1, 1];
+    let mut block = vec![0; BLOCK_BYTES];
+    block[..repairs.len()].copy_from_slice(&repairs);
+    files.insert("repairs".to_owned(), block);
+    sign(files);
+    let in_ring = Sample::write(FlushMode::Async, false);
+    let marked = Sample::write(FlushMode::Sync, false);
+    [closed, replayed, in_ring, marked]
+});
+
+#[derive(Clone)]
+pub struct Sample {
+    pub config: ShardConfig,
+    pub files: Files,
+    /// Of every message that was sent.
+    pub ids: Vec<PhysicalOffset>,
+}
+
+impl Sample {
+    /// Its messages that are in a queue.
+    pub const QUEUED: usize = 12;
+
+    /// A shard that is not closed is killed.
+    fn write(flush_mode: FlushMode, closes: bool) -> Self {
+        let config = ShardConfig {
+            flush_mode,
+            segment_bytes: SEGMENT_BYTES_MIN,
+            ring_bytes: 4 * BLOCK_BYTES,
+            cache_bytes: 64 << 10,
+            ..ShardConfig::new(SHARD, STORE, ([127, 0, 0, 1], 10911).into())
+        };
+        let machine = Machine::new(&World::new(0, false));
+        let process = machine.start();
+        let ids = process.finish(fill(process.env(), config.clone(), closes));
+        process.kill();
+        let names = machine.disk.names().into_iter();
+        let kept = names.filter(|name| !name.ends_with(".tmp"));
+        let files = kept.map(|name| (name.clone(), machine.disk.content(&name)));
+        Self {
+            config,
+            files: files.collect(),
+            ids,
+        }
+    }
+
+    /// The bytes that are worth a mutation: those in and just before anything but padding and filler.
+    pub fn places(&self, part: Part) -> Vec<(&str, usize)> {
+        const NEAR: usize = 8;
+        let mut places = Vec::new();
+        for (name, content) in &self.files {
+            if is_log(name) == (part == Part::Log) {
+                for (number, bytes) in content.chunks(NEAR).enumerate() {
+                    if bytes != [0; NEAR] && bytes != [FILLER; NEAR] {
+                        places.extend((0..bytes.len()).map(|at| (&**name, number * NEAR + at)));
+                    }
+                }
+            }
+        }
+        places
+    }
+}
+
+pub fn message(topic: &str, body: Vec<u8>, deferral: Deferral) -> Append {
+    let content = Content {
+        flag: 0,
+        body: body.into(),
+        properties: "TAGS\x01t\x02KEYS\x01k l\x02UNIQ_KEY\x01u\x02PGROUP\x01g".into(),
+    };
+    Append {
+        queue: QueueKey::new(topic, 0),
+        sys_flag: 0,
+        born_time: Timestamp(4),
+        born_host: (std::net::Ipv6Addr::LOCALHOST, 1).into(),
+        reconsume_times: 0,
+        messages: [content].into(),
+        deferral,
+    }
+}
+
+async fn fill(env: Env, config: ShardConfig, closes: bool) -> Vec<PhysicalOffset> {
+    let shard = Shard::open(env.clone(), config).await.unwrap();
+    let mut ids = Vec::new();
+    let mut send = async |topic, body: &[u8], deferral| {
+        let stored = shard.store(message(topic, body.to_vec(), deferral));
+        let id = stored.await.unwrap().physical_offsets[0];
+        ids.push(id);
+        id
+    };
+    let pause = || env.clock.sleep(Duration::from_millis(200));
+    // The first segment is deleted, so that its timer, its transaction and its queues' ends are carried on.
+    for segment in 0..4 {
+        if segment < 3 {
+            let topic = ["Quiet", "T", "T"][segment];
+            send(topic, &[FILLER; 9 << 10], Deferral::None).await;
+        }
+        if segment == 1 {
+            pause().await;
+            shard.delete_oldest_segment().await.unwrap().unwrap();
+        }
+        send("T", b"queued", Deferral::None).await;
+        send("T", b"overdue", Deferral::Until(Timestamp(1))).await;
+        let (level, delay) = (DelayLevel(1), DELAY);
+        send("T", b"waits", Deferral::Level { level, delay }).await;
+        pause().await;
+        let immunity = Some(Duration::from_secs(1));
+        for resolution in [None, Some(Resolution::Commit), Some(Resolution::Rollback)] {
+            let id = send("U", b"half", Deferral::Transaction { immunity }).await;
+            shard.count_check(id).await.unwrap();
+            if let Some(resolution) = resolution {
+                shard.settle(id, resolution).await.unwrap();
+            }
+        }
+        shard.delete_topic(&Topic::new("V")).await.unwrap();
+        send("V", b"doomed", Deferral::None).await;
+    }
+    if closes {
+        shard.close().await.unwrap();
+    }
+    ids
+}
