@@ -6,23 +6,26 @@
 //!   next line that it writes says how many were dropped.
 //! - A log that cannot be written never stops the server.
 
-use std::collections::HashMap;
 use std::fmt::{self, Write as _};
 use std::io::{self, Write as _};
-use std::sync::{Mutex, PoisonError, RwLock};
+use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use tracing::callsite::Identifier;
-use tracing::field::{Field, Visit};
+use tracing::field::Field;
 use tracing::level_filters::LevelFilter;
-use tracing::subscriber::Interest;
-use tracing::{Event, Level, Metadata, Subscriber};
-use tracing_subscriber::fmt::format::Writer;
-use tracing_subscriber::fmt::time::{FormatTime, SystemTime};
-use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+use tracing::{Level, Metadata, Subscriber};
+use tracing_subscriber::field::MakeExt;
+use tracing_subscriber::filter::filter_fn;
+use tracing_subscriber::fmt::MakeWriter;
+use tracing_subscriber::fmt::format::{Writer, debug_fn};
+use tracing_subscriber::layer::{Layer, SubscriberExt};
+use tracing_subscriber::registry::LookupSpan;
+use tracing_subscriber::{Registry, reload};
 
 use crate::config::{LogFormat, LogLevel, Note};
+use crate::warnings::Limiter;
 
 /// The target of events that are never rate-limited, because each is said once in a process's life.
 pub const LIFECYCLE: &str = "corestage";
@@ -31,28 +34,33 @@ const WARNINGS_PER_WINDOW: u32 = 10;
 const WARNING_WINDOW: Duration = Duration::from_secs(60);
 const FIELD_BYTES_MAX: usize = 8 << 10;
 
-/// Read only when a call site's interest is worked out, not for each event.
-static LEVEL: RwLock<LevelFilter> = RwLock::new(LevelFilter::INFO);
+static LEVEL: OnceLock<reload::Handle<LevelFilter, Registry>> = OnceLock::new();
 
 /// Starts the log. Only the first call in a process sets the format.
 pub fn init(level: LogLevel, format: LogFormat) {
-    let log = Log {
-        format,
-        allowances: Mutex::default(),
-    };
-    let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(log));
+    LEVEL.get_or_init(|| {
+        let (level, handle) = reload::Layer::new(LevelFilter::OFF);
+        let log = formatter(format, |line| drop(io::stderr().write_all(line.as_bytes())));
+        let events = Registry::default()
+            .with(level)
+            .with(filter_fn(|it| it.is_event()));
+        let _ = tracing::subscriber::set_global_default(events.with(log));
+        handle
+    });
     set_level(level);
 }
 
 pub fn set_level(level: LogLevel) {
-    *LEVEL.write().unwrap_or_else(PoisonError::into_inner) = match level {
+    let level = match level {
         LogLevel::Error => LevelFilter::ERROR,
         LogLevel::Warn => LevelFilter::WARN,
         LogLevel::Info => LevelFilter::INFO,
         LogLevel::Debug => LevelFilter::DEBUG,
         LogLevel::Trace => LevelFilter::TRACE,
     };
-    tracing::callsite::rebuild_interest_cache();
+    if let Some(handle) = LEVEL.get() {
+        let _ = handle.reload(level);
+    }
 }
 
 pub fn write_notes(notes: Vec<Note>) {
@@ -64,165 +72,104 @@ pub fn write_notes(notes: Vec<Note>) {
     }
 }
 
-fn level() -> LevelFilter {
-    *LEVEL.read().unwrap_or_else(PoisonError::into_inner)
+fn formatter<S>(format: LogFormat, write: fn(String)) -> Box<dyn Layer<S> + Send + Sync>
+where
+    S: Subscriber + for<'a> LookupSpan<'a>,
+{
+    let call_sites = Limiter::new(WARNINGS_PER_WINDOW, WARNING_WINDOW, usize::MAX).into();
+    let output = Output {
+        format,
+        write,
+        call_sites,
+    };
+    let layer = tracing_subscriber::fmt::layer()
+        .with_ansi(false)
+        .with_writer(output);
+    match format {
+        LogFormat::Text => layer
+            .with_target(false)
+            .fmt_fields(debug_fn(write_field).delimited(" "))
+            .boxed(),
+        LogFormat::Json => layer.json().boxed(),
+    }
 }
 
-struct Log {
+/// A value that could pass for further fields is quoted.
+fn write_field(out: &mut Writer<'_>, field: &Field, value: &dyn fmt::Debug) -> fmt::Result {
+    let text = shorten(&format!("{value:?}"));
+    match field.name() {
+        "message" => write!(out, "{text}"),
+        name if text.is_empty() || text.contains([' ', '"', '=']) => write!(out, "{name}={text:?}"),
+        name => write!(out, "{name}={text}"),
+    }
+}
+
+struct Output {
     format: LogFormat,
-    allowances: Mutex<HashMap<Identifier, Allowance>>,
+    write: fn(String),
+    call_sites: Mutex<Limiter<Identifier>>,
 }
 
-impl<S: Subscriber> Layer<S> for Log {
-    fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, S>) -> bool {
-        metadata.is_event() && *metadata.level() <= level()
+/// Takes the formatter's line for one event, which comes in one write.
+struct Line<'a> {
+    output: &'a Output,
+    /// How many were dropped before it. `None` if it is dropped too.
+    suppressed: Option<u64>,
+}
+
+impl<'a> MakeWriter<'a> for Output {
+    type Writer = Line<'a>;
+
+    fn make_writer(&'a self) -> Line<'a> {
+        let (output, suppressed) = (self, Some(0));
+        Line { output, suppressed }
     }
 
-    fn register_callsite(&self, metadata: &'static Metadata<'static>) -> Interest {
-        if metadata.is_event() && *metadata.level() <= level() {
-            Interest::always()
-        } else {
-            Interest::never()
+    fn make_writer_for(&'a self, event: &Metadata<'_>) -> Line<'a> {
+        let mut line = self.make_writer();
+        if *event.level() <= Level::WARN && event.target() != LIFECYCLE {
+            let call_sites = self
+                .call_sites
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner);
+            line.suppressed = call_sites.admit(event.callsite(), Instant::now());
         }
+        line
     }
+}
 
-    fn max_level_hint(&self) -> Option<LevelFilter> {
-        Some(level())
-    }
-
-    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let metadata = event.metadata();
-        let Some(suppressed) = self.admit(metadata) else {
-            return;
+impl io::Write for Line<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let line = String::from_utf8_lossy(bytes.strip_suffix(b"\n").unwrap_or(bytes));
+        let line = match (self.output.format, self.suppressed) {
+            (_, None) => return Ok(bytes.len()),
+            (LogFormat::Text, Some(0)) => line.into_owned(),
+            (LogFormat::Text, Some(count)) => format!("{line} suppressed={count}"),
+            (LogFormat::Json, Some(count)) => finish_json(serde_json::from_str(&line)?, count),
         };
-        let mut line = Line::new(metadata);
-        event.record(&mut line);
+        (self.output.write)(escape_controls(&line) + "\n");
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Bounds the fields, and puts the message beside them.
+fn finish_json(mut event: Value, suppressed: u64) -> String {
+    if let Value::Object(fields) = &mut event["fields"] {
+        for value in fields.values_mut() {
+            if let Value::String(text) = value {
+                *text = shorten(text);
+            }
+        }
         if suppressed > 0 {
-            line.fields.push(("suppressed", suppressed.into()));
+            fields.insert("suppressed".to_owned(), suppressed.into());
         }
-        let text = match self.format {
-            LogFormat::Text => line.to_text(),
-            LogFormat::Json => line.to_json(),
-        };
-        let _ = io::stderr().write_all((text + "\n").as_bytes());
+        event["message"] = fields.remove("message").unwrap_or_default();
     }
-}
-
-impl Log {
-    fn admit(&self, metadata: &Metadata<'_>) -> Option<u64> {
-        if *metadata.level() > Level::WARN || metadata.target() == LIFECYCLE {
-            return Some(0);
-        }
-        let now = Instant::now();
-        let allowances = self.allowances.lock();
-        let mut allowances = allowances.unwrap_or_else(PoisonError::into_inner);
-        let allowance = allowances.entry(metadata.callsite());
-        allowance.or_insert(Allowance::new(now)).admit(now)
-    }
-}
-
-/// What one call site may still write.
-struct Allowance {
-    window_start: Instant,
-    written: u32,
-    suppressed: u64,
-}
-
-impl Allowance {
-    fn new(now: Instant) -> Self {
-        Self {
-            window_start: now,
-            written: 0,
-            suppressed: 0,
-        }
-    }
-
-    /// If this event may be written, how many were dropped since the last one.
-    fn admit(&mut self, now: Instant) -> Option<u64> {
-        if now.duration_since(self.window_start) >= WARNING_WINDOW {
-            self.window_start = now;
-            self.written = 0;
-        }
-        if self.written == WARNINGS_PER_WINDOW {
-            self.suppressed += 1;
-            return None;
-        }
-        self.written += 1;
-        Some(std::mem::take(&mut self.suppressed))
-    }
-}
-
-struct Line {
-    timestamp: String,
-    level: Level,
-    target: &'static str,
-    message: String,
-    fields: Vec<(&'static str, Value)>,
-}
-
-impl Line {
-    fn new(metadata: &Metadata<'static>) -> Self {
-        let mut timestamp = String::new();
-        let _ = SystemTime.format_time(&mut Writer::new(&mut timestamp));
-        Self {
-            timestamp,
-            level: *metadata.level(),
-            target: metadata.target(),
-            message: String::new(),
-            fields: Vec::new(),
-        }
-    }
-
-    fn to_text(&self) -> String {
-        let mut text = format!("{} {:5} {}", self.timestamp, self.level, self.message);
-        for (name, value) in &self.fields {
-            let is_word = |text: &str| !text.is_empty() && !text.contains([' ', '"', '=']);
-            let _ = match value {
-                Value::String(word) if is_word(word) => write!(text, " {name}={word}"),
-                quoted => write!(text, " {name}={quoted}"),
-            };
-        }
-        escape_controls(&text)
-    }
-
-    fn to_json(&self) -> String {
-        let fields = self.fields.iter();
-        let fields: serde_json::Map<_, _> = fields.map(|(n, v)| ((*n).into(), v.clone())).collect();
-        let json = serde_json::json!({
-            "timestamp": self.timestamp,
-            "level": self.level.as_str(),
-            "target": self.target,
-            "message": self.message,
-            "fields": fields,
-        });
-        escape_controls(&json.to_string())
-    }
-}
-
-impl Visit for Line {
-    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
-        self.record_str(field, &format!("{value:?}"));
-    }
-
-    fn record_str(&mut self, field: &Field, value: &str) {
-        let text = shorten(value);
-        match field.name() {
-            "message" => self.message = text,
-            name => self.fields.push((name, text.into())),
-        }
-    }
-
-    fn record_i64(&mut self, field: &Field, value: i64) {
-        self.fields.push((field.name(), value.into()));
-    }
-
-    fn record_u64(&mut self, field: &Field, value: u64) {
-        self.fields.push((field.name(), value.into()));
-    }
-
-    fn record_bool(&mut self, field: &Field, value: bool) {
-        self.fields.push((field.name(), value.into()));
-    }
+    event.to_string()
 }
 
 fn shorten(text: &str) -> String {
@@ -256,44 +203,39 @@ mod tests {
 
     const HOSTILE: &str = "a\n\u{1b}[2J\u{9b}\u{202e}中";
 
-    fn line() -> Line {
-        Line {
-            timestamp: "T".into(),
-            level: Level::WARN,
-            target: "t",
-            message: HOSTILE.into(),
-            fields: vec![("topic", "x y=\r".into()), ("queue", 3.into())],
+    /// What is written of one warning too many.
+    fn lines(format: LogFormat) -> Vec<String> {
+        thread_local!(static LINES: std::cell::RefCell<Vec<String>> = Default::default());
+        let log = formatter(format, |line| LINES.with_borrow_mut(|it| it.push(line)));
+        let _log = tracing::subscriber::set_default(Registry::default().with(log));
+        for _ in 0..=WARNINGS_PER_WINDOW {
+            tracing::warn!(topic = %"x y=\r", queue = 3, "{HOSTILE}");
         }
+        LINES.take()
     }
 
     #[test]
-    fn text_holds_no_control_character() {
-        let expected = r#"T WARN  a\n\u001b[2J\u009b\u202e中 topic="x y=\r" queue=3"#;
-        assert_eq!(line().to_text(), expected);
+    fn text_holds_no_control_character_and_repeats_are_dropped() {
+        let expected = r#"Z  WARN a\n\u001b[2J\u009b\u202e中 topic="x y=\r" queue=3"#;
+        let lines = lines(LogFormat::Text);
+        assert!(lines[0].ends_with(&format!("{expected}\n")), "{lines:?}");
+        assert_eq!(lines.len(), WARNINGS_PER_WINDOW as usize);
     }
 
     #[test]
     fn json_holds_none_either_and_keeps_the_exact_text() {
-        let text = line().to_json();
-        assert!(!text.contains(char::is_control));
-        let json: Value = serde_json::from_str(&text).unwrap();
+        let text = &lines(LogFormat::Json)[0];
+        assert!(!text.trim_end().contains(char::is_control));
+        let json: Value = serde_json::from_str(text).unwrap();
         assert_eq!(json["message"], HOSTILE);
         assert_eq!(json["fields"]["queue"], 3);
+        let keys = json.as_object().unwrap().keys();
+        assert!(keys.eq(["fields", "level", "message", "target", "timestamp"]));
     }
 
     #[test]
     fn a_long_field_is_cut_between_characters() {
         let short = shorten(&"中".repeat(FIELD_BYTES_MAX));
         assert!(short.len() < FIELD_BYTES_MAX + 32 && short.ends_with("中... (24576 bytes)"));
-    }
-
-    #[test]
-    fn repeats_are_dropped_and_then_counted() {
-        let start = Instant::now();
-        let mut allowance = Allowance::new(start);
-        let written = (0..100).filter_map(|_| allowance.admit(start)).count();
-        assert_eq!(written, WARNINGS_PER_WINDOW as usize);
-        assert_eq!(allowance.admit(start + WARNING_WINDOW), Some(90));
-        assert_eq!(allowance.admit(start + WARNING_WINDOW), Some(0));
     }
 }

@@ -8,8 +8,10 @@ use std::time::{Duration, Instant};
 
 use super::Security;
 use super::rules::{Access, Account, Rules};
+use crate::model::ErrorKind::{Denied, Unauthenticated};
 use crate::model::{Error, ErrorKind, Result};
 use crate::protocol::signature::SigningKey;
+use crate::warnings::Limiter;
 
 /// A core logs one refusal in this time. The metric counts them all.
 const LOG_INTERVAL: Duration = Duration::from_secs(1);
@@ -17,8 +19,8 @@ const LOG_INTERVAL: Duration = Duration::from_secs(1);
 pub struct Authorizer {
     is_on: bool,
     rules: RefCell<Rules>,
-    refused: Cell<Refused>,
-    last_logged: Cell<Option<Instant>>,
+    refused: Cell<Denials>,
+    warnings: Limiter,
 }
 
 /// On what grounds a request was let in.
@@ -41,7 +43,7 @@ pub enum Principal {
 
 /// Counts of requests.
 #[derive(Clone, Copy, Default)]
-pub struct Refused {
+pub struct Denials {
     pub unauthenticated: u64,
     pub forbidden: u64,
 }
@@ -60,7 +62,7 @@ impl Authorizer {
             is_on: security.acl.is_some(),
             rules: RefCell::new(rules.unwrap_or_default()),
             refused: Cell::default(),
-            last_logged: Cell::default(),
+            warnings: Limiter::once_in(LOG_INTERVAL),
         }
     }
 
@@ -77,7 +79,7 @@ impl Authorizer {
         self.rules.borrow().account_count()
     }
 
-    pub fn refused(&self) -> Refused {
+    pub fn refused(&self) -> Denials {
         self.refused.get()
     }
 
@@ -130,14 +132,9 @@ impl Authorizer {
 
     /// Whether a change to the ACL is taken from there. A signature does not cover the request's
     /// code, so one that was overheard on another request of an admin may fit a change too.
-    pub fn require_safe_origin(
-        &self,
-        Origin {
-            ip,
-            has_checked_certificate,
-        }: Origin,
-    ) -> Result<()> {
-        if ip.is_loopback() || has_checked_certificate {
+    pub fn require_safe_origin(&self, origin: Origin) -> Result<()> {
+        let ip = origin.ip;
+        if ip.is_loopback() || origin.has_checked_certificate {
             return Ok(());
         }
         let action = format_args!(
@@ -154,8 +151,8 @@ impl Authorizer {
         let account = rules.account(access_key);
         let is_admin = account.is_some_and(|it| it.key.is_same(&offered) && it.is_admin);
         if !is_admin {
-            self.count(|it| it.unauthenticated += 1);
-            self.log("a login to the console: these are not an admin's keys");
+            let what = "a login to the console: these are not an admin's keys";
+            self.note(Unauthenticated, what);
         }
         is_admin
     }
@@ -177,9 +174,11 @@ impl Authorizer {
             return Ok(Principal::White(ip));
         }
         let refuse = |remark, cause: &dyn Display| {
-            self.count(|it| it.unauthenticated += 1);
-            self.log(format_args!("{request} from {ip}: {cause}"));
-            Err(denial(ErrorKind::Unauthenticated, remark))
+            self.note(
+                Unauthenticated,
+                format_args!("{request} from {ip}: {cause}"),
+            );
+            Err(denial(Unauthenticated, remark))
         };
         let Some(access_key) = access_key else {
             let remark =
@@ -235,21 +234,19 @@ impl Authorizer {
             }
         };
         let remark = format!("{who} may not {action}");
-        self.count(|it| it.forbidden += 1);
-        self.log(format_args!("a request: {remark}"));
-        denial(ErrorKind::Denied, &remark)
+        self.note(Denied, format_args!("a request: {remark}"));
+        denial(Denied, &remark)
     }
 
-    fn count(&self, add: impl FnOnce(&mut Refused)) {
-        let mut refused = self.refused.get();
-        add(&mut refused);
-        self.refused.set(refused);
-    }
-
-    fn log(&self, what: impl Display) {
-        let last = self.last_logged.get();
-        if last.is_none_or(|last| last.elapsed() >= LOG_INTERVAL) {
-            self.last_logged.set(Some(Instant::now()));
+    /// Counts a denial of this kind, and logs `what` was refused.
+    fn note(&self, kind: ErrorKind, what: impl Display) {
+        let mut counts = self.refused.get();
+        match kind {
+            Unauthenticated => counts.unauthenticated += 1,
+            _ => counts.forbidden += 1,
+        }
+        self.refused.set(counts);
+        if self.warnings.is_due(Instant::now()) {
             tracing::warn!("access control refused {what}");
         }
     }

@@ -16,7 +16,7 @@ mod security;
 mod yaml;
 
 pub use acl_files::{AclError, AclFiles, Files, POLL_INTERVAL};
-pub use authorizer::{Authorizer, Origin, Principal, Refused};
+pub use authorizer::{Authorizer, Denials, Origin, Principal};
 pub use change::Change;
 pub use file::read_credentials;
 pub use rules::{Access, Rules};

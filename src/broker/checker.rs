@@ -24,6 +24,7 @@ use crate::auth::Access;
 use crate::clients::{Notice, Peer};
 use crate::model::limits::RECORDS_BYTES_MAX;
 use crate::model::{MessageId, Result, names, property};
+use crate::warnings::Limiter;
 
 /// Transactions that are looked at together. Each may have its message in memory.
 const PAGE: usize = 16;
@@ -36,7 +37,7 @@ const WARNING_PAUSE: Duration = Duration::from_secs(600);
 const WARNED_GROUPS_MAX: usize = 5;
 
 pub async fn run(broker: Rc<Broker>, id: ShardId) {
-    let (mut unasked, mut warnings) = (Unasked::default(), Warnings::default());
+    let (mut unasked, warnings) = (Unasked::default(), Limiter::once_in(WARNING_PAUSE));
     while broker
         .tasks
         .sleep(broker.config().transaction_check_interval)
@@ -58,7 +59,7 @@ pub async fn run(broker: Rc<Broker>, id: ShardId) {
         unasked = round.unasked.into_inner();
         let never_asked = round.never_asked.into_inner();
         let groups = never_asked.len();
-        for (group, count) in warnings.due(never_asked, Instant::now()) {
+        for (group, count) in to_warn_of(&warnings, never_asked, Instant::now()) {
             tracing::warn!(
                 producer_group = ?group.as_str(),
                 groups,
@@ -70,24 +71,19 @@ pub async fn run(broker: Rc<Broker>, id: ShardId) {
     }
 }
 
-/// Picks the producer groups to warn of.
-#[derive(Default)]
-struct Warnings {
-    last: Option<Instant>,
-}
-
-impl Warnings {
-    /// Those with the most transactions, unless the last warning is too recent.
-    fn due(&mut self, counts: HashMap<Group, usize>, now: Instant) -> Vec<(Group, usize)> {
-        if counts.is_empty() || self.last.is_some_and(|last| now - last < WARNING_PAUSE) {
-            return Vec::new();
-        }
-        self.last = Some(now);
-        let mut groups: Vec<_> = counts.into_iter().collect();
-        groups.sort_unstable_by_key(|&(_, count)| std::cmp::Reverse(count));
-        groups.truncate(WARNED_GROUPS_MAX);
-        groups
+/// The producer groups with the most transactions, unless the last warning is too recent.
+fn to_warn_of(
+    warnings: &Limiter,
+    counts: HashMap<Group, usize>,
+    now: Instant,
+) -> Vec<(Group, usize)> {
+    if counts.is_empty() || !warnings.is_due(now) {
+        return Vec::new();
     }
+    let mut groups: Vec<_> = counts.into_iter().collect();
+    groups.sort_unstable_by_key(|&(_, count)| std::cmp::Reverse(count));
+    groups.truncate(WARNED_GROUPS_MAX);
+    groups
 }
 
 /// The open transactions for which every round since some time has found nobody to ask, with that time.
@@ -366,11 +362,12 @@ mod tests {
     fn warnings_name_the_largest_groups_and_keep_their_distance() {
         let group = |count: usize| (Group::new(format!("g{count}").as_str()), count);
         let counts = || (1..=8).map(group).collect();
-        let (mut warnings, start) = (Warnings::default(), Instant::now());
-        assert!(warnings.due(HashMap::default(), start).is_empty());
-        assert_eq!(warnings.due(counts(), start), [8, 7, 6, 5, 4].map(group));
-        assert!(warnings.due(counts(), start + WARNING_PAUSE / 2).is_empty());
-        assert_eq!(warnings.due(counts(), start + WARNING_PAUSE).len(), 5);
+        let (warnings, start) = (Limiter::once_in(WARNING_PAUSE), Instant::now());
+        let due = |counts, now| to_warn_of(&warnings, counts, now);
+        assert!(due(HashMap::default(), start).is_empty());
+        assert_eq!(due(counts(), start), [8, 7, 6, 5, 4].map(group));
+        assert!(due(counts(), start + WARNING_PAUSE / 2).is_empty());
+        assert_eq!(due(counts(), start + WARNING_PAUSE).len(), 5);
     }
 
     #[test]

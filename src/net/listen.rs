@@ -15,6 +15,7 @@ use rustix::process::{Resource, getrlimit};
 use socket2::{Domain, Socket, Type};
 
 use super::connection::canonical;
+use crate::warnings::Limiter;
 
 /// After a kill, the kernel may hold the old process's listener for a moment.
 const BIND_PATIENCE: Duration = Duration::from_secs(2);
@@ -169,10 +170,9 @@ pub async fn accept(
     mut place: impl AsyncFnMut(Accepted),
 ) {
     let listener = runtime::adopt_listener(listener);
-    let mut last_warning: Option<Instant> = None;
-    let mut warn = |problem: String| {
-        if last_warning.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL) {
-            last_warning = Some(Instant::now());
+    let warnings = Limiter::once_in(WARNING_INTERVAL);
+    let warn = |problem: String| {
+        if warnings.is_due(Instant::now()) {
             tracing::warn!("{problem}");
         }
     };

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::Page;
-use crate::auth::Refused;
+use crate::auth::Denials;
 use crate::broker::Broker;
 
 pub(super) async fn write(page: &mut Page, broker: &Broker) {
@@ -11,7 +11,7 @@ pub(super) async fn write(page: &mut Page, broker: &Broker) {
         .router
         .ask_all(|it: &Rc<Broker>| it.authorizer().refused())
         .await;
-    let total = |count: fn(&Refused) -> u64| cores.iter().map(count).sum::<u64>() as f64;
+    let total = |count: fn(&Denials) -> u64| cores.iter().map(count).sum::<u64>() as f64;
     let mut refusals = page.counter(
         "corestage_acl_refusals_total",
         "Requests and logins that access control refused.",
