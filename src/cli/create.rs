@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::json;
 use smol_str::SmolStr;
 
-use super::failure::{Done, Exit, Failure};
+use super::failure::{Done, Failure};
 use super::session::{Placement, Session};
 use crate::tools::client::{Broker, Cluster, Error};
 
@@ -26,7 +26,6 @@ pub(super) trait Settings: Clone + PartialEq {
 
     fn fresh(name: &str) -> Self;
     fn read(cluster: &mut Cluster, address: &str) -> Result<BTreeMap<SmolStr, Self>, Error>;
-    fn write(&self, cluster: &mut Cluster, address: &str) -> Result<(), Error>;
     fn summary(&self) -> String;
 }
 
@@ -42,25 +41,14 @@ enum Effect {
 pub(super) struct Created<S>(Vec<(SmolStr, (Effect, S))>);
 
 impl CreateArgs {
-    /// Writes nothing unless every broker could be read and none is in conflict.
+    /// Writes nothing unless every broker could be read and none is in conflict. `write` takes a
+    /// broker from its old settings, if it has any, to the new.
     pub fn apply<S: Settings>(
         &self,
         session: &mut Session,
         name: &str,
         edit: impl Fn(&mut S),
-    ) -> Result<Created<S>, Failure> {
-        self.apply_by(session, name, edit, |cluster, broker, _, new| {
-            Ok(new.write(cluster, broker.master()?)?)
-        })
-    }
-
-    /// Like [`apply`](Self::apply), where `update` takes a broker from its old settings to the new.
-    pub fn apply_by<S: Settings>(
-        &self,
-        session: &mut Session,
-        name: &str,
-        edit: impl Fn(&mut S),
-        update: impl Fn(&mut Cluster, &Broker, &S, &S) -> Done,
+        write: impl Fn(&mut Cluster, &Broker, Option<&S>, &S) -> Done,
     ) -> Result<Created<S>, Failure> {
         let brokers = session.place(&self.placement)?;
         let plans = session.on_each(&brokers, |cluster, broker| {
@@ -70,7 +58,7 @@ impl CreateArgs {
             match old {
                 Some(old) if old != new && !self.update => {
                     let problem = format!("the {} {name} exists with {}", S::KIND, old.summary());
-                    Err(Failure::new(Exit::Failed, problem).remedy("add --update to change it"))
+                    Err(Failure::failed(problem).remedy("add --update to change it"))
                 }
                 old => Ok((old, new)),
             }
@@ -79,17 +67,12 @@ impl CreateArgs {
         let plans: BTreeMap<_, _> = plans.into_iter().collect();
         let done = session.on_each(&brokers, |cluster, broker| {
             let (old, new) = plans[broker.name()].clone();
-            let effect = match old {
-                Some(old) if old == new => Effect::Unchanged,
-                Some(old) => {
-                    update(cluster, broker, &old, &new)?;
-                    Effect::Updated
-                }
-                None => {
-                    new.write(cluster, broker.master()?)?;
-                    Effect::Created
-                }
+            let effect = match &old {
+                Some(old) if *old == new => return Ok((Effect::Unchanged, new)),
+                Some(_) => Effect::Updated,
+                None => Effect::Created,
             };
+            write(cluster, broker, old.as_ref(), &new)?;
             Ok((effect, new))
         })?;
         Ok(Created(done))

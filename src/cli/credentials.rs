@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 
-use super::failure::{Exit, Failure};
+use super::failure::Failure;
 use crate::auth::read_credentials;
 use crate::protocol::signature::Credentials;
 
@@ -29,9 +29,9 @@ pub(super) struct CredentialArgs {
 impl CredentialArgs {
     /// Flags outrank the environment, which outranks `tools.yml`.
     pub fn find(&self) -> Result<Option<Credentials>, Failure> {
-        let read = |path: &Path| read_credentials(path).map_err(|it| Failure::new(Exit::Usage, it));
+        let read = |path: &Path| read_credentials(path).map_err(Failure::usage);
         if let Some(path) = &self.credentials {
-            let empty = || Failure::new(Exit::Usage, format!("{} has no keys", path.display()));
+            let empty = || Failure::usage(format!("{} has no keys", path.display()));
             return read(path)?.ok_or_else(empty).map(Some);
         }
         let variable = |name| env::var(name).ok().filter(|it| !it.is_empty());
@@ -40,17 +40,16 @@ impl CredentialArgs {
         match (access_key, secret_key) {
             (Some(name), Some(secret)) => Ok(Some(Credentials::new(&name, &secret))),
             (None, None) => {
-                let tools =
+                let file =
                     variable("ROCKETMQ_HOME").map(|it| Path::new(&it).join("conf/tools.yml"));
-                tools
-                    .filter(|it| it.exists())
-                    .map_or(Ok(None), |it| read(&it))
+                let file = file.filter(|it| it.exists());
+                file.map_or(Ok(None), |it| read(&it))
             }
-            _ => Err(
-                Failure::new(Exit::Usage, "an access key and a secret key go together").remedy(
-                    format!("give --access-key or {ACCESS_KEY}, and --secret-key or {SECRET_KEY}"),
-                ),
-            ),
+            _ => {
+                let remedy =
+                    format!("give --access-key or {ACCESS_KEY}, and --secret-key or {SECRET_KEY}");
+                Err(Failure::usage("an access key and a secret key go together").remedy(remedy))
+            }
         }
     }
 }

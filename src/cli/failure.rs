@@ -5,9 +5,8 @@ use std::io;
 use std::process::ExitCode;
 
 use super::output::tell;
-use crate::net::blocking;
 use crate::protocol::ResponseCode;
-use crate::tools::client::Error;
+use crate::tools::client::{Cause, Error};
 
 /// The exit codes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +36,16 @@ impl Failure {
         }
     }
 
+    /// The command could not do its work.
+    pub fn failed(problem: impl Display) -> Self {
+        Self::new(Exit::Failed, problem)
+    }
+
+    /// The command line is wrong.
+    pub fn usage(problem: impl Display) -> Self {
+        Self::new(Exit::Usage, problem)
+    }
+
     pub fn silent(exit: Exit) -> Self {
         Self {
             exit,
@@ -60,7 +69,7 @@ impl Failure {
     pub fn of_output(error: io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::BrokenPipe => Self::silent(Exit::Success),
-            _ => Self::new(Exit::Failed, format!("cannot write the output: {error}")),
+            _ => Self::failed(format!("cannot write the output: {error}")),
         }
     }
 
@@ -75,45 +84,36 @@ impl Failure {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        let (exit, remedy) = match (&error, error.code()) {
-            (Error::NoNameServer(cause) | Error::Unreachable { cause, .. }, _)
-                if cause.contains("TLS") =>
-            {
-                (
-                    Exit::Unreachable,
-                    "compare the TLS settings with the server's, whose log gives its reason",
-                )
+        use Error::*;
+        let is_absent =
+            matches!(error, NoTopic(_)) || error.code() == Some(ResponseCode::TOPIC_NOT_EXIST);
+        let exit = match error {
+            NoNameServer(..) | Unreachable { .. } | NoMaster(_) => Exit::Unreachable,
+            _ if is_absent => Exit::NotFound,
+            _ => Exit::Failed,
+        };
+        let remedy = match error {
+            NoNameServer(_, cause) | Unreachable { cause, .. } if cause == Cause::Tls => {
+                "compare the TLS settings with the server's, whose log gives its reason"
             }
-            (Error::NoNameServer(cause), _)
-                if cause.contains(&blocking::Error::Closed.to_string()) =>
-            {
-                (
-                    Exit::Unreachable,
-                    "if it enforces TLS, add --tls or --tls-config FILE",
-                )
+            NoNameServer(_, Cause::Closed) => "if it enforces TLS, add --tls or --tls-config FILE",
+            NoNameServer(..) => {
+                "start one with `corestage serve`, or name yours with -n HOST:PORT or NAMESRV_ADDR"
             }
-            (Error::NoNameServer(_), _) => (
-                Exit::Unreachable,
-                "start one with `corestage serve`, or name yours with -n HOST:PORT or NAMESRV_ADDR",
-            ),
-            (Error::Unreachable { .. }, _) => (
-                Exit::Unreachable,
-                "check that it runs, and that this machine can reach the address that it advertises",
-            ),
-            (Error::NoMaster(_), _) => (Exit::Unreachable, "start the master, and try again"),
-            (Error::NoTopic(_), _) | (_, Some(ResponseCode::TOPIC_NOT_EXIST)) => (
-                Exit::NotFound,
-                "see `corestage topic list` and `corestage status`, or make it with `corestage topic create`",
-            ),
-            (Error::NoQueue { .. }, _) => (
-                Exit::Failed,
-                "see its permission with `corestage topic describe`, and its brokers with `corestage status`",
-            ),
-            _ if error.is_denial() => (
-                Exit::Failed,
-                "name an account that may do this with --credentials, or with ROCKETMQ_ACCESS_KEY and ROCKETMQ_SECRET_KEY",
-            ),
-            _ => return Self::new(Exit::Failed, error),
+            Unreachable { .. } => {
+                "check that it runs, and that this machine can reach the address that it advertises"
+            }
+            NoMaster(_) => "start the master, and try again",
+            NoQueue(..) => {
+                "see its permission with `corestage topic describe`, and its brokers with `corestage status`"
+            }
+            Denied { .. } => {
+                "name an account that may do this with --credentials, or with ROCKETMQ_ACCESS_KEY and ROCKETMQ_SECRET_KEY"
+            }
+            _ if is_absent => {
+                "see `corestage topic list` and `corestage status`, or make it with `corestage topic create`"
+            }
+            _ => return Self::new(exit, error),
         };
         Self::new(exit, error).remedy(remedy)
     }

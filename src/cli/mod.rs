@@ -1,6 +1,7 @@
 //! The command line. It exits with 0 on success, 1 on failure and 2 on a wrong invocation; the
 //! commands that talk to a cluster have two more codes, in [`failure::Exit`].
 
+mod config_flags;
 mod create;
 mod credentials;
 mod doctor;
@@ -69,9 +70,9 @@ enum Command {
 pub fn run() -> ExitCode {
     let cli = Cli::parse_from(start_line::respell(std::env::args_os().collect()));
     match cli.command.unwrap_or(Command::Serve(cli.serve)) {
-        Command::Serve(args) => server::report(server::serve(args)),
-        Command::Namesrv(args) => server::report(server::namesrv(args)),
-        Command::Broker(args) => server::report(server::broker(args)),
+        Command::Serve(args) => server::serve(args),
+        Command::Namesrv(args) => server::namesrv(args),
+        Command::Broker(args) => server::broker(args),
         Command::Store(args) => store::run(args),
         Command::Import(args) => failure::report(import::run(args)),
         Command::Send(args) => failure::report(send::run(args)),

@@ -9,6 +9,7 @@ use serde_json::Value;
 use unicode_width::UnicodeWidthStr;
 
 use super::failure::{Done, Failure};
+use crate::config::Note;
 use crate::logging::escape_controls;
 
 pub(super) struct Output {
@@ -43,13 +44,16 @@ impl Output {
         written.map_err(Failure::of_output)
     }
 
-    /// Columns whose heading starts with `>` are set flush right.
-    pub fn table<const N: usize>(
-        &mut self,
-        headings: [&str; N],
-        rows: impl IntoIterator<Item = [String; N]>,
-    ) -> Done {
-        layout(headings, rows).try_for_each(|line| self.line(line))
+    pub fn table<const N: usize>(&mut self, table: Table<N>) -> Done {
+        layout(table.headings, table.rows).try_for_each(|line| self.line(line))
+    }
+
+    /// An empty line and then the table, or nothing if it has no rows.
+    pub fn section<const N: usize>(&mut self, table: Table<N>) -> Done {
+        if table.rows.is_empty() {
+            return Ok(());
+        }
+        self.line("").and_then(|()| self.table(table))
     }
 
     pub fn flush(&mut self) -> Done {
@@ -57,15 +61,31 @@ impl Output {
     }
 }
 
+/// Columns whose heading starts with `>` are set flush right.
+pub(super) struct Table<const N: usize> {
+    pub headings: [&'static str; N],
+    pub rows: Vec<[String; N]>,
+}
+
+/// `table! { for item in items; "HEADING" => cell, ... }` has a row for each item.
+macro_rules! table {
+    (for $item:pat in $items:expr; $($heading:expr => $cell:expr),* $(,)?) => {
+        $crate::cli::output::Table {
+            headings: [$($heading),*],
+            rows: $items.into_iter().map(|$item| [$($cell.to_string()),*]).collect(),
+        }
+    };
+}
+pub(super) use table;
+
 fn layout<const N: usize>(
     headings: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> impl Iterator<Item = String> {
     let mut lines = vec![headings.map(|it| it.trim_start_matches('>').to_owned())];
-    lines.extend(
-        rows.into_iter()
-            .map(|row| row.map(|it| escape_controls(&it))),
-    );
+    for row in rows {
+        lines.push(row.map(|it| escape_controls(&it)));
+    }
     let widths: [usize; N] =
         std::array::from_fn(|at| lines.iter().map(|it| it[at].width()).max().unwrap_or(0));
     lines.into_iter().map(move |cells| {
@@ -81,15 +101,17 @@ fn layout<const N: usize>(
     })
 }
 
-/// A table's row, from anything that can be shown.
-macro_rules! row {
-    ($($cell:expr),* $(,)?) => { [$($cell.to_string()),*] };
-}
-pub(super) use row;
-
 /// One line on standard error.
 pub(super) fn tell(text: impl Display) {
     let _ = writeln!(io::stderr(), "{}", escape_controls(&text.to_string()));
+}
+
+pub(super) fn tell_warnings(notes: Vec<Note>) {
+    for note in notes {
+        if let Note::Warning(text) = note {
+            tell(format_args!("warning: {text}"));
+        }
+    }
 }
 
 /// Shows the bytes that are not UTF-8 as `\xNN`.
@@ -122,7 +144,7 @@ mod tests {
 
     #[test]
     fn columns_line_up_around_wide_and_escaped_text() {
-        let rows = [row!["订单", 7], row!["a\nb", 1234567]];
+        let rows = [["订单", "7"], ["a\nb", "1234567"]].map(|row| row.map(String::from));
         let lines: Vec<_> = layout(["NAME", ">LAG"], rows).collect();
         assert_eq!(lines, ["NAME      LAG", "订单        7", "a\\nb  1234567"]);
     }

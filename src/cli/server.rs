@@ -4,10 +4,10 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Args;
+use clap::{Args, ValueEnum};
 
 use crate::auth::Security;
-use crate::config::{Loaded, LogFormat, LogLevel, Note, Sources, java_options};
+use crate::config::{ConfigError, Loaded, LogFormat, LogLevel, Note, Notes, Sources, java_options};
 use crate::logging::{self, LIFECYCLE};
 use crate::node::{self, NodeError, Roles};
 use crate::tls::Tls;
@@ -63,100 +63,108 @@ pub(super) struct NamesrvArgs {
     namesrv_addr: Vec<String>,
 }
 
-/// Where a flag is repeated, `mqbroker` takes the last file and the first list of name servers.
-impl ConfigArgs {
-    fn sources(&self, name_servers: &[String]) -> (Sources, Vec<Note>) {
-        let sources = Sources {
-            java_options: java_options(),
-            file: self.config.last().cloned(),
-            namesrv_addr_flag: name_servers.first().cloned(),
-            assignments: self.set.clone(),
-            ..Sources::default()
+/// A command that runs a server.
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub(super) enum Role {
+    Serve,
+    Broker,
+    Namesrv,
+}
+
+impl Role {
+    /// Only `broker` reads `NAMESRV_ADDR`, so that a trial run never joins the cluster that the shell points at.
+    pub fn load(
+        self,
+        mut sources: Sources,
+        words: &[String],
+    ) -> Result<Loaded<Roles>, ConfigError> {
+        let (namesrv, broker, notes) = match self {
+            Self::Serve => {
+                let Loaded { config, notes } = sources.load_serve()?;
+                (Some(config.0), Some(config.1), notes)
+            }
+            Self::Broker => {
+                let variable = std::env::var_os("NAMESRV_ADDR");
+                sources.namesrv_addr_variable = variable.map(|it| it.to_string_lossy().into());
+                let Loaded { config, mut notes } = sources.load_broker_with(words)?;
+                if !config.has_name_server() {
+                    notes.warn(
+                        "no name server is set, so clients cannot find this broker; \
+                         set namesrvAddr, -n or NAMESRV_ADDR",
+                    );
+                }
+                (None, Some(config), notes)
+            }
+            Self::Namesrv => {
+                let Loaded { config, notes } = sources.load_namesrv_with(words)?;
+                (Some(config), None, notes)
+            }
         };
-        let repeats = [
-            (
-                self.config.len(),
-                "only the last -c is read; put all keys in one file",
-            ),
-            (
-                name_servers.len(),
-                "only the first -n is read; give it all name servers, with ';' between",
-            ),
-        ];
-        let repeats = repeats.into_iter().filter(|&(count, _)| count > 1);
-        (
-            sources,
-            repeats
-                .map(|(_, text)| Note::Warning(text.to_owned()))
-                .collect(),
-        )
+        let config = Roles { namesrv, broker };
+        Ok(Loaded { config, notes })
     }
 }
 
-/// It ignores `NAMESRV_ADDR`, so that a trial run never joins the cluster that the shell points at.
-pub(super) fn serve(args: ServeArgs) -> Result<(), NodeError> {
-    let (sources, remarks) = args.common.sources(&args.namesrv_addr);
-    let Loaded { config, notes } = sources.load_serve()?;
-    let (mut namesrv, mut broker) = config;
-    logging::init(broker.log_level, broker.log_format);
-    logging::write_notes([remarks, notes].concat());
-    if args.common.print_config {
-        logging::write_notes(Security::load(&broker, Tls::default())?.1);
-        logging::write_notes(broker.load_overrides()?);
-        logging::write_notes(namesrv.load_overrides()?);
-        return print(&(broker.to_properties() + &namesrv.to_serve_properties()));
-    }
-    node::run(Roles {
-        namesrv: Some(namesrv),
-        broker: Some(broker),
-    })
+pub(super) fn serve(args: ServeArgs) -> ExitCode {
+    report(run(Role::Serve, args, &[], None))
 }
 
-pub(super) fn namesrv(args: NamesrvArgs) -> Result<(), NodeError> {
-    let (sources, mut remarks) = args.common.sources(&[]);
-    if !args.namesrv_addr.is_empty() {
-        let text = "-n has no effect on a name server, as in Apache RocketMQ; \
-                    bindAddress and listenPort say where it listens";
-        remarks.push(Note::Warning(text.to_owned()));
-    }
-    let Loaded { mut config, notes } = sources.load_namesrv_with(&args.words)?;
-    logging::init(config.log_level, config.log_format);
-    logging::write_notes([remarks, notes].concat());
-    if args.common.print_config {
-        logging::write_notes(config.load_overrides()?);
-        return print(&config.render());
-    }
-    node::run(Roles {
-        namesrv: Some(config),
-        broker: None,
-    })
+pub(super) fn namesrv(args: NamesrvArgs) -> ExitCode {
+    let warning = (!args.namesrv_addr.is_empty()).then_some(
+        "-n has no effect on a name server, as in Apache RocketMQ; \
+         bindAddress and listenPort say where it listens",
+    );
+    let flags = ServeArgs {
+        common: args.common,
+        namesrv_addr: Vec::new(),
+    };
+    report(run(Role::Namesrv, flags, &args.words, warning))
 }
 
-pub(super) fn broker(args: BrokerArgs) -> Result<(), NodeError> {
-    let variable = std::env::var_os("NAMESRV_ADDR");
-    let common = &args.flags.common;
-    let (mut sources, mut remarks) = common.sources(&args.flags.namesrv_addr);
-    sources.namesrv_addr_variable = variable.map(|list| list.to_string_lossy().into_owned());
-    if args.enable_proxy {
-        let text = "--enable-proxy starts no proxy, as Corestage has none, so gRPC clients cannot connect; \
-                    use remoting clients, and remove the flag";
-        remarks.push(Note::Warning(text.to_owned()));
-    }
-    let Loaded { mut config, notes } = sources.load_broker_with(&args.words)?;
-    logging::init(config.log_level, config.log_format);
-    logging::write_notes([remarks, notes].concat());
-    if common.print_config {
-        logging::write_notes(Security::load(&config, Tls::default())?.1);
-        logging::write_notes(config.load_overrides()?);
-        return print(&config.to_properties());
-    }
-    node::run(Roles {
-        namesrv: None,
-        broker: Some(config),
-    })
+pub(super) fn broker(args: BrokerArgs) -> ExitCode {
+    let warning = args.enable_proxy.then_some(
+        "--enable-proxy starts no proxy, as Corestage has none, so gRPC clients cannot connect; \
+         use remoting clients, and remove the flag",
+    );
+    report(run(Role::Broker, args.flags, &args.words, warning))
 }
 
-pub(super) fn report(outcome: Result<(), NodeError>) -> ExitCode {
+fn run(
+    role: Role,
+    flags: ServeArgs,
+    words: &[String],
+    warning: Option<&str>,
+) -> Result<(), NodeError> {
+    // Where a flag is repeated, `mqbroker` takes the last file and the first list of name servers.
+    let mut warnings = Vec::new();
+    if flags.common.config.len() > 1 {
+        warnings.warn("only the last -c is read; put all keys in one file");
+    }
+    if flags.namesrv_addr.len() > 1 {
+        warnings.warn("only the first -n is read; give it all name servers, with ';' between");
+    }
+    warnings.extend(warning.map(|text| Note::Warning(text.to_owned())));
+    let sources = Sources {
+        java_options: java_options(),
+        file: flags.common.config.last().cloned(),
+        namesrv_addr_flag: flags.namesrv_addr.first().cloned(),
+        assignments: flags.common.set,
+        ..Sources::default()
+    };
+    let Loaded { config, notes } = role.load(sources, words)?;
+    match (&config.broker, &config.namesrv) {
+        (Some(broker), _) => logging::init(broker.log_level, broker.log_format),
+        (_, Some(namesrv)) => logging::init(namesrv.log_level, namesrv.log_format),
+        (None, None) => {}
+    }
+    logging::write_notes([warnings, notes].concat());
+    match flags.common.print_config {
+        true => print_config(config),
+        false => node::run(config),
+    }
+}
+
+fn report(outcome: Result<(), NodeError>) -> ExitCode {
     let Err(error) = outcome else {
         return ExitCode::SUCCESS;
     };
@@ -166,7 +174,20 @@ pub(super) fn report(outcome: Result<(), NodeError>) -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn print(text: &str) -> Result<(), NodeError> {
+fn print_config(mut roles: Roles) -> Result<(), NodeError> {
+    let mut text = String::new();
+    if let Some(broker) = &mut roles.broker {
+        logging::write_notes(Security::load(broker, Tls::default())?.1);
+        logging::write_notes(broker.load_overrides()?);
+        text += &broker.to_properties();
+    }
+    if let Some(namesrv) = &mut roles.namesrv {
+        logging::write_notes(namesrv.load_overrides()?);
+        text += &match roles.broker {
+            Some(_) => namesrv.to_serve_properties(),
+            None => namesrv.render(),
+        };
+    }
     match io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(NodeError::System {
             action: "print the config",

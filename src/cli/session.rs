@@ -10,12 +10,12 @@ use smol_str::SmolStr;
 
 use super::credentials::CredentialArgs;
 use super::failure::{Done, Exit, Failure};
-use super::output::{Output, joined, tell};
+use super::output::{Output, joined, tell_warnings};
 use super::time;
-use crate::config::{Loaded, Note, Sources, java_options, parse_address_list};
+use crate::config::{Loaded, Sources, java_options, parse_address_list};
 use crate::model::names::{self, NameError};
 use crate::tls::{Sides, Tls};
-use crate::tools::client::{Broker, Cluster};
+use crate::tools::client::{Broker, Cluster, Dialer};
 
 const DEFAULT_NAME_SERVER: &str = "127.0.0.1:9876";
 
@@ -23,13 +23,8 @@ const DEFAULT_NAME_SERVER: &str = "127.0.0.1:9876";
 #[command(next_help_heading = "Common options")]
 pub(super) struct ClusterArgs {
     /// Name servers, such as 'ns1:9876;ns2:9876' [default: $NAMESRV_ADDR, or 127.0.0.1:9876]
-    #[arg(
-        short,
-        long,
-        global = true,
-        value_name = "ADDRS",
-        alias = "namesrvAddr"
-    )]
+    #[arg(short, long, global = true, value_name = "ADDRS")]
+    #[arg(alias = "namesrvAddr")]
     namesrv_addr: Option<String>,
     /// How long a server may take to answer
     #[arg(long, global = true, value_name = "DURATION", default_value = "10s")]
@@ -58,41 +53,34 @@ impl ClusterArgs {
             (None, "") => ("the default", DEFAULT_NAME_SERVER),
             (None, variable) => ("NAMESRV_ADDR", variable),
         };
-        match parse_address_list(list) {
-            Some(addresses) if !addresses.is_empty() => {
-                let cluster = Cluster::new(addresses, self.timeout).with_tls(self.tls()?);
-                Ok(cluster.signing(self.credentials.find()?))
-            }
-            _ => Err(
-                Failure::new(Exit::Usage, format!("{origin} cannot be {list:?}"))
-                    .remedy("write HOST:PORT, or several of them with ';' between"),
-            ),
-        }
+        let Some(addresses) = parse_address_list(list).filter(|it| !it.is_empty()) else {
+            let failure = Failure::usage(format!("{origin} cannot be {list:?}"));
+            return Err(failure.remedy("write HOST:PORT, or several of them with ';' between"));
+        };
+        let dialer = Dialer {
+            timeout: self.timeout,
+            tls: self.tls()?,
+            credentials: self.credentials.find()?,
+        };
+        Ok(Cluster::new(addresses, dialer))
     }
 
     fn tls(&self) -> Result<Option<Tls>, Failure> {
-        let unusable = |error: &dyn std::error::Error| Failure::new(Exit::Usage, error);
-        let file = self
-            .tls_config
-            .iter()
-            .map(|path| format!("tls.config.file={path}"));
+        let file = self.tls_config.iter();
+        let file = file.map(|path| format!("tls.config.file={path}"));
         let switch = (self.tls || self.tls_config.is_some()).then(|| "tls.enable=true".to_owned());
         let sources = Sources {
             java_options: java_options(),
             assignments: file.chain(switch).collect(),
             ..Sources::default()
         };
-        let Loaded { config, notes } = sources.load_client().map_err(|it| unusable(&it))?;
-        let tls = Tls::new(config);
-        for note in notes {
-            if let Note::Warning(text) = note {
-                tell(format_args!("warning: {text}"));
-            }
-        }
-        if !tls.config().use_tls {
+        let Loaded { config, notes } = sources.load_client().map_err(Failure::usage)?;
+        tell_warnings(notes);
+        if !config.use_tls {
             return Ok(None);
         }
-        tls.load(Sides::Dials).map_err(|it| unusable(&it))?;
+        let tls = Tls::new(config);
+        tls.load(Sides::Dials).map_err(Failure::usage)?;
         Ok(Some(tls))
     }
 
@@ -158,7 +146,7 @@ impl Session {
                 brokers.iter().map(|broker| &broker.0.cluster).collect();
             if clusters.len() > 1 {
                 let problem = format!("there are several clusters: {}", joined(clusters));
-                return Err(Failure::new(Exit::Usage, problem).remedy("choose one with --cluster"));
+                return Err(Failure::usage(problem).remedy("choose one with --cluster"));
             }
         }
         Ok(brokers)
@@ -209,7 +197,7 @@ pub(super) fn confirm(question: &str, is_answered: bool) -> Done {
     let _ = io::stdin().read_line(&mut answer);
     match answer.trim().to_lowercase().as_str() {
         "y" | "yes" => Ok(()),
-        _ => Err(Failure::new(Exit::Failed, "cancelled; nothing was changed")),
+        _ => Err(Failure::failed("cancelled; nothing was changed")),
     }
 }
 

@@ -8,7 +8,7 @@ use serde_json::json;
 use smol_str::SmolStr;
 
 use super::failure::{Done, Failure};
-use super::output::{or_dash, row};
+use super::output::{Table, or_dash, table};
 use super::session::{ClusterArgs, Session, no_brokers};
 use super::time;
 use crate::model::MASTER_ID;
@@ -80,17 +80,13 @@ pub(super) fn run(args: ClusterArgs) -> Done {
     args.run(|session| {
         // It fails with one line for all when none answers.
         session.cluster.brokers()?;
-        let (name_servers, brokers) = survey(session);
+        let (name_servers, brokers) = ask_servers(session);
         let json = json!({"nameServers": name_servers, "brokers": brokers});
         session.out.result(json, |out| {
-            let rows = name_servers.iter();
-            let rows = rows.map(|it| row![it.address, state(it.up), or_dash(it.brokers)]);
-            out.table(["NAME SERVER", "STATE", ">BROKERS"], rows)?;
-            if brokers.is_empty() {
-                return Ok(());
-            }
-            out.line("")?;
-            out.table(HEADINGS, brokers.iter().map(broker_row))?;
+            out.table(table! { for it in &name_servers;
+                "NAME SERVER" => it.address, "STATE" => state(it.up), ">BROKERS" => or_dash(it.brokers),
+            })?;
+            out.section(broker_table(&brokers))?;
             for it in &brokers {
                 if let Some(fault) = &it.figures.replication_fault {
                     out.line(format_args!("{} at {}: {fault}", it.broker, it.address))?;
@@ -105,10 +101,10 @@ pub(super) fn run(args: ClusterArgs) -> Done {
     })
 }
 
-fn survey(session: &mut Session) -> (Vec<NameServerStatus>, Vec<BrokerStatus>) {
+fn ask_servers(session: &mut Session) -> (Vec<NameServerStatus>, Vec<BrokerStatus>) {
     let mut name_servers = Vec::new();
     let mut addresses = BTreeMap::new();
-    for address in session.cluster.name_servers().to_vec() {
+    for address in session.cluster.name_servers.clone() {
         let known = session.cluster.brokers_known_to(&address);
         let known = noting(session, "name server", known);
         name_servers.push(NameServerStatus {
@@ -118,10 +114,8 @@ fn survey(session: &mut Session) -> (Vec<NameServerStatus>, Vec<BrokerStatus>) {
         });
         for data in known.into_iter().flatten().map(|broker| broker.0) {
             for (id, address) in data.broker_addrs {
-                addresses.insert(
-                    (data.cluster.clone(), data.broker_name.clone(), id),
-                    address,
-                );
+                let key = (data.cluster.clone(), data.broker_name.clone(), id);
+                addresses.insert(key, address);
             }
         }
     }
@@ -150,44 +144,24 @@ fn state(up: bool) -> &'static str {
     if up { "up" } else { "DOWN" }
 }
 
-const HEADINGS: [&str; 12] = [
-    "CLUSTER",
-    "BROKER",
-    "ROLE",
-    "ADDRESS",
-    "STATE",
-    "VERSION",
-    ">IN/S",
-    ">OUT/S",
-    ">DISK",
-    ">UPTIME",
-    ">TERM",
-    ">LAG BYTES",
-];
-
-fn broker_row(status: &BrokerStatus) -> [String; 12] {
-    let figures = &status.figures;
+fn broker_table(brokers: &[BrokerStatus]) -> Table<12> {
     let rate = |rate: Option<f64>| or_dash(rate.map(|rate| format!("{rate:.1}")));
     let uptime = |boot| time::span(Timestamp::now().since(boot));
-    row![
-        status.cluster,
-        status.broker,
-        match (status.broker_id, figures.role.as_deref()) {
+    table! { for it @ BrokerStatus { figures, .. } in brokers;
+        "CLUSTER" => it.cluster,
+        "BROKER" => it.broker,
+        "ROLE" => match (it.broker_id, figures.role.as_deref()) {
             (MASTER_ID, role) => role.unwrap_or("master").to_owned(),
             (id, role) => format!("{} {id}", role.unwrap_or("slave")),
         },
-        status.address,
-        state(status.up),
-        or_dash(figures.version.as_ref()),
-        rate(figures.in_per_second),
-        rate(figures.out_per_second),
-        or_dash(
-            figures
-                .disk_used_ratio
-                .map(|it| format!("{:.0}%", it * 100.0))
-        ),
-        or_dash(figures.boot_time.map(uptime)),
-        or_dash(figures.term),
-        or_dash(figures.lag_bytes),
-    ]
+        "ADDRESS" => it.address,
+        "STATE" => state(it.up),
+        "VERSION" => or_dash(figures.version.as_ref()),
+        ">IN/S" => rate(figures.in_per_second),
+        ">OUT/S" => rate(figures.out_per_second),
+        ">DISK" => or_dash(figures.disk_used_ratio.map(|it| format!("{:.0}%", it * 100.0))),
+        ">UPTIME" => or_dash(figures.boot_time.map(uptime)),
+        ">TERM" => or_dash(figures.term),
+        ">LAG BYTES" => or_dash(figures.lag_bytes),
+    }
 }

@@ -1,19 +1,17 @@
 //! `store verify`, `dump` and `repair`: the tools for a store whose broker is stopped.
 
-use std::io::{self, BufWriter, Write};
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Args, Subcommand};
 use corestage_shards::inspect::{Inspector, Severity};
-use corestage_shards::runtime::{self, RuntimeError};
 use corestage_shards::store::{Store, StoreError, StoreOptions};
-use corestage_shards::{ShardError, ShardId};
+use corestage_shards::{ShardError, ShardId, runtime};
 
+use super::config_flags::ConfigFlags;
+use super::failure::Failure;
+use super::output::Output;
 use super::store_dump::DumpArgs;
 use super::store_report::{self, OfShard};
-use crate::config::{ConfigError, Sources};
-use crate::logging::escape_controls;
 
 const EXIT_CODES: &str = "Exit codes:
   0  the store is sound, or has been repaired
@@ -57,12 +55,8 @@ enum Tool {
 struct Target {
     /// The store's directory [default: the config's storePathRootDir]
     store: Option<String>,
-    /// The broker's config file
-    #[arg(short, long, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// Set a config key, whatever the file says; may be repeated
-    #[arg(long, value_name = "KEY=VALUE")]
-    set: Vec<String>,
+    #[command(flatten)]
+    config: ConfigFlags,
     /// Only this shard
     #[arg(long, value_name = "N")]
     shard: Option<u8>,
@@ -71,121 +65,101 @@ struct Target {
     json: bool,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub(super) enum Error {
-    #[error(transparent)]
-    Config(#[from] ConfigError),
-    #[error(transparent)]
-    Store(#[from] StoreError),
-    #[error(transparent)]
-    Runtime(#[from] RuntimeError),
-    #[error(transparent)]
-    Shard(#[from] ShardError),
-    #[error("the store has no shard {shard}; its shards are 0 to {last}")]
-    NoSuchShard { shard: u8, last: usize },
-    #[error("cannot print: {0}")]
-    Output(#[from] io::Error),
-}
+/// The worst that is wrong with the store once a tool has run.
+pub(super) type Worst = Result<Option<Severity>, Failure>;
 
 pub(super) fn run(StoreArgs { tool }: StoreArgs) -> ExitCode {
-    let mut out = BufWriter::new(io::stdout().lock());
-    let outcome = runtime::block_on(tool.run(&mut out))
-        .map_err(Error::from)
-        .and_then(|outcome| outcome);
-    let flushed = out.flush().map_err(Error::from);
-    match outcome.and_then(|severity| flushed.map(|()| severity)) {
+    match runtime::block_on(tool.run()).unwrap_or_else(|error| Err(Failure::failed(error))) {
         Ok(None | Some(Severity::Notice)) => ExitCode::SUCCESS,
         Ok(Some(Severity::Damaged)) => ExitCode::from(3),
         Ok(Some(Severity::Corrupt)) => ExitCode::from(4),
-        // Whoever stopped reading has had enough, but no verdict.
-        Err(Error::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::FAILURE,
-        Err(error) => {
-            eprintln!("error: {}", escape_controls(&error.to_string()));
+        // A closed output fails too, because 0 would say that the store is sound.
+        Err(failure) => {
+            failure.print();
             ExitCode::FAILURE
         }
     }
 }
 
 impl Tool {
-    /// Gives the worst that is wrong with the store afterwards.
-    async fn run(self, out: &mut impl Write) -> Result<Option<Severity>, Error> {
+    async fn run(self) -> Worst {
         let (Self::Verify(target) | Self::Dump { target, .. } | Self::Repair { target, .. }) =
             &self;
-        let (store, shards) = target.open()?;
-        match &self {
+        let (store, mut shards) = target.open()?;
+        let out = &mut Output::new(target.json);
+        let worst = match &self {
             Self::Verify(_) => {
-                let mut reports = Vec::new();
-                for shard in shards {
-                    let report = inspector(&store, shard).await?.verify().await?;
-                    reports.push(OfShard { shard, report });
-                }
-                store_report::verification(out, target.json, &reports)
+                let reports = each(&store, shards, async |it| it.verify().await).await?;
+                store_report::verification(out, &reports)?
             }
             Self::Dump { args, .. } => {
+                shards.retain(|&shard| args.wants(shard, store.manifest().shard_count));
+                args.begin(out)?;
                 let mut worst = None;
-                args.begin(out, target.json)?;
-                for shard in shards
-                    .into_iter()
-                    .filter(|&shard| args.wants(shard, store.manifest().shard_count))
-                {
-                    let inspector = inspector(&store, shard).await?;
-                    worst = worst.max(args.list(out, target.json, shard, &inspector).await?);
-                }
-                Ok(worst)
-            }
-            &Self::Repair { dry_run, .. } => {
-                let mut reports = Vec::new();
                 for shard in shards {
                     let inspector = inspector(&store, shard).await?;
-                    let report = match dry_run {
-                        true => inspector.plan_repair().await?,
-                        false => inspector.repair().await?,
-                    };
-                    reports.push(OfShard { shard, report });
+                    worst = worst.max(args.list(out, shard, &inspector).await?);
                 }
-                store_report::repair(out, target.json, dry_run, &reports)
+                worst
             }
-        }
+            &Self::Repair { dry_run, .. } => {
+                let repair = async |it: Inspector| match dry_run {
+                    true => it.plan_repair().await,
+                    false => it.repair().await,
+                };
+                store_report::repair(out, dry_run, &each(&store, shards, repair).await?)?
+            }
+        };
+        out.flush().map(|()| worst)
     }
 }
 
 impl Target {
     /// Takes the store's lock.
-    fn open(&self) -> Result<(Store, Vec<ShardId>), Error> {
-        let root = self
-            .store
-            .iter()
-            .map(|path| format!("storePathRootDir={path}"));
-        let sources = Sources {
-            file: self.config.clone(),
-            assignments: self.set.iter().cloned().chain(root).collect(),
-            ..Sources::default()
-        };
-        let config = sources.load_broker()?.config;
+    fn open(&self) -> Result<(Store, Vec<ShardId>), Failure> {
+        let mut sources = self.config.sources();
+        if let Some(path) = &self.store {
+            sources.assignments.push(format!("storePathRootDir={path}"));
+        }
+        let config = sources.load_broker().map_err(Failure::failed)?.config;
         let store = Store::open_existing(StoreOptions {
             root: config.store_path_root_dir,
             log_directories: config.store_path_commit_log,
             shard_count: None,
             shard_count_default: 1,
-        })?;
-        let count = store.manifest().shard_count;
+        });
+        let store = store.map_err(Failure::failed)?;
+        let last = store.manifest().shard_count - 1;
         let shards = match self.shard {
             None => store.shards().collect(),
-            Some(shard) if usize::from(shard) < count => vec![ShardId(shard)],
+            Some(shard) if usize::from(shard) <= last => vec![ShardId(shard)],
             Some(shard) => {
-                return Err(Error::NoSuchShard {
-                    shard,
-                    last: count - 1,
-                });
+                let problem = format!("the store has no shard {shard}; its shards are 0 to {last}");
+                return Err(Failure::failed(problem));
             }
         };
         Ok((store, shards))
     }
 }
 
-async fn inspector(store: &Store, shard: ShardId) -> Result<Inspector, Error> {
+async fn each<T>(
+    store: &Store,
+    shards: Vec<ShardId>,
+    inspect: impl AsyncFn(Inspector) -> Result<T, ShardError>,
+) -> Result<Vec<OfShard<T>>, Failure> {
+    let mut reports = Vec::new();
+    for shard in shards {
+        let report = inspect(inspector(store, shard).await?).await;
+        let report = report.map_err(Failure::failed)?;
+        reports.push(OfShard { shard, report });
+    }
+    Ok(reports)
+}
+
+async fn inspector(store: &Store, shard: ShardId) -> Result<Inspector, Failure> {
     let path = store.shard_directory(shard);
     let env = runtime::env(&path).await;
-    let env = env.map_err(|source| StoreError::Unwritable { path, source })?;
-    Ok(Inspector::open(&env, store.manifest().store_id, shard).await?)
+    let env = env.map_err(|source| Failure::failed(StoreError::Unwritable { path, source }))?;
+    let opened = Inspector::open(&env, store.manifest().store_id, shard).await;
+    opened.map_err(Failure::failed)
 }

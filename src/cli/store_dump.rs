@@ -1,7 +1,6 @@
 //! What `store dump` lists, and how. It prints as it reads, so its memory does not follow the log's size.
 
-use std::fmt::Write as _;
-use std::io::{self, Write};
+use std::fmt::Write;
 use std::ops::ControlFlow;
 
 use clap::Args;
@@ -10,9 +9,11 @@ use corestage_shards::record::sys_flag;
 use corestage_shards::{LogPosition, PhysicalOffset, QueueId, QueueKey, ShardId, properties};
 use serde_json::{Map, Value, json};
 
-use super::store::Error;
-use super::store_report::{cell, json_line};
-use crate::logging::escape_controls;
+use super::failure::{Done, Failure};
+use super::output::{Output, or_dash};
+use super::store::Worst;
+
+const HEADINGS: &str = "SHARD      POSITION    BYTES  KIND          STORED AT      HELD MESSAGE        QUEUE     OFFSET  TOPIC";
 
 #[derive(Args)]
 pub(super) struct DumpArgs {
@@ -39,86 +40,59 @@ impl DumpArgs {
         queue.is_none_or(|(topic, id)| QueueKey::new(topic, id).shard(shard_count) == shard)
     }
 
-    pub fn begin(&self, out: &mut impl Write, json: bool) -> io::Result<()> {
-        let titles = [
-            "SHARD",
-            "POSITION",
-            "BYTES",
-            "KIND",
-            "STORED AT",
-            "HELD MESSAGE",
-            "QUEUE",
-            "OFFSET",
-            "TOPIC",
-        ];
-        if json {
+    pub fn begin(&self, out: &mut Output) -> Done {
+        if out.is_json {
             Ok(())
         } else {
-            row(out, titles.map(String::from))
+            out.line(HEADINGS)
         }
     }
 
     /// Says whether it met damage.
-    pub async fn list(
-        &self,
-        out: &mut impl Write,
-        json: bool,
-        shard: ShardId,
-        inspector: &Inspector,
-    ) -> Result<Option<Severity>, Error> {
+    pub async fn list(&self, out: &mut Output, shard: ShardId, inspector: &Inspector) -> Worst {
         let (mut worst, mut printed) = (None, Ok(()));
         let print = |item: &Item<'_>| {
             worst = worst.max((item.kind == Kind::Damage).then_some(Severity::Corrupt));
             if self.admits(item) {
-                printed = match json {
-                    true => json_line(out, &self.to_json(shard, item)),
-                    false => self.print(out, shard, item),
-                };
+                printed = self.print(out, shard, item);
             }
-            if printed.is_ok() {
-                ControlFlow::Continue(())
-            } else {
-                ControlFlow::Break(())
+            match printed {
+                Ok(()) => ControlFlow::Continue(()),
+                Err(_) => ControlFlow::Break(()),
             }
         };
         let positions = LogPosition(self.from)..LogPosition(self.to.unwrap_or(u64::MAX));
-        inspector.dump(positions, print).await?;
-        printed?;
-        Ok(worst)
+        let dumped = inspector.dump(positions, print).await;
+        dumped.map_err(Failure::failed)?;
+        printed.map(|()| worst)
     }
 
     /// A topic's deletion names no queue, and counts for each.
     fn admits(&self, item: &Item<'_>) -> bool {
-        let is_of_topic = self
-            .topic
-            .as_deref()
-            .is_none_or(|topic| item.topic == Some(topic));
-        let is_of_queue = self
-            .queue
-            .zip(item.queue_id)
-            .is_none_or(|(wanted, id)| id == QueueId(wanted));
+        let is_of_topic = self.topic.is_none() || self.topic.as_deref() == item.topic;
+        let queues = self.queue.map(QueueId).zip(item.queue_id);
+        let is_of_queue = queues.is_none_or(|(wanted, id)| id == wanted);
         matches!(item.kind, Kind::Damage | Kind::Repaired) || (is_of_topic && is_of_queue)
     }
 
-    fn print(&self, out: &mut impl Write, shard: ShardId, item: &Item<'_>) -> io::Result<()> {
-        row(
-            out,
-            [
-                shard.to_string(),
-                item.position.to_string(),
-                item.bytes.to_string(),
-                cell(json!(item.kind).as_str()),
-                cell(item.record.map(|record| record.store_time)),
-                cell(item.held),
-                cell(item.queue_id),
-                cell(item.queue_offset),
-                escape_controls(&cell(item.topic)),
-            ],
-        )?;
-        for (name, value) in self.content(item) {
-            writeln!(out, "      {name}: {}", escape_controls(&value.to_string()))?;
+    fn print(&self, out: &mut Output, shard: ShardId, item: &Item<'_>) -> Done {
+        if out.is_json {
+            return out.line(self.to_json(shard, item));
         }
-        Ok(())
+        out.line(format_args!(
+            "{:<5} {:>13} {:>8}  {:<12}  {:<13}  {:<19} {:>5} {:>10}  {}",
+            shard.0,
+            item.position.0,
+            item.bytes,
+            or_dash(json!(item.kind).as_str()),
+            or_dash(item.record.map(|record| record.store_time)),
+            or_dash(item.held),
+            or_dash(item.queue_id),
+            or_dash(item.queue_offset),
+            or_dash(item.topic),
+        ))?;
+        let mut content = self.content(item).into_iter();
+        content.try_for_each(|(name, value)| out.line(format_args!("      {name}: {value}")))
     }
 
     fn to_json(&self, shard: ShardId, item: &Item<'_>) -> Value {
@@ -145,12 +119,8 @@ impl DumpArgs {
         let Some(record) = item.record.filter(|_| self.bodies) else {
             return Vec::new();
         };
-        let pair = |(name, value)| {
-            (
-                String::from_utf8_lossy(name).into(),
-                String::from_utf8_lossy(value).into(),
-            )
-        };
+        let text = String::from_utf8_lossy;
+        let pair = |(name, value)| (text(name).into(), text(value).into());
         let pairs: Map<_, _> = properties::pairs(record.properties).map(pair).collect();
         let body = match str::from_utf8(record.body) {
             Ok(text) => ("body", text.into()),
@@ -162,26 +132,6 @@ impl DumpArgs {
         }
         content
     }
-}
-
-fn row(
-    out: &mut impl Write,
-    [
-        shard,
-        position,
-        bytes,
-        kind,
-        time,
-        held,
-        queue,
-        offset,
-        topic,
-    ]: [String; 9],
-) -> io::Result<()> {
-    writeln!(
-        out,
-        "{shard:<5} {position:>13} {bytes:>8}  {kind:<12}  {time:<13}  {held:<19} {queue:>5} {offset:>10}  {topic}"
-    )
 }
 
 fn hex(bytes: &[u8]) -> String {

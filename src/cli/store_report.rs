@@ -1,16 +1,13 @@
-//! What `store verify` and `store repair` print. Every cell and every line of JSON is escaped for terminals.
+//! What `store verify` and `store repair` print.
 
-use std::io::{self, Write};
-
-use corestage_shards::inspect::{
-    Finding, GivenUp, Knowledge, Loss, Repair, Severity, Step, Verification,
-};
+use corestage_shards::inspect::{Finding, Knowledge, Loss, Repair, Severity, Step, Verification};
 use corestage_shards::{QueueKey, ShardId};
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::store::Error;
-use crate::logging::escape_controls;
+use super::failure::{Done, Failure};
+use super::output::{Output, Table, or_dash, table};
+use super::store::Worst;
 
 #[derive(Serialize)]
 pub(super) struct OfShard<T> {
@@ -19,58 +16,24 @@ pub(super) struct OfShard<T> {
     pub report: T,
 }
 
-pub(super) fn verification(
-    out: &mut impl Write,
-    json: bool,
-    shards: &[OfShard<Verification>],
-) -> Result<Option<Severity>, Error> {
-    let worst = shards
-        .iter()
-        .filter_map(|shard| shard.report.severity())
-        .max();
-    if json {
-        json_line(
-            out,
-            &json!({ "severity": worst, "shards": to_json(&shards)? }),
-        )?;
+pub(super) fn verification(out: &mut Output, shards: &[OfShard<Verification>]) -> Worst {
+    let worst = shards.iter().filter_map(|it| it.report.severity()).max();
+    if out.is_json {
+        out.line(json!({ "severity": worst, "shards": to_json(shards)? }))?;
         return Ok(worst);
     }
-    let rows = shards.iter().map(|OfShard { shard, report }| {
-        let Verification {
-            segments,
-            log_start,
-            log_end,
-            entries,
-            messages,
-            entries_only_in_ring,
-            ..
-        } = report;
-        [
-            u64::from(shard.0),
-            *segments as u64,
-            log_start.0,
-            log_end.0,
-            *entries,
-            *messages,
-            *entries_only_in_ring,
-        ]
-        .map(|number| number.to_string())
-    });
-    table(
-        out,
-        [
-            "SHARD",
-            "SEGMENTS",
-            "LOG START",
-            "LOG END",
-            "ENTRIES",
-            "MESSAGES",
-            "ONLY IN RING",
-        ],
-        rows,
-    )?;
+    let sizes = table! { for OfShard { shard, report } in shards;
+        "SHARD" => shard,
+        "SEGMENTS" => report.segments,
+        "LOG START" => report.log_start,
+        "LOG END" => report.log_end,
+        "ENTRIES" => report.entries,
+        "MESSAGES" => report.messages,
+        "ONLY IN RING" => report.entries_only_in_ring,
+    };
+    paragraph(out, sizes)?;
     findings(out, shards.iter().flat_map(|shard| &shard.report.findings))?;
-    let verdict = match worst {
+    out.line(match worst {
         None | Some(Severity::Notice) => "The store is sound.",
         Some(Severity::Damaged) => {
             "No message is damaged. `corestage store repair` has the bad files made again."
@@ -79,211 +42,111 @@ pub(super) fn verification(
             "The log is damaged. Restore these files from a backup, or see what a repair would lose with \
              `corestage store repair --dry-run`."
         }
-    };
-    writeln!(out, "{verdict}")?;
+    })?;
     Ok(worst)
 }
 
-pub(super) fn repair(
-    out: &mut impl Write,
-    json: bool,
-    dry_run: bool,
-    shards: &[OfShard<Repair>],
-) -> Result<Option<Severity>, Error> {
+pub(super) fn repair(out: &mut Output, dry_run: bool, shards: &[OfShard<Repair>]) -> Worst {
     let repairs = || shards.iter().map(|shard| &shard.report);
     let left = repairs().filter(|repair| dry_run || !repair.is_enough());
     let worst = left.filter_map(|repair| repair.found.severity()).max();
-    if json {
-        json_line(
-            out,
-            &json!({ "dryRun": dry_run, "severity": worst, "shards": to_json(&shards)? }),
-        )?;
+    if out.is_json {
+        out.line(json!({ "dryRun": dry_run, "severity": worst, "shards": to_json(shards)? }))?;
         return Ok(worst);
     }
-    findings(out, repairs().flat_map(|repair| &repair.found.findings))?;
     let given_up = || repairs().flat_map(|repair| &repair.given_up);
-    table(
-        out,
-        ["GIVEN UP, AND KEPT IN", "AT BYTE", "BYTES", "WHAT IT HELD"],
-        given_up().map(given_up_row),
-    )?;
     let losses = || repairs().flat_map(|repair| &repair.losses);
-    table(
-        out,
-        ["GONE", "TOPIC", "QUEUE", "WHICH"],
-        losses().map(loss_row),
-    )?;
     let steps = || repairs().flat_map(|repair| &repair.steps);
-    table(
-        out,
-        [if dry_run { "WOULD DO" } else { "DONE" }, "FILE"],
-        steps().map(step_row),
-    )?;
+    let ranges = table! { for it in given_up();
+        "GIVEN UP, AND KEPT IN" => it.file.display(),
+        "AT BYTE" => it.at,
+        "BYTES" => it.bytes,
+        "WHAT IT HELD" => match it.content {
+            Knowledge::Known => "is known",
+            Knowledge::Indexed => "is known from the index, and for transactions as far as the snapshot tells",
+            Knowledge::Unknown => "cannot be known, except from gaps in offsets and from the snapshot",
+        },
+    };
+    let gone = table! { for (kind, queue, which) in losses().map(describe);
+        "GONE" => kind,
+        "TOPIC" => or_dash(queue.as_ref().map(|queue| &queue.topic)),
+        "QUEUE" => or_dash(queue.as_ref().map(|queue| queue.id)),
+        "WHICH" => which,
+    };
+    let done = table! { for step @ (Step::Create(file) | Step::Write(file) | Step::Remove(file)) in steps();
+        if dry_run { "WOULD DO" } else { "DONE" } => match step {
+            Step::Create(_) => "create, empty",
+            Step::Write(_) => "write",
+            Step::Remove(_) => "remove",
+        },
+        "FILE" => file.display(),
+    };
+    findings(out, repairs().flat_map(|repair| &repair.found.findings))?;
+    paragraph(out, ranges)?;
+    paragraph(out, gone)?;
+    paragraph(out, done)?;
 
     let count = |loss: &Loss| match loss {
         Loss::Messages { offsets, .. } => offsets.end - offsets.start,
         Loss::Timer { .. } | Loss::Half { .. } => 1,
         Loss::Resolution { .. } | Loss::Firing { .. } => 0,
     };
-    writeln!(
-        out,
-        "Messages known to be gone: {}.",
-        losses().map(count).fold(0, u64::saturating_add)
-    )?;
+    let lost = losses().map(count).fold(0, u64::saturating_add);
+    out.line(format_args!("Messages known to be gone: {lost}."))?;
     if given_up().any(|range| range.content == Knowledge::Unknown) {
-        writeln!(
-            out,
+        out.line(
             "What some bytes held cannot be known. A queue's last messages may be gone too, and their offsets \
              used again; so may delayed and half messages. One that was settled there may be delivered or checked again."
         )?;
     }
-    let verdict = match (repairs().all(Repair::is_enough), steps().next(), dry_run) {
-        (false, ..) => "A fault stays that no repair can mend.",
-        (true, None, _) => "There is nothing to repair.",
-        (true, Some(_), true) => "Nothing was changed.",
-        (true, Some(_), false) => {
-            "The store is repaired. The broker's next start may read the whole log."
-        }
-    };
-    writeln!(out, "{verdict}")?;
+    let is_enough = repairs().all(Repair::is_enough);
+    out.line(match steps().next() {
+        _ if !is_enough => "A fault stays that no repair can mend.",
+        None => "There is nothing to repair.",
+        Some(_) if dry_run => "Nothing was changed.",
+        Some(_) => "The store is repaired. The broker's next start may read the whole log.",
+    })?;
     Ok(worst)
 }
 
-fn findings<'a>(
-    out: &mut impl Write,
-    findings: impl Iterator<Item = &'a Finding>,
-) -> io::Result<()> {
-    let row = |Finding {
-                   problem,
-                   file,
-                   at,
-                   bytes,
-               }: &Finding| {
-        let severity = match problem.severity() {
-            Severity::Notice => "notice",
-            Severity::Damaged => "damaged",
-            Severity::Corrupt => "corrupt",
-        };
-        [
-            severity.into(),
-            file.display().to_string(),
-            at.to_string(),
-            cell(*bytes),
-            problem.to_string(),
-        ]
+fn findings<'a>(out: &mut Output, findings: impl Iterator<Item = &'a Finding>) -> Done {
+    let table = table! { for it in findings;
+        "FOUND" => or_dash(json!(it.problem.severity()).as_str()),
+        "FILE" => it.file.display(),
+        "AT BYTE" => it.at,
+        "BYTES" => or_dash(it.bytes),
+        "PROBLEM" => it.problem,
     };
-    table(
-        out,
-        ["FOUND", "FILE", "AT BYTE", "BYTES", "PROBLEM"],
-        findings.map(row),
-    )
+    paragraph(out, table)
 }
 
-fn given_up_row(
-    GivenUp {
-        file,
-        at,
-        bytes,
-        content,
-    }: &GivenUp,
-) -> [String; 4] {
-    let content = match content {
-        Knowledge::Known => "is known",
-        Knowledge::Indexed => {
-            "is known from the index, and for transactions as far as the snapshot tells"
-        }
-        Knowledge::Unknown => "cannot be known, except from gaps in offsets and from the snapshot",
-    };
-    [
-        file.display().to_string(),
-        at.to_string(),
-        bytes.to_string(),
-        content.into(),
-    ]
-}
-
-fn loss_row(loss: &Loss) -> [String; 4] {
-    let (kind, queue, which) = match loss {
-        Loss::Messages { queue, offsets } => match offsets.end - offsets.start {
-            1 => ("message", queue, format!("offset {}", offsets.start)),
-            _ => (
-                "messages",
-                queue,
-                format!("offsets {} to {}", offsets.start, offsets.end.0 - 1),
-            ),
+/// What is gone, from which queue, and which one.
+fn describe(loss: &Loss) -> (&str, &Option<QueueKey>, String) {
+    let settled = |id| format!("physical offset {id}, which stays settled");
+    match loss {
+        Loss::Messages { queue, offsets } => match (offsets.start.0, offsets.end.0 - 1) {
+            (first, last) if first == last => ("message", queue, format!("offset {first}")),
+            (first, last) => ("messages", queue, format!("offsets {first} to {last}")),
         },
-        Loss::Timer { queue, id, due } => (
-            "delayed message",
-            queue,
-            format!("physical offset {id}, due at {due}"),
-        ),
+        Loss::Timer { queue, id, due } => {
+            let which = format!("physical offset {id}, due at {due}");
+            ("delayed message", queue, which)
+        }
         Loss::Half { queue, id } => ("half message", queue, format!("physical offset {id}")),
-        Loss::Resolution { id } => (
-            "verdict",
-            &None,
-            format!("on physical offset {id}, which stays settled"),
-        ),
-        Loss::Firing { id } => (
-            "timer's firing",
-            &None,
-            format!("of physical offset {id}, which stays settled"),
-        ),
-    };
-    let queue: Option<&QueueKey> = queue.as_ref();
-    [
-        kind.into(),
-        cell(queue.map(|queue| &queue.topic)),
-        cell(queue.map(|queue| queue.id)),
-        which,
-    ]
-}
-
-fn step_row(step: &Step) -> [String; 2] {
-    let (action, file) = match step {
-        Step::Create(file) => ("create, empty", file),
-        Step::Write(file) => ("write", file),
-        Step::Remove(file) => ("remove", file),
-    };
-    [action.into(), file.display().to_string()]
-}
-
-pub(super) fn cell(value: Option<impl ToString>) -> String {
-    value.map_or("-".into(), |value| value.to_string())
+        Loss::Resolution { id } => ("commit or rollback", &None, format!("of {}", settled(id))),
+        Loss::Firing { id } => ("timer's firing", &None, format!("of {}", settled(id))),
+    }
 }
 
 /// A path that is not UTF-8 is the one thing that can fail.
-fn to_json(value: &impl Serialize) -> io::Result<serde_json::Value> {
-    Ok(serde_json::to_value(value)?)
+fn to_json(shards: &[impl Serialize]) -> Result<Value, Failure> {
+    serde_json::to_value(shards).map_err(|error| Failure::of_output(error.into()))
 }
 
-pub(super) fn json_line(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
-    writeln!(out, "{}", escape_controls(&serde_json::to_string(value)?))
-}
-
-/// Prints nothing without rows, and otherwise an empty line after them.
-fn table<const N: usize>(
-    out: &mut impl Write,
-    titles: [&str; N],
-    rows: impl Iterator<Item = [String; N]>,
-) -> io::Result<()> {
-    let mut lines = vec![titles.map(String::from)];
-    lines.extend(rows.map(|row| row.map(|cell| escape_controls(&cell))));
-    if lines.len() == 1 {
+/// The table and then an empty line, or nothing if it has no rows.
+fn paragraph<const N: usize>(out: &mut Output, table: Table<N>) -> Done {
+    if table.rows.is_empty() {
         return Ok(());
     }
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        lines
-            .iter()
-            .map(|line| line[column].chars().count())
-            .max()
-            .unwrap_or(0)
-    });
-    for line in &lines {
-        let cells = line
-            .iter()
-            .zip(widths)
-            .map(|(cell, width)| format!("{cell:<0$}  ", width.min(u16::MAX.into())));
-        writeln!(out, "{}", cells.collect::<String>().trim_end())?;
-    }
-    writeln!(out)
+    out.table(table).and_then(|()| out.line(""))
 }

@@ -8,7 +8,6 @@ use std::num::NonZeroU64;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::Args;
 use corestage_shards::properties;
-use corestage_shards::record::Record;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde_json::{Value, json};
 use smol_str::SmolStr;
@@ -51,19 +50,16 @@ pub(super) struct TailArgs {
 }
 
 pub(super) fn run(args: TailArgs) -> Done {
-    let selection = match (&args.sql, &args.tag) {
-        (Some(condition), _) => Selection::sql(condition).map_err(|error| ("--sql", error)),
-        (None, tags) => {
-            Selection::tags(tags.as_deref().unwrap_or("*")).map_err(|error| ("--tag", error))
-        }
+    let (flag, expression) = match &args.sql {
+        Some(condition) => ("--sql", condition.as_str()),
+        None => ("--tag", args.tag.as_deref().unwrap_or("*")),
     };
-    let selection =
-        selection.map_err(|(flag, error)| Failure::new(Exit::Usage, error).concerning(flag))?;
+    let selection = Selection::new(expression, args.sql.is_some());
+    let selection = selection.map_err(|error| Failure::usage(error).concerning(flag))?;
     let (topic, follow) = (&args.topic, !args.no_follow);
-    let from = args.from.unwrap_or(if follow {
-        Position::End
-    } else {
-        Position::Start
+    let from = args.from.unwrap_or(match follow {
+        true => Position::End,
+        false => Position::Start,
     });
     let mut consumer = Consumer::new(args.cluster.cluster()?, topic, selection, from, follow)?;
     if consumer.queue_count() == 0 {
@@ -94,16 +90,16 @@ pub(super) fn run(args: TailArgs) -> Done {
                 }
                 Err(error) => {
                     out.flush()?;
-                    let place = place(&delivery);
-                    tell(format_args!(
-                        "error: cannot read the body of {place}: {error}"
-                    ));
+                    let failure = Failure::failed(error);
+                    failure
+                        .concerning(format!("cannot read the body of {}", place(&delivery)))
+                        .print();
                     done = Err(Failure::silent(Exit::Failed));
                 }
             },
             Event::Idle if reader_has_left() => break,
             Event::Idle => out.flush()?,
-            Event::Trouble(error) => tell(format_args!("warning: {error}; trying again")),
+            Event::BrokerFailed(error) => tell(format_args!("warning: {error}; trying again")),
             Event::End => break,
         }
     }
@@ -118,28 +114,13 @@ fn reader_has_left() -> bool {
 }
 
 fn place(delivery: &Delivery) -> String {
-    let record = delivery.record();
-    format!(
-        "{}/{}@{}",
-        delivery.broker, record.queue_id, record.queue_offset
-    )
-}
-
-fn offset_id(record: &Record<'_>) -> String {
-    let id = MessageId {
-        store_host: record.store_host,
-        physical_offset: record.physical_offset,
-    };
-    id.to_string()
+    let (broker, record) = (&delivery.broker, delivery.record());
+    format!("{broker}/{}@{}", record.queue_id, record.queue_offset)
 }
 
 fn as_text(delivery: &Delivery, body: &[u8], verbose: bool) -> String {
     let record = delivery.record();
-    let mut text = format!(
-        "{}  {}",
-        time::to_millisecond(record.store_time),
-        place(delivery)
-    );
+    let mut text = time::to_millisecond(record.store_time) + "  " + &place(delivery);
     let mut shown: BTreeMap<_, _> = properties::pairs(record.properties).collect();
     let mut labels = vec![(properties::TAGS, "tag"), (properties::KEYS, "keys")];
     labels.extend(verbose.then_some((properties::UNIQUE_KEY, "id")));
@@ -157,18 +138,20 @@ fn as_text(delivery: &Delivery, body: &[u8], verbose: bool) -> String {
 fn as_json(delivery: &Delivery, body: &[u8]) -> Value {
     let record = delivery.record();
     let text = String::from_utf8_lossy;
-    let pairs = properties::pairs(record.properties);
-    let all: BTreeMap<_, _> = pairs
-        .map(|(name, value)| (text(name), text(value)))
-        .collect();
+    let pair = |(name, value)| (text(name), text(value));
+    let all = BTreeMap::from_iter(properties::pairs(record.properties).map(pair));
     let keys = all.get(properties::KEYS).map_or("", |keys| keys);
+    let offset_id = MessageId {
+        store_host: record.store_host,
+        physical_offset: record.physical_offset,
+    };
     let mut json = json!({
         "topic": record.topic,
         "broker": delivery.broker,
         "queueId": record.queue_id,
         "queueOffset": record.queue_offset,
         "id": all.get(properties::UNIQUE_KEY),
-        "offsetId": offset_id(&record),
+        "offsetId": offset_id.to_string(),
         "bornTime": record.born_time,
         "bornHost": record.born_host,
         "storeTime": record.store_time,

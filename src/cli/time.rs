@@ -6,6 +6,8 @@ use corestage_shards::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 
+use super::output::or_dash;
+use crate::config::time_zone;
 use crate::tools::client::Position;
 
 const UNITS: [(&str, u64); 5] = [
@@ -35,7 +37,7 @@ pub(super) fn parse_position(text: &str) -> Result<Position, &'static str> {
     match text {
         "start" => Ok(Position::Start),
         "end" => Ok(Position::End),
-        _ => parse_time(text, Timestamp::now(), &crate::config::time_zone::local())
+        _ => parse_time(text, Timestamp::now(), &time_zone::local())
             .map(Position::Time)
             .ok_or(
                 "write start, end, an age such as 10m, a time such as '2030-01-31 08:00' or \
@@ -62,8 +64,9 @@ pub(super) fn known(time: Timestamp) -> Option<Timestamp> {
     Some(time).filter(|time| time.0 > 0)
 }
 
+/// A dash for "never".
 pub(super) fn to_second(time: Timestamp) -> String {
-    local(time, "%F %T")
+    or_dash(known(time).map(|time| local(time, "%F %T")))
 }
 
 pub(super) fn to_millisecond(time: Timestamp) -> String {
@@ -71,13 +74,11 @@ pub(super) fn to_millisecond(time: Timestamp) -> String {
 }
 
 fn local(time: Timestamp, format: &str) -> String {
-    match jiff::Timestamp::from_millisecond(time.0) {
-        Ok(time) => crate::config::time_zone::local()
-            .to_datetime(time)
-            .strftime(format)
-            .to_string(),
-        Err(_) => time.to_string(),
-    }
+    let Ok(instant) = jiff::Timestamp::from_millisecond(time.0) else {
+        return time.to_string();
+    };
+    let local = time_zone::local().to_datetime(instant);
+    local.strftime(format).to_string()
 }
 
 /// In its two largest units, such as `3d 4h`.
@@ -86,11 +87,8 @@ pub(super) fn span(duration: Duration) -> String {
     let mut pairs = UNITS[..4].iter().zip(&UNITS[1..4]);
     match pairs.find(|((_, large), _)| millis >= *large) {
         Some(((first, large), (second, small))) => {
-            format!(
-                "{}{first} {}{second}",
-                millis / large,
-                millis % large / small
-            )
+            let (count, rest) = (millis / large, millis % large / small);
+            format!("{count}{first} {rest}{second}")
         }
         None => format!("{}s", duration.as_secs()),
     }

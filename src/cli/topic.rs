@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use smol_str::SmolStr;
 
 use super::create::{CreateArgs, Settings};
-use super::failure::{Done, Exit, Failure};
-use super::output::{counted, joined, or_dash, row, tell};
+use super::failure::{Done, Failure};
+use super::output::{counted, joined, table, tell};
 use super::session::{ClusterArgs, Session, confirm, topic_name};
 use super::time;
 use crate::model::limits::TOPIC_QUEUES_MAX;
@@ -92,12 +92,13 @@ pub(super) fn run(args: TopicArgs) -> Done {
                 config.write_queue_nums = queues.unwrap_or(config.write_queue_nums);
                 config.perm = permission.map_or(config.perm, |it| Perm(it as u32));
             };
-            let created = create.apply_by(session, &topic, edit, |cluster, broker, old, new| {
-                match new.read_queue_nums < old.read_queue_nums && !force {
-                    true => shrink::shrink(cluster, broker, old, new),
-                    false => Ok(new.write(cluster, broker.master()?)?),
-                }
-            })?;
+            let created =
+                create.apply(session, &topic, edit, |cluster, broker, old, new| match old
+                    .filter(|old| new.read_queue_nums < old.read_queue_nums && !force)
+                {
+                    Some(old) => shrink::shrink(cluster, broker, old, new),
+                    None => Ok(cluster.put_topic(broker.master()?, new)?),
+                })?;
             let is_current = |route: &Route| {
                 created.changed().all(|(broker, config)| {
                     let queues = route.on(broker);
@@ -124,10 +125,6 @@ impl Settings for TopicConfig {
 
     fn read(cluster: &mut Cluster, address: &str) -> Result<BTreeMap<SmolStr, Self>, Error> {
         cluster.topics(address)
-    }
-
-    fn write(&self, cluster: &mut Cluster, address: &str) -> Result<(), Error> {
-        cluster.put_topic(address, self)
     }
 
     fn summary(&self) -> String {
@@ -191,15 +188,13 @@ fn list(session: &mut Session, all: bool) -> Done {
             );
             return Ok(());
         }
-        let rows = topics.iter().map(|(topic, places)| {
-            let configs = places.iter().map(|(_, config)| config);
-            let queues = |it: &&TopicConfig| u64::from(it.read_queue_nums.max(it.write_queue_nums));
-            let permissions: BTreeSet<_> = configs.clone().map(|it| permission(it.perm)).collect();
-            let brokers = joined(places.iter().map(|(broker, _)| broker));
-            let queues: u64 = configs.map(queues).sum();
-            row![topic, queues, joined(permissions), brokers]
-        });
-        out.table(["TOPIC", ">QUEUES", "PERMISSION", "BROKERS"], rows)
+        let queues = |it: &TopicConfig| u64::from(it.read_queue_nums.max(it.write_queue_nums));
+        out.table(table! { for (topic, places) in &topics;
+            "TOPIC" => topic,
+            ">QUEUES" => places.iter().map(|(_, it)| queues(it)).sum::<u64>(),
+            "PERMISSION" => joined(BTreeSet::from_iter(places.iter().map(|(_, it)| permission(it.perm)))),
+            "BROKERS" => joined(places.iter().map(|(broker, _)| broker)),
+        })
     })
 }
 
@@ -234,50 +229,27 @@ fn describe(session: &mut Session, topic: &str) -> Done {
         out.line(format_args!("Topic:     {topic}"))?;
         out.line(format_args!("Messages:  {messages}"))?;
         out.line(format_args!("Groups:    {}", joined(&groups)))?;
-        out.line("")?;
-        let rows = places.map(|it| {
-            let permission = permission(it.perm);
-            row![
-                it.broker_name,
-                it.read_queue_nums,
-                it.write_queue_nums,
-                permission
-            ]
-        });
-        out.table(
-            ["BROKER", ">READ QUEUES", ">WRITE QUEUES", "PERMISSION"],
-            rows,
-        )?;
-        out.line("")?;
-        let rows = queues.iter().map(|(queue, it)| {
-            let last = or_dash(time::known(it.last_update_timestamp).map(time::to_second));
-            row![
-                queue.broker_name,
-                queue.queue_id,
-                it.min_offset,
-                it.max_offset,
-                held(it),
-                last
-            ]
-        });
-        out.table(
-            [
-                "BROKER",
-                ">QUEUE",
-                ">START",
-                ">END",
-                ">MESSAGES",
-                "LAST STORED",
-            ],
-            rows,
-        )
+        out.section(table! { for it in places;
+            "BROKER" => it.broker_name,
+            ">READ QUEUES" => it.read_queue_nums,
+            ">WRITE QUEUES" => it.write_queue_nums,
+            "PERMISSION" => permission(it.perm),
+        })?;
+        out.section(table! { for (queue, it) in &queues;
+            "BROKER" => queue.broker_name,
+            ">QUEUE" => queue.queue_id,
+            ">START" => it.min_offset,
+            ">END" => it.max_offset,
+            ">MESSAGES" => held(it),
+            "LAST STORED" => time::to_second(it.last_update_timestamp),
+        })
     })
 }
 
 fn delete(session: &mut Session, topic: &str, yes: bool) -> Done {
     if names::is_system_topic(topic) {
         let problem = format!("{topic} is a system topic, which cannot be deleted");
-        return Err(Failure::new(Exit::Failed, problem));
+        return Err(Failure::failed(problem));
     }
     let brokers = session.cluster.existing_route(topic)?.brokers();
     confirm(&format!("Delete the topic {topic} and its messages?"), yes)?;
@@ -286,7 +258,7 @@ fn delete(session: &mut Session, topic: &str, yes: bool) -> Done {
     })?;
     // While a broker still has the topic the route stays, so that the command can be repeated.
     if session.require_no_failure().is_ok() {
-        for address in session.cluster.name_servers().to_vec() {
+        for address in session.cluster.name_servers.clone() {
             if let Err(error) = session.cluster.delete_route(&address, topic) {
                 session.note(Failure::from(error).concerning("a name server keeps the route"));
             }

@@ -49,7 +49,7 @@ impl BrokerConfig {
         let Some(bytes) = secret_bytes else {
             let problem = "makes replicas prove who they are; give all brokers of the group \
                            the same replicationSecret, or the same admin account";
-            return Err(self.conflict("aclEnable", problem.to_owned()));
+            return Err(self.conflict("aclEnable", problem));
         };
         Ok((bytes < SECRET_BYTES_ADVISED).then(|| format!(
             "an admin's secret has under {SECRET_BYTES_ADVISED} characters, so it can be guessed from a replica's handshake; set replicationSecret"

@@ -58,10 +58,20 @@ pub fn parse_address_list(text: &str) -> Option<Vec<String>> {
 pub(super) fn parse_address(text: &str) -> Option<String> {
     let (host, port) = text.rsplit_once(':')?;
     let port = Number(1, u16::MAX).parse(port)?;
-    match parse_ip(host) {
-        Some(ip) => Some(std::net::SocketAddr::new(ip, port).to_string()),
-        None if host.is_empty() => Some(format!("{}:{port}", Ipv4Addr::LOCALHOST)),
-        None => is_host_name(host).then(|| format!("{host}:{port}")),
+    let host = if host.is_empty() { "127.0.0.1" } else { host };
+    Some(with_port(&HOST.parse(host)?, port))
+}
+
+/// Whether the text is `0.0.0.0` or `::`.
+pub(super) fn is_wildcard(text: &str) -> bool {
+    text.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified())
+}
+
+/// `host:port`, with an IPv6 address in brackets.
+pub(super) fn with_port(host: &str, port: u16) -> String {
+    match host.contains(':') {
+        true => format!("[{host}]:{port}"),
+        false => format!("{host}:{port}"),
     }
 }
 

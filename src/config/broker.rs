@@ -8,13 +8,13 @@ use corestage_shards::SHARDS_MAX;
 
 use super::TlsConfig;
 use super::acl::{ANY_PATH, DEFAULT_ACL_FILE};
-use super::error::{ConfigError, Note};
+use super::error::{ConfigError, Note, Notes};
 use super::kinds::*;
 use super::listeners::{EXPORTER, Exporter};
 use super::replication::*;
 use super::table::DefaultValue::{Computed, Text};
-use super::table::{Key, Table, table};
-use super::{foreign, host, overrides, properties};
+use super::table::{Table, table};
+use super::{host, overrides, properties};
 use crate::durable::SaveError;
 
 const KIB: u64 = 1 << 10;
@@ -26,6 +26,7 @@ const SEGMENT_BYTES_MAX: u64 = 128 * MIB;
 const CACHE_BYTES_PER_SHARD: u64 = 64 * MIB;
 /// The VIP port is this far below `listenPort`.
 const VIP_PORT_DISTANCE: u16 = 2;
+const METRICS_PORT: &str = "5557";
 
 table! {
     /// Everything that an operator can set on a broker.
@@ -108,7 +109,7 @@ table! {
     /// How long a core looks for more work after a request before it sleeps; it tries less often while that finds none. Raise it for cores that run nothing else, and set 0 to spend no CPU on it.
     busy_poll: Duration = "busyPollMicros", MICROS, Text("100"), Restart;
     /// `SYNC_FLUSH` acknowledges a send once it is synced, `ASYNC_FLUSH` once it would survive kill -9.
-    flush_disk_type: FlushDiskType = "flushDiskType", FLUSH_DISK_TYPE, Text("ASYNC_FLUSH"), Restart;
+    flush_disk_type: FlushDiskType = "flushDiskType", choice::<FlushDiskType>(), Text("ASYNC_FLUSH"), Restart;
     /// The longest time between syncs under `ASYNC_FLUSH`.
     flush_interval_commit_log: Duration = "flushIntervalCommitLog", millis_from(1), Text("500"), Restart;
     /// Bytes in a log segment. Values above 128 MiB count as 128 MiB, and a [small disk](operations.md#space-that-an-empty-store-takes) gets smaller segments.
@@ -143,7 +144,7 @@ table! {
     disk_min_free_bytes: u64 = "diskMinFreeBytes", Number(0, LONG_MAX), Text("0"), Live;
     /// What a disk that is short of space loses before it has expired: with `auto`
     /// [what nobody waits for](operations.md#retention-and-the-full-disk), with `true` the oldest messages, read or not, and with `false` nothing.
-    clean_file_forcibly_enable: EarlyDeletion = "cleanFileForciblyEnable", EARLY_DELETION, Text("auto"), Live;
+    clean_file_forcibly_enable: EarlyDeletion = "cleanFileForciblyEnable", choice::<EarlyDeletion>(), Text("auto"), Live;
     /// Time between looks at the disk and at the segments' ages.
     clean_resource_interval: Duration = "cleanResourceInterval", millis_from(10), Text("10000"), Restart;
 
@@ -204,7 +205,7 @@ table! {
 
     ["Replication"]
     /// `SYNC_MASTER` acknowledges a send once a slave has it too. A Raft member ignores this key.
-    broker_role: BrokerRole = "brokerRole", BROKER_ROLE, Text("ASYNC_MASTER"), Restart;
+    broker_role: BrokerRole = "brokerRole", choice::<BrokerRole>(), Text("ASYNC_MASTER"), Restart;
     /// The same on all brokers of a group, which prove to each other that they have it. It is never shown.
     replication_secret: Secret = "replicationSecret", SECRET, Text(""), Restart;
     /// A master's port for slaves; 0 is one above `listenPort`. If that default is taken, an
@@ -247,7 +248,7 @@ table! {
     ["Monitoring"]
     /// The HTTP port for metrics, health and the console; 0 is none. If the default is taken the
     /// broker warns and runs without it; if a configured port is taken it does not start.
-    metrics_prom_exporter_port: u16 = "metricsPromExporterPort", Number(0, u16::MAX), Text("5557"), Restart;
+    metrics_prom_exporter_port: u16 = "metricsPromExporterPort", Number(0, u16::MAX), Text(METRICS_PORT), Restart;
     /// The address of that port. It follows `bindAddress` if that is set.
     metrics_prom_exporter_host: IpAddr = "metricsPromExporterHost", IP, Text("127.0.0.1"), Restart;
     /// `DISABLE` keeps that port on loopback, whatever the other keys say. `OTLP_GRPC` and `LOG` send nothing, and keep it from following `bindAddress`.
@@ -257,18 +258,19 @@ table! {
     /// With access control off, let the console answer other machines and proxies, with no login. It shows message bodies.
     console_allow_anonymous: bool = "consoleAllowAnonymous", BOOL, Text("false"), Restart;
     /// The least severe events that are logged.
-    log_level: LogLevel = "logLevel", LOG_LEVEL, Text("info"), Live;
+    log_level: LogLevel = "logLevel", choice::<LogLevel>(), Text("info"), Live;
     /// The form of the log on standard error.
-    log_format: LogFormat = "logFormat", LOG_FORMAT, Text("text"), Restart;
+    log_format: LogFormat = "logFormat", choice::<LogFormat>(), Text("text"), Restart;
 }
 
 impl BrokerConfig {
     /// The `host:port` that name servers hand to clients.
     pub fn advertised_addr(&self) -> String {
-        match self.broker_ip1.parse::<IpAddr>() {
-            Ok(ip) => SocketAddr::new(ip, self.listen_port).to_string(),
-            Err(_) => format!("{}:{}", self.broker_ip1, self.listen_port),
-        }
+        with_port(&self.broker_ip1, self.listen_port)
+    }
+
+    pub fn has_name_server(&self) -> bool {
+        !self.namesrv_addr.is_empty() || self.fetch_namesrv_addr_by_address_server
     }
 
     /// The advertised address as it is written into records and message ids.
@@ -290,13 +292,10 @@ impl BrokerConfig {
 
     /// Whether the operator chose the metrics port, so that failing to bind it is an error.
     pub fn metrics_port_is_configured(&self) -> bool {
-        const KEY: &str = "metricsPromExporterPort";
         // RocketMQ writes the default into the file of every broker, though it opens no such port.
-        let is_unused = self
-            .metrics_exporter_type
-            .is_some_and(|it| it != Exporter::Prom);
-        let is_default = |key: &Key<Self>| (key.get)(self) == key.default.text();
-        self.is_configured(KEY) && !(is_unused && Self::key(KEY).is_some_and(is_default))
+        let is_unused = !matches!(self.metrics_exporter_type, None | Some(Exporter::Prom));
+        let is_default = self.metrics_prom_exporter_port.to_string() == METRICS_PORT;
+        self.is_configured("metricsPromExporterPort") && !(is_unused && is_default)
     }
 
     /// Where RocketMQ would look for its store with this config, if that is not where Corestage does.
@@ -326,25 +325,20 @@ impl BrokerConfig {
 
     /// The effective config as `key=value` lines, which can be read back as a config file.
     pub fn to_properties(&self) -> String {
-        self.render_keys() + &self.tls.render_configured() + &foreign::render_fixed_broker_keys()
+        // Admin tools fail unless a broker reports this key.
+        let fixed = [("filterServerNums", "0".to_owned())];
+        properties::render(self.pairs().chain(self.tls.configured_pairs()).chain(fixed))
     }
 
     /// The effective config as admin tools expect it from a running broker.
     pub fn render(&self) -> String {
-        let mut text = self.to_properties();
         // `mqadmin exportConfigs` fails without this key.
-        let tls = &self.tls;
-        if !tls.is_configured("useTLS") {
-            properties::write_line(&mut text, "useTLS", &tls.use_tls.to_string());
-        }
+        let use_tls =
+            (!self.tls.is_configured("useTLS")).then(|| ("useTLS", self.tls.value("useTLS")));
         // `mqadmin exportMetrics` takes this key for the number of CPUs.
         let cpus = std::thread::available_parallelism().map_or(1, usize::from);
-        properties::write_line(
-            &mut text,
-            "clientCallbackExecutorThreads",
-            &cpus.to_string(),
-        );
-        text
+        let cpus = ("clientCallbackExecutorThreads", cpus.to_string());
+        self.to_properties() + &properties::render(use_tls.into_iter().chain([cpus]))
     }
 
     /// This config with the `key=value` lines of an update request applied: all of them, or none.
@@ -366,7 +360,7 @@ impl BrokerConfig {
             let text = "cleanFileForciblyEnable=true deletes unread messages when the disk is short of space, \
                         and RocketMQ writes that line into its config file by itself; \
                         remove it, or set it to auto, to keep them";
-            notes.push(Note::Warning(text.to_owned()));
+            notes.warn(text);
         }
         Ok(notes)
     }

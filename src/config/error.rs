@@ -1,6 +1,6 @@
 //! What can be wrong with settings, in words for the operator.
 
-use std::fmt;
+use std::fmt::{self, Display};
 use std::io;
 use std::path::PathBuf;
 
@@ -17,7 +17,7 @@ pub enum Origin {
     Default,
 }
 
-impl fmt::Display for Origin {
+impl Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::File { path, line } => write!(f, "{}:{line}", path.display()),
@@ -30,17 +30,20 @@ impl fmt::Display for Origin {
     }
 }
 
+impl Origin {
+    pub(super) fn conflict(self, key: &str, problem: impl Display) -> ConfigError {
+        ConfigError::Conflict(self, format!("{key} {problem}"))
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum ConfigError {
     #[error(transparent)]
     Acl(Box<dyn std::error::Error + Send + Sync>),
     #[error("cannot read the config file {}: {source}; check the path given to -c", path.display())]
     Unreadable { path: PathBuf, source: io::Error },
-    #[error("{origin}: {problem}")]
-    Syntax {
-        origin: Origin,
-        problem: &'static str,
-    },
+    #[error("{0}: {1}")]
+    Syntax(Origin, &'static str),
     #[error("{origin}: {key} cannot be {value:?}; it must be {allowed}")]
     WrongValue {
         origin: Origin,
@@ -56,12 +59,9 @@ pub enum ConfigError {
         feature: &'static str,
         remedy: String,
     },
-    #[error("{origin}: {key} {problem}")]
-    Conflict {
-        origin: Origin,
-        key: &'static str,
-        problem: String,
-    },
+    /// A value that its key takes, but that does not fit with other keys or with the machine.
+    #[error("{0}: {1}")]
+    Conflict(Origin, String),
     #[error(
         "{origin}: {written:?} is no key, but is nearly {meant}, which guards data or access; \
          correct it, or remove the line"
@@ -70,16 +70,6 @@ pub enum ConfigError {
         origin: Origin,
         written: String,
         meant: &'static str,
-    },
-    #[error(
-        "{origin}: {key} means {meant}, but {} exists, where an earlier start took it literally; \
-         move it to the path that is meant, or to another that you then name", literal.display()
-    )]
-    LiteralPath {
-        origin: Origin,
-        key: String,
-        meant: String,
-        literal: PathBuf,
     },
     #[error("{key:?} cannot be changed on a running server; these keys can: {tunables}")]
     NotTunable { key: String, tunables: String },
@@ -92,4 +82,14 @@ pub enum ConfigError {
 pub enum Note {
     Info(String),
     Warning(String),
+}
+
+pub trait Notes {
+    fn warn(&mut self, text: impl Display);
+}
+
+impl Notes for Vec<Note> {
+    fn warn(&mut self, text: impl Display) {
+        self.push(Note::Warning(text.to_string()));
+    }
 }

@@ -1,9 +1,12 @@
 //! The kinds of value that a key can take. For each, `parse(render(value))` gives `value` back.
 
 use std::fmt::Display;
+use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
+
+use clap::ValueEnum;
 
 pub(super) use super::addresses::*;
 use super::host;
@@ -20,13 +23,14 @@ pub(super) trait Kind {
     fn allowed(&self) -> String;
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+#[value(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum FlushDiskType {
     AsyncFlush,
     SyncFlush,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum LogLevel {
     Error,
     Warn,
@@ -35,56 +39,42 @@ pub enum LogLevel {
     Trace,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum LogFormat {
     Text,
     Json,
 }
 
 /// What a disk that is short of space may lose before it has expired.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum EarlyDeletion {
-    Never,
     /// Only messages that no active group awaits, of topics that somebody has begun to read.
+    #[value(name = "auto")]
     Unprotected,
+    #[value(name = "true")]
     Any,
+    #[value(name = "false")]
+    Never,
 }
 
-/// One of a few words, in any letter case.
-pub(super) struct Choice<T: 'static>(pub &'static [(&'static str, T)]);
+/// The name of one of an enum's variants, in any letter case.
+pub(super) struct Choice<T>(PhantomData<T>);
 
-pub(super) const BOOL: Choice<bool> = Choice(&[("true", true), ("false", false)]);
-pub(super) const FLUSH_DISK_TYPE: Choice<FlushDiskType> = Choice(&[
-    ("ASYNC_FLUSH", FlushDiskType::AsyncFlush),
-    ("SYNC_FLUSH", FlushDiskType::SyncFlush),
-]);
-pub(super) const EARLY_DELETION: Choice<EarlyDeletion> = Choice(&[
-    ("auto", EarlyDeletion::Unprotected),
-    ("true", EarlyDeletion::Any),
-    ("false", EarlyDeletion::Never),
-]);
-pub(super) const LOG_LEVEL: Choice<LogLevel> = Choice(&[
-    ("error", LogLevel::Error),
-    ("warn", LogLevel::Warn),
-    ("info", LogLevel::Info),
-    ("debug", LogLevel::Debug),
-    ("trace", LogLevel::Trace),
-]);
-pub(super) const LOG_FORMAT: Choice<LogFormat> =
-    Choice(&[("text", LogFormat::Text), ("json", LogFormat::Json)]);
+pub(super) const fn choice<T>() -> Choice<T> {
+    Choice(PhantomData)
+}
 
-impl<T: Copy + PartialEq> Kind for Choice<T> {
+impl<T: ValueEnum> Kind for Choice<T> {
     type Value = T;
     fn parse(&self, text: &str) -> Option<T> {
-        let found = self.0.iter().find(|(w, _)| w.eq_ignore_ascii_case(text));
-        found.map(|&(_, value)| value)
+        T::from_str(text, true).ok()
     }
     fn render(&self, value: &T) -> String {
-        let found = self.0.iter().find(|(_, choice)| choice == value);
-        found.expect("every value has a word").0.to_owned()
+        let word = value.to_possible_value().expect("every value has a word");
+        word.get_name().to_owned()
     }
     fn allowed(&self) -> String {
-        let words: Vec<_> = self.0.iter().map(|&(word, _)| word).collect();
+        let words = Vec::from_iter(T::value_variants().iter().map(|it| self.render(it)));
         let (last, others) = words.split_last().expect("a choice has words");
         format!("{} or {last}", others.join(", "))
     }
@@ -166,6 +156,12 @@ impl<T> Kind for Form<T> {
     }
 }
 
+pub(super) const BOOL: Form<bool> = Form {
+    parse: |text| text.to_ascii_lowercase().parse().ok(),
+    render: bool::to_string,
+    allowed: "true or false",
+};
+
 pub(super) const NAME: Form<String> = Form {
     parse: |text| {
         let is_foreign = |c: char| c.is_whitespace() || c.is_control() || "\"'\\".contains(c);
@@ -208,19 +204,13 @@ fn is_for_another_system(path: &str) -> bool {
 
 pub(super) const PATH_LIST: Form<Vec<PathBuf>> = Form {
     parse: |text| items(text).map(|item| PATH.parse(item)).collect(),
-    render: |paths| {
-        let paths: Vec<_> = paths.iter().map(|path| PATH.render(path)).collect();
-        paths.join(",")
-    },
+    render: |paths| Vec::from_iter(paths.iter().map(PATH.render)).join(","),
     allowed: "Linux paths separated by commas, without quotes, unknown variables or a comment behind them",
 };
 
 pub(super) const HOURS_OF_DAY: Form<Vec<u8>> = Form {
     parse: |text| items(text).map(|hour| Number(0, 23).parse(hour)).collect(),
-    render: |hours| {
-        let hours: Vec<_> = hours.iter().map(|hour| format!("{hour:02}")).collect();
-        hours.join(";")
-    },
+    render: |hours| Vec::from_iter(hours.iter().map(|hour| format!("{hour:02}"))).join(";"),
     allowed: "hours from 00 to 23, separated by semicolons",
 };
 
@@ -231,10 +221,7 @@ pub(super) const DELAY_LEVELS: Form<Vec<Duration>> = Form {
         let levels: Option<Vec<_>> = text.split_whitespace().map(parse_delay).collect();
         levels.filter(|levels| (1..=DELAY_LEVELS_MAX).contains(&levels.len()))
     },
-    render: |levels| {
-        let levels: Vec<_> = levels.iter().map(render_delay).collect();
-        levels.join(" ")
-    },
+    render: |levels| Vec::from_iter(levels.iter().map(render_delay)).join(" "),
     allowed: "1 to 1024 times such as 5s, 10m, 2h or 1d, separated by spaces",
 };
 

@@ -2,15 +2,18 @@
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
-use super::error::Note;
-use super::kinds::{Choice, Form, Kind};
+use clap::ValueEnum;
+
+use super::error::{Note, Notes};
+use super::kinds::{Form, Kind, choice, is_wildcard};
 use super::table::Table;
 use super::{BrokerConfig, NamesrvConfig, host};
 
 const EXPORTER_HOST: &str = "metricsPromExporterHost";
 
-/// `metricsExporterType`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// `metricsExporterType`, in the order of the numbers that RocketMQ also takes for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+#[value(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum Exporter {
     Disable,
     OtlpGrpc,
@@ -18,41 +21,26 @@ pub enum Exporter {
     Log,
 }
 
-/// In the order of the numbers that RocketMQ also takes for them.
-const EXPORTERS: Choice<Exporter> = Choice(&[
-    ("DISABLE", Exporter::Disable),
-    ("OTLP_GRPC", Exporter::OtlpGrpc),
-    ("PROM", Exporter::Prom),
-    ("LOG", Exporter::Log),
-]);
-
 pub(super) const EXPORTER: Form<Option<Exporter>> = Form {
     parse: |text| match text.parse::<usize>() {
-        Ok(number) => EXPORTERS.0.get(number).map(|it| Some(it.1)),
+        Ok(number) => Exporter::value_variants().get(number).copied().map(Some),
         Err(_) if text.is_empty() => Some(None),
-        Err(_) => EXPORTERS.parse(text).map(Some),
+        Err(_) => choice().parse(text).map(Some),
     },
-    render: |exporter| exporter.map_or_else(String::new, |it| EXPORTERS.render(&it)),
+    render: |exporter| exporter.map_or_else(String::new, |it| choice().render(&it)),
     allowed: "DISABLE, OTLP_GRPC, PROM or LOG",
 };
 
 pub(super) fn complete_namesrv(config: &mut NamesrvConfig, notes: &mut Vec<Note>) {
-    config.metrics_prom_exporter_host = http_host(
-        config,
-        config.metrics_exporter_type,
-        (config.metrics_prom_exporter_host, config.bind_address),
-        notes,
-    );
+    let hosts = (config.metrics_prom_exporter_host, config.bind_address);
+    config.metrics_prom_exporter_host =
+        http_host(config, config.metrics_exporter_type, hosts, notes);
 }
 
 pub(super) fn complete_broker(config: &mut BrokerConfig, notes: &mut Vec<Note>) {
-    config.metrics_prom_exporter_host = http_host(
-        config,
-        config.metrics_exporter_type,
-        (config.metrics_prom_exporter_host, config.bind_address),
-        notes,
-    );
-    let mut warn = |text| notes.push(Note::Warning(text));
+    let hosts = (config.metrics_prom_exporter_host, config.bind_address);
+    config.metrics_prom_exporter_host =
+        http_host(config, config.metrics_exporter_type, hosts, notes);
     if !config.is_configured("brokerIP1") && !config.bind_address.is_unspecified() {
         config.broker_ip1 = config.bind_address.to_string();
     }
@@ -60,11 +48,8 @@ pub(super) fn complete_broker(config: &mut BrokerConfig, notes: &mut Vec<Note>) 
         ("brokerIP1", &mut config.broker_ip1),
         ("brokerIP2", &mut config.broker_ip2),
     ] {
-        if advertised
-            .parse()
-            .is_ok_and(|ip: IpAddr| ip.is_unspecified())
-        {
-            warn(format!(
+        if is_wildcard(advertised) {
+            notes.warn(format!(
                 "{key}={advertised} leads whoever dials it to their own machine, so 127.0.0.1 is advertised; \
                  set an address that other machines can reach"
             ));
@@ -78,7 +63,7 @@ pub(super) fn complete_broker(config: &mut BrokerConfig, notes: &mut Vec<Note>) 
     let advertised = &config.broker_ip1;
     config.store_ip = host::resolve(advertised).unwrap_or_else(|| {
         let own = host::reachable_ip();
-        warn(format!(
+        notes.warn(format!(
             "brokerIP1 {advertised} does not resolve on this machine, so message ids name {own}"
         ));
         own
@@ -93,7 +78,7 @@ pub(super) fn complete_broker(config: &mut BrokerConfig, notes: &mut Vec<Note>) 
     }
     let (bound, told) = (config.bind_address, config.store_ip);
     if (bound.is_loopback() && !told.is_loopback()) || (bound.is_ipv4() && is_ipv6(advertised)) {
-        warn(format!(
+        notes.warn(format!(
             "clients are told to dial {advertised}, but the broker listens only on {bound}; \
              set bindAddress={} to accept them",
             if told.is_ipv6() { "::" } else { "0.0.0.0" }
@@ -108,7 +93,6 @@ fn http_host(
     (own, bound): (IpAddr, IpAddr),
     notes: &mut Vec<Note>,
 ) -> IpAddr {
-    let mut warn = |text| notes.push(Note::Warning(text));
     let is_own = config.is_configured(EXPORTER_HOST);
     let wanted = match !is_own && config.is_configured("bindAddress") {
         true => bound,
@@ -118,7 +102,7 @@ fn http_host(
         None => false,
         Some(Exporter::Prom) => {
             if wanted.is_loopback() && !is_own && !bound.is_loopback() {
-                warn(format!(
+                notes.warn(format!(
                     "metricsExporterType is PROM, but only this machine can read the metrics; \
                      set {EXPORTER_HOST} to the address that Prometheus dials"
                 ));
@@ -127,7 +111,7 @@ fn http_host(
         }
         Some(Exporter::Disable) => {
             if is_own && !own.is_loopback() {
-                warn(format!(
+                notes.warn(format!(
                     "metricsExporterType=DISABLE keeps the HTTP port on loopback, and not on {own}; \
                      set it to PROM, or remove {EXPORTER_HOST}"
                 ));
@@ -135,10 +119,10 @@ fn http_host(
             true
         }
         Some(pushing @ (Exporter::OtlpGrpc | Exporter::Log)) => {
-            warn(format!(
+            notes.warn(format!(
                 "metricsExporterType is {}, but Corestage sends its metrics nowhere; \
                  set it to PROM, and read /metrics on the HTTP port",
-                EXPORTERS.render(&pushing)
+                choice().render(&pushing)
             ));
             !is_own
         }

@@ -3,14 +3,13 @@
 use std::collections::HashMap;
 use std::net::Ipv4Addr;
 
-use super::error::{ConfigError, Note, Origin};
+use super::error::{ConfigError, Note, Notes, Origin};
 use super::listeners::{self, dialable};
 use super::properties::{self, Entry};
-pub(super) use super::sources::read_file;
-use super::strays::{self, Guarded};
 use super::table::Table;
+use super::unknown_keys::{self, Guarded};
 use super::{
-    BrokerConfig, NamesrvConfig, Sources, TlsConfig, TlsMode, acl, foreign, replication, tls,
+    BrokerConfig, NamesrvConfig, Sources, TlsConfig, TlsMode, acl, apache_keys, replication, tls,
 };
 
 /// The file that RocketMQ writes has hundreds of keys without effect.
@@ -33,19 +32,12 @@ impl Sources {
 
     /// `words` are what the start line has besides its flags.
     pub fn load_broker_with(&self, words: &[String]) -> Result<Loaded<BrokerConfig>, ConfigError> {
-        let mut config = BrokerConfig::default();
-        let given = self.gather(self.java_properties()?, words)?;
-        let (tls, mut notes) = self.read(&given, Guarded::all_of(&config), |entry| {
-            configure(&mut config, &entry.key, entry)
+        let (mut config, mut notes) = (BrokerConfig::default(), Vec::new());
+        let entries = self.gather(self.java_properties()?, words, &mut notes)?;
+        config.tls = self.read(&entries, Guarded::all_of(&config), &mut notes, |entry| {
+            config.configure(&entry.key, entry)
         })?;
-        config.tls = tls;
-        complete_broker(&mut config, &given.0, &mut notes)?;
-        acl::complete(&mut config, self.file.as_deref());
-        if config.namesrv_addr.is_empty() && !config.fetch_namesrv_addr_by_address_server {
-            let text = "no name server is set, so clients cannot find this broker; \
-                        set namesrvAddr, -n or NAMESRV_ADDR";
-            notes.push(Note::Warning(text.to_owned()));
-        }
+        self.complete_broker(&mut config, &entries, &mut notes)?;
         Ok(Loaded { config, notes })
     }
 
@@ -58,12 +50,11 @@ impl Sources {
         &self,
         words: &[String],
     ) -> Result<Loaded<NamesrvConfig>, ConfigError> {
-        let mut config = NamesrvConfig::default();
-        let given = self.gather(Vec::new(), words)?;
-        let (tls, mut notes) = self.read(&given, Guarded::all_of(&config), |entry| {
-            configure(&mut config, &entry.key, entry)
+        let (mut config, mut notes) = (NamesrvConfig::default(), Vec::new());
+        let entries = self.gather(Vec::new(), words, &mut notes)?;
+        config.tls = self.read(&entries, Guarded::all_of(&config), &mut notes, |entry| {
+            config.configure(&entry.key, entry)
         })?;
-        config.tls = tls;
         listeners::complete_namesrv(&mut config, &mut notes);
         Ok(Loaded { config, notes })
     }
@@ -82,23 +73,24 @@ impl Sources {
         ] {
             guarded.extend(NamesrvConfig::key(key).map(|key| Guarded::new(name, key, &namesrv)));
         }
-        let given = self.gather(Vec::new(), &[])?;
-        let (tls, mut notes) = self.read(&given, guarded, |entry| {
+        let mut notes = Vec::new();
+        let entries = self.gather(Vec::new(), &[], &mut notes)?;
+        let tls = self.read(&entries, guarded, &mut notes, |entry| {
             let for_namesrv = match entry.key.as_str() {
-                NAMESRV_LISTEN_PORT => configure(&mut namesrv, "listenPort", entry)?,
+                NAMESRV_LISTEN_PORT => namesrv.configure("listenPort", entry)?,
                 "listenPort" | "metricsPromExporterPort" => false,
-                key => configure(&mut namesrv, key, entry)?,
+                key => namesrv.configure(key, entry)?,
             };
-            Ok(configure(&mut broker, &entry.key, entry)? || for_namesrv)
+            Ok(broker.configure(&entry.key, entry)? || for_namesrv)
         })?;
         if tls.mode == TlsMode::Enforcing && !tls.use_tls {
             let problem =
                 "is enforcing, so the broker could not register; set tls.enable and useTLS to true";
-            return Err(tls.conflict("tls.server.mode", problem.to_owned()));
+            return Err(tls.conflict("tls.server.mode", problem));
         }
         if tls.mode == TlsMode::Disabled && tls.use_tls {
             let problem = "is disabled, so the broker could not register; remove tls.enable, useTLS and tls.client.trustCertPath";
-            return Err(tls.conflict("tls.server.mode", problem.to_owned()));
+            return Err(tls.conflict("tls.server.mode", problem));
         }
         (namesrv.tls, broker.tls) = (tls.clone(), tls);
 
@@ -125,28 +117,23 @@ impl Sources {
         if !broker.namesrv_addr.contains(&own_namesrv) {
             broker.namesrv_addr.insert(0, own_namesrv);
         }
-        complete_broker(&mut broker, &given.0, &mut notes)?;
-        acl::complete(&mut broker, self.file.as_deref());
-        Ok(Loaded {
-            config: (namesrv, broker),
-            notes,
-        })
+        self.complete_broker(&mut broker, &entries, &mut notes)?;
+        let config = (namesrv, broker);
+        Ok(Loaded { config, notes })
     }
 
     /// The TLS settings of a command. If nothing here speaks of TLS, no file is read.
     pub fn load_client(&self) -> Result<Loaded<TlsConfig>, ConfigError> {
         let (mut config, mut notes) = (TlsConfig::default(), Vec::new());
-        let (java, own) = (
-            tls::java_entries(&self.java_options, &mut notes),
-            self.gather(Vec::new(), &[])?.0,
-        );
+        let java = tls::java_entries(&self.java_options, &mut notes);
+        let own = self.gather(Vec::new(), &[], &mut notes)?;
         if own.is_empty() && !java.iter().any(|it| tls::is_tls_key(&it.key)) {
             tls::refuse_near_misses(&java, &[])?;
         } else {
             let entries = tls::rank(java, own, &mut notes)?;
-            notes.extend(offer(&entries, &Guarded::all_of(&config), |entry| {
-                configure(&mut config, &entry.key, entry)
-            })?);
+            offer(&entries, &Guarded::all_of(&config), &mut notes, |entry| {
+                config.configure(&entry.key, entry)
+            })?;
             config.complete(&mut notes)?;
             config.check_client()?;
         }
@@ -156,47 +143,58 @@ impl Sources {
     /// Offers `take` every entry that is not about TLS.
     fn read(
         &self,
-        (entries, notes): &(Vec<Entry>, Vec<Note>),
+        entries: &[Entry],
         mut guarded: Vec<Guarded>,
+        notes: &mut Vec<Note>,
         mut take: impl FnMut(&Entry) -> Result<bool, ConfigError>,
-    ) -> Result<(TlsConfig, Vec<Note>), ConfigError> {
-        let (mut tls, mut notes) = (TlsConfig::default(), notes.clone());
-        guarded.extend(
-            Guarded::all_of(&tls)
-                .into_iter()
-                .chain(Guarded::unsupported()),
-        );
-        let java = tls::java_entries(&self.java_options, &mut notes);
-        let ranked = tls::rank(java, entries.clone(), &mut notes)?;
-        notes.extend(offer(&ranked, &guarded, |entry| {
-            Ok(configure(&mut tls, &entry.key, entry)? || take(entry)?)
-        })?);
-        tls.complete(&mut notes)?;
-        tls.check_server(&mut notes)?;
-        if let Some(path) = &self.file
+    ) -> Result<TlsConfig, ConfigError> {
+        let mut tls = TlsConfig::default();
+        guarded.extend(Guarded::all_of(&tls));
+        guarded.extend(Guarded::unsupported());
+        let java = tls::java_entries(&self.java_options, notes);
+        let ranked = tls::rank(java, entries.to_vec(), notes)?;
+        offer(&ranked, &guarded, notes, |entry| {
+            Ok(tls.configure(&entry.key, entry)? || take(entry)?)
+        })?;
+        tls.complete(notes)?;
+        tls.check_server(notes)?;
+        if let Some(path) = self.file.as_ref().map(|it| it.display())
             && !entries.iter().any(is_from_file)
         {
-            let text = format!("{} sets no key; is it the right file?", path.display());
-            notes.push(Note::Warning(text));
+            notes.warn(format!("{path} sets no key; is it the right file?"));
         }
-        Ok((tls, notes))
+        Ok(tls)
+    }
+
+    /// Fills in the defaults that follow other keys, and checks the keys against each other.
+    fn complete_broker(
+        &self,
+        config: &mut BrokerConfig,
+        entries: &[Entry],
+        notes: &mut Vec<Note>,
+    ) -> Result<(), ConfigError> {
+        config.tls.check_client()?;
+        replication::refuse_dledger_path(config, entries)?;
+        if config.fetch_namesrv_addr_by_address_server
+            && config.namesrv_addr.is_empty()
+            && config.address_server_domain.is_empty()
+        {
+            let problem = "needs an address server, and there is no default one; \
+                           set rocketmq.namesrv.domain to its host:port";
+            return Err(config.conflict("fetchNamesrvAddrByAddressServer", problem));
+        }
+        listeners::complete_broker(config, notes);
+        acl::complete(config, self.file.as_deref());
+        replication::complete(config, notes)
     }
 }
 
 impl NamesrvConfig {
     /// The lines that complete a broker's properties to a config file for `serve`.
     pub fn to_serve_properties(&self) -> String {
-        let mut text = String::new();
-        properties::write_line(
-            &mut text,
-            NAMESRV_LISTEN_PORT,
-            &self.listen_port.to_string(),
-        );
-        let own_keys = Self::KEYS.iter();
-        for key in own_keys.filter(|key| BrokerConfig::key(key.name).is_none()) {
-            properties::write_line(&mut text, key.name, &(key.get)(self));
-        }
-        text
+        let port = (NAMESRV_LISTEN_PORT, self.listen_port.to_string());
+        let own = self.pairs().filter(|it| BrokerConfig::key(it.0).is_none());
+        properties::render(std::iter::once(port).chain(own))
     }
 }
 
@@ -204,29 +202,30 @@ impl NamesrvConfig {
 fn offer(
     entries: &[Entry],
     guarded: &[Guarded],
+    notes: &mut Vec<Note>,
     mut take: impl FnMut(&Entry) -> Result<bool, ConfigError>,
-) -> Result<Vec<Note>, ConfigError> {
+) -> Result<(), ConfigError> {
     let last: HashMap<_, _> = entries.iter().map(|e| (e.key.as_str(), e)).collect();
-    let mut notes = Vec::new();
     let mut without_effect = Vec::new();
     for entry in entries {
         let Entry { key, value, origin } = entry;
         let winner = last[key.as_str()];
         if !std::ptr::eq(winner, entry) {
             if is_from_file(entry) && is_from_file(winner) && winner.value != *value {
-                let text = format!(
-                    "{origin}: {key} is set again at {}, which wins",
-                    winner.origin
-                );
-                notes.push(Note::Warning(text));
+                let later = &winner.origin;
+                notes.warn(format!(
+                    "{origin}: {key} is set again at {later}, which wins"
+                ));
             }
         } else if take(entry)? {
-        } else if let Some(unsupported) = foreign::unsupported(key) {
+        } else if let Some(unsupported) = apache_keys::unsupported(key) {
             unsupported.check(entry)?;
-        } else if foreign::without_effect().any(|known| known == key) {
+        } else if apache_keys::without_effect().any(|known| known == key) {
             without_effect.push(key.as_str());
         } else {
-            notes.push(strays::judge(entry, guarded, |key| last.contains_key(key))?);
+            notes.push(unknown_keys::check(entry, guarded, |key| {
+                last.contains_key(key)
+            })?);
         }
     }
     if !without_effect.is_empty() {
@@ -240,39 +239,9 @@ fn offer(
             without_effect.join(", ")
         )));
     }
-    Ok(notes)
+    Ok(())
 }
 
 fn is_from_file(entry: &Entry) -> bool {
     matches!(entry.origin, Origin::File { .. })
-}
-
-fn configure<C: Table>(config: &mut C, name: &str, entry: &Entry) -> Result<bool, ConfigError> {
-    let Some(key) = C::key(name) else {
-        return Ok(false);
-    };
-    let value = config.assign(key, entry)?;
-    let configured = &mut config.history_mut().configured;
-    configured.insert(key.name, (entry.origin.clone(), value));
-    Ok(true)
-}
-
-/// Fills in the defaults that follow other keys, and checks the keys against each other.
-fn complete_broker(
-    config: &mut BrokerConfig,
-    entries: &[Entry],
-    notes: &mut Vec<Note>,
-) -> Result<(), ConfigError> {
-    config.tls.check_client()?;
-    replication::refuse_dledger_path(config, entries)?;
-    if config.fetch_namesrv_addr_by_address_server
-        && config.namesrv_addr.is_empty()
-        && config.address_server_domain.is_empty()
-    {
-        let problem = "needs an address server, and there is no default one; \
-                       set rocketmq.namesrv.domain to its host:port";
-        return Err(config.conflict("fetchNamesrvAddrByAddressServer", problem.to_owned()));
-    }
-    listeners::complete_broker(config, notes);
-    replication::complete(config, notes)
 }

@@ -8,10 +8,11 @@
 
 mod acl;
 mod addresses;
+mod apache_keys;
 mod broker;
 mod error;
-mod foreign;
 mod host;
+mod java;
 mod kinds;
 mod listeners;
 mod load;
@@ -21,15 +22,16 @@ mod properties;
 mod reference;
 mod replication;
 mod sources;
-mod strays;
 mod table;
 pub mod time_zone;
 mod tls;
+mod unknown_keys;
 mod variables;
 
 pub use addresses::parse_address_list;
 pub use broker::BrokerConfig;
-pub use error::{ConfigError, Note, Origin};
+pub use error::{ConfigError, Note, Notes, Origin};
+pub use java::{java_options, java_property};
 pub use kinds::{EarlyDeletion, FlushDiskType, LogFormat, LogLevel};
 pub use listeners::dialable;
 pub use load::Loaded;
@@ -37,5 +39,5 @@ pub use namesrv::NamesrvConfig;
 pub use reference::reference_tables;
 pub use replication::{BrokerRole, GroupMember, Part, Secret};
 pub use sources::Sources;
-pub use tls::{ClientAuth, IdentityFiles, TlsConfig, TlsMode, java_options};
+pub use tls::{ClientAuth, IdentityFiles, TlsConfig, TlsMode};
 pub use variables::replace as replace_variables;

@@ -10,7 +10,7 @@ use super::kinds::*;
 use super::listeners::{EXPORTER, Exporter};
 use super::table::DefaultValue::{Computed, Text};
 use super::table::{Table, table};
-use super::{host, overrides};
+use super::{host, overrides, properties};
 use crate::durable::SaveError;
 
 table! {
@@ -47,9 +47,9 @@ table! {
     /// `DISABLE` keeps that port on loopback, whatever the other keys say. `OTLP_GRPC` and `LOG` send nothing, and keep it from following `bindAddress`.
     metrics_exporter_type: Option<Exporter> = "metricsExporterType", EXPORTER, Text(""), Restart;
     /// The least severe events that are logged.
-    log_level: LogLevel = "logLevel", LOG_LEVEL, Text("info"), Restart;
+    log_level: LogLevel = "logLevel", choice::<LogLevel>(), Text("info"), Restart;
     /// The form of the log on standard error.
-    log_format: LogFormat = "logFormat", LOG_FORMAT, Text("text"), Restart;
+    log_format: LogFormat = "logFormat", choice::<LogFormat>(), Text("text"), Restart;
 }
 
 impl NamesrvConfig {
@@ -63,7 +63,7 @@ impl NamesrvConfig {
 
     /// The effective config as `key=value` lines, which can be read back as a config file.
     pub fn render(&self) -> String {
-        self.render_keys() + &self.tls.render_configured()
+        properties::render(self.pairs().chain(self.tls.configured_pairs()))
     }
 
     /// This config with the `key=value` lines of an update request applied: all of them, or none.

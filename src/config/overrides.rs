@@ -30,26 +30,20 @@ pub(super) struct Override {
 
 pub(super) fn apply_request<C: Table>(config: &C, request: &[u8]) -> Result<C, ConfigError> {
     if request.len() > REQUEST_BYTES_MAX {
-        return Err(ConfigError::Syntax {
-            origin: Origin::Request,
-            problem: "the request is larger than 64 KiB",
-        });
+        let problem = "the request is larger than 64 KiB";
+        return Err(ConfigError::Syntax(Origin::Request, problem));
     }
-    let black_list = C::key("configBlackList").map_or_else(String::new, |key| (key.get)(config));
+    let black_list = config.value("configBlackList");
     let mut config = config.clone();
     for entry in properties::parse(request, |_| Origin::Request)? {
         // A tool that sends back what it was shown means to leave the secret as it is.
-        if entry.value == MASK && C::key(&entry.key).is_some_and(|key| (key.get)(&config) == MASK) {
+        if entry.value == MASK && config.value(&entry.key) == MASK {
             continue;
         }
         let key = tunable::<C>(&entry.key).ok_or_else(|| not_tunable::<C>(&entry.key))?;
         if items(&black_list).any(|it| it == key.name) {
-            return Err(ConfigError::Conflict {
-                origin: Origin::Request,
-                key: key.name,
-                problem: "is in configBlackList; change it in the config file, and restart"
-                    .to_owned(),
-            });
+            let problem = "is in configBlackList; change it in the config file, and restart";
+            return Err(Origin::Request.conflict(key.name, problem));
         }
         apply(&mut config, key, entry)?;
     }
@@ -83,11 +77,7 @@ pub(super) fn load<C: Table>(config: &mut C, path: &Path) -> Result<Vec<Note>, C
             )),
             Some(key) => {
                 let replaced = (key.get)(config);
-                let entry = Entry {
-                    key: name,
-                    value,
-                    origin: Origin::Saved(path.to_owned()),
-                };
+                let entry = Entry::new(&name, &value, Origin::Saved(path.to_owned()));
                 apply(config, key, entry)?;
                 Note::Info(format!(
                     "{change} replaces {replaced}; it is kept in {file}"

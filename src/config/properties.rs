@@ -25,15 +25,28 @@ pub(super) struct Entry {
     pub origin: Origin,
 }
 
+impl Entry {
+    pub fn new(key: &str, value: &str, origin: Origin) -> Self {
+        let (key, value) = (key.trim().to_owned(), value.trim().to_owned());
+        Self { key, value, origin }
+    }
+
+    pub fn wrong_value(&self, allowed: String) -> ConfigError {
+        ConfigError::WrongValue {
+            origin: self.origin.clone(),
+            key: self.key.clone(),
+            value: self.value.clone(),
+            allowed,
+        }
+    }
+}
+
 /// Reads every entry in order. `origin` places a line number, counted from 1.
 pub(super) fn parse(
     content: &[u8],
     origin: impl Fn(usize) -> Origin,
 ) -> Result<Vec<Entry>, ConfigError> {
-    let syntax = |line, problem| ConfigError::Syntax {
-        origin: origin(line),
-        problem,
-    };
+    let syntax = |line, problem| ConfigError::Syntax(origin(line), problem);
     let (text, _, has_bad_bytes) = UTF_8.decode(content);
     let text = text.replace("\r\n", "\n");
     let lines: Vec<_> = text.split(['\n', '\r']).map(tidy).collect();
@@ -62,11 +75,7 @@ pub(super) fn parse(
         if has_bad_bytes && (is_damaged(&key) || is_damaged(&value)) {
             return Err(syntax(number, NOT_UTF8));
         }
-        entries.push(Entry {
-            key,
-            value: value.trim().to_owned(),
-            origin: origin(number),
-        });
+        entries.push(Entry::new(&key, &value, origin(number)));
     }
     Ok(entries)
 }
@@ -112,18 +121,21 @@ fn join_surrogates(text: &str) -> String {
     joined + rest
 }
 
-/// Appends a `key=value` line that both this reader and Java's read back unchanged.
-pub(super) fn write_line(out: &mut String, key: &str, value: &str) {
-    out.push_str(key);
-    out.push('=');
-    for unit in value.encode_utf16() {
-        match u8::try_from(unit) {
-            Ok(b'\\') => out.push_str("\\\\"),
-            Ok(byte @ b' '..=b'~') => out.push(byte.into()),
-            _ => write!(out, "\\u{unit:04X}").expect("a String takes any write"),
+/// `key=value` lines that both this reader and Java's read back unchanged.
+pub(super) fn render<'a>(pairs: impl IntoIterator<Item = (&'a str, String)>) -> String {
+    let mut out = String::new();
+    for (key, value) in pairs {
+        out.extend([key, "="]);
+        for unit in value.encode_utf16() {
+            match u8::try_from(unit) {
+                Ok(b'\\') => out.push_str("\\\\"),
+                Ok(byte @ b' '..=b'~') => out.push(byte.into()),
+                _ => write!(out, "\\u{unit:04X}").expect("a String takes any write"),
+            }
         }
+        out.push('\n');
     }
-    out.push('\n');
+    out
 }
 
 #[cfg(test)]
@@ -194,8 +206,7 @@ mod tests {
     proptest! {
         #[test]
         fn a_written_value_reads_back(value in any::<String>()) {
-            let mut text = String::new();
-            write_line(&mut text, "key", value.trim());
+            let text = render([("key", value.trim().to_owned())]);
             prop_assert_eq!(pairs(text.as_bytes()), [("key".into(), value.trim().into())]);
         }
 

@@ -1,7 +1,7 @@
 //! The key tables as Markdown. A test holds `docs/configuration.md` to this text.
 
 use super::table::{Change, DefaultValue, Key, Table};
-use super::{BrokerConfig, NamesrvConfig, TlsConfig, foreign};
+use super::{BrokerConfig, NamesrvConfig, TlsConfig, apache_keys};
 
 pub fn reference_tables() -> String {
     let mut lines = Vec::new();
@@ -10,7 +10,7 @@ pub fn reference_tables() -> String {
     describe_keys(TlsConfig::KEYS, &mut lines);
     lines.push("\n### Keys that stop start-up\n".to_owned());
     lines.push("| Keys | Accepted only as | Corestage lacks |\n|---|---|---|".to_owned());
-    for row in foreign::UNSUPPORTED {
+    for row in apache_keys::UNSUPPORTED {
         let (keys, harmless) = (code_list(row.keys), code_list(row.harmless));
         lines.push(format!("| {keys} | {harmless} | {} |", row.feature));
     }

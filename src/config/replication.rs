@@ -3,12 +3,13 @@
 use std::fmt;
 use std::net::SocketAddr;
 
+use clap::ValueEnum;
 use corestage_shards::Role;
 use corestage_shards::replica::MemberId;
 
 use super::BrokerConfig;
-use super::error::{ConfigError, Note};
-use super::kinds::{Choice, Form, Kind, NAME, items, parse_address};
+use super::error::{ConfigError, Note, Notes};
+use super::kinds::{Form, Kind, NAME, items, parse_address, with_port};
 use super::properties::Entry;
 use super::table::Table;
 
@@ -18,7 +19,8 @@ const MEMBERS_MAX: usize = 15;
 pub(super) const MASK: &str = "******";
 pub(super) const SECRET_BYTES_ADVISED: usize = 16;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+#[value(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum BrokerRole {
     AsyncMaster,
     SyncMaster,
@@ -58,12 +60,6 @@ impl fmt::Debug for Secret {
     }
 }
 
-pub(super) const BROKER_ROLE: Choice<BrokerRole> = Choice(&[
-    ("ASYNC_MASTER", BrokerRole::AsyncMaster),
-    ("SYNC_MASTER", BrokerRole::SyncMaster),
-    ("SLAVE", BrokerRole::Slave),
-]);
-
 /// A printed config that is read back must not make the mask everybody's secret.
 pub(super) const SECRET: Form<Secret> = Form {
     parse: |text| (text != MASK).then(|| Secret(text.to_owned())),
@@ -72,10 +68,7 @@ pub(super) const SECRET: Form<Secret> = Form {
 };
 
 pub(super) const OPTIONAL_NAME: Form<String> = Form {
-    parse: |text| {
-        NAME.parse(text)
-            .or_else(|| text.is_empty().then(String::new))
-    },
+    parse: |text| (NAME.parse(text)).or_else(|| text.is_empty().then(String::new)),
     render: String::clone,
     allowed: "a name without spaces or quotes",
 };
@@ -136,10 +129,9 @@ impl BrokerConfig {
     /// Where a master listens for slaves, and a member for the others.
     pub fn replication_addr(&self) -> SocketAddr {
         let own = self
-            .dleger_peers
-            .iter()
+            .members()
+            .map(|(_, member)| member)
             .find(|it| it.name == self.dleger_self_id);
-        let own = own.filter(|_| self.part() == Part::Member);
         let port = own.and_then(|own| own.address.rsplit_once(':')?.1.parse().ok());
         let port = port.unwrap_or(match self.ha_listen_port {
             0 => self.listen_port.wrapping_add(1),
@@ -156,10 +148,7 @@ impl BrokerConfig {
     /// The `host:port` that name servers hand to this master's slaves.
     pub fn advertised_replication_addr(&self) -> Option<String> {
         let port = self.replication_addr().port();
-        (self.part() == Part::Master).then(|| match self.broker_ip2.parse() {
-            Ok(ip) => SocketAddr::new(ip, port).to_string(),
-            Err(_) => format!("{}:{port}", self.broker_ip2),
-        })
+        (self.part() == Part::Master).then(|| with_port(&self.broker_ip2, port))
     }
 
     /// This broker's place in its Raft group.
@@ -177,9 +166,7 @@ impl BrokerConfig {
     }
 
     pub fn member_names(&self) -> Vec<String> {
-        self.members()
-            .map(|(_, member)| member.name.clone())
-            .collect()
+        Vec::from_iter(self.members().map(|(_, member)| member.name.clone()))
     }
 
     /// Each with its address.
@@ -196,9 +183,7 @@ impl BrokerConfig {
     }
 
     fn place_of(&self, name: &str) -> Option<MemberId> {
-        self.members()
-            .find(|(_, it)| it.name == name)
-            .map(|(id, _)| id)
+        Some(self.members().find(|(_, it)| it.name == name)?.0)
     }
 }
 
@@ -206,37 +191,26 @@ pub(super) fn complete(
     config: &mut BrokerConfig,
     notes: &mut Vec<Note>,
 ) -> Result<(), ConfigError> {
-    let mut warn = |text| notes.push(Note::Warning(text));
-    if config
-        .replication_secret
-        .reveal()
-        .is_some_and(|it| it.len() < SECRET_BYTES_ADVISED)
-    {
-        warn(format!(
+    let secret = config.replication_secret.reveal();
+    if secret.is_some_and(|it| it.len() < SECRET_BYTES_ADVISED) {
+        notes.warn(format!(
             "replicationSecret has under {SECRET_BYTES_ADVISED} characters, so it can be guessed from a recorded handshake"
         ));
     }
     match config.part() {
         Part::Master if config.broker_id != 0 => {
-            warn(format!(
-                "brokerId {} is replaced by 0, a master's id",
-                config.broker_id
-            ));
-            config.broker_id = 0;
+            let id = std::mem::take(&mut config.broker_id);
+            notes.warn(format!("brokerId {id} is replaced by 0, a master's id"));
         }
-        Part::Master => {}
         Part::Slave if config.broker_id <= 0 => {
             let problem = "needs a brokerId above 0, and another one for each slave";
-            return Err(config.conflict("brokerRole", problem.to_owned()));
+            return Err(config.conflict("brokerRole", problem));
         }
-        Part::Slave => {
-            let has_name_server =
-                !config.namesrv_addr.is_empty() || config.fetch_namesrv_addr_by_address_server;
-            if config.ha_master_address.is_empty() && !has_name_server {
-                let problem = "needs a way to find the master; set namesrvAddr or haMasterAddress";
-                return Err(config.conflict("brokerRole", problem.to_owned()));
-            }
+        Part::Slave if config.ha_master_address.is_empty() && !config.has_name_server() => {
+            let problem = "needs a way to find the master; set namesrvAddr or haMasterAddress";
+            return Err(config.conflict("brokerRole", problem));
         }
+        Part::Master | Part::Slave => {}
         Part::Member => complete_member(config)?,
     }
     let port = config.replication_addr();
@@ -244,10 +218,8 @@ pub(super) fn complete(
         && [config.listen_addr(), config.vip_listen_addr()].contains(&port)
     {
         let key = config.member_id().map_or("haListenPort", |_| "dLegerPeers");
-        let problem = format!(
-            "gives replication the port {}, which is for clients",
-            port.port()
-        );
+        let port = port.port();
+        let problem = format!("gives replication the port {port}, which is for clients");
         return Err(config.conflict(key, problem));
     }
     Ok(())
@@ -261,13 +233,9 @@ pub(super) fn refuse_dledger_path(
     const KEY: &str = "storePathDLedgerCommitLog";
     match entries.iter().rfind(|it| it.key == KEY) {
         Some(entry) if config.enable_dleger_commit_log && !entry.value.is_empty() => {
-            Err(ConfigError::Conflict {
-                origin: entry.origin.clone(),
-                key: KEY,
-                problem:
-                    "does not place the log here; remove it, and use storePathCommitLog for that"
-                        .to_owned(),
-            })
+            let problem =
+                "does not place the log here; remove it, and use storePathCommitLog for that";
+            Err(entry.origin.clone().conflict(KEY, problem))
         }
         _ => Ok(()),
     }
@@ -276,11 +244,11 @@ pub(super) fn refuse_dledger_path(
 fn complete_member(config: &mut BrokerConfig) -> Result<(), ConfigError> {
     let Some(id) = config.member_id() else {
         let problem = "needs dLegerPeers, and one of its ids as dLegerSelfId";
-        return Err(config.conflict("enableDLegerCommitLog", problem.to_owned()));
+        return Err(config.conflict("enableDLegerCommitLog", problem));
     };
     if !config.preferred_leader_id.is_empty() && config.preferred_member().is_none() {
         let problem = "is none of the ids in dLegerPeers";
-        return Err(config.conflict("preferredLeaderId", problem.to_owned()));
+        return Err(config.conflict("preferredLeaderId", problem));
     }
     if config.dleger_group.is_empty() {
         config.dleger_group = config.broker_name.clone();

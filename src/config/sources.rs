@@ -5,9 +5,9 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::error::{ConfigError, Note, Origin};
+use super::error::{ConfigError, Note, Notes, Origin};
 use super::properties::{self, Entry};
-use super::variables;
+use super::{java, variables};
 
 /// Stops `-c` from swallowing a log segment or a device.
 const FILE_BYTES_MAX: u64 = 1 << 20;
@@ -63,25 +63,23 @@ impl Sources {
         &self,
         java: Vec<Entry>,
         words: &[String],
-    ) -> Result<(Vec<Entry>, Vec<Note>), ConfigError> {
+        notes: &mut Vec<Note>,
+    ) -> Result<Vec<Entry>, ConfigError> {
         let name_servers = |list: &Option<String>, origin| {
-            list.as_ref().map(|list| entry("namesrvAddr", list, origin))
+            list.as_ref()
+                .map(|list| Entry::new("namesrvAddr", list, origin))
         };
-        let mut higher = match &self.file {
-            Some(path) => read_file(path)?,
-            None => Vec::new(),
-        };
-        let mut notes = Vec::new();
+        let mut higher = self.file.as_deref().map_or(Ok(Vec::new()), read_file)?;
         let (above, java): (Vec<_>, Vec<_>) = java
             .into_iter()
             .partition(|it| ABOVE_THE_FILE.contains(&&*it.key));
         for winner in above {
             let loser = higher.iter().rfind(|it| it.key == winner.key);
             if let Some(loser) = loser.filter(|it| it.value != winner.value) {
-                notes.push(Note::Warning(format!(
+                notes.warn(format!(
                     "{}: {} is set again in {}, which wins; remove one of them",
                     loser.origin, loser.key, winner.origin
-                )));
+                ));
             }
             higher.push(winner);
         }
@@ -90,15 +88,15 @@ impl Sources {
             let origin = Origin::Flag("--set");
             let Some((key, value)) = assignment.split_once('=') else {
                 let problem = "write each setting as key=value";
-                return Err(ConfigError::Syntax { origin, problem });
+                return Err(ConfigError::Syntax(origin, problem));
             };
-            higher.push(entry(key, value, origin));
+            higher.push(Entry::new(key, value, origin));
         }
 
         let variable = Origin::Environment("NAMESRV_ADDR");
         let mut entries = Vec::from_iter(name_servers(&self.namesrv_addr_variable, variable));
         entries.extend(java);
-        entries.extend(self.read_words(words, &higher, &mut notes)?);
+        entries.extend(self.read_words(words, &higher, notes)?);
         entries.extend(higher);
         for entry in &mut entries {
             if let Some((_, key)) = SYNONYMS.iter().find(|it| it.0 == entry.key) {
@@ -112,36 +110,25 @@ impl Sources {
             }
         }
         variables::replace_all(&mut entries)?;
-        Ok((entries, notes))
+        Ok(entries)
     }
 
     pub(super) fn java_properties(&self) -> Result<Vec<Entry>, ConfigError> {
         let mut entries = Vec::new();
-        for (variable, options) in &self.java_options {
-            let options = options.split_whitespace();
-            let properties =
-                options.filter_map(|it| unquoted(it).strip_prefix("-D")?.split_once('='));
-            for (property, value) in properties {
-                let Some(&(_, key)) = JAVA_PROPERTIES.iter().find(|it| it.0 == property) else {
-                    continue;
-                };
-                let (value, origin) = (unquoted(value), Origin::Environment(variable));
-                let value = match key {
-                    // RocketMQ appends it to its home, with a slash or without.
-                    ACL_FILE => value.trim_start_matches('/').to_owned(),
-                    HOME | WARNING_RATIO | FORCIBLY_RATIO if value.is_empty() => continue,
-                    WARNING_RATIO | FORCIBLY_RATIO => {
-                        percentage(value).ok_or_else(|| ConfigError::WrongValue {
-                            origin: origin.clone(),
-                            key: property.to_owned(),
-                            value: value.to_owned(),
-                            allowed: "a fraction from 0.01 to 1".to_owned(),
-                        })?
-                    }
-                    _ => value.to_owned(),
-                };
-                entries.push(entry(key, &value, origin));
-            }
+        for property in java::entries(&self.java_options) {
+            let Some(&(_, key)) = JAVA_PROPERTIES.iter().find(|it| it.0 == property.key) else {
+                continue;
+            };
+            let value = property.value.trim_matches(['"', '\'']);
+            let value = match key {
+                // RocketMQ appends it to its home, with a slash or without.
+                ACL_FILE => value.trim_start_matches('/').to_owned(),
+                HOME | WARNING_RATIO | FORCIBLY_RATIO if value.is_empty() => continue,
+                WARNING_RATIO | FORCIBLY_RATIO => percentage(value)
+                    .ok_or_else(|| property.wrong_value("a fraction from 0.01 to 1".to_owned()))?,
+                _ => value.to_owned(),
+            };
+            entries.push(Entry::new(key, &value, property.origin));
         }
         Ok(entries)
     }
@@ -158,31 +145,28 @@ impl Sources {
             let Some((key, value)) = word.split_once('=').filter(|it| !it.0.is_empty()) else {
                 if self.file.is_none() && Path::new(word).is_file() {
                     let problem = "a file is named without a flag, so none of its keys would count; write -c before it";
-                    return Err(ConfigError::Syntax {
-                        origin: START_LINE,
-                        problem,
-                    });
+                    return Err(ConfigError::Syntax(START_LINE, problem));
                 }
                 // The word is not shown, as it may be the rest of a secret.
-                notes.push(Note::Warning(format!(
+                notes.warn(format!(
                     "{START_LINE}: word {place} of those without a flag is ignored, as it is by Apache RocketMQ; \
                      write key=value without spaces"
-                )));
+                ));
                 continue;
             };
-            let word = entry(key, value, START_LINE);
+            let word = Entry::new(key, value, START_LINE);
             let key = &word.key;
             match higher.iter().rfind(|it| it.key == *key) {
                 Some(winner) if winner.value == word.value => {}
-                Some(winner) => notes.push(Note::Warning(format!(
+                Some(winner) => notes.warn(format!(
                     "{START_LINE}: {key} is ignored, as it is by Apache RocketMQ, because {} sets it; remove one of them",
                     winner.origin
-                ))),
+                )),
                 None => {
-                    notes.push(Note::Warning(format!(
+                    notes.warn(format!(
                         "{START_LINE}: {key} is read, though Apache RocketMQ ignored it there; \
                          write --set before it, or remove it to keep the default"
-                    )));
+                    ));
                     entries.push(word);
                 }
             }
@@ -191,22 +175,10 @@ impl Sources {
     }
 }
 
-fn entry(key: &str, value: &str, origin: Origin) -> Entry {
-    Entry {
-        key: key.trim().to_owned(),
-        value: value.trim().to_owned(),
-        origin,
-    }
-}
-
 /// The whole percentage that is nearest to a fraction.
 fn percentage(fraction: &str) -> Option<String> {
     let fraction = fraction.parse().ok().filter(|it| (0.01..=1.0).contains(it));
     fraction.map(|it: f64| (it * 100.0).round().to_string())
-}
-
-fn unquoted(text: &str) -> &str {
-    text.trim_matches(['"', '\''])
 }
 
 pub(super) fn read_file(path: &Path) -> Result<Vec<Entry>, ConfigError> {
@@ -222,10 +194,8 @@ pub(super) fn read_file(path: &Path) -> Result<Vec<Entry>, ConfigError> {
             source,
         })?;
     if content.len() as u64 > FILE_BYTES_MAX {
-        return Err(ConfigError::Syntax {
-            origin: origin(1),
-            problem: "the file is larger than 1 MiB, so it is not a config file",
-        });
+        let problem = "the file is larger than 1 MiB, so it is not a config file";
+        return Err(ConfigError::Syntax(origin(1), problem));
     }
     properties::parse(&content, origin)
 }

@@ -1,10 +1,11 @@
 //! The machinery behind a table of keys.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
 use super::error::{ConfigError, Origin};
 use super::overrides::Overrides;
-use super::properties::{self, Entry};
+use super::properties::Entry;
 
 /// Whether a key can be changed on a running server.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -69,12 +70,8 @@ pub(super) trait Table: Clone + 'static {
 
     /// Sets the key and returns its value as it is rendered.
     fn assign(&mut self, key: &Key<Self>, entry: &Entry) -> Result<String, ConfigError> {
-        (key.set)(self, key.without_unit(&entry.value)).ok_or_else(|| ConfigError::WrongValue {
-            origin: entry.origin.clone(),
-            key: entry.key.clone(),
-            value: entry.value.clone(),
-            allowed: (key.allowed)(),
-        })?;
+        let done = (key.set)(self, key.without_unit(&entry.value));
+        done.ok_or_else(|| entry.wrong_value((key.allowed)()))?;
         Ok((key.get)(self))
     }
 
@@ -83,21 +80,29 @@ pub(super) trait Table: Clone + 'static {
         self.history().configured.contains_key(name)
     }
 
-    fn conflict(&self, key: &'static str, problem: String) -> ConfigError {
-        let configured = self.history().configured.get(key);
-        ConfigError::Conflict {
-            origin: configured.map_or(Origin::Default, |(origin, _)| origin.clone()),
-            key,
-            problem,
-        }
+    /// Sets the key called `name` as the operator's choice. Says whether there is such a key.
+    fn configure(&mut self, name: &str, entry: &Entry) -> Result<bool, ConfigError> {
+        let Some(key) = Self::key(name) else {
+            return Ok(false);
+        };
+        let setting = (entry.origin.clone(), self.assign(key, entry)?);
+        self.history_mut().configured.insert(key.name, setting);
+        Ok(true)
     }
 
-    fn render_keys(&self) -> String {
-        let mut text = String::new();
-        for key in Self::KEYS {
-            properties::write_line(&mut text, key.name, &(key.get)(self));
-        }
-        text
+    fn conflict(&self, key: &str, problem: impl Display) -> ConfigError {
+        let configured = self.history().configured.get(key);
+        let origin = configured.map_or(Origin::Default, |(origin, _)| origin.clone());
+        origin.conflict(key, problem)
+    }
+
+    /// A key's value as it is rendered. It is empty if there is no such key.
+    fn value(&self, name: &str) -> String {
+        Self::key(name).map_or_else(String::new, |key| (key.get)(self))
+    }
+
+    fn pairs(&self) -> impl Iterator<Item = (&'static str, String)> {
+        Self::KEYS.iter().map(|key| (key.name, (key.get)(self)))
     }
 }
 

@@ -5,18 +5,13 @@ use std::sync::LazyLock;
 use jiff::Timestamp;
 use jiff::tz::{Offset, TimeZone};
 
-use super::java_options;
+use super::{java_options, java_property};
 
 /// The first call reads files.
 pub fn local() -> TimeZone {
     static LOCAL: LazyLock<TimeZone> = LazyLock::new(|| {
-        let options = java_options();
-        let words = options.iter().flat_map(|(_, text)| text.split_whitespace());
-        let words = words.map(|word| word.trim_matches(['"', '\'']));
-        let property = words
-            .filter_map(|word| word.strip_prefix("-Duser.timezone="))
-            .next_back();
-        let found = match property {
+        let property = java_property(&java_options(), "user.timezone");
+        let found = match &property {
             Some(name) => java_offset(name).map_or_else(|| TimeZone::get(name), Ok),
             None => {
                 let variable = std::env::var("TZ").unwrap_or_default();
@@ -50,13 +45,9 @@ fn java_offset(name: &str) -> Option<TimeZone> {
         None if digits.len() > 2 => digits.split_at_checked(digits.len() - 2)?,
         None => (digits, "0"),
     };
-    let number = |text: &str, end| {
-        text.parse::<u8>()
-            .ok()
-            .filter(|&it| it < end)
-            .map(i32::from)
-    };
-    let seconds = sign * (number(hours, 24)? * 3600 + number(minutes, 60)? * 60);
+    let number = |text: &str, end| text.parse::<u8>().ok().filter(|&it| it < end);
+    let (hours, minutes) = (number(hours, 24)?, number(minutes, 60)?);
+    let seconds = sign * (i32::from(hours) * 3600 + i32::from(minutes) * 60);
     Offset::from_seconds(seconds).ok().map(TimeZone::fixed)
 }
 

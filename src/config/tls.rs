@@ -8,45 +8,37 @@ use std::io::ErrorKind::{NotADirectory, NotFound};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::error::{ConfigError, Note, Origin};
+use clap::ValueEnum;
+
+use super::error::{ConfigError, Note, Notes, Origin};
+use super::java;
 use super::kinds::*;
-use super::load::read_file;
-use super::properties::{self, Entry};
+use super::properties::Entry;
 use super::replication::{SECRET, Secret};
-use super::strays::{self, Guarded};
+use super::sources::read_file;
 use super::table::DefaultValue::{Computed, Text};
 use super::table::{Table, table};
+use super::unknown_keys::{self, Guarded};
 
-const JAVA_OPTION_VARIABLES: [&str; 2] = ["JAVA_OPT", "JAVA_OPT_EXT"];
 const FILE_KEY: &str = "tls.config.file";
 const DEFAULT_FILE: &str = "/etc/rocketmq/tls.properties";
 /// RocketMQ's guide gives this to brokers, though its code does not read it.
 const DEAD_MODE_KEY: &str = "org.apache.rocketmq.remoting.ssl.mode";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum TlsMode {
     Disabled,
     Permissive,
     Enforcing,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum ClientAuth {
     None,
     Optional,
     Require,
 }
 
-const MODE: Choice<TlsMode> = Choice(&[
-    ("disabled", TlsMode::Disabled),
-    ("permissive", TlsMode::Permissive),
-    ("enforcing", TlsMode::Enforcing),
-]);
-const CLIENT_AUTH: Choice<ClientAuth> = Choice(&[
-    ("none", ClientAuth::None),
-    ("optional", ClientAuth::Optional),
-    ("require", ClientAuth::Require),
-]);
 const OPTIONAL_BOOL: Form<Option<bool>> = Form {
     parse: |text| match text {
         "" => Some(None),
@@ -70,7 +62,7 @@ table! {
 
     ["TLS"]
     /// `permissive` takes TLS and plain connections on the same ports, `enforcing` only TLS.
-    mode: TlsMode = "tls.server.mode", MODE, Computed("`enforcing` if clients must have a certificate, else `permissive`", || "permissive".to_owned()), Restart;
+    mode: TlsMode = "tls.server.mode", choice::<TlsMode>(), Computed("`enforcing` if clients must have a certificate, else `permissive`", || "permissive".to_owned()), Restart;
     /// A broker dials name servers and other replicas with TLS.
     enable: bool = "tls.enable", BOOL, Computed("true when `enforcing`, or with `tls.client.trustCertPath`", || false.to_string()), Restart;
     /// The same under its name in `broker.conf`. It outranks `tls.enable`.
@@ -86,7 +78,7 @@ table! {
     /// That key's password. It is never shown.
     server_key_password: Secret = "tls.server.keyPassword", SECRET, Text(""), Restart;
     /// Whether TLS clients are asked for a certificate, and must have one.
-    need_client_auth: ClientAuth = "tls.server.need.client.auth", CLIENT_AUTH, Text("none"), Restart;
+    need_client_auth: ClientAuth = "tls.server.need.client.auth", choice::<ClientAuth>(), Text("none"), Restart;
     /// Check clients' certificates. With false and no trust file, any certificate passes.
     auth_client: bool = "tls.server.authClient", BOOL, Computed("true with a trust file, or under `require`", || false.to_string()), Restart;
     /// The authorities that clients' certificates are checked against, in PEM. Naming it turns the check on, and needs `tls.server.need.client.auth`.
@@ -183,12 +175,8 @@ impl TlsConfig {
     }
 
     /// The keys that were set. Defaults that were read back would outrank the JVM's options.
-    pub(super) fn render_configured(&self) -> String {
-        let mut text = String::new();
-        for key in Self::KEYS.iter().filter(|key| self.is_configured(key.name)) {
-            properties::write_line(&mut text, key.name, &(key.get)(self));
-        }
-        text
+    pub(super) fn configured_pairs(&self) -> impl Iterator<Item = (&'static str, String)> {
+        self.pairs().filter(|(key, _)| self.is_configured(key))
     }
 }
 
@@ -202,9 +190,8 @@ impl TlsConfig {
         if !self.is_configured("useTLS") {
             self.use_tls = self.enable;
         }
-        let mut warn = |text: &str| notes.push(Note::Warning(text.to_owned()));
         if self.enable && !self.use_tls {
-            warn(
+            notes.warn(
                 "useTLS=false outranks tls.enable, so name servers are dialled without TLS; remove useTLS",
             );
         }
@@ -213,38 +200,16 @@ impl TlsConfig {
         }
         if self.is_test() {
             if self.auth_server || self.client_cert_path.is_some() {
-                warn(
+                notes.warn(
                     "tls.test.mode.enable is true, so the tls.client certificates and checks are not used; set it to false",
                 );
             }
             return Ok(());
         }
-        let (certificate, key) = (&self.client_cert_path, &self.client_key_path);
-        self.needs(
-            "tls.client.certPath",
-            certificate.is_some(),
-            "tls.client.keyPath",
-            key.is_some(),
-        )?;
-        self.needs(
-            "tls.client.keyPath",
-            key.is_some(),
-            "tls.client.certPath",
-            certificate.is_some(),
-        )?;
-        let has_authorities = self.client_trust_cert_path.is_some();
-        self.needs(
-            "tls.client.authServer",
-            self.auth_server,
-            "tls.client.trustCertPath",
-            has_authorities,
-        )?;
-        self.needs(
-            "tls.client.verifyHostname",
-            self.verify_hostname,
-            "tls.client.trustCertPath",
-            self.auth_server,
-        )
+        self.needs("tls.client.certPath", "tls.client.keyPath")?;
+        self.needs("tls.client.keyPath", "tls.client.certPath")?;
+        self.needs("tls.client.authServer", "tls.client.trustCertPath")?;
+        self.needs("tls.client.verifyHostname", "tls.client.trustCertPath")
     }
 
     /// A trust file outranks a switch that says false, because RocketMQ's guide has people write both.
@@ -256,28 +221,19 @@ impl TlsConfig {
         if is_required && !self.is_configured("tls.server.authClient") {
             self.auth_client = true;
         }
-        let mut is_checked = |switch: &str, is_on: bool, file: &str, is_named: bool| {
-            if is_named && !is_on && self.is_configured(switch) && !self.is_test() {
-                notes.push(Note::Warning(format!(
+        for (switch, file) in [
+            ("tls.server.authClient", "tls.server.trustCertPath"),
+            ("tls.client.authServer", "tls.client.trustCertPath"),
+        ] {
+            let is_off = self.is_configured(switch) && !self.is_on(switch);
+            if is_off && self.is_on(file) && !self.is_test() {
+                notes.warn(format!(
                     "{file} turns checking on, and outranks {switch}=false; remove one of them"
-                )));
+                ));
             }
-            is_on || is_named
-        };
-        (self.auth_client, self.auth_server) = (
-            is_checked(
-                "tls.server.authClient",
-                self.auth_client,
-                "tls.server.trustCertPath",
-                self.server_trust_cert_path.is_some(),
-            ),
-            is_checked(
-                "tls.client.authServer",
-                self.auth_server,
-                "tls.client.trustCertPath",
-                self.client_trust_cert_path.is_some(),
-            ),
-        );
+        }
+        self.auth_client |= self.server_trust_cert_path.is_some();
+        self.auth_server |= self.client_trust_cert_path.is_some();
     }
 
     /// Refuses a trust file that would not be used for name servers. It is for whatever dials them.
@@ -291,16 +247,14 @@ impl TlsConfig {
         };
         let problem = "is false, so name servers would be dialled without TLS, and not be checked against \
                        tls.client.trustCertPath; remove one of them";
-        Err(self.conflict(switch, problem.to_owned()))
+        Err(self.conflict(switch, problem))
     }
 
     /// Checks the keys for listening, and names what protects less than it seems to.
     pub(super) fn check_server(&self, notes: &mut Vec<Note>) -> Result<(), ConfigError> {
-        let mut warn = |text: &str| notes.push(Note::Warning(text.to_owned()));
         let asks = self.need_client_auth != ClientAuth::None;
-        let (certificate, key) = (&self.server_cert_path, &self.server_key_path);
-        if self.is_test() && (asks || certificate.is_some()) {
-            warn(
+        if self.is_test() && (asks || self.server_cert_path.is_some()) {
+            notes.warn(
                 "tls.test.mode.enable is true, so the tls.server certificates and checks are not used; set it to false",
             );
         }
@@ -308,7 +262,7 @@ impl TlsConfig {
             return Ok(());
         }
         if self.mode == TlsMode::Enforcing && self.server_identity().is_none() {
-            warn(
+            notes.warn(
                 "TLS uses a generated test certificate, so clients cannot tell this server from an impostor; set tls.server.certPath and tls.server.keyPath",
             );
         }
@@ -316,75 +270,57 @@ impl TlsConfig {
             return Ok(());
         }
         if asks && !self.auth_client {
-            warn(
+            notes.warn(
                 "clients' certificates are not checked, so a self-made one passes; set tls.server.trustCertPath",
             );
         }
         if self.auth_client && !asks {
-            warn(
+            notes.warn(
                 "the check of clients' certificates has no effect, as no client is asked for a certificate; set tls.server.need.client.auth=require",
             );
         }
         if self.need_client_auth == ClientAuth::Require && self.mode == TlsMode::Permissive {
-            warn(
+            notes.warn(
                 "a client needs no certificate if it connects without TLS; set tls.server.mode=enforcing",
             );
         }
-        self.needs(
-            "tls.server.certPath",
-            certificate.is_some(),
-            "tls.server.keyPath",
-            key.is_some(),
-        )?;
-        self.needs(
-            "tls.server.keyPath",
-            key.is_some(),
-            "tls.server.certPath",
-            certificate.is_some(),
-        )?;
-        self.needs(
-            "tls.test.mode.enable",
-            self.test_mode == Some(false),
-            "tls.server.certPath",
-            certificate.is_some(),
-        )?;
+        self.needs("tls.server.certPath", "tls.server.keyPath")?;
+        self.needs("tls.server.keyPath", "tls.server.certPath")?;
+        if self.test_mode == Some(false) && self.server_cert_path.is_none() {
+            return Err(self.alone("tls.test.mode.enable", "tls.server.certPath"));
+        }
         let has_authorities = self.server_trust_cert_path.is_some();
         if has_authorities && !self.is_configured("tls.server.need.client.auth") {
             let problem = "would check nothing, as no client is asked for a certificate; \
                            set tls.server.need.client.auth to require, optional or none";
-            return Err(self.conflict("tls.server.trustCertPath", problem.to_owned()));
+            return Err(self.conflict("tls.server.trustCertPath", problem));
         }
         if self.auth_client && !has_authorities && !self.is_configured("tls.server.authClient") {
             let problem = "would let a self-made certificate pass; set tls.server.trustCertPath, \
                            or tls.server.authClient=false if that is meant";
-            return Err(self.conflict("tls.server.need.client.auth", problem.to_owned()));
+            return Err(self.conflict("tls.server.need.client.auth", problem));
         }
-        self.needs(
-            "tls.server.authClient",
-            self.auth_client && asks,
-            "tls.server.trustCertPath",
-            has_authorities,
-        )
+        if asks {
+            self.needs("tls.server.authClient", "tls.server.trustCertPath")?;
+        }
+        Ok(())
     }
 
-    fn needs(
-        &self,
-        key: &'static str,
-        is_set: bool,
-        other: &str,
-        has_other: bool,
-    ) -> Result<(), ConfigError> {
-        match is_set && !has_other {
-            true => Err(self.conflict(key, format!("cannot take effect alone; set {other} too"))),
+    /// Whether a switch is true, or a file is named.
+    fn is_on(&self, key: &str) -> bool {
+        !["", "false"].contains(&self.value(key).as_str())
+    }
+
+    fn needs(&self, key: &str, other: &str) -> Result<(), ConfigError> {
+        match self.is_on(key) && !self.is_on(other) {
+            true => Err(self.alone(key, other)),
             false => Ok(()),
         }
     }
-}
 
-/// The variables in which RocketMQ's scripts take options for the JVM, with their values.
-pub fn java_options() -> Vec<(&'static str, String)> {
-    let read = |name| Some((name, std::env::var_os(name)?.to_string_lossy().into_owned()));
-    JAVA_OPTION_VARIABLES.into_iter().filter_map(read).collect()
+    fn alone(&self, key: &str, other: &str) -> ConfigError {
+        self.conflict(key, format!("cannot take effect alone; set {other} too"))
+    }
 }
 
 pub(super) fn is_tls_key(key: &str) -> bool {
@@ -392,34 +328,16 @@ pub(super) fn is_tls_key(key: &str) -> bool {
         .is_some_and(|it| it.eq_ignore_ascii_case("tls."))
 }
 
-/// Every property, whether or not it is about TLS. The scripts split these variables at white space, and so does this.
+/// Every property, whether or not it is about TLS.
 pub(super) fn java_entries(
     options: &[(&'static str, String)],
     notes: &mut Vec<Note>,
 ) -> Vec<Entry> {
-    let mut entries = Vec::new();
-    for (variable, text) in options {
-        // An environment file keeps the quotes that a shell would have removed.
-        let text = ['"', '\'']
-            .iter()
-            .find_map(|&quote| text.trim().strip_prefix(quote)?.strip_suffix(quote))
-            .unwrap_or(text);
-        for property in text
-            .split_whitespace()
-            .filter_map(|it| it.strip_prefix("-D"))
-        {
-            let (key, value) = property.split_once('=').unwrap_or((property, ""));
-            if key == DEAD_MODE_KEY {
-                notes.push(Note::Warning(format!(
-                    "${variable}: {key} is ignored, as it is by RocketMQ; set tls.server.mode"
-                )));
-            }
-            entries.push(Entry {
-                key: key.to_owned(),
-                value: value.to_owned(),
-                origin: Origin::Environment(variable),
-            });
-        }
+    let entries = java::entries(options);
+    for Entry { key, origin, .. } in entries.iter().filter(|it| it.key == DEAD_MODE_KEY) {
+        notes.warn(format!(
+            "{origin}: {key} is ignored, as it is by RocketMQ; set tls.server.mode"
+        ));
     }
     entries
 }
@@ -437,10 +355,10 @@ pub(super) fn rank(
     for entry in &java {
         let winner = ordinary.iter().rfind(|it| it.key == entry.key);
         if let Some(winner) = winner.filter(|it| it.value != entry.value) {
-            notes.push(Note::Warning(format!(
+            notes.warn(format!(
                 "{}: {} is set again at {}, which wins; remove one of them",
                 entry.origin, entry.key, winner.origin
-            )));
+            ));
         }
     }
     let is_switch = |key: &str| ["tls.server.mode", "tls.enable"].contains(&key);
@@ -456,7 +374,7 @@ pub(super) fn refuse_near_misses(ignored: &[Entry], in_force: &[Entry]) -> Resul
     guarded.extend(Guarded::unsupported());
     guarded.retain(|it| is_tls_key(it.name));
     let is_set = |key: &str| in_force.iter().any(|it| it.key == key);
-    (ignored.iter()).try_for_each(|entry| strays::judge(entry, &guarded, is_set).map(drop))
+    (ignored.iter()).try_for_each(|entry| unknown_keys::check(entry, &guarded, is_set).map(drop))
 }
 
 /// The file's TLS entries, and its others. A default file that cannot be read may hold the checks,
@@ -471,26 +389,19 @@ fn read_tls_file(
         return Ok(Default::default());
     };
     let file = path.display();
-    let mut warn = |text| notes.push(Note::Warning(text));
     let entries = match (read_file(&path), named) {
         (Err(ConfigError::Unreadable { source, .. }), Some(entry)) => {
-            return Err(ConfigError::Conflict {
-                origin: entry.origin.clone(),
-                key: FILE_KEY,
-                problem: format!("names {file}, which cannot be read: {source}; check the path"),
-            });
+            let problem = format!("names {file}, which cannot be read: {source}; check the path");
+            return Err(entry.origin.clone().conflict(FILE_KEY, problem));
         }
         (Err(ConfigError::Unreadable { source, .. }), None) => {
             if matches!(source.kind(), NotFound | NotADirectory) {
                 return Ok(Default::default());
             }
-            return Err(ConfigError::Conflict {
-                origin: Origin::Default,
-                key: FILE_KEY,
-                problem: format!(
-                    "is {file}, which cannot be read: {source}; let this user read it, or name another file"
-                ),
-            });
+            let problem = format!(
+                "is {file}, which cannot be read: {source}; let this user read it, or name another file"
+            );
+            return Err(Origin::Default.conflict(FILE_KEY, problem));
         }
         (read, _) => read?,
     };
@@ -498,12 +409,12 @@ fn read_tls_file(
     let (entries, ignored): (Vec<_>, Vec<_>) = entries.into_iter().partition(belongs);
     for Entry { origin, .. } in &ignored {
         // The line is not shown, as it may be the rest of a password.
-        warn(format!(
+        notes.warn(format!(
             "{origin}: this line is ignored; keep only TLS settings in this file"
         ));
     }
     if entries.is_empty() {
-        warn(format!("{file} sets no key; is it the right file?"));
+        notes.warn(format!("{file} sets no key; is it the right file?"));
     }
     Ok((entries, ignored))
 }

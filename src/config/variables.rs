@@ -20,24 +20,16 @@ const LATE_PATHS: [&str; 2] = ["rocketmqHome", "rocketmq.acl.plain.file"];
 
 /// Replaces the references in each entry. An entry sees the replacements made before it.
 pub(super) fn replace_all(entries: &mut [Entry]) -> Result<(), ConfigError> {
-    if !entries.iter().any(|entry| entry.value.contains('$')) {
-        return Ok(());
-    }
     let last = entries.iter().enumerate();
     let last: HashMap<_, _> = last.map(|(index, it)| (it.key.clone(), index)).collect();
-    let mut defaults = (
-        BrokerConfig::default(),
-        NamesrvConfig::default(),
-        TlsConfig::default(),
-    );
     for index in 0..entries.len() {
         let entry = &entries[index];
         let is_refused = entry.value.contains('$')
             && last[&entry.key] == index
             && (LATE_PATHS.contains(&&*entry.key)
-                || refuses(&mut defaults.0, entry)
-                || refuses(&mut defaults.1, entry)
-                || refuses(&mut defaults.2, entry));
+                || refuses::<BrokerConfig>(entry)
+                || refuses::<NamesrvConfig>(entry)
+                || refuses::<TlsConfig>(entry));
         let look_up = |name: &str| match last.get(name) {
             Some(&other) if other != index => Some(entries[other].value.clone()),
             _ if name == "user.home" => host::home().to_str().map(str::to_owned),
@@ -52,8 +44,8 @@ pub(super) fn replace_all(entries: &mut [Entry]) -> Result<(), ConfigError> {
     Ok(())
 }
 
-fn refuses<C: Table>(scratch: &mut C, entry: &Entry) -> bool {
-    C::key(&entry.key).is_some_and(|key| (key.set)(scratch, &entry.value).is_none())
+fn refuses<C: Table + Default>(entry: &Entry) -> bool {
+    C::key(&entry.key).is_some_and(|key| (key.set)(&mut C::default(), &entry.value).is_none())
 }
 
 pub fn replace(text: &str, look_up: impl Fn(&str) -> Option<String>) -> Option<String> {
@@ -76,15 +68,16 @@ pub fn replace(text: &str, look_up: impl Fn(&str) -> Option<String>) -> Option<S
 /// RocketMQ makes a folder that is really called `${user.home}`, and the messages are then there.
 fn refuse_literal_folder(entry: &Entry, meant: &str) -> Result<(), ConfigError> {
     let mut literals = items(&entry.value).filter(|it| it.contains('$'));
-    match literals.find(|it| Path::new(it).exists()) {
-        None => Ok(()),
-        Some(literal) => Err(ConfigError::LiteralPath {
-            origin: entry.origin.clone(),
-            key: entry.key.clone(),
-            meant: meant.to_owned(),
-            literal: std::path::absolute(literal).unwrap_or_else(|_| literal.into()),
-        }),
-    }
+    let Some(literal) = literals.find(|it| Path::new(it).exists()) else {
+        return Ok(());
+    };
+    let literal = std::path::absolute(literal).unwrap_or_else(|_| literal.into());
+    let problem = format!(
+        "means {meant}, but {} exists, where an earlier start took it literally; \
+         move it to the path that is meant, or to another that you then name",
+        literal.display()
+    );
+    Err(entry.origin.clone().conflict(&entry.key, problem))
 }
 
 #[cfg(test)]

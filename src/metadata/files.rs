@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use corestage_shards::Topic;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use super::catalog::Table;
@@ -31,20 +31,23 @@ pub struct Loaded {
 
 // Unlike the bodies on the wire, a file must have its table: a damaged key is not an empty table.
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct TopicFile {
+pub struct TopicFile {
     #[serde(default)]
     data_version: DataVersion,
-    topic_config_table: BTreeMap<SmolStr, TopicConfig>,
+    pub topic_config_table: BTreeMap<SmolStr, TopicConfig>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct GroupFile {
+pub struct GroupFile {
     #[serde(default)]
     data_version: DataVersion,
-    subscription_group_table: BTreeMap<SmolStr, SubscriptionGroupConfig>,
+    pub subscription_group_table: BTreeMap<SmolStr, SubscriptionGroupConfig>,
+    /// By group and topic. Only Apache's broker writes it, and an import refuses it.
+    #[serde(default, skip_serializing)]
+    pub forbidden_table: BTreeMap<SmolStr, BTreeMap<SmolStr, i32>>,
 }
 
 /// Whether a broker has started with this metadata directory before.

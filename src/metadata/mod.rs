@@ -31,6 +31,7 @@ pub use self::catalog::{Catalog, Change, Subject};
 use self::changes::Tables;
 pub use self::copy::CatalogUpdate;
 pub use self::error::MetadataError;
+pub use self::files::{GroupFile, TopicFile};
 use self::offsets::OffsetFile;
 pub use self::on_demand::may_create_group;
 pub use self::view::{Metadata, TopicView};

@@ -1,4 +1,4 @@
-//! A client that needs no executor, for the command line and for tests.
+//! A client that needs no executor, for the commands, the benchmarks and tests.
 //!
 //! Frames that arrive while another is awaited are kept, in order, until they are asked for.
 //! A read that times out leaves the connection usable; after any other error, drop it.
@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
 
+use super::Calls;
 use crate::protocol::signature::Credentials;
 use crate::protocol::{
     Encoding, Envelope, FRAME_BYTES_MAX, Frame, FrameError, Refusal, Reply, Request,
@@ -25,9 +26,7 @@ const READ_BYTES_MAX: usize = 64 << 10;
 pub struct Client {
     stream: Stream,
     timeout: Duration,
-    encoding: Encoding,
-    credentials: Option<Credentials>,
-    last_opaque: i32,
+    calls: Calls<()>,
     scratch: Box<[u8]>,
     input: BytesMut,
     kept: VecDeque<Frame>,
@@ -55,9 +54,10 @@ impl Client {
         Ok(Self::over(Stream::plain(dial(address, timeout)?), timeout))
     }
 
-    /// As [`Self::connect`], with a TLS handshake.
+    /// As [`Self::connect`], with a TLS handshake. Whatever TLS fails with, now or later, is `InvalidData`.
     pub fn connect_tls(address: &str, timeout: Duration, tls: &Tls) -> io::Result<Self> {
-        let stream = Stream::secure(dial(address, timeout)?, tls, address, timeout)?;
+        let stream = Stream::secure(dial(address, timeout)?, tls, address, timeout);
+        let stream = stream.map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
         Ok(Self::over(stream, timeout))
     }
 
@@ -65,9 +65,7 @@ impl Client {
         Self {
             stream,
             timeout,
-            encoding: Encoding::Json,
-            credentials: None,
-            last_opaque: 0,
+            calls: Calls::new(None),
             scratch: vec![0; READ_BYTES_MAX].into(),
             input: BytesMut::new(),
             kept: VecDeque::new(),
@@ -90,12 +88,12 @@ impl Client {
 
     /// Sets the header encoding of later requests.
     pub fn set_encoding(&mut self, encoding: Encoding) {
-        self.encoding = encoding;
+        self.calls.encoding = encoding;
     }
 
     /// Sets what later requests are signed with.
     pub fn set_credentials(&mut self, credentials: Option<Credentials>) {
-        self.credentials = credentials;
+        self.calls.credentials = credentials.map(Box::new);
     }
 
     /// Sends a request and waits for its response, whatever code that has.
@@ -115,40 +113,26 @@ impl Client {
     }
 
     pub fn send_one_way(&mut self, request: &Request) -> Result<(), Error> {
-        self.send_with(|envelope, out| {
-            request.encode(
-                Envelope {
-                    one_way: true,
-                    ..envelope
-                },
-                out,
-            )
-        })
-        .map(drop)
+        let sent = self.transmit(true, |envelope, out| request.encode(envelope, out));
+        sent.map(drop)
     }
 
     /// As [`Self::send`], for a frame with a writer of its own, such as a send or a pull.
-    pub fn send_with(
+    pub fn send_with(&mut self, write: impl FnOnce(Envelope, &mut Vec<u8>)) -> Result<i32, Error> {
+        self.transmit(false, write)
+    }
+
+    fn transmit(
         &mut self,
-        write_frame: impl FnOnce(Envelope, &mut Vec<u8>),
+        one_way: bool,
+        write: impl FnOnce(Envelope, &mut Vec<u8>),
     ) -> Result<i32, Error> {
-        self.last_opaque = self.last_opaque.wrapping_add(1);
         let mut out = Vec::new();
-        write_frame(
-            Envelope {
-                encoding: self.encoding,
-                ..Envelope::call(self.last_opaque)
-            },
-            &mut out,
-        );
-        if let Some(credentials) = &self.credentials {
-            credentials.sign_encoded(&mut out, 0);
-        }
+        let opaque = self.calls.frame(one_way, write, &mut out);
         if out.len() > FRAME_BYTES_MAX {
             return Err(Error::TooLarge { bytes: out.len() });
         }
-        self.send_bytes(&out)?;
-        Ok(self.last_opaque)
+        self.send_bytes(&out).map(|()| opaque)
     }
 
     /// Writes bytes as they are.
@@ -183,12 +167,8 @@ impl Client {
     }
 
     fn receive_where(&mut self, wanted: impl Fn(&Frame) -> bool) -> Result<Frame, Error> {
-        if let Some(frame) = self
-            .kept
-            .iter()
-            .position(&wanted)
-            .and_then(|at| self.kept.remove(at))
-        {
+        let kept = self.kept.iter().position(&wanted);
+        if let Some(frame) = kept.and_then(|at| self.kept.remove(at)) {
             return Ok(frame);
         }
         let started = Instant::now();

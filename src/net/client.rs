@@ -1,7 +1,7 @@
 //! An outgoing connection on this core.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::ops::Deref;
 use std::rc::Rc;
 use std::time::Duration;
@@ -10,6 +10,7 @@ use corestage_shards::runtime;
 
 use super::{Connection, Flow, Responder, Service, driver};
 use crate::protocol::{Frame, Refusal};
+use crate::thread;
 use crate::tls::{Tls, Transport};
 
 /// Owns a [`Connection`], and closes it when dropped. It never reconnects: its owner waits for
@@ -18,41 +19,25 @@ use crate::tls::{Tls, Transport};
 pub struct Client(Rc<Connection>);
 
 impl Client {
-    /// Connects, and refuses whatever the server may ask in turn.
-    pub async fn connect(address: SocketAddr, timeout: Duration) -> io::Result<Self> {
-        Self::connect_with(address, timeout, Rc::new(RefuseAll)).await
+    /// Connects to a `host:port`, with TLS if the config says so, and refuses whatever the server may
+    /// ask in turn. The name is looked up afresh, since a server that restarts may have moved.
+    pub async fn dial(name: &str, timeout: Duration, tls: &Tls) -> io::Result<Self> {
+        let tls = tls.config().use_tls.then_some((tls, name));
+        let mut connected = Err(io::Error::other("its name has no address"));
+        for address in resolve(name).await? {
+            connected = Self::connect(address, timeout, tls, Rc::new(RefuseAll)).await;
+            if connected.is_ok() {
+                break;
+            }
+        }
+        connected
     }
 
-    /// As [`Self::connect`], with TLS. `name` is the `host:port` that `address` was looked up from.
-    pub async fn connect_tls(
+    /// Passes the server's own requests to `service`. `tls` comes with the name that was looked up.
+    pub(super) async fn connect(
         address: SocketAddr,
         timeout: Duration,
-        tls: &Tls,
-        name: &str,
-    ) -> io::Result<Self> {
-        let secure = async |socket| tls.call(socket, name, timeout).await;
-        Self::open(address, timeout, secure, Rc::new(RefuseAll)).await
-    }
-
-    /// Connects, and passes the server's own requests to `service`.
-    pub async fn connect_with(
-        address: SocketAddr,
-        timeout: Duration,
-        service: Rc<impl Service>,
-    ) -> io::Result<Self> {
-        Self::open(
-            address,
-            timeout,
-            async |socket| Ok(Transport::plain(socket)),
-            service,
-        )
-        .await
-    }
-
-    async fn open(
-        address: SocketAddr,
-        timeout: Duration,
-        wrap: impl AsyncFnOnce(runtime::TcpStream) -> io::Result<Transport>,
+        tls: Option<(&Tls, &str)>,
         service: Rc<impl Service>,
     ) -> io::Result<Self> {
         let stream = runtime::connect(address, timeout).await?;
@@ -62,7 +47,10 @@ impl Client {
         if local == address {
             return Err(io::ErrorKind::ConnectionRefused.into());
         }
-        let stream = wrap(stream).await?;
+        let stream = match tls {
+            Some((tls, name)) => tls.call(stream, name, timeout).await?,
+            None => Transport::plain(stream),
+        };
         let connection = Rc::new(Connection::new(address, local));
         let client = Self(connection.clone());
         runtime::spawn(async move { driver::drive(stream, &connection, &service).await });
@@ -82,6 +70,15 @@ impl Drop for Client {
     fn drop(&mut self) {
         self.0.close();
     }
+}
+
+/// Looks a `host:port` up without blocking the executor.
+pub async fn resolve(name: &str) -> io::Result<std::vec::IntoIter<SocketAddr>> {
+    if let Ok(literal) = name.parse() {
+        return Ok(vec![literal].into_iter());
+    }
+    let name = name.to_owned();
+    thread::run(move || name.to_socket_addrs()).await
 }
 
 struct RefuseAll;

@@ -13,10 +13,9 @@ use std::time::Duration;
 
 use corestage_shards::runtime;
 use corestage_shards::signal::{Signal, completion};
-use foldhash::HashMap;
 
-use super::buffers;
-use crate::protocol::{Envelope, FRAME_BYTES_MAX, Frame, Refusal, Reply, ReplyTo, Request};
+use super::{Calls, buffers};
+use crate::protocol::{FRAME_BYTES_MAX, Frame, Refusal, Reply, ReplyTo, Request};
 
 /// With this much unsent, no further request is handled. It is about what a socket can buffer.
 const UNSENT_BYTES_PAUSE: usize = 4 << 20;
@@ -43,8 +42,7 @@ pub struct Connection {
     in_flight: Cell<usize>,
     /// How many idle sweeps have passed since a byte was read or written.
     quiet_sweeps: Cell<u32>,
-    last_opaque: Cell<i32>,
-    calls: RefCell<HashMap<i32, Answer>>,
+    calls: RefCell<Calls<Answer>>,
     queued: Signal,
     /// Unsent bytes or requests in flight have fallen.
     relieved: Signal,
@@ -87,8 +85,7 @@ impl Connection {
             unsent_bytes: Cell::new(0),
             in_flight: Cell::new(0),
             quiet_sweeps: Cell::new(0),
-            last_opaque: Cell::new(0),
-            calls: RefCell::default(),
+            calls: RefCell::new(Calls::new(None)),
             queued: Signal::default(),
             relieved: Signal::default(),
             phase_changed: Signal::default(),
@@ -125,10 +122,10 @@ impl Connection {
     /// Closes the connection. Of the unsent output, only what the socket takes at once still goes.
     pub fn close(&self) {
         self.advance(Phase::Closed);
-        self.calls
-            .take()
-            .into_values()
-            .for_each(|answer| answer(Err(CallError::Closed)));
+        let waiting = std::mem::take(&mut self.calls.borrow_mut().waiting);
+        for answer in waiting.into_values() {
+            answer(Err(CallError::Closed));
+        }
     }
 
     pub fn unsent_bytes(&self) -> usize {
@@ -154,21 +151,22 @@ impl Connection {
 
     /// Queues a request that gets no answer.
     pub fn send_one_way(&self, request: &Request) -> Result<(), CallError> {
-        let envelope = Envelope::one_way(self.next_opaque());
-        self.enqueue(|out| request.encode(envelope, out))
+        self.send(request, true).map(drop)
     }
 
     /// Sends a request and waits for its response, whatever code that has. Calls may overlap.
     pub async fn call(&self, request: &Request, timeout: Duration) -> Result<Frame, CallError> {
         let exchange = async {
             self.decongested().await;
-            if self.calls.borrow().len() >= CALLS_MAX {
+            if self.calls.borrow().waiting.len() >= CALLS_MAX {
                 return Err(CallError::TooManyCalls);
             }
-            let opaque = self.next_opaque();
-            self.enqueue(|out| request.encode(Envelope::call(opaque), out))?;
+            let opaque = self.send(request, false)?;
             let (answer, answered) = completion();
-            self.calls.borrow_mut().insert(opaque, Box::new(answer));
+            self.calls
+                .borrow_mut()
+                .waiting
+                .insert(opaque, Box::new(answer));
             let _forget = ForgetCall(self, opaque);
             answered.await
         };
@@ -177,9 +175,9 @@ impl Connection {
             .unwrap_or(Err(CallError::Timeout(timeout)))
     }
 
-    fn next_opaque(&self) -> i32 {
-        self.last_opaque.set(self.last_opaque.get().wrapping_add(1));
-        self.last_opaque.get()
+    fn send(&self, request: &Request, one_way: bool) -> Result<i32, CallError> {
+        let write = |to, out: &mut _| request.encode(to, out);
+        self.enqueue(|out| self.calls.borrow_mut().frame(one_way, write, out))
     }
 
     pub(super) fn reply(&self, to: ReplyTo, reply: &impl Reply) {
@@ -190,7 +188,7 @@ impl Connection {
         }
     }
 
-    fn enqueue(&self, write_frame: impl FnOnce(&mut Vec<u8>)) -> Result<(), CallError> {
+    fn enqueue<T>(&self, write_frame: impl FnOnce(&mut Vec<u8>) -> T) -> Result<T, CallError> {
         if self.unsent_bytes() > UNSENT_BYTES_MAX && !self.is_closed() {
             tracing::warn!(peer = %self.peer, "closing a connection that does not read its replies");
             self.close();
@@ -203,7 +201,7 @@ impl Connection {
             *queue = buffers::take();
         }
         let start = queue.len();
-        write_frame(&mut queue);
+        let written = write_frame(&mut queue);
         let bytes = queue.len() - start;
         if bytes > FRAME_BYTES_MAX {
             queue.truncate(start);
@@ -212,7 +210,7 @@ impl Connection {
         }
         self.unsent_bytes.set(self.unsent_bytes() + bytes);
         self.queued.notify();
-        Ok(())
+        Ok(written)
     }
 }
 
@@ -256,7 +254,7 @@ impl Connection {
 
     /// A response that nobody waits for, as after a timeout, is dropped.
     pub(super) fn deliver(&self, response: Frame) {
-        let answer = self.calls.borrow_mut().remove(&response.opaque());
+        let answer = self.calls.borrow_mut().waiting.remove(&response.opaque());
         if let Some(answer) = answer {
             answer(Ok(response));
         }
@@ -299,7 +297,7 @@ struct ForgetCall<'a>(&'a Connection, i32);
 
 impl Drop for ForgetCall<'_> {
     fn drop(&mut self) {
-        self.0.calls.borrow_mut().remove(&self.1);
+        self.0.calls.borrow_mut().waiting.remove(&self.1);
     }
 }
 

@@ -9,6 +9,7 @@
 
 pub mod blocking;
 mod buffers;
+mod calls;
 mod client;
 mod connection;
 mod driver;
@@ -18,7 +19,8 @@ mod service;
 #[cfg(test)]
 mod tests;
 
-pub use client::Client;
+pub use calls::Calls;
+pub use client::{Client, resolve};
 pub use connection::{CallError, Connection, ConnectionId};
 pub use listen::{Accepted, BindError, ConnectionLimit, accept, bind, bind_once};
 pub use server::Server;

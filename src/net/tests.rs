@@ -107,7 +107,8 @@ impl Rig {
     }
 
     async fn client(&self) -> Client {
-        Client::connect(self.address, PATIENCE).await.unwrap()
+        let (name, tls) = (self.address.to_string(), crate::tls::Tls::default());
+        Client::dial(&name, PATIENCE, &tls).await.unwrap()
     }
 
     /// Runs a blocking client on another thread.
@@ -313,7 +314,7 @@ fn a_dropped_or_oversized_answer_becomes_an_error() {
 fn a_server_can_call_its_client_and_a_call_ends_on_timeout_or_close() {
     run(async {
         let (rig, inner) = (Rig::new(), Rc::<Probe>::default());
-        let client = Client::connect_with(rig.address, PATIENCE, inner.clone())
+        let client = Client::connect(rig.address, PATIENCE, None, inner.clone())
             .await
             .unwrap();
         client.send_one_way(&Request::new(ECHO)).unwrap();

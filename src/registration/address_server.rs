@@ -2,10 +2,9 @@
 //!
 //! A failed fetch, an empty list or a malformed one leaves the current list in force.
 
-use std::io::{self, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
+use std::io;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use corestage_shards::runtime;
 
@@ -15,6 +14,7 @@ use crate::model::excerpt;
 use crate::thread;
 
 const DEFAULT_PORT: u16 = 8080;
+/// For connecting, and again for the reply.
 const TIMEOUT: Duration = Duration::from_secs(3);
 const REPLY_BYTES_MAX: usize = 64 << 10;
 /// Each name server costs a task and a connection.
@@ -26,12 +26,14 @@ pub(super) async fn follow(owner: Rc<Registration>, source: Rc<dyn TopicSource>)
         domain if domain.contains(':') => domain.clone(),
         host => format!("{host}:{DEFAULT_PORT}"),
     };
-    let path = format!("/rocketmq/{}", config.address_server_subgroup);
-    let url = format!("http://{authority}{path}");
+    let url = format!(
+        "http://{authority}/rocketmq/{}",
+        config.address_server_subgroup
+    );
     let mut was_failing = false;
     while !owner.stopping.get() {
-        let (authority, path) = (authority.clone(), path.clone());
-        let fetched = thread::run(move || name_servers_in(&get(&authority, &path)?)).await;
+        let target = url.clone();
+        let fetched = thread::run(move || fetch(&target)).await;
         match &fetched {
             Ok(addresses) => owner.set_name_servers(addresses, &source),
             Err(_) if was_failing => {}
@@ -42,42 +44,20 @@ pub(super) async fn follow(owner: Rc<Registration>, source: Rc<dyn TopicSource>)
     }
 }
 
-/// HTTP/1.0, so that the reply is not chunked and ends with the connection.
-fn get(authority: &str, path: &str) -> io::Result<Vec<u8>> {
-    let mut connected = Err(io::Error::other("its name has no address"));
-    for address in authority.to_socket_addrs()? {
-        connected = connected.or_else(|_| TcpStream::connect_timeout(&address, TIMEOUT));
+fn fetch(url: &str) -> io::Result<Vec<String>> {
+    // Only the configured server is dialled: no proxy of the environment, and no redirect.
+    let request = ureq::get(url).config().proxy(None).max_redirects(0);
+    let request = request
+        .timeout_connect(Some(TIMEOUT))
+        .timeout_global(Some(2 * TIMEOUT));
+    let request = request.max_response_header_size(REPLY_BYTES_MAX).build();
+    let mut reply = request.call().map_err(ureq::Error::into_io)?;
+    if reply.status() != 200 {
+        return Err(io::Error::other(format!("it answered {}", reply.status())));
     }
-    let mut stream = connected?;
-    stream.set_read_timeout(Some(TIMEOUT))?;
-    stream.write_all(format!("GET {path} HTTP/1.0\r\nHost: {authority}\r\n\r\n").as_bytes())?;
-    let started = Instant::now();
-    let mut reply = Vec::new();
-    let mut buffer = [0; 4096];
-    loop {
-        match stream.read(&mut buffer) {
-            Ok(0) => return Ok(reply),
-            Ok(bytes) if started.elapsed() < TIMEOUT => reply.extend_from_slice(&buffer[..bytes]),
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
-            _ => return Err(io::ErrorKind::TimedOut.into()),
-        }
-        if reply.len() > REPLY_BYTES_MAX {
-            return Err(io::Error::other("its reply is larger than 64 KiB"));
-        }
-    }
-}
-
-fn name_servers_in(reply: &[u8]) -> io::Result<Vec<String>> {
-    let reply = String::from_utf8_lossy(reply);
-    let (head, body) = reply.split_once("\r\n\r\n").unwrap_or((&reply, ""));
-    let status = head.lines().next().unwrap_or_default();
-    if status.split(' ').nth(1) != Some("200") {
-        return Err(io::Error::other(format!(
-            "it answered {:?}",
-            excerpt(status)
-        )));
-    }
+    let body = reply.body_mut().with_config().limit(REPLY_BYTES_MAX as u64);
+    let body = body.read_to_vec().map_err(ureq::Error::into_io)?;
+    let body = String::from_utf8_lossy(&body);
     let body = body.trim_start_matches('\u{FEFF}').trim();
     let list = body.lines().next().unwrap_or_default();
     let addresses = parse_address_list(list).filter(|a| (1..=NAME_SERVERS_MAX).contains(&a.len()));
@@ -91,7 +71,24 @@ fn name_servers_in(reply: &[u8]) -> io::Result<Vec<String>> {
 
 #[cfg(test)]
 mod tests {
+    use std::io::{BufRead, BufReader, Write};
+    use std::net::TcpListener;
+
     use super::*;
+
+    /// Fetches from a server that gives this reply.
+    fn name_servers_in(reply: &[u8]) -> io::Result<Vec<String>> {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}/", listener.local_addr().unwrap());
+        let reply = reply.to_vec();
+        std::thread::spawn(move || {
+            let (mut socket, _) = listener.accept().unwrap();
+            let mut request = BufReader::new(&socket).lines();
+            request.find(|line| line.as_ref().unwrap().is_empty());
+            socket.write_all(&reply).ok();
+        });
+        fetch(&url)
+    }
 
     #[test]
     fn the_first_line_of_the_body_is_the_list() {
@@ -104,6 +101,8 @@ mod tests {
         for reply in [
             "",
             "HTTP/1.1 404 Not Found\r\n\r\na:1",
+            "HTTP/1.1 302 Found\r\nLocation: /\r\nContent-Length: 3\r\n\r\na:1",
+            &format!("HTTP/1.1 200 OK\r\n\r\na:1{}", " ".repeat(REPLY_BYTES_MAX)),
             "HTTP/1.1 200 OK\r\n\r\n",
             "HTTP/1.1 200 OK\r\n\r\n<html>",
         ] {

@@ -8,7 +8,6 @@
 //! Everything here runs on the core that owns the topics.
 
 mod address_server;
-mod dial;
 mod link;
 mod route_finder;
 mod session;
@@ -23,7 +22,6 @@ use corestage_shards::runtime;
 use corestage_shards::signal::Signal;
 use smol_str::SmolStr;
 
-pub use self::dial::{connect, resolve};
 use self::link::{Link, Phase};
 pub use self::route_finder::RouteFinder;
 use crate::config::BrokerConfig;
@@ -89,7 +87,7 @@ impl Registration {
             } else {
                 self.set_name_servers(&config.namesrv_addr, &source);
             }
-            self.until_every_link(|link| link.phase() != Phase::Starting)
+            self.until_every_link(|link| link.phase.get() != Phase::Starting)
                 .await;
         };
         runtime::timeout(LIFECYCLE_WAIT, first_round).await;
@@ -107,12 +105,12 @@ impl Registration {
     /// down is not waited for, and one that is slow only the first time.
     pub async fn settled(&self) {
         let changes = self.changes.get();
-        let is_behind = |link: &Link| link.is_prompt() && link.acknowledged() < changes;
+        let is_behind = |link: &Link| link.is_prompt.get() && link.acknowledged.get() < changes;
         let caught_up = self.until_every_link(|link| !is_behind(link));
         if runtime::timeout(CHANGE_WAIT, caught_up).await.is_none() {
             let links = self.links.borrow();
             let slow = links.iter().filter(|link| is_behind(link));
-            slow.for_each(|link| link.set_prompt(false));
+            slow.for_each(|link| link.is_prompt.set(false));
         }
     }
 
@@ -120,27 +118,19 @@ impl Registration {
     pub fn config_changed(&self, config: Arc<BrokerConfig>) {
         let permission = config.broker_permission;
         if self.config.replace(config).broker_permission != permission {
-            for link in self.links.borrow().iter() {
-                link.queue_everything();
-            }
+            self.ask_every_link(|link| &link.wants_everything);
         }
     }
 
     /// Registers under another id at once. Only a master's topics count, so only it sends any.
     pub fn set_broker_id(&self, id: i64) {
         self.broker_id.set(id);
-        self.links
-            .borrow()
-            .iter()
-            .for_each(|link| link.queue_everything());
+        self.ask_every_link(|link| &link.wants_everything);
     }
 
     /// Registers again without any topic, to keep this broker's place and to hear of the master.
     pub fn remind(&self) {
-        self.links
-            .borrow()
-            .iter()
-            .for_each(|link| link.queue_reminder());
+        self.ask_every_link(|link| &link.wants_reminder);
     }
 
     pub fn master_replication_addr(&self) -> Option<String> {
@@ -149,15 +139,16 @@ impl Registration {
 
     /// Each name server's address, and whether it has this broker's routes now.
     pub fn name_servers(&self) -> Vec<(String, bool)> {
-        let describe = |link: &Rc<Link>| (link.address.clone(), link.phase() == Phase::Registered);
+        let describe =
+            |link: &Rc<Link>| (link.address.clone(), link.phase.get() == Phase::Registered);
         self.links.borrow().iter().map(describe).collect()
     }
 
     /// Unregisters from every name server that answers within a short wait.
     pub async fn stop(&self) {
         self.stopping.set(true);
-        self.links.borrow().iter().for_each(|link| link.retire());
-        let ended = self.until_every_link(|link| link.phase() == Phase::Ended);
+        self.links.borrow().iter().for_each(|link| link.close());
+        let ended = self.until_every_link(|link| link.phase.get() == Phase::Ended);
         runtime::timeout(LIFECYCLE_WAIT, ended).await;
     }
 
@@ -171,16 +162,15 @@ impl Registration {
             return;
         }
         let mut links = self.links.take();
-        links.retain(|link| {
-            let is_listed = addresses.contains(&link.address);
-            if !is_listed {
-                link.retire();
-            }
-            is_listed
-        });
+        for unlisted in links.extract_if(.., |link| !addresses.contains(&link.address)) {
+            unlisted.close();
+        }
         for address in addresses {
             if !links.iter().any(|link| link.address == *address) {
-                let link = Rc::new(Link::new(address.clone()));
+                let link = Rc::new(Link {
+                    address: address.clone(),
+                    ..Link::default()
+                });
                 runtime::spawn_background(session::run(self.clone(), link.clone(), source.clone()));
                 links.push(link);
             }
@@ -190,10 +180,17 @@ impl Registration {
     }
 
     /// Name servers do not share their KV tables, so only one is followed.
-    fn speaks_for_order_topics(&self, link: &Rc<Link>) -> bool {
+    fn is_source_of_order_topics(&self, link: &Rc<Link>) -> bool {
         let links = self.links.borrow();
-        let first_up = links.iter().find(|link| link.phase() != Phase::Down);
+        let first_up = links.iter().find(|link| link.phase.get() != Phase::Down);
         first_up.is_some_and(|first| Rc::ptr_eq(first, link))
+    }
+
+    fn ask_every_link(&self, flag: fn(&Link) -> &Cell<bool>) {
+        for link in self.links.borrow().iter() {
+            flag(link).set(true);
+            link.work.notify();
+        }
     }
 
     async fn until_every_link(&self, condition: impl Fn(&Link) -> bool) {

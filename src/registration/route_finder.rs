@@ -10,7 +10,7 @@ use smol_str::SmolStr;
 use crate::model::Perm;
 use crate::net::Client;
 use crate::protocol::body::TopicRouteData;
-use crate::protocol::{Refusal, Request, RequestCode, ResponseCode};
+use crate::protocol::{Request, RequestCode, ResponseCode};
 use crate::tls::Tls;
 
 /// The consumer that asks waits for 3 s, which leaves time to try a second name server.
@@ -42,21 +42,17 @@ impl RouteFinder {
     ) -> Result<Option<Vec<(SmolStr, u32)>>, String> {
         let request = Request::new(RequestCode::GET_ROUTEINFO_BY_TOPIC).field("topic", topic);
         let client = self.connect(tls, name_servers).await?;
-        let answer = client
-            .call(&request, NAME_SERVER_WAIT)
-            .await
-            .map_err(|error| {
-                client.close();
-                format!("the name server {}: {error}", client.peer())
-            })?;
+        let answer = client.call(&request, NAME_SERVER_WAIT).await;
+        let answer = answer.map_err(|error| {
+            client.close();
+            format!("the name server {}: {error}", client.peer())
+        })?;
         if answer.response_code() == ResponseCode::TOPIC_NOT_EXIST {
             return Ok(None);
         }
-        let read = || Ok::<TopicRouteData, Refusal>(answer.success()?.json_body()?);
-        let brokers = read()
-            .map_err(|refusal| refusal.remark)?
-            .queue_datas
-            .into_iter();
+        let answer = answer.success().map_err(|refusal| refusal.remark)?;
+        let route: TopicRouteData = answer.json_body().map_err(|error| error.to_string())?;
+        let brokers = route.queue_datas.into_iter();
         let readable = brokers.filter(|it| it.perm.contains(Perm::READ));
         let mut queues = Vec::from_iter(readable.map(|it| (it.broker_name, it.read_queue_nums)));
         queues.sort();
@@ -74,7 +70,7 @@ impl RouteFinder {
             return Ok(client);
         }
         for address in name_servers.await {
-            if let Ok(client) = super::connect(&address, NAME_SERVER_WAIT, tls).await {
+            if let Ok(client) = Client::dial(&address, NAME_SERVER_WAIT, tls).await {
                 return Ok(self.client.borrow_mut().insert(Rc::new(client)).clone());
             }
         }

@@ -16,7 +16,7 @@ use futures_lite::future::or;
 use smol_str::SmolStr;
 
 use super::link::{Link, Phase};
-use super::{CHANGE_WAIT, Registration, TopicSource, dial};
+use super::{CHANGE_WAIT, Registration, TopicSource};
 use crate::json;
 use crate::model::{DataVersion, MASTER_ID, Perm, names};
 use crate::net::{CallError, Client};
@@ -47,7 +47,7 @@ enum Failure {
     Field(#[from] FieldError),
 }
 
-/// Keeps the link's name server up to date until the link is retired, and then unregisters.
+/// Keeps the link's name server up to date until the link is closed, and then unregisters.
 pub(super) async fn run(owner: Rc<Registration>, link: Rc<Link>, source: Rc<dyn TopicSource>) {
     let mut session = Session {
         owner,
@@ -57,7 +57,8 @@ pub(super) async fn run(owner: Rc<Registration>, link: Rc<Link>, source: Rc<dyn 
         version: DataVersion::default(),
         changed_since_full_round: false,
     };
-    or(session.keep_registered(), link.retirement()).await;
+    let closing = link.work.until(|| link.is_closing.get());
+    or(session.keep_registered(), closing).await;
     session.unregister().await;
     session.enter(Phase::Ended);
 }
@@ -97,8 +98,8 @@ impl Session {
     async fn connect_and_follow(&mut self) -> Result<Infallible, Failure> {
         let config = self.owner.config();
         let timeout = config.register_broker_timeout;
-        self.connection = Some(dial::connect(&self.link.address, timeout, &self.owner.tls).await?);
-        self.link.connected();
+        self.connection = Some(Client::dial(&self.link.address, timeout, &self.owner.tls).await?);
+        self.link.changed.replace(Some(Default::default()));
         self.send_everything().await?;
         self.enter(Phase::Registered);
         tracing::info!("registered with the name server {}", self.link.address);
@@ -114,10 +115,10 @@ impl Session {
                 renewed = Instant::now();
             } else if let Some(woken) = runtime::timeout(until_renewal, self.idle()).await {
                 woken?;
-                if self.link.take_wants_everything() {
+                if self.link.wants_everything.take() {
                     self.send_everything().await?;
                 }
-                if self.link.take_wants_reminder() {
+                if self.link.wants_reminder.take() {
                     self.remind().await?;
                 }
                 self.send_changes().await?;
@@ -146,7 +147,7 @@ impl Session {
             Err(CallError::Closed.into())
         };
         let work = async {
-            self.link.work_arrives().await;
+            self.link.work.until(|| self.link.has_work()).await;
             Ok(())
         };
         or(closed, work).await
@@ -160,7 +161,7 @@ impl Session {
             let mut names = self.topic_names();
             names.truncate(TOPICS_PER_REQUEST);
             let reply = self.register(&names).await?;
-            self.hand_over_order_topics(&reply);
+            self.pass_on_order_topics(&reply);
         }
         Ok(())
     }
@@ -181,7 +182,7 @@ impl Session {
             self.send_changes().await?;
             reply = self.register_news(part).await?;
         }
-        self.hand_over_order_topics(&reply);
+        self.pass_on_order_topics(&reply);
         self.send_changes().await
     }
 
@@ -191,7 +192,7 @@ impl Session {
             self.changed_since_full_round = true;
             self.register_news(part).await?;
         }
-        self.link.acknowledge(changes);
+        self.link.acknowledged.set(changes);
         self.owner.progress.notify();
         Ok(())
     }
@@ -216,15 +217,10 @@ impl Session {
             table.insert(topic.topic_name.clone(), topic);
         }
         let body = body.encode(config.compressed_register);
+        let replication_addr = config.advertised_replication_addr().unwrap_or_default();
         let request = self
             .request(RequestCode::REGISTER_BROKER)
-            .field(
-                "haServerAddr",
-                config
-                    .advertised_replication_addr()
-                    .unwrap_or_default()
-                    .as_str(),
-            )
+            .field("haServerAddr", replication_addr.as_str())
             .optional_field(ZONE_NAME_FIELD, self.owner.zone.as_deref())
             .field("compressed", config.compressed_register)
             .field("bodyCrc32", register_body_crc(&body));
@@ -236,8 +232,8 @@ impl Session {
         Ok(reply)
     }
 
-    fn hand_over_order_topics(&self, reply: &Frame) {
-        if reply.body().is_empty() || !self.owner.speaks_for_order_topics(&self.link) {
+    fn pass_on_order_topics(&self, reply: &Frame) {
+        if reply.body().is_empty() || !self.owner.is_source_of_order_topics(&self.link) {
             return;
         }
         match json::from_slice(reply.body()) {
@@ -272,12 +268,17 @@ impl Session {
         let connection = self.connection.as_ref().ok_or(CallError::Closed)?;
         let started = Instant::now();
         let reply = connection.call(&request, timeout).await?.success()?;
-        self.link.set_prompt(started.elapsed() < CHANGE_WAIT);
+        self.link.is_prompt.set(started.elapsed() < CHANGE_WAIT);
         Ok(reply)
     }
 
+    /// Returns the phase before.
     fn enter(&self, phase: Phase) -> Phase {
+        if matches!(phase, Phase::Down | Phase::Ended) {
+            self.link.changed.replace(None);
+            self.link.is_prompt.set(false);
+        }
         self.owner.progress.notify();
-        self.link.enter(phase)
+        self.link.phase.replace(phase)
     }
 }

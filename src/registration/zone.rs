@@ -1,23 +1,15 @@
 //! The broker's zone. RocketMQ takes it from the JVM or the environment, never from the config file.
 
-use crate::config::java_options;
-
-const VARIABLE: &str = "ROCKETMQ_ZONE";
-const JAVA_OPTION: &str = "-Drocketmq.zone=";
+use crate::config::{java_options, java_property};
 
 pub(super) fn of_this_process() -> Option<String> {
-    let options = java_options();
-    let options = options.iter().map(|(_, text)| text.as_str());
-    choose(options, std::env::var(VARIABLE).ok().as_deref())
+    choose(&java_options(), std::env::var("ROCKETMQ_ZONE").ok())
 }
 
 /// The last JVM option outranks the variable.
-fn choose<'a>(options: impl Iterator<Item = &'a str>, variable: Option<&'a str>) -> Option<String> {
-    // An environment file keeps the quotes that a shell would have removed.
-    let words = options.flat_map(|text| text.trim().trim_matches(['"', '\'']).split_whitespace());
-    let option = words.filter_map(|it| it.strip_prefix(JAVA_OPTION)).last();
-    let zone = option.or(variable).filter(|zone| !zone.trim().is_empty());
-    zone.map(str::to_owned)
+fn choose(options: &[(&'static str, String)], variable: Option<String>) -> Option<String> {
+    let zone = java_property(options, "rocketmq.zone").or(variable);
+    zone.filter(|zone| !zone.trim().is_empty())
 }
 
 #[cfg(test)]
@@ -30,8 +22,12 @@ mod tests {
             "-Drocketmq.zone=a",
             "'-Drocketmq.zone.mode=true -Drocketmq.zone=b'",
         ];
-        assert_eq!(choose(options.into_iter(), Some("c")).unwrap(), "b");
-        assert_eq!(choose(["-Xmx1g"].into_iter(), Some("c")).unwrap(), "c");
-        assert_eq!(choose([].into_iter(), Some(" ")), None);
+        let choose = |options: &[&str], variable: &str| {
+            let options = Vec::from_iter(options.iter().map(|it| ("JAVA_OPT", it.to_string())));
+            choose(&options, Some(variable.to_owned()))
+        };
+        assert_eq!(choose(&options, "c").unwrap(), "b");
+        assert_eq!(choose(&["-Xmx1g"], "c").unwrap(), "c");
+        assert_eq!(choose(&[], " "), None);
     }
 }

@@ -34,7 +34,7 @@ use super::listener::Caller;
 use crate::auth::Security;
 use crate::config::{BrokerConfig, Part, TlsMode};
 use crate::model::excerpt;
-use crate::registration;
+use crate::net;
 use crate::tls::Transport;
 
 /// The shard follows in one more byte.
@@ -326,7 +326,7 @@ fn conclude(
 async fn connect(config: &BrokerConfig, address: &str) -> io::Result<runtime::TcpStream> {
     let mut failure = io::Error::other("its name has no address");
     // The other side knows this broker by its advertised address, so that family goes first.
-    let mut candidates = Vec::from_iter(registration::resolve(address).await?);
+    let mut candidates = Vec::from_iter(net::resolve(address).await?);
     candidates.sort_by_key(|it| it.is_ipv6() != config.store_host().is_ipv6());
     for candidate in candidates {
         match runtime::connect(candidate, CONNECT_PATIENCE).await {

@@ -21,7 +21,6 @@ use crate::config::{BrokerConfig, Part};
 use crate::net::{self, Accepted, ConnectionLimit};
 use crate::protocol::body::ClusterInfo;
 use crate::protocol::{Request, RequestCode};
-use crate::registration;
 use crate::tls::Tls;
 use crate::warnings::RepeatedWarnings;
 
@@ -121,8 +120,7 @@ impl ReplicaListener {
             .is_none_or(|at| at.elapsed() > ROSTER_MAX_AGE)
         {
             let addresses = self.addresses().await;
-            let resolve =
-                |address| runtime::timeout(LOOKUP_PATIENCE, registration::resolve(address));
+            let resolve = |address| runtime::timeout(LOOKUP_PATIENCE, net::resolve(address));
             let resolved = join_all(addresses.iter().map(String::as_str).map(resolve)).await;
             let found = resolved.into_iter().flatten().flatten().flatten();
             let roster: BTreeSet<_> = found.map(|it| it.ip().to_canonical()).collect();
@@ -146,7 +144,7 @@ impl ReplicaListener {
     }
 
     async fn registered_at(&self, name_server: &str) -> Option<Vec<String>> {
-        let client = registration::connect(name_server, LOOKUP_PATIENCE, &self.tls)
+        let client = net::Client::dial(name_server, LOOKUP_PATIENCE, &self.tls)
             .await
             .ok()?;
         let request = Request::new(RequestCode::GET_BROKER_CLUSTER_INFO);

@@ -2,22 +2,31 @@
 
 use std::collections::HashSet;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use corestage::model::names;
+use corestage::net::blocking::Client;
 use corestage::protocol::body::TopicList;
-use corestage::protocol::{Envelope, Frame, Request, RequestCode, ResponseCode};
+use corestage::protocol::{Request, RequestCode, ResponseCode};
+use corestage::tls::Tls;
 use corestage_shards::{QueueKey, QueueOffset};
 
-use super::{Connection, Endpoint};
+use super::{Endpoint, PATIENCE};
 
 /// Requests in flight when there are many to make.
 const PIPELINE_DEPTH: usize = 64;
 
-pub struct Admin(Connection);
+pub struct Admin(Client);
 
 impl Admin {
     pub fn connect(server: impl Into<Endpoint>) -> Result<Self> {
-        Connection::open(server).map(Self)
+        let Endpoint { address, security } = server.into();
+        let connected = match security.tls {
+            true => Client::connect_tls(&address.to_string(), PATIENCE, &Tls::default()),
+            false => Client::connect(address, PATIENCE),
+        };
+        let mut client = connected.with_context(|| format!("cannot connect to {address}"))?;
+        client.set_credentials(security.credentials.cloned());
+        Ok(Self(client))
     }
 
     /// Creates or updates a topic, and returns its queues.
@@ -31,8 +40,8 @@ impl Admin {
             .field("topicFilterType", "SINGLE_TAG")
             .field("topicSysFlag", 0)
             .field("order", false);
-        self.call(&request)?
-            .success()
+        self.0
+            .call_ok(&request)
             .with_context(|| format!("cannot create the topic {topic}"))?;
         Ok((0..queue_count)
             .map(|id| QueueKey::new(topic, id))
@@ -57,7 +66,7 @@ impl Admin {
             .field("maxNum", 64)
             .field("beginTimestamp", 0)
             .field("endTimestamp", i64::MAX);
-        let reply = self.call(&request)?;
+        let reply = self.0.call(&request)?;
         if reply.response_code() == ResponseCode::QUERY_NOT_FOUND {
             return Ok(Vec::new());
         }
@@ -71,44 +80,22 @@ impl Admin {
     /// Every topic that a name server knows.
     pub fn routed_topics(&mut self) -> Result<HashSet<String>> {
         let request = Request::new(RequestCode::GET_ALL_TOPIC_LIST_FROM_NAMESERVER);
-        let list: TopicList = self.call(&request)?.success()?.json_body()?;
+        let list: TopicList = self.0.call_ok(&request)?.json_body()?;
         Ok(list.topic_list.into_iter().map(String::from).collect())
     }
 
     fn offsets(&mut self, code: RequestCode, queues: &[QueueKey]) -> Result<Vec<QueueOffset>> {
         let mut offsets = Vec::with_capacity(queues.len());
         for chunk in queues.chunks(PIPELINE_DEPTH) {
-            let requests = chunk.iter().map(|queue| {
-                Request::new(code)
-                    .field("topic", queue.topic.as_str())
-                    .field("queueId", queue.id.0)
-            });
-            for reply in self.call_all(&requests.collect::<Vec<_>>())? {
-                offsets.push(QueueOffset(reply.success()?.required("offset")?));
+            let send = |queue: &QueueKey| {
+                let request = Request::new(code).field("topic", queue.topic.as_str());
+                self.0.send(&request.field("queueId", queue.id.0))
+            };
+            for opaque in chunk.iter().map(send).collect::<Result<Vec<_>, _>>()? {
+                let reply = self.0.response(opaque)?.success()?;
+                offsets.push(QueueOffset(reply.required("offset")?));
             }
         }
         Ok(offsets)
-    }
-
-    fn call(&mut self, request: &Request) -> Result<Frame> {
-        Ok(self.call_all(std::slice::from_ref(request))?.remove(0))
-    }
-
-    /// Returns the replies in the order of the requests.
-    fn call_all(&mut self, requests: &[Request]) -> Result<Vec<Frame>> {
-        for (opaque, request) in (0..).zip(requests) {
-            self.0
-                .request(|out| request.encode(Envelope::call(opaque), out));
-        }
-        let mut replies: Vec<Frame> = requests
-            .iter()
-            .map(|_| self.0.await_reply())
-            .collect::<Result<_>>()?;
-        replies.sort_by_key(Frame::opaque);
-        let paired = (0..)
-            .zip(&replies)
-            .all(|(opaque, reply)| reply.opaque() == opaque);
-        ensure!(paired, "the server's replies do not match the requests");
-        Ok(replies)
     }
 }

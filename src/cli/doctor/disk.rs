@@ -1,6 +1,6 @@
 //! The store's disks, tried with one small file that has no name while it is used.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -26,10 +26,7 @@ pub(super) fn examine(config: &BrokerConfig) -> Vec<Finding> {
     let mut findings = Vec::new();
     let (root, logs) = (&config.store_path_root_dir, &config.store_path_commit_log);
     let log_directories = logs.iter().map(|path| (path, "storePathCommitLog"));
-    for (path, key) in [(root, "storePathRootDir")]
-        .into_iter()
-        .chain(log_directories)
-    {
+    for (path, key) in std::iter::once((root, "storePathRootDir")).chain(log_directories) {
         // The server makes the directory if it is missing, so its nearest ancestor stands in.
         let existing = path.ancestors().find(|it| it.exists());
         let existing = existing.unwrap_or(Path::new("."));
@@ -58,20 +55,15 @@ pub(super) fn examine(config: &BrokerConfig) -> Vec<Finding> {
 
 fn scratch_file(directory: &Path) -> io::Result<File> {
     let path = directory.join(format!(".corestage-doctor-{:016x}", fastrand::u64(..)));
-    let file = OpenOptions::new()
-        .write(true)
-        .create_new(true)
-        .open(&path)?;
+    let file = File::create_new(&path)?;
     fs::remove_file(path).map(|()| file)
 }
 
 fn space(config: &BrokerConfig, path: &Path, existing: &Path) -> Finding {
-    let state = if path == existing {
-        "is writable"
-    } else {
-        "can be created"
+    let detail = match path == existing {
+        true => format!("{} is writable", path.display()),
+        false => format!("{} can be created", path.display()),
     };
-    let detail = format!("{} {state}", path.display());
     let Ok(Some(disk)) = crate::retention::disk(existing) else {
         return STORE.ok(detail);
     };

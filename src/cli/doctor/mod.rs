@@ -5,50 +5,38 @@
 //! - Whatever is not in order comes with a remedy.
 
 mod disk;
-mod groups;
 mod host;
 mod network;
 mod tls;
 
 use std::fmt::Display;
-use std::path::PathBuf;
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 use serde::Serialize;
 use serde_json::json;
 
+use super::config_flags::ConfigFlags;
 use super::failure::{Done, Exit, Failure};
 use super::output::{Output, counted};
+use super::server::Role;
 use crate::auth::Security;
-use crate::config::{
-    BrokerConfig, ConfigError, Loaded, NamesrvConfig, Note, Sources, java_options,
-};
-use crate::node::{NodeError, check_for_apache_store};
+use crate::config::{BrokerConfig, ConfigError, Loaded, Note, java_options};
+use crate::metadata::Catalog;
+use crate::node::{NodeError, Roles, check_for_apache_store};
 use crate::tls::{Sides, Tls};
 
 #[derive(Args)]
 pub(super) struct DoctorArgs {
     /// The command to check for [default: broker if the config sets namesrvAddr, or else serve]
     role: Option<Role>,
-    /// The server's config file
-    #[arg(short, long, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// Set a config key, whatever the file says; may be repeated
-    #[arg(long, value_name = "KEY=VALUE")]
-    set: Vec<String>,
+    #[command(flatten)]
+    flags: ConfigFlags,
     /// The name servers that the broker would be given
     #[arg(short, long, value_name = "ADDRS")]
     namesrv_addr: Option<String>,
     /// Print JSON
     #[arg(long)]
     json: bool,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Role {
-    Serve,
-    Broker,
-    Namesrv,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -96,113 +84,90 @@ impl Check {
         }
     }
 
-    /// For the server's own errors, which go on after a semicolon with what to do.
-    fn fail_with(self, error: impl Display) -> Finding {
-        let text = error.to_string();
-        let (detail, remedy) = split_remedy(&text);
-        self.fail(detail, remedy)
+    /// For the server's own warnings, which go on after a semicolon with what to do.
+    fn warn_with(self, warning: impl Display) -> Finding {
+        let text = warning.to_string();
+        let parts = text.split_once("; ");
+        let (detail, remedy) = parts.unwrap_or((&text, "correct the config"));
+        self.warn(detail, remedy)
     }
-}
 
-fn split_remedy(text: &str) -> (&str, &str) {
-    text.split_once("; ")
-        .unwrap_or((text, "correct the config"))
-}
-
-struct Servers {
-    command: &'static str,
-    namesrv: Option<NamesrvConfig>,
-    broker: Option<BrokerConfig>,
-    notes: Vec<Note>,
-}
-
-impl Servers {
-    fn tls(&self) -> (Tls, Sides) {
-        match (&self.broker, &self.namesrv) {
-            (Some(broker), _) => (Tls::new(broker.tls().clone()), Sides::Both),
-            (None, Some(namesrv)) => (Tls::new(namesrv.tls().clone()), Sides::Listens),
-            (None, None) => unreachable!("every command runs a server"),
+    fn fail_with(self, error: impl Display) -> Finding {
+        Finding {
+            status: Status::Fail,
+            ..self.warn_with(error)
         }
     }
 }
 
-fn load(args: &DoctorArgs) -> Result<Servers, ConfigError> {
-    let mut sources = Sources {
-        java_options: java_options(),
-        file: args.config.clone(),
-        assignments: args.set.clone(),
-        namesrv_addr_flag: args.namesrv_addr.clone(),
-        namesrv_addr_variable: None,
-    };
+fn load(args: &DoctorArgs) -> Result<(Role, Loaded<Roles>), ConfigError> {
+    let mut sources = args.flags.sources();
+    sources.java_options = java_options();
+    sources.namesrv_addr_flag = args.namesrv_addr.clone();
     let role = args.role.unwrap_or_else(|| match sources.load_broker() {
         Ok(loaded) if !loaded.config.namesrv_addr.is_empty() => Role::Broker,
         _ => Role::Serve,
     });
-    let (command, namesrv, mut broker, mut notes) = match role {
-        Role::Serve => {
-            let Loaded { config, notes } = sources.load_serve()?;
-            ("serve", Some(config.0), Some(config.1), notes)
-        }
-        Role::Broker => {
-            sources.namesrv_addr_variable = std::env::var("NAMESRV_ADDR").ok();
-            let Loaded { config, notes } = sources.load_broker()?;
-            ("broker", None, Some(config), notes)
-        }
-        Role::Namesrv => {
-            let Loaded { config, notes } = sources.load_namesrv()?;
-            ("namesrv", Some(config), None, notes)
-        }
-    };
-    if let Some(broker) = &mut broker {
-        notes.extend(Security::load(broker, Tls::default())?.1);
-        notes.extend(broker.load_overrides()?);
+    let mut loaded = role.load(sources, &[])?;
+    if let Some(broker) = &mut loaded.config.broker {
+        loaded
+            .notes
+            .extend(Security::load(broker, Tls::default())?.1);
+        loaded.notes.extend(broker.load_overrides()?);
     }
-    Ok(Servers {
-        command,
-        namesrv,
-        broker,
-        notes,
-    })
+    Ok((role, loaded))
 }
 
 fn examine(args: &DoctorArgs) -> Vec<Finding> {
     const CONFIG: Check = Check("config");
     let mut findings = host::examine();
-    let servers = match load(args) {
-        Ok(servers) => servers,
+    let (role, Loaded { config, notes }) = match load(args) {
+        Ok(loaded) => loaded,
         Err(error) => {
             findings.push(CONFIG.fail_with(error));
             return findings;
         }
     };
-    findings.push(CONFIG.ok(format_args!("valid for `corestage {}`", servers.command)));
-    for note in &servers.notes {
+    let command = format!("{role:?}").to_lowercase();
+    findings.push(CONFIG.ok(format_args!("valid for `corestage {command}`")));
+    for note in notes {
         if let Note::Warning(text) = note {
-            let (detail, remedy) = split_remedy(text);
-            findings.push(CONFIG.warn(detail, remedy));
+            findings.push(CONFIG.warn_with(text));
         }
     }
-    findings.extend(apache_store(&servers));
-    findings.extend(servers.broker.iter().flat_map(disk::examine));
-    findings.extend(servers.broker.iter().flat_map(groups::examine));
-    let (certificates, sides) = servers.tls();
+    findings.extend(apache_store(&config));
+    findings.extend(config.broker.iter().flat_map(disk::examine));
+    findings.extend(config.broker.iter().flat_map(groups));
+    let (certificates, sides) = match (&config.broker, &config.namesrv) {
+        (Some(broker), _) => (Tls::new(broker.tls().clone()), Sides::Both),
+        (None, Some(namesrv)) => (Tls::new(namesrv.tls().clone()), Sides::Listens),
+        (None, None) => unreachable!("every command runs a server"),
+    };
     findings.extend(tls::examine(&certificates, sides));
-    findings.extend(network::examine(&servers));
+    findings.extend(network::examine(&config, &certificates));
     findings
 }
 
+/// The consumer groups in the store whose names leave no room for a retry topic.
+fn groups(config: &BrokerConfig) -> Vec<Finding> {
+    let check = Check("groups");
+    match Catalog::read_saved(&config.metadata_dir()) {
+        Ok(it) => Vec::from_iter(it.groups_without_retries().map(|it| check.warn_with(it))),
+        Err(error) => vec![check.warn_with(error)],
+    }
+}
+
 /// As at a start, a store that Apache RocketMQ has left stops `broker`, and `serve` only warns.
-fn apache_store(servers: &Servers) -> Option<Finding> {
+fn apache_store(servers: &Roles) -> Option<Finding> {
     let checked = check_for_apache_store(servers.broker.as_ref()?);
     // Whatever is wrong with the broker's own store is found with the disk.
     let Err(error @ NodeError::ApacheStoreLeftBehind(..)) = checked else {
         return None;
     };
-    let mut finding = Check("store").fail_with(error);
-    if servers.namesrv.is_some() {
-        finding.status = Status::Warn;
-    }
-    Some(finding)
+    Some(match servers.namesrv {
+        Some(_) => Check("store").warn_with(error),
+        None => Check("store").fail_with(error),
+    })
 }
 
 pub(super) fn run(args: DoctorArgs) -> Done {
@@ -217,23 +182,18 @@ pub(super) fn run(args: DoctorArgs) -> Done {
                 Status::Warn => "WARN",
                 Status::Fail => "FAIL",
             };
-            out.line(format_args!(
-                "{status:4}  {:12}  {}",
-                finding.check, finding.detail
-            ))?;
+            let Finding { check, detail, .. } = finding;
+            out.line(format_args!("{status:4}  {check:12}  {detail}"))?;
             if let Some(remedy) = &finding.remedy {
                 out.line(format_args!("{:20}-> {remedy}", ""))?;
             }
         }
         out.line("")?;
-        out.line(match (failures, warnings) {
-            (0, 0) => "All is in order.".to_owned(),
-            _ => format!(
-                "{}, {}.",
-                counted(failures, "failure"),
-                counted(warnings, "warning")
-            ),
-        })
+        if failures + warnings == 0 {
+            return out.line("All is in order.");
+        }
+        let (failures, warnings) = (counted(failures, "failure"), counted(warnings, "warning"));
+        out.line(format_args!("{failures}, {warnings}."))
     });
     match failures {
         0 => printed,

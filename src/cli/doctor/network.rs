@@ -6,69 +6,59 @@ use std::time::{Duration, Instant};
 
 use socket2::{Domain, Socket, Type};
 
-use super::{Check, Finding, Servers, Status};
+use super::{Check, Finding, Status};
 use crate::config::{BrokerConfig, TlsMode, dialable};
 use crate::net::blocking::Client;
 use crate::net::{self, BindError};
-use crate::tools::client::Cluster;
+use crate::node::Roles;
+use crate::tls::Tls;
+use crate::tools::client::{Cluster, Dialer};
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 /// The broker's port is held for about this long at most. A broker that starts meanwhile waits longer.
 const DIAL_TIMEOUT: Duration = Duration::from_millis(800);
 
 const ADVERTISED: Check = Check("advertised");
+const METRICS_KEY: &str = "metricsPromExporterPort";
 
-pub(super) fn examine(servers: &Servers) -> Vec<Finding> {
-    let tls = &servers.tls().0;
+pub(super) fn examine(servers: &Roles, tls: &Tls) -> Vec<Finding> {
     let cluster_with = |is_secure: bool| {
-        Cluster::new(Vec::new(), ANSWER_TIMEOUT).with_tls(is_secure.then(|| tls.clone()))
+        let dialer = Dialer {
+            timeout: ANSWER_TIMEOUT,
+            tls: is_secure.then(|| tls.clone()),
+            credentials: None,
+        };
+        Cluster::new(Vec::new(), dialer)
     };
     let mut cluster = cluster_with(tls.config().mode == TlsMode::Enforcing);
     let mut findings = Vec::new();
     if let Some(namesrv) = &servers.namesrv {
         let address = namesrv.listen_addr();
         let is_running = is_taken(address) && cluster.brokers_known_to(&own(address)).is_ok();
-        let key = servers
-            .broker
-            .as_ref()
-            .map_or("listenPort", |_| "namesrvListenPort");
+        let key = match servers.broker {
+            Some(_) => "namesrvListenPort",
+            None => "listenPort",
+        };
         findings.push(port("name server", address, key, is_running));
-        if servers.broker.is_none() && namesrv.metrics_prom_exporter_port != 0 {
-            let (host, number) = (
-                namesrv.metrics_prom_exporter_host,
-                namesrv.metrics_prom_exporter_port,
-            );
-            findings.push(port(
-                "metrics",
-                (host, number).into(),
-                METRICS_KEY,
-                is_running,
-            ));
+        let number = namesrv.metrics_prom_exporter_port;
+        if servers.broker.is_none() && number != 0 {
+            let address = (namesrv.metrics_prom_exporter_host, number).into();
+            findings.push(port("metrics", address, METRICS_KEY, is_running));
         }
     }
     if let Some(broker) = &servers.broker {
-        let address = broker.listen_addr();
+        let (address, vip_address) = (broker.listen_addr(), broker.vip_listen_addr());
         let is_running = is_taken(address) && answers_as(&mut cluster, &own(address), broker);
         findings.push(port("broker", address, "listenPort", is_running));
-        findings.push(port(
-            "broker VIP",
-            broker.vip_listen_addr(),
-            "listenPort",
-            is_running,
-        ));
+        findings.push(port("broker VIP", vip_address, "listenPort", is_running));
         findings.extend(metrics_port(broker, is_running));
         findings.push(advertised(&mut cluster, broker, is_running));
         if servers.namesrv.is_none() {
-            findings.extend(name_servers(
-                &mut cluster_with(tls.config().use_tls),
-                broker,
-            ));
+            findings.extend(name_servers(cluster_with(tls.config().use_tls), broker));
         }
     }
     findings
 }
-
-const METRICS_KEY: &str = "metricsPromExporterPort";
 
 /// It binds without listening, which keeps no server from the port.
 fn try_bind(address: SocketAddr) -> io::Result<()> {
@@ -163,7 +153,7 @@ fn dial_through(address: &str, listener: &TcpListener) -> io::Result<()> {
     Ok(())
 }
 
-fn name_servers(cluster: &mut Cluster, broker: &BrokerConfig) -> Vec<Finding> {
+fn name_servers(mut cluster: Cluster, broker: &BrokerConfig) -> Vec<Finding> {
     let check = Check("name server");
     let remedy = "start it or correct namesrvAddr; the broker keeps trying to register";
     let ask = |address: &String| match cluster.brokers_known_to(address) {

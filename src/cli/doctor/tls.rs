@@ -23,10 +23,7 @@ pub(super) fn examine(tls: &Tls, sides: Sides) -> Vec<Finding> {
         )),
         false => TLS.ok(mode),
     };
-    [mode]
-        .into_iter()
-        .chain(summaries.iter().map(dates))
-        .collect()
+    Vec::from_iter(std::iter::once(mode).chain(summaries.iter().map(dates)))
 }
 
 fn dates(summary: &Summary) -> Finding {

@@ -1,6 +1,5 @@
 //! `group create`, `list`, `describe`, `delete`, `lag` and `reset`.
 
-mod progress;
 mod reset;
 mod show;
 
@@ -88,7 +87,10 @@ pub(super) fn run(args: GroupArgs) -> Done {
                 config.retry_max_times = retries.unwrap_or(config.retry_max_times);
                 config.consume_enable = enabled.unwrap_or(config.consume_enable);
             };
-            create.apply(session, &group, edit)?.print(session, &group)
+            let created = create.apply(session, &group, edit, |cluster, broker, _, new| {
+                Ok(cluster.put_group(broker.master()?, new)?)
+            })?;
+            created.print(session, &group)
         }
         Action::List { all } => show::list(session, all),
         Action::Describe { group } => show::describe(session, &group),
@@ -109,27 +111,24 @@ impl Settings for SubscriptionGroupConfig {
         cluster.groups(address)
     }
 
-    fn write(&self, cluster: &mut Cluster, address: &str) -> Result<(), Error> {
-        cluster.put_group(address, self)
-    }
-
     fn summary(&self) -> String {
-        let state = if self.consume_enable {
-            "enabled"
-        } else {
-            "disabled"
+        let state = match self.consume_enable {
+            true => "enabled",
+            false => "disabled",
         };
         format!("a retry limit of {}, {state}", self.retry_max_times)
     }
 }
 
-/// The brokers that answered, and the group's settings on those that have it, which is at least one.
-struct Found {
-    answering: Vec<Broker>,
-    configs: BTreeMap<SmolStr, SubscriptionGroupConfig>,
-}
+/// By broker name.
+type Configs = BTreeMap<SmolStr, SubscriptionGroupConfig>;
 
-fn find(session: &mut Session, group: &str, brokers: &[Broker]) -> Result<Found, Failure> {
+/// The brokers that answered, and the group's settings on those that have it, which is at least one.
+fn find(
+    session: &mut Session,
+    group: &str,
+    brokers: &[Broker],
+) -> Result<(Vec<Broker>, Configs), Failure> {
     let (mut answering, mut configs) = (Vec::new(), BTreeMap::new());
     session.on_each(brokers, |cluster, broker| {
         let config = cluster.groups(broker.reader()?)?.remove(group);
@@ -143,19 +142,16 @@ fn find(session: &mut Session, group: &str, brokers: &[Broker]) -> Result<Found,
         return Err(Failure::new(Exit::NotFound, problem)
             .remedy("see `corestage group list`, or make it with `corestage group create`"));
     }
-    Ok(Found { answering, configs })
+    Ok((answering, configs))
 }
 
 fn delete(session: &mut Session, group: &str, yes: bool) -> Done {
     if show::is_internal(group) {
         let problem = format!("{group} is a system group, which cannot be deleted");
-        return Err(Failure::new(Exit::Failed, problem));
+        return Err(Failure::failed(problem));
     }
     let brokers = session.brokers()?;
-    let Found {
-        mut answering,
-        configs,
-    } = find(session, group, &brokers)?;
+    let (mut answering, configs) = find(session, group, &brokers)?;
     answering.retain(|broker| configs.contains_key(broker.name()));
     // Their next heartbeat would bring the group back.
     session.on_each(&answering, |cluster, broker| {
@@ -164,7 +160,7 @@ fn delete(session: &mut Session, group: &str, yes: bool) -> Done {
         };
         let members = counted(members.connection_set.len(), "member");
         let problem = format!("the group {group} has {members} online");
-        Err(Failure::new(Exit::Failed, problem).remedy("stop its consumers first"))
+        Err(Failure::failed(problem).remedy("stop its consumers first"))
     })?;
     session.require_no_failure()?;
     confirm(&format!("Delete the group {group} and its offsets?"), yes)?;

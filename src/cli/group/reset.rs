@@ -7,12 +7,12 @@ use serde_json::{Value, json};
 use smol_str::SmolStr;
 
 use super::find;
-use crate::cli::failure::{Done, Exit, Failure};
-use crate::cli::output::{counted, or_dash, row};
+use crate::cli::failure::{Done, Failure};
+use crate::cli::output::{counted, or_dash, table};
 use crate::cli::session::{Session, confirm, group_name, topic_name};
 use crate::cli::time;
 use crate::model::ConsumeType;
-use crate::tools::client::{Cluster, Error, Members, Position, Queue};
+use crate::tools::client::{Cluster, Error, Position, Queue};
 
 #[derive(Args)]
 pub(super) struct ResetArgs {
@@ -46,8 +46,7 @@ pub(super) fn run(session: &mut Session, args: &ResetArgs) -> Done {
     let route = session.cluster.existing_route(topic)?;
     let (brokers, queues) = (route.brokers(), route.readable());
     if queues.is_empty() {
-        let (topic, wanted) = (topic.clone(), "readable");
-        return Err(Error::NoQueue { topic, wanted }.into());
+        return Err(Error::NoQueue(topic.clone(), "readable").into());
     }
     find(session, group, &brokers)?;
     session.require_no_failure()?;
@@ -69,9 +68,9 @@ pub(super) fn run(session: &mut Session, args: &ResetArgs) -> Done {
         })).collect::<Value>(),
     });
     session.out.result(json, |out| {
-        let rows = moves.iter();
-        let rows = rows.map(|it| row![it.queue.broker, it.queue.id, or_dash(it.from), it.to]);
-        out.table(["BROKER", ">QUEUE", ">FROM", ">TO"], rows)?;
+        out.table(table! { for it in &moves;
+            "BROKER" => it.queue.broker, ">QUEUE" => it.queue.id, ">FROM" => or_dash(it.from), ">TO" => it.to,
+        })?;
         let queues = counted(moves.len(), "queue");
         out.line(match (args.dry_run, is_online) {
             (true, _) => "This was a dry run; nothing was changed.".to_owned(),
@@ -90,15 +89,15 @@ fn reset<'a>(
     args: &ResetArgs,
 ) -> Result<Vec<Move>, Failure> {
     let ResetArgs { group, topic, .. } = args;
-    let before = cluster.progress(address, group, Some(topic))?;
-    let before: std::collections::HashMap<_, _> = before
-        .iter()
-        .map(|(queue, progress)| (queue.queue_id, progress.consumer_offset))
-        .collect();
+    let before = cluster.committed(address, group, topic)?;
     let members = cluster.members(address, group)?;
     let told = match members.filter(|it| it.subscription_table.contains_key(topic)) {
         Some(members) if !args.dry_run => {
-            require_movable(&members, group)?;
+            if members.consume_type == Some(ConsumeType::ConsumeActively) {
+                let problem =
+                    format!("{group} has pull consumers online, which would ignore the reset");
+                return Err(Failure::failed(problem).remedy("stop them, and try again"));
+            }
             let told = cluster.reset_members(address, group, topic, args.to);
             told.map_err(|error| match error.code() {
                 Some(_) => Failure::from(error).remedy(
@@ -118,7 +117,7 @@ fn reset<'a>(
         };
         moves.push(Move {
             queue: queue.clone(),
-            from: before.get(&(queue.id.0 as i32)).copied(),
+            from: before.get(&queue.id).copied(),
             to,
             is_online: told.is_some(),
         });
@@ -126,15 +125,13 @@ fn reset<'a>(
     if told.is_none() && !args.dry_run {
         commit(cluster, &moves, args)?;
         // After a restart a broker may hold offsets for members that are not back. A reset ends that.
-        let after = cluster.progress(address, group, Some(topic))?;
-        let wanted: std::collections::HashMap<_, _> = (moves
-            .iter()
-            .map(|it| (it.queue.id.0 as i32, it.to.0 as i64)))
-        .collect();
-        let is_held = after.iter().any(|(queue, progress)| {
-            (wanted.get(&queue.queue_id)).is_some_and(|&to| progress.consumer_offset < to)
-        });
-        if is_held {
+        let after = cluster.committed(address, group, topic)?;
+        let is_held = |it: &Move| {
+            after
+                .get(&it.queue.id)
+                .is_some_and(|&at| at < it.to.0 as i64)
+        };
+        if moves.iter().any(is_held) {
             cluster.reset_members(address, group, topic, args.to)?;
             commit(cluster, &moves, args)?;
         }
@@ -144,12 +141,4 @@ fn reset<'a>(
 
 fn commit(cluster: &mut Cluster, moves: &[Move], args: &ResetArgs) -> Result<(), Error> {
     (moves.iter()).try_for_each(|it| cluster.commit(&args.group, &args.topic, &it.queue, it.to))
-}
-
-fn require_movable(members: &Members, group: &str) -> Done {
-    if members.consume_type != Some(ConsumeType::ConsumeActively) {
-        return Ok(());
-    }
-    let problem = format!("{group} has pull consumers online, which would ignore the reset");
-    Err(Failure::new(Exit::Failed, problem).remedy("stop them, and try again"))
 }

@@ -6,14 +6,13 @@ use serde_json::{Value, json};
 use smol_str::SmolStr;
 
 use super::find;
-use super::progress::{Place, Places};
 use crate::cli::create::Settings;
 use crate::cli::failure::Done;
-use crate::cli::output::{joined, or_dash, row, tell};
+use crate::cli::output::{Output, counted, joined, or_dash, table, tell};
 use crate::cli::session::Session;
 use crate::cli::time;
-use crate::model::{ConsumeType, MessageModel, SubscriptionData, names};
-use crate::tools::client::{Cluster, Error, Member};
+use crate::model::{ConsumeType, MessageModel, MessageQueue, SubscriptionData, names};
+use crate::tools::client::{Cluster, Error, Member, Progress};
 
 /// What a group's brokers know of it, put together.
 #[derive(Default)]
@@ -24,20 +23,20 @@ struct Activity {
     subscriptions: BTreeMap<SmolStr, SubscriptionData>,
     consume_type: Option<&'static str>,
     model: Option<&'static str>,
-    progress: Places,
+    queues: BTreeMap<MessageQueue, Progress>,
 }
 
 impl Activity {
     fn add(&mut self, cluster: &mut Cluster, address: &str, group: &str) -> Result<(), Error> {
-        self.progress.fetch(cluster, address, group, None)?;
+        self.queues.extend(cluster.progress(address, group, None)?);
         let Some(online) = cluster.members(address, group)? else {
             return Ok(());
         };
         let mut seen = BTreeMap::<_, usize>::new();
         for member in online.connection_set {
-            let number = seen.entry(member.client_id.clone()).or_default();
-            self.members
-                .insert((member.client_id.clone(), *number), member);
+            let id = member.client_id.clone();
+            let number = seen.entry(id.clone()).or_default();
+            self.members.insert((id, *number), member);
             *number += 1;
         }
         self.subscriptions.extend(online.subscription_table);
@@ -53,14 +52,47 @@ impl Activity {
     }
 
     fn topics(&self) -> BTreeSet<&SmolStr> {
-        let with_offsets = self.progress.offset_table.keys().map(|queue| &queue.topic);
+        let with_offsets = self.queues.keys().map(|queue| &queue.topic);
         with_offsets.chain(self.subscriptions.keys()).collect()
+    }
+
+    fn lag(&self) -> u64 {
+        let lags = self.queues.values().map(Progress::lag);
+        lags.fold(0, u64::saturating_add)
+    }
+
+    /// `None` without an offset in the topic.
+    fn lag_in(&self, topic: &str) -> Option<u64> {
+        let queues = self.queues.iter().filter(|(it, _)| it.topic == topic);
+        queues.map(|(_, it)| it.lag()).reduce(u64::saturating_add)
+    }
+
+    /// For each topic and subscription, the number of queues whose offset is held for it.
+    fn holds(&self) -> BTreeMap<(&SmolStr, &SmolStr), usize> {
+        let mut holds = BTreeMap::new();
+        for (queue, progress) in &self.queues {
+            if let Some(subscription) = &progress.held_for {
+                *holds.entry((&queue.topic, subscription)).or_default() += 1;
+            }
+        }
+        holds
+    }
+
+    fn explain_holds(&self, out: &mut Output) -> Done {
+        for ((topic, subscription), queues) in self.holds() {
+            let queues = counted(queues, "queue");
+            out.line("")?;
+            out.line(format_args!(
+                "The offset is held in {queues} of {topic}, for the members that take {subscription}: \
+                 the member that reads there subscribes differently."
+            ))?;
+        }
+        Ok(())
     }
 }
 
 pub(super) fn is_internal(group: &str) -> bool {
-    crate::model::names::BUILTIN_GROUPS.contains(&group)
-        || group.starts_with(names::SYSTEM_GROUP_PREFIX)
+    names::BUILTIN_GROUPS.contains(&group) || group.starts_with(names::SYSTEM_GROUP_PREFIX)
 }
 
 pub(super) fn list(session: &mut Session, all: bool) -> Done {
@@ -75,15 +107,10 @@ pub(super) fn list(session: &mut Session, all: bool) -> Done {
         }
         Ok(())
     })?;
-    let summaries = groups.iter().map(|(group, activity)| {
-        let mut topics = activity.topics();
+    let summaries = groups.iter().map(|(group, it)| {
+        let mut topics = it.topics();
         topics.remove(&names::retry_topic(group));
-        (
-            group,
-            activity.members.len(),
-            activity.progress.lag(),
-            topics,
-        )
+        (group, it.members.len(), it.lag(), topics)
     });
     let json = summaries.clone().map(|(group, members, lag, topics)| {
         json!({"group": group, "members": members, "lag": lag, "topics": topics})
@@ -93,74 +120,60 @@ pub(super) fn list(session: &mut Session, all: bool) -> Done {
             tell("There are no consumer groups.");
             return Ok(());
         }
-        let rows = summaries.map(|(group, members, lag, it)| row![group, members, lag, joined(it)]);
-        out.table(["GROUP", ">MEMBERS", ">LAG", "TOPICS"], rows)
+        out.table(table! { for (group, members, lag, topics) in summaries;
+            "GROUP" => group, ">MEMBERS" => members, ">LAG" => lag, "TOPICS" => joined(topics),
+        })
     })
 }
 
 pub(super) fn describe(session: &mut Session, group: &str) -> Done {
     let brokers = session.brokers()?;
-    let found = find(session, group, &brokers)?;
+    let (answering, configs) = find(session, group, &brokers)?;
     let mut activity = Activity::default();
-    session.on_each(&found.answering, |cluster, broker| {
+    session.on_each(&answering, |cluster, broker| {
         Ok(activity.add(cluster, broker.reader()?, group)?)
     })?;
-    let topics = activity.topics();
-    let topics = topics.iter().map(|&topic| {
-        let subscription = activity.subscriptions.get(topic);
-        (topic, activity.progress.lag_in(topic), subscription)
-    });
-    let (lag, holds) = (activity.progress.lag(), activity.progress.holds());
+    let (topics, lag, holds) = (activity.topics(), activity.lag(), activity.holds());
+    let filter = |topic: &str| activity.subscriptions.get(topic);
     let json = json!({
         "group": group,
         "lag": lag,
         "consumeType": activity.consume_type,
         "messageModel": activity.model,
-        "brokers": found.configs.iter().map(|(broker, it)| json!({
+        "brokers": configs.iter().map(|(broker, it)| json!({
             "broker": broker, "enabled": it.consume_enable, "retries": it.retry_max_times,
         })).collect::<Value>(),
         "members": activity.members.values().map(|it| json!({
             "clientId": it.client_id, "address": it.client_addr, "language": it.language,
         })).collect::<Value>(),
-        "topics": topics.clone().map(|(topic, lag, subscription)| json!({
+        "topics": topics.iter().map(|&topic| json!({
             "topic": topic,
-            "lag": lag,
+            "lag": activity.lag_in(topic),
             "heldFor": holds.keys().filter(|it| it.0 == topic).map(|it| it.1).collect::<Vec<_>>(),
-            "filterType": subscription.map(|it| &it.expression_type),
-            "filter": subscription.map(|it| &it.sub_string),
+            "filterType": filter(topic).map(|it| &it.expression_type),
+            "filter": filter(topic).map(|it| &it.sub_string),
         })).collect::<Value>(),
     });
     session.out.result(json, |out| {
+        let kinds = [activity.consume_type, activity.model];
         let state = match activity.members.len() {
             0 => "none online".to_owned(),
-            count => {
-                let kinds = [activity.consume_type, activity.model];
-                format!("{count} online ({})", joined(kinds.into_iter().flatten()))
-            }
+            count => format!("{count} online ({})", joined(kinds.into_iter().flatten())),
         };
         out.line(format_args!("Group:     {group}"))?;
         out.line(format_args!("Members:   {state}"))?;
         out.line(format_args!("Lag:       {lag}"))?;
-        for (broker, config) in &found.configs {
+        for (broker, config) in &configs {
             out.line(format_args!("Settings:  {} on {broker}", config.summary()))?;
         }
-        if topics.len() > 0 {
-            out.line("")?;
-            let rows = topics.map(|(topic, lag, subscription)| {
-                row![
-                    topic,
-                    or_dash(lag),
-                    or_dash(subscription.map(|it| &it.sub_string))
-                ]
-            });
-            out.table(["TOPIC", ">LAG", "FILTER"], rows)?;
-        }
-        if !activity.members.is_empty() {
-            out.line("")?;
-            let members = activity.members.values();
-            let rows = members.map(|it| row![it.client_id, it.client_addr, it.language]);
-            out.table(["CLIENT", "ADDRESS", "LANGUAGE"], rows)?;
-        }
+        out.section(table! { for topic in topics;
+            "TOPIC" => topic,
+            ">LAG" => or_dash(activity.lag_in(topic)),
+            "FILTER" => or_dash(filter(topic).map(|it| &it.sub_string)),
+        })?;
+        out.section(table! { for it in activity.members.values();
+            "CLIENT" => it.client_id, "ADDRESS" => it.client_addr, "LANGUAGE" => it.language,
+        })?;
         for (id, _) in activity.members.keys().filter(|(_, number)| *number == 1) {
             out.line("")?;
             out.line(format_args!(
@@ -168,7 +181,7 @@ pub(super) fn describe(session: &mut Session, group: &str) -> Done {
                  give each consumer an instanceName of its own."
             ))?;
         }
-        activity.progress.explain_holds(out)
+        activity.explain_holds(out)
     })
 }
 
@@ -177,25 +190,26 @@ pub(super) fn lag(session: &mut Session, group: &str, topic: Option<&str>) -> Do
         Some(topic) => session.cluster.existing_route(topic)?.brokers(),
         None => session.brokers()?,
     };
-    let found = find(session, group, &brokers)?;
-    let mut progress = Places::default();
-    session.on_each(&found.answering, |cluster, broker| {
-        Ok(progress.fetch(cluster, broker.reader()?, group, topic)?)
+    let (answering, _) = find(session, group, &brokers)?;
+    let mut activity = Activity::default();
+    session.on_each(&answering, |cluster, broker| {
+        let more = cluster.progress(broker.reader()?, group, topic)?;
+        activity.queues.extend(more);
+        Ok(())
     })?;
-    let lag = progress.lag();
-    let mut queues: Vec<_> = progress.offset_table.iter().collect();
+    let (lag, mut queues) = (activity.lag(), Vec::from_iter(&activity.queues));
     queues.sort_by_key(|(queue, _)| (queue.topic.starts_with('%'), &queue.topic));
     let json = json!({
         "group": group,
         "lag": lag,
-        "queues": queues.iter().map(|(queue, Place { progress: it, held_for })| json!({
+        "queues": queues.iter().map(|(queue, it)| json!({
             "topic": queue.topic,
             "broker": queue.broker_name,
             "queueId": queue.queue_id,
             "committedOffset": it.consumer_offset,
             "maxOffset": it.broker_offset,
             "lag": it.lag(),
-            "heldFor": held_for,
+            "heldFor": it.held_for,
             "lastConsumedStoreTime": time::known(it.last_timestamp),
         })).collect::<Value>(),
     });
@@ -204,30 +218,18 @@ pub(super) fn lag(session: &mut Session, group: &str, topic: Option<&str>) -> Do
             tell(format_args!("The group {group} has no offsets to show."));
             return Ok(());
         }
-        let rows = queues.iter().map(|(queue, Place { progress: it, .. })| {
-            let reached = or_dash(time::known(it.last_timestamp).map(time::to_second));
-            let (topic, broker, id) = (&queue.topic, &queue.broker_name, queue.queue_id);
-            row![
-                topic,
-                broker,
-                id,
-                it.consumer_offset,
-                it.broker_offset,
-                it.lag(),
-                reached
-            ]
-        });
-        let total = row!["Total", "", "", "", "", lag, ""];
-        let headings = [
-            "TOPIC",
-            "BROKER",
-            ">QUEUE",
-            ">COMMITTED",
-            ">END",
-            ">LAG",
-            "CONSUMED UP TO",
-        ];
-        out.table(headings, rows.chain([total]))?;
-        progress.explain_holds(out)
+        let mut table = table! { for (queue, it) in queues;
+            "TOPIC" => queue.topic,
+            "BROKER" => queue.broker_name,
+            ">QUEUE" => queue.queue_id,
+            ">COMMITTED" => it.consumer_offset,
+            ">END" => it.broker_offset,
+            ">LAG" => it.lag(),
+            "CONSUMED UP TO" => time::to_second(it.last_timestamp),
+        };
+        let total = ["Total", "", "", "", "", &lag.to_string(), ""];
+        table.rows.push(total.map(String::from));
+        out.table(table)?;
+        activity.explain_holds(out)
     })
 }

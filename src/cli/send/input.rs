@@ -8,7 +8,8 @@ use corestage_shards::properties;
 use smol_str::SmolStr;
 
 use super::SendArgs;
-use crate::cli::failure::{Exit, Failure};
+use crate::cli::failure::Failure;
+use crate::model::property;
 use crate::tools::client::{BODY_BYTES_MAX, Message};
 
 /// Leaves room for the unique key and for what a broker adds.
@@ -40,8 +41,7 @@ impl Input {
             key_separator: args.key_separator.clone(),
             by_key: args.by_key,
         };
-        let checked = input.properties_with(None);
-        checked.map_err(|problem| Failure::new(Exit::Usage, problem))?;
+        input.properties_with(None).map_err(Failure::usage)?;
         Ok(input)
     }
 
@@ -57,7 +57,7 @@ impl Input {
             };
             return message.map(Some).map_err(|problem| {
                 let subject = format!("{} {}", self.unit(), self.number);
-                Failure::new(Exit::Failed, problem).concerning(subject)
+                Failure::failed(problem).concerning(subject)
             });
         }
     }
@@ -115,11 +115,7 @@ impl Input {
 
     fn properties_with(&self, own_key: Option<&String>) -> Result<Vec<u8>, String> {
         let mut all = self.properties.clone();
-        let keys: Vec<_> = own_key
-            .into_iter()
-            .chain(&self.keys)
-            .map(String::as_str)
-            .collect();
+        let keys = Vec::from_iter(own_key.into_iter().chain(&self.keys).cloned());
         if !keys.is_empty() {
             properties::push(&mut all, properties::KEYS, keys.join(" "));
         }
@@ -133,16 +129,12 @@ impl Input {
 }
 
 fn source(args: &SendArgs) -> Result<Source, Failure> {
-    let mut bodies: Vec<_> = args
-        .bodies
-        .iter()
-        .map(|it| it.as_bytes().to_vec())
-        .collect();
+    let mut bodies = Vec::from_iter(args.bodies.iter().map(|it| it.as_bytes().to_vec()));
     if bodies.is_empty() {
         let path = args.path();
         let unreadable = |error: io::Error| {
             let name = path.map_or("standard input".into(), |path| path.to_string_lossy());
-            Failure::new(Exit::Failed, format!("cannot read {name}: {error}"))
+            Failure::failed(format!("cannot read {name}: {error}"))
         };
         let reader: Box<dyn Read + Send> = match path {
             Some(path) => Box::new(File::open(path).map_err(unreadable)?),
@@ -157,19 +149,17 @@ fn source(args: &SendArgs) -> Result<Source, Failure> {
         bodies.push(body);
     }
     match bodies.iter().any(Vec::is_empty) {
-        true => Err(Failure::new(Exit::Usage, "a message cannot be empty")),
+        true => Err(Failure::usage("a message cannot be empty")),
         false => Ok(Source::Bodies(bodies.into_iter())),
     }
 }
 
 fn shared_properties(args: &SendArgs) -> Vec<u8> {
+    let delay_millis = args.delay.map(|it| it.as_millis().to_string());
     let flags = [
         (properties::TAGS, args.tag.clone()),
         ("DELAY", args.delay_level.map(|level| level.to_string())),
-        (
-            "TIMER_DELAY_MS",
-            args.delay.map(|it| it.as_millis().to_string()),
-        ),
+        (property::TIMER_DELAY_MILLIS, delay_millis),
     ];
     let mut all = Vec::new();
     for (name, value) in &args.property {

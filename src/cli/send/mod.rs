@@ -16,11 +16,11 @@ use serde_json::{Value, json};
 use smol_str::SmolStr;
 
 use self::input::Input;
-use super::failure::{Done, Exit, Failure};
+use super::failure::{Done, Failure};
 use super::output::{Output, counted, joined, tell};
 use super::session::{ClusterArgs, topic_name};
 use super::time;
-use crate::tools::client::{Fate, Mode, Outcome, Producer};
+use crate::tools::client::{Mode, Outcome, Producer, SendStatus};
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("any_key").args(["key", "key_separator"]).multiple(true)))]
@@ -81,14 +81,14 @@ pub(super) fn run(args: SendArgs) -> Done {
         && let Some(broker) = producer.broker_without_timers()?
     {
         let problem = format!("{broker} has no timers, and would deliver the messages at once");
-        return Err(Failure::new(Exit::Failed, problem).remedy("use --delay-level"));
+        return Err(Failure::failed(problem).remedy("use --delay-level"));
     }
     let unit = input.unit();
     let is_typed = unit == "line" && args.path().is_none() && io::stdin().is_terminal();
     if is_typed {
         tell("Type one message on each line, and Ctrl-D to finish.");
     }
-    let mut tally = Tally {
+    let mut summary = Summary {
         out: Output::new(args.cluster.json),
         args: &args,
         unit,
@@ -104,16 +104,15 @@ pub(super) fn run(args: SendArgs) -> Done {
         let next = input.next().map_err(|it| report_bad_input.send(it));
         next.ok().flatten()
     });
-    let started = producer.send_all(args.mode, messages, |outcome| tally.add(outcome));
-    started
-        .map_err(|error| Failure::new(Exit::Failed, format!("cannot start a thread: {error}")))?;
-    if tally.sent > 0 {
+    let started = producer.send_all(args.mode, messages, |outcome| summary.add(outcome));
+    started.map_err(|error| Failure::failed(format!("cannot start a thread: {error}")))?;
+    if summary.sent > 0 {
         producer.await_registration();
     }
-    tally.finish(bad_input.try_recv().ok())
+    summary.finish(bad_input.try_recv().ok())
 }
 
-struct Tally<'a> {
+struct Summary<'a> {
     out: Output,
     args: &'a SendArgs,
     unit: &'static str,
@@ -127,22 +126,22 @@ struct Tally<'a> {
     printing: Done,
 }
 
-impl Tally<'_> {
+impl Summary<'_> {
     fn add(&mut self, outcome: Outcome) {
         if self.printing.is_ok() {
             self.printing = self.print(&outcome).and_then(|()| self.out.flush());
         }
         self.last_number = self.last_number.max(outcome.number);
-        match outcome.fate {
-            Fate::Acknowledged { .. } | Fate::Written(_) => return self.sent += 1,
-            Fate::Failed(error) if self.first_failure.is_none() => {
+        match outcome.status {
+            SendStatus::Acknowledged { .. } | SendStatus::Written(_) => return self.sent += 1,
+            SendStatus::Failed(error) if self.first_failure.is_none() => {
                 let mut subject = format!("{} {}", self.unit, outcome.number);
                 if outcome.tries > 1 {
                     subject += &format!(", after {} tries", outcome.tries);
                 }
                 self.first_failure = Some(Failure::from(error).concerning(subject));
             }
-            Fate::Failed(_) | Fate::Abandoned => {}
+            SendStatus::Failed(_) | SendStatus::Abandoned => {}
         }
         self.unsent.insert(outcome.number);
     }
@@ -153,17 +152,19 @@ impl Tally<'_> {
             return self.out.line(as_json(outcome));
         }
         let is_delayed = self.args.delay.is_some() || self.args.delay_level.is_some();
-        let text = match &outcome.fate {
+        let text = match &outcome.status {
             _ if !self.shows_each => return Ok(()),
             // Its offset is one among the waiting messages, not in its queue.
-            Fate::Acknowledged { queue, .. } if is_delayed => {
+            SendStatus::Acknowledged { queue, .. } if is_delayed => {
                 format!("Scheduled for {topic}: {queue}, id {id}")
             }
-            Fate::Acknowledged { queue, offset, .. } => {
+            SendStatus::Acknowledged { queue, offset, .. } => {
                 format!("Sent to {topic}: {queue}, offset {offset}, id {id}")
             }
-            Fate::Written(queue) => format!("Written to {topic}, unacknowledged: {queue}, id {id}"),
-            Fate::Failed(_) | Fate::Abandoned => return Ok(()),
+            SendStatus::Written(queue) => {
+                format!("Written to {topic}, unacknowledged: {queue}, id {id}")
+            }
+            SendStatus::Failed(_) | SendStatus::Abandoned => return Ok(()),
         };
         self.out.line(text)
     }
@@ -183,13 +184,11 @@ impl Tally<'_> {
         };
         failure.print();
         if self.sent > 0 {
+            let unsent = joined(ranges(&self.unsent));
             let missing = match self.unsent.len() {
                 0 => String::new(),
-                1 => format!(" Not acknowledged: {unit} {}.", joined(&self.unsent)),
-                _ => format!(
-                    " Not acknowledged: {unit}s {}.",
-                    joined(ranges(&self.unsent))
-                ),
+                1 => format!(" Not acknowledged: {unit} {unsent}."),
+                _ => format!(" Not acknowledged: {unit}s {unsent}."),
             };
             let last = self.last_number;
             tell(format_args!(
@@ -212,8 +211,8 @@ fn ranges(numbers: &BTreeSet<u64>) -> impl Iterator<Item = String> {
 }
 
 fn as_json(outcome: &Outcome) -> Value {
-    let mut json = match &outcome.fate {
-        Fate::Acknowledged {
+    let mut json = match &outcome.status {
+        SendStatus::Acknowledged {
             queue,
             offset,
             offset_id,
@@ -224,11 +223,11 @@ fn as_json(outcome: &Outcome) -> Value {
             "queueOffset": offset,
             "offsetId": offset_id,
         }),
-        Fate::Written(queue) => {
+        SendStatus::Written(queue) => {
             json!({"status": "written", "broker": queue.broker, "queueId": queue.id})
         }
-        Fate::Failed(error) => json!({"status": "failed", "error": error.to_string()}),
-        Fate::Abandoned => json!({"status": "unsent"}),
+        SendStatus::Failed(error) => json!({"status": "failed", "error": error.to_string()}),
+        SendStatus::Abandoned => json!({"status": "unsent"}),
     };
     json["line"] = outcome.number.into();
     json["id"] = outcome.unique_key.as_str().into();

@@ -10,10 +10,13 @@ use std::ops::Range;
 use corestage_shards::QueueId;
 use smol_str::SmolStr;
 
-use crate::cli::failure::{Done, Exit, Failure};
+use crate::cli::failure::{Done, Failure};
 use crate::cli::output::{counted, joined};
 use crate::model::TopicConfig;
-use crate::tools::client::{Broker, Cluster, Error, Position, Queue};
+use crate::tools::client::{Broker, Cluster, Position, Queue};
+
+/// The committed offsets of each group that reads the topic.
+type Offsets = BTreeMap<SmolStr, BTreeMap<QueueId, i64>>;
 
 /// Replaces `old` with `new`, which has fewer read queues. If that would hide messages, it only stops
 /// the writes to the queues that go.
@@ -29,97 +32,66 @@ pub(super) fn shrink(
         ..old.clone()
     };
     cluster.put_topic(address, &draining)?;
-    let going = Going::survey(cluster, broker, old, new.read_queue_nums)?;
-    going.require_read(cluster)?;
+    let (topic, removed) = (&old.topic_name, new.read_queue_nums..old.read_queue_nums);
+    let mut offsets = Offsets::new();
+    for group in cluster.groups_of(address, topic)? {
+        offsets.insert(group.clone(), cluster.committed(address, &group, topic)?);
+    }
+    require_read(cluster, broker, topic, &removed, &offsets)?;
     cluster.put_topic(address, new)?;
-    going.require_read(cluster).or_else(|failure| {
+    require_read(cluster, broker, topic, &removed, &offsets).or_else(|failure| {
         cluster.put_topic(address, &draining)?;
         Err(failure)
     })
 }
 
-/// The queues that are to go from one broker.
-struct Going<'a> {
-    broker: &'a Broker,
-    topic: &'a str,
-    ids: Range<u32>,
-    /// The committed offsets of each group that reads the topic.
-    offsets: BTreeMap<SmolStr, BTreeMap<i32, i64>>,
-}
-
-impl<'a> Going<'a> {
-    fn survey(
-        cluster: &mut Cluster,
-        broker: &'a Broker,
-        old: &'a TopicConfig,
-        kept: u32,
-    ) -> Result<Self, Error> {
-        let (address, topic) = (broker.master()?, old.topic_name.as_str());
-        let mut offsets = BTreeMap::new();
-        for group in cluster.groups_of(address, topic)? {
-            let places = cluster.progress(address, &group, Some(topic))?.into_iter();
-            let places = places.map(|(queue, it)| (queue.queue_id, it.consumer_offset));
-            offsets.insert(group, places.collect());
-        }
-        Ok(Self {
-            broker,
-            topic,
-            ids: kept..old.read_queue_nums,
-            offsets,
-        })
+/// Fails if the `removed` queues hold a message that some group has not passed. With no group, all count.
+fn require_read(
+    cluster: &mut Cluster,
+    broker: &Broker,
+    topic: &str,
+    removed: &Range<u32>,
+    offsets: &Offsets,
+) -> Done {
+    // Held messages come first, so that one that is released meanwhile is found in its queue.
+    let address = broker.master()?;
+    let held = cluster.held_messages(address, topic, QueueId(removed.start))?;
+    let (mut unread, mut behind) = (0u64, BTreeSet::new());
+    for id in removed.clone().map(QueueId) {
+        let queue = Queue {
+            broker: broker.name().clone(),
+            id,
+            address: address.clone(),
+        };
+        let start = cluster.locate(topic, &queue, Position::Start)?.0;
+        let end = cluster.locate(topic, &queue, Position::End)?.0;
+        let lags = offsets.iter().map(|(group, offsets)| {
+            let offset = offsets.get(&id).map_or(0, |&it| it.max(0) as u64);
+            let lag = end.saturating_sub(offset.max(start));
+            behind.extend((lag > 0).then_some(group));
+            lag
+        });
+        unread = unread.saturating_add(lags.max().unwrap_or(end.saturating_sub(start)));
     }
-
-    fn require_read(&self, cluster: &mut Cluster) -> Done {
-        // Held messages come first, so that one that is released meanwhile is found in its queue.
-        let address = self.broker.master()?;
-        let held = cluster.held_messages(address, self.topic, QueueId(self.ids.start))?;
-        let (unread, behind) = self.unread(cluster)?;
-        let mut hidden = Vec::new();
-        if unread > 0 {
-            let unread = counted(unread, "message");
-            hidden.push(match behind.is_empty() {
-                true => format!("{unread} that no group has read"),
-                false => format!("{unread} not yet read by {}", joined(behind)),
-            });
-        }
-        if held > 0 {
-            hidden.push(counted(held, "delayed or uncommitted message"));
-        }
-        if hidden.is_empty() {
-            return Ok(());
-        }
-        let problem = format!(
-            "going down to {} would hide {}; the other queues of {} stay readable, and producers are told not to write to them",
-            counted(self.ids.start, "queue"),
-            hidden.join(" and "),
-            self.topic,
-        );
-        Err(Failure::new(Exit::Failed, problem)
-            .remedy("repeat this command once they are read, or add --force to hide them"))
+    let mut hidden = Vec::new();
+    if unread > 0 {
+        let unread = counted(unread, "message");
+        hidden.push(match behind.is_empty() {
+            true => format!("{unread} that no group has read"),
+            false => format!("{unread} not yet read by {}", joined(behind)),
+        });
     }
-
-    /// How many messages some group has not passed, and those groups. With no group, all count.
-    fn unread(&self, cluster: &mut Cluster) -> Result<(u64, BTreeSet<&SmolStr>), Error> {
-        let (mut unread, mut behind) = (0, BTreeSet::new());
-        for id in self.ids.clone() {
-            let queue = Queue {
-                broker: self.broker.name().clone(),
-                id: QueueId(id),
-                address: self.broker.master()?.clone(),
-            };
-            let start = cluster.locate(self.topic, &queue, Position::Start)?.0;
-            let end = cluster.locate(self.topic, &queue, Position::End)?.0;
-            let lags = self.offsets.iter().map(|(group, offsets)| {
-                let offset = offsets.get(&(id as i32)).map_or(0, |&it| it.max(0) as u64);
-                let lag = end.saturating_sub(offset.max(start));
-                behind.extend((lag > 0).then_some(group));
-                lag
-            });
-            unread = lags
-                .max()
-                .unwrap_or(end.saturating_sub(start))
-                .saturating_add(unread);
-        }
-        Ok((unread, behind))
+    if held > 0 {
+        hidden.push(counted(held, "delayed or uncommitted message"));
     }
+    if hidden.is_empty() {
+        return Ok(());
+    }
+    let problem = format!(
+        "going down to {} would hide {}; the other queues of {topic} stay readable, and producers are told not to write to them",
+        counted(removed.start, "queue"),
+        hidden.join(" and "),
+    );
+    Err(Failure::failed(problem)
+        .remedy("repeat this command once they are read, or add --force to hide them"))
 }

@@ -33,17 +33,19 @@ pub struct QueueRange {
 }
 
 /// A group's place in one queue. A broker reports an offset that was never committed as 0.
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Progress {
     pub broker_offset: i64,
     pub consumer_offset: i64,
     /// The store time of the last message that was consumed, or 0.
     pub last_timestamp: Timestamp,
+    /// The subscription that the offset is held for. Apache's brokers hold none.
+    pub held_for: Option<SmolStr>,
 }
 
 impl Progress {
-    pub fn lag(self) -> u64 {
+    pub fn lag(&self) -> u64 {
         let lag = self.broker_offset.saturating_sub(self.consumer_offset);
         lag.try_into().unwrap_or(0)
     }
@@ -155,7 +157,10 @@ impl Cluster {
                 .field("timestamp", just_before(time)),
         };
         let request = request.field("queueId", queue.id);
-        let offset: i64 = self.fetch_field(&queue.address, &request, "offset")?;
+        let offset = self
+            .call(&queue.address, &request)?
+            .required::<i64>("offset");
+        let offset = offset.map_err(|error| Error::malformed(&queue.address, error))?;
         let offset = QueueOffset(offset.try_into().unwrap_or(0));
         match position {
             Position::Time(time) => self.skip_older(topic, queue, offset, time),
@@ -237,6 +242,19 @@ impl Cluster {
             .field("consumerGroup", group)
             .optional_field("topic", topic);
         Ok(self.fetch::<ByQueue<_>>(address, &request)?.offset_table)
+    }
+
+    /// The group's offset in each queue of a topic.
+    pub fn committed(
+        &mut self,
+        address: &str,
+        group: &str,
+        topic: &str,
+    ) -> Result<BTreeMap<QueueId, i64>, Error> {
+        let queues = self.progress(address, group, Some(topic))?.into_iter();
+        Ok(queues
+            .map(|(queue, it)| (QueueId(queue.queue_id as u32), it.consumer_offset))
+            .collect())
     }
 
     /// Has the broker tell a group's members to move. Gives their new offsets, or `None` if no

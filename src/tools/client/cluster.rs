@@ -9,59 +9,50 @@ use std::time::{Duration, Instant};
 use serde::de::DeserializeOwned;
 use smol_str::SmolStr;
 
-use super::{Broker, Error, Route, absent_on};
+use super::{Broker, Cause, Error, Route, absent_on};
 use crate::net::blocking::{self, Client};
 use crate::protocol::body::ClusterInfo;
 use crate::protocol::signature::Credentials;
-use crate::protocol::{Envelope, Frame, FromField, Request, RequestCode, ResponseCode};
+use crate::protocol::{Envelope, Frame, Request, RequestCode, ResponseCode};
 use crate::tls::Tls;
 
 /// Past this many, the kept connections are closed.
 const CONNECTIONS_MAX: usize = 256;
 const ROUTE_POLL: Duration = Duration::from_millis(20);
 
+/// How servers are dialled.
+#[derive(Clone)]
+pub struct Dialer {
+    pub timeout: Duration,
+    pub tls: Option<Tls>,
+    /// Signs requests to brokers. A name server checks no signature, and could pass one on.
+    pub credentials: Option<Credentials>,
+}
+
+impl Dialer {
+    pub(super) fn connect(&self, address: &str) -> Result<Client, Error> {
+        let connected = match &self.tls {
+            Some(tls) => Client::connect_tls(address, self.timeout, tls),
+            None => Client::connect(address, self.timeout),
+        };
+        connected.map_err(|error| Error::unreachable(address, error))
+    }
+}
+
 pub struct Cluster {
     /// The one that answered last comes first.
-    name_servers: Vec<String>,
-    timeout: Duration,
-    tls: Option<Tls>,
-    pub(super) credentials: Option<Credentials>,
+    pub name_servers: Vec<String>,
+    pub(super) dialer: Dialer,
     connections: HashMap<SmolStr, Client>,
 }
 
 impl Cluster {
-    pub fn new(name_servers: Vec<String>, timeout: Duration) -> Self {
+    pub fn new(name_servers: Vec<String>, dialer: Dialer) -> Self {
         Self {
             name_servers,
-            timeout,
-            tls: None,
-            credentials: None,
+            dialer,
             connections: HashMap::new(),
         }
-    }
-
-    pub fn with_tls(self, tls: Option<Tls>) -> Self {
-        Self { tls, ..self }
-    }
-
-    pub(super) fn tls(&self) -> Option<Tls> {
-        self.tls.clone()
-    }
-
-    /// Signs requests to brokers. A name server checks no signature, and could pass one on.
-    pub fn signing(self, credentials: Option<Credentials>) -> Self {
-        Self {
-            credentials,
-            ..self
-        }
-    }
-
-    pub fn name_servers(&self) -> &[String] {
-        &self.name_servers
-    }
-
-    pub fn timeout(&self) -> Duration {
-        self.timeout
     }
 
     /// Every broker, by name.
@@ -92,7 +83,7 @@ impl Cluster {
     /// Gives brokers the time to register a change. Says whether the route came to be as wanted.
     pub fn await_route(&mut self, topic: &str, wanted: impl Fn(&Route) -> bool) -> bool {
         let started = Instant::now();
-        while started.elapsed() < self.timeout {
+        while started.elapsed() < self.dialer.timeout {
             match self.route(topic) {
                 Ok(Some(route)) if wanted(&route) => return true,
                 Ok(_) => std::thread::sleep(ROUTE_POLL),
@@ -106,42 +97,32 @@ impl Cluster {
         &mut self,
         ask: impl Fn(&mut Self, &str) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let mut causes = Vec::new();
+        let (mut details, mut likeliest) = (Vec::new(), Cause::Other);
         for _ in 0..self.name_servers.len() {
-            match ask(self, &self.name_servers[0].clone()) {
-                Err(Error::Unreachable { address, cause }) => {
-                    causes.push(format!("{address}: {cause}"));
-                    self.name_servers.rotate_left(1);
+            let address = self.name_servers[0].clone();
+            match ask(self, &address) {
+                Err(Error::Unreachable { detail, cause, .. }) => {
+                    details.push(format!("{address}: {detail}"));
+                    likeliest = likeliest.max(cause);
                 }
                 Err(error) if error.code() == Some(ResponseCode::REQUEST_CODE_NOT_SUPPORTED) => {
-                    causes.push(format!("{}: not a name server", self.name_servers[0]));
-                    self.name_servers.rotate_left(1);
+                    details.push(format!("{address}: not a name server"));
                 }
                 answer => return answer,
             }
+            self.name_servers.rotate_left(1);
         }
-        Err(Error::NoNameServer(causes.join("; ")))
+        Err(Error::NoNameServer(details.join("; "), likeliest))
     }
 
     /// The JSON body of a successful response.
-    pub(crate) fn fetch<T: DeserializeOwned>(
+    pub(super) fn fetch<T: DeserializeOwned>(
         &mut self,
         address: &str,
         request: &Request,
     ) -> Result<T, Error> {
         let body = self.call(address, request)?.json_body();
         body.map_err(|error| Error::malformed(address, error))
-    }
-
-    /// One field of a successful response.
-    pub(super) fn fetch_field<T: for<'a> FromField<'a>>(
-        &mut self,
-        address: &str,
-        request: &Request,
-        key: &'static str,
-    ) -> Result<T, Error> {
-        let value = self.call(address, request)?.required(key);
-        value.map_err(|error| Error::malformed(address, error))
     }
 
     /// A successful response.
@@ -159,12 +140,9 @@ impl Cluster {
     ) -> Result<Frame, Error> {
         let kept = self.connections.remove(address);
         let was_kept = kept.is_some();
-        let mut client = match kept {
-            Some(client) => client,
-            None => connect(address, self.timeout, self.tls.as_ref())?,
-        };
+        let mut client = kept.map_or_else(|| self.dialer.connect(address), Ok)?;
         let is_broker = self.name_servers.iter().all(|it| it != address);
-        client.set_credentials(self.credentials.clone().filter(|_| is_broker));
+        client.set_credentials(self.dialer.credentials.clone().filter(|_| is_broker));
         let opaque = client.send_with(&write);
         match opaque.and_then(|opaque| client.response(opaque)) {
             Ok(response) => {
@@ -178,19 +156,4 @@ impl Cluster {
             Err(error) => Err(Error::unreachable(address, error)),
         }
     }
-}
-
-pub(super) fn connect(
-    address: &str,
-    timeout: Duration,
-    tls: Option<&Tls>,
-) -> Result<Client, Error> {
-    let connected = match tls {
-        Some(tls) => Client::connect_tls(address, timeout, tls),
-        None => Client::connect(address, timeout),
-    };
-    connected.map_err(|error| match error.raw_os_error() {
-        Some(libc::ECONNREFUSED) => Error::unreachable(address, error.kind()),
-        _ => Error::unreachable(address, error),
-    })
 }

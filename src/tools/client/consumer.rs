@@ -33,7 +33,7 @@ pub enum Event {
     /// Nothing is ready, and the next call may wait for a moment.
     Idle,
     /// A broker has begun to fail. Its queues are tried again until it is back.
-    Trouble(Error),
+    BrokerFailed(Error),
     /// Without `follow`: all that the topic held has been read.
     End,
 }
@@ -54,8 +54,8 @@ pub struct Consumer {
     /// How many cursors have a backlog and nothing in memory.
     starved: usize,
     route_due: Instant,
-    troubled_brokers: HashSet<SmolStr>,
-    troubles: VecDeque<Error>,
+    failing_brokers: HashSet<SmolStr>,
+    failures: VecDeque<Error>,
     broker_filters: bool,
     has_pulled: bool,
     is_idle: bool,
@@ -119,7 +119,7 @@ impl Consumer {
         };
         let route = cluster.route(topic)?;
         let mut this = Self {
-            links: Links::new(&cluster),
+            links: Links::new(cluster.dialer.clone()),
             cluster,
             topic: topic.into(),
             selection,
@@ -130,19 +130,17 @@ impl Consumer {
             heads: BinaryHeap::new(),
             starved: 0,
             route_due: Instant::now(),
-            troubled_brokers: HashSet::new(),
-            troubles: VecDeque::new(),
+            failing_brokers: HashSet::new(),
+            failures: VecDeque::new(),
             broker_filters: true,
             has_pulled: false,
             is_idle: false,
         };
-        this.adopt(route.as_ref(), from);
-        let topic = this.topic.clone();
+        this.use_route(route.as_ref(), from);
         match route {
-            None if !follow => return Err(Error::NoTopic(topic)),
+            None if !follow => return Err(Error::NoTopic(this.topic)),
             Some(_) if this.cursors.is_empty() => {
-                let wanted = "readable";
-                return Err(Error::NoQueue { topic, wanted });
+                return Err(Error::NoQueue(this.topic, "readable"));
             }
             _ => this.start_pulls()?,
         }
@@ -155,8 +153,8 @@ impl Consumer {
 
     pub fn next(&mut self) -> Result<Event, Error> {
         loop {
-            if let Some(error) = self.troubles.pop_front() {
-                return Ok(Event::Trouble(error));
+            if let Some(error) = self.failures.pop_front() {
+                return Ok(Event::BrokerFailed(error));
             }
             if let Some(delivery) = self.pop() {
                 self.is_idle = false;
@@ -189,7 +187,7 @@ impl Consumer {
     fn fetch(&mut self) -> Result<(), Error> {
         if self.follow && Instant::now() >= self.route_due {
             match self.cluster.route(&self.topic) {
-                Ok(route) => self.adopt(route.as_ref(), self.late_position),
+                Ok(route) => self.use_route(route.as_ref(), self.late_position),
                 // The old route serves while the name servers are down.
                 Err(_) => self.route_due = Instant::now() + ROUTE_INTERVAL,
             }
@@ -211,7 +209,7 @@ impl Consumer {
         self.starved = self.cursors.iter().filter(|it| it.is_starved()).count();
     }
 
-    fn adopt(&mut self, route: Option<&Route>, position: Position) {
+    fn use_route(&mut self, route: Option<&Route>, position: Position) {
         self.route_due = Instant::now() + route.map_or(TICK, |_| ROUTE_INTERVAL);
         for cursor in &mut self.cursors {
             cursor.is_routed = false;
@@ -289,7 +287,7 @@ impl Consumer {
     fn take(&mut self, index: usize, pulled: Pulled, took: Duration) {
         let cursor = &mut self.cursors[index];
         self.has_pulled = true;
-        self.troubled_brokers.remove(&cursor.queue.broker);
+        self.failing_brokers.remove(&cursor.queue.broker);
         let has_stalled = matches!(cursor.place, Place::At(offset) if offset == pulled.next);
         // A broker that holds no pull must not be asked in a tight loop.
         cursor.state = match has_stalled && took < TICK && cursor.end.is_some() {
@@ -330,8 +328,8 @@ impl Consumer {
             _ => {}
         }
         cursor.state = State::PausedUntil(Instant::now() + RETRY_PAUSE);
-        if self.troubled_brokers.insert(cursor.queue.broker.clone()) {
-            self.troubles.push_back(error);
+        if self.failing_brokers.insert(cursor.queue.broker.clone()) {
+            self.failures.push_back(error);
         }
         Ok(())
     }

@@ -45,11 +45,8 @@ impl Delivery {
 
 fn inflate(codec: i32, stored: &[u8]) -> io::Result<Vec<u8>> {
     let mut body = Vec::new();
-    if decoder(codec, stored)?
-        .take(INFLATED_BYTES_MAX + 1)
-        .read_to_end(&mut body)? as u64
-        > INFLATED_BYTES_MAX
-    {
+    let mut bounded = decoder(codec, stored)?.take(INFLATED_BYTES_MAX + 1);
+    if bounded.read_to_end(&mut body)? as u64 > INFLATED_BYTES_MAX {
         let problem = format!("it inflates to over {} MiB", INFLATED_BYTES_MAX >> 20);
         return Err(io::Error::other(problem));
     }

@@ -1,40 +1,36 @@
-//! Many requests in flight to several brokers, driven from one thread.
+//! Many requests in flight to several brokers, sent from one thread.
 //!
 //! - Every call ends in exactly one [`Completion`].
 //! - A connection on which anything fails or times out is closed, and all its calls fail.
-//! - Each connection has a thread that only reads. It passes on no more responses than are awaited.
+//! - Each connection has a thread that reads its responses and watches its deadlines.
 
 use std::collections::HashMap;
-use std::io::Write;
+use std::io::{self, Write};
 use std::net::Shutdown;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
-use std::{io, mem, thread};
 
 use smol_str::SmolStr;
 
-use super::{Cluster, Error, cluster};
+use super::{Dialer, Error};
+use crate::net::Calls;
 use crate::net::blocking::{self, Client};
-use crate::protocol::signature::Credentials;
 use crate::protocol::{Envelope, Frame};
-use crate::tls::Tls;
 use crate::tls::blocking::Stream;
 
 /// A broker that failed is not dialled again for this long, so a burst of calls waits for it once.
 const REDIAL_PAUSE: Duration = Duration::from_millis(100);
+const DEADLINE_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
 /// `T` is what the caller wants back with each answer.
 pub(super) struct Links<T> {
-    timeout: Duration,
-    tls: Option<Tls>,
-    credentials: Option<Credentials>,
+    dialer: Dialer,
     open: HashMap<SmolStr, Link<T>>,
     failed: HashMap<SmolStr, (Instant, Error)>,
-    last_serial: u64,
-    completions: Vec<Completion<T>>,
-    signals: mpsc::Receiver<Signal>,
-    signaller: mpsc::Sender<Signal>,
+    /// A `None` only ends a wait.
+    completions: mpsc::Receiver<Option<Completion<T>>>,
+    completer: mpsc::Sender<Option<Completion<T>>>,
 }
 
 pub(super) struct Completion<T> {
@@ -44,50 +40,35 @@ pub(super) struct Completion<T> {
 }
 
 struct Link<T> {
-    /// Tells this connection from earlier ones to the same address.
-    serial: u64,
     stream: Stream,
-    last_opaque: i32,
-    calls: HashMap<i32, Call<T>>,
-    awaited: Arc<AtomicUsize>,
+    calls: Arc<Mutex<Calls<Call<T>>>>,
+    reader: JoinHandle<()>,
 }
 
 struct Call<T> {
     context: T,
-    sent: Instant,
-    deadline: Instant,
+    /// `None` until all of the request is written.
+    sent: Option<Instant>,
+    patience: Duration,
+    completer: mpsc::Sender<Option<Completion<T>>>,
 }
 
-enum Signal {
-    Wake,
-    Read {
-        address: SmolStr,
-        serial: u64,
-        at: Instant,
-        response: Box<Result<Frame, blocking::Error>>,
-    },
-}
-
-impl<T> Links<T> {
-    pub fn new(cluster: &Cluster) -> Self {
-        let (signaller, signals) = mpsc::channel();
+impl<T: Send + 'static> Links<T> {
+    pub fn new(dialer: Dialer) -> Self {
+        let (completer, completions) = mpsc::channel();
         Self {
-            timeout: cluster.timeout(),
-            credentials: cluster.credentials.clone(),
-            tls: cluster.tls(),
+            dialer,
             open: HashMap::new(),
             failed: HashMap::new(),
-            last_serial: 0,
-            completions: Vec::new(),
-            signals,
-            signaller,
+            completions,
+            completer,
         }
     }
 
     /// Lets another thread end a [`wait`](Self::wait).
     pub fn waker(&self) -> impl Fn() + Send + use<T> {
-        let signaller = self.signaller.clone();
-        move || drop(signaller.send(Signal::Wake))
+        let completer = self.completer.clone();
+        move || drop(completer.send(None))
     }
 
     /// Sends a request that the broker may keep for `hold` on top of the timeout.
@@ -98,22 +79,24 @@ impl<T> Links<T> {
         context: T,
         write: impl FnOnce(&T, Envelope, &mut Vec<u8>),
     ) {
-        let patience = self.timeout + hold;
-        match self.send(address, false, |to, out| write(&context, to, out)) {
-            Ok(link) => {
-                let sent = Instant::now();
-                let call = Call {
-                    context,
-                    sent,
-                    deadline: sent + patience,
-                };
-                link.calls.insert(link.last_opaque, call);
-            }
-            Err(error) => self.completions.push(Completion {
-                context,
-                response: Err(error),
-                took: Duration::ZERO,
-            }),
+        let call = Call {
+            context,
+            sent: None,
+            patience: self.dialer.timeout + hold,
+            completer: self.completer.clone(),
+        };
+        let calls = match self.link(address) {
+            Ok(link) => link.calls.clone(),
+            Err(error) => return call.complete(Err(error)),
+        };
+        let mut frame = Vec::new();
+        let write = |to, out: &mut _| write(&call.context, to, out);
+        let opaque = lock(&calls).frame(false, write, &mut frame);
+        lock(&calls).waiting.insert(opaque, call);
+        if self.write(address, &frame).is_ok()
+            && let Some(call) = lock(&calls).waiting.get_mut(&opaque)
+        {
+            call.sent = Some(Instant::now());
         }
     }
 
@@ -123,153 +106,83 @@ impl<T> Links<T> {
         address: &SmolStr,
         write: impl FnOnce(Envelope, &mut Vec<u8>),
     ) -> Result<(), Error> {
-        self.send(address, true, write).map(drop)
+        let mut frame = Vec::new();
+        lock(&self.link(address)?.calls).frame(true, write, &mut frame);
+        self.write(address, &frame)
     }
 
     /// The calls that have ended. If there are none it waits for one, for the waker or for `until`.
     pub fn wait(&mut self, until: Instant) -> Vec<Completion<T>> {
-        if self.completions.is_empty() {
-            let deadlines = self.open.values().filter_map(Link::deadline);
-            let until = deadlines.fold(until, Instant::min);
-            let patience = until.saturating_duration_since(Instant::now());
-            if let Ok(signal) = self.signals.recv_timeout(patience) {
-                self.take(signal);
-            }
-        }
-        // Responses that arrived while this thread was held up are not late.
-        let now = Instant::now();
-        while let Ok(signal) = self.signals.try_recv() {
-            self.take(signal);
-        }
-        let is_late = |link: &Link<T>| link.deadline().is_some_and(|deadline| deadline <= now);
-        let late = self.open.iter().filter(|(_, link)| is_late(link));
-        for address in late.map(|(it, _)| it.clone()).collect::<Vec<_>>() {
-            let cause = blocking::Error::Timeout(self.timeout);
-            self.fail(&address, Error::unreachable(&address, cause));
-        }
-        mem::take(&mut self.completions)
+        let patience = until.saturating_duration_since(Instant::now());
+        let first = self.completions.recv_timeout(patience).into_iter();
+        first.chain(self.completions.try_iter()).flatten().collect()
     }
 
-    fn take(&mut self, signal: Signal) {
-        let Signal::Read {
-            address,
-            serial,
-            at,
-            response,
-        } = signal
-        else {
-            return;
-        };
-        let Some(link) = self.open.get_mut(&address).filter(|it| it.serial == serial) else {
-            return;
-        };
-        match *response {
-            Ok(frame) => {
-                if let Some(call) = link.calls.remove(&frame.opaque()) {
-                    self.completions.push(Completion {
-                        context: call.context,
-                        response: Ok(frame),
-                        took: at.saturating_duration_since(call.sent),
-                    });
-                }
-            }
-            // Brokers close idle connections.
-            Err(_) if link.calls.is_empty() => drop(self.open.remove(&address)),
-            Err(cause) => self.fail(&address, Error::unreachable(&address, cause)),
-        }
-    }
-
-    fn send(
-        &mut self,
-        address: &SmolStr,
-        one_way: bool,
-        write: impl FnOnce(Envelope, &mut Vec<u8>),
-    ) -> Result<&mut Link<T>, Error> {
+    fn link(&mut self, address: &SmolStr) -> Result<&Link<T>, Error> {
         self.failed.retain(|_, (at, _)| at.elapsed() < REDIAL_PAUSE);
         if let Some((_, error)) = self.failed.get(address) {
             return Err(error.clone());
         }
-        let mut link = match self.open.remove(address) {
-            Some(link) => link,
-            None => self
-                .dial(address)
-                .inspect_err(|error| self.fail(address, error.clone()))?,
-        };
-        let written = link.write(one_way, |envelope, out| {
-            write(envelope, out);
-            if let Some(credentials) = &self.credentials {
-                credentials.sign_encoded(out, 0);
-            }
-        });
-        self.open.insert(address.clone(), link);
-        if let Err(cause) = written {
-            let error = match cause.kind() {
-                io::ErrorKind::WouldBlock => Error::unreachable(address, "it has stopped reading"),
-                _ => Error::unreachable(address, cause),
-            };
-            self.fail(address, error.clone());
-            return Err(error);
+        let open = self.open.get(address);
+        if open.is_none_or(|link| link.reader.is_finished()) {
+            let link = self.dial(address).map_err(|it| self.fail(address, it))?;
+            self.open.insert(address.clone(), link);
         }
-        Ok(self.open.get_mut(address).expect("it was just put there"))
+        Ok(&self.open[address])
     }
 
-    fn dial(&mut self, address: &SmolStr) -> Result<Link<T>, Error> {
+    fn dial(&self, address: &SmolStr) -> Result<Link<T>, Error> {
         let failed = |error: io::Error| Error::unreachable(address, error);
-        let client = cluster::connect(address, self.timeout, self.tls.as_ref())?;
-        self.last_serial += 1;
-        let link = Link {
-            serial: self.last_serial,
-            stream: client.stream().try_clone().map_err(failed)?,
-            last_opaque: 0,
-            calls: HashMap::new(),
-            awaited: Arc::default(),
-        };
-        let (address, serial) = (address.clone(), link.serial);
-        let (awaited, signaller) = (link.awaited.clone(), self.signaller.clone());
-        let pass_on = move |response| {
-            drop(signaller.send(Signal::Read {
-                address: address.clone(),
-                serial,
-                at: Instant::now(),
-                response: Box::new(response),
-            }));
-        };
-        let reader = thread::Builder::new().spawn(move || read(client, &awaited, pass_on));
-        reader.map(|_| link).map_err(failed)
+        let mut client = self.dialer.connect(address)?;
+        let stream = client.stream().try_clone().map_err(failed)?;
+        let calls = Arc::new(Mutex::new(Calls::new(self.dialer.credentials.clone())));
+        let (address, timeout, shared) = (address.clone(), self.dialer.timeout, calls.clone());
+        let reader = thread::Builder::new().spawn(move || {
+            let error = Error::unreachable(&address, read(&mut client, &shared, timeout));
+            close(client.stream(), &shared, &error);
+        });
+        Ok(Link {
+            stream,
+            calls,
+            reader: reader.map_err(failed)?,
+        })
     }
 
-    fn fail(&mut self, address: &SmolStr, error: Error) {
-        if let Some(mut link) = self.open.remove(address) {
-            let failed = link.calls.drain().map(|(_, call)| Completion {
-                context: call.context,
-                response: Err(error.clone()),
-                took: call.sent.elapsed(),
-            });
-            self.completions.extend(failed);
+    /// On a connection that its reader has closed meanwhile it fails, and so ends the calls added since.
+    fn write(&mut self, address: &SmolStr, frame: &[u8]) -> Result<(), Error> {
+        let link = self.open.get_mut(address).expect("it was just opened");
+        let cause = match link.stream.write_all(frame) {
+            Ok(()) => return Ok(()),
+            Err(it) if it.kind() == io::ErrorKind::WouldBlock => {
+                io::Error::other("it has stopped reading")
+            }
+            Err(cause) => cause,
+        };
+        Err(self.fail(address, Error::unreachable(address, cause)))
+    }
+
+    fn fail(&mut self, address: &SmolStr, error: Error) -> Error {
+        if let Some(link) = self.open.remove(address) {
+            close(&link.stream, &link.calls, &error);
         }
-        self.failed.insert(address.clone(), (Instant::now(), error));
+        let failure = (Instant::now(), error.clone());
+        self.failed.insert(address.clone(), failure);
+        error
     }
 }
 
-impl<T> Link<T> {
-    fn deadline(&self) -> Option<Instant> {
-        self.calls.values().map(|call| call.deadline).min()
+impl<T> Call<T> {
+    fn waited(&self) -> Duration {
+        self.sent.map_or(Duration::ZERO, |sent| sent.elapsed())
     }
 
-    fn write(
-        &mut self,
-        one_way: bool,
-        write: impl FnOnce(Envelope, &mut Vec<u8>),
-    ) -> io::Result<()> {
-        self.last_opaque = self.last_opaque.wrapping_add(1);
-        let envelope = Envelope {
-            one_way,
-            ..Envelope::call(self.last_opaque)
+    fn complete(self, response: Result<Frame, Error>) {
+        let completion = Completion {
+            took: self.waited(),
+            context: self.context,
+            response,
         };
-        let mut frame = Vec::new();
-        write(envelope, &mut frame);
-        self.awaited.fetch_add(usize::from(!one_way), SeqCst);
-        self.stream.write_all(&frame)
+        let _ = self.completer.send(Some(completion));
     }
 }
 
@@ -280,21 +193,42 @@ impl<T> Drop for Link<T> {
     }
 }
 
-fn read(
-    mut client: Client,
-    awaited: &AtomicUsize,
-    pass_on: impl Fn(Result<Frame, blocking::Error>),
-) {
-    client.set_timeout(Duration::from_secs(3600));
+/// Completes calls until the connection fails or one of them is late.
+fn read<T>(
+    client: &mut Client,
+    calls: &Mutex<Calls<Call<T>>>,
+    timeout: Duration,
+) -> blocking::Error {
+    client.set_timeout(DEADLINE_CHECK_INTERVAL);
+    let mut checked = Instant::now();
     loop {
         match client.receive() {
-            // Only this thread lowers the count.
-            Ok(frame) if frame.is_response() && awaited.load(SeqCst) > 0 => {
-                awaited.fetch_sub(1, SeqCst);
-                pass_on(Ok(frame));
+            Ok(frame) if frame.is_response() => {
+                if let Some(call) = lock(calls).waiting.remove(&frame.opaque()) {
+                    call.complete(Ok(frame));
+                }
             }
             Ok(_) | Err(blocking::Error::Timeout(_)) => {}
-            Err(error) => return pass_on(Err(error)),
+            Err(error) => return error,
+        }
+        if checked.elapsed() >= DEADLINE_CHECK_INTERVAL {
+            checked = Instant::now();
+            let is_late = |call: &Call<T>| call.waited() >= call.patience;
+            if lock(calls).waiting.values().any(is_late) {
+                return blocking::Error::Timeout(timeout);
+            }
         }
     }
+}
+
+fn close<T>(stream: &Stream, calls: &Mutex<Calls<Call<T>>>, error: &Error) {
+    let mut calls = lock(calls);
+    let _ = stream.socket().shutdown(Shutdown::Both);
+    for (_, call) in calls.waiting.drain() {
+        call.complete(Err(error.clone()));
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

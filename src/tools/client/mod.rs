@@ -14,53 +14,81 @@ mod route;
 mod selection;
 
 use std::fmt::Display;
+use std::io;
 
 use smol_str::SmolStr;
 
-pub use self::admin::{Member, Members, Position, Progress, QueueRange};
-pub use self::cluster::Cluster;
+pub use self::admin::{Member, Position, Progress, QueueRange};
+pub use self::cluster::{Cluster, Dialer};
 pub use self::consumer::{Consumer, Event};
 pub use self::delivery::Delivery;
-pub use self::producer::{BODY_BYTES_MAX, Fate, Message, Mode, Outcome, Producer};
+pub use self::producer::{BODY_BYTES_MAX, Message, Mode, Outcome, Producer, SendStatus};
 pub use self::route::{Broker, Queue, Route};
 pub use self::selection::Selection;
 use crate::auth;
 use crate::model::excerpt;
+use crate::net::blocking;
 use crate::protocol::{Refusal, ResponseCode};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     /// Holds each address with what happened there.
     #[error("no name server answers: {0}")]
-    NoNameServer(String),
-    #[error("cannot reach {address}: {cause}")]
-    Unreachable { address: SmolStr, cause: String },
+    NoNameServer(String, Cause),
+    #[error("cannot reach {address}: {detail}")]
+    Unreachable {
+        address: SmolStr,
+        detail: String,
+        cause: Cause,
+    },
     #[error("{address} answered {}: {}", refusal.code, reason(refusal))]
     Refused { address: SmolStr, refusal: Refusal },
+    /// A Corestage broker's access control said no.
+    #[error("{address} answered {}: {}", refusal.code, reason(refusal))]
+    Denied { address: SmolStr, refusal: Refusal },
     #[error("cannot read the answer of {address}: {problem}")]
     Malformed { address: SmolStr, problem: String },
     #[error("{0} has no master")]
     NoMaster(SmolStr),
     #[error("the topic {0} does not exist, or its brokers are down")]
     NoTopic(SmolStr),
-    #[error("no queue of the topic {topic} is {wanted}")]
-    NoQueue {
-        topic: SmolStr,
-        wanted: &'static str,
-    },
+    #[error("no queue of the topic {0} is {1}")]
+    NoQueue(SmolStr, &'static str),
+}
+
+/// Why a server was not reached. Of several, the later one says more about what to change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cause {
+    Other,
+    Closed,
+    Tls,
 }
 
 impl Error {
-    fn unreachable(address: &str, cause: impl Display) -> Self {
+    fn unreachable(address: &str, error: impl Into<blocking::Error>) -> Self {
+        use blocking::Error::{Closed, Io};
+        let (cause, detail) = match error.into() {
+            Io(it) if it.kind() == io::ErrorKind::InvalidData => (Cause::Tls, it.to_string()),
+            Io(it) if it.kind() == io::ErrorKind::ConnectionRefused => {
+                (Cause::Other, it.kind().to_string())
+            }
+            Closed => (Cause::Closed, Closed.to_string()),
+            other => (Cause::Other, other.to_string()),
+        };
         Self::Unreachable {
             address: address.into(),
-            cause: cause.to_string(),
+            detail,
+            cause,
         }
     }
 
+    /// A denial has no code of its own on the wire, so its remark is all that tells it apart.
     fn refused(address: &str, refusal: Refusal) -> Self {
         let address = address.into();
-        Self::Refused { address, refusal }
+        match refusal.remark.starts_with(auth::DENIED) {
+            true => Self::Denied { address, refusal },
+            false => Self::Refused { address, refusal },
+        }
     }
 
     fn malformed(address: &str, problem: impl Display) -> Self {
@@ -70,15 +98,10 @@ impl Error {
         }
     }
 
-    /// Whether a Corestage broker's access control said no.
-    pub fn is_denial(&self) -> bool {
-        matches!(self, Self::Refused { refusal, .. } if refusal.remark.starts_with(auth::DENIED))
-    }
-
     /// The code with which a server refused, if one did.
     pub fn code(&self) -> Option<ResponseCode> {
         match self {
-            Self::Refused { refusal, .. } => Some(refusal.code),
+            Self::Refused { refusal, .. } | Self::Denied { refusal, .. } => Some(refusal.code),
             _ => None,
         }
     }

@@ -11,17 +11,11 @@ pub struct Selection {
 }
 
 impl Selection {
-    pub fn tags(expression: &str) -> Result<Self, FilterError> {
-        Filter::tags(expression).map(|filter| Self::new(expression, filter))
-    }
-
-    pub fn sql(expression: &str) -> Result<Self, FilterError> {
-        Filter::sql(expression).map(|filter| Self::new(expression, filter))
-    }
-
-    fn new(expression: &str, filter: Filter) -> Self {
-        let expression = expression.to_owned();
-        Self { expression, filter }
+    /// `expression` is an SQL92 condition, or else a list of tags.
+    pub fn new(expression: &str, is_sql: bool) -> Result<Self, FilterError> {
+        let parse = if is_sql { Filter::sql } else { Filter::tags };
+        let (filter, expression) = (parse(expression)?, expression.to_owned());
+        Ok(Self { expression, filter })
     }
 
     pub(super) fn is_sql(&self) -> bool {

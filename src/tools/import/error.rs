@@ -33,8 +33,9 @@ pub enum Error {
     },
     #[error("the source's log ends at position {0}, which leaves no room for a log after it")]
     TooFar(LogPosition),
-    #[error("{what}, which Corestage cannot take over")]
-    Unsupported { what: String, remedy: &'static str },
+    /// What the source has, and the remedy.
+    #[error("{0}, which Corestage cannot take over")]
+    Unsupported(String, &'static str),
     #[error("a part of the source's log is missing: {0}")]
     LogMissing(String),
     #[error("{path} is damaged at byte {at}: {evidence}")]
@@ -80,7 +81,7 @@ impl Error {
             }
             Self::Slave => "import with the master's config, and start its slaves empty",
             Self::NoSpace { .. } => "free some space, or put the new store on another disk",
-            Self::Unsupported { remedy, .. } => remedy,
+            Self::Unsupported(_, remedy) => remedy,
             Self::LogMissing(_) => {
                 "give --from-commit-log every directory of the old broker's storePathCommitLog"
             }

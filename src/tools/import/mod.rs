@@ -22,10 +22,16 @@ pub use self::report::Report;
 use crate::config::BrokerConfig;
 use crate::retention::Reservation;
 
+#[derive(clap::Args)]
 pub struct Request {
+    /// The stopped broker's storePathRootDir; nothing there is changed
+    #[arg(long = "from", value_name = "STORE")]
     pub root: PathBuf,
-    /// The source's `storePathCommitLog`. Empty for its default.
+    /// The stopped broker's storePathCommitLog, if it set one
+    #[arg(long = "from-commit-log", value_name = "DIRS", value_delimiter = ',')]
     pub log_directories: Vec<PathBuf>,
+    /// What to do with the last entries of a DLedger log, if its member did not know them to be committed
+    #[arg(long, value_name = "CHOICE")]
     pub uncommitted: Option<Uncommitted>,
 }
 
@@ -45,14 +51,16 @@ pub type Progress<'a> = &'a dyn Fn(u64, u64);
 trait Source {
     fn extent(&self) -> Extent;
 
-    /// Gives `loader` every message, and writes the metadata into `store`.
-    fn copy(
-        self: Box<Self>,
-        store: &Draft,
-        loader: &mut Loader,
-        report: &mut Report,
-        progress: Progress<'_>,
-    ) -> Result<(), Error>;
+    /// Gives the loader every message, and writes the metadata into the store.
+    fn copy(&mut self, to: &mut Target<'_>) -> Result<(), Error>;
+}
+
+/// Where a source's content goes.
+struct Target<'a> {
+    store: &'a Draft,
+    loader: Loader,
+    report: &'a mut Report,
+    progress: Progress<'a>,
 }
 
 struct Extent {
@@ -87,7 +95,7 @@ fn fill(
     progress: Progress<'_>,
 ) -> Result<Report, Error> {
     let mut report = Report::default();
-    let source: Box<dyn Source> = match Frozen::open(&request.root, &request.log_directories) {
+    let mut source: Box<dyn Source> = match Frozen::open(&request.root, &request.log_directories) {
         Ok(Some(store)) => Box::new(reshard::Shards::open(store, &mut report)?),
         Ok(None) => Box::new(apache::Store::open(request, config, &mut report)?),
         Err(error) => return Err(Error::of_source(error)),
@@ -100,16 +108,28 @@ fn fill(
         store_host: config.store_host(),
         segment_bytes,
     };
-    target::check_space(store, segment_bytes, &extent)?;
+    target::check_space(&directories, segment_bytes, &extent)?;
 
-    let mut loader = Loader::new(store, settings)?;
-    source.copy(store, &mut loader, &mut report, progress)?;
-    let found = loader.finish()?;
-    report.count(found);
-    (report.shards, report.log_bytes) = (store.manifest().shard_count, extent.log_bytes);
-    report.notes.extend(target::warn_of_expiry(found, config));
-    report
-        .notes
-        .extend(target::warn_of_retention(store, config));
-    Ok(report)
+    let mut to = Target {
+        store,
+        loader: Loader::new(store, settings)?,
+        report: &mut report,
+        progress,
+    };
+    source.copy(&mut to)?;
+    drop(source);
+    let found = to.loader.finish()?;
+    let warnings = [
+        target::warn_of_expiry(found, config),
+        target::warn_of_retention(&directories, config),
+    ];
+    report.notes.extend(warnings.into_iter().flatten());
+    Ok(Report {
+        log_bytes: extent.log_bytes,
+        shards: directories.len(),
+        messages: found.messages,
+        pending_delays: found.timers,
+        open_transactions: found.transactions,
+        ..report
+    })
 }

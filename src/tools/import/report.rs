@@ -1,6 +1,5 @@
 //! What an import has done.
 
-use corestage_shards::bulk::Tally;
 use serde::Serialize;
 
 #[derive(Debug, Default, Serialize)]
@@ -28,17 +27,9 @@ pub struct Report {
 pub struct LeftOut {
     /// In, or held for, topics that were deleted.
     pub deleted: u64,
-    /// Delays that have fired or were cancelled, settled half messages, earlier copies of either, and verdicts.
+    /// Delays that have fired or were cancelled, settled half messages, earlier copies of either, and commits and rollbacks.
     pub settled: u64,
     /// Transactions that Apache's checker had passed over for good.
     pub abandoned: u64,
     pub uncommitted: u64,
-}
-
-impl Report {
-    pub(super) fn count(&mut self, found: Tally) {
-        self.messages = found.messages;
-        self.pending_delays = found.timers;
-        self.open_transactions = found.transactions;
-    }
 }

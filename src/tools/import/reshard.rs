@@ -2,12 +2,12 @@
 
 use std::fs;
 
-use corestage_shards::bulk::{Loader, Place};
+use corestage_shards::bulk::Place;
 use corestage_shards::inspect::Export;
 use corestage_shards::store::{Draft, Frozen};
 use corestage_shards::{QueueKey, QueueOffset};
 
-use super::{Error, Extent, Progress, Report, Source};
+use super::{Error, Extent, Report, Source, Target};
 use crate::durable;
 
 pub(super) struct Shards {
@@ -67,14 +67,9 @@ impl Source for Shards {
         }
     }
 
-    fn copy(
-        mut self: Box<Self>,
-        store: &Draft,
-        loader: &mut Loader,
-        report: &mut Report,
-        progress: Progress<'_>,
-    ) -> Result<(), Error> {
-        self.copy_metadata(store, report)?;
+    fn copy(&mut self, to: &mut Target<'_>) -> Result<(), Error> {
+        self.copy_metadata(to.store, to.report)?;
+        let (loader, report) = (&mut to.loader, &mut to.report);
         for (queue, offsets) in &self.queues {
             loader.reach(queue, offsets.start)?;
         }
@@ -90,7 +85,7 @@ impl Source for Shards {
                 loader.add(item)
             })?;
             done += export.unread().start - from;
-            progress(done, extent.log_bytes);
+            (to.progress)(done, extent.log_bytes);
         }
         for (queue, offsets) in &self.queues {
             loader.reach(queue, offsets.end)?;

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
+use corestage_shards::Timestamp;
 use corestage_shards::bulk::Tally;
-use corestage_shards::store::{Store, StoreOptions};
-use corestage_shards::{ShardId, Timestamp};
+use corestage_shards::store::StoreOptions;
 
 use super::{Error, Extent, Request};
 use crate::config::{BrokerConfig, Part};
-use crate::node;
+use crate::{node, retention};
 
 /// An entry's head, its share of a frame's header, and its rows in the index, with two keys.
 const MESSAGE_OVERHEAD_BYTES: u64 = 64;
@@ -45,12 +45,16 @@ fn resolve(path: &Path) -> PathBuf {
 }
 
 /// Takes the messages to be spread evenly over the shards, each of which needs two more segments to run.
-pub(super) fn check_space(store: &Store, segment_bytes: u64, extent: &Extent) -> Result<(), Error> {
+pub(super) fn check_space(
+    shard_directories: &[PathBuf],
+    segment_bytes: u64,
+    extent: &Extent,
+) -> Result<(), Error> {
     let overhead = extent.messages.saturating_mul(MESSAGE_OVERHEAD_BYTES);
-    let share = extent.log_bytes.saturating_add(overhead) / store.manifest().shard_count as u64;
+    let share = extent.log_bytes.saturating_add(overhead) / shard_directories.len() as u64;
     let mut disks = BTreeMap::<u64, (PathBuf, u64)>::new();
-    for directory in store.shards().map(|shard| store.shard_directory(shard)) {
-        let path = directory.parent().unwrap_or(&directory);
+    for directory in shard_directories {
+        let path = directory.parent().unwrap_or(directory);
         let device = path.metadata().map_err(Error::reading(path))?.dev();
         let (_, needed) = disks.entry(device).or_insert((path.to_owned(), 0));
         *needed = needed.saturating_add(share + 2 * segment_bytes);
@@ -79,22 +83,17 @@ pub(super) fn warn_of_expiry(found: Tally, config: &BrokerConfig) -> Option<Stri
 }
 
 /// With the source on the same disk, a broker may begin by deleting what has just been imported.
-pub(super) fn warn_of_retention(store: &Store, config: &BrokerConfig) -> Option<String> {
-    let is_short = |shard: &ShardId| {
-        rustix::fs::statvfs(store.shard_directory(*shard)).is_ok_and(|disk| {
-            let used = disk.f_blocks.saturating_sub(disk.f_bfree);
-            let ratio = config.disk_space_clean_forcibly_ratio;
-            match config.disk_min_free_bytes {
-                0 => used * 100 >= (used + disk.f_bavail) * u64::from(ratio),
-                floor => disk.f_bavail.saturating_mul(disk.f_frsize) < floor,
-            }
-        })
+pub(super) fn warn_of_retention(
+    shard_directories: &[PathBuf],
+    config: &BrokerConfig,
+) -> Option<String> {
+    let is_short = |path: &&PathBuf| {
+        let disk = retention::disk(path).ok().flatten();
+        disk.is_some_and(|disk| retention::disk_refusal(config, disk, true).is_some())
     };
-    store.shards().find(is_short).map(|shard| {
-        format!(
-            "the disk of {} is so full that the broker would refuse sends or delete messages before their time; \
-             free some space before you start it",
-            store.shard_directory(shard).display()
-        )
-    })
+    let path = shard_directories.iter().find(is_short)?.display();
+    Some(format!(
+        "the disk of {path} is so full that the broker would refuse sends or delete messages before their time; \
+         free some space before you start it"
+    ))
 }

@@ -6,8 +6,8 @@
 //! - Of the messages with one ordering key, only one is on its way at a time.
 //! - After a message has failed for good, no other is started.
 
-mod intake;
 mod picker;
+mod reader;
 mod unique_key;
 
 use std::collections::{BTreeMap, HashSet};
@@ -17,8 +17,8 @@ use std::time::{Duration, Instant};
 use corestage_shards::{QueueOffset, Timestamp, properties};
 use smol_str::SmolStr;
 
-use self::intake::Intake;
 use self::picker::Picker;
+use self::reader::Reader;
 use self::unique_key::UniqueKeys;
 use super::links::{Completion, Links};
 use super::{Cluster, Error, Queue};
@@ -62,10 +62,10 @@ pub struct Outcome {
     pub number: u64,
     pub unique_key: String,
     pub tries: usize,
-    pub fate: Fate,
+    pub status: SendStatus,
 }
 
-pub enum Fate {
+pub enum SendStatus {
     Acknowledged {
         queue: Queue,
         offset: QueueOffset,
@@ -99,7 +99,7 @@ struct Run<'a, Report> {
     producer: &'a mut Producer,
     mode: Mode,
     report: Report,
-    intake: Intake,
+    reader: Reader,
     links: Links<(Job, Queue)>,
     /// By message number.
     waiting: BTreeMap<u64, Job>,
@@ -112,10 +112,8 @@ struct Run<'a, Report> {
 impl Producer {
     pub fn new(mut cluster: Cluster, topic: &str) -> Result<Self, Error> {
         let (queues, is_new_topic) = writable_queues(&mut cluster, topic)?;
-        let picker = Picker::new(queues, fastrand::usize(..)).ok_or_else(|| Error::NoQueue {
-            topic: topic.into(),
-            wanted: "writable",
-        })?;
+        let picker = Picker::new(queues, fastrand::usize(..));
+        let picker = picker.ok_or_else(|| Error::NoQueue(topic.into(), "writable"))?;
         Ok(Self {
             cluster,
             topic: topic.into(),
@@ -133,9 +131,8 @@ impl Producer {
             match self.cluster.broker_config(&queue.address) {
                 Ok(config) if config.contains_key("timerMaxDelaySec") => {}
                 Ok(_) => return Ok(Some(queue.broker.clone())),
-                Err(Error::Unreachable { .. }) => {}
                 // Only Corestage keeps its config from an ordinary account, and it has timers.
-                Err(error) if error.is_denial() => {}
+                Err(Error::Unreachable { .. } | Error::Denied { .. }) => {}
                 Err(error) => return Err(error),
             }
         }
@@ -149,7 +146,7 @@ impl Producer {
         input: impl Iterator<Item = Message> + Send + 'static,
         report: impl FnMut(Outcome),
     ) -> io::Result<()> {
-        let links = Links::new(&self.cluster);
+        let links = Links::new(self.cluster.dialer.clone());
         let window = match mode {
             Mode::Sync => 1,
             Mode::Pipelined | Mode::OneWay => PIPELINE_MESSAGES,
@@ -158,7 +155,7 @@ impl Producer {
             producer: self,
             mode,
             report,
-            intake: Intake::start(input, window, links.waker())?,
+            reader: Reader::start(input, window, links.waker())?,
             links,
             waiting: BTreeMap::new(),
             in_flight: 0,
@@ -204,7 +201,7 @@ impl<Report: FnMut(Outcome)> Run<'_, Report> {
         let mut unique_keys = UniqueKeys::new();
         loop {
             while !self.has_failed
-                && let Some(mut message) = self.intake.take()
+                && let Some(mut message) = self.reader.take()
             {
                 let unique_key = unique_keys.next();
                 properties::push(&mut message.properties, properties::UNIQUE_KEY, &unique_key);
@@ -218,7 +215,7 @@ impl<Report: FnMut(Outcome)> Run<'_, Report> {
             }
             let next_due = self.start_due_jobs();
             let is_idle = self.in_flight == 0 && self.waiting.is_empty();
-            if is_idle && (self.has_failed || self.intake.has_ended()) {
+            if is_idle && (self.has_failed || self.reader.has_ended()) {
                 return;
             }
             for completion in self.links.wait(next_due) {
@@ -236,7 +233,7 @@ impl<Report: FnMut(Outcome)> Run<'_, Report> {
             let key = job.message.ordering_key.as_ref();
             let is_first_try = job.tries == 0;
             if is_first_try && self.has_failed {
-                self.settle(job, Fate::Abandoned);
+                self.settle(job, SendStatus::Abandoned);
             } else if job.due > now
                 || (is_first_try && key.is_some_and(|key| !self.busy_keys.insert(key.clone())))
             {
@@ -268,7 +265,7 @@ impl<Report: FnMut(Outcome)> Run<'_, Report> {
         }
         let write = |to, out: &mut _| encode(topic, &job.message, &queue, to, out);
         match self.links.post(&address, write) {
-            Ok(()) => self.settle(job, Fate::Written(queue)),
+            Ok(()) => self.settle(job, SendStatus::Written(queue)),
             Err(error) => self.retry(job, &queue, error),
         }
     }
@@ -276,13 +273,13 @@ impl<Report: FnMut(Outcome)> Run<'_, Report> {
     fn complete(&mut self, completion: Completion<(Job, Queue)>) {
         let (job, queue) = completion.context;
         match completion.response.and_then(|it| acknowledged(&queue, it)) {
-            Ok(fate) => {
+            Ok(status) => {
                 let picker = &mut self.producer.picker;
                 picker.answered(&queue.broker, completion.took, Instant::now());
-                self.settle(job, fate);
+                self.settle(job, status);
             }
-            Err(error) if may_pass(&error) => self.retry(job, &queue, error),
-            Err(error) => self.settle(job, Fate::Failed(error)),
+            Err(error) if is_retriable(&error) => self.retry(job, &queue, error),
+            Err(error) => self.settle(job, SendStatus::Failed(error)),
         }
     }
 
@@ -290,17 +287,17 @@ impl<Report: FnMut(Outcome)> Run<'_, Report> {
         let (picker, now) = (&mut self.producer.picker, Instant::now());
         picker.failed(&queue.broker, now);
         let Some(&pause) = RETRY_PAUSES.get(job.tries - 1) else {
-            return self.settle(job, Fate::Failed(error));
+            return self.settle(job, SendStatus::Failed(error));
         };
         let can_turn = job.message.ordering_key.is_none() && picker.has_good_broker(now);
         job.due = if can_turn { now } else { now + pause };
         self.waiting.insert(job.message.number, job);
     }
 
-    fn settle(&mut self, job: Job, fate: Fate) {
-        self.has_failed |= matches!(fate, Fate::Failed(_));
+    fn settle(&mut self, job: Job, status: SendStatus) {
+        self.has_failed |= matches!(status, SendStatus::Failed(_));
         if !self.has_failed {
-            self.intake.settle(&job.message);
+            self.reader.settle(&job.message);
         }
         if let Some(key) = &job.message.ordering_key {
             self.busy_keys.remove(key);
@@ -309,7 +306,7 @@ impl<Report: FnMut(Outcome)> Run<'_, Report> {
             number: job.message.number,
             unique_key: job.unique_key,
             tries: job.tries,
-            fate,
+            status,
         });
     }
 }
@@ -335,7 +332,7 @@ fn encode(topic: &str, message: &Message, queue: &Queue, to: Envelope, out: &mut
     writer.finish(&message.body);
 }
 
-fn acknowledged(queue: &Queue, response: Frame) -> Result<Fate, Error> {
+fn acknowledged(queue: &Queue, response: Frame) -> Result<SendStatus, Error> {
     let response = response.success().map_err(|refusal| {
         let remark = match refusal.code {
             ResponseCode::FLUSH_DISK_TIMEOUT => "it is stored, but not known to be on disk",
@@ -348,7 +345,7 @@ fn acknowledged(queue: &Queue, response: Frame) -> Result<Fate, Error> {
     })?;
     let receipt = SendReceipt::parse(&response);
     let receipt = receipt.map_err(|error| Error::malformed(&queue.address, error))?;
-    Ok(Fate::Acknowledged {
+    Ok(SendStatus::Acknowledged {
         queue: Queue {
             id: receipt.queue_id,
             ..queue.clone()
@@ -359,7 +356,7 @@ fn acknowledged(queue: &Queue, response: Frame) -> Result<Fate, Error> {
 }
 
 /// Whether another try, or another broker, could do better.
-fn may_pass(error: &Error) -> bool {
+fn is_retriable(error: &Error) -> bool {
     error.code().is_none_or(|code| {
         matches!(
             code,

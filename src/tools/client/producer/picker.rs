@@ -48,15 +48,13 @@ impl Picker {
         self.queues[hash as usize % self.queues.len()].clone()
     }
 
-    /// The next queue on a broker in good standing, or else on the one that is forgiven first.
+    /// The next queue on a broker that is not avoided, or else on the one whose time is up first.
     pub fn in_turn(&mut self, now: Instant) -> Queue {
         let count = self.queues.len();
-        let mut order = (0..count).map(|step| (self.turn + step) % count);
-        let good = |&at: &usize| self.avoided_until(&self.queues[at], now).is_none();
-        let at = order.clone().find(good).unwrap_or_else(|| {
-            let forgiven = |&at: &usize| self.avoided_until(&self.queues[at], now);
-            order.by_ref().min_by_key(forgiven).unwrap_or(0)
-        });
+        let order = (0..count).map(|step| (self.turn + step) % count);
+        let until = |&at: &usize| self.avoided_until(&self.queues[at], now);
+        let good = order.clone().find(|at| until(at).is_none());
+        let at = good.or_else(|| order.min_by_key(until)).unwrap_or(0);
         self.turn = at + 1;
         self.queues[at].clone()
     }
@@ -105,7 +103,7 @@ mod tests {
     }
 
     #[test]
-    fn a_failed_broker_is_left_out_until_it_is_forgiven() {
+    fn a_failed_broker_is_left_out_for_a_while() {
         let (mut picker, now) = (picker(), Instant::now());
         assert_eq!(four_turns(&mut picker, now), "a0 a1 b0 b1");
         picker.failed(&"a".into(), now);

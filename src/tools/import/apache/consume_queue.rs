@@ -1,17 +1,17 @@
 //! One consume queue's files: 20 bytes for each message, which are its physical offset, its size and a tag.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, BufReader, Read};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use bytes::Buf;
 use corestage_shards::{LogPosition, QueueOffset};
 
-use super::layout::{half_word, list_numbered, word};
+use super::layout::list_numbered;
 use crate::tools::import::Error;
 
 const ROW_BYTES: usize = 20;
-const ROWS_PER_READ: u64 = 2048;
 /// The size in the rows before a queue's first message, where that is not at the start of a file.
 const FILLER_SIZE: u32 = i32::MAX as u32;
 
@@ -26,9 +26,7 @@ pub(super) struct Row {
 /// The rows in order. A file's rows end at its first empty one.
 pub(super) struct Rows {
     files: std::vec::IntoIter<(u64, PathBuf)>,
-    file: Option<(File, PathBuf)>,
-    bytes: Vec<u8>,
-    taken: usize,
+    file: Option<(BufReader<File>, PathBuf)>,
     next: QueueOffset,
 }
 
@@ -37,54 +35,43 @@ impl Rows {
         Ok(Self {
             files: list_numbered(directory)?.into_iter(),
             file: None,
-            bytes: Vec::new(),
-            taken: 0,
             next: QueueOffset(0),
         })
     }
 
     pub fn next(&mut self) -> Result<Option<Row>, Error> {
-        loop {
-            let row = &self.bytes[self.taken..];
-            if let (Some(at), Some(size), Some(tag)) =
-                (word(row, 0), half_word(row, 8), word(row, 12))
-            {
-                let offset = self.next;
-                (self.taken, self.next) = (self.taken + ROW_BYTES, offset + 1);
-                match (u64::try_from(at), size) {
-                    (Ok(0), FILLER_SIZE) => {}
-                    (Ok(at), 1..) => {
-                        let at = LogPosition(at);
-                        return Ok(Some(Row { offset, at, tag }));
-                    }
-                    // What follows a hole was not synced either, and the log gives it again.
-                    _ => return Ok(None),
+        while let Some(bytes) = self.read()? {
+            let (mut row, offset) = (&bytes[..], self.next);
+            self.next = offset + 1;
+            match (row.get_i64(), row.get_u32(), row.get_i64()) {
+                (0, FILLER_SIZE, _) => {}
+                (at @ 0.., 1.., tag) => {
+                    let at = LogPosition(at as u64);
+                    return Ok(Some(Row { offset, at, tag }));
                 }
-            } else if !self.read_on()? {
-                return Ok(None);
+                // What follows a hole was not synced either, and the log gives it again.
+                _ => break,
             }
         }
+        Ok(None)
     }
 
-    fn read_on(&mut self) -> Result<bool, Error> {
-        self.bytes.clear();
-        self.taken = 0;
-        if let Some((file, path)) = &self.file {
-            let mut piece = file.take(ROWS_PER_READ * ROW_BYTES as u64);
-            if piece
-                .read_to_end(&mut self.bytes)
-                .map_err(Error::reading(path))?
-                > 0
-            {
-                return Ok(true);
+    fn read(&mut self) -> Result<Option<[u8; ROW_BYTES]>, Error> {
+        let mut row = [0; ROW_BYTES];
+        loop {
+            if let Some((file, path)) = &mut self.file {
+                match file.read_exact(&mut row) {
+                    Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {}
+                    read => return read.map(|()| Some(row)).map_err(Error::reading(path)),
+                }
             }
+            let Some((start, path)) = self.files.next() else {
+                return Ok(None);
+            };
+            self.next = QueueOffset(start / ROW_BYTES as u64);
+            let file = File::open(&path).map_err(Error::reading(&path))?;
+            self.file = Some((BufReader::new(file), path));
         }
-        let Some((start, path)) = self.files.next() else {
-            return Ok(false);
-        };
-        self.next = QueueOffset(start / ROW_BYTES as u64);
-        self.file = Some((File::open(&path).map_err(Error::reading(&path))?, path));
-        Ok(true)
     }
 }
 

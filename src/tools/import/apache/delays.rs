@@ -1,7 +1,7 @@
 //! Finds the delayed messages that have not been delivered.
 //!
 //! Apache's broker saves its progress only now and then, so after a kill it would deliver some again. Here a
-//! message that may have been delivered is only noted, and is struck out if its delivery follows in the log.
+//! message that may have been delivered is only noted, and is dropped if its delivery follows in the log.
 //! Each timer of 5.x is noted too, since a later record may replace or cancel it.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -33,8 +33,8 @@ const SLOT_MAX: Duration = Duration::from_secs(1);
 struct Noted(BTreeSet<(u64, u64, LogPosition)>);
 
 impl Noted {
-    /// Strikes out the oldest such message.
-    fn strike(&mut self, key: u64, identity: u64) {
+    /// Removes the oldest such message.
+    fn remove(&mut self, key: u64, identity: u64) {
         let all = (key, identity, LogPosition(0))..=(key, identity, LogPosition(u64::MAX));
         if let Some(&oldest) = self.0.range(all).next() {
             self.0.remove(&oldest);
@@ -137,12 +137,10 @@ impl Delays {
             }
             return Ok(());
         }
-        let (key, identity) = (
-            wheel_key(topic, text(properties::UNIQUE_KEY), slot),
-            identity(record),
-        );
+        let key = wheel_key(topic, text(properties::UNIQUE_KEY), slot);
+        let identity = identity(record);
         if text(ROLLS).is_some() {
-            self.wheeled.strike(key, identity);
+            self.wheeled.remove(key, identity);
         }
         if slot >= self.wheel_fired || record.queue_offset >= self.wheel_taken {
             self.wheeled.0.insert((key, identity, at));
@@ -155,7 +153,7 @@ impl Delays {
         let has = |mark: &Finder<'_>| mark.find(record.properties).is_some();
         if !self.scheduled.0.is_empty() && has(&self.marks[0]) {
             self.scheduled
-                .strike(hash((record.topic, record.queue_id)), identity(record));
+                .remove(hash((record.topic, record.queue_id)), identity(record));
         }
         if !self.wheeled.0.is_empty()
             && has(&self.marks[1])
@@ -163,7 +161,7 @@ impl Delays {
         {
             let unique_key = properties::get_str(record.properties, properties::UNIQUE_KEY);
             self.wheeled
-                .strike(wheel_key(record.topic, unique_key, slot), identity(record));
+                .remove(wheel_key(record.topic, unique_key, slot), identity(record));
         }
     }
 
@@ -172,10 +170,8 @@ impl Delays {
         self.levels.clear();
         let wheeled = std::mem::take(&mut self.wheeled.0).into_iter();
         let wheeled = wheeled.filter(|(key, ..)| !self.cancelled.contains(key));
-        let noted = std::mem::take(&mut self.scheduled.0)
-            .into_iter()
-            .chain(wheeled);
-        let mut positions: Vec<_> = noted.map(|(.., at)| at).collect();
+        let noted = std::mem::take(&mut self.scheduled.0).into_iter();
+        let mut positions: Vec<_> = noted.chain(wheeled).map(|(.., at)| at).collect();
         positions.sort_unstable();
         positions
     }
@@ -201,18 +197,14 @@ impl Delays {
             }
             level.row = level.rows.next()?;
         }
-        let configured = self
-            .configured
-            .get(id.0 as usize)
+        let configured = self.configured.get(id.0 as usize);
+        let delay = self
+            .learnt
+            .get(&id)
+            .or(configured)
             .or(self.configured.last());
         Ok(Place::Timer {
-            due: record.store_time
-                + self
-                    .learnt
-                    .get(&id)
-                    .or(configured)
-                    .copied()
-                    .unwrap_or_default(),
+            due: record.store_time + delay.copied().unwrap_or_default(),
             level: DelayLevel(u16::try_from(id.0.saturating_add(1)).unwrap_or(u16::MAX)),
         })
     }

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use corestage_shards::Timestamp;
+use corestage_shards::{QueueId, Timestamp};
 use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::io::Errno;
 
@@ -50,6 +50,10 @@ pub(super) struct Layout {
 }
 
 impl Layout {
+    pub fn consume_queue(&self, topic: &str, id: QueueId) -> PathBuf {
+        self.root.join(format!("consumequeue/{topic}/{id}"))
+    }
+
     /// No Apache broker can start on the store while the file stays open.
     pub fn open(request: &Request) -> Result<(Self, Option<File>), Error> {
         let root = request.root.clone();
@@ -64,30 +68,21 @@ impl Layout {
         }
         let lock = lock(&root)?;
         if let Some((path, what)) = unsupported_feature(&root)? {
-            let what = format!(
-                "{} shows that the source uses {what}",
-                root.join(path).display()
-            );
-            return Err(Error::Unsupported {
-                what,
-                remedy: DRAIN,
-            });
+            let path = root.join(path);
+            let what = format!("{} shows that the source uses {what}", path.display());
+            return Err(Error::Unsupported(what, DRAIN));
         }
         if let [first, second, ..] = members[..] {
-            return Err(Error::Unsupported {
-                what: format!(
-                    "the source holds the logs of two DLedger members, {first} and {second}"
-                ),
-                remedy: "move away the one that is not the broker's dLegerSelfId",
-            });
+            let what =
+                format!("the source holds the logs of two DLedger members, {first} and {second}");
+            let remedy = "move away the one that is not the broker's dLegerSelfId";
+            return Err(Error::Unsupported(what, remedy));
         }
         let dledger = members.first().map(|name| root.join(name));
         let mut log_directories = request.log_directories.clone();
         if let Some(absent) = log_directories.iter().find(|path| !path.is_dir()) {
-            return Err(Error::LogMissing(format!(
-                "{} is no directory",
-                absent.display()
-            )));
+            let detail = format!("{} is no directory", absent.display());
+            return Err(Error::LogMissing(detail));
         }
         if log_directories.is_empty() {
             log_directories.push(root.join("commitlog"));
@@ -106,11 +101,7 @@ impl Layout {
     }
 
     pub fn describe(&self) -> String {
-        let kind = if self.dledger.is_some() {
-            " DLedger"
-        } else {
-            ""
-        };
+        let kind = self.dledger.as_ref().map_or("", |_| " DLedger");
         let stop = if self.was_killed { "not " } else { "" };
         format!("an Apache RocketMQ{kind} store that was {stop}stopped cleanly")
     }
@@ -126,10 +117,8 @@ fn unsupported_feature(root: &Path) -> Result<Option<(&'static str, &'static str
         found = found.or(ROCKSDB_QUEUES.into_iter().find(is_used));
     }
     if has_rocksdb_data(&root.join(ROCKSDB_STORE))? {
-        found = found.or(Some((
-            ROCKSDB_STORE,
-            "timers, transactions or a key index in RocksDB",
-        )));
+        let what = "timers, transactions or a key index in RocksDB";
+        found = found.or(Some((ROCKSDB_STORE, what)));
     }
     Ok(found)
 }
@@ -138,11 +127,10 @@ fn unsupported_feature(root: &Path) -> Result<Option<(&'static str, &'static str
 fn has_rocksdb_data(directory: &Path) -> Result<bool, Error> {
     for name in list(directory)? {
         let path = directory.join(&name);
-        if [".sst", ".blob", ".log"]
-            .iter()
-            .any(|it| name.ends_with(it))
-            && fs::metadata(&path).map_err(Error::reading(&path))?.len() > 0
-        {
+        let is_data = [".sst", ".blob", ".log"]
+            .map(|it| name.ends_with(it))
+            .contains(&true);
+        if is_data && fs::metadata(&path).map_err(Error::reading(&path))?.len() > 0 {
             return Ok(true);
         }
     }
@@ -150,10 +138,8 @@ fn has_rocksdb_data(directory: &Path) -> Result<bool, Error> {
 }
 
 pub(super) fn unsupported_topic(topic: &str, what: &str) -> Error {
-    Error::Unsupported {
-        what: format!("the topic {topic} {what}"),
-        remedy: "let its consumers finish, delete it on Apache's broker, and import again",
-    }
+    let remedy = "let its consumers finish, delete it on Apache's broker, and import again";
+    Error::Unsupported(format!("the topic {topic} {what}"), remedy)
 }
 
 /// Java's file locks are POSIX record locks, and a shared one needs no right to write.

@@ -12,10 +12,8 @@ use smol_str::SmolStr;
 use super::layout::{DRAIN, read_if_present, unsupported_topic};
 use super::queues::Kind;
 use crate::clients::SavedFilters;
-use crate::model::{
-    ConsumerOffsetWrapper, DataVersion, SubscriptionGroupConfig, SubscriptionGroupWrapper,
-    TopicConfig, TopicConfigWrapper, names,
-};
+use crate::metadata::{GroupFile, TopicFile};
+use crate::model::{ConsumerOffsetWrapper, TopicConfig, names};
 use crate::tools::import::{Error, Report};
 use crate::{durable, json};
 
@@ -26,32 +24,12 @@ const CLAIM_TAG: &[u8] = b"ck";
 
 pub(super) struct Metadata {
     pub has_topics_file: bool,
-    topics: TopicConfigWrapper,
-    groups: SubscriptionGroupWrapper,
+    topics: TopicFile,
+    groups: GroupFile,
     offsets: BTreeMap<String, BTreeMap<i32, i64>>,
     filters: Option<SavedFilters>,
     /// From a delay level to the first of its messages that was not known to have been delivered.
     pub delivered: BTreeMap<u32, i64>,
-}
-
-// A file must have its table: a damaged key is not an empty table.
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct TopicFile {
-    #[serde(default)]
-    data_version: DataVersion,
-    topic_config_table: BTreeMap<SmolStr, TopicConfig>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct GroupFile {
-    #[serde(default)]
-    data_version: DataVersion,
-    subscription_group_table: BTreeMap<SmolStr, SubscriptionGroupConfig>,
-    #[serde(default)]
-    forbidden_table: BTreeMap<SmolStr, BTreeMap<SmolStr, i32>>,
 }
 
 #[derive(Deserialize)]
@@ -81,23 +59,18 @@ impl Metadata {
         let groups: GroupFile = load(&path("subscriptionGroup.json"), notes)?.unwrap_or_default();
         for (group, topics) in &groups.forbidden_table {
             if let Some((topic, _)) = topics.iter().find(|(_, bits)| **bits != 0) {
-                return Err(Error::Unsupported {
-                    what: format!("the group {group} is forbidden to read the topic {topic}"),
-                    remedy: "lift that ban on Apache's broker, and deny the topic in the ACL file instead",
-                });
+                let what = format!("the group {group} is forbidden to read the topic {topic}");
+                let remedy =
+                    "lift that ban on Apache's broker, and deny the topic in the ACL file instead";
+                return Err(Error::Unsupported(what, remedy));
             }
         }
         let offsets = load::<OffsetFile<_, _>>(&path("consumerOffset.json"), notes)?;
-        let delivered = load_or_note::<OffsetFile<_, _>>(
-            &path("delayOffset.json"),
-            "the log alone tells which delays have fired",
-            notes,
-        );
-        let filters = load_or_note(
-            &path("consumerFilter.json"),
-            "heartbeats will rebuild it",
-            notes,
-        );
+        let fallback = "the log alone tells which delays have fired";
+        let delivered =
+            load_or_note::<OffsetFile<_, _>>(&path("delayOffset.json"), fallback, notes);
+        let fallback = "heartbeats will rebuild it";
+        let filters = load_or_note(&path("consumerFilter.json"), fallback, notes);
         if offsets.is_none() {
             notes.push(
                 "the source has no consumerOffset.json, so every group starts afresh".to_owned(),
@@ -105,14 +78,8 @@ impl Metadata {
         }
         Ok(Self {
             has_topics_file,
-            topics: TopicConfigWrapper {
-                data_version: topics.data_version,
-                topic_config_table: topics.topic_config_table,
-            },
-            groups: SubscriptionGroupWrapper {
-                data_version: groups.data_version,
-                subscription_group_table: groups.subscription_group_table,
-            },
+            topics,
+            groups,
             offsets: offsets.map(|file| file.offset_table).unwrap_or_default(),
             filters,
             delivered: delivered.map(|file| file.offset_table).unwrap_or_default(),
@@ -171,11 +138,8 @@ impl Metadata {
             let is_kept = |(topic, _): (&str, &str)| !Kind::of(topic).is_bookkeeping();
             if key.split_once('@').is_some_and(is_kept) {
                 // Apache's broker reads a negative offset as none.
-                let queues = queues
-                    .iter()
-                    .filter(|&(&id, &offset)| id >= 0 && offset >= 0);
-                let queues: BTreeMap<_, _> =
-                    queues.map(|(&id, &offset)| (id as u32, offset)).collect();
+                let valid = queues.iter().filter(|&(&id, &at)| id >= 0 && at >= 0);
+                let queues = BTreeMap::from_iter(valid.map(|(&id, &at)| (id as u32, at)));
                 report.consumer_offsets += queues.len() as u64;
                 offsets.offset_table.insert(key.clone(), queues);
             }
@@ -202,10 +166,9 @@ impl Metadata {
 }
 
 pub(super) fn pop_in_flight() -> Error {
-    Error::Unsupported {
-        what: "POP consumers have messages to acknowledge or to retry".to_owned(),
-        remedy: "let them finish, retries too, leave Apache's broker running until the invisible time has passed, and import again",
-    }
+    let what = "POP consumers have messages to acknowledge or to retry";
+    let remedy = "let them finish, retries too, leave Apache's broker running until the invisible time has passed, and import again";
+    Error::Unsupported(what.to_owned(), remedy)
 }
 
 fn check_topics(topics: &BTreeMap<SmolStr, TopicConfig>) -> Result<(), Error> {
@@ -219,10 +182,7 @@ fn check_topics(topics: &BTreeMap<SmolStr, TopicConfig>) -> Result<(), Error> {
             return Err(unsupported_topic(name, "is compacted"));
         } else if attributes.get("reserve.time").is_some_and(|it| it != "-1") {
             let what = format!("the topic {name} has a reserve.time of its own");
-            return Err(Error::Unsupported {
-                what,
-                remedy: DRAIN,
-            });
+            return Err(Error::Unsupported(what, DRAIN));
         }
     }
     Ok(())
@@ -246,13 +206,13 @@ fn load<T: DeserializeOwned>(path: &Path, notes: &mut Vec<String>) -> Result<Opt
 /// For a file that the import can do without.
 fn load_or_note<T: DeserializeOwned>(
     path: &Path,
-    comfort: &str,
+    fallback: &str,
     notes: &mut Vec<String>,
 ) -> Option<T> {
     load(path, notes).unwrap_or_else(|_| {
+        let path = path.display();
         notes.push(format!(
-            "{} and its .bak copy cannot be read; {comfort}",
-            path.display()
+            "{path} and its .bak copy cannot be read; {fallback}"
         ));
         None
     })

@@ -14,10 +14,10 @@ mod tail;
 mod transactions;
 
 use std::fs::File;
+use std::rc::Rc;
 
-use corestage_shards::bulk::{Item, Loader, Place};
+use corestage_shards::bulk::{Item, Place};
 use corestage_shards::record::{Record, sys_flag};
-use corestage_shards::store::Draft;
 use corestage_shards::{LogPosition, QueueId, properties};
 
 use self::delays::Delays;
@@ -26,9 +26,9 @@ use self::log::{CommitLog, Step};
 use self::metadata::Metadata;
 use self::queues::{Kind, Queues};
 use self::reader::Reader;
-use self::tail::Tail;
+use self::tail::{GAP, Tail};
 use self::transactions::Transactions;
-use super::{Error, Extent, Progress, Report, Request, Source};
+use super::{Error, Extent, Report, Request, Source, Target};
 use crate::config::BrokerConfig;
 use crate::model::property;
 
@@ -38,11 +38,12 @@ const INNER_BATCH: i32 = 0x80;
 
 pub(super) struct Store {
     _lock: Option<File>,
-    log: CommitLog,
+    log: Rc<CommitLog>,
     tail: Tail,
     metadata: Metadata,
     queues: Queues,
     delays: Delays,
+    transactions: Transactions,
 }
 
 impl Store {
@@ -55,7 +56,7 @@ impl Store {
         report.source = layout.describe();
         let log = CommitLog::open(&layout.log_directories)?;
         let metadata = Metadata::load(&layout.root, &mut report.notes)?;
-        let mut queues = Queues::survey(&layout, &metadata, &log)?;
+        let mut queues = Queues::read(&layout, &metadata, &log)?;
         let tail = Tail::find(&layout, &log, &queues, request.uncommitted, report)?;
         if !metadata.has_topics_file && tail.end > log.start {
             return Err(Error::NoTopics(layout.root.join("config/topics.json")));
@@ -64,8 +65,9 @@ impl Store {
         queues.check_unread(&metadata, &mut report.notes)?;
         Ok(Self {
             delays: Delays::new(&layout, &metadata, config, tail.last_store_time),
+            transactions: Transactions::default(),
             _lock: lock,
-            log,
+            log: Rc::new(log),
             tail,
             metadata,
             queues,
@@ -82,122 +84,93 @@ impl Source for Store {
         }
     }
 
-    fn copy(
-        self: Box<Self>,
-        store: &Draft,
-        loader: &mut Loader,
-        report: &mut Report,
-        progress: Progress<'_>,
-    ) -> Result<(), Error> {
-        let Self {
-            _lock,
-            log,
-            tail,
-            metadata,
-            queues,
-            delays,
-        } = *self;
-        metadata.save(&store.root().join("config"), report)?;
-        for (queue, first) in queues.starts() {
-            loader.reach(&queue, first)?;
+    fn copy(&mut self, to: &mut Target<'_>) -> Result<(), Error> {
+        let directory = to.store.root().join("config");
+        self.metadata.save(&directory, to.report)?;
+        for (queue, first) in self.queues.starts() {
+            to.loader.reach(&queue, first)?;
         }
-        let mut pass = Pass {
-            log: &log,
-            metadata: &metadata,
-            queues,
-            delays,
-            transactions: Transactions::default(),
-            loader,
-            report,
-        };
-        let mut reader = Reader::ahead(&log, log.start..tail.end);
+        let (log, end) = (self.log.clone(), self.tail.end);
+        let mut reader = Reader::ahead(&log, log.start..end);
         let (mut at, mut shown) = (log.start, LogPosition(0));
-        while at < tail.end {
+        while at < end {
             at = match reader.step(at)? {
                 Step::Record(found) => {
-                    pass.take(&found.record, found.at)?;
+                    self.take(&found.record, found.at, to)?;
                     found.next
                 }
                 Step::Filler { next } => next,
-                Step::Nothing { .. } => {
-                    return Err(
-                        log.damaged(at, "there is no intact record here, though later ones are")
-                    );
-                }
+                Step::Nothing { .. } => return Err(log.damaged(at, GAP)),
             };
-            if at - shown >= PROGRESS_STEP_BYTES || at >= tail.end {
-                progress(at - log.start, tail.end - log.start);
+            if at - shown >= PROGRESS_STEP_BYTES || at >= end {
+                (to.progress)(at - log.start, end - log.start);
                 shown = at;
             }
         }
-        pass.finish()
+        self.finish(&mut Reader::new(&log), to)
     }
 }
 
 /// The one pass over the log.
-struct Pass<'a> {
-    log: &'a CommitLog,
-    metadata: &'a Metadata,
-    queues: Queues,
-    delays: Delays,
-    transactions: Transactions,
-    loader: &'a mut Loader,
-    report: &'a mut Report,
-}
-
-impl Pass<'_> {
-    fn take(&mut self, record: &Record<'_>, at: LogPosition) -> Result<(), Error> {
+impl Store {
+    fn take(
+        &mut self,
+        record: &Record<'_>,
+        at: LogPosition,
+        to: &mut Target<'_>,
+    ) -> Result<(), Error> {
         match record.sys_flag & sys_flag::TRANSACTION {
             sys_flag::TRANSACTION_COMMIT => self.transactions.committed(record),
             // Apache gives these no place in a queue.
             sys_flag::TRANSACTION_PREPARED | sys_flag::TRANSACTION_ROLLBACK => {
-                self.report.left_out.settled += 1;
+                to.report.left_out.settled += 1;
                 return Ok(());
             }
             _ => {}
         }
-        let (kind, is_live) = self.queues.admit(record, at, self.log)?;
+        let (kind, is_live) = self.queues.admit(record, at, &self.log)?;
         // Until it turns out to be pending.
-        self.report.left_out.settled += u64::from(kind.is_bookkeeping());
+        to.report.left_out.settled += u64::from(kind.is_bookkeeping());
         match kind {
             Kind::Schedule => {
                 if let Some(place) = self.delays.scheduled(record, at)? {
-                    self.hold(record, at, place)?;
+                    self.hold(record, at, place, to)?;
                 }
-                return Ok(());
             }
-            Kind::Wheel => return self.delays.wheeled(record, at, self.log),
-            Kind::Half => {
-                self.transactions.half(record, at);
-                return Ok(());
-            }
-            Kind::Verdict => {
-                self.transactions.verdicts(record);
-                return Ok(());
-            }
+            Kind::Wheel => self.delays.wheeled(record, at, &self.log)?,
+            Kind::Half => self.transactions.half(record, at),
+            Kind::Resolution => self.transactions.resolved(record),
             Kind::GivenUp => self.transactions.given_up(record),
             Kind::Revive => self.metadata.refuse_unrevived(record)?,
             Kind::Ordinary => {}
         }
-        self.delays.delivered(record);
-        if !is_live {
-            self.report.left_out.deleted += 1;
+        if kind.is_bookkeeping() {
             return Ok(());
         }
-        self.add(*record, Place::Queue)
+        self.delays.delivered(record);
+        if !is_live {
+            to.report.left_out.deleted += 1;
+            return Ok(());
+        }
+        add(*record, Place::Queue, to)
     }
 
-    fn hold(&mut self, record: &Record<'_>, at: LogPosition, place: Place) -> Result<(), Error> {
-        let (topic, queue_id) = destination(record).ok_or_else(|| {
-            self.log
-                .damaged(at, "a held message names no REAL_TOPIC or REAL_QID")
-        })?;
-        self.report.left_out.settled -= 1;
+    fn hold(
+        &self,
+        record: &Record<'_>,
+        at: LogPosition,
+        place: Place,
+        to: &mut Target<'_>,
+    ) -> Result<(), Error> {
+        let evidence = "a held message names no REAL_TOPIC or REAL_QID";
+        let (topic, queue_id) =
+            destination(record).ok_or_else(|| self.log.damaged(at, evidence))?;
+        to.report.left_out.settled -= 1;
         if Kind::of(topic) == Kind::Revive {
             return Err(metadata::pop_in_flight());
         }
         if !self.queues.takes_deliveries(topic) {
-            self.report.left_out.deleted += 1;
+            to.report.left_out.deleted += 1;
             return Ok(());
         }
         let record = Record {
@@ -205,40 +178,36 @@ impl Pass<'_> {
             queue_id,
             ..*record
         };
-        self.add(record, place)
-    }
-
-    fn add(&mut self, record: Record<'_>, place: Place) -> Result<(), Error> {
-        if record.sys_flag & INNER_BATCH != 0 || !record.fits() {
-            let what = match record.fits() {
-                true => "holds batches that are stored as one record",
-                false => "has a name of more than 127 bytes",
-            };
-            return Err(layout::unsupported_topic(record.topic, what));
-        }
-        Ok(self.loader.add(&Item { record, place })?)
+        add(record, place, to)
     }
 
     /// Fetches the held messages that no later record has settled.
-    fn finish(mut self) -> Result<(), Error> {
-        self.queues.finish(self.report)?;
-        let log = self.log;
-        let mut reader = Reader::new(log);
+    fn finish(&mut self, reader: &mut Reader<'_>, to: &mut Target<'_>) -> Result<(), Error> {
+        self.queues.finish(to.report)?;
         let checked = self.metadata.halves_checked();
         let (open, abandoned) = std::mem::take(&mut self.transactions).finish(checked);
-        self.report.left_out.abandoned = abandoned;
-        self.report.left_out.settled -= abandoned;
+        to.report.left_out.abandoned = abandoned;
+        to.report.left_out.settled -= abandoned;
         for half in open {
             let record = reader.record(half.at)?;
-            self.hold(&record, half.at, half.place(&record))?;
+            self.hold(&record, half.at, half.place(&record), to)?;
         }
         for at in self.delays.take_pending() {
             let record = reader.record(at)?;
             let place = self.delays.place(&record, at)?;
-            self.hold(&record, at, place)?;
+            self.hold(&record, at, place, to)?;
         }
         Ok(())
     }
+}
+
+fn add(record: Record<'_>, place: Place, to: &mut Target<'_>) -> Result<(), Error> {
+    let what = match record.fits() {
+        false => "has a name of more than 127 bytes",
+        true if record.sys_flag & INNER_BATCH != 0 => "holds batches that are stored as one record",
+        true => return Ok(to.loader.add(&Item { record, place })?),
+    };
+    Err(layout::unsupported_topic(record.topic, what))
 }
 
 /// The queue that a held message is for.
@@ -256,13 +225,8 @@ fn number<N: std::str::FromStr>(record: &Record<'_>, property: &str) -> Option<N
 /// The same for a record and for every copy that Apache's broker makes of it.
 fn identity(record: &Record<'_>) -> u64 {
     let key = properties::get(record.properties, properties::UNIQUE_KEY);
-    hash((
-        key,
-        record.born_time,
-        record.born_host,
-        record.body_crc,
-        record.reconsume_times,
-    ))
+    let birth = (record.born_time, record.born_host);
+    hash((key, birth, record.body_crc, record.reconsume_times))
 }
 
 fn hash(value: impl std::hash::Hash) -> u64 {

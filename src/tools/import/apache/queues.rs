@@ -10,8 +10,6 @@
 //! for the topic, or follows all that are listed. After a kill it is also live if Apache's recovery would list it
 //! again, unless the log shows that the topic was made anew.
 
-use std::path::PathBuf;
-
 use corestage_shards::record::Record;
 use corestage_shards::{LogPosition, QueueId, QueueKey, QueueOffset, Topic};
 use foldhash::HashMap;
@@ -38,7 +36,8 @@ pub(super) enum Kind {
     /// The timers of 5.x.
     Wheel,
     Half,
-    Verdict,
+    /// Commits and rollbacks.
+    Resolution,
     GivenUp,
     /// What POP consumers of 5.x have taken and not acknowledged.
     Revive,
@@ -50,7 +49,7 @@ impl Kind {
             names::SCHEDULE_TOPIC => Self::Schedule,
             WHEEL_TOPIC => Self::Wheel,
             names::TRANSACTION_HALF_TOPIC => Self::Half,
-            names::TRANSACTION_OP_TOPIC => Self::Verdict,
+            names::TRANSACTION_OP_TOPIC => Self::Resolution,
             names::TRANSACTION_CHECK_MAX_TOPIC => Self::GivenUp,
             _ if topic.starts_with(REVIVE_PREFIX) => Self::Revive,
             _ => Self::Ordinary,
@@ -61,7 +60,7 @@ impl Kind {
     pub fn is_bookkeeping(self) -> bool {
         matches!(
             self,
-            Self::Schedule | Self::Wheel | Self::Half | Self::Verdict
+            Self::Schedule | Self::Wheel | Self::Half | Self::Resolution
         )
     }
 }
@@ -140,16 +139,8 @@ impl TopicQueues {
     }
 }
 
-pub(super) fn directory(layout: &Layout, topic: &str, id: QueueId) -> PathBuf {
-    layout
-        .root
-        .join("consumequeue")
-        .join(topic)
-        .join(id.to_string())
-}
-
 impl Queues {
-    pub fn survey(layout: &Layout, metadata: &Metadata, log: &CommitLog) -> Result<Self, Error> {
+    pub fn read(layout: &Layout, metadata: &Metadata, log: &CommitLog) -> Result<Self, Error> {
         let configured = |name: &str| (Topic::new(name), TopicQueues::new(name, true));
         let mut topics: HashMap<_, _> = metadata.topic_names().map(configured).collect();
         let root = layout.root.join("consumequeue");
@@ -160,15 +151,10 @@ impl Queues {
                 };
                 if name.starts_with(LIGHT_QUEUE_PREFIX) {
                     let what = format!("the source has the light message queue {name}");
-                    return Err(Error::Unsupported {
-                        what,
-                        remedy: DRAIN,
-                    });
+                    return Err(Error::Unsupported(what, DRAIN));
                 }
-                let listing = Listing::read(
-                    &directory(layout, &name, id),
-                    log.start..LogPosition(u64::MAX),
-                )?;
+                let directory = layout.consume_queue(&name, id);
+                let listing = Listing::read(&directory, log.start..LogPosition(u64::MAX))?;
                 let topic = topics.entry(Topic::new(&name));
                 let topic = topic.or_insert_with(|| TopicQueues::new(&name, false));
                 topic.oldest = topic.oldest.into_iter().chain(listing.oldest).min();
@@ -203,8 +189,8 @@ impl Queues {
         for (name, topic) in &mut self.topics {
             for (&id, Queue { listing, .. }) in &mut topic.queues {
                 if listing.last >= Some(tail.end) {
-                    *listing =
-                        Listing::read(&directory(layout, name.as_str(), id), log.start..tail.end)?;
+                    let directory = layout.consume_queue(name.as_str(), id);
+                    *listing = Listing::read(&directory, log.start..tail.end)?;
                     lost += listing.ahead;
                 }
             }
@@ -252,9 +238,8 @@ impl Queues {
     }
 
     pub fn listed_messages(&self) -> u64 {
-        let lengths = self
-            .all()
-            .map(|(.., it)| it.listing.offsets.end - it.listing.offsets.start);
+        let offsets = self.all().map(|(.., it)| &it.listing.offsets);
+        let lengths = offsets.map(|it| it.end - it.start);
         lengths.fold(0, u64::saturating_add)
     }
 
@@ -324,30 +309,27 @@ impl Queues {
         if let Some((name, id, _)) = self.all().find(|(.., it)| it.sum != it.listing.sum) {
             return Err(Error::Disagrees(QueueKey::new(name.as_str(), id.0)));
         }
-        let carried = || {
-            self.topics
-                .iter()
-                .filter(|(_, it)| !it.kind.is_bookkeeping())
-        };
-        report.queues = carried().map(|(_, it)| it.queues.len() as u64).sum();
+        let topics = self.topics.iter();
+        let carried = topics.filter(|(_, it)| !it.kind.is_bookkeeping());
+        report.queues = carried.clone().map(|(_, it)| it.queues.len() as u64).sum();
         if self.unlisted > 0 {
             report.notes.push(format!(
                 "{} messages were kept although their consume queues are missing",
                 self.unlisted
             ));
         }
-        let mut orphans: Vec<_> = carried()
+        let mut unconfigured: Vec<_> = carried
             .filter(|(_, it)| !it.is_configured && it.oldest.is_some())
             .map(|(name, _)| name.as_str())
             .collect();
-        if !orphans.is_empty() {
-            let count = orphans.len();
-            orphans.sort_unstable();
-            orphans.truncate(NAMES_SHOWN);
+        if !unconfigured.is_empty() {
+            let count = unconfigured.len();
+            unconfigured.sort_unstable();
+            unconfigured.truncate(NAMES_SHOWN);
             report.notes.push(format!(
                 "{count} topics have queues but are not in topics.json, among them {}; \
                  their messages were kept, and can be read once the topics are made again",
-                orphans.join(", ")
+                unconfigured.join(", ")
             ));
         }
         Ok(())

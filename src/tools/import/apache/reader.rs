@@ -126,11 +126,8 @@ impl<'a> Reader<'a> {
                 ahead.used.send(passed.blocks).ok();
             }
             let Piece { range, blocks } = &ahead.current;
-            if let Some(bytes) = blocks
-                .from(offset)
-                .get(..count)
-                .filter(|_| range.contains(&at))
-            {
+            let bytes = blocks.from(offset).get(..count);
+            if let Some(bytes) = bytes.filter(|_| range.contains(&at)) {
                 return Ok((bytes, &mut self.scratch));
             }
         }
@@ -147,11 +144,9 @@ impl<'a> Reader<'a> {
                 .map_err(Error::reading(&file.path))?;
         }
         let bytes = self.nearby.from(offset).get(..count);
-        let shrunk = || {
-            self.log
-                .damaged(at, "the file has shrunk during the import")
-        };
-        Ok((bytes.ok_or_else(shrunk)?, &mut self.scratch))
+        let evidence = "the file has shrunk during the import";
+        let bytes = bytes.ok_or_else(|| self.log.damaged(at, evidence))?;
+        Ok((bytes, &mut self.scratch))
     }
 }
 
@@ -166,10 +161,8 @@ fn read_ahead(
         let (mut at, end) = (file.base.max(range.start), file.end.min(range.end));
         let opened = open(file)?;
         while at < end {
-            let (range, mut blocks) = (
-                at..end.min(at + PIECE_BYTES),
-                spares.try_recv().unwrap_or_default(),
-            );
+            let range = at..end.min(at + PIECE_BYTES);
+            let mut blocks = spares.try_recv().unwrap_or_default();
             let bytes = at - file.base..range.end - file.base + OVERLAP_BYTES;
             blocks
                 .read(&opened, bytes)

@@ -1,6 +1,6 @@
 //! Finds the log's end before anything is written, from the last intact record that a consume queue lists.
 //!
-//! | After the last intact record | Verdict |
+//! | After the last intact record | It is |
 //! |---|---|
 //! | an intact record further on | damage |
 //! | a consume queue lists more, after a clean stop | damage |
@@ -19,6 +19,8 @@ use super::log::{CommitLog, Step};
 use super::queues::Queues;
 use super::reader::Reader;
 use crate::tools::import::{Error, Report, Uncommitted};
+
+pub(super) const GAP: &str = "there is no intact record here, though later ones are";
 
 pub(super) struct Tail {
     pub end: LogPosition,
@@ -69,10 +71,7 @@ impl Tail {
         let later_files = log.files.iter().map(|file| file.base);
         for at in later_files.filter(|&base| base > tail.end).chain(next) {
             if let Step::Record(_) = reader.step(at)? {
-                return Err(log.damaged(
-                    tail.end,
-                    "there is no intact record here, though later ones are",
-                ));
+                return Err(log.damaged(tail.end, GAP));
             }
         }
         let ahead = listed.last().filter(|&&last| last >= tail.end);
@@ -85,10 +84,8 @@ impl Tail {
             false => ahead.is_some(),
         };
         if was_synced {
-            return Err(log.damaged(
-                tail.end,
-                "there is no intact record here, though one was synced",
-            ));
+            let evidence = "there is no intact record here, though one was synced";
+            return Err(log.damaged(tail.end, evidence));
         }
         if let Some(file) = log.file_at(tail.end).filter(|_| !is_blank) {
             report.notes.push(format!(

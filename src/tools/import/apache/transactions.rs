@@ -1,7 +1,7 @@
-//! Finds the transactions that have no verdict.
+//! Finds the transactions that have no resolution, which is a commit or a rollback.
 //!
-//! Apache's broker stores a half message again for each check, and a verdict names just one of the copies. Here
-//! all copies are one transaction, which any verdict settles, and so does a commit whose verdict a kill has lost.
+//! Apache's broker stores a half message again for each check, and a resolution names just one of the copies. Here
+//! all copies are one transaction, which any resolution settles, and so does a commit whose resolution a kill has lost.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -15,8 +15,8 @@ use super::{identity, number};
 use crate::broker::deferral::DeliveryOptions;
 use crate::model::property;
 
-const VERDICT_TAG: &[u8] = b"d";
-/// A check can store its copy just after the verdict, so this many settled transactions are remembered.
+const RESOLUTION_TAG: &[u8] = b"d";
+/// A check can store its copy just after the resolution, so this many settled transactions are remembered.
 const SETTLED_MAX: usize = 200_000;
 
 /// An [`identity`], and where the transaction's first copy lies.
@@ -72,9 +72,9 @@ impl Transactions {
         self.by_offset.insert(record.queue_offset, key);
     }
 
-    /// Takes a record of the verdicts' topic. 5.x lists many half messages in one.
-    pub fn verdicts(&mut self, record: &Record<'_>) {
-        if properties::get(record.properties, properties::TAGS) != Some(VERDICT_TAG) {
+    /// Takes a record of the topic of resolutions. 5.x lists many half messages in one.
+    pub fn resolved(&mut self, record: &Record<'_>) {
+        if properties::get(record.properties, properties::TAGS) != Some(RESOLUTION_TAG) {
             return;
         }
         for offset in String::from_utf8_lossy(record.body).split(',') {

@@ -3,13 +3,12 @@
 //! - A key that any version of RocketMQ has is never a near miss.
 //! - No message shows the value, which may be a secret.
 
-use std::net::IpAddr;
-
 use super::error::{ConfigError, Note};
+use super::kinds::is_wildcard;
 use super::load::NAMESRV_LISTEN_PORT;
 use super::properties::Entry;
 use super::table::{Key, Table};
-use super::{BrokerConfig, NamesrvConfig, TlsConfig, foreign};
+use super::{BrokerConfig, NamesrvConfig, TlsConfig, apache_keys};
 
 /// In letters, not counting their case.
 const NEAR_MISS_DISTANCE_MAX: usize = 2;
@@ -58,7 +57,6 @@ impl Guarded {
 
     pub fn new<C: Table>(name: &'static str, key: &'static Key<C>, defaults: &C) -> Self {
         let defaults = defaults.clone();
-        let is_wildcard = |text: &str| text.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified());
         let is_default = Box::new(move |text: &str| {
             let (mut changed, default) = (defaults.clone(), (key.get)(&defaults));
             let is_same = (key.set)(&mut changed, key.without_unit(text)).is_some()
@@ -70,7 +68,7 @@ impl Guarded {
 
     /// The keys that ask for a protection that Corestage lacks.
     pub fn unsupported() -> impl Iterator<Item = Self> {
-        let rows = foreign::UNSUPPORTED.iter().filter(|row| row.is_guard);
+        let rows = apache_keys::UNSUPPORTED.iter().filter(|row| row.is_guard);
         rows.flat_map(|row| {
             row.keys.iter().map(move |name| Self {
                 name,
@@ -81,7 +79,7 @@ impl Guarded {
 }
 
 /// Accounts for an entry that the command has no use for. `is_set` tells of the other entries.
-pub(super) fn judge(
+pub(super) fn check(
     entry: &Entry,
     guarded: &[Guarded],
     is_set: impl Fn(&str) -> bool,
@@ -112,13 +110,13 @@ pub(super) fn judge(
 }
 
 fn known_keys() -> impl Iterator<Item = &'static str> {
-    let unsupported = foreign::UNSUPPORTED.iter().flat_map(|row| row.keys);
+    let unsupported = apache_keys::UNSUPPORTED.iter().flat_map(|row| row.keys);
     (BrokerConfig::KEYS.iter().map(|key| key.name))
         .chain(NamesrvConfig::KEYS.iter().map(|key| key.name))
         .chain(TlsConfig::KEYS.iter().map(|key| key.name))
         .chain([NAMESRV_LISTEN_PORT])
         .chain(unsupported.copied())
-        .chain(foreign::without_effect())
+        .chain(apache_keys::without_effect())
 }
 
 #[cfg(test)]

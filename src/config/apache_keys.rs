@@ -4,7 +4,7 @@
 //! operator. Every other key of RocketMQ 4.0 to 5.5.0 only tunes its Java implementation.
 
 use super::error::ConfigError;
-use super::properties::{self, Entry};
+use super::properties::Entry;
 
 pub(super) struct Unsupported {
     pub feature: &'static str,
@@ -25,13 +25,6 @@ const fn lacking(
         keys,
         harmless,
         is_guard: false,
-    }
-}
-
-impl Unsupported {
-    const fn guarding(mut self) -> Self {
-        self.is_guard = true;
-        self
     }
 }
 
@@ -59,23 +52,16 @@ pub(super) const UNSUPPORTED: &[Unsupported] = &[
     lacking("a choice of TLS versions or cipher suites", &["tls.protocols", "tls.ciphers"], &[""]).guarding(),
 ];
 
-/// Admin tools fail unless a broker reports these.
-const REPORTED: [&str; 1] = ["filterServerNums"];
-
-pub(super) fn render_fixed_broker_keys() -> String {
-    let mut text = String::new();
-    for key in REPORTED {
-        let row = unsupported(key).expect("a reported key is listed");
-        properties::write_line(&mut text, key, row.harmless[0]);
-    }
-    text
-}
-
 pub(super) fn unsupported(key: &str) -> Option<&'static Unsupported> {
     UNSUPPORTED.iter().find(|row| row.keys.contains(&key))
 }
 
 impl Unsupported {
+    const fn guarding(mut self) -> Self {
+        self.is_guard = true;
+        self
+    }
+
     pub fn is_harmless(&self, value: &str) -> bool {
         let mut harmless = self.harmless.iter();
         harmless.any(|it| it.eq_ignore_ascii_case(value))

@@ -8,13 +8,13 @@ use super::Message;
 /// No message is read while this many bytes are unsettled.
 const WINDOW_BYTES: usize = 32 << 20;
 
-pub(super) struct Intake {
+pub(super) struct Reader {
     messages: Receiver<Message>,
     settled_bytes: Sender<usize>,
     has_ended: bool,
 }
 
-impl Intake {
+impl Reader {
     /// At most `window` messages are read and not yet settled. `wake` is called after each, and at the end.
     pub fn start(
         input: impl Iterator<Item = Message> + Send + 'static,
