@@ -200,6 +200,7 @@ pub enum Loss {
         id: PhysicalOffset,
     },
     /// The entry that settled this transaction. It stays settled.
+    #[serde(rename = "verdict")]
     Resolution { id: PhysicalOffset },
     /// The entry that settled this timer. It stays settled.
     Firing { id: PhysicalOffset },
