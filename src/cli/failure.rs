@@ -126,3 +126,19 @@ pub(super) fn report(done: Done) -> ExitCode {
     });
     ExitCode::from(exit as u8)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_remedy_follows_the_cause_and_not_a_word_in_a_host_name() {
+        let remedy = |cause| {
+            let error = Error::NoNameServer("TLS-1:9876: connection refused".into(), cause);
+            Failure::from(error).remedy.unwrap()
+        };
+        assert!(remedy(Cause::Other).starts_with("start one"));
+        assert!(remedy(Cause::Closed).contains("add --tls"));
+        assert!(remedy(Cause::Tls).starts_with("compare the TLS settings"));
+    }
+}
