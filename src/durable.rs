@@ -10,7 +10,7 @@
 
 use std::fmt::Display;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 #[derive(Debug, thiserror::Error)]
@@ -54,6 +54,18 @@ pub fn save(path: &Path, content: &[u8]) -> Result<(), SaveError> {
 /// Like [`save`], for a copy of a file or of its backup.
 pub fn save_without_backup(path: &Path, content: &[u8]) -> Result<(), SaveError> {
     save_as(path, &[path], content)
+}
+
+/// The content of a file that an operator names, which may be anything.
+pub fn read_up_to(path: &Path, bytes_max: usize) -> io::Result<Vec<u8>> {
+    let mut content = Vec::new();
+    let mut start = File::open(path)?.take(bytes_max as u64 + 1);
+    check_size(start.read_to_end(&mut content)?, bytes_max).map(|()| content)
+}
+
+pub fn check_size(bytes: usize, bytes_max: usize) -> io::Result<()> {
+    let problem = || io::Error::other(format!("it is larger than {} MiB", bytes_max >> 20));
+    (bytes <= bytes_max).then_some(()).ok_or_else(problem)
 }
 
 fn save_as(path: &Path, copies: &[&Path], content: &[u8]) -> Result<(), SaveError> {

@@ -6,9 +6,8 @@
 //! - A file is replaced by renaming a synced temporary that was never open to others.
 
 use std::collections::HashSet;
-use std::fmt;
 use std::fs::{self, File, OpenOptions, Permissions};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -22,6 +21,7 @@ use super::Change;
 use super::address::Addresses;
 use super::file::{AclFile, Entry};
 use super::yaml::Flaw;
+use crate::durable;
 use crate::model::DataVersion;
 use crate::protocol::signature::SigningKey;
 
@@ -32,26 +32,10 @@ const FILE_BYTES_MAX: usize = 8 << 20;
 /// Ends a loop of links.
 const DIRECTORY_DEPTH_MAX: usize = 8;
 
+/// Why the files cannot be used, or a change cannot be made.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum AclError {
-    #[error(
-        "there is no ACL file: neither {} nor a .yml file in {}; write one, or set rocketmqHome",
-        main.display(),
-        directory.display()
-    )]
-    NoFile { main: PathBuf, directory: PathBuf },
-    #[error("cannot {action} {}: {cause}", path.display())]
-    Io {
-        action: &'static str,
-        path: PathBuf,
-        cause: String,
-    },
-    #[error("{}, {flaw}", path.display())]
-    Flawed { path: PathBuf, flaw: Flaw },
-    /// A change that cannot be made.
-    #[error("{0}")]
-    Change(String),
-}
+#[error("{0}")]
+pub struct AclError(pub(super) String);
 
 pub struct AclFiles {
     /// `plain_acl.yml`, which takes new accounts.
@@ -131,7 +115,7 @@ impl AclFiles {
             std::thread::sleep(SETTLE_TIME);
             if now != look(&self.main, &self.directory) {
                 let problem = "the ACL files are being written; try again";
-                return Err(AclError::Change(problem.to_owned()));
+                return Err(AclError(problem.to_owned()));
             }
         }
         let (old, _) = Files::parse(&now)?;
@@ -156,18 +140,6 @@ impl AclFiles {
         warnings.iter().for_each(|text| tracing::warn!("{text}"));
         *lock(&self.in_force) = Arc::new(files);
         Ok(())
-    }
-}
-
-impl fmt::Debug for AclFiles {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "AclFiles({:?})", self.main)
-    }
-}
-
-impl PartialEq for AclFiles {
-    fn eq(&self, other: &Self) -> bool {
-        (&self.main, &self.directory) == (&other.main, &other.directory)
     }
 }
 
@@ -238,16 +210,11 @@ impl Files {
 
 impl AclError {
     pub(super) fn flawed(path: &Path, flaw: Flaw) -> Self {
-        let path = path.to_owned();
-        Self::Flawed { path, flaw }
+        Self(format!("{}, {flaw}", path.display()))
     }
 
-    fn io(action: &'static str, path: &Path, error: io::Error) -> Self {
-        Self::Io {
-            action,
-            path: path.to_owned(),
-            cause: error.to_string(),
-        }
+    fn io(action: &str, path: &Path, error: io::Error) -> Self {
+        Self(format!("cannot {action} {}: {error}", path.display()))
     }
 }
 
@@ -271,8 +238,10 @@ fn look(main: &Path, directory: &Path) -> Look {
         paths.push(main.to_owned());
     }
     if paths.is_empty() {
-        let (main, directory) = (main.to_owned(), directory.to_owned());
-        return Err(AclError::NoFile { main, directory });
+        let (main, directory) = (main.display(), directory.display());
+        return Err(AclError(format!(
+            "there is no ACL file: neither {main} nor a .yml file in {directory}; write one, or set rocketmqHome"
+        )));
     }
     let with_bytes = |path: PathBuf| read(&path).map(|bytes| (path, bytes));
     paths.into_iter().map(with_bytes).collect()
@@ -297,22 +266,12 @@ fn find_files(directory: &Path, depth: usize, found: &mut Vec<PathBuf>) -> io::R
 }
 
 pub(super) fn read(path: &Path) -> Result<Vec<u8>, AclError> {
-    let read = || {
-        let mut bytes = Vec::new();
-        let mut start = File::open(path)?.take(FILE_BYTES_MAX as u64 + 1);
-        check_size(start.read_to_end(&mut bytes)?).map(|()| bytes)
-    };
-    read().map_err(|error| AclError::io("read", path, error))
-}
-
-fn check_size(bytes: usize) -> io::Result<()> {
-    let problem = || io::Error::other(format!("it has over {} MiB", FILE_BYTES_MAX >> 20));
-    (bytes <= FILE_BYTES_MAX).then_some(()).ok_or_else(problem)
+    durable::read_up_to(path, FILE_BYTES_MAX).map_err(|error| AclError::io("read", path, error))
 }
 
 /// A link stays a link. The file keeps its group's access, and others lose theirs.
 fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
-    check_size(content.len())?;
+    durable::check_size(content.len(), FILE_BYTES_MAX)?;
     let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
     let temporary = path.with_added_extension("tmp");
     let _ = fs::remove_file(&temporary);

@@ -48,20 +48,16 @@ impl Change {
             Some((name, Perm::parse(perm)?))
         };
         let grants = |key| {
-            let text = frame.field(key).map(|value| value.text());
-            let read = |text: &str| split_list(text).map(grant).collect();
-            text.map(|text| read_as(key, &text, &list, read))
-                .transpose()
+            given(frame, key, &list, |text| {
+                split_list(text).map(grant).collect()
+            })
         };
-        let white_list = frame.field("whiteRemoteAddress").map(|value| {
-            let text = value.text();
-            read_as(
-                "whiteRemoteAddress",
-                &text,
-                Addresses::FORMS,
-                Addresses::parse,
-            )
-        });
+        let white_list = given(
+            frame,
+            "whiteRemoteAddress",
+            Addresses::FORMS,
+            Addresses::parse,
+        );
         let secret = |text: &str| match text {
             MASK => Some(None),
             _ => key(text).map(Some),
@@ -71,7 +67,7 @@ impl Change {
         Ok(Self(Kind::Put(Update {
             access_key: access_key.ok_or_else(|| missing("accessKey"))?.into(),
             secret_key: filled(frame, "secretKey", &long, secret)?.flatten(),
-            white_list: white_list.transpose()?,
+            white_list: white_list?,
             is_admin: filled(frame, "admin", "true or false", boolean)?,
             default_topic_perm: filled(frame, "defaultTopicPerm", Perm::WORDS, Perm::parse)?,
             default_group_perm: filled(frame, "defaultGroupPerm", Perm::WORDS, Perm::parse)?,
@@ -89,30 +85,24 @@ impl Change {
     pub fn set_white_list(frame: &Frame) -> Result<Self, AclError> {
         const KEY: &str = "globalWhiteAddrs";
         refuse_leftovers(frame, &[KEY, "aclFileFullPath"])?;
-        let text = frame.field(KEY).ok_or_else(|| missing(KEY))?.text();
-        let items =
-            split_list(&text).map(|it| read_as(KEY, it, Addresses::FORMS, Addresses::parse));
+        let parse = |text: &str| split_list(text).map(Addresses::parse).collect();
+        let list = given(frame, KEY, Addresses::FORMS, parse)?.ok_or_else(|| missing(KEY))?;
         let path = filled(frame, "aclFileFullPath", "a path", |it| Some(it.into()))?;
-        Ok(Self(Kind::WhiteList(
-            path,
-            items.collect::<Result<_, _>>()?,
-        )))
+        Ok(Self(Kind::WhiteList(path, list)))
     }
 
     /// `main` is added at the end if it is needed and does not exist.
     pub(super) fn apply(&self, files: &mut Files, main: &Path) -> Result<(), AclError> {
-        let refuse = |problem: &str| Err(AclError::Change(problem.to_owned()));
+        let refuse = |problem: &str| Err(AclError(problem.to_owned()));
+        // The signed text of a send has the one before its first "true", and JSON the other.
+        let is_reserved = |c: char| c.is_control() || c == '{';
         match &self.0 {
             Kind::Put(update) => {
                 let mut entries = files.0.iter_mut().flat_map(|(_, file)| &mut file.accounts);
                 match entries.find(|entry| entry.access_key == update.access_key) {
                     Some(entry) => update.apply(entry),
                     None if update.secret_key.is_none() => return Err(missing("secretKey")),
-                    // The signed text of a send has the one before its first "true", and JSON the other.
-                    None if update
-                        .access_key
-                        .contains(|c: char| c.is_control() || c == '{') =>
-                    {
+                    None if update.access_key.contains(is_reserved) => {
                         return refuse("a new accessKey must have no control character and no {");
                     }
                     None => {
@@ -195,31 +185,36 @@ fn refuse_leftovers(frame: &Frame, known: &[&str]) -> Result<(), AclError> {
         None if !frame.body().is_empty() => "this request takes no body".to_owned(),
         None => return Ok(()),
     };
-    Err(AclError::Change(problem))
+    Err(AclError(problem))
 }
 
-/// A field for which an empty value counts as none.
+/// A field, if the request has it. `expected` says what `parse` takes.
+fn given<T>(
+    frame: &Frame,
+    key: &str,
+    expected: &str,
+    parse: impl FnOnce(&str) -> Option<T>,
+) -> Result<Option<T>, AclError> {
+    let invalid = || AclError(format!("{key} must be {expected}"));
+    let value = frame.field(key);
+    value
+        .map(|it| parse(&it.text()).ok_or_else(invalid))
+        .transpose()
+}
+
+/// Like [`given`], where an empty value counts as none.
 fn filled<T>(
     frame: &Frame,
     key: &str,
     expected: &str,
     parse: impl FnOnce(&str) -> Option<T>,
 ) -> Result<Option<T>, AclError> {
-    let text = frame.field(key).map(|value| value.text());
-    let text = text.filter(|text| !text.is_empty());
-    text.map(|it| read_as(key, &it, expected, parse))
-        .transpose()
-}
-
-fn read_as<T>(
-    key: &str,
-    text: &str,
-    expected: &str,
-    parse: impl FnOnce(&str) -> Option<T>,
-) -> Result<T, AclError> {
-    parse(text).ok_or_else(|| AclError::Change(format!("{key} must be {expected}")))
+    match frame.field(key).is_some_and(|it| it.bytes().is_empty()) {
+        true => Ok(None),
+        false => given(frame, key, expected, parse),
+    }
 }
 
 fn missing(key: &str) -> AclError {
-    AclError::Change(format!("the request needs {key}"))
+    AclError(format!("the request needs {key}"))
 }

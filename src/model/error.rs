@@ -115,7 +115,7 @@ impl From<AppendError> for Error {
 impl From<ShardError> for Error {
     fn from(error: ShardError) -> Self {
         match error {
-            ShardError::Refused(refusal) => refusal.into(),
+            ShardError::Refused(cause) => cause.into(),
             error => ErrorKind::Store.because(error),
         }
     }

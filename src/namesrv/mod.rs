@@ -28,7 +28,6 @@ const DRAIN_PATIENCE: Duration = Duration::from_secs(5);
 /// A running name server.
 pub struct NameServer {
     server: Rc<Server<NamesrvService>>,
-    service: Rc<NamesrvService>,
     stop_accepting: Box<dyn FnOnce(())>,
 }
 
@@ -40,39 +39,23 @@ pub fn start(
 ) -> Result<NameServer, LoadError> {
     let kv = KvConfig::load(&config.kv_config_path)?;
     let service = Rc::new(NamesrvService::new(config.clone(), kv));
-    let server = Server::new(service.clone(), config.server_channel_max_idle_time, tls);
-    let limit = ConnectionLimit::new(
-        config.max_connections,
-        corestage_shards::runtime::usable_cpus().len(),
-    );
+    let server = Server::new(service, config.server_channel_max_idle_time, tls);
+    let limit = ConnectionLimit::new(config.max_connections, runtime::usable_cpus().len());
     let (stop_accepting, stopped) = completion();
     let acceptor = server.clone();
-    runtime::spawn(net::accept(
-        listener,
-        limit,
-        stopped,
-        async move |accepted| acceptor.serve(accepted),
-    ));
-    runtime::spawn(expire_brokers(
-        service.clone(),
-        Rc::downgrade(&server),
-        config,
-    ));
+    let place = async move |accepted| acceptor.serve(accepted);
+    runtime::spawn(net::accept(listener, limit, stopped, place));
+    runtime::spawn(expire_brokers(Rc::downgrade(&server), config));
     Ok(NameServer {
         server,
-        service,
         stop_accepting: Box::new(stop_accepting),
     })
 }
 
 impl NameServer {
     pub fn census(&self) -> Census {
-        let groups = self
-            .service
-            .routes
-            .borrow()
-            .cluster_info()
-            .broker_addr_table;
+        let routes = self.server.service().routes.borrow();
+        let groups = routes.cluster_info().broker_addr_table;
         Census {
             brokers: groups.values().map(|it| it.broker_addrs.len()).sum(),
             connections: self.server.connection_count(),
@@ -86,21 +69,15 @@ impl NameServer {
     }
 }
 
-async fn expire_brokers(
-    service: Rc<NamesrvService>,
-    server: Weak<Server<NamesrvService>>,
-    config: NamesrvConfig,
-) {
+async fn expire_brokers(server: Weak<Server<NamesrvService>>, config: NamesrvConfig) {
     loop {
         runtime::sleep(config.scan_not_active_broker_interval).await;
         let Some(server) = server.upgrade() else {
             return;
         };
         // The close tells a broker that was only stalled to register all of its topics again.
-        let silent = service
-            .routes
-            .borrow_mut()
-            .expire(Instant::now(), config.broker_expiry);
+        let routes = &server.service().routes;
+        let silent = (routes.borrow_mut()).expire(Instant::now(), config.broker_expiry);
         for connection in silent.into_iter().filter_map(|id| server.connection(id)) {
             connection.close();
         }

@@ -99,40 +99,30 @@ impl RouteTable {
         now: Instant,
     ) -> Result<Option<Master>, RegisterError> {
         self.check_bounds(&registration)?;
-        let Registration {
-            cluster,
-            name,
-            id,
-            address,
-            ha_address,
-            zone,
-            body,
-        } = registration;
-        if self
-            .brokers
-            .get(&address)
-            .is_some_and(|known| known.name != name)
-        {
-            self.remove(&address, "it registered under another name");
+        let (name, id, address) = (registration.name, registration.id, registration.address);
+        if (self.brokers.get(&address)).is_some_and(|known| known.name != name) {
+            self.remove_where(
+                |known, _| known == address,
+                "it registered under another name",
+            );
         }
-        let data_version = body.topics.data_version;
-        let filter_servers = body.filter_server_list;
+        let topics = registration.body.topics;
         let broker = Broker {
             name: name.clone(),
             id,
-            ha_address,
-            filter_servers,
-            data_version,
+            ha_address: registration.ha_address,
+            filter_servers: registration.body.filter_server_list,
+            data_version: topics.data_version,
             connection,
             heard: now,
         };
         let before = self.brokers.insert(address.clone(), broker);
         let group = self.groups.entry(name.clone()).or_default();
         group.members.broker_name.clone_from(&name);
-        group.members.cluster = cluster;
+        group.members.cluster = registration.cluster;
         // Clients use the master, so a slave in another zone must not move the group there.
         if id == MASTER_ID || group.members.master().is_none() {
-            group.members.zone_name = zone;
+            group.members.zone_name = registration.zone;
         }
 
         let is_new = before.as_ref().is_none_or(|before| before.id != id);
@@ -157,65 +147,44 @@ impl RouteTable {
             }));
         }
         // An unchanged version must not undo a wiped permission or a deleted topic.
-        if is_new || before.is_some_and(|before| before.data_version != data_version) {
-            group.topics.extend(
-                body.topics
-                    .topic_config_table
-                    .into_iter()
-                    .map(|(name, topic)| {
-                        let (read, write) = (topic.read_queue_nums, topic.write_queue_nums);
-                        (
-                            name,
-                            Queues {
-                                perm: topic.perm,
-                                read,
-                                write,
-                                sys_flag: topic.topic_sys_flag,
-                            },
-                        )
-                    }),
-            );
+        if is_new || before.is_some_and(|before| before.data_version != topics.data_version) {
+            for (name, topic) in topics.topic_config_table {
+                let queues = Queues {
+                    perm: topic.perm,
+                    read: topic.read_queue_nums,
+                    write: topic.write_queue_nums,
+                    sys_flag: topic.topic_sys_flag,
+                };
+                group.topics.insert(name, queues);
+            }
         }
         Ok(None)
     }
 
-    fn check_bounds(&self, registration: &Registration) -> Result<(), RegisterError> {
-        let Registration {
-            cluster,
-            name,
-            id,
-            address,
-            ha_address,
-            zone,
-            body,
-        } = registration;
-        let topics = &body.topics.topic_config_table;
-        let names = [cluster, name, address, ha_address]
-            .into_iter()
-            .chain(zone)
-            .chain(topics.keys());
+    fn check_bounds(&self, new: &Registration) -> Result<(), RegisterError> {
+        let (topics, servers) = (
+            &new.body.topics.topic_config_table,
+            &new.body.filter_server_list,
+        );
+        let names = [&new.cluster, &new.name, &new.address, &new.ha_address];
+        let names = names.into_iter().chain(&new.zone).chain(topics.keys());
         let mut lengths = names
             .map(SmolStr::len)
-            .chain(body.filter_server_list.iter().map(String::len));
+            .chain(servers.iter().map(String::len));
         if lengths.any(|bytes| bytes > NAME_BYTES_MAX) {
             return Err(RegisterError::NameLength);
         }
-        if body.filter_server_list.len() > FILTER_SERVERS_MAX {
+        if servers.len() > FILTER_SERVERS_MAX {
             return Err(RegisterError::FilterServers);
         }
-        if self.brokers.len() >= BROKERS_MAX && !self.brokers.contains_key(address) {
+        if self.brokers.len() >= BROKERS_MAX && !self.brokers.contains_key(&new.address) {
             return Err(RegisterError::Brokers);
         }
-        let room = TOPICS_MAX
-            - self
-                .groups
-                .values()
-                .map(|group| group.topics.len())
-                .sum::<usize>();
-        let group = self.groups.get(name);
-        let is_new =
-            |topic: &&SmolStr| group.is_none_or(|group| !group.topics.contains_key(*topic));
-        if *id == MASTER_ID && topics.len() > room && topics.keys().filter(is_new).count() > room {
+        let held: usize = self.groups.values().map(|group| group.topics.len()).sum();
+        let (room, group) = (TOPICS_MAX - held, self.groups.get(&new.name));
+        let is_new = |topic: &&SmolStr| group.is_none_or(|it| !it.topics.contains_key(*topic));
+        let is_master = new.id == MASTER_ID;
+        if is_master && topics.len() > room && topics.keys().filter(is_new).count() > room {
             return Err(RegisterError::Topics);
         }
         Ok(())
@@ -237,58 +206,38 @@ impl RouteTable {
 
     /// Goes by the address, so that a broker that has been replaced cannot remove its successor.
     pub fn unregister(&mut self, name: &str, address: &str) {
-        if self
-            .brokers
-            .get(address)
-            .is_some_and(|broker| broker.name == name)
-        {
-            self.remove(address, "it unregistered");
-        }
+        let is_it = |known: &str, broker: &Broker| known == address && broker.name == name;
+        self.remove_where(is_it, "it unregistered");
     }
 
     pub fn connection_closed(&mut self, connection: ConnectionId) {
-        self.remove_where(
-            |broker| broker.connection == connection,
-            "its connection closed",
-        );
+        self.remove_where(|_, it| it.connection == connection, "its connection closed");
     }
 
     /// Removes the brokers that have been silent for over `silence`, and names their connections.
     pub fn expire(&mut self, now: Instant, silence: Duration) -> Vec<ConnectionId> {
-        self.remove_where(
-            |broker| now.duration_since(broker.heard) > silence,
-            "it fell silent",
-        )
+        self.remove_where(|_, it| now - it.heard > silence, "it fell silent")
     }
 
+    /// Removes the brokers that `is_gone` picks, given their addresses, and names their connections.
     fn remove_where(
         &mut self,
-        is_gone: impl Fn(&Broker) -> bool,
+        is_gone: impl Fn(&str, &Broker) -> bool,
         reason: &str,
     ) -> Vec<ConnectionId> {
-        let gone = self.brokers.iter().filter(|(_, broker)| is_gone(broker));
-        let (addresses, connections): (Vec<_>, _) = gone
-            .map(|(address, broker)| (address.clone(), broker.connection))
-            .unzip();
-        addresses
-            .iter()
-            .for_each(|address| self.remove(address, reason));
-        connections
-    }
-
-    fn remove(&mut self, address: &str, reason: &str) {
-        let Some(Broker { name, id, .. }) = self.brokers.remove(address) else {
-            return;
-        };
-        info!(%name, id, %address, "a broker has left: {reason}");
-        let group = self
-            .groups
-            .get_mut(&name)
-            .expect("every broker is in its group");
-        group.members.broker_addrs.remove(&id);
-        if group.members.broker_addrs.is_empty() {
-            self.groups.remove(&name);
+        let mut connections = Vec::new();
+        for (address, broker) in self.brokers.extract_if(|address, it| is_gone(address, it)) {
+            let Broker { name, id, .. } = broker;
+            info!(%name, id, %address, "a broker has left: {reason}");
+            let group = self.groups.get_mut(&name);
+            let members = &mut group.expect("every broker is in its group").members;
+            members.broker_addrs.remove(&id);
+            if members.broker_addrs.is_empty() {
+                self.groups.remove(&name);
+            }
+            connections.push(broker.connection);
         }
+        connections
     }
 
     /// Deletes a topic from one cluster, or from all.
@@ -352,13 +301,10 @@ impl RouteTable {
 
     /// The topics of one cluster, or of all, whose `topicSysFlag` is `wanted`.
     pub fn topics(&self, cluster: Option<&str>, wanted: impl Fn(i32) -> bool) -> TopicList {
-        let groups = self
-            .groups
-            .values()
-            .filter(|group| cluster.is_none_or(|cluster| group.members.cluster == cluster));
-        let topics = groups
-            .flat_map(|group| &group.topics)
-            .filter(|(_, queues)| wanted(queues.sys_flag));
+        let is_near = |group: &&Group| cluster.is_none_or(|it| group.members.cluster == it);
+        let groups = self.groups.values().filter(is_near);
+        let topics = groups.flat_map(|group| &group.topics);
+        let topics = topics.filter(|(_, queues)| wanted(queues.sys_flag));
         TopicList {
             broker_addr: None,
             topic_list: distinct(topics.map(|(name, _)| name)),
@@ -378,11 +324,7 @@ impl RouteTable {
 }
 
 fn distinct<'a>(names: impl Iterator<Item = &'a SmolStr>) -> Vec<SmolStr> {
-    names
-        .collect::<BTreeSet<_>>()
-        .into_iter()
-        .cloned()
-        .collect()
+    BTreeSet::from_iter(names).into_iter().cloned().collect()
 }
 
 #[cfg(test)]
@@ -392,31 +334,27 @@ mod tests {
 
     const SILENCE: Duration = Duration::from_secs(120);
 
-    fn registration(name: &str, id: i64, address: &str) -> Registration {
+    fn register(table: &mut RouteTable, broker: (&str, i64, &str), connection: u64, now: Instant) {
         let mut body = RegisterBrokerBody::default();
-        body.topics
-            .topic_config_table
-            .insert("T".into(), TopicConfig::new("T", 1));
-        Registration {
+        body.topics.topic_config_table = [("T".into(), TopicConfig::new("T", 1))].into();
+        let registration = Registration {
             cluster: "C".into(),
-            name: name.into(),
-            id,
-            address: address.into(),
+            name: broker.0.into(),
+            id: broker.1,
+            address: broker.2.into(),
             ha_address: "".into(),
             zone: None,
             body,
-        }
+        };
+        let registered = table.register(registration, ConnectionId(connection), now);
+        registered.unwrap();
     }
 
     #[test]
     fn only_a_query_with_the_current_version_is_a_sign_of_life() {
         let (mut table, start) = (RouteTable::default(), Instant::now());
-        table
-            .register(registration("a", 0, "a:1"), ConnectionId(1), start)
-            .unwrap();
-        table
-            .register(registration("b", 0, "b:1"), ConnectionId(2), start)
-            .unwrap();
+        register(&mut table, ("a", 0, "a:1"), 1, start);
+        register(&mut table, ("b", 0, "b:1"), 2, start);
         table.check_version("a:1", DataVersion::default(), start + SILENCE);
         table.check_version("b:1", DataVersion::default().next(1), start + SILENCE);
         assert_eq!(table.expire(start + SILENCE, SILENCE), []);
@@ -430,11 +368,8 @@ mod tests {
     #[test]
     fn a_broker_that_reconnected_outlives_its_old_connection() {
         let (mut table, now) = (RouteTable::default(), Instant::now());
-        for connection in [1, 2].map(ConnectionId) {
-            table
-                .register(registration("a", 0, "a:1"), connection, now)
-                .unwrap();
-        }
+        register(&mut table, ("a", 0, "a:1"), 1, now);
+        register(&mut table, ("a", 0, "a:1"), 2, now);
         table.connection_closed(ConnectionId(1));
         assert!(table.route("T").is_some());
     }
@@ -445,19 +380,11 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..5000 {
             let (name, address) = (["a", "b"][random.usize(..2)], random.u8(..5).to_string());
-            let connection = ConnectionId(random.u64(..4));
+            let (id, connection) = (random.i64(0..3), random.u64(..4));
             match random.u8(..5) {
                 0 => table.unregister(name, &address),
-                1 => table.connection_closed(connection),
-                _ => drop(
-                    table
-                        .register(
-                            registration(name, random.i64(0..3), &address),
-                            connection,
-                            now,
-                        )
-                        .unwrap(),
-                ),
+                1 => table.connection_closed(ConnectionId(connection)),
+                _ => register(&mut table, (name, id, &address), connection, now),
             }
             let by_address = table
                 .brokers

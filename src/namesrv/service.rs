@@ -132,12 +132,8 @@ impl NamesrvService {
             }
             RequestCode::GET_KV_CONFIG => {
                 let (namespace, key) = (text("namespace")?, text("key")?);
-                let value = self.kv.get(&namespace, &key);
-                ok.field(
-                    "value",
-                    value
-                        .ok_or_else(|| not_in_kv(&format!("key {key} in namespace {namespace}")))?,
-                )
+                let missing = || not_in_kv(&format!("key {key} in namespace {namespace}"));
+                ok.field("value", self.kv.get(&namespace, &key).ok_or_else(missing)?)
             }
             RequestCode::GET_KVLIST_BY_NAMESPACE => {
                 let namespace = text("namespace")?;

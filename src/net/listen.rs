@@ -61,21 +61,18 @@ pub fn bind(
 ) -> Result<TcpListener, BindError> {
     let started = Instant::now();
     loop {
-        match bind_once(address, backlog) {
-            Err(error)
-                if error.kind() == io::ErrorKind::AddrInUse
-                    && started.elapsed() < BIND_PATIENCE =>
-            {
-                std::thread::sleep(BIND_RETRY);
-            }
-            result => {
-                return result.map_err(|cause| BindError {
-                    address,
-                    port_key,
-                    cause,
-                });
-            }
+        let cause = match bind_once(address, backlog) {
+            Ok(listener) => return Ok(listener),
+            Err(cause) => cause,
+        };
+        if cause.kind() != io::ErrorKind::AddrInUse || started.elapsed() >= BIND_PATIENCE {
+            return Err(BindError {
+                address,
+                port_key,
+                cause,
+            });
         }
+        std::thread::sleep(BIND_RETRY);
     }
 }
 

@@ -46,13 +46,8 @@ impl<S: Service> Server<S> {
         if self.draining.get() {
             return;
         }
-        let Accepted {
-            stream,
-            peer,
-            local,
-            permit,
-        } = accepted;
-        let connection = Rc::new(Connection::new(peer, local));
+        let connection = Rc::new(Connection::new(accepted.peer, accepted.local));
+        let (stream, permit) = (accepted.stream, accepted.permit);
         self.connections
             .borrow_mut()
             .insert(connection.id(), connection.clone());
@@ -80,6 +75,10 @@ impl<S: Service> Server<S> {
             server.connections.borrow_mut().remove(&connection.id());
             server.removed.notify();
         });
+    }
+
+    pub fn service(&self) -> &S {
+        &self.service
     }
 
     pub fn connection(&self, id: ConnectionId) -> Option<Rc<Connection>> {

@@ -71,6 +71,19 @@ impl Probe {
         self.handled.borrow().len()
     }
 
+    fn release(&self) {
+        self.released.set(true);
+        self.changed.notify();
+    }
+
+    fn answer_held(&self, response: Response) {
+        self.held.take().remove(0).send(response);
+    }
+
+    async fn has_closed_one(&self) {
+        self.changed.until(|| self.closed.get() == 1).await;
+    }
+
     async fn has_handled(&self, count: usize) -> Rc<Connection> {
         self.changed.until(|| self.count() >= count).await;
         self.last.borrow().clone().unwrap()
@@ -93,12 +106,8 @@ impl Rig {
         let (address, probe) = (listener.local_addr().unwrap(), Rc::<Probe>::default());
         let server = Server::new(probe.clone(), idle_time, Default::default());
         let (acceptor, limit) = (server.clone(), ConnectionLimit::new(connections_max, 0));
-        runtime::spawn(accept(
-            listener,
-            limit,
-            std::future::pending(),
-            async move |accepted| acceptor.serve(accepted),
-        ));
+        let place = async move |accepted| acceptor.serve(accepted);
+        runtime::spawn(accept(listener, limit, std::future::pending(), place));
         Self {
             probe,
             server,
@@ -130,13 +139,14 @@ impl Rig {
 
     /// A round trip on a new connection, which also gives the others every chance to run.
     async fn assert_serves_others(&self) {
-        let reply = self
-            .client()
-            .await
-            .call(&Request::new(ECHO).body("other"), PATIENCE)
-            .await;
-        assert_eq!(reply.unwrap().body(), b"other");
+        assert_echoes(&*self.client().await).await;
     }
+}
+
+async fn assert_echoes(connection: &Connection) {
+    let request = Request::new(ECHO).body("hi");
+    let reply = connection.call(&request, PATIENCE).await;
+    assert_eq!(reply.unwrap().body(), b"hi");
 }
 
 fn run(test: impl Future<Output = ()>) {
@@ -199,12 +209,8 @@ fn what_a_peer_sent_before_hanging_up_is_all_handled() {
             socket.set_linger(Some(PATIENCE)).unwrap();
         })
         .await;
-        rig.probe.released.set(true);
-        rig.probe.changed.notify();
-        rig.probe
-            .changed
-            .until(|| rig.probe.closed.get() == 1)
-            .await;
+        rig.probe.release();
+        rig.probe.has_closed_one().await;
         assert_eq!(rig.probe.count(), 51);
     });
 }
@@ -219,12 +225,11 @@ fn a_pause_holds_back_one_connection_but_not_its_replies() {
             call(HOLD).await;
             rig.assert_serves_others().await;
             assert_eq!(*rig.probe.handled.borrow(), [1, 2, 1]);
-            rig.probe.released.set(true);
-            rig.probe.changed.notify();
+            rig.probe.release();
         };
         let answer_held = async {
             rig.probe.has_handled(2).await;
-            rig.probe.held.take().remove(0).send(Response::success());
+            rig.probe.answer_held(Response::success());
         };
         zip(zip(early, zip(call(PAUSE), call(ECHO))), answer_held).await;
     });
@@ -327,19 +332,8 @@ fn a_server_can_call_its_client_and_a_call_ends_on_timeout_or_close() {
             Some(CallError::Timeout(brief))
         );
         inner.has_handled(1).await;
-        inner
-            .held
-            .take()
-            .remove(0)
-            .send(Response::success().body("late"));
-        assert_eq!(
-            connection
-                .call(&Request::new(ECHO).body("hi"), PATIENCE)
-                .await
-                .unwrap()
-                .body(),
-            b"hi"
-        );
+        inner.answer_held(Response::success().body("late"));
+        assert_echoes(&connection).await;
 
         let hang_up = async {
             inner.has_handled(3).await;
@@ -367,10 +361,7 @@ fn a_connection_past_the_limit_is_closed_until_another_leaves() {
         let first = rig.client().await;
         rig.client().await.closed().await;
         drop(first);
-        rig.probe
-            .changed
-            .until(|| rig.probe.closed.get() == 1)
-            .await;
+        rig.probe.has_closed_one().await;
         rig.assert_serves_others().await;
     });
 }
@@ -384,10 +375,7 @@ fn a_drain_answers_what_is_in_flight_and_takes_nothing_new() {
             client.send_one_way(&Request::new(ECHO)).unwrap();
             client.flushed().await;
             rig.probe
-                .held
-                .take()
-                .remove(0)
-                .send(Response::success().body(vec![1; 8 << 20]));
+                .answer_held(Response::success().body(vec![1; 8 << 20]));
         };
         let stop = async {
             rig.probe.has_handled(1).await;

@@ -161,10 +161,3 @@ codes! {
     ILLEGAL_OPERATION = 604,
     GO_AWAY = 1500,
 }
-
-impl ResponseCode {
-    // 5.x gave these three numbers a second meaning.
-    pub const POLLING_FULL: Self = Self(209);
-    pub const POLLING_TIMEOUT: Self = Self(210);
-    pub const BROKER_NOT_EXIST: Self = Self(211);
-}

@@ -8,7 +8,7 @@ use smol_str::SmolStr;
 
 use super::body::RegisterBodyError;
 use super::{
-    Envelope, FieldError, Frame, FrameWriter, ReplyTo, RequestCode, ResponseCode, ToField, Value,
+    Envelope, FieldError, FrameWriter, ReplyTo, RequestCode, ResponseCode, ToField, Value,
 };
 use crate::json;
 use crate::model::{Error, ErrorKind};
@@ -59,31 +59,20 @@ impl<Code: Copy> Outgoing<Code> {
             .fold(self, |this, value| this.field(key, value))
     }
 
-    /// Copies every field of a received frame, in order to pass it on.
-    pub fn fields_of(self, frame: &Frame) -> Self {
-        frame
-            .fields()
-            .fold(self, |this, (key, value)| this.field(&key.text(), value))
-    }
-
-    pub fn body(self, body: impl Into<Bytes>) -> Self {
-        Self {
-            body: body.into(),
-            ..self
-        }
+    pub fn body(mut self, body: impl Into<Bytes>) -> Self {
+        self.body = body.into();
+        self
     }
 
     pub fn json_body(self, body: &impl Serialize) -> Self {
         self.body(json::to_vec(body))
     }
 
-    fn complete(&self, writer: FrameWriter<'_>) {
-        let fields = self.fields.iter();
-        fields
-            .fold(writer, |writer, (key, value)| {
-                writer.field(key, Value::from(value.as_slice()))
-            })
-            .finish(&self.body);
+    fn complete(&self, mut writer: FrameWriter<'_>) {
+        for (key, value) in &self.fields {
+            writer = writer.field(key, Value::from(value.as_slice()));
+        }
+        writer.finish(&self.body);
     }
 }
 
@@ -98,11 +87,9 @@ impl Response {
         Self::new(ResponseCode::SUCCESS)
     }
 
-    pub fn remark(self, remark: impl Into<String>) -> Self {
-        Self {
-            remark: remark.into(),
-            ..self
-        }
+    pub fn remark(mut self, remark: impl Into<String>) -> Self {
+        self.remark = remark.into();
+        self
     }
 }
 

@@ -12,7 +12,7 @@ use rustls::{ClientConfig, ServerConfig};
 use x509_cert::Certificate;
 use x509_cert::der::{Decode, Encode};
 
-use super::files::{Files, malformed};
+use super::files::{Files, damaged_certificate};
 use super::verify::{Authorities, ClientVerifier, ServerVerifier};
 use super::{TlsError, key};
 use crate::config::{IdentityFiles, TlsConfig};
@@ -30,12 +30,10 @@ pub(super) fn provider() -> Arc<CryptoProvider> {
 pub(super) fn server(config: &TlsConfig, files: &Files) -> Result<Arc<ServerConfig>, TlsError> {
     let identity = match config.server_identity() {
         Some(identity) => read_identity(identity, files)?,
-        None => generate_identity().map_err(|error| TlsError::Generate(error.to_string()))?,
+        None => generate_identity().map_err(|error| TlsError(format!("cannot make a test certificate: {error}; set tls.server.certPath and tls.server.keyPath")))?,
     };
-    let authorities = config
-        .client_authorities()
-        .map(|path| Authorities::read(path, files));
-    let verifier = ClientVerifier::new(config.client_auth(), authorities.transpose()?);
+    let authorities = Authorities::read(config.client_authorities(), files)?;
+    let verifier = ClientVerifier::new(config.client_auth(), authorities);
     let mut server = ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .expect(HAS_VERSIONS)
@@ -47,11 +45,8 @@ pub(super) fn server(config: &TlsConfig, files: &Files) -> Result<Arc<ServerConf
 }
 
 pub(super) fn client(config: &TlsConfig, files: &Files) -> Result<Arc<ClientConfig>, TlsError> {
-    let authorities = config
-        .server_authorities()
-        .map(|path| Authorities::read(path, files));
     let verifier = ServerVerifier {
-        authorities: authorities.transpose()?,
+        authorities: Authorities::read(config.server_authorities(), files)?,
         checks_name: config.verify_hostname,
     };
     let builder = ClientConfig::builder_with_provider(provider())
@@ -75,20 +70,13 @@ fn read_identity(identity: IdentityFiles<'_>, files: &Files) -> Result<Certified
     let chain = files.certificates(identity.certificate)?;
     let certified = Certificate::from_der(&chain[0])
         .and_then(|it| it.tbs_certificate.subject_public_key_info.to_der())
-        .map_err(|error| {
-            malformed(
-                identity.certificate,
-                format_args!("holds a damaged certificate ({error})"),
-            )
-        })?;
-    let key = any_supported_type(&key::read(identity, files)?).map_err(|_| TlsError::KeyKind {
-        path: identity.key.to_owned(),
-    })?;
+        .map_err(|error| damaged_certificate(identity.certificate, error))?;
+    let key = key::read(identity, files)?;
     if key.public_key().is_some_and(|public| *public != *certified) {
-        return Err(TlsError::Mismatch {
-            certificate: identity.certificate.to_owned(),
-            key: identity.key.to_owned(),
-        });
+        let (key, certificate) = (identity.key.display(), identity.certificate.display());
+        return Err(TlsError(format!(
+            "{key} is not the key of the first certificate in {certificate}; use a matching pair, with the chain after the certificate"
+        )));
     }
     Ok(CertifiedKey::new(chain, key))
 }

@@ -1,18 +1,18 @@
 //! The certificate and key files as they were at one moment.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, Read};
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use pem::Pem;
 use rustls::pki_types::CertificateDer;
 
 use super::{Summary, TlsError};
-use crate::config::TlsConfig;
+use crate::config::{IdentityFiles, TlsConfig};
+use crate::durable;
 
 /// Several times a bundle of all public authorities.
-const FILE_BYTES_MAX: u64 = 4 << 20;
+const FILE_BYTES_MAX: usize = 4 << 20;
 
 #[derive(Default, PartialEq, Eq)]
 pub(super) struct Files {
@@ -31,39 +31,32 @@ pub(super) enum Purpose {
 impl Files {
     pub fn read(config: &TlsConfig, listens: bool, dials: bool) -> Self {
         let mut files = Self::default();
-        let sides = [
-            (
-                listens,
-                "server",
-                config.server_identity(),
-                "clients",
-                config.client_authorities(),
-            ),
-            (
-                dials,
-                "client",
-                config.client_identity(),
-                "servers",
-                config.server_authorities(),
-            ),
-        ];
-        for (_, side, identity, peers, authorities) in sides.into_iter().filter(|it| it.0) {
-            if let Some(identity) = identity {
-                files.add(identity.certificate, Some(Purpose::Identity(side)));
-                files.add(identity.key, None);
-            }
-            if let Some(path) = authorities {
-                files.add(path, Some(Purpose::Authorities(peers)));
-            }
+        if listens {
+            files.add_identity(config.server_identity(), "server");
+            files.add(config.client_authorities(), Purpose::Authorities("clients"));
+        }
+        if dials {
+            files.add_identity(config.client_identity(), "client");
+            files.add(config.server_authorities(), Purpose::Authorities("servers"));
         }
         files
     }
 
-    fn add(&mut self, path: &Path, purpose: Option<Purpose>) {
-        let content = || read(path).map_err(|error| error.to_string());
+    fn add_identity(&mut self, identity: Option<IdentityFiles<'_>>, side: &'static str) {
+        self.add(identity.map(|it| it.certificate), Purpose::Identity(side));
+        identity.inspect(|it| self.load(it.key));
+    }
+
+    fn add(&mut self, certificates: Option<&Path>, purpose: Purpose) {
+        if let Some(path) = certificates {
+            self.load(path);
+            self.purposes.push((purpose, path.to_owned()));
+        }
+    }
+
+    fn load(&mut self, path: &Path) {
+        let content = || durable::read_up_to(path, FILE_BYTES_MAX).map_err(|it| it.to_string());
         self.contents.entry(path.to_owned()).or_insert_with(content);
-        self.purposes
-            .extend(purpose.map(|it| (it, path.to_owned())));
     }
 
     pub fn is_empty(&self) -> bool {
@@ -71,12 +64,10 @@ impl Files {
     }
 
     pub fn sections(&self, path: &Path) -> Result<Vec<Pem>, TlsError> {
-        let content = self.contents[path]
-            .as_ref()
-            .map_err(|cause| TlsError::Unreadable {
-                path: path.to_owned(),
-                cause: cause.clone(),
-            })?;
+        let content = self.contents[path].as_ref().map_err(|cause| {
+            let advice = "check the path, and that this user may read it";
+            TlsError(format!("cannot read {}: {cause}; {advice}", path.display()))
+        })?;
         parse_pem(content).map_err(|problem| malformed(path, problem))
     }
 
@@ -100,22 +91,13 @@ impl Files {
     }
 }
 
-pub(super) fn malformed(path: &Path, problem: impl ToString) -> TlsError {
-    TlsError::Malformed {
-        path: path.to_owned(),
-        problem: problem.to_string(),
-    }
+pub(super) fn malformed(path: &Path, problem: impl Display) -> TlsError {
+    let advice = "it must be a whole PEM file, which `openssl` can convert other formats to";
+    TlsError(format!("{} {problem}; {advice}", path.display()))
 }
 
-fn read(path: &Path) -> io::Result<Vec<u8>> {
-    let mut content = Vec::new();
-    File::open(path)?
-        .take(FILE_BYTES_MAX + 1)
-        .read_to_end(&mut content)?;
-    match content.len() as u64 > FILE_BYTES_MAX {
-        true => Err(io::Error::other("it is larger than 4 MiB")),
-        false => Ok(content),
-    }
+pub(super) fn damaged_certificate(path: &Path, error: impl Display) -> TlsError {
+    malformed(path, format_args!("holds a damaged certificate ({error})"))
 }
 
 fn parse_pem(content: &[u8]) -> Result<Vec<Pem>, &'static str> {
@@ -148,11 +130,8 @@ mod tests {
             format!("{ONE}\n{ONE}").replace('\n', "\n\n"),
             format!("\u{FEFF}Bag Attributes\n{spaced}\n\n{ONE}\n"),
         ] {
-            let found: Vec<_> = parse_pem(text.as_bytes())
-                .unwrap()
-                .into_iter()
-                .map(Pem::into_contents)
-                .collect();
+            let sections = parse_pem(text.as_bytes()).unwrap();
+            let found = Vec::from_iter(sections.iter().map(Pem::contents));
             assert_eq!(found, [[1, 2, 3, 4]; 2], "{text}");
         }
     }

@@ -9,7 +9,6 @@
 pub mod blocking;
 mod certificate;
 mod contexts;
-mod error;
 mod files;
 mod key;
 mod reload;
@@ -24,11 +23,15 @@ use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, ClientConnection, ServerConfig, ServerConnection};
 
 pub use self::certificate::Summary;
-pub use self::error::TlsError;
 use self::files::Files;
 use self::session::Session;
 pub use self::stream::Transport;
 use crate::config::{TlsConfig, TlsMode};
+
+/// What is wrong with certificates or keys, in words for the operator.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct TlsError(String);
 
 /// The TLS settings with the certificates that they name. Clones share those.
 #[derive(Clone, Default)]

@@ -20,7 +20,8 @@ impl Tls {
             let tls = self.clone();
             let watcher = thread::Builder::new().name("tls-reload".to_owned());
             let spawned = watcher.spawn(move || tls.watch(files, sides));
-            spawned.map_err(TlsError::Watch)?;
+            let failed = "cannot start the thread that reloads certificates";
+            spawned.map_err(|error| TlsError(format!("{failed}: {error}")))?;
         }
         Ok(())
     }

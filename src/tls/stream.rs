@@ -69,7 +69,7 @@ impl Tls {
             _ => sniff.await,
         }
         .ok()?;
-        let refusal = match (first, config.mode) {
+        let cause = match (first, config.mode) {
             ([HANDSHAKE_RECORD], TlsMode::Disabled) => {
                 "it uses TLS, and tls.server.mode is disabled".to_owned()
             }
@@ -86,7 +86,7 @@ impl Tls {
                 return Some(Transport { socket, layer });
             }
         };
-        complain(format!("refusing a client at {peer}: {refusal}"));
+        complain(format!("refusing a client at {peer}: {cause}"));
         None
     }
 

@@ -25,7 +25,7 @@ use x509_cert::{Certificate, Version};
 
 use super::TlsError;
 use super::contexts::provider;
-use super::files::{Files, malformed};
+use super::files::{Files, damaged_certificate};
 use crate::config::ClientAuth;
 
 static ALGORITHMS: LazyLock<WebPkiSupportedAlgorithms> =
@@ -38,15 +38,15 @@ pub(super) struct Authorities {
 }
 
 impl Authorities {
-    pub fn read(path: &Path, files: &Files) -> Result<Self, TlsError> {
+    pub fn read(path: Option<&Path>, files: &Files) -> Result<Option<Self>, TlsError> {
+        let Some(path) = path else { return Ok(None) };
         let (listed, mut roots) = (files.certificates(path)?, RootCertStore::empty());
         for certificate in &listed {
-            let damaged =
-                |error| malformed(path, format_args!("holds a damaged certificate ({error})"));
-            roots.add(certificate.clone()).map_err(damaged)?;
+            let added = roots.add(certificate.clone());
+            added.map_err(|error| damaged_certificate(path, error))?;
         }
         let roots = Arc::new(roots);
-        Ok(Self { listed, roots })
+        Ok(Some(Self { listed, roots }))
     }
 
     /// Decides on the two special kinds, and leaves every other certificate to `check_chain`.
@@ -80,24 +80,15 @@ impl Authorities {
     fn have_signed(&self, der: &[u8], certificate: &Certificate) -> der::Result<bool> {
         let content = &certificate.tbs_certificate;
         let signed = SliceReader::new(AnyRef::from_der(der)?.value())?.tlv_bytes()?;
-        let (issuer, algorithm) = (
-            Any::encode_from(&content.issuer)?,
-            Any::encode_from(&content.signature)?,
-        );
-        let algorithms = ALGORITHMS.all.iter().copied();
-        let algorithms: Vec<_> = algorithms
-            .filter(|it| *it.signature_alg_id() == *algorithm.value())
-            .collect();
+        let issuer = Any::encode_from(&content.issuer)?;
+        let algorithm = Any::encode_from(&content.signature)?;
+        let mut algorithms = ALGORITHMS.all.to_vec();
+        algorithms.retain(|it| *it.signature_alg_id() == *algorithm.value());
         for root in &self.roots.roots {
-            let signature = certificate.signature.raw_bytes();
+            let (key, signature) = (&root.subject_public_key_info, &certificate.signature);
             if *root.subject == *issuer.value()
                 && root.name_constraints.is_none()
-                && is_signature(
-                    &root.subject_public_key_info,
-                    &algorithms,
-                    signed,
-                    signature,
-                )?
+                && is_signature(key, &algorithms, signed, signature.raw_bytes())?
             {
                 return Ok(true);
             }
@@ -115,12 +106,9 @@ fn is_signature(
 ) -> der::Result<bool> {
     let mut reader = SliceReader::new(key_info)?;
     let (kind, key): (AnyRef<'_>, BitStringRef<'_>) = (reader.decode()?, reader.decode()?);
-    let mut fitting = algorithms
-        .iter()
-        .filter(|it| *it.public_key_alg_id() == *kind.value());
-    Ok(fitting.any(|it| {
-        it.verify_signature(key.raw_bytes(), message, signature)
-            .is_ok()
+    Ok(algorithms.iter().any(|it| {
+        let fits = *it.public_key_alg_id() == *kind.value();
+        fits && (it.verify_signature(key.raw_bytes(), message, signature)).is_ok()
     }))
 }
 
@@ -135,36 +123,6 @@ fn version_1_key(der: &[u8]) -> Option<Vec<u8>> {
     key.filter(|_| content.version == Version::V1)
 }
 
-fn check_tls12_proof(
-    message: &[u8],
-    certificate: &CertificateDer<'_>,
-    proof: &DigitallySignedStruct,
-) -> Result<HandshakeSignatureValid, Error> {
-    let Some(key) = version_1_key(certificate) else {
-        return crypto::verify_tls12_signature(message, certificate, proof, &ALGORITHMS);
-    };
-    let key = AnyRef::from_der(&key).map_err(bad_encoding)?;
-    let scheme = ALGORITHMS.mapping.iter().find(|it| it.0 == proof.scheme);
-    let algorithms = scheme.map(|it| it.1).unwrap_or_default();
-    match is_signature(key.value(), algorithms, message, proof.signature()).map_err(bad_encoding)? {
-        true => Ok(HandshakeSignatureValid::assertion()),
-        false => Err(CertificateError::BadSignature.into()),
-    }
-}
-
-fn check_tls13_proof(
-    message: &[u8],
-    certificate: &CertificateDer<'_>,
-    proof: &DigitallySignedStruct,
-) -> Result<HandshakeSignatureValid, Error> {
-    match version_1_key(certificate) {
-        Some(key) => {
-            crypto::verify_tls13_signature_with_raw_key(message, &key.into(), proof, &ALGORITHMS)
-        }
-        None => crypto::verify_tls13_signature(message, certificate, proof, &ALGORITHMS),
-    }
-}
-
 /// The methods that rustls's two verifier traits have in common.
 macro_rules! checks_proofs {
     () => {
@@ -174,7 +132,17 @@ macro_rules! checks_proofs {
             certificate: &CertificateDer<'_>,
             proof: &DigitallySignedStruct,
         ) -> Result<HandshakeSignatureValid, Error> {
-            check_tls12_proof(message, certificate, proof)
+            let Some(key) = version_1_key(certificate) else {
+                return crypto::verify_tls12_signature(message, certificate, proof, &ALGORITHMS);
+            };
+            let key = AnyRef::from_der(&key).map_err(bad_encoding)?;
+            let scheme = ALGORITHMS.mapping.iter().find(|it| it.0 == proof.scheme);
+            let algorithms = scheme.map(|it| it.1).unwrap_or_default();
+            let is_valid = is_signature(key.value(), algorithms, message, proof.signature());
+            match is_valid.map_err(bad_encoding)? {
+                true => Ok(HandshakeSignatureValid::assertion()),
+                false => Err(CertificateError::BadSignature.into()),
+            }
         }
 
         fn verify_tls13_signature(
@@ -183,7 +151,10 @@ macro_rules! checks_proofs {
             certificate: &CertificateDer<'_>,
             proof: &DigitallySignedStruct,
         ) -> Result<HandshakeSignatureValid, Error> {
-            check_tls13_proof(message, certificate, proof)
+            let Some(key) = version_1_key(certificate) else {
+                return crypto::verify_tls13_signature(message, certificate, proof, &ALGORITHMS);
+            };
+            crypto::verify_tls13_signature_with_raw_key(message, &key.into(), proof, &ALGORITHMS)
         }
 
         fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
@@ -210,14 +181,9 @@ impl ServerCertVerifier for ServerVerifier {
     ) -> Result<ServerCertVerified, Error> {
         if let Some(authorities) = &self.authorities {
             let parsed = || ParsedCertificate::try_from(certificate);
+            let (roots, all) = (&authorities.roots, ALGORITHMS.all);
             authorities.check(certificate, now, || {
-                verify_server_cert_signed_by_trust_anchor(
-                    &parsed()?,
-                    &authorities.roots,
-                    chain,
-                    now,
-                    ALGORITHMS.all,
-                )
+                verify_server_cert_signed_by_trust_anchor(&parsed()?, roots, chain, now, all)
             })?;
             if self.checks_name {
                 // Version 1 has no place for names.

@@ -79,10 +79,8 @@ impl RegisterBrokerBody {
         for (name, topic) in &self.topics.topic_config_table {
             let (read, write) = (topic.read_queue_nums, topic.write_queue_nums);
             let (perm, filter) = (topic.perm.0, topic.topic_filter_type.name());
-            put_text(
-                &mut plain,
-                format!("{name} {read} {write} {perm} {filter}").as_bytes(),
-            );
+            let line = format!("{name} {read} {write} {perm} {filter}");
+            put_text(&mut plain, line.as_bytes());
         }
         put_text(&mut plain, &json::to_vec(&self.filter_server_list));
         let mut encoder = ZlibEncoder::new(Vec::new(), Compression::fast());
@@ -102,15 +100,11 @@ impl RegisterBrokerBody {
         let rest = &mut plain.as_slice();
         let mut decoded = Self::default();
         decoded.topics.data_version = json::from_slice(take_text(rest)?)?;
-        for index in 0..rest
-            .try_get_u32()
-            .map_err(|_| RegisterBodyError::Truncated)?
-        {
+        let count = rest.try_get_u32().or(Err(RegisterBodyError::Truncated))?;
+        let table = &mut decoded.topics.topic_config_table;
+        for index in 0..count {
             let topic = parse_topic(take_text(rest)?).ok_or(RegisterBodyError::Topic { index })?;
-            decoded
-                .topics
-                .topic_config_table
-                .insert(topic.topic_name.clone(), topic);
+            table.insert(topic.topic_name.clone(), topic);
         }
         decoded.filter_server_list = json::from_slice(take_text(rest)?)?;
         match rest.try_get_u32() {

@@ -394,9 +394,9 @@ fn read_everything(mut stream: BytesMut) {
 /// The captured frames, and each again with a binary header.
 static WIRE: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
     let both = |Captured { wire, frame, .. }| {
-        let response = Response::new(frame.response_code())
-            .fields_of(&frame)
-            .body(frame.into_body());
+        let copy = |response: Response, (key, value): (String, _)| response.field(&key, value);
+        let response = Response::new(frame.response_code()).body(frame.body().to_vec());
+        let response = fields(&frame).into_iter().fold(response, copy);
         [wire.to_vec(), encoded(response, Encoding::Binary)]
     };
     captured().into_iter().flat_map(both).collect()
