@@ -1,9 +1,9 @@
-//! Asks producers about one shard's open transactions, and retires those that get no verdict.
+//! Asks producers about one shard's open transactions, and retires those that nobody commits or rolls back.
 //!
 //! - A check counts only if it was handed to a producer's connection.
-//! - Age retires nothing, since it may be that of an outage or of a clock's step. See [`Patience`].
+//! - Age retires nothing, since it may be that of an outage or of a clock's step. See [`RetirementRule`].
 //! - Retiring takes three logged steps: expire, copy to `TRANS_CHECK_MAX_TIME_TOPIC`, abandon. After
-//!   the first no verdict is taken, and a round that finds a transaction between the first and the
+//!   the first no commit or rollback is taken, and a round that finds a transaction between the first and the
 //!   last looks for the copy before making one. So a message is delivered or copied, and only once.
 
 use std::cell::RefCell;
@@ -23,7 +23,8 @@ use super::{Broker, produce, transactions};
 use crate::auth::Access;
 use crate::clients::{Notice, Peer};
 use crate::model::limits::RECORDS_BYTES_MAX;
-use crate::model::{MessageId, Result, names, property};
+use crate::model::names::TRANSACTION_CHECK_MAX_TOPIC as EXPIRED_TOPIC;
+use crate::model::{MessageId, Result, property};
 use crate::warnings::Limiter;
 
 /// Transactions that are looked at together. Each may have its message in memory.
@@ -31,18 +32,15 @@ const PAGE: usize = 16;
 /// A message has one copy for each time that it was resumed and expired again.
 const COPIES_SEARCHED: usize = 16;
 /// How long a stop waits for a round. On a leader that is cut off, its steps never commit.
-const STOP_PATIENCE: Duration = Duration::from_secs(1);
+const STOP_TIMEOUT: Duration = Duration::from_secs(1);
 /// The least time between two warnings of a shard about transactions that nobody was asked about.
 const WARNING_PAUSE: Duration = Duration::from_secs(600);
 const WARNED_GROUPS_MAX: usize = 5;
 
 pub async fn run(broker: Rc<Broker>, id: ShardId) {
     let (mut unasked, warnings) = (Unasked::default(), Limiter::once_in(WARNING_PAUSE));
-    while broker
-        .tasks
-        .sleep(broker.config().transaction_check_interval)
-        .await
-    {
+    let interval = || broker.config().transaction_check_interval;
+    while broker.tasks.sleep(interval()).await {
         let round = Round {
             broker: &broker,
             shard: &broker.router.shard(id),
@@ -53,7 +51,7 @@ pub async fn run(broker: Rc<Broker>, id: ShardId) {
         };
         let give_up = async {
             broker.stopping().await;
-            runtime::sleep(STOP_PATIENCE).await;
+            runtime::sleep(STOP_TIMEOUT).await;
         };
         or(round.run(), give_up).await;
         unasked = round.unasked.into_inner();
@@ -64,7 +62,7 @@ pub async fn run(broker: Rc<Broker>, id: ShardId) {
                 producer_group = ?group.as_str(),
                 groups,
                 "{count} transactions of shard {id} stay open, and count towards its limit, because no producer \
-                 of their group could ever be asked for a verdict; start a transactional producer of that group \
+                 of their group could ever be asked about them; start a transactional producer of that group \
                  that may send to their topic, and let it commit them or roll them back"
             );
         }
@@ -89,14 +87,14 @@ fn to_warn_of(
 /// The open transactions for which every round since some time has found nobody to ask, with that time.
 type Unasked = HashMap<PhysicalOffset, Instant>;
 
-/// When a transaction without a verdict is retired.
-struct Patience {
+/// When a transaction that stays open is retired.
+struct RetirementRule {
     checks_max: u16,
     /// How long a running master waits for a producer to come back.
     absence_max: Duration,
 }
 
-impl Patience {
+impl RetirementRule {
     /// The wait is `reserved_time`, and no shorter than all the checks would have taken.
     fn new(checks_max: u16, check_interval: Duration, reserved_time: Duration) -> Self {
         let absence_max = reserved_time.max(check_interval.saturating_mul(checks_max.into()));
@@ -107,7 +105,7 @@ impl Patience {
     }
 
     /// One whose producer was never asked waits for one however long that takes.
-    fn has_ended(&self, checks: u16, absence: Duration) -> bool {
+    fn is_met(&self, checks: u16, absence: Duration) -> bool {
         checks >= self.checks_max || (checks > 0 && absence > self.absence_max)
     }
 }
@@ -159,13 +157,13 @@ impl Round<'_> {
             return Ok(());
         }
         let interval = config.transaction_check_interval;
-        let patience = Patience::new(checks_max, interval, config.file_reserved_time);
-        if !patience.has_ended(open.checks, Duration::ZERO)
-            && (self.check(open).await? || !patience.has_ended(open.checks, self.absence(open)))
+        let rule = RetirementRule::new(checks_max, interval, config.file_reserved_time);
+        if !rule.is_met(open.checks, Duration::ZERO)
+            && (self.check(open).await? || !rule.is_met(open.checks, self.absence(open)))
         {
             return Ok(());
         }
-        // Expiry shuts the verdict out, so it waits while there is no message to copy.
+        // Expiry shuts a commit out, so it waits while there is no message to copy.
         if self.shard.half_message(open.id).await?.is_some()
             && self.shard.expire_transaction(open.id).await?
         {
@@ -188,19 +186,15 @@ impl Round<'_> {
 
     /// Whether a producer was asked.
     async fn check(&self, open: &OpenTransaction) -> Result<bool> {
-        if self.absent.borrow().contains(&open.producer_group) {
+        let group = &open.producer_group;
+        if self.absent.borrow().contains(group) {
             return Ok(false);
         }
-        let Some(producer) = self
-            .broker
-            .clients
-            .pick_producer(&open.producer_group)
-            .await
-        else {
-            self.absent.borrow_mut().insert(open.producer_group.clone());
+        let Some(producer) = self.broker.clients.pick_producer(group).await else {
+            self.absent.borrow_mut().insert(group.clone());
             return Ok(false);
         };
-        // A verdict may have come while the message was being read.
+        // A commit or a rollback may have come while the message was being read.
         if let Some(half) = self.shard.half_message(open.id).await?
             && self.shard.transaction(open.id).is_some()
             && self.ask(producer, open, half.record()).await
@@ -217,22 +211,22 @@ impl Round<'_> {
         let (topic, question) = (Topic::new(half.topic), question(open, half));
         let offer = |peer: Peer| {
             let (topic, question) = (topic.clone(), question.clone());
-            self.broker
-                .router
-                .ask(peer.core, move |broker: &Rc<Broker>| {
-                    broker.clients.connected(peer).is_some_and(|producer| {
-                        broker
-                            .authorizer
-                            .allows(&producer.who, Access::Publish(topic.as_str()))
-                            && producer.channel.offer(&question)
-                    })
-                })
+            let offer = move |broker: &Rc<Broker>| {
+                let access = Access::Publish(topic.as_str());
+                let producer = broker.clients.connected(peer);
+                let producer = producer.filter(|it| broker.authorizer.allows(&it.who, access));
+                producer.is_some_and(|it| it.channel.offer(&question))
+            };
+            self.broker.router.ask(peer.core, offer)
         };
         if offer(picked).await {
             return true;
         }
         if self.broker.authorizer().is_on() {
-            for other in self.broker.clients.producers_of(&open.producer_group).await {
+            let others = self.broker.clients.producers_of(&open.producer_group).await;
+            let mut others = Vec::from_iter(others.into_keys());
+            fastrand::shuffle(&mut others);
+            for other in others {
                 if offer(other).await {
                     return true;
                 }
@@ -245,45 +239,31 @@ impl Round<'_> {
         let Some(half) = self.shard.half_message(open.id).await? else {
             return Ok(());
         };
-        let record = half.record();
-        let queue = QueueKey::new(names::TRANSACTION_CHECK_MAX_TOPIC, 0);
-        let copy_shard = self.broker.router.shard_of(&queue);
-        self.broker
-            .metadata
-            .ensure_topic(queue.topic.as_str(), 1, 0)
-            .await?;
+        let (broker, record) = (self.broker, half.record());
+        let (queue, id) = (QueueKey::new(EXPIRED_TOPIC, 0), id(open, &record));
+        broker.metadata.ensure_topic(EXPIRED_TOPIC, 1, 0).await?;
         // A unique key to find the copy by, and a number to tell it from that of another transaction.
-        let mut marked = property::replace(
-            record.properties,
-            property::TRANSACTION_NUMBER,
-            open.number.to_string(),
-        );
+        let number = open.number.to_string();
+        let mut marked = property::replace(record.properties, property::TRANSACTION_NUMBER, number);
         if properties::get_str(&marked, properties::UNIQUE_KEY).is_none() {
-            properties::push(
-                &mut marked,
-                properties::UNIQUE_KEY,
-                id(open, &record).to_string(),
-            );
+            properties::push(&mut marked, properties::UNIQUE_KEY, id.to_string());
         }
         let marked = with_check_times(&marked, open.checks);
+        let copy_shard = broker.router.shard_of(&queue);
         if !(open.expired && self.has_copy(&queue, &marked).await?) {
-            self.broker
-                .store(produce::copy(&record, queue, marked, Deferral::None))
-                .await?;
+            let copy = produce::copy(&record, queue, marked, Deferral::None);
+            broker.store(copy).await?;
         }
-        // The two are different logs, and a power cut could keep the verdict without the copy.
-        self.broker
-            .router
-            .call_shard(copy_shard, async |shard| shard.durable().await)
-            .await?;
+        // The two are different logs, and a power cut could keep the abandonment without the copy.
+        let durable = async |shard: Rc<Shard>| shard.durable().await;
+        broker.router.call_shard(copy_shard, durable).await?;
         self.shard.settle(open.id, Resolution::Abandon).await?;
         tracing::warn!(
             producer_group = ?open.producer_group.as_str(),
-            "the transaction {} for {} had no verdict after {} checks; its message is now in {}",
-            id(open, &record),
+            "the transaction {id} for {} was neither committed nor rolled back after {} checks; \
+             its message is now in {EXPIRED_TOPIC}",
             record.topic,
-            open.checks,
-            names::TRANSACTION_CHECK_MAX_TOPIC
+            open.checks
         );
         Ok(())
     }
@@ -299,12 +279,9 @@ impl Round<'_> {
             messages_max: COPIES_SEARCHED,
             bytes_max: RECORDS_BYTES_MAX,
         };
-        let shard = self.broker.router.shard_of(queue);
-        let copies = self
-            .broker
-            .router
-            .call_shard(shard, async move |shard| shard.query(query).await)
-            .await?;
+        let router = &self.broker.router;
+        let search = async |shard: Rc<Shard>| shard.query(query).await;
+        let copies = router.call_shard(router.shard_of(queue), search).await?;
         let identity = |properties: &[u8]| {
             let number =
                 properties::get(properties, property::TRANSACTION_NUMBER).map(<[u8]>::to_vec);
@@ -373,13 +350,13 @@ mod tests {
     #[test]
     fn only_checks_or_a_long_absence_after_one_retire_a_transaction() {
         let minutes = |count: u64| Duration::from_secs(60 * count);
-        let patience = Patience::new(15, minutes(1), minutes(60));
-        assert!(!patience.has_ended(0, Duration::MAX));
-        assert!(!patience.has_ended(14, minutes(60)));
-        assert!(patience.has_ended(1, minutes(61)));
-        assert!(patience.has_ended(15, Duration::ZERO));
-        let without_retention = Patience::new(15, minutes(1), Duration::ZERO);
-        assert!(!without_retention.has_ended(1, minutes(15)));
-        assert!(without_retention.has_ended(1, minutes(16)));
+        let rule = RetirementRule::new(15, minutes(1), minutes(60));
+        assert!(!rule.is_met(0, Duration::MAX));
+        assert!(!rule.is_met(14, minutes(60)));
+        assert!(rule.is_met(1, minutes(61)));
+        assert!(rule.is_met(15, Duration::ZERO));
+        let without_retention = RetirementRule::new(15, minutes(1), Duration::ZERO);
+        assert!(!without_retention.is_met(1, minutes(15)));
+        assert!(without_retention.is_met(1, minutes(16)));
     }
 }

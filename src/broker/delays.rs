@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use corestage_shards::runtime;
+use corestage_shards::{QueueRange, runtime};
 use serde::Serialize;
 
 use super::{Admin, Broker};
@@ -13,7 +13,7 @@ use crate::auth::{Access, Principal};
 use crate::model::{ErrorKind, Result};
 use crate::{durable, json};
 
-#[derive(Default, PartialEq, Serialize)]
+#[derive(PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Progress {
     /// From each level to the messages that have left it, on all shards together.
@@ -22,7 +22,7 @@ pub struct Progress {
 
 impl Admin {
     pub async fn delay_progress(&self) -> Progress {
-        gather(self).await
+        progress(self).await
     }
 }
 
@@ -42,7 +42,7 @@ pub async fn keep_saved(broker: Rc<Broker>) {
             .tasks
             .sleep(broker.config().flush_delay_offset_interval)
             .await;
-        let progress = gather(&broker).await;
+        let progress = progress(&broker).await;
         if saved.as_ref() != Some(&progress) {
             let path = broker.config().metadata_dir().join("delayOffset.json");
             let content = json::to_vec_pretty(&progress);
@@ -57,15 +57,20 @@ pub async fn keep_saved(broker: Rc<Broker>) {
     }
 }
 
-async fn gather(broker: &Broker) -> Progress {
-    let mut progress = Progress::default();
-    for level in broker
-        .router
-        .ask_shards(|shard| shard.delay_progress())
-        .await
-        .concat()
-    {
-        *progress.offset_table.entry(level.level.0).or_default() += level.delivered.0;
+async fn progress(broker: &Broker) -> Progress {
+    let levels = levels(broker).await.into_iter();
+    let offset_table = levels.map(|(level, range)| (level, range.min.0)).collect();
+    Progress { offset_table }
+}
+
+/// Each level that was ever used, as one queue that holds what is still pending on any shard.
+pub async fn levels(broker: &Broker) -> BTreeMap<u16, QueueRange> {
+    let mut levels = BTreeMap::<_, QueueRange>::new();
+    let shares = broker.router.ask_shards(|it| it.delay_progress()).await;
+    for share in shares.concat() {
+        let level = levels.entry(share.level.0).or_default();
+        level.min.0 += share.delivered.0;
+        level.max.0 += share.scheduled.0;
     }
-    progress
+    levels
 }

@@ -97,24 +97,25 @@ pub fn of_heartbeat(
         .then(|| broker.clients.subscriptions(name))
         .flatten();
     let Some(subscriptions) = own.or(of_group.as_deref()) else {
-        let remark = format_args!("no member of the group {name} has sent a heartbeat");
-        return Err(ErrorKind::NoSubscription.because(remark));
+        bail!(
+            NoSubscription,
+            "no member of the group {name} has sent a heartbeat"
+        );
     };
     if subscriptions.is_broadcasting() && !group.consume_broadcast_enable {
-        return Err(ErrorKind::Forbidden.because(format_args!(
+        bail!(
+            Forbidden,
             "the group {name} may not broadcast (consumeBroadcastEnable)"
-        )));
+        );
     }
     let Some(subscription) = subscriptions.by_topic.get(topic) else {
-        let remark =
-            format_args!("this consumer of the group {name} does not subscribe to {topic}");
-        return Err(ErrorKind::NoSubscription.because(remark));
+        bail!(
+            NoSubscription,
+            "this consumer of the group {name} does not subscribe to {topic}"
+        );
     };
-    let (version, is_sql) = (
-        subscription.data.sub_version,
-        !subscription.data.filters_by_tag(),
-    );
-    let selection = subscription.selection_id;
+    let (version, selection) = (subscription.data.sub_version, subscription.selection_id);
+    let is_sql = !subscription.data.filters_by_tag();
     let is_known = || match asked {
         // The Go client's pulls carry no version.
         0 => matches!(subscription.filter, Ok(Filter::Everything)),
@@ -122,13 +123,16 @@ pub fn of_heartbeat(
     };
     let stands_in = own.is_none() && !is_disputed && is_known();
     if version < asked && !stands_in {
-        let remark =
-            format_args!("no heartbeat has brought this subscription of the group {name} yet");
-        return Err(ErrorKind::StaleSubscription.because(remark));
+        bail!(
+            StaleSubscription,
+            "no heartbeat has brought this subscription of the group {name} yet"
+        );
     }
     if own.is_none() && !stands_in {
-        let remark = format_args!("this connection has sent no heartbeat for the group {name}");
-        return Err(ErrorKind::NoSubscription.because(remark));
+        bail!(
+            NoSubscription,
+            "this connection has sent no heartbeat for the group {name}"
+        );
     }
     match &subscription.filter {
         Ok(filter) => {
@@ -167,7 +171,7 @@ pub fn selection_of(own: Option<&Subscriptions>, topic: &Topic) -> Option<Select
 
 /// Drops the retried messages that every member's SQL92 filter for the topic that they came from fails.
 /// A retry that one member does not want has no other way to the member that does.
-pub fn sift_retries(clients: &Clients, group: &Group, pulled: &mut Pulled) {
+pub fn filter_retries(clients: &Clients, group: &Group, pulled: &mut Pulled) {
     let mut selections = HashMap::default();
     let is_wanted = |record: &Record<'_>| {
         let origin = properties::get_str(record.properties, property::RETRY_TOPIC);
@@ -210,12 +214,13 @@ impl Broker {
 }
 
 fn check_sql_enabled(config: &BrokerConfig) -> Result<()> {
-    if config.enable_property_filter {
-        Ok(())
-    } else {
-        Err(ErrorKind::Unsupported
-            .because("this broker does not filter by SQL92; set enablePropertyFilter=true"))
+    if !config.enable_property_filter {
+        bail!(
+            Unsupported,
+            "this broker does not filter by SQL92; set enablePropertyFilter=true"
+        );
     }
+    Ok(())
 }
 
 #[cfg(test)]

@@ -5,8 +5,8 @@ use corestage_shards::{ClientId, Group};
 use super::{Broker, Session};
 use crate::auth::{Access, Principal};
 use crate::clients::members::Client;
-use crate::clients::{ClientRegistry, Connected, Peer};
-use crate::model::{ErrorKind, HeartbeatData, Language, Result, Version, excerpt, limits};
+use crate::clients::{Connected, Peer};
+use crate::model::{HeartbeatData, Language, Result, Version, excerpt, limits};
 
 impl Broker {
     /// Producer groups have no permissions: a check-back goes only to a member that may send its message.
@@ -23,7 +23,7 @@ impl Broker {
         }
         limits::check_client_id(&data.client_id)?;
         if session.channel.is_closed() {
-            return Err(ErrorKind::ClientFailed.because("the connection has closed"));
+            bail!(ClientFailed, "the connection has closed");
         }
         let client = Client {
             id: ClientId::new(&data.client_id),
@@ -59,21 +59,10 @@ impl Broker {
         group: Group,
     ) -> Result<Vec<ClientId>> {
         self.require_manager(who, group.as_str(), [])?;
-        self.member_ids(asker, group.clone()).await.ok_or_else(|| {
+        let Some(ids) = self.clients.member_ids(asker, group.clone()).await else {
             let group = excerpt(group.as_str());
-            ErrorKind::NotFound.because(format_args!("the group {group:?} has no consumer"))
-        })
-    }
-
-    pub(super) async fn member_ids(&self, asker: Peer, group: Group) -> Option<Vec<ClientId>> {
-        let list = move |it: &ClientRegistry| {
-            Some(
-                it.consumers
-                    .borrow()
-                    .group(group.as_str())?
-                    .client_ids_for(asker),
-            )
+            bail!(NotFound, "the group {group:?} has no consumer");
         };
-        self.router.ask_control(list).await
+        Ok(ids)
     }
 }

@@ -70,12 +70,12 @@ const COPIES_MAX: usize = 32;
 
 /// One core's broker.
 pub struct Broker {
-    pub(crate) router: Rc<Router>,
-    pub(crate) metadata: Rc<Metadata>,
-    pub(crate) clients: Rc<Clients>,
-    pub(crate) retention: Rc<RetentionView>,
-    pub(crate) replication: Rc<Replication>,
-    pub(crate) stats: Rc<Stats>,
+    router: Rc<Router>,
+    metadata: Rc<Metadata>,
+    clients: Rc<Clients>,
+    retention: Rc<RetentionView>,
+    replication: Rc<Replication>,
+    stats: Rc<Stats>,
     authorizer: Authorizer,
     admin: admin::State,
     /// One for each shard of the store.
@@ -135,14 +135,28 @@ impl Broker {
         Ok(Admin(self.clone()))
     }
 
+    /// For the server's own observers, who check their visitors themselves.
+    pub fn own_admin(self: &Rc<Self>) -> Admin {
+        Admin(self.clone())
+    }
+
     /// Fails on a slave or a follower, which refuses whatever would change its copy.
     #[inline]
-    pub fn require_master(&self) -> Result<()> {
-        match self.router.role.is_master() {
-            true => Ok(()),
-            false => Err(ErrorKind::Unavailable
-                .because("this broker is not the master of its group; send this to the master")),
+    fn require_master(&self) -> Result<()> {
+        if !self.router.role.is_master() {
+            bail!(
+                NotMaster,
+                "this broker is not the master of its group; send this to the master"
+            );
         }
+        Ok(())
+    }
+
+    /// The same for a request that stores a message, whose client should try another broker.
+    #[inline]
+    fn require_master_to_store(&self) -> Result<()> {
+        let checked = self.require_master();
+        checked.map_err(|error| ErrorKind::Unavailable.because(error))
     }
 
     /// Whether `who` may consume these topics as a member of `group`.
@@ -175,6 +189,11 @@ impl Broker {
     fn require_inspector(&self, who: &Principal, topic: &str) -> Result<()> {
         self.authorizer
             .require_or_admin(who, Access::Inspect(topic))
+    }
+
+    #[cfg(test)]
+    pub fn sends_in_flight(&self) -> u64 {
+        self.stats.counters.read().totals.sends.in_flight
     }
 
     /// Counts what a front end of this core has open into the broker's figures.

@@ -81,7 +81,7 @@ impl Broker {
         let allowed = self
             .authorizer
             .require(who, Access::Publish(request.topic.as_str()));
-        if let Err(error) = allowed.and_then(|()| self.require_master()) {
+        if let Err(error) = allowed.and_then(|()| self.require_master_to_store()) {
             sink(Err(error));
             return Backpressure::None;
         }
@@ -103,10 +103,7 @@ impl Broker {
     /// Stores a message for an operation that bounds how many it has on their way.
     pub(super) async fn store(&self, append: Append) -> Result<Stored> {
         self.check_disk()?;
-        let topic = append.queue.topic.as_str();
-        self.metadata
-            .topic(topic)
-            .ok_or_else(|| Error::no_topic(topic))?;
+        self.metadata.known_topic(append.queue.topic.as_str())?;
         let (report, stored) = completion();
         self.router
             .append(self.router.shard_of(&append.queue), append, report);
@@ -129,20 +126,7 @@ impl Produce<'_> {
             producer_group: self.producer_group.into_owned().into(),
             template: self.template.into_owned().into(),
             properties: self.properties.into_owned().into(),
-            topic: self.topic,
-            queue_id: self.queue_id,
-            template_queues: self.template_queues,
-            unit_mode: self.unit_mode,
-            flag: self.flag,
-            sys_flag: self.sys_flag,
-            born_time: self.born_time,
-            born_host: self.born_host,
-            body: self.body,
-            payload: self.payload,
-            reconsume_times: self.reconsume_times,
-            retries_max: self.retries_max,
-            counts_every_try: self.counts_every_try,
-            memory_bytes: self.memory_bytes,
+            ..self
         }
     }
 }

@@ -409,7 +409,7 @@ impl PendingPull {
         if let Some(owner) = topic.strip_prefix(names::RETRY_PREFIX)
             && self.broker.config().filter_support_retry
         {
-            filters::sift_retries(&self.broker.clients, &Group::new(owner), &mut pulled);
+            filters::filter_retries(&self.broker.clients, &Group::new(owner), &mut pulled);
         }
         pulled
     }

@@ -36,8 +36,10 @@ impl Broker {
             .require(who, Access::Subscribe(search.topic.as_str()))?;
         let config = self.config();
         if !config.message_index_enable {
-            return Err(ErrorKind::NoMatch
-                .because("this broker answers no queries by key (messageIndexEnable)"));
+            bail!(
+                NoMatch,
+                "this broker answers no queries by key (messageIndexEnable)"
+            );
         }
         let messages_max = search.messages_max.min(config.max_msgs_num_batch) as usize;
         let query = KeyQuery {
@@ -61,11 +63,8 @@ impl Broker {
             let left = room.checked_sub(message.record().size());
             left.inspect(|&left| room = left).is_some()
         };
-        Ok(found
-            .into_iter()
-            .take(messages_max)
-            .take_while(fits)
-            .collect())
+        found.truncate(messages_max);
+        Ok(found.into_iter().take_while(fits).collect())
     }
 }
 
@@ -83,11 +82,13 @@ async fn search_shards(
     });
     let mut found = Vec::new();
     for share in shares.await {
-        found.extend(share?.ok_or_else(|| {
-            ErrorKind::LimitExceeded.because(format_args!(
+        let Some(share) = share? else {
+            bail!(
+                LimitExceeded,
                 "a query with indexType T looks at {TAG_SEARCH_ENTRIES_MAX} messages of a shard at most; narrow its span of time"
-            ))
-        })?);
+            );
+        };
+        found.extend(share);
     }
     Ok(found)
 }

@@ -7,6 +7,7 @@ use corestage_shards::{
 };
 
 use super::Broker;
+use super::admin::survey::store_time;
 use crate::auth::Principal;
 use crate::model::{MessageQueue, Result};
 
@@ -43,10 +44,10 @@ impl Broker {
         who: &Principal,
         queue: QueueKey,
     ) -> Result<Option<Timestamp>> {
-        let first = self.ask_queue(who, queue, async |shard, queue| {
-            shard.locations(&queue, shard.range(&queue).min, 1).await
-        });
-        Ok(first.await?.first().map(|first| first.store_time))
+        let first = async |shard: Rc<Shard>, queue| {
+            store_time(&shard, &queue, Some(shard.range(&queue).min.0)).await
+        };
+        self.ask_queue(who, queue, first).await
     }
 
     async fn ask_queue<T: Send + 'static>(

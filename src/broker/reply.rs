@@ -21,7 +21,7 @@ impl Broker {
     pub async fn reply(&self, who: &Principal, request: Produce<'_>) -> Result<Replied> {
         self.authorizer
             .require(who, Access::Reply(request.topic.as_str()))?;
-        self.require_master()?;
+        self.require_master_to_store()?;
         let counted = self.stats.counters.begin(Operation::Send);
         let result = self.deliver_and_store(&request).await;
         counted.end(match &result {
@@ -34,8 +34,10 @@ impl Broker {
     async fn deliver_and_store(&self, request: &Produce<'_>) -> Result<Replied> {
         let append = self.validate_creating(request).await?;
         if request.payload == Payload::Batch || append.deferral != Deferral::None {
-            return Err(ErrorKind::IllegalMessage
-                .because("a reply cannot be a batch, delayed or transactional"));
+            bail!(
+                IllegalMessage,
+                "a reply cannot be a batch, delayed or transactional"
+            );
         }
         let delivered = self.deliver_reply(request, &append).await;
         let (queue_id, bytes) = (append.queue.id, validate::record_bytes(&append));
@@ -52,10 +54,10 @@ impl Broker {
 
     async fn deliver_reply(&self, request: &Produce<'_>, append: &Append) -> Result<()> {
         let message = &append.messages[0];
-        let client = properties::get_str(&message.properties, property::REPLY_TO_CLIENT)
-            .ok_or_else(|| {
-                ErrorKind::InvalidArgument.because("the reply has no REPLY_TO_CLIENT property")
-            })?;
+        let Some(client) = properties::get_str(&message.properties, property::REPLY_TO_CLIENT)
+        else {
+            bail!(InvalidArgument, "the reply has no REPLY_TO_CLIENT property");
+        };
         let failed = |why: &dyn std::fmt::Display| {
             let client = excerpt(client);
             ErrorKind::ClientFailed.because(format_args!(
@@ -86,9 +88,9 @@ impl Broker {
             ),
             body: message.body.clone(),
         };
-        self.clients
-            .deliver(requester, reply)
-            .await
-            .map_err(|error| failed(&error))
+        let delivered = self
+            .clients
+            .call(requester, async |it| it.deliver(reply).await);
+        delivered.await.map_err(|error| failed(&error))
     }
 }

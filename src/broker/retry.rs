@@ -9,10 +9,9 @@ use corestage_shards::{
 
 use super::{Broker, deferral, produce, validate};
 use crate::auth::{Access, Principal};
-use crate::model::{ErrorKind, MessageId, Perm, Result, names, property};
+use crate::model::{MessageId, Perm, Result, names, property};
 use crate::stats::counters::{Operation, Outcome};
 
-pub const DEAD_LETTER_QUEUES: u32 = 1;
 pub const TOPIC_FLAG_UNIT_SUBSCRIBER: i32 = 2;
 /// Unless the consumer names a level, the first retry has this one, and each later one the next.
 const FIRST_RETRY_LEVEL: i64 = 3;
@@ -53,11 +52,9 @@ impl Broker {
     pub async fn send_back(&self, who: &Principal, request: SendBack) -> Result<()> {
         self.authorizer
             .require(who, Access::Join(request.group.as_str()))?;
-        self.require_master()?;
-        let counted = self
-            .stats
-            .counters
-            .begin(Operation::SendBack(request.group.clone()));
+        self.require_master_to_store()?;
+        let operation = Operation::SendBack(request.group.clone());
+        let counted = self.stats.counters.begin(operation);
         let result = self.store_retry(who, request).await;
         counted.end(match &result {
             Ok(Some((topic, bytes))) => Outcome::moved(topic, 1, *bytes),
@@ -65,6 +62,12 @@ impl Broker {
             Err(error) => Outcome::Refused(error.kind),
         });
         result.map(drop)
+    }
+
+    pub(super) async fn ensure_dead_letter_topic(&self, group: &str) -> Result<()> {
+        let name = names::dead_letter_topic(group);
+        self.metadata.ensure_topic(&name, 1, 0).await?;
+        Ok(())
     }
 
     /// The message's first topic and the copy's size; `None` if the group takes no retries.
@@ -92,56 +95,48 @@ impl Broker {
             .ensure_topic(&retry_topic, queues, sys_flag)
             .await?;
         if !topic.perm.contains(Perm::WRITE) {
-            return Err(ErrorKind::Forbidden
-                .because(format_args!("the topic {retry_topic} may not be written")));
+            bail!(Forbidden, "the topic {retry_topic} may not be written");
         }
 
         let _turn = self.copies.acquire().await;
         let message = self.message_at(who, offset).await?;
         if message.state != MessageState::Queued {
-            return Err(ErrorKind::InvalidArgument.because(format_args!(
+            bail!(
+                InvalidArgument,
                 "the message at offset {offset} has not been delivered"
-            )));
+            );
         }
         let record = message.record();
         let mut properties = mark_origin(&record);
         let (queue, deferral) = if record.reconsume_times >= retries_max || level < 0 {
-            let dead_letters = names::dead_letter_topic(group);
-            self.metadata
-                .ensure_topic(&dead_letters, DEAD_LETTER_QUEUES, 0)
-                .await?;
+            self.ensure_dead_letter_topic(group).await?;
             properties = property::replace(&properties, property::DELAY, "0");
+            let dead_letters = names::dead_letter_topic(group);
             (QueueKey::new(&dead_letters, 0), Deferral::None)
         } else {
             if topic.read_queues == 0 {
-                return Err(ErrorKind::InvalidQueue.because(format_args!(
+                bail!(
+                    InvalidQueue,
                     "the topic {retry_topic} has no queue from which a retry could be read"
-                )));
+                );
             }
             let id = fastrand::u32(..queues.min(topic.read_queues));
-            let level = if level == 0 {
-                FIRST_RETRY_LEVEL + i64::from(record.reconsume_times)
-            } else {
-                level
+            let level = match level {
+                0 => FIRST_RETRY_LEVEL + i64::from(record.reconsume_times),
+                named => named,
             };
-            (
-                QueueKey::new(&retry_topic, id),
-                deferral::at_level(&self.config().message_delay_level, level),
-            )
+            let delay = deferral::at_level(&self.config().message_delay_level, level);
+            (QueueKey::new(&retry_topic, id), delay)
         };
-        let origin = Topic::new(
-            properties::get_str(&properties, property::RETRY_TOPIC).unwrap_or(record.topic),
-        );
+        // A producer can write anything in `RETRY_TOPIC`.
+        let origin = properties::get_str(&properties, property::RETRY_TOPIC);
+        let origin = origin.filter(|it| self.metadata.topic(it).is_some());
+        let origin = Topic::new(origin.unwrap_or(record.topic));
         let properties = what_fits(&record, deferral::annotate(&properties, deferral, &queue));
         let mut copy = produce::copy(&record, queue, properties, deferral);
         copy.reconsume_times = record.reconsume_times.saturating_add(1);
         let bytes = validate::record_bytes(&copy);
         self.store_replicated(copy).await?;
-        // A producer can write anything in `RETRY_TOPIC`.
-        let origin = self
-            .metadata
-            .topic(origin.as_str())
-            .map_or_else(|| Topic::new(record.topic), |_| origin);
         Ok(Some((origin, bytes)))
     }
 }

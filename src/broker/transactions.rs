@@ -48,7 +48,7 @@ impl Broker {
     /// Opens a new transaction for a message of `TRANS_CHECK_MAX_TIME_TOPIC`, with no checks counted.
     pub async fn resume_transaction(&self, who: &Principal, id: MessageId) -> Result<()> {
         const EXPIRED: &str = names::TRANSACTION_CHECK_MAX_TOPIC;
-        self.require_master()?;
+        self.require_master_to_store()?;
         let _turn = self.copies.acquire().await;
         let message = self.stored_message(id.physical_offset).await?;
         let record = message.record();

@@ -77,12 +77,7 @@ impl Broker {
         let (metadata, topic) = (&self.metadata, request.topic.as_str());
         match (missing, topic.strip_prefix(names::RETRY_PREFIX)) {
             (Missing::Group, Some(group)) => drop(metadata.ensure_group(group).await?),
-            (Missing::DeadLetterTopic, Some(group)) => {
-                let name = names::dead_letter_topic(group);
-                metadata
-                    .ensure_topic(&name, retry::DEAD_LETTER_QUEUES, 0)
-                    .await?;
-            }
+            (Missing::DeadLetterTopic, Some(group)) => self.ensure_dead_letter_topic(group).await?,
             (_, group) => {
                 let sys_flag = match (request.unit_mode, group) {
                     (false, _) => 0,
@@ -219,20 +214,20 @@ impl Broker {
         }
         names::check_topic(name)?;
         if names::is_closed_to_producers(name) {
-            let why = format_args!("only the broker writes to the topic {name}");
-            return Err(ErrorKind::Forbidden.because(why).into());
+            bail!(Forbidden, "only the broker writes to the topic {name}");
         }
         topic.ok_or(Invalid::Missing(Missing::Topic))
     }
 }
 
 pub fn check_writable(config: &BrokerConfig) -> Result<()> {
-    match Perm(config.broker_permission).contains(Perm::WRITE) {
-        true => Ok(()),
-        false => {
-            Err(ErrorKind::Forbidden.because("this broker takes no messages (brokerPermission)"))
-        }
+    if !Perm(config.broker_permission).contains(Perm::WRITE) {
+        bail!(
+            Forbidden,
+            "this broker takes no messages (brokerPermission)"
+        );
     }
+    Ok(())
 }
 
 /// About the bytes that the append's records take.

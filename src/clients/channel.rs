@@ -123,39 +123,16 @@ impl Clients {
         self.connections.borrow().get(&peer).cloned()
     }
 
-    pub async fn ask(
+    /// Runs `job` with the channel of a client on any core.
+    pub async fn call<T: Send + 'static>(
         &self,
         peer: Peer,
-        group: Group,
-        client: ClientId,
-        question: Question,
-    ) -> Result<ClientReport> {
-        let context = format!("cannot ask the client {:?}", client.as_str());
-        let ask = async move |clients: Rc<Self>| match clients.connected(peer) {
-            Some(connected) => connected.channel.ask(group, client, question).await,
+        job: impl AsyncFnOnce(Rc<dyn ClientChannel>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let call = async move |clients: Rc<Self>| match clients.connected(peer) {
+            Some(connected) => job(connected.channel).await,
             None => Err(ErrorKind::ClientFailed.because("the connection is closed")),
         };
-        let report = self.router.call(peer.core, ask).await;
-        report.map_err(|error| error.kind.because(format_args!("{context}: {error}")))
-    }
-
-    pub async fn offsets_of(
-        &self,
-        peer: Peer,
-        group: Group,
-        topic: Topic,
-    ) -> Option<ConsumerOffsets> {
-        let ask = async move |clients: Rc<Self>| {
-            clients.connected(peer)?.channel.offsets(group, topic).await
-        };
-        self.router.call(peer.core, ask).await
-    }
-
-    pub async fn deliver(&self, peer: Peer, reply: ReplyMessage) -> Result<()> {
-        let deliver = async move |clients: Rc<Self>| match clients.connected(peer) {
-            Some(connected) => connected.channel.deliver(reply).await,
-            None => Err(ErrorKind::ClientFailed.because("the connection is closed")),
-        };
-        self.router.call(peer.core, deliver).await
+        self.router.call(peer.core, call).await
     }
 }

@@ -3,33 +3,19 @@
 //! The file is a record for operators and tools. No pull depends on it, because heartbeats bring
 //! the expressions again, so a damaged one does not stop the broker.
 
-use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use corestage_shards::signal::Semaphore;
 use corestage_shards::{Group, Timestamp, Topic};
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use super::ClientRegistry;
-use crate::metadata::off_executor;
 use crate::model::SubscriptionData;
-use crate::{durable, json};
 
-const FILE: &str = "consumerFilter.json";
 const DEAD_KEPT_FOR: Duration = Duration::from_secs(24 * 3600);
 /// Past this many, a filter is dropped as soon as it is no longer in use.
 const DEAD_FILTERS_MAX: usize = 1000;
-
-pub(super) struct FilterFile {
-    path: PathBuf,
-    turn: Semaphore,
-    saved: RefCell<SavedFilters>,
-    /// The consumers' revision at the last look.
-    seen: Cell<Option<u64>>,
-}
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -55,28 +41,6 @@ struct Entry {
     expression: SmolStr,
     expression_type: SmolStr,
     topic: Topic,
-}
-
-impl FilterFile {
-    pub fn new(directory: &Path, saved: SavedFilters) -> Self {
-        Self {
-            path: directory.join(FILE),
-            turn: Semaphore::new(1),
-            saved: RefCell::new(saved),
-            seen: Cell::new(None),
-        }
-    }
-}
-
-/// It blocks.
-pub(super) fn load(directory: &Path) -> SavedFilters {
-    let path = directory.join(FILE);
-    let loaded = durable::load(&path, |content| json::from_slice(content));
-    let loaded = loaded.inspect_err(|error| {
-        let (path, fault) = (error.path.display(), &error.fault);
-        tracing::warn!("{path} {fault}; heartbeats will rebuild it");
-    });
-    loaded.ok().flatten().unwrap_or_default()
 }
 
 impl SavedFilters {
@@ -137,54 +101,40 @@ impl SavedFilters {
 
 impl ClientRegistry {
     pub fn saved_filters(&self) -> SavedFilters {
-        self.filters.saved.borrow().clone()
+        self.filters.content.borrow().clone()
     }
 
     /// Takes the master's filters.
     pub async fn adopt_filters(&self, filters: SavedFilters) {
-        let _turn = self.filters.turn.acquire().await;
-        self.filters.seen.set(None);
-        self.write_filters(filters).await;
+        self.write_filters(|_| {
+            self.filters_revision.set(None);
+            Some(filters)
+        })
+        .await;
     }
 
     pub(super) async fn save_filters(&self) {
-        if !self.router.role.is_master() {
-            return;
-        }
-        let file = &self.filters;
-        let _turn = file.turn.acquire().await;
-        let revision = self.consumers.borrow().revision();
-        if file.seen.replace(Some(revision)) == Some(revision) {
-            return;
-        }
-        self.write_filters(self.next_filters()).await;
-    }
-
-    /// The caller holds the turn.
-    async fn write_filters(&self, next: SavedFilters) {
-        let file = &self.filters;
-        if next == *file.saved.borrow() {
-            return;
-        }
-        let path = file.path.clone();
-        let save = move || Ok(durable::save(&path, &json::to_vec_pretty(&next)).map(|()| next)?);
-        match off_executor(save).await {
-            Ok(saved) => *file.saved.borrow_mut() = saved,
-            Err(error) => {
-                file.seen.set(None);
-                tracing::warn!("{error}");
-            }
+        let next = |saved: &SavedFilters| {
+            let consumers = self.consumers.borrow();
+            let live = consumers.groups().flat_map(|(name, group)| {
+                let subscriptions = group.subscriptions().by_topic.values();
+                let sql = subscriptions.filter(|it| !it.data.filters_by_tag() && it.filter.is_ok());
+                sql.map(move |subscription| (name, &subscription.data))
+            });
+            let revision = Some(consumers.revision());
+            let has_changed = self.filters_revision.replace(revision) != revision;
+            has_changed.then(|| saved.updated(live, Timestamp::now()))
+        };
+        if self.router.role.is_master() {
+            self.write_filters(next).await;
         }
     }
 
-    fn next_filters(&self) -> SavedFilters {
-        let consumers = self.consumers.borrow();
-        let live = consumers.groups().flat_map(|(name, group)| {
-            let subscriptions = group.subscriptions().by_topic.values();
-            let sql = subscriptions.filter(|it| !it.data.filters_by_tag() && it.filter.is_ok());
-            sql.map(move |subscription| (name, &subscription.data))
-        });
-        self.filters.saved.borrow().updated(live, Timestamp::now())
+    async fn write_filters(&self, next: impl FnOnce(&SavedFilters) -> Option<SavedFilters>) {
+        if let Err(error) = self.filters.save(next).await {
+            self.filters_revision.set(None);
+            tracing::warn!("{error}");
+        }
     }
 }
 

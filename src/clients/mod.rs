@@ -6,24 +6,26 @@
 //!   handed over before its function first waits.
 
 mod channel;
-mod disagreements;
 mod filters;
+mod lookups;
 pub mod members;
 mod registry;
+mod saved_file;
 pub mod starts;
 mod view;
 
 use std::cell::RefCell;
 use std::rc::Rc;
 
+use corestage_shards::Group;
 use corestage_shards::runtime::CoreId;
-use corestage_shards::{ClientId, Group};
 use foldhash::HashMap;
 
 pub use self::channel::{
     ClientChannel, ClientReport, ConsumerOffsets, Notice, Question, ReplyMessage, notify,
 };
 pub use self::filters::SavedFilters;
+pub use self::lookups::OnlineGroup;
 use self::members::Client;
 pub use self::members::{Subscription, Subscriptions};
 pub use self::registry::ClientRegistry;
@@ -89,28 +91,5 @@ impl Clients {
             let close = move |it: &ClientRegistry| it.close(peer, was_cut_off);
             drop(self.router.ask_control(close));
         }
-    }
-
-    /// One of the group's producers, each in turn.
-    pub async fn pick_producer(&self, group: &Group) -> Option<Peer> {
-        let group = group.clone();
-        let pick = move |it: &ClientRegistry| it.producers.borrow_mut().pick(&group);
-        self.router.ask_control(pick).await
-    }
-
-    /// All of the group's producers, in a random order.
-    pub async fn producers_of(&self, group: &Group) -> Vec<Peer> {
-        let group = group.clone();
-        let list = move |it: &ClientRegistry| {
-            Vec::from_iter(it.producers.borrow().members(group.as_str()).map(|it| it.0))
-        };
-        let mut peers = self.router.ask_control(list).await;
-        fastrand::shuffle(&mut peers);
-        peers
-    }
-
-    pub async fn find_producer(&self, client: ClientId) -> Option<Peer> {
-        let find = move |it: &ClientRegistry| it.producers.borrow().find(&client);
-        self.router.ask_control(find).await
     }
 }

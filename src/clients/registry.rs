@@ -3,18 +3,17 @@
 //! A heartbeat is answered, and its group told, only once every core has the subscriptions and the
 //! name servers have the retry topic. The rebalance that follows then finds both.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use corestage_shards::{Group, runtime};
+use corestage_shards::{Group, Topic};
 
-use super::disagreements::DisagreementFile;
-use super::filters::{self, FilterFile};
-use super::members::{Client, Consumers, Effect, Member, Producers};
+use super::members::{Client, Consumers, Effect, Member, Producers, SavedDisagreements};
+use super::saved_file::SavedFile;
 use super::starts::Starts;
-use super::{Clients, Notice, Peer, notify};
+use super::{Clients, Notice, Peer, SavedFilters, notify};
 use crate::config::BrokerConfig;
 use crate::metadata::{Catalog, Change, MetadataError, MetadataStore, may_create_group};
 use crate::model::names::{self, NameError};
@@ -30,41 +29,43 @@ const UNIT_SUBSCRIBED: i32 = 2;
 pub struct ClientRegistry {
     pub(super) router: Rc<Router>,
     metadata: Rc<MetadataStore>,
-    pub consumers: RefCell<Consumers<Peer>>,
-    pub producers: RefCell<Producers<Peer>>,
+    pub consumers: RefCell<Consumers>,
+    pub producers: RefCell<Producers>,
     pub starts: RefCell<Starts>,
-    pub(super) filters: FilterFile,
-    pub(super) disagreements: DisagreementFile,
+    pub(super) filters: SavedFile<SavedFilters>,
+    /// The consumers' revision that `filters` was made from.
+    pub(super) filters_revision: Cell<Option<u64>>,
+    /// The subscriptions of the groups whose members select differently. After a restart one member commits before
+    /// another's heartbeat has come. The offsets that were held would be let go, so these subscriptions count as
+    /// online until a silent member would expire. The file exists only once a group has disagreed.
+    disagreements: SavedFile<SavedDisagreements>,
     tasks: TaskGroup,
 }
 
 impl ClientRegistry {
     pub async fn start(router: &Rc<Router>, metadata: &Rc<MetadataStore>) -> Rc<Self> {
-        let (directory, from) = (
-            router.config().metadata_dir(),
-            router.config().metadata_dir(),
-        );
-        let load = move || (filters::load(&from), DisagreementFile::load(&from));
-        let (filters, disagreements) = runtime::blocking(load).await;
+        let path = |file| router.config().metadata_dir().join(file);
+        let filters =
+            SavedFile::load(path("consumerFilter.json"), "heartbeats will rebuild it").await;
+        let consequence = "offsets are held only for members that are back";
+        let disagreements = SavedFile::load(path("consumerDisagreement.json"), consequence).await;
         let mut consumers = Consumers::default();
-        consumers.expect(&disagreements, Instant::now());
+        consumers.expect(&disagreements.content.borrow(), Instant::now());
         let registry = router.provide(Self {
             router: router.clone(),
             metadata: metadata.clone(),
             consumers: RefCell::new(consumers),
             producers: RefCell::default(),
             starts: RefCell::default(),
-            filters: FilterFile::new(&directory, filters),
-            disagreements: DisagreementFile::new(&directory, disagreements),
+            filters,
+            filters_revision: Cell::new(None),
+            disagreements,
             tasks: TaskGroup::default(),
         });
         registry.announce();
-        registry
-            .tasks
-            .spawn_background(registry.clone().expire_members());
-        registry
-            .tasks
-            .spawn_background(registry.clone().save_periodically());
+        let tasks = &registry.tasks;
+        tasks.spawn_background(registry.clone().expire_members());
+        tasks.spawn_background(registry.clone().save_periodically());
         registry
     }
 
@@ -72,6 +73,18 @@ impl ClientRegistry {
         self.tasks.stop().await;
         self.save_filters().await;
         self.save_disagreements().await
+    }
+
+    /// Once it returns, no shard holds the group's offsets in `topic` for a member that is not back.
+    pub async fn stop_expecting(&self, group: &Group, topic: &Topic) {
+        self.consumers.borrow_mut().stop_expecting(group, topic);
+        self.announce();
+        self.router.ask_all(|_: &Rc<Clients>| ()).await;
+    }
+
+    async fn save_disagreements(&self) -> Result<(), MetadataError> {
+        let next = |_: &_| Some(self.consumers.borrow().disagreements());
+        self.disagreements.save(next).await
     }
 
     async fn save_periodically(self: Rc<Self>) {
@@ -170,25 +183,25 @@ impl ClientRegistry {
     }
 
     async fn expire_members(self: Rc<Self>) {
-        let patience = || self.router.config().channel_expired_timeout;
-        let scan = || (patience() / 4).clamp(EXPIRY_SCAN_MIN, EXPIRY_SCAN_MAX);
+        let timeout = || self.router.config().channel_expired_timeout;
+        let scan = || (timeout() / 4).clamp(EXPIRY_SCAN_MIN, EXPIRY_SCAN_MAX);
         while self.tasks.sleep(scan()).await {
             let now = Instant::now();
-            self.producers.borrow_mut().expire(now, patience());
-            let expired = self.consumers.borrow_mut().expire(now, patience());
+            self.producers.borrow_mut().expire(now, timeout());
+            let expired = self.consumers.borrow_mut().expire(now, timeout());
             for (group, member) in expired {
                 let Client { id, address, .. } = &*member.client;
                 tracing::warn!(
                     "{:?} at {address} leaves the group {group}: no heartbeat for {:?}",
                     id.as_str(),
-                    patience()
+                    timeout()
                 );
             }
             self.announce();
         }
     }
 
-    pub(super) fn announce(&self) {
+    fn announce(&self) {
         self.notify(self.publish());
     }
 
@@ -220,11 +233,8 @@ impl ClientRegistry {
             let group =
                 group.filter(|_| config.is_none_or(|it| it.notify_consumer_ids_changed_enable));
             for (peer, _) in group.into_iter().flat_map(|it| it.members()) {
-                drop(notify(
-                    &self.router,
-                    peer,
-                    Notice::MembersChanged(name.clone()),
-                ));
+                let notice = Notice::MembersChanged(name.clone());
+                drop(notify(&self.router, peer, notice));
             }
         }
     }

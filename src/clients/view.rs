@@ -16,7 +16,7 @@ pub(super) struct View {
     disagreements: RefCell<HashMap<Group, Arc<Disagreements>>>,
     /// Those of the connections of this core.
     members: RefCell<HashMap<Peer, HashMap<Group, Arc<MemberSubscriptions>>>>,
-    versions: RefCell<Versions<Peer>>,
+    versions: RefCell<Versions>,
 }
 
 impl Clients {
@@ -65,7 +65,7 @@ impl Clients {
     }
 
     /// Brings this core and its shards up to date.
-    pub(super) fn take(&self, new: Publication<Peer>) {
+    pub(super) fn take(&self, new: Publication) {
         let (view, group) = (&self.view, &new.group);
         set(
             &mut view.subscriptions.borrow_mut(),

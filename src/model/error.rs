@@ -56,6 +56,8 @@ pub enum ErrorKind {
 
     /// This broker cannot do it now, and another may: the disk is full, it is stopping, or it is not the master.
     Unavailable,
+    /// Only the master makes this change, and this broker is a slave or a follower.
+    NotMaster,
     /// The master has the message, and no slave has confirmed it.
     NotReplicated,
     /// A client that the broker had to ask failed or is gone.

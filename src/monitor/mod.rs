@@ -22,7 +22,6 @@ use hyper::header::{ALLOW, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{Method, StatusCode};
 
-pub use self::health::problems;
 use self::metrics::{Monitor, NamesrvProbe};
 pub use self::reply::{Failure, Reply, reply};
 use crate::broker::Broker;
@@ -33,7 +32,7 @@ const PORT_KEY: &str = "metricsPromExporterPort";
 const BACKLOG: u32 = 128;
 /// Scrapes and console requests that are worked on at once. Health checks are not counted.
 const JOBS_MAX: usize = 16;
-const JOB_PATIENCE: Duration = Duration::from_secs(20);
+const JOB_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The port, open but not yet served.
 pub struct Port {
@@ -67,7 +66,7 @@ impl Port {
 /// What one port reports on.
 pub struct Site {
     /// `None` on a name server of its own. Empty until the broker serves.
-    broker: Option<OnceCell<Rc<Monitor>>>,
+    broker: Option<OnceCell<Monitor>>,
     namesrv: Option<NamesrvProbe>,
     jobs: Cell<usize>,
 }
@@ -88,13 +87,13 @@ impl Site {
     /// Call it once control has started and clients are served.
     pub fn broker_started(&self, broker: &Rc<Broker>) {
         if let Some(monitor) = &self.broker {
-            monitor.get_or_init(|| Rc::new(Monitor::new(broker.clone())));
+            monitor.get_or_init(|| Monitor::new(broker.own_admin()));
         }
     }
 
     fn serve(
         port: Port,
-        broker: Option<OnceCell<Rc<Monitor>>>,
+        broker: Option<OnceCell<Monitor>>,
         namesrv: Option<NamesrvProbe>,
     ) -> Rc<Self> {
         let site = Rc::new(Self {
@@ -107,7 +106,7 @@ impl Site {
     }
 
     /// `Ok(None)` on a name server of its own.
-    fn monitor(&self) -> Result<Option<&Rc<Monitor>>, Failure> {
+    fn monitor(&self) -> Result<Option<&Monitor>, Failure> {
         let starting = || Failure::unavailable("the broker is starting");
         let broker = self.broker.as_ref();
         broker.map(|it| it.get().ok_or_else(starting)).transpose()
@@ -140,14 +139,14 @@ impl Site {
             site.jobs.update(|jobs| jobs - 1);
             done(answer);
         });
-        let answer = runtime::timeout(JOB_PATIENCE, answer).await;
+        let answer = runtime::timeout(JOB_TIMEOUT, answer).await;
         answer.unwrap_or_else(|| Err(Failure::unavailable("no answer in time; see /healthz")))
     }
 
     async fn job(&self, peer: IpAddr, request: Parts) -> Result<Reply, Failure> {
         match (request.uri.path(), self.monitor()?) {
             ("/metrics", monitor) => {
-                let text = metrics::scrape(monitor.map(Rc::as_ref), self.namesrv.as_ref()).await;
+                let text = metrics::scrape(monitor, self.namesrv.as_ref()).await;
                 Ok(reply(metrics::CONTENT_TYPE, text))
             }
             (_, Some(monitor)) => {

@@ -3,11 +3,10 @@
 
 use std::fmt::Display;
 
-use corestage_shards::ShardError;
 use hyper::StatusCode;
 use hyper::header::{self, HeaderValue};
 
-use crate::model::Error;
+use crate::model::{Error, ErrorKind};
 
 pub(super) const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 
@@ -64,14 +63,11 @@ impl Failure {
     }
 }
 
-impl From<ShardError> for Failure {
-    fn from(error: ShardError) -> Self {
-        Self::new(StatusCode::INTERNAL_SERVER_ERROR, error)
-    }
-}
-
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self::new(StatusCode::INTERNAL_SERVER_ERROR, error)
+        match error.kind {
+            ErrorKind::NoMatch => Self::not_found(error),
+            _ => Self::new(StatusCode::INTERNAL_SERVER_ERROR, error),
+        }
     }
 }

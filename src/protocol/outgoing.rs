@@ -182,7 +182,9 @@ impl From<ErrorKind> for ResponseCode {
             Unavailable => Self::SERVICE_NOT_AVAILABLE,
             // RocketMQ answers a denial with this code too, and not with `NO_PERMISSION`.
             Unauthenticated | Denied | InvalidArgument | InvalidQueue | LimitExceeded
-            | Unsupported | NotFound | NotReplicated | ClientFailed | Store => Self::SYSTEM_ERROR,
+            | Unsupported | NotFound | NotMaster | NotReplicated | ClientFailed | Store => {
+                Self::SYSTEM_ERROR
+            }
         }
     }
 }

@@ -7,29 +7,30 @@ use corestage_shards::runtime;
 use super::answers::listing;
 use super::{Answer, Call};
 use crate::auth::{AclError, Change};
+use crate::broker::Admin;
 use crate::json;
 use crate::model::ErrorKind;
 use crate::protocol::signature::ACCESS_KEY;
 use crate::protocol::{Frame, Refusal, Response, ResponseCode};
 
-pub async fn put_account(call: Call) -> Answer {
+pub async fn put_account(admin: Admin, call: Call) -> Answer {
     let failure = ResponseCode::UPDATE_AND_CREATE_ACL_CONFIG_FAILED;
-    change(call, Change::put_account, failure).await
+    change(admin, call, Change::put_account, failure).await
 }
 
-pub async fn delete_account(call: Call) -> Answer {
+pub async fn delete_account(admin: Admin, call: Call) -> Answer {
     let failure = ResponseCode::DELETE_ACL_CONFIG_FAILED;
-    change(call, Change::delete_account, failure).await
+    change(admin, call, Change::delete_account, failure).await
 }
 
-pub async fn set_white_list(call: Call) -> Answer {
+pub async fn set_white_list(admin: Admin, call: Call) -> Answer {
     let failure = ResponseCode::UPDATE_GLOBAL_WHITE_ADDRS_CONFIG_FAILED;
-    change(call, Change::set_white_list, failure).await
+    change(admin, call, Change::set_white_list, failure).await
 }
 
-pub async fn acl_versions(call: Call) -> Answer {
-    let acl = call.admin()?.acl()?;
-    let (files, config) = (acl.files(), call.broker.config());
+pub async fn acl_versions(admin: Admin, _: Call) -> Answer {
+    let acl = admin.acl()?;
+    let (files, config) = (acl.files(), admin.config());
     let main = files.versions().find(|it| it.0 == acl.main_path());
     let main = main.map(|(_, version)| version).unwrap_or_default();
     let all = files.versions();
@@ -42,31 +43,29 @@ pub async fn acl_versions(call: Call) -> Answer {
         .field("clusterName", &config.broker_cluster_name))
 }
 
-pub async fn accounts(call: Call) -> Answer {
-    let files = call.admin()?.acl()?.files();
-    listing(1, runtime::blocking(move || files.listing()).await).await
+pub async fn accounts(admin: Admin, _: Call) -> Answer {
+    let files = admin.acl()?.files();
+    listing(runtime::blocking(move || files.listing()).await).await
 }
 
 async fn change(
+    admin: Admin,
     call: Call,
     parse: fn(&Frame) -> Result<Change, AclError>,
     failure: ResponseCode,
 ) -> Answer {
-    let admin = call.admin()?;
     admin.acl().map_err(|error| Refusal::new(failure, error))?;
     let change = parse(&call.frame).map_err(|error| Refusal::new(failure, error))?;
-    let deed = change.to_string();
-    admin
-        .change_acl(call.origin, change)
-        .await
-        .map_err(|error| match error.kind {
-            ErrorKind::Denied => error.into(),
-            _ => Refusal::new(failure, error),
-        })?;
+    let done = change.to_string();
+    let changed = admin.change_acl(call.origin, change).await;
+    changed.map_err(|error| match error.kind {
+        ErrorKind::Denied => error.into(),
+        _ => Refusal::new(failure, error),
+    })?;
     let (key, address) = (
-        call.frame.field(ACCESS_KEY).unwrap_or_default(),
+        call.field(ACCESS_KEY).unwrap_or_default(),
         call.session.address,
     );
-    tracing::info!("the admin {key:?} at {address} has {deed}");
+    tracing::info!("the admin {key:?} at {address} has {done}");
     Ok(Response::success())
 }

@@ -1,26 +1,21 @@
 //! Answers that can be too large for a frame. A client drops its connection rather than read one that is.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 use super::Answer;
 use crate::broker::admin::survey::render;
-use crate::json;
 use crate::model::limits::{ANSWER_BYTES_MAX, FRAME_BYTES_MAX};
 use crate::protocol::{Refusal, Response};
 
-/// Answers with a body that lists about `rows` things.
-pub async fn listing(rows: usize, body: impl Serialize + Send + 'static) -> Answer {
-    let body = render(rows, move || json::to_vec(&body)).await?;
-    Ok(Response::success().body(body))
+pub async fn listing(body: impl Serialize + Send + 'static) -> Answer {
+    Ok(Response::success().body(render(body).await?))
 }
 
 /// Like [`listing`], for a body that is an object with one field.
-pub async fn listing_as(
-    key: &'static str,
-    rows: usize,
-    value: impl Serialize + Send + 'static,
-) -> Answer {
-    listing(rows, std::collections::BTreeMap::from([(key, value)])).await
+pub async fn listing_as(key: &'static str, value: impl Serialize + Send + 'static) -> Answer {
+    listing(BTreeMap::from([(key, value)])).await
 }
 
 /// Answers with a whole table, which `file` holds too.

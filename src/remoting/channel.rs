@@ -13,7 +13,7 @@ use crate::clients::{
 };
 use crate::model::{ErrorKind, Result, excerpt};
 use crate::net::{CallError, Connection};
-use crate::protocol::{Request, RequestCode};
+use crate::protocol::{Refusal, Request, RequestCode};
 
 const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 const QUESTION_TIMEOUT: Duration = Duration::from_secs(10);
@@ -27,16 +27,10 @@ impl ClientChannel for Connection {
     fn deliver(&self, reply: ReplyMessage) -> LocalBoxFuture<'_, Result<()>> {
         Box::pin(async move {
             let answer = self.call(&encode_reply(reply), REPLY_TIMEOUT).await;
-            match answer
-                .map_err(|error| ErrorKind::ClientFailed.because(error))?
-                .success()
-            {
-                Ok(_) => Ok(()),
-                Err(refusal) => {
-                    Err(ErrorKind::ClientFailed
-                        .because(format_args!("it answered {}", refusal.code)))
-                }
-            }
+            let answer = answer.map_err(|error| ErrorKind::ClientFailed.because(error))?;
+            let refused =
+                |it: Refusal| ErrorKind::ClientFailed.because(format!("it answered {}", it.code));
+            answer.success().map(drop).map_err(refused)
         })
     }
 
@@ -50,13 +44,11 @@ impl ClientChannel for Connection {
             .field("consumerGroup", group.as_str())
             .field("clientId", client.as_str());
         Box::pin(async move {
-            let answer =
-                self.call(&request, QUESTION_TIMEOUT)
-                    .await
-                    .map_err(|error| match error {
-                        CallError::Timeout(_) => ErrorKind::ClientTimeout.because(error),
-                        _ => ErrorKind::ClientFailed.because(error),
-                    })?;
+            let answer = self.call(&request, QUESTION_TIMEOUT).await;
+            let answer = answer.map_err(|error| match error {
+                CallError::Timeout(_) => ErrorKind::ClientTimeout.because(error),
+                _ => ErrorKind::ClientFailed.because(error),
+            })?;
             Ok(ClientReport {
                 status: answer.response_code().0,
                 remark: excerpt(&answer.remark()),
@@ -75,13 +67,9 @@ impl ClientChannel for Connection {
             .field("topic", topic.as_str())
             .field("group", group.as_str());
         Box::pin(async move {
-            let answer = self
-                .call(&request, OFFSETS_TIMEOUT)
-                .await
-                .ok()?
-                .success()
-                .ok()?;
-            Some(answer.json_body::<Status>().ok()?.message_queue_table)
+            let answer = self.call(&request, OFFSETS_TIMEOUT).await.ok()?;
+            let status: Status = answer.success().ok()?.json_body().ok()?;
+            Some(status.message_queue_table)
         })
     }
 

@@ -1,92 +1,67 @@
 //! What clients ask besides sending and pulling: membership, offsets and queue locks.
 
-use corestage_shards::QueueOffset;
+use std::rc::Rc;
 
 use super::{Answer, Call};
+use crate::broker::Broker;
+use crate::model::ErrorKind;
+use crate::protocol::Response;
 use crate::protocol::body::{CheckClientBody, ConsumerIdList, LockedQueues};
-use crate::protocol::{Refusal, Response, ResponseCode};
 
 /// The reply does not offer 5.x's short heartbeats, so every heartbeat lists its subscriptions.
-pub async fn heartbeat(call: Call) -> Answer {
-    let Call {
-        broker,
-        session,
-        who,
-        frame,
-        ..
-    } = call;
-    let release = (frame.language(), frame.version());
+pub async fn heartbeat(broker: Rc<Broker>, call: Call) -> Answer {
+    let (release, data) = ((call.language(), call.version()), call.json_body()?);
     broker
-        .heartbeat(who, &session, release, frame.json_body()?)
+        .heartbeat(call.who, &call.session, release, data)
         .await?;
     Ok(Response::success())
 }
 
 /// Membership belongs to the connection, so the request's `clientID` plays no part.
-pub async fn unregister(call: Call) -> Answer {
-    let (producer, consumer) = (
-        call.group_if_any("producerGroup")?,
-        call.group_if_any("consumerGroup")?,
-    );
-    call.broker
-        .unregister(&call.who, call.session.peer, producer, consumer)
-        .await?;
+pub async fn unregister(broker: Rc<Broker>, call: Call) -> Answer {
+    let (who, peer) = (&call.who, call.session.peer);
+    let producer = call.name_if_any("producerGroup")?;
+    let consumer = call.name_if_any("consumerGroup")?;
+    broker.unregister(who, peer, producer, consumer).await?;
     Ok(Response::success())
 }
 
-pub async fn consumer_list(call: Call) -> Answer {
-    let group = call.group("consumerGroup")?;
-    let ids = call
-        .broker
-        .consumer_ids(&call.who, call.session.peer, group)
-        .await?;
+pub async fn consumer_list(broker: Rc<Broker>, call: Call) -> Answer {
+    let (peer, group) = (call.session.peer, call.required("consumerGroup")?);
+    let ids = broker.consumer_ids(&call.who, peer, group).await?;
     let consumer_id_list = ids.iter().map(|id| id.as_str().into()).collect();
     Ok(Response::success().json_body(&ConsumerIdList { consumer_id_list }))
 }
 
-pub async fn check_filter(call: Call) -> Answer {
-    let body: CheckClientBody = call.frame.json_body()?;
-    call.broker
-        .check_subscription(&call.who, &body.group, body.subscription_data.as_ref())?;
+pub async fn check_filter(broker: Rc<Broker>, call: Call) -> Answer {
+    let body: CheckClientBody = call.json_body()?;
+    broker.check_subscription(&call.who, &body.group, body.subscription_data.as_ref())?;
     Ok(Response::success())
 }
 
-pub async fn query_offset(call: Call) -> Answer {
-    let (group, queue) = (call.group("consumerGroup")?, call.queue()?);
-    let wants_start = call.frame.optional("setZeroIfNotFound")?.unwrap_or(true);
-    match call
-        .broker
-        .consumer_offset(&call.who, group, queue, wants_start)
-        .await?
-    {
-        Some(offset) => Ok(Response::success().field("offset", offset)),
-        None => Err(Refusal::new(
-            ResponseCode::QUERY_NOT_FOUND,
-            "the group has committed no offset on this queue",
-        )),
-    }
+pub async fn query_offset(broker: Rc<Broker>, call: Call) -> Answer {
+    let (group, queue) = (call.required("consumerGroup")?, call.queue()?);
+    let wants_start = call.optional("setZeroIfNotFound")?.unwrap_or(true);
+    let offset = broker.consumer_offset(&call.who, group, queue, wants_start);
+    let absent = || ErrorKind::NoMatch.because("the group has committed no offset on this queue");
+    Ok(Response::success().field("offset", offset.await?.ok_or_else(absent)?))
 }
 
-pub async fn commit_offset(call: Call) -> Answer {
-    let (group, queue) = (call.group("consumerGroup")?, call.queue()?);
-    let offset = QueueOffset(call.frame.required("commitOffset")?);
-    call.broker
+pub async fn commit_offset(broker: Rc<Broker>, call: Call) -> Answer {
+    let (group, queue) = (call.required("consumerGroup")?, call.queue()?);
+    let offset = call.required("commitOffset")?;
+    broker
         .commit_offset(&call.who, call.session.peer, group, queue, offset)
         .await?;
     Ok(Response::success())
 }
 
-pub async fn lock_queues(call: Call) -> Answer {
-    let locked = call
-        .broker
-        .lock_queues(&call.who, call.frame.json_body()?)
-        .await?;
+pub async fn lock_queues(broker: Rc<Broker>, call: Call) -> Answer {
+    let locked = broker.lock_queues(&call.who, call.json_body()?).await?;
     Ok(Response::success().json_body(&LockedQueues { locked }))
 }
 
-pub async fn unlock_queues(call: Call) -> Answer {
-    call.broker
-        .unlock_queues(&call.who, call.frame.json_body()?)
-        .await?;
+pub async fn unlock_queues(broker: Rc<Broker>, call: Call) -> Answer {
+    broker.unlock_queues(&call.who, call.json_body()?).await?;
     Ok(Response::success())
 }

@@ -1,45 +1,34 @@
-//! Takes each request through its row of the table: who asks, whether this broker may answer, and the handler.
+//! Takes each request through its row of the table: who asks, and the handler.
 
 use std::net::IpAddr;
 use std::rc::Rc;
 
 use corestage_shards::runtime;
 
-use super::Remoting;
-use super::table::{self, Handler, Permission, Role, Task};
+use super::table::{self, Handler, Size, Task};
+use super::{Call, Remoting};
 use crate::auth::{Authorizer, Origin, Principal};
-use crate::broker::{self, Admin, Backpressure, Broker};
+use crate::broker::Backpressure;
 use crate::model::Result;
 use crate::net::{Connection, Flow, Responder, Service};
 use crate::protocol::signature::{ACCESS_KEY, SigningKey};
-use crate::protocol::{Frame, Refusal, Response};
-
-/// A request, on the core of its connection.
-pub struct Call {
-    pub broker: Rc<Broker>,
-    pub session: Rc<broker::Session>,
-    pub who: Principal,
-    pub origin: Origin,
-    pub frame: Frame,
-}
-
-pub type Answer = Result<Response, Refusal>;
-
-impl Call {
-    /// The operations that only admins may call.
-    pub fn admin(&self) -> Result<Admin> {
-        as_admin(&self.broker, &self.who, &self.frame)
-    }
-}
+use crate::protocol::{Frame, Refusal};
 
 impl Service for Remoting {
     fn handle(self: &Rc<Self>, frame: Frame, responder: Responder) -> Flow {
-        match self.admit(responder.connection(), &frame) {
-            Ok((who, Handler::Direct(handler))) => handler(self, who, frame, responder),
-            Ok((who, Handler::Task(size, handler))) => {
-                self.spawn(size, handler, who, frame, responder)
+        let (code, ip) = (frame.request_code(), responder.connection().peer().ip());
+        let row = table::row(code);
+        let heeds_white_lists = row.is_none_or(|it| it.heeds_white_lists);
+        let (authorizer, mut scratch) = (self.broker.authorizer(), self.scratch.borrow_mut());
+        let who = authenticate(authorizer, ip, &frame, heeds_white_lists, &mut scratch);
+        drop(scratch);
+        match (who, row.map(|it| it.handler)) {
+            (Err(error), _) => refuse(responder, error),
+            (Ok(_), None) => refuse(responder, Refusal::unsupported(code)),
+            (Ok(who), Some(Handler::Direct(handler))) => handler(self, who, frame, responder),
+            (Ok(who), Some(Handler::Task(size, task))) => {
+                self.spawn(size, task, who, frame, responder)
             }
-            Err(refusal) => refuse(responder, refusal),
         }
     }
 
@@ -75,38 +64,10 @@ pub fn authenticate(
 }
 
 impl Remoting {
-    fn admit(
-        &self,
-        connection: &Connection,
-        frame: &Frame,
-    ) -> Result<(Principal, Handler), Refusal> {
-        let (code, ip) = (frame.request_code(), connection.peer().ip());
-        let row = table::row(code);
-        let heeds_white_lists = row.is_none_or(|it| it.permission != Permission::SignedAdmin);
-        let scratch = &mut self.scratch.borrow_mut();
-        let who = authenticate(
-            self.broker.authorizer(),
-            ip,
-            frame,
-            heeds_white_lists,
-            scratch,
-        )?;
-        let row = row.ok_or_else(|| Refusal::unsupported(code))?;
-        if row.permission != Permission::Account {
-            as_admin(&self.broker, &who, frame)?;
-        }
-        if let Role::Master(code) = row.role {
-            self.broker
-                .require_master()
-                .map_err(|error| Refusal::new(code, error))?;
-        }
-        Ok((who, row.handler))
-    }
-
     fn spawn(
         self: &Rc<Self>,
-        size: table::Size,
-        handler: Task,
+        size: Size,
+        task: Task,
         who: Principal,
         frame: Frame,
         responder: Responder,
@@ -114,7 +75,6 @@ impl Remoting {
         let (remoting, session) = (self.clone(), self.session(responder.connection()));
         let running = session.begin_handler(frame.frame_bytes());
         let call = Call {
-            broker: self.broker.clone(),
             session: session.client.clone(),
             who,
             origin: Origin {
@@ -123,20 +83,24 @@ impl Remoting {
             },
             frame,
         };
+        let handler = match task(&self.broker, call) {
+            Ok(handler) => handler,
+            Err(denial) => return refuse(responder, denial),
+        };
         runtime::spawn(async move {
             // The whole guard, not only the field that is used.
             let running = running;
-            if size == table::Size::Small {
-                return responder.send(handler(call).await);
+            if size == Size::Small {
+                return responder.send(handler.await);
             }
             let _own_turn = running.0.bulky_answers.acquire().await;
             responder.connection().decongested().await;
             if !responder.connection().is_closed() {
                 let _turn = match size {
-                    table::Size::Bulky => Some(remoting.bulky_answers.acquire().await),
+                    Size::Bulky => Some(remoting.bulky_answers.acquire().await),
                     _ => None,
                 };
-                responder.send(handler(call).await);
+                responder.send(handler.await);
             }
         });
         match session.has_room() {
@@ -159,11 +123,4 @@ impl From<Backpressure> for Flow {
             Backpressure::Wait(until) => Self::Pause(until),
         }
     }
-}
-
-fn as_admin(broker: &Rc<Broker>, who: &Principal, frame: &Frame) -> Result<Admin> {
-    broker.admin(
-        who,
-        format_args!("make the request {}", frame.request_code()),
-    )
 }

@@ -12,9 +12,9 @@ use crate::net::{self, BindError, ConnectionLimit, Server};
 use crate::stats::Load;
 
 /// How long a stop waits for the long polls that it has released to be answered.
-const RELEASE_PATIENCE: Duration = Duration::from_secs(1);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a stop waits for clients to take their answers.
-const DRAIN_PATIENCE: Duration = Duration::from_secs(10);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// `listenPort` and the VIP port, open but not yet served.
 pub struct Listeners([TcpListener; 2]);
@@ -54,8 +54,8 @@ async fn drain_here(remoting: Rc<Remoting>) {
             session.client.long_polls_answered().await;
         }
     };
-    runtime::timeout(RELEASE_PATIENCE, answered).await;
-    remoting.server().drain(DRAIN_PATIENCE).await;
+    runtime::timeout(RELEASE_TIMEOUT, answered).await;
+    remoting.server().drain(DRAIN_TIMEOUT).await;
 }
 
 impl Remoting {
@@ -79,7 +79,7 @@ fn start_here(remoting: &Rc<Remoting>) {
     let watched = remoting.clone();
     remoting.broker.watch_front_end(move || Load {
         connections: watched.server().connection_count(),
-        waiting_queries: watched.bulky_answers.waiting(),
+        waiting_queries: watched.bulky_answers.waiting() as u64,
         queries_max: super::BULKY_ANSWERS_MAX,
     });
 }

@@ -7,10 +7,10 @@
 
 mod accounts;
 mod answers;
+mod call;
 mod channel;
 mod consumers;
 mod dispatch;
-mod fields;
 mod groups;
 mod listen;
 mod members;
@@ -30,8 +30,8 @@ use std::rc::Rc;
 use corestage_shards::signal::Semaphore;
 use foldhash::HashMap;
 
+use self::call::{Answer, Call};
 pub use self::dispatch::authenticate;
-use self::dispatch::{Answer, Call};
 pub use self::listen::{Listeners, start, stop};
 use self::session::Session;
 use crate::broker::Broker;

@@ -4,13 +4,13 @@ use std::borrow::Cow;
 use std::net::SocketAddr;
 use std::rc::Rc;
 
-use corestage_shards::{Group, Replicated, Timestamp, Topic, properties};
+use corestage_shards::{Replicated, Timestamp, Topic, properties};
 use smol_str::SmolStr;
 
 use super::dispatch::refuse;
 use super::{Answer, Call, Remoting};
 use crate::auth::Principal;
-use crate::broker::{Payload, Produce, Produced, SendBack};
+use crate::broker::{Admin, Broker, Payload, Produce, Produced, SendBack};
 use crate::model::{MessageId, Result, Version};
 use crate::net::{Flow, Responder};
 use crate::protocol::{Frame, Refusal, Response, ResponseCode, SendHeader, SendReply};
@@ -37,11 +37,11 @@ pub fn send(remoting: &Rc<Remoting>, who: Principal, frame: Frame, responder: Re
 }
 
 /// The answer tells whether the requester has the reply.
-pub async fn reply(call: Call) -> Answer {
+pub async fn reply(broker: Rc<Broker>, call: Call) -> Answer {
     let (header, mut properties) = (SendHeader::parse(&call.frame)?, Vec::new());
     let request = decode(&call.frame, &header, call.session.address, &mut properties);
-    let replied = call.broker.reply(&call.who, request).await?;
-    let config = call.broker.config();
+    let replied = broker.reply(&call.who, request).await?;
+    let config = broker.config();
     // Clients fail on an answer that lacks a field, so a reply that is not stored gets zeros.
     let response = Response::success()
         .field("msgId", "0")
@@ -64,34 +64,26 @@ pub async fn reply(call: Call) -> Answer {
     })
 }
 
-pub async fn send_back(
-    Call {
-        broker, who, frame, ..
-    }: Call,
-) -> Answer {
+pub async fn send_back(broker: Rc<Broker>, call: Call) -> Answer {
     let request = SendBack {
-        group: Group::new(&frame.required::<SmolStr>("group")?),
-        offset: frame.required("offset")?,
-        level: frame.optional("delayLevel")?.unwrap_or(0),
-        unit_mode: frame.optional("unitMode")?.unwrap_or(false),
-        retries_max: retries_max(&frame, frame.optional("maxReconsumeTimes")?),
+        group: call.required("group")?,
+        offset: call.required("offset")?,
+        level: call.optional("delayLevel")?.unwrap_or(0),
+        unit_mode: call.is_set("unitMode")?,
+        retries_max: retries_max(&call, call.optional("maxReconsumeTimes")?),
     };
-    broker.send_back(&who, request).await?;
+    broker.send_back(&call.who, request).await?;
     Ok(Response::success())
 }
 
-pub async fn recall(
-    Call {
-        broker, who, frame, ..
-    }: Call,
-) -> Answer {
-    let topic: Option<SmolStr> = frame.optional("topic")?;
-    broker.recall(&who, &topic.unwrap_or_default())?;
+pub async fn recall(broker: Rc<Broker>, call: Call) -> Answer {
+    let topic: Option<SmolStr> = call.optional("topic")?;
+    broker.recall(&call.who, &topic.unwrap_or_default())?;
     Ok(Response::success())
 }
 
-pub async fn delay_progress(call: Call) -> Answer {
-    Ok(Response::success().json_body(&call.admin()?.delay_progress().await))
+pub async fn delay_progress(admin: Admin, _: Call) -> Answer {
+    Ok(Response::success().json_body(&admin.delay_progress().await))
 }
 
 #[inline]
@@ -129,13 +121,8 @@ fn decode<'a>(
 }
 
 #[inline]
-fn encode(
-    Produced {
-        stored,
-        queue,
-        config,
-    }: Produced<'_>,
-) -> SendReply<'_> {
+fn encode(produced: Produced<'_>) -> SendReply<'_> {
+    let (stored, config) = (produced.stored, produced.config);
     SendReply {
         code: match stored.replicated {
             Replicated::AsPromised => ResponseCode::SUCCESS,
@@ -144,7 +131,7 @@ fn encode(
         },
         store_host: config.store_host(),
         physical_offsets: &stored.physical_offsets,
-        queue_id: queue.id,
+        queue_id: produced.queue.id,
         queue_offset: stored.queue_offset,
         region: &config.region_id,
         trace_on: config.trace_on,

@@ -1,10 +1,13 @@
 //! Requests that create, update, list and delete topics.
 
+use std::rc::Rc;
+
 use serde::Deserialize;
 use smol_str::SmolStr;
 
 use super::answers::whole_table;
 use super::{Answer, Call};
+use crate::broker::{Admin, Broker};
 use crate::model::{Perm, TopicConfig, TopicFilterType, attributes, excerpt};
 use crate::protocol::body::TopicList;
 use crate::protocol::{Refusal, Response};
@@ -15,9 +18,8 @@ struct TopicConfigList {
     topic_config_list: Vec<TopicConfig>,
 }
 
-pub async fn put_topic(call: Call) -> Answer {
-    let (admin, frame) = (call.admin()?, &call.frame);
-    let topic_filter_type = match frame.optional::<SmolStr>("topicFilterType")? {
+pub async fn put_topic(admin: Admin, call: Call) -> Answer {
+    let topic_filter_type = match call.optional::<SmolStr>("topicFilterType")? {
         None => TopicFilterType::default(),
         Some(name) => TopicFilterType::from_name(&name).ok_or_else(|| {
             Refusal::system_error(format_args!(
@@ -26,55 +28,55 @@ pub async fn put_topic(call: Call) -> Answer {
             ))
         })?,
     };
-    let name: SmolStr = frame.required("topic")?;
-    let changes: String = frame.optional("attributes")?.unwrap_or_default();
+    let name: SmolStr = call.required("topic")?;
+    let changes: String = call.optional("attributes")?.unwrap_or_default();
     let topic = TopicConfig {
         attributes: attributes::parse_changes(&changes).map_err(Refusal::system_error)?,
-        order: frame.optional("order")?.unwrap_or(admin.is_ordered(&name)),
-        perm: Perm(frame.required("perm")?),
-        read_queue_nums: frame.required("readQueueNums")?,
+        order: call.optional("order")?.unwrap_or(admin.is_ordered(&name)),
+        perm: Perm(call.required("perm")?),
+        read_queue_nums: call.required("readQueueNums")?,
         topic_filter_type,
         topic_name: name,
-        topic_sys_flag: frame.optional("topicSysFlag")?.unwrap_or(0),
-        write_queue_nums: frame.required("writeQueueNums")?,
+        topic_sys_flag: call.optional("topicSysFlag")?.unwrap_or(0),
+        write_queue_nums: call.required("writeQueueNums")?,
     };
     admin.put_topics(vec![topic]).await?;
     Ok(Response::success())
 }
 
-pub async fn put_topics(call: Call) -> Answer {
-    let list: TopicConfigList = call.frame.json_body()?;
-    call.admin()?.put_topics(list.topic_config_list).await?;
+pub async fn put_topics(admin: Admin, call: Call) -> Answer {
+    let list: TopicConfigList = call.json_body()?;
+    admin.put_topics(list.topic_config_list).await?;
     Ok(Response::success())
 }
 
-pub async fn delete_topic(call: Call) -> Answer {
-    call.admin()?.delete_topic(call.topic()?).await?;
+pub async fn delete_topic(admin: Admin, call: Call) -> Answer {
+    admin.delete_topic(call.topic()?).await?;
     Ok(Response::success())
 }
 
-pub async fn topic_config(call: Call) -> Answer {
-    let config = call.broker.topic_config(&call.who, call.topic()?).await?;
+pub async fn topic_config(broker: Rc<Broker>, call: Call) -> Answer {
+    let config = broker.topic_config(&call.who, call.topic()?).await?;
     Ok(Response::success().json_body(&config))
 }
 
-pub async fn all_topics(call: Call) -> Answer {
-    whole_table(call.admin()?.export_topics().await?, "topics.json")
+pub async fn all_topics(admin: Admin, _: Call) -> Answer {
+    whole_table(admin.export_topics().await?, "topics.json")
 }
 
-pub async fn system_topics(call: Call) -> Answer {
+pub async fn system_topics(broker: Rc<Broker>, _: Call) -> Answer {
     Ok(Response::success().json_body(&TopicList {
         broker_addr: None,
-        topic_list: call.broker.system_topics().into_iter().collect(),
+        topic_list: broker.system_topics().into_iter().collect(),
     }))
 }
 
-pub async fn clean_unused_topics(call: Call) -> Answer {
-    call.admin()?.clean_unused_topics().await?;
+pub async fn clean_unused_topics(admin: Admin, _: Call) -> Answer {
+    admin.clean_unused_topics().await?;
     Ok(Response::success())
 }
 
-pub async fn delete_expired(call: Call) -> Answer {
-    call.admin()?.delete_expired().await?;
+pub async fn delete_expired(admin: Admin, _: Call) -> Answer {
+    admin.delete_expired().await?;
     Ok(Response::success())
 }

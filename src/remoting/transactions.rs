@@ -1,19 +1,17 @@
 //! Requests that end a transaction, or open an expired one again.
 
+use std::rc::Rc;
+
 use corestage_shards::Resolution;
 use corestage_shards::record::sys_flag;
 
 use super::{Answer, Call};
-use crate::broker::TransactionId;
-use crate::model::MessageId;
-use crate::protocol::{Refusal, Response};
+use crate::broker::{Broker, TransactionId};
+use crate::model::ErrorKind;
+use crate::protocol::{Refusal, Response, ResponseCode};
 
-pub async fn end(
-    Call {
-        broker, who, frame, ..
-    }: Call,
-) -> Answer {
-    let resolution = match frame.required("commitOrRollback")? {
+pub async fn end(broker: Rc<Broker>, call: Call) -> Answer {
+    let resolution = match call.required("commitOrRollback")? {
         sys_flag::TRANSACTION_COMMIT => Resolution::Commit,
         sys_flag::TRANSACTION_ROLLBACK => Resolution::Rollback,
         // The producer does not know yet, and will be asked again.
@@ -25,21 +23,22 @@ pub async fn end(
         }
     };
     let id = TransactionId {
-        offset: frame.required("commitLogOffset")?,
-        number: frame.required("tranStateTableOffset")?,
-        producer_group: frame.required("producerGroup")?,
+        offset: call.required("commitLogOffset")?,
+        number: call.required("tranStateTableOffset")?,
+        producer_group: call.required("producerGroup")?,
     };
-    broker.end_transaction(&who, id, resolution).await?;
-    Ok(Response::success())
+    match broker.end_transaction(&call.who, id, resolution).await {
+        Ok(()) => Ok(Response::success()),
+        // As RocketMQ's slave answers it.
+        Err(error) if error.kind == ErrorKind::NotMaster => {
+            Err(Refusal::new(ResponseCode::SLAVE_NOT_AVAILABLE, error))
+        }
+        Err(error) => Err(error.into()),
+    }
 }
 
-pub async fn resume(
-    Call {
-        broker, who, frame, ..
-    }: Call,
-) -> Answer {
-    broker
-        .resume_transaction(&who, frame.required::<MessageId>("msgId")?)
-        .await?;
+pub async fn resume(broker: Rc<Broker>, call: Call) -> Answer {
+    let id = call.required("msgId")?;
+    broker.resume_transaction(&call.who, id).await?;
     Ok(Response::success())
 }

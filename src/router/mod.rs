@@ -10,7 +10,7 @@
 mod role;
 mod services;
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -19,6 +19,7 @@ use corestage_shards::mesh::Mesh;
 use corestage_shards::replica::Replica;
 use corestage_shards::runtime::CoreId;
 use corestage_shards::{Append, AppendError, QueueKey, Shard, ShardError, ShardId, Stored};
+use foldhash::HashMap;
 use futures_util::future::join_all;
 
 pub use self::role::Role;
@@ -38,7 +39,7 @@ pub struct Router {
     config: RefCell<Arc<BrokerConfig>>,
     /// In the order of their ids.
     replicas: Vec<Rc<Replica>>,
-    services: RefCell<Vec<Rc<dyn Any>>>,
+    services: RefCell<HashMap<TypeId, Rc<dyn Any>>>,
 }
 
 /// The shards that `core` hosts.

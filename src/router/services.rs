@@ -1,7 +1,7 @@
 //! Jobs for a service on another core. The type of the job's argument says which service is meant, so a module
 //! reaches only what it can import.
 
-use std::any::{Any, type_name};
+use std::any::{Any, TypeId, type_name};
 use std::rc::Rc;
 
 use corestage_shards::runtime::{self, CoreId};
@@ -14,14 +14,15 @@ impl Router {
     /// Makes `service` the one that runs this core's jobs for its type, and gives it back.
     pub fn provide<S: Any>(&self, service: S) -> Rc<S> {
         let service = Rc::new(service);
-        self.services.borrow_mut().push(service.clone());
+        let mut services = self.services.borrow_mut();
+        services.insert(TypeId::of::<S>(), service.clone());
         service
     }
 
     /// This core's own. Some services exist on the control core alone.
     pub fn service<S: Any>(&self) -> Rc<S> {
-        let services = self.services.borrow();
-        let found = services.iter().find_map(|it| it.clone().downcast().ok());
+        let found = self.services.borrow().get(&TypeId::of::<S>()).cloned();
+        let found = found.and_then(|it| it.downcast().ok());
         found.unwrap_or_else(|| panic!("core {} has no {}", self.core(), type_name::<S>()))
     }
 

@@ -65,7 +65,7 @@ pub struct Stats {
 pub struct Load {
     pub connections: usize,
     /// Requests with large answers that wait for their turn.
-    pub waiting_queries: usize,
+    pub waiting_queries: u64,
     /// How many of those can be at work at once.
     pub queries_max: usize,
 }

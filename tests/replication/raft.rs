@@ -146,7 +146,11 @@ fn a_failover_keeps_messages_topics_groups_offsets_timers_and_transactions() {
             .all(has_its_id)
             .then_some(leader)
     });
-    let verdict = Request::new(RequestCode::END_TRANSACTION);
+    let verdict = Request::new(RequestCode::END_TRANSACTION)
+        .field("commitOrRollback", 8)
+        .field("commitLogOffset", 0)
+        .field("tranStateTableOffset", 0)
+        .field("producerGroup", "Producers");
     let mut follower = User::of(&group.members[(leader + 1) % 3]);
     assert_eq!(follower.code(verdict), 11);
     group.produce(draft("Doomed", 0, "old life"));

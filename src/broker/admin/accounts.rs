@@ -3,33 +3,16 @@
 //! - The files are each broker's own, so a slave or a follower takes changes like a master.
 //! - A change is on disk before any core uses it, and every core uses it before it is acknowledged.
 
-use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use corestage_shards::runtime;
-use corestage_shards::signal::Semaphore;
 use futures_util::future::join_all;
 
-use crate::auth::{AclFiles, Change, Files, Origin, POLL_INTERVAL, Rules};
+use crate::auth::{AclFiles, Change, Origin, POLL_INTERVAL, Rules};
 use crate::broker::{Admin, Broker};
 use crate::model::{ErrorKind, Result};
 use crate::router::CONTROL_CORE;
-
-/// What the cores' rules were made from. It is used on the control core alone.
-pub(super) struct Published {
-    turn: Semaphore,
-    files: RefCell<Option<Arc<Files>>>,
-}
-
-impl Default for Published {
-    fn default() -> Self {
-        Self {
-            turn: Semaphore::new(1),
-            files: RefCell::default(),
-        }
-    }
-}
 
 impl Admin {
     /// The ACL files. It fails on a broker that has no access control.
@@ -44,14 +27,10 @@ impl Admin {
         if !self.config().acl_allow_remote_changes {
             self.authorizer.require_safe_origin(origin)?;
         }
-        let changed = self
-            .router
-            .call(CONTROL_CORE, async move |broker: Rc<Broker>| {
-                update(&broker, &acl, move |acl| acl.change(&change)).await
-            });
-        changed
-            .await
-            .map_err(|error| ErrorKind::InvalidArgument.because(error))
+        let job =
+            async move |it: Rc<Broker>| update(&it, &acl, move |acl| acl.change(&change)).await;
+        let changed = self.router.call(CONTROL_CORE, job).await;
+        changed.map_err(|error| ErrorKind::InvalidArgument.because(error))
     }
 }
 
@@ -71,12 +50,11 @@ async fn update<T: Send + 'static>(
     acl: &Arc<AclFiles>,
     work: impl FnOnce(&AclFiles) -> T + Send + 'static,
 ) -> T {
-    let published = &broker.admin.acl;
-    let _turn = published.turn.acquire().await;
+    let _turn = broker.admin.acl_turn.acquire().await;
     let worker = acl.clone();
     let outcome = runtime::blocking(move || work(&worker)).await;
     let files = acl.files();
-    let known = published.files.replace(Some(files.clone()));
+    let known = broker.admin.acl_files.replace(Some(files.clone()));
     if known.is_none_or(|known| !Arc::ptr_eq(&known, &files)) {
         let cores = Vec::from_iter(broker.router.cores());
         let copy = move |id| (id, Rules::new(&files));

@@ -63,21 +63,11 @@ impl Broker {
         self.require_consumer(who, query.consumer_group.as_str(), [&query.topic])?;
         names::check_topic(&query.topic)?;
         let name_servers = async {
-            let known = self
-                .metadata
-                .store(async |it| it.registration.name_servers())
-                .await;
-            Vec::from_iter(
-                known
-                    .into_iter()
-                    .filter(|it| it.1)
-                    .map(|it| it.0.to_string()),
-            )
+            let known = self.name_servers().await.into_iter();
+            Vec::from_iter(known.filter_map(|(address, has_routes)| has_routes.then_some(address)))
         };
-        let tls = &self.router.security.tls;
-        let route = self
-            .admin
-            .routes
+        let (routes, tls) = (&self.admin.routes, &self.router.security.tls);
+        let route = routes
             .readable_queues(tls, name_servers, &query.topic)
             .await;
         let route = route.map_err(|why| ErrorKind::NotFound.because(why))?;
@@ -96,12 +86,8 @@ impl Broker {
             queue_id: queues[index].1 as i32,
             topic: query.topic.clone(),
         };
-        Ok(Some(
-            strategy
-                .share(queues.len(), member, members)
-                .map(queue)
-                .collect(),
-        ))
+        let share = strategy.share(queues.len(), member, members);
+        Ok(Some(share.map(queue).collect()))
     }
 }
 
@@ -115,13 +101,11 @@ async fn place(
         return Ok(Some((Strategy::Runs, 0, 1)));
     }
     let strategy = Strategy::named(&query.strategy_name)?;
-    let members = broker
-        .member_ids(asker, query.consumer_group.clone())
-        .await
-        .unwrap_or_default();
-    let ids = || members.iter();
-    let before = ids().filter(|id| **id < query.client_id).count();
-    let is_member = ids().any(|id| *id == query.client_id);
+    let group = query.consumer_group.clone();
+    let members = broker.clients.member_ids(asker, group).await;
+    let members = members.unwrap_or_default();
+    let before = members.iter().filter(|id| **id < query.client_id).count();
+    let is_member = members.contains(&query.client_id);
     Ok(is_member.then_some((strategy, before, members.len())))
 }
 

@@ -22,15 +22,15 @@ impl Broker {
 impl Admin {
     /// Creates or updates all of them, or none.
     pub async fn put_groups(&self, groups: Vec<SubscriptionGroupConfig>) -> Result<()> {
+        self.require_master()?;
         groups.iter().try_for_each(|group| check(self, group))?;
         let plan = move |catalog: &Catalog| catalog.plan_groups(&groups);
-        Ok(self
-            .metadata
-            .store(async |it| it.change_routes(plan).await)
-            .await?)
+        let done = self.metadata.store(async |it| it.change_routes(plan).await);
+        Ok(done.await?)
     }
 
     pub async fn delete_group(&self, group: Group, forgets_offsets: bool) -> Result<()> {
+        self.require_master()?;
         let deleted = self.metadata.store(async move |store| {
             let change = Change::DeleteGroup(group.clone());
             store.change(move |_| vec![change.clone()]).await?;
@@ -45,18 +45,16 @@ impl Admin {
     /// As `subscriptionGroup.json` holds them.
     pub async fn export_groups(&self) -> Result<Vec<u8>> {
         let render = |catalog: &Catalog| json::to_vec(catalog.group_table());
-        Ok(self
+        let done = self
             .metadata
-            .store(async move |it| it.read_catalog(render).await)
-            .await?)
+            .store(async move |it| it.read_catalog(render).await);
+        Ok(done.await?)
     }
 
     /// As `consumerOffset.json` holds them.
     pub async fn export_offsets(&self) -> Result<Vec<u8>> {
-        Ok(self
-            .metadata
-            .store(async |it| it.offsets_json().await)
-            .await?)
+        let done = self.metadata.store(async |it| it.offsets_json().await);
+        Ok(done.await?)
     }
 }
 

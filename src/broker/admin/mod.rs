@@ -3,29 +3,37 @@
 mod accounts;
 mod assignment;
 mod groups;
+mod lag;
+mod listing;
 mod members;
 mod offsets;
 mod progress;
 mod queues;
 mod relay;
 mod reset;
+mod runtime_info;
 mod settings;
 mod status;
 pub mod survey;
 mod topics;
 mod traffic;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
 
 use corestage_shards::signal::Semaphore;
 use corestage_shards::{Group, Topic};
 
 pub(super) use self::accounts::watch_acl_files;
+pub use self::lag::{LagReport, Progress};
+pub use self::listing::{Listing, PAGE_ROWS};
+pub use self::queues::QueueState;
 pub use self::reset::Reset;
+pub use self::status::{Status, stuck_shards};
 use super::Broker;
+use crate::auth::Files;
 use crate::clients::Subscription;
-use crate::metadata::TopicView;
-use crate::model::{DataVersion, Error, Result};
+use crate::model::DataVersion;
 use crate::registration::RouteFinder;
 
 /// Questions that one core has open with clients. Each can hold a frame in memory.
@@ -35,8 +43,10 @@ const RELAYS_MAX: usize = 16;
 pub struct State {
     relays: Semaphore,
     routes: RouteFinder,
-    /// These three are used on the control core alone.
-    acl: accounts::Published,
+    /// The rest are used on the control core alone.
+    acl_turn: Semaphore,
+    /// What the cores' rules were made from.
+    acl_files: RefCell<Option<Arc<Files>>>,
     config_turn: Semaphore,
     config_version: Cell<Option<DataVersion>>,
 }
@@ -46,30 +56,29 @@ impl Default for State {
         Self {
             relays: Semaphore::new(RELAYS_MAX),
             routes: RouteFinder::default(),
-            acl: accounts::Published::default(),
+            acl_turn: Semaphore::new(1),
+            acl_files: RefCell::default(),
             config_turn: Semaphore::new(1),
             config_version: Cell::default(),
         }
     }
 }
 
-fn known_topic(broker: &Broker, topic: &Topic) -> Result<TopicView> {
-    let name = topic.as_str();
-    broker
-        .metadata
-        .topic(name)
-        .ok_or_else(|| Error::no_topic(name))
-}
-
-fn subscription_of(broker: &Broker, group: &Group, topic: &Topic) -> Option<Subscription> {
-    let table = broker.clients.subscriptions(group.as_str())?;
-    table.by_topic.get(topic).cloned()
-}
-
 impl Broker {
+    fn subscription_of(&self, group: &Group, topic: &Topic) -> Option<Subscription> {
+        let table = self.clients.subscriptions(group.as_str())?;
+        table.by_topic.get(topic).cloned()
+    }
+
     /// Whether the group is online and subscribes to other topics only.
-    pub fn has_left(&self, group: &Group, topic: &Topic) -> bool {
+    fn has_left(&self, group: &Group, topic: &Topic) -> bool {
         let online = self.clients.subscriptions(group.as_str());
         online.is_some_and(|it| !it.by_topic.is_empty() && !it.by_topic.contains_key(topic))
+    }
+
+    /// The number of the topic's queues in which the group can be behind, unless it has left the topic.
+    fn lag_queues(&self, group: &Group, topic: &Topic) -> Option<u32> {
+        let view = self.metadata.topic(topic.as_str())?;
+        (!self.has_left(group, topic)).then(|| view.lag_queues())
     }
 }

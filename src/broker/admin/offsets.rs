@@ -18,6 +18,7 @@ impl Admin {
         only: Option<Topic>,
         is_offline: bool,
     ) -> Result<()> {
+        self.require_master()?;
         if self.metadata.group(target.as_str()).is_none() {
             names::check_group(target.as_str())?;
         }

@@ -3,18 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use corestage_shards::{
-    Group, QueueId, QueueKey, QueueOffset, Shard, ShardError, Timestamp, Topic, runtime,
-};
+use corestage_shards::{Group, QueueKey, QueueOffset, Shard, Timestamp, Topic, runtime};
 use serde::Serialize;
-use smol_str::SmolStr;
 
-use super::known_topic;
-use super::survey::{ByQueue, QueueRows, Span, store_time, survey, survey_topic, with_offsets};
+use super::survey::{ByQueue, queues_of, store_time, survey, with_offsets};
 use crate::auth::{Access, Principal};
 use crate::broker::{Admin, Broker};
 use crate::clients::ClientRegistry;
-use crate::metadata::TopicView;
 use crate::model::{MessageQueue, Result};
 use crate::stats::Subject;
 
@@ -34,22 +29,13 @@ pub struct Place {
     /// Ours alone: the subscription that the offset is held for.
     #[serde(skip_serializing_if = "Option::is_none")]
     held_for: Option<Arc<str>>,
-    #[serde(skip)]
-    lag: u64,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ConsumeStats {
     consume_tps: f64,
-    pub offset_table: ByQueue<Place>,
-}
-
-/// One group in one topic.
-struct Progress {
-    group: Group,
-    rate: f64,
-    places: QueueRows<Place>,
+    offset_table: ByQueue<Place>,
 }
 
 impl Broker {
@@ -72,10 +58,14 @@ impl Broker {
             }
             None => with_offsets(self, move |owner, _| *owner == group).await?,
         };
-        let topics = progress(self, pairs, |_| true).await?;
+        let (mut consume_tps, mut places) = (0.0, Vec::new());
+        for (_, of_topic) in progress(self, pairs).await? {
+            consume_tps += of_topic.consume_tps;
+            places.extend(of_topic.offset_table.0);
+        }
         Ok(ConsumeStats {
-            consume_tps: topics.iter().fold(0.0, |sum, it| sum + it.rate),
-            offset_table: ByQueue::new(self, topics.into_iter().map(|it| it.places).collect()),
+            consume_tps,
+            offset_table: ByQueue(places),
         })
     }
 }
@@ -86,80 +76,67 @@ pub struct BrokerConsumeStats {
     broker_addr: String,
     consume_stats_list: Vec<BTreeMap<Group, Vec<ConsumeStats>>>,
     total_diff: i64,
-    /// About how many things this lists.
-    #[serde(skip)]
-    pub rows: usize,
 }
 
 impl Admin {
     /// Groups without offsets are left out.
     pub async fn all_consume_stats(&self, only_ordered: bool) -> Result<BrokerConsumeStats> {
-        let pairs = with_offsets(self, |_, _| true).await?;
-        let counts = |topic: TopicView| topic.order || !only_ordered;
-        let mut by_group: BTreeMap<Group, Vec<_>> = BTreeMap::new();
-        let (mut rows, mut total_diff) = (0, 0i64);
-        for Progress {
-            group,
-            rate,
-            places,
-        } in progress(self, pairs, counts).await?
-        {
-            if self.metadata.group(group.as_str()).is_none() {
-                continue;
+        let mut pairs = BTreeSet::new();
+        for (group, topic) in with_offsets(self, |_, _| true).await? {
+            let exists = self.metadata.group(group.as_str()).is_some();
+            if exists && (!only_ordered || self.is_ordered(topic.as_str())) {
+                pairs.insert((group, topic));
             }
-            rows += places.rows.len() + 1;
-            for place in &places.rows {
-                total_diff = total_diff.saturating_add_unsigned(place.lag);
+            runtime::yield_if_needed().await;
+        }
+        let (mut by_group, mut total_diff) = (BTreeMap::<_, Vec<_>>::new(), 0i64);
+        for (group, of_topic) in progress(self, pairs).await? {
+            for (_, it) in &of_topic.offset_table.0 {
+                total_diff =
+                    total_diff.saturating_add_unsigned(it.broker_offset - it.consumer_offset);
             }
-            by_group.entry(group).or_default().push(ConsumeStats {
-                consume_tps: rate,
-                offset_table: ByQueue::new(self, vec![places]),
-            });
+            by_group.entry(group).or_default().push(of_topic);
             runtime::yield_if_needed().await;
         }
         Ok(BrokerConsumeStats {
             broker_addr: self.config().advertised_addr(),
             consume_stats_list: by_group.into_iter().map(|it| [it].into()).collect(),
             total_diff,
-            rows,
         })
     }
 }
 
+/// An entry for each group and topic.
 async fn progress(
     broker: &Broker,
     pairs: BTreeSet<(Group, Topic)>,
-    counts: impl Fn(TopicView) -> bool,
-) -> Result<Vec<Progress>> {
-    let (mut spans, mut subjects) = (Vec::new(), Vec::new());
+) -> Result<Vec<(Group, ConsumeStats)>> {
+    let (mut readers, mut subjects) = (Vec::new(), Vec::new());
     for (group, topic) in pairs {
-        let view = broker.metadata.topic(topic.as_str());
-        if let Some(view) = view.filter(|&it| counts(it) && !broker.has_left(&group, &topic)) {
+        if let Some(queues) = broker.lag_queues(&group, &topic) {
             subjects.push(Subject::Pulled(topic.clone(), group.clone()));
-            spans.push(Span {
-                topic,
-                ids: 0..view.lag_queues(),
-                question: group,
-            });
+            readers.push((group, topic, queues));
         }
         runtime::yield_if_needed().await;
     }
-    let places = survey(broker, &spans, place).await?;
-    let traffic = broker.stats.periods(&subjects).await;
-    let found = spans.into_iter().zip(places).zip(traffic);
-    let progress = found.map(|((span, rows), traffic)| Progress {
-        group: span.question,
-        rate: traffic.map_or(0.0, |it| it.minute.rate(it.minute.volume.messages)),
-        places: QueueRows {
-            topic: span.topic,
-            first: QueueId(0),
-            rows,
-        },
+    let queues = readers.iter();
+    let queues =
+        queues.flat_map(|(group, topic, count)| queues_of(topic, 0..*count, group.clone()));
+    let mut places = survey(broker, queues, place).await?.0.into_iter();
+    let found = readers
+        .into_iter()
+        .zip(broker.stats.periods(&subjects).await);
+    let entries = found.map(|((group, _, queues), traffic)| {
+        let stats = ConsumeStats {
+            consume_tps: traffic.map_or(0.0, |it| it.minute.rate(it.minute.volume.messages)),
+            offset_table: ByQueue(places.by_ref().take(queues as usize).collect()),
+        };
+        (group, stats)
     });
-    Ok(progress.collect())
+    Ok(entries.collect())
 }
 
-async fn place(shard: &Shard, queue: &QueueKey, group: &Group) -> Result<Place, ShardError> {
+async fn place(shard: &Shard, queue: &QueueKey, group: &Group) -> Result<Place> {
     let progress = shard.progress(group, queue);
     let last = store_time(shard, queue, progress.next.0.checked_sub(1)).await?;
     Ok(Place {
@@ -167,7 +144,6 @@ async fn place(shard: &Shard, queue: &QueueKey, group: &Group) -> Result<Place, 
         consumer_offset: progress.next,
         last_timestamp: last.unwrap_or_default(),
         pull_offset: progress.next,
-        lag: progress.lag(),
         held_for: progress.held.map(|held| held.wanted_by),
     })
 }
@@ -186,8 +162,8 @@ pub struct TimeSpan {
 async fn time_span(
     shard: &Shard,
     queue: &QueueKey,
-    (group, broker_name): &(Group, SmolStr),
-) -> Result<TimeSpan, ShardError> {
+    (group, name): &(Group, MessageQueue),
+) -> Result<TimeSpan> {
     let time = |offset| store_time(shard, queue, offset);
     let range = shard.range(queue);
     let progress = shard.progress(group, queue);
@@ -202,11 +178,7 @@ async fn time_span(
         consume_time_stamp: consumed.unwrap_or(NO_TIME),
         delay_time: next.map_or(0, |it| Timestamp::now().since(it).as_millis() as u64),
         max_time_stamp: time(range.max.0.checked_sub(1)).await?.unwrap_or(NO_TIME),
-        message_queue: MessageQueue {
-            broker_name: broker_name.clone(),
-            queue_id: queue.id.0 as i32,
-            topic: queue.topic.as_str().into(),
-        },
+        message_queue: name.clone(),
         min_time_stamp: first.unwrap_or(NO_TIME),
     })
 }
@@ -219,9 +191,11 @@ impl Broker {
         topic: Topic,
     ) -> Result<Vec<TimeSpan>> {
         self.require_manager(who, group.as_str(), [topic.as_str()])?;
-        let queues = known_topic(self, &topic)?.lag_queues();
-        let question = (group, SmolStr::new(&self.config().broker_name));
-        survey_topic(self, &topic, queues, question, time_span).await
+        let count = self.metadata.known_topic(topic.as_str())?.lag_queues();
+        let queues = queues_of(&topic, 0..count, group);
+        let queues = queues.map(|(it, group)| (it.clone(), (group, self.message_queue(&it))));
+        let spans = survey(self, queues, time_span).await?;
+        Ok(spans.0.into_iter().map(|(_, span)| span).collect())
     }
 
     /// Those that subscribe to it now, and those with an offset in it.

@@ -2,42 +2,58 @@
 
 use corestage_shards::filter::Filter;
 use corestage_shards::{
-    Group, Location, PhysicalOffset, QueueId, QueueKey, QueueOffset, QueueRange, Shard, ShardError,
-    Timestamp, Topic, runtime,
+    Group, Location, PhysicalOffset, QueueId, QueueKey, QueueOffset, QueueProgress, QueueRange,
+    Shard, ShardError, ShardId, Timestamp, Topic, runtime,
 };
 use serde::Serialize;
 
-use super::survey::{ByQueue, store_time, survey_topic};
-use super::{known_topic, subscription_of};
+use super::survey::{ByQueue, queues_of, store_time, survey};
 use crate::auth::{Access, Principal};
-use crate::broker::Broker;
-use crate::model::{ErrorKind, Result, SubscriptionData, excerpt, names};
+use crate::broker::{Admin, Broker, delays};
+use crate::model::{Result, SubscriptionData, excerpt, names};
 
 /// The most index entries in one answer. An SQL92 filter reads the message of each.
 const ENTRIES_MAX: usize = 10_000;
 
-#[derive(Clone, Default, Serialize)]
+pub struct QueueState {
+    pub id: QueueId,
+    pub shard: ShardId,
+    pub range: QueueRange,
+    pub last_store_time: Option<Timestamp>,
+    /// Of the group that was asked about.
+    pub progress: Option<QueueProgress>,
+}
+
+#[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Extent {
     last_update_timestamp: Timestamp,
-    pub max_offset: QueueOffset,
-    pub min_offset: QueueOffset,
+    max_offset: QueueOffset,
+    min_offset: QueueOffset,
+}
+
+impl Admin {
+    pub async fn queue_states(
+        &self,
+        queues: impl Iterator<Item = (QueueKey, Option<Group>)>,
+    ) -> Result<Vec<QueueState>> {
+        let states = survey(self, queues, queue_state).await?;
+        Ok(states.0.into_iter().map(|(_, state)| state).collect())
+    }
 }
 
 impl Broker {
     pub async fn topic_stats(&self, who: &Principal, topic: Topic) -> Result<ByQueue<Extent>> {
         self.require_inspector(who, topic.as_str())?;
-        let queues = known_topic(self, &topic)?.write_queues;
-        let rows = match topic.as_str() {
-            names::SCHEDULE_TOPIC => {
-                let mut levels = delay_levels(self).await;
-                levels.resize(levels.len().max(queues as usize), Extent::default());
-                levels
-            }
+        let count = self.metadata.known_topic(topic.as_str())?.write_queues;
+        let ranges = match topic.as_str() {
+            names::SCHEDULE_TOPIC => delay_levels(self, count).await,
             names::TRANSACTION_HALF_TOPIC => vec![transactions(self).await],
-            _ => survey_topic(self, &topic, queues, (), extent).await?,
+            _ => return survey(self, queues_of(&topic, 0..count, None), stored_extent).await,
         };
-        Ok(ByQueue::of_topic(self, topic, rows))
+        let queues = (0..).map(|id| self.message_queue(&QueueKey::new(topic.as_str(), id)));
+        let extents = ranges.into_iter().map(|range| extent(range, None));
+        Ok(ByQueue(queues.zip(extents).collect()))
     }
 
     /// How many delayed and half messages are bound for the topic's queues from `first` on.
@@ -50,44 +66,45 @@ impl Broker {
     }
 }
 
-async fn extent(shard: &Shard, queue: &QueueKey, (): &()) -> Result<Extent, ShardError> {
-    let QueueRange { min, max } = shard.range(queue);
-    let last = store_time(shard, queue, max.0.checked_sub(1)).await?;
-    Ok(Extent {
-        last_update_timestamp: last.unwrap_or_default(),
-        max_offset: max,
-        min_offset: min,
+async fn queue_state(shard: &Shard, queue: &QueueKey, group: &Option<Group>) -> Result<QueueState> {
+    let range = shard.range(queue);
+    Ok(QueueState {
+        id: queue.id,
+        shard: shard.id(),
+        range,
+        progress: group.as_ref().map(|group| shard.progress(group, queue)),
+        last_store_time: store_time(shard, queue, range.max.0.checked_sub(1)).await?,
     })
 }
 
-/// Each level, from the first to the last that was ever used, as a queue of what is still pending.
-pub async fn delay_levels(broker: &Broker) -> Vec<Extent> {
-    let mut levels: Vec<Extent> = Vec::new();
-    for share in broker
-        .router
-        .ask_shards(|shard| shard.delay_progress())
-        .await
-        .concat()
-    {
-        let count = usize::from(share.level.0);
-        levels.resize(levels.len().max(count), Extent::default());
-        if let Some(level) = levels[..count].last_mut() {
-            level.min_offset.0 += share.delivered.0;
-            level.max_offset.0 += share.scheduled.0;
-        }
+async fn stored_extent(shard: &Shard, queue: &QueueKey, group: &Option<Group>) -> Result<Extent> {
+    let state = queue_state(shard, queue, group).await?;
+    Ok(extent(state.range, state.last_store_time))
+}
+
+fn extent(range: QueueRange, last_store_time: Option<Timestamp>) -> Extent {
+    Extent {
+        last_update_timestamp: last_store_time.unwrap_or_default(),
+        max_offset: range.max,
+        min_offset: range.min,
     }
-    levels
+}
+
+/// The first `count` levels, and more if a later one was ever used.
+async fn delay_levels(broker: &Broker, count: u32) -> Vec<QueueRange> {
+    let used = delays::levels(broker).await;
+    let last = used.keys().fold(count as u16, |last, &it| last.max(it));
+    Vec::from_iter((1..=last).map(|level| used.get(&level).copied().unwrap_or_default()))
 }
 
 /// All transactions as one queue, in which the open ones are left.
-async fn transactions(broker: &Broker) -> Extent {
+async fn transactions(broker: &Broker) -> QueueRange {
     let shards = broker.router.ask_shards(|shard| shard.stats()).await;
     let begun: u64 = shards.iter().map(|it| it.begun_transactions).sum();
     let open: usize = shards.iter().map(|it| it.open_transactions).sum();
-    Extent {
-        max_offset: QueueOffset(begun),
-        min_offset: QueueOffset(begun.saturating_sub(open as u64)),
-        ..Extent::default()
+    QueueRange {
+        min: QueueOffset(begun.saturating_sub(open as u64)),
+        max: QueueOffset(begun),
     }
 }
 
@@ -106,7 +123,7 @@ pub struct IndexPage {
 pub struct IndexEntry {
     /// Whether the group's subscription admits the message.
     eval: bool,
-    physic_offset: PhysicalOffset,
+    pub physic_offset: PhysicalOffset,
     physic_size: u32,
     tags_code: i32,
 }
@@ -126,48 +143,42 @@ impl Broker {
         }
         self.authorizer
             .require_or_admin(who, Access::Subscribe(queue.topic.as_str()))?;
-        known_topic(self, &queue.topic)?;
-        let count = count.min(ENTRIES_MAX);
+        let topic = &queue.topic;
+        self.metadata.known_topic(topic.as_str())?;
         let subscription = group
             .as_ref()
-            .and_then(|it| subscription_of(self, it, &queue.topic));
+            .and_then(|it| self.subscription_of(it, topic));
         let filter_data = group.map(|group| match subscription.as_ref().map(|it| &it.filter) {
-            None => offline(group.as_str(), &queue.topic),
+            None => format!(
+                "no consumer of {:?} is online for {topic}",
+                excerpt(group.as_str())
+            ),
             Some(Err(problem)) => problem.to_string(),
             // What tools print when there is no bloom filter.
             Some(Ok(_)) => "null".to_owned(),
         });
         let filter = subscription.as_ref().and_then(|it| it.filter.clone().ok());
-        let read = self
-            .router
-            .call_shard(self.router.shard_of(&queue), async move |shard| {
-                let range = shard.range(&queue);
-                if !(range.min..range.max).contains(&from) {
-                    return Err(ErrorKind::InvalidArgument.because(format_args!(
-                    "{queue} has no message at offset {from}: it holds those from {} to before {}",
-                    range.min, range.max
-                )));
-                }
-                let mut entries = Vec::new();
-                for location in shard.locations(&queue, from, count).await? {
-                    entries.push(index_entry(&shard, location, filter.as_ref()).await?);
-                    runtime::yield_if_needed().await;
-                }
-                Ok((range, entries))
-            });
-        let (range, queue_data) = read.await?;
-        Ok(IndexPage {
-            filter_data,
-            max_queue_index: range.max,
-            min_queue_index: range.min,
-            queue_data,
-            subscription_data: subscription.map(|it| it.data),
-        })
-    }
+        let owner = self.router.shard_of(&queue);
+        let read = self.router.call_shard(owner, async move |shard| -> Result<_> {
+let QueueRange { min, max } = shard.range(&queue);
+if !(min..max).contains(&from) {
+bail!(InvalidArgument, "{queue} has no message at offset {from}: it holds those from {min} to before {max}");
 }
-
-fn offline(group: &str, topic: &Topic) -> String {
-    format!("no consumer of {:?} is online for {topic}", excerpt(group))
+let mut queue_data = Vec::new();
+for location in shard.locations(&queue, from, count.min(ENTRIES_MAX)).await? {
+queue_data.push(index_entry(&shard, location, filter.as_ref()).await?);
+runtime::yield_if_needed().await;
+}
+Ok(IndexPage {
+filter_data,
+max_queue_index: max,
+min_queue_index: min,
+queue_data,
+subscription_data: subscription.map(|it| it.data),
+})
+});
+        read.await
+    }
 }
 
 async fn index_entry(

@@ -5,24 +5,24 @@
 //! - With no consumer online it fails with `GroupOffline`, upon which tools commit the offsets themselves. The
 //!   exception is 5.x's request for one queue, which tools expect the broker to carry out.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use corestage_shards::{
-    Group, QueueId, QueueKey, QueueOffset, Shard, ShardError, TimeSearch, Timestamp, Topic, runtime,
+    Group, QueueId, QueueKey, QueueOffset, QueueRange, Shard, TimeSearch, Timestamp, Topic,
 };
 use futures_util::future::join_all;
 use serde::Serialize;
-use smol_str::SmolStr;
+use serde_json::json;
 
-use super::members::{Online, members_of, require_version};
-use super::survey::{ByQueue, OffsetTable, QueueRows, Span, render, survey, with_offsets};
+use super::members::require_version;
+use super::survey::{ByQueue, queues_of, render, survey, with_offsets};
 use crate::auth::Principal;
 use crate::broker::Broker;
-use crate::clients::{ClientRegistry, Notice, notify};
-use crate::json;
-use crate::model::{ConsumeType, Error, ErrorKind, Language, Result, Version, excerpt};
+use crate::clients::{ClientRegistry, Notice, OnlineGroup, notify};
+use crate::model::{ConsumeType, ErrorKind, Language, Result, Version, excerpt};
 
 #[derive(Clone)]
 pub struct Reset {
@@ -36,231 +36,181 @@ pub struct Reset {
     pub offset: Option<QueueOffset>,
 }
 
-type Targets = OffsetTable<ByQueue<QueueOffset>>;
-
 impl Broker {
     /// Gives the new offsets, as the JSON that Java's consumers were sent.
     pub async fn reset_offsets(&self, who: &Principal, reset: Reset) -> Result<Bytes> {
-        self.require_manager(who, reset.group.as_str(), [reset.topic.as_str()])?;
+        let (group, topic) = (&reset.group, &reset.topic);
+        self.require_manager(who, group.as_str(), [topic.as_str()])?;
         self.require_master()?;
-        carry_out(self, reset).await
-    }
-}
-
-async fn carry_out(broker: &Broker, reset: Reset) -> Result<Bytes> {
-    let online = members_of(broker, &reset.group).await;
-    let online = online.filter(|it| it.subscriptions.by_topic.contains_key(&reset.topic));
-    reset.check(broker, online.as_ref()).await?;
-    let targets = Arc::new(reset.targets(broker).await?);
-    let body = written(&targets, json::to_vec).await?;
-    match online {
-        Some(online) => {
-            reset.release(broker, &targets).await;
-            reset.tell(broker, online, &targets, &body).await?;
+        let view = self.metadata.known_topic(topic.as_str());
+        let view = view.map_err(|error| ErrorKind::NotFound.because(error))?;
+        let online = self.clients.online_group(group).await;
+        let online = online.filter(|it| it.subscriptions.by_topic.contains_key(topic));
+        match &online {
+            Some(online) => reset.check_members(online)?,
+            None => reset.check_group_exists(self).await?,
         }
-        None => reset.commit(broker, &targets).await?,
+        if online.is_none() && reset.only_queue.is_none() {
+            reset.stop_expecting_members(self).await;
+            let group = excerpt(group.as_str());
+            bail!(
+                GroupOffline,
+                "no consumer of {group:?} is online for {topic}"
+            );
+        }
+        // A topic that is being shrunk is still read in queues that take no more writes.
+        let count = view.read_queues.max(view.write_queues);
+        let ids = match reset.only_queue {
+            None => 0..count,
+            Some(QueueId(id)) if id < count => id..id + 1,
+            Some(id) => bail!(InvalidQueue, "{topic} has no queue {id}"),
+        };
+        let targets = survey(self, queues_of(topic, ids, Arc::new(reset.clone())), target);
+        let targets = Arc::new(targets.await?);
+        let body = offset_table(targets.clone()).await?;
+        let moves = targets.0.iter().map(|(queue, offset)| {
+            (
+                QueueKey::new(&queue.topic, queue.queue_id as u32),
+                (group.clone(), *offset),
+            )
+        });
+        match online {
+            Some(online) => {
+                survey(self, moves, move_held_offset).await?;
+                reset.tell(self, online, &targets, &body).await?;
+            }
+            None => commit(self, moves).await?,
+        }
+        Ok(body)
     }
-    Ok(body)
 }
 
 impl Reset {
-    async fn check(&self, broker: &Broker, online: Option<&Online>) -> Result<()> {
-        let (group, topic) = (excerpt(self.group.as_str()), self.topic.as_str());
-        if broker.metadata.topic(topic).is_none() {
-            return Err(ErrorKind::NotFound.because(Error::no_topic(topic)));
+    fn check_members(&self, online: &OnlineGroup) -> Result<()> {
+        let clients = || online.members.values().map(|it| &it.client);
+        clients().try_for_each(|it| require_version(it, Version::V3_0_7_SNAPSHOT))?;
+        let pulls = online.consume_type == Some(ConsumeType::ConsumeActively);
+        if pulls && clients().any(|it| it.language == Language::JAVA) {
+            let group = excerpt(self.group.as_str());
+            bail!(
+                Unsupported,
+                "the group {group:?} has Java pull consumers online, which would ignore the reset; stop them and try again"
+            );
         }
-        if let Some(online) = online {
-            let mut clients = online.members.iter().map(|(_, client)| client);
-            clients
-                .clone()
-                .try_for_each(|it| require_version(it, Version::V3_0_7_SNAPSHOT))?;
-            let pulls = online.consume_type == Some(ConsumeType::ConsumeActively);
-            return match pulls && clients.any(|it| it.language == Language::JAVA) {
-                true => Err(ErrorKind::InvalidArgument.because(format_args!(
-                    "the group {group:?} has Java pull consumers online, which would ignore the reset; stop them and try again"
-                ))),
-                false => Ok(()),
-            };
-        }
+        Ok(())
+    }
+
+    async fn check_group_exists(&self, broker: &Broker) -> Result<()> {
         let owner = self.group.clone();
-        if broker.metadata.group(owner.as_str()).is_none()
-            && with_offsets(broker, move |it, _| *it == owner)
-                .await?
-                .is_empty()
-        {
-            let remark = format_args!("the group {group:?} does not exist on this broker");
-            return Err(ErrorKind::InvalidArgument.because(remark));
+        let offsets = with_offsets(broker, move |it, _| *it == owner);
+        if broker.metadata.group(self.group.as_str()).is_none() && offsets.await?.is_empty() {
+            let group = excerpt(self.group.as_str());
+            bail!(
+                NotFound,
+                "the group {group:?} does not exist on this broker"
+            );
         }
-        if self.only_queue.is_some() {
-            return Ok(());
-        }
-        // The tool's commits would not move an offset that is held since before a restart.
-        let reset = self.clone();
-        let release =
-            async move |it: Rc<ClientRegistry>| it.stop_expecting(&reset.group, &reset.topic).await;
-        broker.router.call_control(release).await;
-        let remark = format_args!("no consumer of {group:?} is online for {topic}");
-        Err(ErrorKind::GroupOffline.because(remark))
+        Ok(())
     }
 
-    async fn targets(&self, broker: &Broker) -> Result<Targets> {
-        let topic = self.topic.clone();
-        let view = broker.metadata.topic(topic.as_str());
-        let view = view.ok_or_else(|| Error::no_topic(topic.as_str()))?;
-        // A topic that is being shrunk is still read in queues that take no more writes.
-        let count = view.read_queues.max(view.write_queues);
-        let ids = match self.only_queue {
-            None => 0..count,
-            Some(QueueId(id)) if id < count => id..id + 1,
-            Some(id) => {
-                return Err(
-                    ErrorKind::InvalidArgument.because(format_args!("{topic} has no queue {id}"))
-                );
-            }
-        };
-        let first = QueueId(ids.start);
-        let span = Span {
-            topic: topic.clone(),
-            ids,
-            question: Arc::new(self.clone()),
-        };
-        let rows = survey(broker, &[span], target).await?.remove(0);
-        let rows = rows.into_iter().collect::<Result<_, _>>()?;
-        let offset_table = ByQueue::new(broker, vec![QueueRows { topic, first, rows }]);
-        Ok(OffsetTable { offset_table })
-    }
-
-    /// A held offset would bring back what the reset skips, since the members ask for it again.
-    async fn release(&self, broker: &Broker, targets: &Arc<Targets>) {
-        let (group, targets) = (self.group.clone(), targets.clone());
-        let release = async move |shard: Rc<Shard>| {
-            for (queue, &offset) in targets.offset_table.iter() {
-                let queue = QueueKey::new(&queue.topic, queue.queue_id as u32);
-                shard.reset_held_offset(&group, &queue, offset);
-                runtime::yield_if_needed().await;
-            }
-        };
-        broker.router.call_shards(release).await;
+    /// The tool's commits would not move an offset that is held since before a restart.
+    async fn stop_expecting_members(&self, broker: &Broker) {
+        let (group, topic) = (self.group.clone(), self.topic.clone());
+        let stop = async move |it: Rc<ClientRegistry>| it.stop_expecting(&group, &topic).await;
+        broker.router.call_control(stop).await;
     }
 
     async fn tell(
         &self,
         broker: &Broker,
-        Online { members, .. }: Online,
-        targets: &Arc<Targets>,
-        body: &Bytes,
+        OnlineGroup { members, .. }: OnlineGroup,
+        targets: &ByQueue<QueueOffset>,
+        map: &Bytes,
     ) -> Result<()> {
-        let list = match members.iter().any(|(_, it)| it.language == Language::CPP) {
-            true => written(targets, as_list).await?,
+        // C++ reads only a list. Java and Go read the map whose keys are queues.
+        let entries = targets.0.iter().map(|(it, offset)| {
+json!({"brokerName": it.broker_name, "offset": offset, "queueId": it.queue_id, "topic": it.topic})
+});
+        let list = match members
+            .values()
+            .any(|it| it.client.language == Language::CPP)
+        {
+            true => offset_table(Vec::from_iter(entries)).await?,
             false => Bytes::new(),
         };
-        let offers = members.iter().map(|(peer, client)| {
-            let body = if client.language == Language::CPP {
-                &list
-            } else {
-                body
-            };
+        let offers = members.iter().map(|(&peer, member)| {
+            let is_cpp = member.client.language == Language::CPP;
             let notice = Notice::ResetOffsets {
                 group: self.group.clone(),
                 topic: self.topic.clone(),
                 time: self.time,
                 may_skip: self.may_skip,
-                offsets: body.clone(),
+                offsets: if is_cpp { list.clone() } else { map.clone() },
             };
-            notify(&broker.router, *peer, notice)
+            notify(&broker.router, peer, notice)
         });
-        let reached = join_all(offers).await;
-        let missed = members.iter().zip(reached).filter(|(_, reached)| !reached);
-        let missed = Vec::from_iter(missed.map(|((_, client), _)| client.id.as_str()));
-        match missed.first() {
-            None => Ok(()),
-            Some(client) => Err(ErrorKind::InvalidArgument.because(format_args!(
-                "{} of {} consumers, {client:?} among them, have gone or do not read, and were not told; try again",
-                missed.len(),
-                members.len()
-            ))),
-        }
-    }
-
-    async fn commit(&self, broker: &Broker, targets: &Targets) -> Result<()> {
-        for (queue, &offset) in targets.offset_table.iter() {
-            let topic = self.topic.as_str();
-            broker
-                .metadata
-                .topic(topic)
-                .ok_or_else(|| Error::no_topic(topic))?;
-            let (group, queue) = (
-                self.group.clone(),
-                QueueKey::new(topic, queue.queue_id as u32),
+        let reached = members.values().zip(join_all(offers).await);
+        let missed = reached.filter(|(_, is_reached)| !is_reached);
+        let missed = Vec::from_iter(missed.map(|(it, _)| it.client.id.as_str()));
+        if let Some(client) = missed.first() {
+            let (missed, all) = (missed.len(), members.len());
+            bail!(
+                ClientFailed,
+                "{missed} of {all} consumers, {client:?} among them, have gone or do not read, and were not told; try again"
             );
-            let committed = broker
-                .router
-                .ask_shard(broker.router.shard_of(&queue), move |shard| {
-                    shard.commit_offset(group, queue, offset)
-                });
-            committed
-                .await
-                .map_err(|full| ErrorKind::LimitExceeded.because(full))?;
         }
-        Ok(broker
-            .metadata
-            .store(async |it| it.secure_offsets().await)
-            .await?)
+        Ok(())
     }
 }
 
-async fn target(
+async fn target(shard: &Shard, queue: &QueueKey, reset: &Arc<Reset>) -> Result<QueueOffset> {
+    let (QueueRange { min, max }, search) = (shard.range(queue), TimeSearch::AtOrAfter);
+    let wanted = match reset.offset {
+        Some(offset) if (min..=max).contains(&offset) => offset,
+        Some(offset) => bail!(
+            InvalidArgument,
+            "the offset {offset} is outside {queue}, which runs from {min} to {max}"
+        ),
+        None if reset.time.0 < 0 => max,
+        None => shard.offset_by_time(queue, reset.time, search).await?,
+    };
+    match shard.committed_offset(&reset.group, queue) {
+        _ if reset.may_skip || wanted == min => Ok(wanted),
+        Some(committed) => Ok(wanted.min(committed)),
+        None => bail!(
+            InvalidArgument,
+            "the group has committed no offset in {queue}, so this reset might skip messages; force it"
+        ),
+    }
+}
+
+/// A held offset would bring back what the reset skips, since the members ask for it again.
+async fn move_held_offset(
     shard: &Shard,
     queue: &QueueKey,
-    reset: &Arc<Reset>,
-) -> Result<Result<QueueOffset>, ShardError> {
-    let range = shard.range(queue);
-    let wanted = match reset.offset {
-        Some(offset) if (range.min..=range.max).contains(&offset) => offset,
-        Some(offset) => {
-            return Ok(Err(ErrorKind::InvalidArgument.because(format_args!(
-                "the offset {offset} is outside {queue}, which runs from {} to {}",
-                range.min, range.max
-            ))));
-        }
-        None if reset.time.0 < 0 => range.max,
-        None => {
-            shard
-                .offset_by_time(queue, reset.time, TimeSearch::AtOrAfter)
-                .await?
-        }
-    };
-    Ok(match shard.committed_offset(&reset.group, queue) {
-        _ if reset.may_skip || wanted == range.min => Ok(wanted),
-        Some(committed) => Ok(wanted.min(committed)),
-        None => Err(ErrorKind::InvalidArgument.because(format_args!(
-            "the group has committed no offset in {queue}, so this reset might skip messages; force it"
-        ))),
-    })
+    (group, offset): &(Group, QueueOffset),
+) -> Result<()> {
+    shard.reset_held_offset(group, queue, *offset);
+    Ok(())
 }
 
-async fn written(targets: &Arc<Targets>, write: fn(&Targets) -> Vec<u8>) -> Result<Bytes> {
-    let (rows, targets) = (targets.offset_table.row_count(), targets.clone());
-    Ok(render(rows, move || write(&targets)).await?.into())
-}
-
-/// The only form that C++ reads. Java and Go read the map whose keys are queues.
-fn as_list(targets: &Targets) -> Vec<u8> {
-    #[derive(Serialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Entry {
-        broker_name: SmolStr,
-        offset: QueueOffset,
-        queue_id: i32,
-        topic: SmolStr,
+async fn commit(
+    broker: &Broker,
+    moves: impl Iterator<Item = (QueueKey, (Group, QueueOffset))>,
+) -> Result<()> {
+    for (queue, (group, offset)) in moves {
+        broker.metadata.known_topic(queue.topic.as_str())?;
+        let owner = broker.router.shard_of(&queue);
+        let commit = move |shard: &Rc<Shard>| shard.commit_offset(group, queue, offset);
+        let committed = broker.router.ask_shard(owner, commit).await;
+        committed.map_err(|full| ErrorKind::LimitExceeded.because(full))?;
     }
-    let entries = targets.offset_table.iter().map(|(queue, &offset)| Entry {
-        broker_name: queue.broker_name,
-        offset,
-        queue_id: queue.queue_id,
-        topic: queue.topic,
-    });
-    json::to_vec(&OffsetTable {
-        offset_table: Vec::from_iter(entries),
-    })
+    let secured = broker.metadata.store(async |it| it.secure_offsets().await);
+    Ok(secured.await?)
+}
+
+async fn offset_table(table: impl Serialize + Send + 'static) -> Result<Bytes> {
+    Ok(render(BTreeMap::from([("offsetTable", table)]))
+        .await?
+        .into())
 }

@@ -1,281 +1,156 @@
-//! The broker's state under the keys that RocketMQ's tools read. `docs/compatibility.md` says what
-//! each key means here. Figures that belong to a shard are added up.
+//! How the broker is doing, for the metrics, the console, the health checks and RocketMQ's tools.
+//! The cost follows only the number of cores and shards.
 
-use std::collections::BTreeMap;
-use std::fmt::Display;
+use std::path::PathBuf;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use corestage_shards::{
-    LatencyHistogram, OPEN_TRANSACTIONS_MAX, PARKED_PULLS_MAX, ShardStats, Timestamp, runtime,
-};
+use corestage_shards::runtime::{self, CoreId};
+use corestage_shards::{Holder, ShardId, ShardStats};
 
-use super::queues::delay_levels;
-use crate::broker::{Admin, Broker, budget};
-use crate::model::{Result, Version};
+use crate::auth::Denials;
+use crate::broker::{Admin, Broker};
 use crate::replication;
-use crate::stats::{self, HISTORY_SECONDS_MAX, Sample};
+use crate::retention::{self, Disk, Retention};
+use crate::stats::counters::Totals;
+use crate::stats::{History, Load};
 
-/// The spans, in seconds, of the three rates in each `Tps` key.
-const RATE_SECONDS: [usize; 3] = [10, 60, HISTORY_SECONDS_MAX];
+/// A shard counts as stuck once an append has waited this long for the disk.
+const APPEND_TIMEOUT: Duration = Duration::from_secs(30);
 
-#[derive(Default)]
-struct Status(BTreeMap<String, String>);
+pub struct Health {
+    /// In the order of their ids.
+    pub shards: Vec<ShardStats>,
+    pub replication: replication::Status,
+    /// Each one's address, and whether it has this broker's routes.
+    pub name_servers: Vec<(String, bool)>,
+    pub is_disk_full: bool,
+    /// Why the broker is not ready, in sentences.
+    pub problems: Vec<String>,
+}
+
+pub struct Status {
+    pub health: Health,
+    pub totals: Totals,
+    pub load: Load,
+    /// The last second of each core.
+    pub cores: Vec<History>,
+    /// Each shard, and the core that hosts it.
+    pub hosts: Vec<(ShardId, CoreId)>,
+    /// The fullest of the shards' filesystems. `None` if they do not tell.
+    pub disk: Option<Disk>,
+    pub topics: usize,
+    pub groups: usize,
+    /// The bytes of log that unread messages keep, while the disk is filling.
+    pub space_holders: Vec<(Holder, u64)>,
+    /// By each core.
+    pub acl_refusals: Vec<Denials>,
+}
+
+impl Broker {
+    pub(super) async fn name_servers(&self) -> Vec<(String, bool)> {
+        self.metadata
+            .store(async |it| it.registration.name_servers())
+            .await
+    }
+}
 
 impl Admin {
-    pub async fn runtime_info(&self) -> Result<BTreeMap<String, String>> {
-        let mut status = Status::default();
-        let shards = self.router.ask_shards(|shard| shard.stats()).await;
-        status.add_process();
-        status.add_traffic(self).await;
-        status.add_latency(self).await;
-        status.add_waiting(self, &shards).await;
-        status.add_log(self, &shards).await?;
-        status.add_disks(self).await;
-        status.add_replication(replication::status(&self.replication).await);
-        Ok(status.0)
+    pub async fn shard_stats(&self) -> Vec<ShardStats> {
+        self.router.ask_shards(|shard| shard.stats()).await
+    }
+
+    pub async fn health(&self) -> Health {
+        let (shards, name_servers) = (self.shard_stats().await, self.name_servers().await);
+        let replication = replication::status(&self.replication).await;
+        let mut problems = Vec::from_iter(stuck_shards(&shards));
+        if self.is_stopping() {
+            problems.push("the broker is stopping".to_owned());
+        }
+        let mut full = Vec::from_iter(self.retention.sends_refused().map(|it| it.to_string()));
+        for (id, _) in shards.iter().enumerate().filter(|(_, it)| it.disk_full) {
+            full.push(format!("shard {id} has no space for another segment"));
+        }
+        let is_disk_full = !full.is_empty();
+        problems.extend(full);
+        // A replica that has only lost its master stays ready: that is when consumers need it.
+        if replication.has_diverged {
+            problems.push("this slave holds messages that its master does not".to_owned());
+        }
+        if !name_servers.is_empty() && !name_servers.iter().any(|(_, has_routes)| *has_routes) {
+            problems.push("no name server has this broker's routes".to_owned());
+        }
+        Health {
+            shards,
+            replication,
+            name_servers,
+            is_disk_full,
+            problems,
+        }
+    }
+
+    pub async fn status(&self) -> Status {
+        let router = &self.router;
+        let directories = router.ask_shards(|it| it.directory().to_owned()).await;
+        let holders = router.ask_control(Retention::space_holders);
+        let refusals = router.ask_all(|it: &Rc<Broker>| it.authorizer.refused());
+        let counts = self.metadata.store(async |store| {
+            let catalog = store.catalog();
+            (catalog.topics().len(), catalog.groups().len())
+        });
+        let ((topics, groups), shards) = (counts.await, ShardId::all(router.shard_count));
+        Status {
+            health: self.health().await,
+            totals: self.stats.totals().await,
+            load: self.stats.load().await,
+            cores: self.stats.history_by_core(1).await,
+            hosts: shards.map(|id| (id, router.core_of(id))).collect(),
+            disk: disks(directories).await.pop().map(|(_, disk)| disk),
+            topics,
+            groups,
+            space_holders: holders.await,
+            acl_refusals: refusals.await,
+        }
     }
 }
 
 impl Status {
-    fn set(&mut self, key: &str, value: impl Display) {
-        self.0.insert(key.to_owned(), value.to_string());
-    }
-
-    fn add_process(&mut self) {
-        let seconds = stats::uptime().as_secs();
-        let (days, hours, minutes) = (seconds / 86_400, seconds / 3600 % 24, seconds / 60 % 60);
-        let seconds = seconds % 60;
-        let runtime =
-            format!("[ {days} days, {hours} hours, {minutes} minutes, {seconds} seconds ]");
-        let system = rustix::system::sysinfo();
-        self.set("runtime", runtime);
-        self.set("bootTimestamp", stats::boot_time());
-        self.set("brokerVersion", Version::OURS.0);
-        self.set("brokerVersionDesc", "V4_9_4");
-        self.set("corestageVersion", env!("CARGO_PKG_VERSION"));
-        self.set(
-            "totalMemKBytes",
-            system.totalram * u64::from(system.mem_unit) / 1024,
-        );
-        // Features that this broker lacks, as RocketMQ reports them when they are off.
-        self.set("startAcceptSendRequestTimeStamp", 0);
-        self.set("remainTransientStoreBufferNumbs", i32::MAX);
-    }
-
-    fn add_replication(&mut self, status: replication::Status) {
-        self.set("replicationRole", status.role);
-        self.set("replicationTerm", status.term);
-        self.set("replicationPeers", status.peers);
-        self.set("replicationDiverged", status.has_diverged);
-        if let Some(lag_bytes) = status.lag_bytes {
-            self.set("replicationLagBytes", lag_bytes);
-        }
-        if let Some(fault) = status.fault {
-            self.set("replicationFault", fault);
-        }
-    }
-
-    async fn add_traffic(&mut self, broker: &Broker) {
-        let history = broker.stats.history(HISTORY_SECONDS_MAX).await;
-        let spans = RATE_SECONDS.map(|seconds| history.last(seconds));
-        let mut set_rates = |key, count: fn(&Sample) -> u64| {
-            let rates = spans
-                .each_ref()
-                .map(|it| format!("{:.3}", it.rate(count(it))));
-            self.set(key, rates.join(" "));
-        };
-        set_rates("putTps", |it| it.sent.messages);
-        set_rates("getFoundTps", |it| it.pulled.requests);
-        set_rates("getMissTps", |it| it.empty_pulls);
-        set_rates("getTotalTps", |it| it.pulled.requests + it.empty_pulls);
-        // 5.x has mended the spelling.
-        set_rates("getTransferedTps", |it| it.pulled.messages);
-        set_rates("getTransferredTps", |it| it.pulled.messages);
-
-        let (now, mornings) = (&history.now, broker.stats.mornings().await);
-        for (moment, sample) in [
-            ("YesterdayMorning", &mornings.yesterday),
-            ("TodayMorning", &mornings.today),
-            ("TodayNow", now),
-        ] {
-            self.set(&format!("msgPutTotal{moment}"), sample.sent.messages);
-            self.set(&format!("msgGetTotal{moment}"), sample.pulled.messages);
-        }
-        let average_bytes = now.sent.bytes as f64 / now.sent.messages.max(1) as f64;
-        self.set("putMessageTimesTotal", now.sent.messages);
-        self.set("putMessageSizeTotal", now.sent.bytes);
-        self.set("putMessageAverageSize", format_args!("{average_bytes:.1}"));
-        self.set("putMessageFailedTimes", now.refused_sends);
-    }
-
-    async fn add_latency(&mut self, broker: &Broker) {
-        let mut minute = LatencyHistogram::default();
-        let first = stats::uptime().as_secs().saturating_sub(60);
-        for second in broker.stats.send_latency(first).await.values() {
-            minute.add(second);
-        }
-        let millis = |time: Duration| time.as_secs_f64() * 1000.0;
-        for (key, share) in [("putLatency99", 0.99), ("putLatency999", 0.999)] {
-            let time = minute.quantile(share).unwrap_or_default();
-            self.set(key, format_args!("{:.2}", millis(time)));
-        }
-        let slowest = broker.stats.totals().await.send_latency.quantile(1.0);
-        self.set(
-            "putMessageEntireTimeMax",
-            slowest.unwrap_or_default().as_millis(),
-        );
-        // What passes the last bound is shown under one more.
-        let last = minute.buckets().last().map(|it| (it.0 * 2, minute.count()));
-        let (mut buckets, mut below) = (Vec::new(), 0);
-        for (bound, within) in minute.buckets().chain(last) {
-            if within > below {
-                buckets.push(format!("[<={:.3}ms]:{}", millis(bound), within - below));
-            }
-            below = within;
-        }
-        self.set("putMessageDistributeTime", buckets.join(" "));
-    }
-
-    /// There are no thread pools. Their keys tell what waits here instead.
-    async fn add_waiting(&mut self, broker: &Broker, shards: &[ShardStats]) {
-        let asked = Instant::now();
-        let look = move |broker: &Rc<Broker>| {
-            let totals = &broker.stats.counters.read().totals;
-            (
-                [totals.sends.in_flight, totals.pulls.in_flight],
-                asked.elapsed(),
-            )
-        };
-        let cores = broker.router.ask_all(look).await;
-        let load = broker.stats.load().await;
-        let [sends, pulls] = [0, 1].map(|at| cores.iter().map(|it| it.0[at]).sum::<u64>());
-        let core_wait = cores.iter().map(|it| it.1).max().unwrap_or_default();
-        let disk_wait = shards
-            .iter()
-            .map(|it| it.longest_wait)
-            .max()
-            .unwrap_or_default();
-        let parked: usize = shards.iter().map(|it| it.parked_pulls).sum();
-        let mut set_pool = |name: &str, size: u64, capacity: usize, wait: Duration| {
-            self.set(&format!("{name}ThreadPoolQueueSize"), size);
-            self.set(&format!("{name}ThreadPoolQueueCapacity"), capacity);
-            self.set(
-                &format!("{name}ThreadPoolQueueHeadWaitTimeMills"),
-                wait.as_millis(),
-            );
-        };
-        let (core_count, shard_count) = (cores.len(), shards.len());
-        set_pool(
-            "send",
-            sends,
-            budget::SENDS_MAX * core_count * shard_count,
-            disk_wait,
-        );
-        set_pool(
-            "pull",
-            pulls.saturating_sub(parked as u64),
-            PARKED_PULLS_MAX * shard_count,
-            core_wait,
-        );
-        set_pool(
-            "query",
-            load.waiting_queries as u64,
-            load.queries_max,
-            core_wait,
-        );
-        let open: usize = shards.iter().map(|it| it.open_transactions).sum();
-        self.set("pageCacheLockTimeMills", disk_wait.as_millis());
-        self.set("EndTransactionQueueSize", open);
-        self.set(
-            "EndTransactionThreadPoolQueueCapacity",
-            OPEN_TRANSACTIONS_MAX * shard_count,
-        );
-        self.set("shardCount", shard_count);
-    }
-
-    async fn add_log(&mut self, broker: &Broker, shards: &[ShardStats]) -> Result<()> {
-        let sum = |part: fn(&ShardStats) -> u64| shards.iter().map(part).sum::<u64>();
-        self.set("commitLogMinOffset", sum(|it| it.log_start.0));
-        self.set("commitLogMaxOffset", sum(|it| it.log_end.0));
-        self.set(
-            "remainHowManyDataToFlush",
-            in_units(sum(|it| it.log_end - it.log_synced)),
-        );
-        // A message is indexed in the step that stores it.
-        self.set("dispatchBehindBytes", 0);
-        self.set("dispatchMaxBuffer", 0);
-
-        let firsts = broker
-            .router
-            .call_shards(async |shard| shard.first_store_time().await);
-        let firsts: Vec<_> = firsts.await.into_iter().collect::<Result<_, _>>()?;
-        let earliest = firsts.into_iter().flatten().min();
-        self.set(
-            "earliestMessageTimeStamp",
-            earliest.unwrap_or(Timestamp(-1)),
-        );
-        for (level, extent) in (1..).zip(delay_levels(broker).await) {
-            if extent.max_offset.0 > 0 {
-                let progress = format!("{},{}", extent.min_offset, extent.max_offset);
-                self.set(&format!("scheduleMessageOffset_{level}"), progress);
-            }
-        }
-        Ok(())
-    }
-
-    /// The fullest of the log's disks stands for all. The indexes lie beside the log.
-    async fn add_disks(&mut self, broker: &Broker) {
-        let config = broker.config();
-        let paths = match config.store_path_commit_log.as_slice() {
-            [] => vec![config.store_path_root_dir.clone()],
-            paths => paths.to_vec(),
-        };
-        let measure = |path: std::path::PathBuf| {
-            let disk = crate::retention::disk(&path).ok()??;
-            let total = disk.used_bytes + disk.free_bytes;
-            Some((
-                disk.used_bytes as f64 / total.max(1) as f64,
-                total,
-                disk.free_bytes,
-                path,
-            ))
-        };
-        let measure_all = move || Vec::from_iter(paths.into_iter().filter_map(measure));
-        let mut disks = runtime::blocking(measure_all).await;
-        disks.sort_by(|a, b| a.0.total_cmp(&b.0));
-        for (ratio, total, free, path) in disks {
-            let (ratio, total, free) = (format!("{ratio:.4}"), in_units(total), in_units(free));
-            self.set(&format!("commitLogDiskRatio_{}", path.display()), &ratio);
-            self.set("commitLogDiskRatio", &ratio);
-            self.set("consumeQueueDiskRatio", &ratio);
-            self.set(
-                "commitLogDirCapacity",
-                format_args!("Total : {total}, Free : {free}."),
-            );
-        }
+    /// A figure of all shards together.
+    pub fn sum(&self, figure: fn(&ShardStats) -> u64) -> u64 {
+        self.health.shards.iter().map(figure).sum()
     }
 }
 
-/// Exporters parse this form.
-fn in_units(bytes: u64) -> String {
-    match bytes.max(1).ilog(1024) {
-        0 => format!("{bytes} B"),
-        power => {
-            let prefix = char::from(b"KMGTPE"[power as usize - 1]);
-            format!(
-                "{:.1} {prefix}iB",
-                bytes as f64 / 1024f64.powi(power as i32)
-            )
-        }
-    }
+pub fn stuck_shards(shards: &[ShardStats]) -> impl Iterator<Item = String> {
+    let waits = shards.iter().map(|shard| shard.longest_wait).enumerate();
+    let stuck = waits.filter(|(_, wait)| *wait >= APPEND_TIMEOUT);
+    stuck.map(|(id, wait)| format!("shard {id} has waited {} s for its disk", wait.as_secs()))
+}
+
+/// The filesystem of each of these paths that tells its size, the fullest last.
+pub async fn disks(paths: Vec<PathBuf>) -> Vec<(PathBuf, Disk)> {
+    let measure = |path: PathBuf| retention::disk(&path).ok()?.map(|disk| (path, disk));
+    let measure_all = move || Vec::from_iter(paths.into_iter().filter_map(measure));
+    let mut disks = runtime::blocking(measure_all).await;
+    disks.sort_by(|(_, a), (_, b)| used_share(a).total_cmp(&used_share(b)));
+    disks
+}
+
+pub fn used_share(disk: &Disk) -> f64 {
+    disk.used_bytes as f64 / disk.bytes().max(1) as f64
 }
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
     #[test]
-    fn sizes_are_written_in_binary_units() {
-        let written = [0, 1023, 1024, 3 << 29, u64::MAX].map(super::in_units);
-        assert_eq!(written, ["0 B", "1023 B", "1.0 KiB", "1.5 GiB", "16.0 EiB"]);
+    fn only_a_long_wait_for_the_disk_counts_as_stuck() {
+        let shards = [29, 31].map(|seconds| ShardStats {
+            longest_wait: Duration::from_secs(seconds),
+            ..ShardStats::default()
+        });
+        let stuck: Vec<_> = stuck_shards(&shards).collect();
+        assert_eq!(stuck, ["shard 1 has waited 31 s for its disk"]);
     }
 }

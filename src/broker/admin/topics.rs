@@ -8,7 +8,7 @@ use crate::auth::Principal;
 use crate::broker::{Admin, Broker};
 use crate::json;
 use crate::metadata::Catalog;
-use crate::model::{Error, ErrorKind, Result, TopicConfig, names};
+use crate::model::{Error, Result, TopicConfig, names};
 use crate::retention::Retention;
 
 /// Inherit, write, read and priority.
@@ -39,27 +39,25 @@ impl Admin {
     /// As `topics.json` holds them.
     pub async fn export_topics(&self) -> Result<Vec<u8>> {
         let render = |catalog: &Catalog| json::to_vec(catalog.topic_table());
-        Ok(self
+        let done = self
             .metadata
-            .store(async move |it| it.read_catalog(render).await)
-            .await?)
+            .store(async move |it| it.read_catalog(render).await);
+        Ok(done.await?)
     }
 
     /// The name servers keep the route until they are told too, as admin tools do next.
     pub async fn delete_topic(&self, topic: Topic) -> Result<()> {
+        self.require_master()?;
         check_name(self, topic.as_str())?;
-        Ok(self
-            .metadata
-            .store(async |it| it.delete_topic(topic).await)
-            .await?)
+        let done = self.metadata.store(async |it| it.delete_topic(topic).await);
+        Ok(done.await?)
     }
 
     /// Removes the queues and offsets of topics that the broker's table no longer lists.
     pub async fn clean_unused_topics(&self) -> Result<()> {
-        Ok(self
-            .metadata
-            .store(async |it| it.purge_unlisted().await)
-            .await?)
+        self.require_master()?;
+        let done = self.metadata.store(async |it| it.purge_unlisted().await);
+        Ok(done.await?)
     }
 
     /// Resolves once the expired segments are gone.
@@ -70,20 +68,20 @@ impl Admin {
 
     /// Creates or updates all of them, or none.
     pub async fn put_topics(&self, topics: Vec<TopicConfig>) -> Result<()> {
+        self.require_master()?;
         for topic in &topics {
             check_name(self, &topic.topic_name)?;
             if topic.perm.0 > PERM_MAX {
-                return Err(ErrorKind::InvalidArgument.because(format_args!(
+                bail!(
+                    InvalidArgument,
                     "{} is no permission; use 2 to write, 4 to read or 6 for both",
                     topic.perm.0
-                )));
+                );
             }
         }
         let plan = move |catalog: &Catalog| catalog.plan_topics(&topics);
-        Ok(self
-            .metadata
-            .store(async |it| it.change_routes(plan).await)
-            .await?)
+        let done = self.metadata.store(async |it| it.change_routes(plan).await);
+        Ok(done.await?)
     }
 }
 
@@ -92,10 +90,11 @@ fn check_name(broker: &Broker, name: &str) -> Result<()> {
     if broker.metadata.topic(name).is_none() {
         names::check_topic(name)?;
     }
-    match crate::metadata::is_reserved_topic(&broker.config(), name) {
-        true => Err(ErrorKind::InvalidArgument.because(format_args!(
+    if crate::metadata::is_reserved_topic(&broker.config(), name) {
+        bail!(
+            InvalidArgument,
             "the topic {name} is a system topic, which cannot be changed or deleted"
-        ))),
-        false => Ok(()),
+        );
     }
+    Ok(())
 }

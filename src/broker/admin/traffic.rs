@@ -1,12 +1,12 @@
 //! The traffic of a topic, a group or the broker over the last minute, hour and day.
 
-use corestage_shards::{Group, Topic};
+use corestage_shards::{Group, LatencyHistogram, Topic};
 use serde::Serialize;
 
 use crate::broker::{Admin, Broker};
 use crate::model::{ErrorKind, Result, excerpt};
 use crate::stats::counters::Volume;
-use crate::stats::{Period, Subject};
+use crate::stats::{LATENCY_SECONDS_MAX, Period, Periods, Sample, Subject};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -27,17 +27,34 @@ struct Figure {
 type Measure = fn(Volume) -> u64;
 
 impl Admin {
+    /// `None` for a subject that has had no traffic since the start.
+    pub async fn periods(&self, subjects: &[Subject]) -> Vec<Option<Periods>> {
+        self.stats.periods(subjects).await
+    }
+
+    /// The traffic of each whole second of the last two minutes, and the latency of its sends.
+    pub async fn last_seconds(&self) -> Vec<(Sample, LatencyHistogram)> {
+        let history = self.stats.history(LATENCY_SECONDS_MAX).await;
+        let mut latencies = self.stats.send_latency(0).await;
+        let seconds = history.seconds.windows(2).map(|it| {
+            let latency = latencies.remove(&it[0].uptime.as_secs());
+            (it[1].since(&it[0]), latency.unwrap_or_default())
+        });
+        seconds.collect()
+    }
+
     /// `name` and `key` are those of RocketMQ's statistics, such as `TOPIC_PUT_NUMS` and a topic.
     pub async fn traffic(&self, name: &str, key: &str) -> Result<Figures> {
         let unknown = || {
             let (name, key) = (excerpt(name), excerpt(key));
-            ErrorKind::NotFound.because(format_args!(
-                "the broker has no figures {name:?} for {key:?}"
-            ))
+            ErrorKind::NotFound.because(format!("the broker has no figures {name:?} for {key:?}"))
         };
         let (subject, measure) = subject(self, name, key).ok_or_else(unknown)?;
-        let periods = self.stats.periods(&[subject]).await.remove(0);
-        let periods = periods.ok_or_else(unknown)?;
+        let periods = self
+            .periods(&[subject])
+            .await
+            .remove(0)
+            .ok_or_else(unknown)?;
         let figure = |period: Period| {
             let sum = measure(period.volume);
             Figure {

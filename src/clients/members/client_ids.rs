@@ -13,21 +13,24 @@ use std::net::{IpAddr, SocketAddr};
 use corestage_shards::{ClientId, Group};
 use indexmap::IndexMap;
 
+use crate::clients::Peer;
 use crate::model::excerpt;
 
 /// The most addresses that one warning names.
 const ADDRESSES_SHOWN_MAX: usize = 5;
 
-pub(super) struct ClientIds<P>(IndexMap<ClientId, Connections<P>>);
+#[derive(Default)]
+pub(super) struct ClientIds(IndexMap<ClientId, Connections>);
 
-struct Connections<P> {
+#[derive(Default)]
+struct Connections {
     /// In the order of their places.
-    peers: Vec<Connection<P>>,
+    peers: Vec<Connection>,
     is_reported: bool,
 }
 
-struct Connection<P> {
-    peer: P,
+struct Connection {
+    peer: Peer,
     ip: IpAddr,
     /// Since the last connection with this id joined.
     is_heard: bool,
@@ -50,16 +53,9 @@ pub struct SharedId {
     pub addresses: Vec<SocketAddr>,
 }
 
-impl<P: Copy + Eq> ClientIds<P> {
-    pub fn new() -> Self {
-        Self(IndexMap::new())
-    }
-
-    pub fn heartbeat(&mut self, id: &ClientId, peer: P, ip: IpAddr) -> Heard {
-        let connections = self.0.entry(id.clone()).or_insert_with(|| Connections {
-            peers: Vec::new(),
-            is_reported: false,
-        });
+impl ClientIds {
+    pub fn heartbeat(&mut self, id: &ClientId, peer: Peer, ip: IpAddr) -> Heard {
+        let connections = self.0.entry(id.clone()).or_default();
         let peers = &mut connections.peers;
         let Some(Connection { is_heard, .. }) = peers.iter_mut().find(|it| it.peer == peer) else {
             peers.iter_mut().for_each(|it| it.is_heard = false);
@@ -77,7 +73,7 @@ impl<P: Copy + Eq> ClientIds<P> {
         }
     }
 
-    pub fn leave(&mut self, id: &ClientId, peer: P) {
+    pub fn leave(&mut self, id: &ClientId, peer: Peer) {
         if let Some(connections) = self.0.get_mut(id) {
             connections.peers.retain(|it| it.peer != peer);
             connections.is_reported &= connections.peers.len() > 1;
@@ -92,14 +88,14 @@ impl<P: Copy + Eq> ClientIds<P> {
         shared.map(|(id, _)| id)
     }
 
-    pub fn live(&self, id: &ClientId) -> impl Iterator<Item = P> {
+    pub fn live(&self, id: &ClientId) -> impl Iterator<Item = Peer> {
         self.0.get(id).into_iter().flat_map(Connections::live)
     }
 
     /// The members as `asker` must see them. A connection that is none of them may belong to any, so
     /// it gets each id once: its client then reads too much rather than too little.
-    pub fn list_for(&self, asker: P) -> Vec<ClientId> {
-        let has_asker = |it: &Connections<P>| it.peers.iter().any(|it| it.peer == asker);
+    pub fn list_for(&self, asker: Peer) -> Vec<ClientId> {
+        let has_asker = |it: &Connections| it.peers.iter().any(|it| it.peer == asker);
         if !self.0.values().any(has_asker) {
             return self.0.keys().cloned().collect();
         }
@@ -117,8 +113,8 @@ impl<P: Copy + Eq> ClientIds<P> {
     }
 }
 
-impl<P: Copy> Connections<P> {
-    fn live(&self) -> impl Iterator<Item = P> {
+impl Connections {
+    fn live(&self) -> impl Iterator<Item = Peer> {
         self.peers.iter().filter(|it| it.is_heard).map(|it| it.peer)
     }
 

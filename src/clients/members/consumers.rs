@@ -4,7 +4,6 @@
 //! - A refused heartbeat changes nothing.
 
 use std::collections::BTreeMap;
-use std::hash::Hash;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -19,6 +18,7 @@ use super::subscriptions::{
     Disagreements, MemberSubscriptions, Subscription, Subscriptions, weigh,
 };
 use super::{Member, Memberships};
+use crate::clients::Peer;
 use crate::model::limits::{
     GROUP_MEMBERS_MAX, GROUP_SUBSCRIPTIONS_MAX, Limit, SUBSCRIPTION_BYTES_MAX,
 };
@@ -26,9 +26,10 @@ use crate::model::{ConsumerData, SubscriptionData};
 
 pub type SavedDisagreements = BTreeMap<Group, Vec<SubscriptionData>>;
 
-pub struct Consumers<P> {
-    groups: HashMap<Group, ConsumerGroup<P>>,
-    memberships: Memberships<P>,
+#[derive(Default)]
+pub struct Consumers {
+    groups: HashMap<Group, ConsumerGroup>,
+    memberships: Memberships,
     disagreements: HashMap<Group, Arc<Disagreements>>,
     /// Those that were in dispute before the start, and that no heartbeat has brought since.
     expected: HashMap<Group, Vec<Subscription>>,
@@ -36,14 +37,14 @@ pub struct Consumers<P> {
     /// The weight of every member's and every group's subscriptions.
     bytes: usize,
     revision: u64,
-    effects: Vec<Effect<P>>,
+    effects: Vec<Effect>,
 }
 
 /// What the driver must do, in this order.
 #[derive(Debug)]
-pub enum Effect<P> {
+pub enum Effect {
     /// Copy it to every core, in one step on each.
-    Publish(Publication<P>),
+    Publish(Publication),
     /// Tell the group's members to share out the queues again.
     Rebalance(Group),
     Warn(Mismatch),
@@ -52,31 +53,16 @@ pub enum Effect<P> {
 
 /// What a group subscribes to after a change.
 #[derive(Clone, Debug)]
-pub struct Publication<P> {
+pub struct Publication {
     pub group: Group,
     /// `None` when its last member has gone.
     pub subscriptions: Option<Arc<Subscriptions>>,
     pub disagreements: Option<Arc<Disagreements>>,
     /// The member that changed, with `None` if it has left.
-    pub member: Option<(P, Option<Arc<MemberSubscriptions>>)>,
+    pub member: Option<(Peer, Option<Arc<MemberSubscriptions>>)>,
 }
 
-impl<P> Default for Consumers<P> {
-    fn default() -> Self {
-        Self {
-            groups: HashMap::default(),
-            memberships: Memberships::default(),
-            disagreements: HashMap::default(),
-            expected: HashMap::default(),
-            expected_since: None,
-            bytes: 0,
-            revision: 0,
-            effects: Vec::new(),
-        }
-    }
-}
-
-impl<P: Copy + Eq + Hash> Consumers<P> {
+impl Consumers {
     /// Counts these subscriptions as those of members that were last heard `now`.
     pub fn expect(&mut self, saved: &SavedDisagreements, now: Instant) {
         self.expected_since = Some(now);
@@ -101,15 +87,19 @@ impl<P: Copy + Eq + Hash> Consumers<P> {
         (groups.map(|(name, it)| (name.clone(), it.sources.clone()))).collect()
     }
 
-    pub fn heartbeat(&mut self, peer: P, member: Member, data: &ConsumerData) -> Result<(), Limit> {
+    pub fn heartbeat(
+        &mut self,
+        peer: Peer,
+        member: Member,
+        data: &ConsumerData,
+    ) -> Result<(), Limit> {
         let name = Group::new(&data.group_name);
         let listed = &data.subscription_data_set;
         let bytes = weigh(listed);
         self.check_room(peer, &name, listed.len(), bytes)?;
         self.memberships.add(peer, &name)?;
 
-        let group = self.groups.entry(name.clone());
-        let group = group.or_insert_with(ConsumerGroup::new);
+        let group = self.groups.entry(name.clone()).or_default();
         group.consume_type = data.consume_type;
         group.consume_from_where = data.consume_from_where;
         let (id, before) = (member.client.id.clone(), group.subscriptions().clone());
@@ -153,7 +143,7 @@ impl<P: Copy + Eq + Hash> Consumers<P> {
         Ok(())
     }
 
-    pub fn leave(&mut self, peer: P, name: &Group) -> Option<Member> {
+    pub fn leave(&mut self, peer: Peer, name: &Group) -> Option<Member> {
         let group = self.groups.get_mut(name)?;
         let consumer = group.members.swap_remove(&peer)?;
         group.client_ids.leave(&consumer.member.client.id, peer);
@@ -167,7 +157,7 @@ impl<P: Copy + Eq + Hash> Consumers<P> {
     }
 
     /// Takes up that `peer` has joined, left or changed.
-    fn rebuild(&mut self, name: &Group, peer: P) {
+    fn rebuild(&mut self, name: &Group, peer: Peer) {
         let Some(group) = self.groups.get_mut(name) else {
             return;
         };
@@ -188,7 +178,7 @@ impl<P: Copy + Eq + Hash> Consumers<P> {
         self.effects.extend(mismatch.map(Effect::Warn));
     }
 
-    fn publish(&mut self, name: &Group, member: Option<(P, Option<Arc<MemberSubscriptions>>)>) {
+    fn publish(&mut self, name: &Group, member: Option<(Peer, Option<Arc<MemberSubscriptions>>)>) {
         let group = self.groups.get(name);
         let expected = self.expected.get(name).map_or(&[][..], Vec::as_slice);
         let may_differ = group.filter(|it| it.is_mismatched() || !expected.is_empty());
@@ -207,15 +197,15 @@ impl<P: Copy + Eq + Hash> Consumers<P> {
         self.revision += 1;
     }
 
-    pub fn close(&mut self, peer: P) {
+    pub fn close(&mut self, peer: Peer) {
         for group in self.memberships.of(peer) {
             self.leave(peer, &group);
         }
     }
 
-    /// Removes and gives the members that have been silent for longer than `patience`.
-    pub fn expire(&mut self, now: Instant, patience: Duration) -> Vec<(Group, Member)> {
-        let is_over = |since: &mut Instant| now.saturating_duration_since(*since) > patience;
+    /// Removes and gives the members that have been silent for longer than `timeout`.
+    pub fn expire(&mut self, now: Instant, timeout: Duration) -> Vec<(Group, Member)> {
+        let is_over = |since: &mut Instant| now.saturating_duration_since(*since) > timeout;
         if self.expected_since.take_if(is_over).is_some() {
             for name in std::mem::take(&mut self.expected).keys() {
                 self.publish(name, None);
@@ -224,22 +214,22 @@ impl<P: Copy + Eq + Hash> Consumers<P> {
         let mut silent = Vec::new();
         for (name, group) in &self.groups {
             let members = group.members();
-            let members = members.filter(|(_, member)| member.is_silent(now, patience));
+            let members = members.filter(|(_, member)| member.is_silent(now, timeout));
             silent.extend(members.map(|(peer, _)| (peer, name.clone())));
         }
         let remove = |(peer, name)| self.leave(peer, &name).map(|member| (name, member));
         silent.into_iter().filter_map(remove).collect()
     }
 
-    pub fn take_effects(&mut self) -> Vec<Effect<P>> {
+    pub fn take_effects(&mut self) -> Vec<Effect> {
         std::mem::take(&mut self.effects)
     }
 
-    pub fn group(&self, name: &str) -> Option<&ConsumerGroup<P>> {
+    pub fn group(&self, name: &str) -> Option<&ConsumerGroup> {
         self.groups.get(name)
     }
 
-    pub fn groups(&self) -> impl ExactSizeIterator<Item = (&Group, &ConsumerGroup<P>)> {
+    pub fn groups(&self) -> impl ExactSizeIterator<Item = (&Group, &ConsumerGroup)> {
         self.groups.iter()
     }
 
@@ -249,11 +239,17 @@ impl<P: Copy + Eq + Hash> Consumers<P> {
     }
 
     /// A member that says what it said before is never refused.
-    fn check_room(&self, peer: P, name: &Group, topics: usize, bytes: usize) -> Result<(), Limit> {
+    fn check_room(
+        &self,
+        peer: Peer,
+        name: &Group,
+        topics: usize,
+        bytes: usize,
+    ) -> Result<(), Limit> {
         let members = self.groups.get(name).map(|group| &group.members);
         let earlier = members.and_then(|members| members.get(&peer));
-        let has_seat = members.map_or(0, IndexMap::len) < GROUP_MEMBERS_MAX;
-        Limit::GroupMembers.check(earlier.is_some() || has_seat)?;
+        let has_room = members.map_or(0, IndexMap::len) < GROUP_MEMBERS_MAX;
+        Limit::GroupMembers.check(earlier.is_some() || has_room)?;
         Limit::GroupSubscriptions.check(topics <= GROUP_SUBSCRIPTIONS_MAX)?;
         // Once for the member and once for the group's table.
         let growth = 2 * bytes.saturating_sub(earlier.map_or(0, |it| it.bytes));

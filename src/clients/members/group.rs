@@ -3,7 +3,6 @@
 //! - Each member has the subscriptions of its own last heartbeat. The group's are made from those.
 //! - Unless the group is marked as mismatched, all of its members have the same interest.
 
-use std::hash::Hash;
 use std::sync::Arc;
 
 use corestage_shards::{ClientId, Group};
@@ -13,14 +12,16 @@ use super::Member;
 use super::client_ids::{ClientIds, SharedId};
 use super::interest::{Interest, Mismatch};
 use super::subscriptions::{MemberSubscriptions, Subscriptions};
+use crate::clients::Peer;
 use crate::model::{ConsumeFromWhere, ConsumeType};
 
-pub struct ConsumerGroup<P> {
+#[derive(Default)]
+pub struct ConsumerGroup {
     /// From the latest heartbeat.
     pub consume_type: Option<ConsumeType>,
     pub consume_from_where: Option<ConsumeFromWhere>,
-    pub(super) members: IndexMap<P, Consumer>,
-    pub(super) client_ids: ClientIds<P>,
+    pub(super) members: IndexMap<Peer, Consumer>,
+    pub(super) client_ids: ClientIds,
     subscriptions: Arc<Subscriptions>,
     is_mismatched: bool,
 }
@@ -32,25 +33,14 @@ pub(super) struct Consumer {
     pub bytes: usize,
 }
 
-impl<P: Copy + Eq + Hash> ConsumerGroup<P> {
-    pub(super) fn new() -> Self {
-        Self {
-            consume_type: None,
-            consume_from_where: None,
-            members: IndexMap::new(),
-            client_ids: ClientIds::new(),
-            subscriptions: Arc::default(),
-            is_mismatched: false,
-        }
-    }
-
+impl ConsumerGroup {
     /// Every connection, also one that a client may have left behind.
-    pub fn members(&self) -> impl ExactSizeIterator<Item = (P, &Member)> {
+    pub fn members(&self) -> impl ExactSizeIterator<Item = (Peer, &Member)> {
         self.members.iter().map(|(&peer, it)| (peer, &it.member))
     }
 
     /// The list by which `asker` is to share out the queues.
-    pub fn client_ids_for(&self, asker: P) -> Vec<ClientId> {
+    pub fn client_ids_for(&self, asker: Peer) -> Vec<ClientId> {
         self.client_ids.list_for(asker)
     }
 
@@ -92,7 +82,7 @@ impl<P: Copy + Eq + Hash> ConsumerGroup<P> {
 
     /// Takes up that `peer` has joined, left or changed. A mismatch is given once, and again only
     /// after the members have agreed in between.
-    pub(super) fn rebuild(&mut self, name: &Group, peer: P) -> Option<Mismatch> {
+    pub(super) fn rebuild(&mut self, name: &Group, peer: Peer) -> Option<Mismatch> {
         let (this, was_mismatched) = (self.members.get(&peer), self.is_mismatched);
         let was_reported = self.is_mismatched();
         let mut others = self.members.iter().filter(|it| *it.0 != peer);

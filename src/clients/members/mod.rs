@@ -1,6 +1,6 @@
 //! Who is connected, as plain state machines: time comes in as an argument, and work goes out as values.
 //!
-//! - Membership belongs to a connection, here any `P` that names one.
+//! - Membership belongs to a connection.
 //! - A group exists here exactly as long as it has a member.
 
 mod client_ids;
@@ -11,7 +11,6 @@ mod producers;
 mod subscriptions;
 mod versions;
 
-use std::hash::Hash;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -26,6 +25,7 @@ pub use self::interest::Mismatch;
 pub use self::producers::Producers;
 pub use self::subscriptions::{Disagreements, MemberSubscriptions, Subscription, Subscriptions};
 pub use self::versions::Versions;
+use super::Peer;
 use crate::model::limits::{CONNECTION_GROUPS_MAX, Limit, MEMBERS_MAX};
 use crate::model::{Language, Version};
 
@@ -46,28 +46,20 @@ pub struct Member {
 }
 
 impl Member {
-    fn is_silent(&self, now: Instant, patience: Duration) -> bool {
-        now.saturating_duration_since(self.last_heartbeat) > patience
+    fn is_silent(&self, now: Instant, timeout: Duration) -> bool {
+        now.saturating_duration_since(self.last_heartbeat) > timeout
     }
 }
 
 /// The groups that each connection is in.
-struct Memberships<P> {
-    by_peer: HashMap<P, HashSet<Group>>,
+#[derive(Default)]
+struct Memberships {
+    by_peer: HashMap<Peer, HashSet<Group>>,
     count: usize,
 }
 
-impl<P> Default for Memberships<P> {
-    fn default() -> Self {
-        Self {
-            by_peer: HashMap::default(),
-            count: 0,
-        }
-    }
-}
-
-impl<P: Copy + Eq + Hash> Memberships<P> {
-    fn add(&mut self, peer: P, group: &Group) -> Result<(), Limit> {
+impl Memberships {
+    fn add(&mut self, peer: Peer, group: &Group) -> Result<(), Limit> {
         let groups = self.by_peer.get(&peer);
         if groups.is_some_and(|groups| groups.contains(group)) {
             return Ok(());
@@ -79,7 +71,7 @@ impl<P: Copy + Eq + Hash> Memberships<P> {
         Ok(())
     }
 
-    fn remove(&mut self, peer: P, group: &Group) {
+    fn remove(&mut self, peer: Peer, group: &Group) {
         if let Some(groups) = self.by_peer.get_mut(&peer) {
             self.count -= usize::from(groups.remove(group));
             if groups.is_empty() {
@@ -88,7 +80,7 @@ impl<P: Copy + Eq + Hash> Memberships<P> {
         }
     }
 
-    fn of(&self, peer: P) -> Vec<Group> {
+    fn of(&self, peer: Peer) -> Vec<Group> {
         let groups = self.by_peer.get(&peer);
         groups.into_iter().flatten().cloned().collect()
     }

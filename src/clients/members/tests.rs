@@ -1,8 +1,17 @@
 use super::*;
 use crate::model::limits::{GROUP_MEMBERS_MAX, GROUP_SUBSCRIPTIONS_MAX, SUBSCRIPTION_BYTES_MAX};
 use crate::model::{ConsumerData, MessageModel, SubscriptionData};
+use crate::net::ConnectionId;
+use crate::router::CONTROL_CORE;
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
+
+fn peer(number: usize) -> Peer {
+    Peer {
+        core: CONTROL_CORE,
+        connection: ConnectionId(number as u64),
+    }
+}
 
 fn member(id: &str, last_heartbeat: Instant) -> Member {
     let client = Client {
@@ -31,7 +40,7 @@ fn data(subscriptions: &[(&str, &str, i64)]) -> ConsumerData {
     }
 }
 
-fn effects(consumers: &mut Consumers<usize>) -> Vec<String> {
+fn effects(consumers: &mut Consumers) -> Vec<String> {
     let describe = |effect| match effect {
         Effect::Publish(Publication { subscriptions, .. }) => {
             let Some(table) = subscriptions else {
@@ -50,9 +59,9 @@ fn effects(consumers: &mut Consumers<usize>) -> Vec<String> {
     consumers.take_effects().into_iter().map(describe).collect()
 }
 
-fn beat(all: &mut Consumers<usize>, peer: usize, topics: &[(&str, &str, i64)]) -> Vec<String> {
-    let member = member(&format!("client-{peer}"), Instant::now());
-    all.heartbeat(peer, member, &data(topics)).unwrap();
+fn beat(all: &mut Consumers, n: usize, topics: &[(&str, &str, i64)]) -> Vec<String> {
+    let member = member(&format!("client-{n}"), Instant::now());
+    all.heartbeat(peer(n), member, &data(topics)).unwrap();
     effects(all)
 }
 
@@ -65,9 +74,9 @@ fn a_group_is_told_of_new_members_and_topics_but_not_of_expressions() {
     assert_eq!(beat(all, 1, &[("T", "b", 6)]), ["publish T=b"]);
     assert_eq!(beat(all, 1, &[("U", "*", 1)]), ["publish U=*", "rebalance"]);
     assert_eq!(beat(all, 2, &[("U", "*", 1)]), ["publish U=*", "rebalance"]);
-    all.close(1);
+    all.close(peer(1));
     assert_eq!(effects(all), ["publish U=*", "rebalance"]);
-    all.leave(2, &Group::new("g"));
+    all.leave(peer(2), &Group::new("g"));
     assert_eq!(effects(all), ["withdraw"]);
     assert_eq!(beat(all, 3, &[]), ["publish", "rebalance"]);
 }
@@ -79,9 +88,9 @@ fn a_mismatch_is_reported_once_until_the_members_agree() {
     beat(all, 1, &[("T", "b || a", 1), ("%RETRY%g", "*", 1)]);
     beat(all, 2, &[("T", "a||b", 1)]);
     assert!(!all.group("g").unwrap().is_mismatched());
-    let mut warns = |peer, tags| beat(all, peer, &[("T", tags, 1)]).contains(&warning.to_owned());
+    let mut warns = |n, tags| beat(all, n, &[("T", tags, 1)]).contains(&warning.to_owned());
     let steps = [(2, "c"), (2, "c"), (1, "a||b"), (2, "a||b"), (2, "c")];
-    let warned = steps.map(|(peer, tags)| warns(peer, tags));
+    let warned = steps.map(|(n, tags)| warns(n, tags));
     assert_eq!(warned, [true, false, false, false, true]);
 }
 
@@ -92,7 +101,7 @@ fn a_groups_table_is_made_of_those_of_the_members_that_are_left() {
     let joined = beat(all, 2, &[("T", "debug", 2), ("U", "*", 2)]);
     assert_eq!(joined[0], "publish T=debug U=*");
     assert_eq!(all.disagreements()["g"].len(), 2);
-    all.close(2);
+    all.close(peer(2));
     assert_eq!(effects(all), ["publish T=paid", "rebalance"]);
     assert!(all.disagreements().is_empty() && !all.group("g").unwrap().is_mismatched());
 }
@@ -106,10 +115,10 @@ fn a_member_that_broadcasts_holds_no_offset() {
         ..data(&[("T", "debug", 2)])
     };
     let second = member("second", Instant::now());
-    all.heartbeat(2, second, &broadcasting).unwrap();
+    all.heartbeat(peer(2), second, &broadcasting).unwrap();
     assert!(all.disagreements().is_empty());
     assert!(!all.group("g").unwrap().subscriptions().is_broadcasting());
-    all.close(1);
+    all.close(peer(1));
     assert!(all.group("g").unwrap().subscriptions().is_broadcasting());
 }
 
@@ -117,47 +126,47 @@ fn a_member_that_broadcasts_holds_no_offset() {
 fn only_the_silent_expire() {
     let start = Instant::now();
     let (mut consumers, mut producers) = (Consumers::default(), Producers::default());
-    for (peer, id) in [(0, "silent"), (1, "alive")] {
-        let member = member(id, start + Duration::from_secs(peer));
+    for (n, id) in [(0, "silent"), (1, "alive")] {
+        let member = member(id, start + Duration::from_secs(n as u64));
         let group = Group::new("p");
-        producers.heartbeat(peer, member.clone(), group).unwrap();
-        consumers.heartbeat(peer, member, &data(&[])).unwrap();
+        producers.heartbeat(peer(n), member.clone(), group).unwrap();
+        consumers.heartbeat(peer(n), member, &data(&[])).unwrap();
     }
-    assert!(consumers.expire(start + PATIENCE, PATIENCE).is_empty());
+    assert!(consumers.expire(start + TIMEOUT, TIMEOUT).is_empty());
 
-    let now = start + PATIENCE + Duration::from_secs(1);
-    let expired = consumers.expire(now, PATIENCE);
+    let now = start + TIMEOUT + Duration::from_secs(1);
+    let expired = consumers.expire(now, TIMEOUT);
     let ids: Vec<_> = expired.iter().map(|it| it.1.client.id.as_str()).collect();
     assert_eq!(ids, ["silent"]);
-    producers.expire(now, PATIENCE);
+    producers.expire(now, TIMEOUT);
     assert_eq!(producers.find(&ClientId::new("silent")), None);
-    assert_eq!(producers.find(&ClientId::new("alive")), Some(1));
+    assert_eq!(producers.find(&ClientId::new("alive")), Some(peer(1)));
 }
 
 #[test]
 fn producers_take_turns_and_an_id_finds_its_newest_connection() {
     let (mut all, group, id) = (Producers::default(), Group::new("p"), ClientId::new("c"));
-    for peer in [1, 2, 1] {
+    for n in [1, 2, 1] {
         let member = member("c", Instant::now());
-        all.heartbeat(peer, member, group.clone()).unwrap();
+        all.heartbeat(peer(n), member, group.clone()).unwrap();
     }
     let picks = [(); 4].map(|()| all.pick(&group).unwrap());
-    assert_eq!(picks, [2, 1, 2, 1]);
-    assert_eq!(all.find(&id), Some(2));
-    all.close(2);
-    assert_eq!(all.find(&id), Some(1));
-    all.close(1);
+    assert_eq!(picks, [2, 1, 2, 1].map(peer));
+    assert_eq!(all.find(&id), Some(peer(2)));
+    all.close(peer(2));
+    assert_eq!(all.find(&id), Some(peer(1)));
+    all.close(peer(1));
     assert_eq!((all.find(&id), all.pick(&group)), (None, None));
 }
 
 #[test]
 fn a_full_group_keeps_its_members_and_refuses_the_next() {
     let mut all = Consumers::default();
-    let mut join = |peer: usize| {
-        let member = member(&peer.to_string(), Instant::now());
-        all.heartbeat(peer, member, &data(&[]))
+    let mut join = |n: usize| {
+        let member = member(&n.to_string(), Instant::now());
+        all.heartbeat(peer(n), member, &data(&[]))
     };
-    (0..GROUP_MEMBERS_MAX).for_each(|peer| join(peer).unwrap());
+    (0..GROUP_MEMBERS_MAX).for_each(|n| join(n).unwrap());
     assert_eq!(join(GROUP_MEMBERS_MAX), Err(Limit::GroupMembers));
     assert_eq!(join(0), Ok(()));
 }
@@ -167,21 +176,21 @@ fn subscriptions_are_bounded_and_their_room_comes_back() {
     let mut all = Consumers::default();
     let member = member("c", Instant::now());
     let many = data(&vec![("T", "*", 1); GROUP_SUBSCRIPTIONS_MAX + 1]);
-    let refusal = all.heartbeat(0, member.clone(), &many);
+    let refusal = all.heartbeat(peer(0), member.clone(), &many);
     assert_eq!(refusal, Err(Limit::GroupSubscriptions));
 
     // Every copy shares this text, which is weighed for each.
     let mut heavy = data(&[("T", "*", 1)]);
     heavy.subscription_data_set[0].tags_set = vec!["x".repeat(1 << 20).into(); 16];
-    let fill = |all: &mut Consumers<usize>| {
-        let mut join = |peer| all.heartbeat(peer, member.clone(), &heavy);
-        let refused = (0..=SUBSCRIPTION_BYTES_MAX >> 24).find(|&peer| join(peer).is_err());
+    let fill = |all: &mut Consumers| {
+        let mut join = |n| all.heartbeat(peer(n), member.clone(), &heavy);
+        let refused = (0..=SUBSCRIPTION_BYTES_MAX >> 24).find(|&n| join(n).is_err());
         assert_eq!(join(refused.unwrap()), Err(Limit::SubscriptionBytes));
         assert_eq!(join(0), Ok(()));
         refused.unwrap()
     };
     let fitted = fill(&mut all);
-    (0..fitted).for_each(|peer| all.close(peer));
+    (0..fitted).for_each(|n| all.close(peer(n)));
     assert_eq!(fill(&mut all), fitted);
 }
 
@@ -191,11 +200,11 @@ fn memberships_are_bounded_for_each_connection_and_in_all() {
     let (groups, extra) = (Vec::from_iter(groups), Group::new("extra"));
     let mut all = Memberships::default();
     for n in 0..MEMBERS_MAX {
-        let peer = n / groups.len();
-        all.add(peer, &groups[n % groups.len()]).unwrap();
+        all.add(peer(n / groups.len()), &groups[n % groups.len()])
+            .unwrap();
     }
-    assert_eq!(all.add(0, &extra), Err(Limit::ConnectionGroups));
-    assert_eq!(all.add(usize::MAX, &extra), Err(Limit::Members));
-    all.remove(0, &groups[0]);
-    assert_eq!(all.add(usize::MAX, &extra), Ok(()));
+    assert_eq!(all.add(peer(0), &extra), Err(Limit::ConnectionGroups));
+    assert_eq!(all.add(peer(usize::MAX), &extra), Err(Limit::Members));
+    all.remove(peer(0), &groups[0]);
+    assert_eq!(all.add(peer(usize::MAX), &extra), Ok(()));
 }

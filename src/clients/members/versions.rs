@@ -2,7 +2,7 @@
 //! its next heartbeat. A version is the time at which one client subscribed, so members that agree
 //! still have different ones.
 
-use std::hash::{BuildHasher, Hash};
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use corestage_shards::{Group, SelectionId, Topic};
@@ -10,31 +10,23 @@ use foldhash::HashMap;
 use foldhash::fast::RandomState;
 
 use super::MemberSubscriptions;
+use crate::clients::Peer;
 
 /// At least this many subscriptions of members that have left are kept, and at most twice as many.
 const DEPARTED_MAX: usize = 16_384;
 
-pub struct Versions<P> {
+#[derive(Default)]
+pub struct Versions {
     /// Has no group without a member.
-    online: HashMap<Group, HashMap<P, Arc<MemberSubscriptions>>>,
+    online: HashMap<Group, HashMap<Peer, Arc<MemberSubscriptions>>>,
     /// The newer, then the older, by the hash of group, topic and version. `None` where two differed.
     departed: [HashMap<u64, Option<SelectionId>>; 2],
     hasher: RandomState,
 }
 
-impl<P> Default for Versions<P> {
-    fn default() -> Self {
-        Self {
-            online: HashMap::default(),
-            departed: Default::default(),
-            hasher: RandomState::default(),
-        }
-    }
-}
-
-impl<P: Eq + Hash> Versions<P> {
+impl Versions {
     /// `own` is `None` for a member that has left.
-    pub fn set(&mut self, group: &Group, peer: P, own: Option<Arc<MemberSubscriptions>>) {
+    pub fn set(&mut self, group: &Group, peer: Peer, own: Option<Arc<MemberSubscriptions>>) {
         let members = self.online.entry(group.clone()).or_default();
         if let Some(own) = own {
             members.insert(peer, own);

@@ -5,15 +5,14 @@ use std::cmp::Reverse;
 use corestage_shards::{Group, runtime};
 use serde_json::{Value, json};
 
-use super::{Json, Query, listing};
-use crate::broker::Broker;
-use crate::clients::members::{ConsumerGroup, Mismatch};
-use crate::clients::{ClientRegistry, Peer};
-use crate::metadata::Catalog;
-use crate::model::MessageModel;
+use super::{Json, Query, VISITOR};
+use crate::broker::Admin;
+use crate::broker::admin::Progress;
+use crate::clients::OnlineGroup;
+use crate::clients::members::Mismatch;
 use crate::model::names::BUILTIN_GROUPS;
 use crate::monitor::Failure;
-use crate::monitor::metrics::{self, Monitor, Pace, Progress};
+use crate::monitor::metrics::{self, Monitor};
 
 /// The longest list in the description of one group or topic.
 const ROWS_MAX: usize = 200;
@@ -22,34 +21,24 @@ const TEXT_CHARS_MAX: usize = 1024;
 
 /// Unless the query has `all`, the broker's own groups are left out.
 pub(super) async fn list(monitor: &Monitor, query: Query<'_>) -> Value {
-    let (broker, all) = (&monitor.broker, query.text("all").is_some());
-    let wanted = |name: &str| all || !BUILTIN_GROUPS.contains(&name);
-    let page = listing::page(
-        broker,
-        query,
-        |it: &Catalog| &it.group_table().subscription_group_table,
+    let (admin, all) = (&monitor.admin, query.text("all").is_some());
+    let wanted = move |name: &str| all || !BUILTIN_GROUPS.contains(&name);
+    let page = query.page(
+        admin,
+        |it| &it.group_table().subscription_group_table,
         wanted,
-    )
-    .await;
-    let (survey, mut pace) = (monitor.survey().await, Pace::default());
-    let mut rows = Vec::new();
+    );
+    let (page, report, mut rows) = (page.await, monitor.lag_report().await, Vec::new());
     for (name, config) in &page.rows {
         let mut sum = Progress::default();
-        for progress in survey
-            .groups
-            .get(name.as_str())
-            .into_iter()
-            .flat_map(|it| it.values())
-        {
-            pace.step().await;
-            sum += *progress;
+        for (_, &progress) in report.groups.get(name.as_str()).into_iter().flatten() {
+            sum += progress;
+            runtime::yield_if_needed().await;
         }
-        let registry = broker.router.service::<ClientRegistry>();
-        let consumers = registry.consumers.borrow();
-        let online = consumers.group(name);
+        let online = admin.online_group(&Group::new(name)).await;
         let mut row = progress_row(name, &sum);
-        row["members"] = online.map_or(0, |it| it.members().len()).into();
-        row["isMismatched"] = online.is_some_and(ConsumerGroup::is_mismatched).into();
+        row["members"] = online.as_ref().map_or(0, |it| it.members.len()).into();
+        row["isMismatched"] = online.is_some_and(|it| it.mismatch.is_some()).into();
         row["mayConsume"] = config.consume_enable.into();
         rows.push(row);
     }
@@ -57,53 +46,33 @@ pub(super) async fn list(monitor: &Monitor, query: Query<'_>) -> Value {
 }
 
 pub(super) async fn describe(monitor: &Monitor, query: Query<'_>) -> Json {
-    let (broker, survey) = (&monitor.broker, monitor.survey().await);
-    let name = Group::new(&query.required::<String>("group")?);
-    let registry = broker.router.service::<ClientRegistry>();
-    let consumers = registry.consumers.borrow();
-    let (config, online) = (
-        broker.metadata.group(name.as_str()),
-        consumers.group(name.as_str()),
+    let (name, report) = (
+        query.required::<String>("group")?,
+        monitor.lag_report().await,
     );
-    let topics = survey.groups.get(&name);
+    let config = monitor.admin.group_config(VISITOR, &name).ok();
+    let online = monitor.admin.online_group(&Group::new(&name)).await;
+    let topics = report.groups.get(name.as_str());
     if config.is_none() && online.is_none() && topics.is_none() {
-        let name = name.as_str();
-        return Err(Failure::not_found(format_args!(
+        return Err(Failure::not_found(format!(
             "this broker has no group {name:?}"
         )));
     }
-    let topics = topics
-        .into_iter()
-        .flatten()
-        .map(|(topic, it)| (topic.as_str(), it));
+    let topics = topics.into_iter().flatten();
     Ok(json!({
         "name": name,
         "mayConsume": config.is_some_and(|it| it.consume_enable),
-        "topics": furthest_behind(topics.collect()),
-        "online": online.map(membership),
-        "mismatch": online.and_then(|it| it.mismatch(&name)).map(mismatch_row),
+        "topics": furthest_behind(topics.map(|(topic, it)| (topic.as_str(), it)).collect()),
+        "online": online.as_ref().map(membership),
+        "mismatch": online.and_then(|it| it.mismatch).map(mismatch_row),
     }))
 }
 
-pub(super) async fn mismatches(broker: &Broker) -> Value {
-    let registry = broker.router.service::<ClientRegistry>();
-    let consumers = &registry.consumers;
-    let mut names = Vec::from_iter(
-        (consumers.borrow().groups())
-            .filter(|(_, group)| group.is_mismatched())
-            .map(|(name, _)| name.clone()),
-    );
-    names.sort_unstable();
-    let mut rows = Vec::new();
-    for name in names.iter().take(ROWS_MAX) {
-        let found = consumers
-            .borrow()
-            .group(name.as_str())
-            .and_then(|it| it.mismatch(name));
-        rows.extend(found.map(mismatch_row));
-        runtime::yield_if_needed().await;
-    }
-    json!({"rows": rows, "total": names.len()})
+pub(super) async fn mismatches(admin: &Admin) -> Value {
+    let groups = admin.online_groups().await.into_values();
+    let all = Vec::from_iter(groups.filter_map(|it| it.mismatch));
+    let (total, rows) = (all.len(), all.into_iter().take(ROWS_MAX).map(mismatch_row));
+    json!({"rows": Vec::from_iter(rows), "total": total})
 }
 
 /// The rows of those with the most lag, and how many there are in all.
@@ -129,8 +98,8 @@ fn progress_row(name: &str, progress: &Progress) -> Value {
     })
 }
 
-fn membership(group: &ConsumerGroup<Peer>) -> Value {
-    let members = group.members().take(ROWS_MAX).map(|(_, member)| {
+fn membership(group: &OnlineGroup) -> Value {
+    let members = group.members.values().take(ROWS_MAX).map(|member| {
         let client = &member.client;
         json!({
             "clientId": client.id,
@@ -140,7 +109,7 @@ fn membership(group: &ConsumerGroup<Peer>) -> Value {
             "silentSeconds": member.last_heartbeat.elapsed().as_secs_f64(),
         })
     });
-    let table = group.subscriptions();
+    let table = &group.subscriptions;
     let subscriptions = table.by_topic.iter().take(ROWS_MAX).map(|(topic, it)| {
         json!({
             "topic": cut(topic.as_str()),
@@ -151,9 +120,9 @@ fn membership(group: &ConsumerGroup<Peer>) -> Value {
     });
     json!({
         "mode": metrics::consume_mode(group.consume_type),
-        "isBroadcasting": table.model == Some(MessageModel::Broadcasting),
-        "sharedIds": Vec::from_iter(group.shared_ids().take(ROWS_MAX)),
-        "members": {"rows": Vec::from_iter(members), "total": group.members().len()},
+        "isBroadcasting": table.is_broadcasting(),
+        "sharedIds": Vec::from_iter(group.shared_ids.iter().take(ROWS_MAX)),
+        "members": {"rows": Vec::from_iter(members), "total": group.members.len()},
         "subscriptions": {"rows": Vec::from_iter(subscriptions), "total": table.by_topic.len()},
     })
 }

@@ -12,7 +12,7 @@ use hyper::header::{AUTHORIZATION, HeaderValue, WWW_AUTHENTICATE};
 use hyper::{HeaderMap, StatusCode};
 
 use crate::auth::Authorizer;
-use crate::monitor::{Failure, Reply, reply};
+use crate::monitor::{Failure, Reply};
 
 /// A header whose name has one of these in it was added by a proxy.
 const PROXY_MARKS: [&str; 5] = [
@@ -25,13 +25,13 @@ const PROXY_MARKS: [&str; 5] = [
 
 /// The answer that turns this visitor away, unless the visitor may come in.
 pub(super) fn refusal(
-    guard: &Authorizer,
+    authorizer: &Authorizer,
     allows_anonymous: bool,
     peer: IpAddr,
     headers: &HeaderMap,
 ) -> Option<Reply> {
-    if guard.is_on() {
-        return challenge(guard, headers);
+    if authorizer.is_on() {
+        return challenge(authorizer, headers);
     }
     let reason = "without a login the console answers only on loopback, and not through a proxy; \
                   set aclEnable=true for a login, or consoleAllowAnonymous=true to open it to everybody";
@@ -45,17 +45,16 @@ fn is_local(peer: IpAddr, headers: &HeaderMap) -> bool {
 }
 
 /// The answer that makes a browser ask for a login, unless it is there.
-fn challenge(guard: &Authorizer, headers: &HeaderMap) -> Option<Reply> {
+fn challenge(authorizer: &Authorizer, headers: &HeaderMap) -> Option<Reply> {
     let is_admin = |login: String| {
         let keys = login.split_once(':');
-        keys.is_some_and(|(access_key, secret_key)| guard.log_in(access_key, secret_key))
+        keys.is_some_and(|(access_key, secret_key)| authorizer.log_in(access_key, secret_key))
     };
     if login(headers).is_some_and(is_admin) {
         return None;
     }
-    let text = "log in with the access key and the secret key of an admin account\n";
-    let mut reply = reply("text/plain; charset=utf-8", text.to_owned());
-    *reply.status_mut() = StatusCode::UNAUTHORIZED;
+    let reason = "log in with the access key and the secret key of an admin account";
+    let mut reply = Failure::new(StatusCode::UNAUTHORIZED, reason).into_reply();
     let scheme = HeaderValue::from_static(r#"Basic realm="Corestage", charset="UTF-8""#);
     reply.headers_mut().insert(WWW_AUTHENTICATE, scheme);
     Some(reply)

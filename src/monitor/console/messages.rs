@@ -1,105 +1,71 @@
 //! Looking at stored messages. Only the start of a body is read out, however it is compressed.
 
-use std::cmp::Reverse;
-use std::fmt::Write;
 use std::io::{self, Read};
 
 use corestage_shards::record::{Record, sys_flag};
 use corestage_shards::{
-    KeyQuery, MessageState, QueueId, QueueKey, QueueOffset, StoredMessage, Timestamp, properties,
-    runtime,
+    KeyKind, MessageState, QueueKey, QueueOffset, StoredMessage, Timestamp, properties, runtime,
 };
 use serde_json::{Value, json};
 
-use super::topics::known_topic;
-use super::{Json, Query};
-use crate::auth::Principal;
-use crate::broker::Broker;
+use super::topics::named_topic;
+use super::{Json, Query, VISITOR};
+use crate::broker::{Admin, Index, Search};
 use crate::model::{MessageId, compression};
 use crate::monitor::Failure;
 
-const MESSAGES_MAX: usize = 20;
-/// What a search may read on each shard.
-const SEARCH_BYTES_MAX: usize = 4 << 20;
+const MESSAGES_MAX: u32 = 20;
 const PREVIEW_BYTES: usize = 160;
 const BODY_BYTES_MAX: usize = 64 << 10;
 
 /// A queue's messages, newest first. The next page comes `after` an offset, so it lies below it.
-pub(super) async fn in_queue(broker: &Broker, query: Query<'_>) -> Json {
-    let queue = QueueKey {
-        topic: known_topic(broker, query)?.0,
-        id: QueueId(query.required("queue")?),
-    };
-    let below = QueueOffset(query.optional("after")?.unwrap_or(u64::MAX));
-    let listed = broker
-        .router
-        .call_shard(broker.router.shard_of(&queue), async move |shard| {
-            let range = shard.range(&queue);
-            let end = below.min(range.max);
-            let from = QueueOffset(end.0.saturating_sub(MESSAGES_MAX as u64)).max(range.min);
-            let locations = shard.locations(&queue, from, (end - from) as usize).await;
-            (locations, (from > range.min).then(|| from.to_string()))
-        });
-    let (locations, next) = listed.await;
+pub(super) async fn in_queue(admin: &Admin, query: Query<'_>) -> Json {
+    let topic = named_topic(admin, query).await?.0;
+    let queue = QueueKey::new(topic.as_str(), query.required("queue")?);
+    let range = admin.queue_range(VISITOR, queue.clone()).await?;
+    let end = query
+        .optional("after")?
+        .map_or(range.max, QueueOffset)
+        .min(range.max);
+    let from = QueueOffset(end.0.saturating_sub(MESSAGES_MAX.into())).max(range.min);
     let mut rows = Vec::new();
-    for location in locations?.iter().rev() {
-        let message = broker
-            .message_at(&Principal::Trusted, location.physical_offset)
-            .await?;
-        rows.push(summarise(message).await);
+    if from < end {
+        let index = admin.queue_index(VISITOR, queue, from, (end - from) as usize, None);
+        for entry in index.await?.queue_data.iter().rev() {
+            rows.push(summarise(admin.message_at(VISITOR, entry.physic_offset).await?).await);
+        }
     }
-    Ok(json!({"rows": rows, "next": next}))
+    Ok(json!({"rows": rows, "next": (from > range.min).then(|| from.to_string())}))
 }
 
 /// The newest messages of a topic with this key or unique key.
-pub(super) async fn search(broker: &Broker, query: Query<'_>) -> Json {
-    let search = KeyQuery {
-        topic: known_topic(broker, query)?.0,
+pub(super) async fn search(admin: &Admin, query: Query<'_>) -> Json {
+    let search = Search {
+        topic: named_topic(admin, query).await?.0,
+        index: Index::Keys(KeyKind::Any),
         key: query.required("key")?,
         from: Timestamp(0),
         to: Timestamp(i64::MAX),
-        messages_max: MESSAGES_MAX,
-        bytes_max: SEARCH_BYTES_MAX,
+        messages_max: MESSAGES_MAX.min(admin.config().max_msgs_num_batch),
     };
-    if !broker.config().message_index_enable {
-        return Err(Failure::not_found(
-            "this broker answers no queries by key (messageIndexEnable)",
-        ));
-    }
-    let mut found = Vec::new();
-    for messages in broker
-        .router
-        .call_shards(async move |shard| shard.query(search).await)
-        .await
-    {
-        found.extend(messages?);
-    }
-    found.sort_by_cached_key(|message| Reverse(message.record().store_time));
-    let mut rows = Vec::new();
-    for message in found.into_iter().take(MESSAGES_MAX) {
+    let (rows_max, mut rows) = (search.messages_max, Vec::new());
+    for message in admin.search(VISITOR, search).await? {
         rows.push(summarise(message).await);
     }
-    Ok(json!({"rows": rows, "rowsMax": MESSAGES_MAX}))
+    Ok(json!({"rows": rows, "rowsMax": rows_max}))
 }
 
 /// The message with this offset id.
-pub(super) async fn describe(broker: &Broker, query: Query<'_>) -> Json {
+pub(super) async fn describe(admin: &Admin, query: Query<'_>) -> Json {
     let id = query.required::<String>("id")?.parse::<MessageId>();
     let id = id.map_err(Failure::bad_request)?;
-    let absent = |why: &str| {
-        Failure::not_found(format_args!(
-            "{why}; to find a message by its unique id, name its topic too"
-        ))
-    };
-    let message = broker
-        .message_at(&Principal::Trusted, id.physical_offset)
-        .await;
-    let message = message.map_err(|error| absent(&error.message))?;
+    let hint = "to find a message by its unique id, name its topic too";
+    let absent = |why: String| Failure::not_found(format_args!("{why}; {hint}"));
+    let message = admin.message_at(VISITOR, id.physical_offset).await;
+    let message = message.map_err(|error| absent(error.message))?;
     if message.record().store_host != id.store_host {
-        return Err(absent(&format!(
-            "that id is of a broker at {}",
-            id.store_host
-        )));
+        let host = id.store_host;
+        return Err(absent(format!("that id is of a broker at {host}")));
     }
     Ok(runtime::blocking(move || {
         let record = message.record();
@@ -183,12 +149,8 @@ fn readable(bytes: &[u8], is_cut: bool) -> (String, bool) {
     match text.ok().filter(|text| !text.contains(is_unprintable)) {
         Some(text) => (text.to_owned(), false),
         None => {
-            let mut hex = String::new();
-            for byte in bytes {
-                write!(hex, "{byte:02x} ").expect("a string takes any text");
-            }
-            hex.pop();
-            (hex, true)
+            let hex = Vec::from_iter(bytes.iter().map(|byte| format!("{byte:02x}")));
+            (hex.join(" "), true)
         }
     }
 }

@@ -9,13 +9,13 @@
 //! - Every list is paged or has a bound.
 
 mod groups;
-mod listing;
 mod login;
 mod messages;
 mod overview;
 mod topics;
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 
@@ -23,10 +23,17 @@ use hyper::header::HOST;
 use hyper::http::uri::Authority;
 use hyper::{HeaderMap, StatusCode, Uri};
 use serde_json::Value;
+use smol_str::SmolStr;
 
 use super::metrics::Monitor;
 use super::{Failure, Reply, reply};
+use crate::auth::Principal;
+use crate::broker::Admin;
+use crate::broker::admin::Listing;
+use crate::metadata::Catalog;
 
+/// Whoever has been let in may see everything.
+const VISITOR: &Principal = &Principal::Trusted;
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
 /// Path, type and content.
@@ -54,30 +61,31 @@ pub async fn answer(
 ) -> Result<Reply, Failure> {
     let host = headers.get(HOST).and_then(|it| it.to_str().ok());
     let host = host.unwrap_or_default();
-    let config = monitor.broker.config();
+    let config = monitor.admin.config();
     if !is_allowed(host, &config.console_allowed_hosts) {
         let reason = "the console does not answer to this host name; add it to consoleAllowedHosts";
         return Err(Failure::new(StatusCode::FORBIDDEN, reason));
     }
-    let (guard, allows_anonymous) = (&monitor.broker.authorizer(), config.console_allow_anonymous);
-    if let Some(refusal) = login::refusal(guard, allows_anonymous, peer, headers) {
+    let (authorizer, allows_anonymous) =
+        (monitor.admin.authorizer(), config.console_allow_anonymous);
+    if let Some(refusal) = login::refusal(authorizer, allows_anonymous, peer, headers) {
         return Ok(refusal);
     }
     if let Some((_, kind, content)) = ASSETS.iter().find(|asset| asset.0 == uri.path()) {
         return Ok(reply(kind, (*content).to_owned()));
     }
-    let (broker, query) = (&monitor.broker, Query(uri.query().unwrap_or_default()));
+    let (admin, query) = (&monitor.admin, Query(uri.query().unwrap_or_default()));
     let json = match uri.path() {
-        "/api/overview" => overview::overview(broker).await,
-        "/api/topics" => topics::list(broker, query).await?,
+        "/api/overview" => overview::overview(admin).await,
+        "/api/topics" => topics::list(admin, query).await?,
         "/api/topic" => topics::describe(monitor, query).await?,
-        "/api/dead-letters" => topics::dead_letters(broker, query).await?,
+        "/api/dead-letters" => topics::dead_letters(admin, query).await?,
         "/api/groups" => groups::list(monitor, query).await,
         "/api/group" => groups::describe(monitor, query).await?,
-        "/api/mismatches" => groups::mismatches(broker).await,
-        "/api/queue" => messages::in_queue(broker, query).await?,
-        "/api/search" => messages::search(broker, query).await?,
-        "/api/message" => messages::describe(broker, query).await?,
+        "/api/mismatches" => groups::mismatches(admin).await,
+        "/api/queue" => messages::in_queue(admin, query).await?,
+        "/api/search" => messages::search(admin, query).await?,
+        "/api/message" => messages::describe(admin, query).await?,
         _ => return Err(Failure::not_found("there is no such page")),
     };
     Ok(reply("application/json", json.to_string()))
@@ -112,6 +120,19 @@ impl<'a> Query<'a> {
         let mut pairs = form_urlencoded::parse(self.0.as_bytes());
         let found = pairs.find(|(key, value)| key == name && !value.is_empty());
         found.map(|(_, value)| value)
+    }
+
+    /// The entries of a table that follow `after`, hold `filter` in any case, and are `wanted`.
+    async fn page<V: Clone + Send + 'static>(
+        self,
+        admin: &Admin,
+        table: fn(&Catalog) -> &BTreeMap<SmolStr, V>,
+        wanted: impl Fn(&str) -> bool + Send + 'static,
+    ) -> Listing<V> {
+        let filter = self.text("filter").unwrap_or_default().to_ascii_lowercase();
+        let wanted = move |name: &str| wanted(name) && name.to_ascii_lowercase().contains(&filter);
+        let after = self.text("after").unwrap_or_default();
+        admin.list(table, after.into(), wanted).await
     }
 
     fn optional<T: FromStr>(self, name: &str) -> Result<Option<T>, Failure> {

@@ -5,46 +5,26 @@ use std::time::Duration;
 use corestage_shards::{LatencyHistogram, ShardId, ShardStats};
 use serde_json::{Value, json};
 
-use crate::broker::Broker;
-use crate::metadata::MetadataStore;
-use crate::monitor;
-use crate::monitor::metrics::Vitals;
+use crate::broker::Admin;
 use crate::stats::{self, History, Sample};
 
-pub(super) async fn overview(broker: &Broker) -> Value {
-    let (config, vitals) = (broker.config(), Vitals::take(broker).await);
-    let history = broker.stats.history(stats::LATENCY_SECONDS_MAX).await;
-    let latency = broker.stats.send_latency(0).await;
-    let seconds = history.seconds.windows(2);
-    let seconds =
-        seconds.map(|it| second(&it[1].since(&it[0]), latency.get(&it[0].uptime.as_secs())));
-    let shards = ShardId::all(broker.router.shard_count).zip(&vitals.shards);
-    let loads: Vec<_> = broker
-        .stats
-        .history_by_core(1)
-        .await
-        .iter()
-        .map(load)
-        .collect();
-    let shards = shards.map(|(id, stats)| {
-        let core = broker.router.core_of(id).0;
-        shard(id, core, loads[core], stats)
-    });
-    let metadata = broker.router.service::<MetadataStore>();
-    let catalog = metadata.catalog();
+pub(super) async fn overview(admin: &Admin) -> Value {
+    let (config, status) = (admin.config(), admin.status().await);
+    let shards = status.hosts.iter().zip(&status.health.shards);
+    let shards = shards.map(|((id, core), it)| shard(*id, core.0, load(&status.cores[core.0]), it));
     json!({
         "broker": config.broker_name,
         "cluster": config.broker_cluster_name,
         "address": config.advertised_addr(),
         "version": env!("CARGO_PKG_VERSION"),
         "uptimeSeconds": stats::uptime().as_secs_f64(),
-        "problems": monitor::problems(broker, &vitals.shards, &vitals.replication),
-        "replication": vitals.replication,
-        "connections": vitals.connections,
-        "topics": catalog.topics().len(),
-        "groups": catalog.groups().len(),
-        "disk": vitals.disk.map(|it| json!({"usedBytes": it.used_bytes, "freeBytes": it.free_bytes})),
-        "seconds": Vec::from_iter(seconds),
+        "problems": status.health.problems,
+        "replication": status.health.replication,
+        "connections": status.load.connections,
+        "topics": status.topics,
+        "groups": status.groups,
+        "disk": status.disk.map(|it| json!({"usedBytes": it.used_bytes, "freeBytes": it.free_bytes})),
+        "seconds": Vec::from_iter(admin.last_seconds().await.iter().map(second)),
         "shards": Vec::from_iter(shards),
     })
 }
@@ -57,14 +37,14 @@ fn load(history: &History) -> f64 {
     }
 }
 
-fn second(sample: &Sample, latency: Option<&LatencyHistogram>) -> Value {
+fn second((sample, latency): &(Sample, LatencyHistogram)) -> Value {
     json!({
         "messagesIn": sample.sent.messages,
         "messagesOut": sample.pulled.messages,
         "bytesIn": sample.sent.bytes,
         "bytesOut": sample.pulled.bytes,
-        "p50Millis": latency.and_then(|it| quantile_millis(it, 0.5)),
-        "p99Millis": latency.and_then(|it| quantile_millis(it, 0.99)),
+        "p50Millis": quantile_millis(latency, 0.5),
+        "p99Millis": quantile_millis(latency, 0.99),
     })
 }
 

@@ -1,175 +1,156 @@
-//! The series of the broker as a whole.
+//! The series of the broker as a whole, of its cores and of its shards.
 
 use std::collections::BTreeMap;
-
 use std::time::Duration;
 
-use super::page::Labels;
-use super::{Monitor, Page, Vitals};
-use crate::metadata::MetadataStore;
-use crate::protocol::code_label;
-use crate::retention::Retention;
-use crate::stats::counters::Totals;
-use crate::{monitor, stats};
+use corestage_shards::ShardStats;
 
-pub(super) fn write(page: &mut Page, monitor: &Monitor, vitals: &Vitals) {
-    write_state(page, monitor, vitals);
-    write_requests(page, &vitals.totals);
-    write_storage(page, vitals);
+use super::families::*;
+use super::page::{Labels, Page};
+use crate::broker::Admin;
+use crate::broker::admin::Status;
+use crate::protocol::code_label;
+use crate::stats::counters::Requests;
+use crate::{replication, stats};
+
+pub(super) async fn write(page: &mut Page, admin: &Admin) {
+    let status = admin.status().await;
+    write_state(page, admin, &status);
+    write_requests(page, "send", &status.totals.sends);
+    write_requests(page, "pull", &status.totals.pulls);
+    write_requests(page, "send_back", &status.totals.send_backs);
+    let stored: Labels = &[
+        &"remoting",
+        &"send_message_v2",
+        &"success",
+        &false,
+        &"success",
+    ];
+    let (latency, unit) = (&status.totals.send_latency, Duration::from_millis(1));
+    page.put_times(rocketmq_rpc_latency, stored, latency, unit);
+    write_storage(page, &status);
+    write_replication(page, &status.health.replication);
+    write_acl(page, admin, &status);
+    for (id, core) in status.cores.iter().enumerate() {
+        let busy = core.now.busy.as_secs_f64();
+        page.put(corestage_core_busy_seconds_total, &[&id], busy);
+    }
+    for ((id, core), shard) in status.hosts.iter().zip(&status.health.shards) {
+        write_shard(page, &[id, &core.0], shard);
+    }
 }
 
-fn write_state(page: &mut Page, monitor: &Monitor, vitals: &Vitals) {
-    let (broker, config) = (&monitor.broker, monitor.broker.config());
-    let metadata = broker.router.service::<MetadataStore>();
-    page.gauge(
-        "corestage_build_info",
-        "Always 1; the label has the release.",
-    )
-    .put(&[("version", &env!("CARGO_PKG_VERSION"))], 1.0);
-    let name_servers = metadata.registration.name_servers();
-    let registered = name_servers.iter().filter(|(_, has_routes)| *has_routes);
-    let is_ready = monitor::problems(broker, &vitals.shards, &vitals.replication).is_empty();
-    let refuses =
-        broker.retention.sends_refused().is_some() || vitals.shards.iter().any(|it| it.disk_full);
-    let mut gauge = |name, help, value| page.gauge(name, help).put(&[], value);
-    gauge(
-        "corestage_start_time_seconds",
-        "When the broker started, since the Unix epoch.",
+fn write_state(page: &mut Page, admin: &Admin, status: &Status) {
+    let (config, health) = (admin.config(), &status.health);
+    let registered = health
+        .name_servers
+        .iter()
+        .filter(|(_, has_routes)| *has_routes);
+    page.put(corestage_build_info, &[&env!("CARGO_PKG_VERSION")], 1.0);
+    page.set(
+        corestage_start_time_seconds,
         stats::boot_time().0 as f64 / 1e3,
     );
-    gauge(
-        "corestage_ready",
-        "1 while the broker is ready.",
-        is_ready.into(),
-    );
-    gauge(
-        "corestage_disk_full",
-        "1 while sends are refused for lack of space.",
-        refuses.into(),
-    );
-    gauge(
-        "corestage_connections",
-        "Open client connections.",
-        vitals.connections as f64,
-    );
-    gauge(
-        "corestage_connections_max",
-        "The setting maxConnections.",
-        config.max_connections as f64,
-    );
-    gauge(
-        "corestage_name_servers",
-        "Name servers that the broker registers with.",
-        name_servers.len() as f64,
-    );
-    gauge(
-        "corestage_name_servers_registered",
-        "Name servers that have the broker's routes.",
-        registered.count() as f64,
-    );
-    gauge(
-        "rocketmq_broker_permission",
-        "The setting brokerPermission: 4 to read plus 2 to write.",
-        config.broker_permission.into(),
-    );
-    gauge(
-        "rocketmq_topic_number",
-        "Topics.",
-        metadata.catalog().topics().len() as f64,
-    );
-    gauge(
-        "rocketmq_consumer_group_number",
-        "Consumer groups.",
-        metadata.catalog().groups().len() as f64,
-    );
-    let help = "Bytes of log that unread messages keep, while the disk is filling.";
-    let mut family = page.gauge("corestage_retention_held_bytes", help);
-    for (holder, bytes) in broker.router.service::<Retention>().space_holders() {
+    page.set(corestage_ready, health.problems.is_empty());
+    page.set(corestage_disk_full, health.is_disk_full);
+    page.set(corestage_connections, status.load.connections as f64);
+    page.set(corestage_connections_max, config.max_connections as f64);
+    page.set(corestage_name_servers, health.name_servers.len() as f64);
+    page.set(corestage_name_servers_registered, registered.count() as f64);
+    page.set(rocketmq_broker_permission, config.broker_permission);
+    page.set(rocketmq_topic_number, status.topics as f64);
+    page.set(rocketmq_consumer_group_number, status.groups as f64);
+}
+
+fn write_requests(page: &mut Page, kind: &str, requests: &Requests) {
+    let in_flight = requests.in_flight as f64;
+    page.put(rocketmq_processor_watermark, &[&kind], in_flight);
+    for (result, count) in [
+        ("success", requests.moved.requests),
+        ("empty", requests.empty),
+        ("refused", requests.refused.values().sum()),
+    ] {
+        page.put(corestage_requests_total, &[&kind, &result], count as f64);
+    }
+    let mut by_code = BTreeMap::<_, u64>::new();
+    for (&error, count) in &requests.refused {
+        *by_code.entry(code_label(error)).or_default() += count;
+    }
+    for (code, count) in by_code {
+        page.put(corestage_refusals_total, &[&kind, &code], count as f64);
+    }
+}
+
+fn write_storage(page: &mut Page, status: &Status) {
+    let kept = status.sum(|it| it.log_end - it.log_start);
+    let unsynced = status.sum(|it| it.log_end - it.log_synced);
+    let labels: Labels = &[&"local", &"disk"];
+    page.put(rocketmq_storage_size, labels, kept as f64);
+    page.put(rocketmq_storage_flush_behind_bytes, labels, unsynced as f64);
+    if let Some(disk) = status.disk {
+        page.set(corestage_disk_used_bytes, disk.used_bytes as f64);
+        page.set(corestage_disk_free_bytes, disk.free_bytes as f64);
+    }
+    for (holder, bytes) in &status.space_holders {
         let group = holder.group.as_ref().map_or("", |group| group.as_str());
-        let labels: Labels = &[("topic", &holder.topic), ("consumer_group", &group)];
-        family.put(labels, bytes as f64);
+        let labels: Labels = &[&holder.topic, &group];
+        page.put(corestage_retention_held_bytes, labels, *bytes as f64);
     }
 }
 
-fn write_requests(page: &mut Page, totals: &Totals) {
-    let kinds = [
-        ("send", &totals.sends),
-        ("pull", &totals.pulls),
-        ("send_back", &totals.send_backs),
-    ];
-    let help = "Requests that await their answer, long polls included.";
-    let mut family = page.gauge("rocketmq_processor_watermark", help);
-    for (kind, requests) in &kinds {
-        family.put(&[("processor", kind)], requests.in_flight as f64);
+fn write_replication(page: &mut Page, status: &replication::Status) {
+    for role in replication::Status::ROLES {
+        let has_it = role == status.role;
+        page.put(corestage_replication_role, &[&role], has_it.into());
     }
-    let mut family = page.counter("corestage_requests_total", "Requests that were answered.");
-    for (kind, requests) in &kinds {
-        let refused = requests.refused.values().sum();
-        let results = [
-            ("success", requests.moved.requests),
-            ("empty", requests.empty),
-            ("refused", refused),
-        ];
-        for (result, count) in results {
-            family.put(&[("request", kind), ("result", &result)], count as f64);
-        }
-    }
-    let mut family = page.counter(
-        "corestage_refusals_total",
-        "Refused requests, by the code of the answer.",
-    );
-    for (kind, requests) in &kinds {
-        let mut by_code = BTreeMap::<_, u64>::new();
-        for (&error, count) in &requests.refused {
-            *by_code.entry(code_label(error)).or_default() += count;
-        }
-        for (code, count) in &by_code {
-            family.put(
-                &[("request", kind), ("response_code", &code)],
-                *count as f64,
-            );
-        }
-    }
-    let help = "From the arrival of a send until it is as safe as promised, in milliseconds.";
-    page.histogram("rocketmq_rpc_latency", help).put_times(
-        &[
-            ("protocol_type", &"remoting"),
-            ("request_code", &"send_message_v2"),
-            ("response_code", &"success"),
-            ("is_long_polling", &false),
-            ("result", &"success"),
-        ],
-        &totals.send_latency,
-        Duration::from_millis(1),
-    );
+    let lag = status.lag_bytes.map_or(f64::NAN, |lag| lag as f64);
+    page.set(corestage_replication_term, status.term as f64);
+    page.set(corestage_replication_peers, status.peers as f64);
+    page.set(corestage_replication_diverged, status.has_diverged);
+    page.set(corestage_replication_lag_bytes, lag);
 }
 
-fn write_storage(page: &mut Page, vitals: &Vitals) {
-    let shards = || vitals.shards.iter();
-    let kept: u64 = shards().map(|it| it.log_end - it.log_start).sum();
-    let unsynced: u64 = shards().map(|it| it.log_end - it.log_synced).sum();
-    let mut storage = |name, help, bytes: u64| {
-        page.gauge(name, help).put(
-            &[("storage_type", &"local"), ("storage_medium", &"disk")],
-            bytes as f64,
-        );
-    };
-    storage("rocketmq_storage_size", "Bytes in the logs.", kept);
-    storage(
-        "rocketmq_storage_flush_behind_bytes",
-        "Bytes accepted and not yet synced.",
-        unsynced,
-    );
-    if let Some(disk) = vitals.disk {
-        page.gauge(
-            "corestage_disk_used_bytes",
-            "Used on the fullest of the logs' filesystems.",
-        )
-        .put(&[], disk.used_bytes as f64);
-        page.gauge(
-            "corestage_disk_free_bytes",
-            "Available on the fullest of the logs' filesystems.",
-        )
-        .put(&[], disk.free_bytes as f64);
+/// No series names an account.
+fn write_acl(page: &mut Page, admin: &Admin, status: &Status) {
+    let cores = || status.acl_refusals.iter();
+    let unauthenticated: u64 = cores().map(|it| it.unauthenticated).sum();
+    let forbidden: u64 = cores().map(|it| it.forbidden).sum();
+    for (reason, count) in [
+        ("unauthenticated", unauthenticated),
+        ("forbidden", forbidden),
+    ] {
+        page.put(corestage_acl_refusals_total, &[&reason], count as f64);
     }
+    let accounts = admin.authorizer().account_count();
+    let is_broken = admin.acl().is_ok_and(|it| it.is_broken());
+    page.set(corestage_acl_accounts, accounts as f64);
+    page.set(corestage_acl_files_broken, is_broken);
+}
+
+fn write_shard(page: &mut Page, labels: Labels<'_>, it: &ShardStats) {
+    let mut put = |family, count: u64| page.put(family, labels, count as f64);
+    put(corestage_shard_messages_total, it.queued_messages);
+    put(corestage_shard_message_bytes_total, it.queued_bytes);
+    put(corestage_shard_tail_hits_total, it.tail_hits);
+    put(corestage_shard_cache_hits_total, it.block_hits);
+    put(corestage_shard_cache_misses_total, it.block_misses);
+    put(corestage_shard_damage_reports_total, it.damage_reports);
+    put(corestage_shard_log_bytes, it.log_end - it.log_start);
+    put(corestage_shard_segments, it.segments as u64);
+    put(corestage_shard_queues, it.queues as u64);
+    put(corestage_shard_waiting_appends, it.waiting_appends as u64);
+    put(corestage_shard_parked_pulls, it.parked_pulls as u64);
+    put(corestage_shard_pending_timers, it.pending_timers);
+    put(
+        corestage_shard_open_transactions,
+        it.open_transactions as u64,
+    );
+    put(
+        corestage_shard_unreadable_held_messages,
+        it.unreadable_held as u64,
+    );
+    let wait = it.longest_wait.as_secs_f64();
+    page.put(corestage_shard_append_wait_seconds, labels, wait);
+    let (syncs, unit) = (&it.sync_latency, Duration::from_secs(1));
+    page.put_times(corestage_shard_sync_duration_seconds, labels, syncs, unit);
 }

@@ -2,96 +2,58 @@
 
 use std::collections::BTreeMap;
 
-use corestage_shards::Group;
+use corestage_shards::runtime;
 
+use super::families::*;
 use super::names::{NAMED_SERIES_MAX, OTHERS, is_system_group};
-use super::{Pace, Page};
-use crate::clients::ClientRegistry;
+use super::page::{Labels, Page};
+use crate::broker::Admin;
 use crate::model::{ConsumeType, Language, Version};
 
-pub(super) async fn write(page: &mut Page, registry: &ClientRegistry) {
-    write_producers(page, registry).await;
-    write_consumers(page, registry).await;
-}
-
-async fn write_producers(page: &mut Page, registry: &ClientRegistry) {
-    let groups: Vec<Group> = registry.producers.borrow().groups().cloned().collect();
-    let (mut census, mut pace) = (Census::default(), Pace::default());
-    for group in groups {
-        pace.step().await;
-        for (_, member) in registry.producers.borrow().members(group.as_str()) {
-            let client = &member.client;
-            census.count([language_name(client.language), version_name(client.version)]);
-        }
+pub(super) async fn write_producers(page: &mut Page, admin: &Admin) {
+    let mut counts = LabelCounts::default();
+    for it in admin.all_producers().await.into_values().flatten() {
+        counts.count([
+            it.language.to_ascii_lowercase(),
+            version_name(Version(it.version)),
+        ]);
+        runtime::yield_if_needed().await;
     }
-    let help = "Producers, once for each group and connection.";
-    let mut family = page.gauge("rocketmq_producer_connections", help);
-    for ([language, version], count) in &census.0 {
-        family.put(
-            &[
-                ("language", language),
-                ("version", version),
-                ("protocol_type", &"remoting"),
-            ],
-            *count as f64,
-        );
+    for ([language, version], &count) in &counts.0 {
+        let labels: Labels = &[language, version, &"remoting"];
+        page.put(rocketmq_producer_connections, labels, count as f64);
     }
 }
 
-async fn write_consumers(page: &mut Page, registry: &ClientRegistry) {
-    let names: Vec<Group> = registry
-        .consumers
-        .borrow()
-        .groups()
-        .map(|it| it.0.clone())
-        .collect();
-    let (mut census, mut mismatched, mut pace) = (Census::default(), 0, Pace::default());
-    let mut shared_ids = 0;
-    for name in names {
-        pace.step().await;
-        let consumers = registry.consumers.borrow();
-        let Some(group) = consumers.group(name.as_str()) else {
-            continue;
-        };
-        mismatched += u32::from(group.is_mismatched());
-        shared_ids += group.shared_ids().count();
-        for (_, member) in group.members() {
-            census.count([
+pub(super) async fn write_consumers(page: &mut Page, admin: &Admin) {
+    let (mut counts, mut mismatched, mut shared_ids) = (LabelCounts::default(), 0, 0);
+    for (name, group) in admin.online_groups().await {
+        mismatched += u32::from(group.mismatch.is_some());
+        shared_ids += group.shared_ids.len();
+        for member in group.members.values() {
+            counts.count([
                 name.to_string(),
                 language_name(member.client.language),
                 version_name(member.client.version),
                 consume_mode(group.consume_type).to_owned(),
             ]);
         }
+        runtime::yield_if_needed().await;
     }
-    let help = "Consumers, once for each group and connection.";
-    let mut family = page.gauge("rocketmq_consumer_connections", help);
-    for ([group, language, version, mode], count) in &census.0 {
-        family.put(
-            &[
-                ("consumer_group", group),
-                ("language", language),
-                ("version", version),
-                ("consume_mode", mode),
-                ("protocol_type", &"remoting"),
-                ("is_system", &is_system_group(group)),
-            ],
-            *count as f64,
-        );
+    for ([group, language, version, mode], &count) in &counts.0 {
+        let is_system = is_system_group(group);
+        let labels: Labels = &[group, language, version, mode, &"remoting", &is_system];
+        page.put(rocketmq_consumer_connections, labels, count as f64);
     }
-    let help = "Groups whose members subscribe differently.";
-    page.gauge("corestage_mismatched_groups", help)
-        .put(&[], mismatched.into());
-    let help = "Client ids that several live consumers of one group have.";
-    page.gauge("corestage_shared_client_ids", help)
-        .put(&[], shared_ids as f64);
+    page.set(corestage_mismatched_groups, mismatched);
+    page.set(corestage_shared_client_ids, shared_ids as f64);
 }
 
 /// Counts by the values of `N` labels.
 #[derive(Default)]
-struct Census<const N: usize>(BTreeMap<[String; N], u64>);
+struct LabelCounts<const N: usize>(BTreeMap<[String; N], u64>);
 
-impl<const N: usize> Census<N> {
+impl<const N: usize> LabelCounts<N> {
     fn count(&mut self, mut labels: [String; N]) {
         if self.0.len() >= NAMED_SERIES_MAX && !self.0.contains_key(&labels) {
             labels.fill(OTHERS.to_owned());
@@ -152,10 +114,10 @@ mod tests {
     }
 
     #[test]
-    fn a_full_census_counts_newcomers_together() {
-        let mut census = Census::default();
-        (0..NAMED_SERIES_MAX + 5).for_each(|number| census.count([number.to_string()]));
-        assert_eq!(census.0.len(), NAMED_SERIES_MAX + 1);
-        assert_eq!(census.0[&[OTHERS.to_owned()]], 5);
+    fn a_full_table_counts_newcomers_together() {
+        let mut counts = LabelCounts::default();
+        (0..NAMED_SERIES_MAX + 5).for_each(|number| counts.count([number.to_string()]));
+        assert_eq!(counts.0.len(), NAMED_SERIES_MAX + 1);
+        assert_eq!(counts.0[&[OTHERS.to_owned()]], 5);
     }
 }

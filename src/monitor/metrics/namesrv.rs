@@ -8,9 +8,10 @@ use futures_channel::{mpsc, oneshot};
 use futures_util::StreamExt;
 
 use super::Page;
+use super::families::*;
 use crate::model::Census;
 
-const ANSWER_PATIENCE: Duration = Duration::from_secs(5);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 /// Questions past this many find the name server not answering.
 const QUESTIONS_MAX: usize = 256;
 
@@ -30,7 +31,7 @@ impl NamesrvProbe {
     pub async fn census(&self) -> Option<Census> {
         let (question, answer) = oneshot::channel();
         self.0.borrow_mut().try_send(question).ok()?;
-        runtime::timeout(ANSWER_PATIENCE, answer).await?.ok()
+        runtime::timeout(ANSWER_TIMEOUT, answer).await?.ok()
     }
 }
 
@@ -47,22 +48,9 @@ impl NamesrvQuestions {
 
 pub(super) async fn write(page: &mut Page, probe: &NamesrvProbe) {
     let census = probe.census().await;
-    let mut gauge = |name, help, value| page.gauge(name, help).put(&[], value);
-    gauge(
-        "corestage_namesrv_up",
-        "1 while the name server answers.",
-        census.is_some().into(),
-    );
+    page.set(corestage_namesrv_up, census.is_some());
     if let Some(census) = census {
-        gauge(
-            "corestage_namesrv_brokers",
-            "Registered brokers, slaves included.",
-            census.brokers as f64,
-        );
-        gauge(
-            "corestage_namesrv_connections",
-            "Open connections.",
-            census.connections as f64,
-        );
+        page.set(corestage_namesrv_brokers, census.brokers as f64);
+        page.set(corestage_namesrv_connections, census.connections as f64);
     }
 }

@@ -205,7 +205,7 @@ fn a_topic_is_created_written_and_read() {
         );
 
         let parked = pull(broker, 1, Some(PATIENCE)).await;
-        while broker.router.shards()[0].stats().parked_pulls == 0 {
+        while broker.own_admin().shard_stats().await[0].parked_pulls == 0 {
             runtime::yield_now().await;
         }
         assert_eq!(
@@ -243,6 +243,6 @@ fn operations_that_are_dropped_while_they_wait_keep_no_turn() {
         assert_eq!(changed.unwrap(), ["fileReservedTime=2"]);
         create_topic(broker, "Orders").await;
         assert_eq!(produce(broker, "Orders", "after").await, Ok(QueueOffset(0)));
-        assert_eq!(broker.stats.counters.read().totals.sends.in_flight, 0);
+        assert_eq!(broker.sends_in_flight(), 0);
     });
 }

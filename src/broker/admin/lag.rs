@@ -11,15 +11,16 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use corestage_shards::{Group, QueueId, QueueKey, Shard, Timestamp, Topic, runtime};
-use foldhash::{HashMap, HashSet};
+use corestage_shards::signal::completion;
+use corestage_shards::{Group, QueueKey, Shard, Timestamp, Topic, runtime};
+use foldhash::HashMap;
 
-use super::in_background;
-use crate::broker::Broker;
+use super::survey::with_offsets_on;
+use crate::broker::{Admin, Broker};
 use crate::stats::counters::Volume;
 
-/// A survey is used again for this long for each row that it read. A row takes under a microsecond,
-/// so however often it is asked for, surveying takes about a hundredth of a core.
+/// A report is used again for this long for each row that it read. A row takes under a microsecond,
+/// so however often it is asked for, reporting takes about a hundredth of a core.
 const FRESH_PER_ROW: Duration = Duration::from_micros(100);
 const FRESH_MAX: Duration = Duration::from_secs(60);
 /// The queues of one shard whose oldest unread message is looked up, those furthest behind first.
@@ -27,7 +28,7 @@ const AGE_LOOKUPS_MAX: usize = 1024;
 /// A look-up may read the disk.
 const ROWS_PER_LOOKUP: usize = 20;
 
-pub struct Survey {
+pub struct LagReport {
     pub sent: HashMap<Topic, Volume>,
     pub groups: BTreeMap<Group, BTreeMap<Topic, Progress>>,
     fresh_until: Instant,
@@ -45,60 +46,61 @@ pub struct Progress {
     pub oldest_unread: Option<Timestamp>,
 }
 
-impl Survey {
-    pub(super) async fn take(broker: &Broker) -> Self {
-        let mut survey = Self {
+impl Admin {
+    pub async fn lag_report(&self) -> LagReport {
+        let mut report = LagReport {
             sent: HashMap::default(),
             groups: BTreeMap::new(),
             fresh_until: Instant::now(),
         };
-        let mut pace = Pace::default();
-        for id in broker.router.cores() {
+        let (router, mut rows) = (&self.router, 0);
+        for id in router.cores() {
             let copy = |broker: &Rc<Broker>| broker.stats.counters.read().clone();
-            let counts = broker.router.ask(id, copy).await;
+            let counts = router.ask(id, copy).await;
+            rows += counts.sent_by_topic.len() + counts.consumed_by_subscription.len();
             for (topic, volume) in counts.sent_by_topic {
-                pace.step().await;
-                if broker.metadata.topic(topic.as_str()).is_some() {
-                    *survey.sent.entry(topic).or_default() += volume;
+                runtime::yield_if_needed().await;
+                if self.metadata.topic(topic.as_str()).is_some() {
+                    *report.sent.entry(topic).or_default() += volume;
                 }
             }
             for ((topic, group), consumed) in counts.consumed_by_subscription {
-                pace.step().await;
+                runtime::yield_if_needed().await;
                 let progress = Progress {
                     pulled: consumed.pulled,
                     sent_back: consumed.sent_back.messages,
                     ..Progress::default()
                 };
-                survey.add(broker, topic, group, progress);
+                report.add(self, topic, group, progress);
             }
         }
         let mut readers = HashMap::default();
-        let found = broker
-            .router
-            .call_shards(|it| in_background(readers_on(it)))
-            .await;
-        for (topic, group) in found.into_iter().flatten() {
-            pace.step().await;
-            let view = broker.metadata.topic(topic.as_str());
-            if let Some(view) = view.filter(|_| !broker.has_left(&group, &topic)) {
-                readers.insert((topic, group), view.lag_queues());
+        let found = router.call_shards(|it| in_background(with_offsets_on(it, |_, _| true)));
+        for (group, topic) in found.await.into_iter().flatten() {
+            runtime::yield_if_needed().await;
+            rows += 1;
+            if let Some(queues) = self.lag_queues(&group, &topic) {
+                readers.insert((topic, group), queues);
             }
         }
-        let (readers, shard_count, mut rows) = (Arc::new(readers), broker.router.shard_count, 0);
+        let (readers, shard_count) = (Arc::new(readers), router.shard_count);
         let lags = move |shard| in_background(lags_of(shard, shard_count, readers));
-        for (lags, read) in broker.router.call_shards(lags).await {
-            rows += read;
+        for (lags, read) in router.call_shards(lags).await {
+            rows += read + lags.len();
             for ((topic, group), progress) in lags {
-                pace.step().await;
-                survey.add(broker, topic, group, progress);
+                runtime::yield_if_needed().await;
+                report.add(self, topic, group, progress);
             }
         }
-        let rows = u32::try_from(rows + pace.steps).unwrap_or(u32::MAX);
-        survey.fresh_until = Instant::now() + (FRESH_PER_ROW * rows).min(FRESH_MAX);
-        survey
+        let rows = u32::try_from(rows).unwrap_or(u32::MAX);
+        report.fresh_until = Instant::now() + (FRESH_PER_ROW * rows).min(FRESH_MAX);
+        report
     }
+}
 
-    pub(super) fn is_fresh(&self) -> bool {
+impl LagReport {
+    /// Whether it should be used again, rather than a new one made.
+    pub fn is_fresh(&self) -> bool {
         Instant::now() < self.fresh_until
     }
 
@@ -132,16 +134,6 @@ impl AddAssign for Progress {
     }
 }
 
-/// The topics and groups with an offset on one shard.
-async fn readers_on(shard: Rc<Shard>) -> HashSet<(Topic, Group)> {
-    let mut found = HashSet::default();
-    let note = |group: &Group, queue: &QueueKey, _| {
-        found.insert((queue.topic.clone(), group.clone()));
-    };
-    shard.visit_offsets(note).await;
-    found
-}
-
 /// The lags on one shard, and the rows that it took to find them. `readers` has each one's count of queues.
 async fn lags_of(
     shard: Rc<Shard>,
@@ -149,26 +141,20 @@ async fn lags_of(
     readers: Arc<HashMap<(Topic, Group), u32>>,
 ) -> (HashMap<(Topic, Group), Progress>, usize) {
     let mut lags = HashMap::<_, Progress>::default();
-    let (mut behind, mut pace) = (Vec::new(), Pace::default());
+    let (mut behind, mut rows) = (Vec::new(), readers.len());
     for (names @ (topic, group), &count) in readers.iter() {
-        pace.step().await;
-        let queue = |id| QueueKey {
-            topic: topic.clone(),
-            id: QueueId(id),
-        };
+        runtime::yield_if_needed().await;
+        let queue = |id| QueueKey::new(topic.as_str(), id);
         // A topic's queues go to the shards in turn.
         let first = (0..count).find(|&id| queue(id).shard(shard_count) == shard.id());
-        for queue in (first.unwrap_or(count)..count)
-            .step_by(shard_count)
-            .map(queue)
-        {
-            pace.step().await;
+        let own = (first.unwrap_or(count)..count).step_by(shard_count);
+        rows += own.len();
+        for queue in own.map(queue) {
+            runtime::yield_if_needed().await;
             let progress = shard.progress(group, &queue);
-            *lags.entry(names.clone()).or_default() += Progress {
-                lag: progress.lag(),
-                held: progress.held_messages(),
-                ..Progress::default()
-            };
+            let sum = lags.entry(names.clone()).or_default();
+            sum.lag += progress.lag();
+            sum.held += progress.held_messages();
             if progress.lag() > 0 {
                 behind.push((progress.lag(), (group, queue)));
                 if behind.len() == 2 * AGE_LOOKUPS_MAX {
@@ -178,7 +164,7 @@ async fn lags_of(
         }
     }
     keep_furthest(&mut behind);
-    let rows = pace.steps + behind.len() * ROWS_PER_LOOKUP;
+    rows += behind.len() * ROWS_PER_LOOKUP;
     for (_, (group, queue)) in behind {
         runtime::yield_if_needed().await;
         // The shard reports damage by itself, and the age stays unknown.
@@ -200,19 +186,9 @@ fn keep_furthest<T>(behind: &mut Vec<(u64, T)>) {
     }
 }
 
-/// Lets clients' requests go first, every so many steps of a long loop.
-#[derive(Default)]
-pub struct Pace {
-    steps: usize,
-}
-
-impl Pace {
-    const STEPS_PER_TURN: usize = 512;
-
-    pub async fn step(&mut self) {
-        self.steps += 1;
-        if self.steps.is_multiple_of(Self::STEPS_PER_TURN) {
-            runtime::yield_now().await;
-        }
-    }
+/// Runs `work` at background priority on this core, whatever the caller's.
+async fn in_background<T: 'static>(work: impl Future<Output = T> + 'static) -> T {
+    let (done, result) = completion();
+    runtime::spawn_background(async move { done(work.await) });
+    result.await
 }

@@ -1,0 +1,67 @@
+//! A request as its handler sees it, and the fields that many requests share.
+
+use std::ops::Deref;
+use std::rc::Rc;
+
+use corestage_shards::{ClientId, Group, QueueKey, Topic};
+use smol_str::SmolStr;
+
+use crate::auth::{Origin, Principal};
+use crate::broker::Session;
+use crate::protocol::{FieldError, Frame, FromField, Refusal, Response, Value};
+
+pub struct Call {
+    pub session: Rc<Session>,
+    pub who: Principal,
+    pub origin: Origin,
+    pub frame: Frame,
+}
+
+pub type Answer = Result<Response, Refusal>;
+
+impl Deref for Call {
+    type Target = Frame;
+
+    fn deref(&self) -> &Frame {
+        &self.frame
+    }
+}
+
+impl Call {
+    pub fn topic(&self) -> Result<Topic, FieldError> {
+        self.required("topic")
+    }
+
+    pub fn queue(&self) -> Result<QueueKey, FieldError> {
+        let (topic, id) = (self.topic()?, self.required("queueId")?);
+        Ok(QueueKey { topic, id })
+    }
+
+    /// Clients and tools send a blank for "any" or "none".
+    pub fn name_if_any<'a, T: FromField<'a>>(
+        &'a self,
+        key: &'static str,
+    ) -> Result<Option<T>, FieldError> {
+        match self.optional::<SmolStr>(key)? {
+            Some(name) if !name.trim().is_empty() => self.optional(key),
+            _ => Ok(None),
+        }
+    }
+
+    /// A flag that is off unless it is given.
+    pub fn is_set(&self, key: &'static str) -> Result<bool, FieldError> {
+        Ok(self.optional(key)? == Some(true))
+    }
+}
+
+macro_rules! name_fields {
+    ($($name:ident),*) => {$(
+        impl FromField<'_> for $name {
+            fn from_field(value: Value<'_>) -> Option<Self> {
+                Some(Self::new(&value.text()))
+            }
+        }
+    )*};
+}
+
+name_fields!(ClientId, Group, Topic);
