@@ -1,6 +1,8 @@
 //! Groups of real brokers: master and slave, and Raft.
 
 mod common;
+#[path = "replication/offsets.rs"]
+mod offsets;
 #[path = "replication/raft.rs"]
 mod raft;
 #[path = "replication/slaves.rs"]
@@ -105,12 +107,11 @@ fn assert_copies(copy: &Node, original: &Node) {
     let (mut copy, mut original) = (User::of(copy), User::of(original));
     wait_until("the topic", || copy.has_topic(TOPIC));
     for queue in 0..QUEUES {
-        let messages = original.read_queue(TOPIC, queue);
+        let messages = original.read_from(TOPIC, queue, 0);
+        let end = original.max_offset(TOPIC, queue);
         assert!(!messages.is_empty());
-        wait_until("the copy", || {
-            copy.max_offset(TOPIC, queue) == messages.len() as i64
-        });
-        assert_eq!(copy.read_queue(TOPIC, queue), messages);
+        wait_until("the copy", || copy.max_offset(TOPIC, queue) == end);
+        assert_eq!(copy.read_from(TOPIC, queue, 0), messages);
     }
 }
 
@@ -123,7 +124,7 @@ impl User {
     #[track_caller]
     fn assert_holds(&mut self, expected: &[&str]) {
         for queue in 0..QUEUES {
-            assert_eq!(texts(&self.read_queue(TOPIC, queue)), expected);
+            assert_eq!(texts(&self.read_from(TOPIC, queue, 0)), expected);
         }
     }
 

@@ -6,6 +6,8 @@ mod common;
 mod generate;
 #[path = "store_fixture/group.rs"]
 mod group;
+#[path = "store_fixture/migration.rs"]
+mod migration;
 mod stored;
 mod traffic;
 

@@ -489,7 +489,8 @@ fn lost_timers_half_messages_and_verdicts_are_named_and_what_was_settled_stays_s
         .for_each(|half| _ = user.call(&half.verdict(COMMIT)).unwrap());
     wait_until("the commit", || user.max_offset("Held", 0) > 1);
     assert_eq!(traffic::texts(&user.consume("Held", 0)), ["spared"]);
-    assert_eq!(user.produce(draft("Doomed", 0, "again")).queue_offset, 0);
+    assert_eq!(user.produce(draft("Doomed", 0, "again")).queue_offset, 1);
+    assert_eq!(traffic::texts(&user.consume("Doomed", 0)), ["again"]);
 }
 
 #[test]

@@ -10,9 +10,11 @@ use crate::env::{Access, BLOCK_BYTES, Disk, File, Mapping, ReadBytes};
 use crate::error::{Result, ShardError};
 
 pub(crate) const CHECKPOINT: &str = "checkpoint";
+pub(crate) const COMMITS: &str = "commits";
 pub(crate) const REPAIRS: &str = "repairs";
 pub(crate) const RING: &str = "ring";
 pub(crate) const SNAPSHOT: &str = "snapshot";
+pub(crate) const STAGED: &str = "staged";
 pub(crate) const VOTE: &str = "vote";
 /// Files that end in this are deleted at the next start.
 pub(crate) const TEMPORARY: &str = ".tmp";

@@ -72,6 +72,8 @@ pub trait File {
 pub trait Mapping {
     fn bytes(&self) -> &[u8];
     fn write(&mut self, offset: usize, bytes: &[u8]);
+    /// The same for each mapping of one file, until a power cut. A copy of the file has another.
+    fn id(&self) -> u64;
 }
 
 pub trait Clock {

@@ -33,9 +33,10 @@ pub mod store;
 mod supervisor;
 
 pub use api::*;
-pub use consumers::locks::QUEUE_LOCKS_MAX;
+pub use consumers::locks::{LockAnswer, LockError, QUEUE_LOCKS_MAX};
 pub use consumers::offsets::{COMMITTED_OFFSETS_MAX, DISPUTED_OFFSETS_MAX, TableFull};
 pub use consumers::selections::*;
 pub use error::ShardError;
 pub use ids::*;
 pub use shard::Shard;
+pub use state::gaps::DELETED_QUEUES_MAX;

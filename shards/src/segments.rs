@@ -43,7 +43,7 @@ pub(crate) struct Segments {
     pub salt: Salt,
     pub cache: Rc<BlockCache>,
     repairs: Repairs,
-    tasks: Rc<dyn Tasks>,
+    pub tasks: Rc<dyn Tasks>,
     supervisor: Rc<Supervisor>,
     /// In order. It is replaced as a whole, so that a reader can keep its copy across an `.await`.
     list: RefCell<Rc<[Rc<Segment>]>>,

@@ -21,7 +21,7 @@ pub use self::private::{keep_new_files_private, make_private};
 use crate::{SHARDS_MAX, ShardId};
 
 /// The format that this version writes, and the newest that it reads.
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 const MANIFEST: &str = "manifest.json";
 /// Apache RocketMQ's is `lock`.
 const LOCK: &str = "corestage.lock";
@@ -177,6 +177,17 @@ impl Store {
     /// Like [`open`](Self::open). A store that has to be made gets the `adopted` manifest of another replica.
     pub fn open_as(options: StoreOptions, adopted: Option<Manifest>) -> Result<Self, StoreError> {
         Self::open_or_make(options, adopted).inspect(Self::make_private)
+    }
+
+    pub fn is_of_earlier_format(&self) -> bool {
+        self.manifest.format_version < FORMAT_VERSION
+    }
+
+    /// Call it before a shard is opened. The files of an earlier format read as they are, but an earlier version
+    /// must not read what is then added to them.
+    pub fn mark_upgraded(&mut self) -> Result<(), StoreError> {
+        self.manifest.format_version = FORMAT_VERSION;
+        write_json(&self.root, MANIFEST, &self.manifest)
     }
 
     fn open_or_make(options: StoreOptions, adopted: Option<Manifest>) -> Result<Self, StoreError> {

@@ -270,14 +270,12 @@ impl Run {
 
     /// Only the stored offset survives.
     fn restart(&mut self) {
-        let saved = CommittedOffset {
-            group: self.group.clone(),
-            queue: self.queue.clone(),
-            offset: self.progress().stored.unwrap(),
-        };
+        let (shard, stored) = (self.shard.clone(), self.progress().stored);
+        self.process
+            .finish(async move { shard.secure_offsets().await.unwrap() });
         self.process.kill();
         (self.process, self.shard) = open(&self.machine);
-        self.shard.load_offsets(vec![saved]);
+        assert_eq!(self.progress().stored, stored);
     }
 
     fn check_nothing_wanted_is_skipped(&self) {
@@ -293,7 +291,7 @@ impl Run {
     fn check_hold_has_a_reason(&mut self) {
         self.drain();
         let progress = self.progress();
-        assert_eq!(progress.held_messages(), progress.lag());
+        assert_eq!(progress.held_messages, progress.lag);
         if let Some(held) = progress.held {
             let wanted_by = EXPRESSIONS.iter().position(|it| *it.0 == *held.wanted_by);
             let (wanted_by, offset) = (wanted_by.unwrap(), progress.next.0 as usize);
@@ -353,7 +351,7 @@ fn run(seed: u64) -> usize {
         run.drain();
     }
     run.check_nothing_wanted_is_skipped();
-    assert_eq!(run.progress().lag(), 0);
+    assert_eq!(run.progress().lag, 0);
     run.process.kill();
     run.holds_seen
 }
@@ -383,7 +381,21 @@ fn what_a_member_was_sent_back_for_is_held_until_it_is_consumed() {
     assert_eq!(run.progress().stored, Some(QueueOffset(1)));
     run.leave(0);
     run.drain();
-    assert_eq!((run.messages[1], run.progress().lag()), (("b", true), 0));
+    assert_eq!((run.messages[1], run.progress().lag), (("b", true), 0));
+    run.process.kill();
+}
+
+#[test]
+fn a_member_that_resubscribes_before_it_commits_is_sent_back_too() {
+    let mut run = Run::new(0);
+    run.join(0, 0, false);
+    run.join(1, 1, false);
+    ["a", "b", "a"].into_iter().for_each(|tag| run.send(tag));
+    (0..3).for_each(|_| run.pull());
+    run.members[0].expression = 1;
+    run.members_changed();
+    run.drain();
+    assert_eq!(run.messages[1], ("b", true));
     run.process.kill();
 }
 
@@ -399,7 +411,7 @@ fn a_long_run_of_messages_is_searched_in_steps() {
         let expected = if wanted == 1 { 601 } else { 602 };
         assert_eq!(run.progress().stored, Some(QueueOffset(expected)));
         run.leave(1);
-        assert_eq!(run.progress().lag(), 0);
+        assert_eq!(run.progress().lag, 0);
         run.process.kill();
     }
 }

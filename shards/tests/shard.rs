@@ -477,7 +477,8 @@ fn an_overdue_timer_does_not_hide_that_a_saved_offset_lies_past_the_end() {
             queue: queue.clone(),
             offset: QueueOffset(1),
         };
-        assert_eq!(shard.load_offsets(vec![saved]), 1);
+        shard.take_in_offsets(vec![saved]).await.unwrap();
+        assert_eq!(shard.pull_back_offsets().await, 1);
         shard.release_timers();
         assert_eq!(
             bodies(

@@ -1,73 +1,137 @@
 //! Queue locks for ordered consumers. They belong to a client id and outlive its connection.
+//!
+//! A broker that cannot know who holds a lock fails the request. An empty answer would make the owner stop consuming.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::time::Duration;
 
-use corestage_shards::{ClientId, Group, QueueKey, Shard, ShardId};
+use corestage_shards::{ClientId, Group, LockAnswer, LockError, QueueKey, Shard, ShardId};
 use futures_util::future::join_all;
 
-use super::Broker;
+use super::{Broker, Session};
 use crate::auth::Principal;
+use crate::clients::Notice;
 use crate::model::limits::{self, LOCK_QUEUES_MAX, Limit};
-use crate::model::{MessageQueue, QueueLocks, Result, names};
+use crate::model::{ErrorKind, MessageQueue, QueueLocks, Result, names};
 
-type Action = fn(&Shard, &Group, &QueueKey, &ClientId) -> bool;
+/// The most groups for which one connection waits to be reminded.
+const REMINDERS_MAX: usize = 256;
+
+/// The queues of a request, by their shard. One that no broker could have is left out.
+type Shares = BTreeMap<ShardId, (Vec<QueueKey>, Vec<MessageQueue>)>;
 
 impl Broker {
     /// Gives the queues that the client now holds.
     pub async fn lock_queues(
         &self,
         who: &Principal,
+        session: &Rc<Session>,
         locks: QueueLocks,
     ) -> Result<Vec<MessageQueue>> {
-        for_each_queue(self, who, locks, Shard::lock_queue).await
+        let (group, client, shares) = self.admit_locks(who, locks)?;
+        let mut answers = self.try_locks(&group, &client, &shares, Vec::new()).await?;
+        let mut departed = Vec::from_iter(holders(&answers).map(|(owner, _)| owner.clone()));
+        if !departed.is_empty() {
+            let members = self.clients.member_ids(session.peer, group.clone()).await;
+            let members = BTreeSet::from_iter(members.unwrap_or_default());
+            departed.retain(|owner| !members.contains(owner));
+            departed.sort_unstable();
+            departed.dedup();
+        }
+        if !departed.is_empty() {
+            answers = self
+                .try_locks(&group, &client, &shares, departed.clone())
+                .await?;
+            let awaited = holders(&answers).filter(|(owner, _)| departed.contains(owner));
+            if let Some(wait) = awaited.map(|(_, trusted_for)| trusted_for).max() {
+                self.remind_to_lock(session, group, wait);
+            }
+        }
+        let queues = shares.into_values().flat_map(|(_, queues)| queues);
+        let granted = queues.zip(answers).filter(|it| it.1 == LockAnswer::Granted);
+        Ok(granted.map(|(queue, _)| queue).collect())
     }
 
     pub async fn unlock_queues(&self, who: &Principal, locks: QueueLocks) -> Result<()> {
-        let unlock: Action = |shard, group, queue, client| {
-            shard.unlock_queue(group, queue, client);
-            true
+        let (group, client, shares) = self.admit_locks(who, locks)?;
+        let unlock = async move |shard: Rc<Shard>, queues: Vec<QueueKey>| {
+            Ok(shard.unlock_queues(&group, &queues, &client).await?)
         };
-        for_each_queue(self, who, locks, unlock).await.map(drop)
+        self.on_shards(&shares, unlock).await.map(drop)
+    }
+
+    fn admit_locks(&self, who: &Principal, locks: QueueLocks) -> Result<(Group, ClientId, Shares)> {
+        let topics = locks.mq_set.iter().map(|it| &it.topic);
+        self.require_consumer(who, &locks.consumer_group, topics)?;
+        limits::check_client_id(&locks.client_id)?;
+        if self.metadata.group(&locks.consumer_group).is_none() {
+            names::check_group(&locks.consumer_group)?;
+        }
+        Limit::LockQueues.check(locks.mq_set.len() <= LOCK_QUEUES_MAX)?;
+        let mut shares = Shares::new();
+        for queue in BTreeSet::from_iter(locks.mq_set) {
+            if let Ok(id) = queue.queue_id.try_into()
+                && queue.topic.len() <= names::TOPIC_BYTES_MAX
+            {
+                let key = QueueKey::new(&queue.topic, id);
+                let (keys, queues) = shares.entry(self.router.shard_of(&key)).or_default();
+                keys.push(key);
+                queues.push(queue);
+            }
+        }
+        let (group, client) = (&locks.consumer_group, &locks.client_id);
+        Ok((Group::new(group), ClientId::new(client), shares))
+    }
+
+    async fn try_locks(
+        &self,
+        group: &Group,
+        client: &ClientId,
+        shares: &Shares,
+        departed: Vec<ClientId>,
+    ) -> Result<Vec<LockAnswer>> {
+        let (group, client) = (group.clone(), client.clone());
+        let lock = async move |shard: Rc<Shard>, queues: Vec<QueueKey>| {
+            shard.lock_queues(&group, &queues, &client, &departed).await
+        };
+        Ok(self.on_shards(shares, lock).await?.concat())
+    }
+
+    async fn on_shards<T: Send + 'static>(
+        &self,
+        shares: &Shares,
+        job: impl AsyncFnOnce(Rc<Shard>, Vec<QueueKey>) -> Result<T, LockError> + Clone + Send + 'static,
+    ) -> Result<Vec<T>> {
+        let calls = shares.iter().map(|(&id, (queues, _))| {
+            let (job, queues) = (job.clone(), queues.clone());
+            self.router
+                .call_shard(id, async move |shard| job(shard, queues).await)
+        });
+        let results: Result<_, _> = join_all(calls).await.into_iter().collect();
+        results.map_err(|error| ErrorKind::Unavailable.because(error))
+    }
+
+    /// A client asks for a lock again only when it rebalances, which by itself it does every 20 s.
+    fn remind_to_lock(&self, session: &Rc<Session>, group: Group, wait: Duration) {
+        let mut reminders = session.lock_reminders.borrow_mut();
+        if reminders.len() >= REMINDERS_MAX || !reminders.insert(group.clone()) {
+            return;
+        }
+        drop(reminders);
+        let (session, tasks) = (session.clone(), self.tasks.clone());
+        self.tasks.spawn(async move {
+            if tasks.sleep(wait).await {
+                session.lock_reminders.borrow_mut().remove(&group);
+                session.channel.offer(&Notice::MembersChanged(group));
+            }
+        });
     }
 }
 
-/// The queues for which `action` held. One that no broker could have is left out.
-async fn for_each_queue(
-    broker: &Broker,
-    who: &Principal,
-    locks: QueueLocks,
-    action: Action,
-) -> Result<Vec<MessageQueue>> {
-    broker.require_consumer(
-        who,
-        &locks.consumer_group,
-        locks.mq_set.iter().map(|it| &it.topic),
-    )?;
-    limits::check_client_id(&locks.client_id)?;
-    if broker.metadata.group(&locks.consumer_group).is_none() {
-        names::check_group(&locks.consumer_group)?;
-    }
-    Limit::LockQueues.check(locks.mq_set.len() <= LOCK_QUEUES_MAX)?;
-
-    let mut by_shard: BTreeMap<ShardId, Vec<_>> = BTreeMap::new();
-    for queue in BTreeSet::from_iter(locks.mq_set) {
-        if let (Ok(id), true) = (
-            queue.queue_id.try_into(),
-            queue.topic.len() <= names::TOPIC_BYTES_MAX,
-        ) {
-            let key = QueueKey::new(&queue.topic, id);
-            let share = by_shard.entry(broker.router.shard_of(&key)).or_default();
-            share.push((key, queue));
-        }
-    }
-    let ask = |(shard, share): (_, Vec<(QueueKey, MessageQueue)>)| {
-        let group = Group::new(&locks.consumer_group);
-        let client = ClientId::new(&locks.client_id);
-        broker.router.ask_shard(shard, move |shard| {
-            let share = share.into_iter();
-            let held = share.filter(|(key, _)| action(shard, &group, key, &client));
-            held.map(|(_, queue)| queue).collect::<Vec<_>>()
-        })
-    };
-    Ok(join_all(by_shard.into_iter().map(ask)).await.concat())
+fn holders(answers: &[LockAnswer]) -> impl Iterator<Item = (&ClientId, Duration)> {
+    answers.iter().filter_map(|answer| match answer {
+        LockAnswer::Held { owner, trusted_for } => Some((owner, *trusted_for)),
+        LockAnswer::Granted | LockAnswer::TooMany => None,
+    })
 }

@@ -98,7 +98,7 @@ async fn first_offset(broker: &Broker, group: Group, queue: QueueKey) -> Option<
         .router
         .call_shard(broker.router.shard_of(&queue), async move |shard| {
             if is_young(&shard, &queue).await {
-                return Some(QueueOffset(0));
+                return Some(shard.range(&queue).min);
             } else if !is_known {
                 return None;
             }
@@ -116,6 +116,6 @@ async fn first_offset(broker: &Broker, group: Group, queue: QueueKey) -> Option<
 
 /// A new group reads a young queue from its start, so that it misses nothing of a new topic.
 async fn is_young(shard: &Shard, queue: &QueueKey) -> bool {
-    let first = QueueOffset(0);
-    shard.range(queue).min == first && !shard.is_cold(queue, first).await.unwrap_or(false)
+    let first = shard.range(queue).min;
+    shard.has_first_message(queue) && !shard.is_cold(queue, first).await.unwrap_or(false)
 }

@@ -45,7 +45,7 @@ impl Broker {
         queue: QueueKey,
     ) -> Result<Option<Timestamp>> {
         let first = async |shard: Rc<Shard>, queue| {
-            store_time(&shard, &queue, Some(shard.range(&queue).min.0)).await
+            store_time(&shard, &queue, Some(shard.range(&queue).min)).await
         };
         self.ask_queue(who, queue, first).await
     }

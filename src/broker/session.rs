@@ -1,7 +1,11 @@
 //! What the broker keeps for a client's connection. One that only sends needs none.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::rc::Rc;
+
+use corestage_shards::Group;
 
 use super::Broker;
 use super::pull::ConnectionPulls;
@@ -12,6 +16,8 @@ pub struct Session {
     /// The client's end.
     pub address: SocketAddr,
     pub(super) channel: Rc<dyn ClientChannel>,
+    /// The groups that will be told to rebalance once a departed member's lock is free.
+    pub(super) lock_reminders: RefCell<BTreeSet<Group>>,
     pub(super) pulls: ConnectionPulls,
 }
 
@@ -21,6 +27,7 @@ impl Session {
             peer,
             address,
             channel,
+            lock_reminders: RefCell::default(),
             pulls: ConnectionPulls::default(),
         })
     }

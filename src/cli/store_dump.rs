@@ -117,7 +117,8 @@ impl DumpArgs {
 
     fn content(&self, item: &Item<'_>) -> Vec<(&'static str, Value)> {
         let Some(record) = item.record.filter(|_| self.bodies) else {
-            return Vec::new();
+            let names = [("group", item.group), ("client", item.client)].into_iter();
+            return Vec::from_iter(names.filter_map(|(key, name)| Some((key, name?.into()))));
         };
         let text = String::from_utf8_lossy;
         let pair = |(name, value)| (text(name).into(), text(value).into());

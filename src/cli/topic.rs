@@ -208,7 +208,11 @@ fn describe(session: &mut Session, topic: &str) -> Done {
         Ok(())
     })?;
     let places = brokers.iter().filter_map(|broker| route.on(broker.name()));
-    let held = |it: &QueueRange| it.max_offset.saturating_sub(it.min_offset);
+    let held = |it: &QueueRange| {
+        it.max_offset
+            .saturating_sub(it.min_offset)
+            .saturating_sub(it.skipped_offsets)
+    };
     let messages = queues.values().map(held).fold(0, i64::saturating_add);
     let json = json!({
         "topic": topic,

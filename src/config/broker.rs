@@ -96,7 +96,7 @@ table! {
     notify_consumer_ids_changed_enable: bool = "notifyConsumerIdsChangedEnable", BOOL, Text("true"), Live;
     /// A client that sends no heartbeat for this long leaves its groups.
     channel_expired_timeout: Duration = "channelExpiredTimeout", millis_from(1), Text("120000"), Live;
-    /// Time between saves of the consumer offsets.
+    /// The least time between exports of the consumer offsets to consumerOffset.json. The commit log gets them every second.
     flush_consumer_offset_interval: Duration = "flushConsumerOffsetInterval", millis_from(1), Text("5000"), Live;
 
     ["Store"]

@@ -320,7 +320,7 @@ impl MetadataStore {
         for result in join_all(topics.iter().map(delete)).await.concat() {
             result?;
         }
-        // Otherwise a crash would hand the old offsets to the topic's next life.
+        // A full disk may have left some of the topic's offsets beside the log.
         self.secure_offsets().await?;
         let purged = topics.iter().cloned().map(Record::Purged).collect();
         self.record(purged).await.map(drop)

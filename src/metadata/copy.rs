@@ -45,7 +45,7 @@ impl CatalogUpdate {
         self.changes.is_empty() && self.purging.is_empty() && self.survivors.is_none()
     }
 
-    fn drops(&self, subject: &Subject) -> bool {
+    pub fn drops(&self, subject: &Subject) -> bool {
         let survivors = self.survivors.as_ref();
         survivors.is_some_and(|it| !it.contains(subject)) && !self.changes.contains_key(subject)
     }

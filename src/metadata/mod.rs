@@ -1,4 +1,4 @@
-//! Topics, groups and saved offsets.
+//! Topics, groups, and the export of consumer offsets.
 //!
 //! - The [`MetadataStore`] lives on the control core and works at background priority. It is the only writer.
 //!   Every core reads its own copy through its [`Metadata`].
@@ -22,6 +22,7 @@ mod view;
 use std::cell::{OnceCell, RefCell};
 use std::path::Path;
 use std::rc::Rc;
+use std::time::Duration;
 
 use corestage_shards::env::LocalBoxFuture;
 use corestage_shards::{Topic, runtime};
@@ -33,12 +34,15 @@ pub use self::copy::CatalogUpdate;
 pub use self::error::MetadataError;
 pub use self::files::{GroupFile, TopicFile};
 use self::offsets::OffsetFile;
+pub use self::offsets::edit_saved_offsets;
 pub use self::on_demand::may_create_group;
 pub use self::view::{Metadata, TopicView};
 use crate::registration::Registration;
 use crate::router::Router;
 use crate::tasks::TaskGroup;
 use crate::thread;
+
+const PURGE_RETRY_PERIOD: Duration = Duration::from_secs(2);
 
 pub struct MetadataStore {
     router: Rc<Router>,
@@ -63,14 +67,11 @@ pub trait ChangeLog {
         purged: Vec<Topic>,
         journal: Writing<'a>,
     ) -> Writing<'a>;
-
-    /// Logs the offsets that have changed.
-    fn publish_offsets(&self) -> Writing<'_>;
 }
 
-/// Loads a store's metadata as a start does, and counts its topics, groups and committed offsets. It blocks.
+/// Loads a store's metadata as a start does, and counts its topics, groups and the offsets that it would take in. It blocks.
 pub fn count_saved(directory: &Path) -> Result<[u64; 3], MetadataError> {
-    let offsets = offsets::load(directory, !files::has_been_used(directory))?;
+    let offsets = offsets::load(directory)?.unwrap_or_default();
     let catalog = files::load(directory.to_owned())?.catalog;
     let counts = [
         catalog.topics().len(),
@@ -81,7 +82,7 @@ pub fn count_saved(directory: &Path) -> Result<[u64; 3], MetadataError> {
 }
 
 impl MetadataStore {
-    /// Loads the metadata into every core and the offsets into every shard. Every core must be serving.
+    /// Loads the metadata into every core and checks the shards' offsets. Every core must be serving.
     pub async fn start(
         router: &Rc<Router>,
         registration: Rc<Registration>,
@@ -89,7 +90,7 @@ impl MetadataStore {
         let directory = router.config().metadata_dir();
         let offsets = OffsetFile::new(&directory);
         let load = move || {
-            let saved_offsets = offsets::load(&directory, !files::has_been_used(&directory))?;
+            let saved_offsets = offsets::load(&directory)?;
             Ok((files::load(directory)?, saved_offsets))
         };
         let (loaded, saved_offsets) = off_executor(load).await?;
@@ -102,12 +103,13 @@ impl MetadataStore {
             listeners: RefCell::default(),
             tasks: TaskGroup::default(),
         });
-        store.restore_offsets(saved_offsets).await?;
+        store.start_offsets(saved_offsets).await?;
         store.restore_tables().await;
         runtime::spawn_background(store.clone().write_changes());
         store.provide_builtins().await?;
         runtime::spawn_background(store.clone().fold_when_changed());
-        runtime::spawn_background(store.clone().save_periodically());
+        runtime::spawn_background(store.clone().keep_exporting_offsets());
+        runtime::spawn_background(store.clone().keep_purging());
         Ok(store)
     }
 
@@ -117,12 +119,11 @@ impl MetadataStore {
         self.registration.start(topics).await;
     }
 
-    /// Saves everything. It fails only if something is lost: topics and groups are safe in the journal.
-    pub async fn stop(&self) -> Result<(), MetadataError> {
+    /// Brings the JSON files up to date. Nothing is lost without that: the journal and the shards have it all.
+    pub async fn stop(&self) {
         self.tasks.begin_stop();
-        let offsets = self.save_offsets().await;
+        self.export_offsets_or_warn().await;
         self.fold().await;
-        offsets
     }
 
     /// From here on changes go through `log`. Only the first call counts.
@@ -141,12 +142,8 @@ impl MetadataStore {
         self.provide_builtins().await
     }
 
-    async fn save_periodically(self: Rc<Self>) {
-        let interval = || self.router.config().flush_consumer_offset_interval;
-        while self.tasks.sleep(interval()).await {
-            if let Err(error) = self.save_offsets().await {
-                tracing::warn!("consumer offsets are held in memory alone for now: {error}");
-            }
+    async fn keep_purging(self: Rc<Self>) {
+        while self.tasks.sleep(PURGE_RETRY_PERIOD).await {
             self.retry_purges().await;
         }
     }

@@ -1,31 +1,33 @@
-//! `consumerOffset.json`. The shards own the offsets; the store collects and saves them.
+//! `consumerOffset.json`. The shards keep the offsets in their logs, and this file is an export of them.
 //!
-//! - Saves take turns, and each collects after the one before has finished, so the file never goes
-//!   back in time.
-//! - An offset that was pulled back at start is saved before any message can take its place.
+//! A file that is not marked as an export comes from a store of format 1, from an import or from the operator. A start
+//! takes its offsets in, and marks it once they are safe.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::time::Duration;
 
 use corestage_shards::signal::Semaphore;
-use corestage_shards::{CommittedOffset, Group, QueueKey, QueueOffset, Shard, ShardId};
+use corestage_shards::{CommittedOffset, Group, QueueKey, QueueOffset, Shard, ShardError, ShardId};
 use futures_util::future::join_all;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-use super::files::load_json;
-use super::{MetadataError, MetadataStore, off_executor};
+use super::{MetadataError, MetadataStore, files, off_executor};
 use crate::model::{ConsumerOffsetWrapper, excerpt};
 use crate::{durable, json};
 
+/// An export costs as much as there are offsets, however few have changed, so it rests this long for each.
+const REST_PER_OFFSET: Duration = Duration::from_millis(1);
 const FILE: &str = "consumerOffset.json";
 
 pub(super) struct OffsetFile {
     path: PathBuf,
     turn: Semaphore,
-    /// Each shard's version at the last save. Empty at first, so that a save mends a damaged copy.
-    saved: RefCell<Vec<u64>>,
+    /// Each shard's version at the last export. Empty at first, so that an export mends a damaged copy.
+    exported: RefCell<Vec<u64>>,
+    count: Cell<u32>,
 }
 
 impl OffsetFile {
@@ -33,19 +35,30 @@ impl OffsetFile {
         Self {
             path: directory.join(FILE),
             turn: Semaphore::new(1),
-            saved: RefCell::default(),
+            exported: RefCell::default(),
+            count: Cell::new(0),
         }
     }
 }
 
-#[derive(Default, Deserialize)]
+/// `None` for an export.
+#[derive(Deserialize)]
 #[serde(try_from = "Table")]
-struct Saved(Vec<CommittedOffset>);
+struct Saved(Option<Vec<CommittedOffset>>);
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Table {
+    #[serde(default)]
+    export_only: bool,
     offset_table: BTreeMap<String, BTreeMap<i32, i64>>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Export {
+    export_only: bool,
+    offset_table: BTreeMap<String, BTreeMap<u32, i64>>,
 }
 
 impl TryFrom<Table> for Saved {
@@ -66,18 +79,39 @@ impl TryFrom<Table> for Saved {
                 })
             }));
         }
-        Ok(Self(offsets))
+        Ok(Self((!table.export_only).then_some(offsets)))
     }
 }
 
-/// It blocks. A new store gets its file here, so that a missing one can later be told from a new one.
-pub(super) fn load(directory: &Path, is_new: bool) -> Result<Vec<CommittedOffset>, MetadataError> {
-    let path = directory.join(FILE);
-    let Saved(offsets) = load_json(&path, is_new)?;
-    if is_new {
-        durable::save(&path, &json::to_vec_pretty(&tabulate(&offsets)))?;
+/// The offsets to take in, unless the file is an export. It blocks.
+pub(super) fn load(directory: &Path) -> Result<Option<Vec<CommittedOffset>>, MetadataError> {
+    let saved = durable::load(&directory.join(FILE), |content| json::from_slice(content))?;
+    if saved.is_none() && files::has_been_used(directory) {
+        tracing::warn!(
+            "{FILE} and its .bak copy are missing; only the offsets in the shards' logs count"
+        );
     }
-    Ok(offsets)
+    Ok(saved.map_or(Some(Vec::new()), |Saved(offsets)| offsets))
+}
+
+/// Changes the offsets that the next start will take in. It blocks.
+pub fn edit_saved_offsets(
+    directory: &Path,
+    edit: impl FnOnce(&mut BTreeMap<(Group, QueueKey), QueueOffset>),
+) -> Result<(), MetadataError> {
+    let saved = load(directory)?.into_iter().flatten();
+    let mut offsets = BTreeMap::from_iter(saved.map(|it| ((it.group, it.queue), it.offset)));
+    edit(&mut offsets);
+    let offsets = offsets.into_iter();
+    let offsets = Vec::from_iter(offsets.map(|((group, queue), offset)| CommittedOffset {
+        group,
+        queue,
+        offset,
+    }));
+    Ok(durable::save(
+        &directory.join(FILE),
+        &json::to_vec_pretty(&tabulate(&offsets)),
+    )?)
 }
 
 fn tabulate<'a>(offsets: impl IntoIterator<Item = &'a CommittedOffset>) -> ConsumerOffsetWrapper {
@@ -99,99 +133,100 @@ impl MetadataStore {
         off_executor(move || Ok(json::to_vec(&tabulate(offsets.iter().flatten())))).await
     }
 
-    /// On return, every offset that was committed before the call is on disk.
-    pub async fn save_offsets(&self) -> Result<(), MetadataError> {
-        let _turn = self.offsets.turn.acquire().await;
-        let versions = self
-            .router
-            .ask_shards(|shard| shard.offsets_version())
-            .await;
-        if versions == *self.offsets.saved.borrow() {
-            return Ok(());
-        }
-        let (path, offsets) = (self.offsets.path.clone(), self.collect_offsets().await);
-        off_executor(move || {
-            let content = json::to_vec_pretty(&tabulate(offsets.iter().flatten()));
-            Ok(durable::save(&path, &content)?)
-        })
-        .await?;
-        self.offsets.saved.replace(versions);
-        Ok(())
-    }
-
-    /// [`save_offsets`](Self::save_offsets), and on return they are in the control log too.
+    /// Resolves once every offset that was changed before the call is as safe as a send.
     pub async fn secure_offsets(&self) -> Result<(), MetadataError> {
-        self.save_offsets().await?;
-        match self.change_log.get() {
-            Some(log) => log.publish_offsets().await,
-            None => Ok(()),
-        }
+        let secure = async |shard: Rc<Shard>| shard.secure_offsets().await;
+        all_succeeded(self.router.call_shards(secure).await)
     }
 
-    /// Drops a group's offsets, on disk and in the control log too.
     pub async fn forget_offsets(&self, group: Group) -> Result<(), MetadataError> {
-        self.router
-            .ask_shards(move |shard| shard.forget_offsets(&group))
-            .await;
+        let forget = async move |shard: Rc<Shard>| shard.forget_offsets(&group).await;
+        self.router.call_shards(forget).await;
         self.secure_offsets().await
     }
 
-    /// For a replica that has become the master: its queues will not catch up any more.
-    pub async fn pull_back_offsets(&self) -> Result<(), MetadataError> {
-        self.restore_offsets(self.collect_offsets().await.concat())
-            .await?;
-        self.save_offsets().await
-    }
-
-    pub(super) async fn restore_offsets(
+    /// Takes in what [`load`] gave. No message may be stored before this has ended.
+    pub(super) async fn start_offsets(
         &self,
-        offsets: Vec<CommittedOffset>,
+        saved: Option<Vec<CommittedOffset>>,
     ) -> Result<(), MetadataError> {
-        let router = &self.router;
+        let (router, is_export) = (&self.router, saved.is_none());
         let mut by_shard = vec![Vec::new(); router.shard_count];
-        for offset in offsets {
+        for offset in saved.into_iter().flatten() {
             by_shard[router.shard_of(&offset.queue).index()].push(offset);
         }
         let shares = ShardId::all(router.shard_count).zip(by_shard);
+        let taken = shares
+            .filter(|(_, share)| !share.is_empty())
+            .map(|(id, share)| {
+                router.call_shard(id, async move |shard| shard.take_in_offsets(share).await)
+            });
+        all_succeeded(join_all(taken).await)?;
         // A follower's queues may be behind its offsets, and catch up.
-        let is_master = router.role.is_master();
-        let load = move |shard: &Shard, share: Vec<CommittedOffset>| {
-            if is_master {
-                return shard.load_offsets(share);
+        if router.role.is_master() {
+            let pull_back = async |shard: Rc<Shard>| shard.pull_back_offsets().await;
+            let count: usize = router.call_shards(pull_back).await.into_iter().sum();
+            if count > 0 {
+                tracing::warn!(
+                    "{count} offsets lay past the end of their queue and now point at that end"
+                );
+                self.secure_offsets().await?;
             }
-            for it in share {
-                shard.adopt_offset(it.group, it.queue, Some(it.offset));
-            }
-            0
-        };
-        let loads = shares.map(|(id, share)| router.ask_shard(id, move |it| load(it, share)));
-        let pulled_back: usize = join_all(loads).await.into_iter().sum();
-        if pulled_back == 0 {
+        }
+        match is_export {
+            true => Ok(()),
+            false => self.export_offsets().await,
+        }
+    }
+
+    pub(super) async fn keep_exporting_offsets(self: Rc<Self>) {
+        let interval = || self.router.config().flush_consumer_offset_interval;
+        let rest = || interval().max(REST_PER_OFFSET * self.offsets.count.get());
+        while self.tasks.sleep(rest()).await {
+            self.export_offsets_or_warn().await;
+        }
+    }
+
+    pub(super) async fn export_offsets_or_warn(&self) {
+        if let Err(error) = self.export_offsets().await {
+            tracing::warn!("the export of the consumer offsets is out of date: {error}");
+        }
+    }
+
+    async fn export_offsets(&self) -> Result<(), MetadataError> {
+        let _turn = self.offsets.turn.acquire().await;
+        let versions = self.router.ask_shards(|it| it.offsets_version()).await;
+        if versions == *self.offsets.exported.borrow() {
             return Ok(());
         }
-        tracing::warn!(
-            "{}: {pulled_back} offsets lay past the end of their queue and now point at that end",
-            self.offsets.path.display()
-        );
-        self.save_offsets().await
+        let (path, offsets) = (self.offsets.path.clone(), self.collect_offsets().await);
+        // No crash may take an offset that the file shows. A shard that has closed has saved its own.
+        self.router
+            .call_shards(async |shard: Rc<Shard>| shard.save_offsets().await.ok())
+            .await;
+        let count: usize = offsets.iter().map(Vec::len).sum();
+        self.offsets.count.set(count.try_into().unwrap_or(u32::MAX));
+        off_executor(move || {
+            let export = Export {
+                export_only: true,
+                offset_table: tabulate(offsets.iter().flatten()).offset_table,
+            };
+            Ok(durable::save(&path, &json::to_vec_pretty(&export))?)
+        })
+        .await?;
+        self.offsets.exported.replace(versions);
+        Ok(())
     }
 
     /// Shard by shard.
     pub async fn collect_offsets(&self) -> Vec<Vec<CommittedOffset>> {
-        let collect = async |shard: Rc<Shard>| {
-            let mut offsets = Vec::new();
-            let keep = |group: &Group, queue: &QueueKey, offset| {
-                offsets.push(CommittedOffset {
-                    group: group.clone(),
-                    queue: queue.clone(),
-                    offset,
-                })
-            };
-            shard.visit_offsets(keep).await;
-            offsets
-        };
+        let collect = async |shard: Rc<Shard>| shard.offsets().await;
         self.router.call_shards(collect).await
     }
+}
+
+fn all_succeeded(results: Vec<Result<(), ShardError>>) -> Result<(), MetadataError> {
+    Ok(results.into_iter().collect::<Result<(), _>>()?)
 }
 
 #[cfg(test)]
@@ -200,7 +235,7 @@ mod tests {
 
     fn reread(text: &str) -> Option<String> {
         let Saved(offsets) = json::from_slice(text.as_bytes()).ok()?;
-        Some(json::to_string(&tabulate(&offsets)))
+        Some(json::to_string(&tabulate(&offsets?)))
     }
 
     #[test]

@@ -57,7 +57,9 @@ pub async fn commit_offset(broker: Rc<Broker>, call: Call) -> Answer {
 }
 
 pub async fn lock_queues(broker: Rc<Broker>, call: Call) -> Answer {
-    let locked = broker.lock_queues(&call.who, call.json_body()?).await?;
+    let locked = broker
+        .lock_queues(&call.who, &call.session, call.json_body()?)
+        .await?;
     Ok(Response::success().json_body(&LockedQueues { locked }))
 }
 

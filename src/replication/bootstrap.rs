@@ -21,7 +21,7 @@ use std::time::{Duration, Instant};
 
 use corestage_shards::replica::MemberId;
 use corestage_shards::runtime;
-use corestage_shards::store::Manifest;
+use corestage_shards::store::{Manifest, StoreId};
 use futures_lite::future::or;
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
@@ -29,7 +29,7 @@ use smol_str::SmolStr;
 
 use super::handshake::{self, HandshakeError, Holding};
 use super::listener::{Caller, ReplicaListener};
-use super::{CONTROL_SHARD, ReplicationError, control_log, stream};
+use super::{CONTROL_SHARD, ReplicationError, control_log, format_1, stream};
 use crate::auth::Security;
 use crate::config::{BrokerConfig, Part};
 use crate::logging::LIFECYCLE;
@@ -168,6 +168,19 @@ impl Bootstrap {
             _ if is_stale => record_as(config, &SavedRole::Master),
             _ => Ok(()),
         }
+    }
+
+    /// Brings what a replica of an earlier format has to this one. Call it before the store is marked as upgraded.
+    pub fn upgrade(&self, store: StoreId) -> Result<(), ReplicationError> {
+        match &self.saved_role {
+            None | Some(SavedRole::Master) => Ok(()),
+            Some(role) => format_1::merge_offsets(&self.config, store, *role == SavedRole::Slave),
+        }
+    }
+
+    /// Whether the store was a replica's, and is now to have a log of its own.
+    pub fn takes_over(&self) -> bool {
+        self.saved_role == Some(SavedRole::Slave) && self.first_start().is_some()
     }
 
     pub(super) fn first_start(&self) -> Option<FirstStart> {

@@ -12,11 +12,11 @@
 mod bootstrap;
 mod control_log;
 mod entry;
+mod format_1;
 mod handshake;
 mod link;
 mod listener;
 mod master_elector;
-mod offsets;
 mod peers;
 mod preferred_backoff;
 mod state;
@@ -112,12 +112,6 @@ pub async fn start(
     if replication.part != Part::Master {
         warn_without_secret(replication);
         let log = ControlLog::open(replication, control_log::role(&config)).await?;
-        // An offset is seen to go back only if the old one is known before the stream brings the new.
-        if replication.part == Part::Slave
-            && let Err(error) = log.replay().await
-        {
-            tracing::warn!("cannot apply the control log yet: {error}");
-        }
         log.install();
         let started = replication.router.call_all(start_here).await;
         started.into_iter().collect::<Result<(), _>>()?;
@@ -215,7 +209,6 @@ async fn start_first(
         FirstStart::TakeOver => {
             log.replay().await?;
             replication.router.role.set_taking_over(false);
-            control.pull_back_offsets().await?;
             control.retry_purges().await;
             control.provide_builtins().await?;
             tracing::info!(target: LIFECYCLE, "this store was a replica's, and is now the master's");

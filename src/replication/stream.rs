@@ -158,10 +158,10 @@ async fn start_over(replication: &Replication, control_lane: &ReplicatedShard) -
         .await
         .contains(&false)
     {
-        return "topics, groups and offsets differ from the master's, and stay as they are until every shard follows it".to_owned();
+        return "topics and groups differ from the master's, and stay as they are until every shard follows it".to_owned();
     }
     match control_lane.replica.clear().await {
-        Ok(()) => "the master never had this slave's last changes to topics, groups or offsets; taking the master's instead".to_owned(),
+        Ok(()) => "the master never had this slave's last changes to topics or groups; taking the master's instead".to_owned(),
         Err(error) => format!("cannot start the control log over: {error}"),
     }
 }

@@ -155,7 +155,10 @@ fn cleaning_removes_only_a_topic_that_was_edited_out_of_the_table() {
     assert_eq!(user.max_offset("Forgotten", 0), 1);
     assert_eq!(user.code(Request::new(Code::CLEAN_UNUSED_TOPIC)), 0);
     assert_eq!(
-        [user.max_offset("Forgotten", 0), user.max_offset("T", 0)],
+        ["Forgotten", "T"].map(|topic| {
+            let min = about_queue(Code::GET_MIN_OFFSET, topic, 0);
+            user.max_offset(topic, 0) - user.number(min, "offset")
+        }),
         [0, 3]
     );
 }

@@ -127,8 +127,12 @@ impl Node {
         wait_until("the server to be ready", || {
             let status = self.process.as_mut().unwrap().try_wait().unwrap();
             assert_eq!(status, None, "the server stopped while starting");
-            self.log().contains(READY)
+            self.is_ready()
         });
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.log().contains(READY)
     }
 
     /// kill -9.

@@ -211,22 +211,21 @@ fn a_deletion_that_only_reached_the_journal_is_finished_at_start() {
     let mut user = restarted(&mut node);
     assert_eq!(user.topic("T"), None);
     user.create_topic("T", 2);
-    assert_eq!([0, 1].map(|queue| user.max_offset("T", queue)), [0, 0]);
+    assert_eq!(
+        [0, 1].map(|queue| user.read_from("T", queue, 0).len()),
+        [0, 0]
+    );
     assert_eq!(user.committed("T", 0), None);
 }
 
 #[test]
-fn a_topic_cannot_return_until_its_deletion_is_complete() {
+fn a_deletion_does_not_depend_on_the_export_of_the_offsets() {
     let mut node = stopped();
     node.configure("flushConsumerOffsetInterval", 200);
     let mut user = restarted(&mut node);
     let obstacle = obstruct(&node, "consumerOffset.json");
-    user.assert_refused(delete_topic("T"), 1, "consumerOffset.json");
-    user.assert_refused(put_topic("T", 1, 6), 1, "cannot be created until then");
-    wait_until("a fold", || {
-        let journal = fs::read_to_string(file(&node, JOURNAL)).unwrap();
-        !journal.contains("deleteTopic")
-    });
+    user.ok(delete_topic("T"));
+    node.wait_for_log("the export of the consumer offsets is out of date");
     node.kill();
 
     fs::remove_dir(obstacle).unwrap();

@@ -8,6 +8,7 @@ use corestage::protocol::body::LockedQueues;
 
 use super::*;
 use crate::common::wait_until;
+use crate::traffic::{draft, texts};
 
 fn locks(code: Code, client: &str, queues: &[i32]) -> Request {
     let queue = |&queue_id| MessageQueue {
@@ -113,4 +114,89 @@ fn a_lock_outlives_its_connection_and_only_its_owner_releases_it() {
     assert_eq!(lock(&node, "b", &[0, 1, 2]), [1, 2]);
     let too_many = Vec::from_iter(0..65_537);
     user.assert_refused(locks(Code::LOCK_BATCH_MQ, "a", &too_many), 1, "at most");
+}
+
+#[test]
+fn a_lock_stays_its_owners_across_a_restart() {
+    let (mut node, _) = started();
+    assert_eq!(lock(&node, "a", &[0, 1]), [0, 1]);
+    assert!(node.terminate().success());
+    node.restart();
+    assert_eq!(lock(&node, "b", &[0, 1, 2]), [2]);
+    node.kill();
+    node.restart();
+    assert_eq!(lock(&node, "a", &[0, 1, 2]), [0, 1]);
+}
+
+#[test]
+fn a_client_is_told_when_the_lock_of_one_that_has_left_is_free() {
+    let (node, mut user) = started();
+    assert_eq!(lock(&node, "gone", &[0]), [0]);
+    let ask = |user: &mut User| {
+        let answer = user.ok(locks(Code::LOCK_BATCH_MQ, "heir", &[0]));
+        answer.json_body::<LockedQueues>().unwrap().locked.len()
+    };
+    assert_eq!(ask(&mut user), 0);
+    assert_eq!(
+        user.request().unwrap().request_code(),
+        Code::NOTIFY_CONSUMER_IDS_CHANGED
+    );
+    assert_eq!(ask(&mut user), 1);
+}
+
+#[test]
+fn a_consumer_with_the_offset_of_a_deleted_topic_misses_nothing_of_the_new_one() {
+    let (_node, mut user) = started();
+    user.create_topic("T", 1);
+    user.fill("T", 0, 20);
+    user.ok(commit("T", 0, 20));
+    user.ok(delete_topic("T"));
+    user.create_topic("T", 1);
+    assert_eq!(user.committed("T", 0), None);
+    (0..10).for_each(|_| _ = user.produce(draft("T", 0, "new")));
+    let start = user.number(query_offset("T", 0), "offset");
+    user.ok(commit("T", 0, 20));
+    for offset in [0, 7, 20, start] {
+        assert_eq!(texts(&user.read_from("T", 0, offset)), ["new"; 10]);
+    }
+    assert_eq!(lag(&mut user), 10);
+}
+
+/// What mqadmin subtracts.
+fn lag(user: &mut User) -> i64 {
+    let stats = user.ok(Request::new(Code::GET_CONSUME_STATS).field("consumerGroup", GROUP));
+    let stats = String::from_utf8(stats.body().to_vec()).unwrap();
+    let number = |key| {
+        let digits = stats.split_once(key).unwrap().1.split([',', '}']).next();
+        digits.unwrap().parse::<i64>().unwrap()
+    };
+    number(r#""brokerOffset":"#) - number(r#""consumerOffset":"#)
+}
+
+/// The ring is what a power cut takes, when nothing has been written since the start.
+#[test]
+fn offsets_that_a_power_cut_took_are_not_given_out_again() {
+    let node = Node::serve().set("flushIntervalCommitLog", i32::MAX);
+    let (mut node, mut user) = started_with(node);
+    user.create_topic("T", 1);
+    user.fill("T", 0, 5);
+    user.ok(commit("T", 0, 2));
+    assert!(node.terminate().success());
+    restarted(&mut node).fill("T", 0, 20);
+    node.kill();
+    for shard in ["shard-000", "shard-001"] {
+        fs::remove_file(node.store().join("shards").join(shard).join("ring")).unwrap();
+    }
+
+    let mut user = restarted(&mut node);
+    (0..50).for_each(|_| _ = user.produce(draft("T", 0, "new")));
+    assert_eq!(texts(&user.read_from("T", 0, 25)), ["new"; 50]);
+    assert_eq!(user.read_from("T", 0, 0).len(), 55);
+    assert_eq!(lag(&mut user), 53);
+    let refusal = user
+        .call(&locks(Code::LOCK_BATCH_MQ, "a", &[0]))
+        .unwrap()
+        .success()
+        .unwrap_err();
+    assert!(refusal.remark.contains("queue locks"), "{refusal}");
 }

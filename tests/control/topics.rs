@@ -129,8 +129,8 @@ fn a_topic_that_is_made_again_starts_empty() {
     user.produce(draft("T", 0, "new"));
     node.kill();
     let mut user = restarted(&mut node);
-    assert_eq!(texts(&user.read_queue("T", 0)), ["new"]);
-    assert_eq!(user.read_queue("T", 1), []);
+    assert_eq!(texts(&user.read_from("T", 0, 0)), ["new"]);
+    assert_eq!(user.read_from("T", 1, 0), []);
     assert_eq!([0, 1].map(|queue| user.committed("T", queue)), [None; 2]);
 }
 
@@ -139,7 +139,10 @@ fn sends_that_race_a_deletion_leave_nothing_behind() {
     let (node, mut admin) = started_with(Node::serve().set("autoCreateTopicEnable", false));
     for _ in 0..10 {
         admin.create_topic("T", 2);
-        assert_eq!([0, 1].map(|queue| admin.max_offset("T", queue)), [0, 0]);
+        assert_eq!(
+            [0, 1].map(|queue| admin.read_from("T", queue, 0).len()),
+            [0, 0]
+        );
         let rounds = AtomicUsize::new(0);
         let send_until_refused = |mut user: User| loop {
             let posts = (0..64).map(|n| user.post(&draft("T", n % 2, "old")).unwrap());

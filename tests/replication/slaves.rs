@@ -22,7 +22,7 @@ fn slave(site: &Site, id: u32) -> Node {
 }
 
 /// A name server, and a master with one slave. Both have the topic, with one message in each queue.
-fn pair(role: &str, configure: impl Fn(Node) -> Node) -> (Site, Node, Node) {
+pub fn pair(role: &str, configure: impl Fn(Node) -> Node) -> (Site, Node, Node) {
     let site = Site::new();
     let master = configure(master(&site, role)).start();
     let slave = configure(slave(&site, 1)).start();
@@ -34,7 +34,7 @@ fn pair(role: &str, configure: impl Fn(Node) -> Node) -> (Site, Node, Node) {
     (site, master, slave)
 }
 
-fn restart_as(node: &mut Node, role: &str, id: u32) {
+pub fn restart_as(node: &mut Node, role: &str, id: u32) {
     node.configure("brokerRole", role);
     node.configure("brokerId", id);
     node.restart();
@@ -284,14 +284,16 @@ fn a_slave_takes_over_with_timers_and_open_transactions() {
     let mut user = User::of(&new);
     assert_eq!(user.committed(0), Some(1));
     assert_eq!(user.code(half.verdict(8)), 0);
-    assert_eq!(user.message(TOPIC, 1, 1).text(), "delayed");
+    wait_until("the delayed message", || {
+        user.read_from(TOPIC, 1, 0).len() == 2
+    });
     user.produce_all("after");
     assert_eq!(
-        texts(&user.read_queue(TOPIC, 0)),
+        texts(&user.read_from(TOPIC, 0, 0)),
         ["first", "half", "after"]
     );
     assert_eq!(
-        texts(&user.read_queue(TOPIC, 1)),
+        texts(&user.read_from(TOPIC, 1, 0)),
         ["first", "delayed", "after"]
     );
 }
@@ -320,7 +322,9 @@ fn a_master_that_stops_writes_no_more_and_waits_for_every_slave() {
     restart_as(&mut old, "SLAVE", 1);
     User::of(&new).produce(draft(TOPIC, 1, "after"));
     wait_for_info(&old, "replicationPeers", "1");
-    assert_eq!(User::of(&old).message(TOPIC, 1, 2).text(), "after");
+    wait_until("the copy", || {
+        texts(&User::of(&old).read_from(TOPIC, 1, 2)) == ["after"]
+    });
 }
 
 #[test]

@@ -8,6 +8,7 @@ use corestage::protocol::{Request, RequestCode};
 use corestage_shards::store::FORMAT_VERSION;
 
 use crate::common::{Node, wait_for, wait_until};
+use crate::migration::kill_after_renames;
 use crate::stored::report;
 use crate::traffic::{GROUP, User, about_queue, draft, texts};
 use crate::{broker, fixture, tar};
@@ -54,7 +55,9 @@ fn assert_whole(member: &Node) {
         let answer = user.call_ok(&about_offset(RequestCode::QUERY_CONSUMER_OFFSET));
         answer.is_ok_and(|it| it.required::<i64>("offset").unwrap() == 2)
     });
-    assert!(user.code(topic(TOPIC)) == 0 && user.code(topic("Doomed")) != 0);
+    wait_until("the topics", || {
+        user.code(topic(TOPIC)) == 0 && user.code(topic("Doomed")) != 0
+    });
     let group = Request::new(RequestCode::GET_SUBSCRIPTIONGROUP_CONFIG).field("group", GROUP);
     let group: SubscriptionGroupConfig = user.call_ok(&group).unwrap().json_body().unwrap();
     assert_eq!(group.retry_max_times, 7);
@@ -81,6 +84,25 @@ fn a_group_in_format_1_elects_a_leader_and_reads_its_control_log() {
     members[..KEPT_MEMBERS].iter().for_each(assert_whole);
     start(&mut members[KEPT_MEMBERS..]);
     assert_whole(&members[KEPT_MEMBERS]);
+}
+
+#[test]
+fn a_group_migrates_whole_wherever_its_members_are_killed() {
+    for changes in 1.. {
+        let mut members = members();
+        let mut was_cut_short = false;
+        for (n, member) in members[..KEPT_MEMBERS].iter_mut().enumerate() {
+            let archive = fixture(&format!("format-1-member-n{n}.tar.gz"));
+            tar(member, &["--no-same-owner", "-xzf"], &archive, &[]);
+            was_cut_short |= kill_after_renames(member, changes);
+        }
+        start(&mut members[..KEPT_MEMBERS]);
+        leader(&members[..KEPT_MEMBERS]);
+        members[..KEPT_MEMBERS].iter().for_each(assert_whole);
+        if !was_cut_short {
+            return assert!(changes > 4);
+        }
+    }
 }
 
 #[test]

@@ -233,6 +233,21 @@ impl User {
         Message::all_of(&answer).remove(0)
     }
 
+    /// Follows the answers from `offset` to the queue's end, as a consumer does. None may say that the offset is wrong.
+    #[track_caller]
+    pub fn read_from(&mut self, topic: &str, queue: i32, mut offset: i64) -> Vec<Message> {
+        let mut messages = Vec::new();
+        loop {
+            let answer = self.pull(pull(topic, queue, offset));
+            offset = answer.required("nextBeginOffset").unwrap();
+            match answer.response_code() {
+                ResponseCode::PULL_NOT_FOUND => return messages,
+                ResponseCode::PULL_RETRY_IMMEDIATELY => {}
+                _ => messages.extend(Message::all_of(&answer.success().unwrap())),
+            }
+        }
+    }
+
     /// The whole queue, which must have no gap in its offsets.
     #[track_caller]
     pub fn read_queue(&mut self, topic: &str, queue: i32) -> Vec<Message> {

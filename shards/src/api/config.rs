@@ -35,6 +35,13 @@ pub enum Role {
     Member,
 }
 
+impl Role {
+    /// Whether the shard writes its own log from its start to its stop.
+    pub fn is_master(self) -> bool {
+        matches!(self, Self::Master | Self::SyncMaster { .. })
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct ShardConfig {
     pub id: ShardId,
@@ -55,8 +62,10 @@ pub struct ShardConfig {
     /// A message that lies further than this behind the log's end is cold.
     pub cold_distance_bytes: u64,
     /// No timer fires before [`release_timers`](crate::Shard::release_timers). A delivery before the saved
-    /// offsets are checked would hide that one of them lies past what a power cut has left of its queue.
+    /// offsets are checked would hide that one of them lies past its queue's end.
     pub holds_timers: bool,
+    /// The log was a replica's until now, so it may lack the last messages of its master.
+    pub takes_over: bool,
 }
 
 impl ShardConfig {
@@ -75,6 +84,7 @@ impl ShardConfig {
             cache_bytes: 64 << 20,
             cold_distance_bytes: 4 << 30,
             holds_timers: false,
+            takes_over: false,
         }
     }
 }

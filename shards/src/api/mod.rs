@@ -17,7 +17,7 @@ pub use write::*;
 use crate::record::Record;
 use crate::{Group, PhysicalOffset, QueueKey, QueueOffset, Timestamp, Topic};
 
-/// The offsets that a queue holds: from `min` up to, but not including, `max`.
+/// The offsets that a queue holds: from `min` up to, but not including, `max`. Some may lie in gaps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct QueueRange {
     pub min: QueueOffset,

@@ -54,7 +54,7 @@ pub enum Deferral {
 }
 
 /// An append that is as safe as the flush mode promises.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Stored {
     /// Of the first message. For a held one, its number among the shard's transactions or its level's timers.
     pub queue_offset: QueueOffset,
@@ -64,8 +64,9 @@ pub struct Stored {
 }
 
 /// Whether a slave has a stored append, where the role promises that.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Replicated {
+    #[default]
     AsPromised,
     /// None is connected, or none is near enough to wait for.
     NoSlave,

@@ -99,7 +99,11 @@ impl Disk for Folder {
 
     /// A private copy of a file that exists.
     fn map<'a>(&'a self, name: &'a str, _: usize) -> Io<'a, Box<dyn Mapping>> {
-        done(|| Ok(Box::new(Loaded(fs::read(self.path.join(name))?)) as Box<dyn Mapping>))
+        done(|| {
+            let path = self.path.join(name);
+            let id = crate::runtime::mapping_id(&fs::metadata(&path)?);
+            Ok(Box::new(Loaded(fs::read(path)?, id)) as Box<dyn Mapping>)
+        })
     }
 }
 
@@ -149,7 +153,7 @@ pub(super) fn allocate(file: &fs::File, bytes: u64) -> io::Result<()> {
     }
 }
 
-struct Loaded(Vec<u8>);
+struct Loaded(Vec<u8>, u64);
 
 impl Mapping for Loaded {
     fn bytes(&self) -> &[u8] {
@@ -158,5 +162,9 @@ impl Mapping for Loaded {
 
     fn write(&mut self, offset: usize, bytes: &[u8]) {
         self.0[offset..offset + bytes.len()].copy_from_slice(bytes);
+    }
+
+    fn id(&self) -> u64 {
+        self.1
     }
 }

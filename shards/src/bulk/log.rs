@@ -19,6 +19,7 @@ use crate::log::frame::{Digest, HEADER_BYTES, Header, Link, Sequence, Term};
 use crate::record::{self, Record};
 use crate::segments::Replay;
 use crate::state::State;
+use crate::state::snapshot::Snapshot;
 use crate::store::Store;
 use crate::{
     APPEND_BYTES_MAX, LogPosition, PhysicalOffset, QueueKey, QueueOffset, QueueSerial, ShardId,
@@ -105,13 +106,18 @@ impl Log {
             // A serial before the log's start says that the queue's first messages may have expired.
             None => QueueSerial(self.state.queues.0.len() as u64),
         };
-        self.make_room(output, NOTE_BYTES_MAX)?;
         let queue = queue.clone();
         let meta = Meta::QueueEnd {
             serial,
             queue,
             next,
         };
+        self.note(output, meta)
+    }
+
+    /// Adds an entry with no record.
+    pub fn note(&mut self, output: &mut Output, meta: Meta) -> Result<(), LoadError> {
+        self.make_room(output, meta.entry_bytes())?;
         self.append(meta, None);
         Ok(())
     }
@@ -198,6 +204,7 @@ impl Log {
         let (directory, end) = (blocking::writable(&self.directory), self.link.end);
         block_on(async {
             directory.create_segment(end, self.segment_bytes).await?;
+            let snapshot = snapshot.encode(self.salt, &blocking::Inline).await;
             directory.replace(SNAPSHOT, &snapshot).await?;
             let checkpoint = CheckpointFile::open(&directory, self.salt).await?;
             checkpoint.write(Checkpoint::default(), end, true).await?;
@@ -219,12 +226,12 @@ impl Log {
     }
 
     /// Gives the snapshot.
-    fn seal(&mut self, output: &mut Output) -> Result<Vec<u8>, LoadError> {
+    fn seal(&mut self, output: &mut Output) -> Result<Snapshot, LoadError> {
         self.open_frame(output, NOTE_BYTES_MAX)?;
         self.append(Meta::SegmentEnd, None);
         self.close_frame();
         output.write(&self.file, std::mem::take(&mut self.buffer))?;
-        let (index, snapshot) = self.state.seal(self.salt, self.link);
+        let (index, snapshot) = self.state.seal(self.link);
         output.seal(Sealed {
             file: self.file.clone(),
             salt: self.salt,

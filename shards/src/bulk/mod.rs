@@ -19,6 +19,7 @@ pub use self::item::{Item, Place, Tally};
 use self::log::Log;
 use self::output::Output;
 use crate::env::BLOCK_BYTES;
+use crate::inspect::Export;
 use crate::store::Draft;
 use crate::{
     LogPosition, PhysicalOffset, QueueKey, QueueOffset, SEGMENT_BYTES_MAX, SEGMENT_BYTES_MIN,
@@ -86,6 +87,20 @@ impl Loader {
     pub fn reach(&mut self, queue: &QueueKey, next: QueueOffset) -> Result<(), LoadError> {
         let shard = queue.shard(self.logs.len()).index();
         self.with_log(shard, |log, output| log.reach(output, queue, next))
+    }
+
+    /// Takes over what the shards of a Corestage store know of consumers. Call it after the last message.
+    pub fn take_consumers(&mut self, sources: &[Export]) -> Result<(), LoadError> {
+        let mut notes = Vec::from_iter(sources.iter().flat_map(Export::consumer_entries));
+        notes.extend(Export::gap_after(sources));
+        for meta in notes {
+            let count = self.logs.len();
+            let only = meta.queue().map(|queue| queue.shard(count).index());
+            for shard in only.map_or(0..count, |shard| shard..shard + 1) {
+                self.with_log(shard, |log, output| log.note(output, meta.clone()))?;
+            }
+        }
+        Ok(())
     }
 
     /// A queue's messages must come in the order of their offsets, which may have gaps.

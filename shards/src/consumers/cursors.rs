@@ -28,6 +28,8 @@ pub(crate) struct Cursors {
     reading: Option<Reading>,
     /// The latest first.
     readers: Vec<Reader>,
+    /// The selection of the last pull. What it passed over may not have been committed yet.
+    pulled_with: Option<SelectionId>,
     /// Where the first cursors start if nothing was ever committed.
     origin: QueueOffset,
 }
@@ -77,6 +79,7 @@ impl Cursors {
             is_anonymous: false,
             reading: None,
             readers: Vec::new(),
+            pulled_with: None,
             origin: first_seen,
         }
     }
@@ -93,7 +96,11 @@ impl Cursors {
     /// Whether a plain offset says as much.
     pub fn is_spent(&self) -> bool {
         let is_rereading = self.readers.iter().any(|it| it.sent_back_from.is_some());
-        let has_caught_up = self.stored() == self.furthest && !is_rereading;
+        let has_caught_up = self.stored() == self.furthest
+            && !is_rereading
+            && self
+                .pulled_with
+                .is_none_or(|it| self.position(it).is_some());
         self.cursors.is_empty() || (self.cursors.len() == 1 && has_caught_up)
     }
 
@@ -137,6 +144,7 @@ impl Cursors {
     pub fn pull(&mut self, consumer: &Consumer, offset: QueueOffset) -> Option<QueueOffset> {
         let (member, own) = self.meet(consumer)?;
         let has_changed = self.has_changed(member, own);
+        self.pulled_with = Some(self.cursors[own].selection.id);
         let missed = Some(self.lowest()).filter(|&it| has_changed && it < offset);
         let reader = self.note_reader(member, own);
         reader.sent_back_from = reader.sent_back_from.max(missed.map(|_| offset));

@@ -1,86 +1,76 @@
 //! The leases that let one client of a group consume a queue in order.
 //!
-//! A lease belongs to a client id and outlives its connection: the client goes on trusting it for a while.
+//! The log says who owns a queue. Only the time of each renewal is kept here, and a shard that begins to lead counts
+//! every lease as just renewed. A lease belongs to a client id and outlives its connection, and even its topic:
+//! the client goes on trusting it for a while.
 
 use std::time::Duration;
 
 use foldhash::HashMap;
 
-use crate::{ClientId, Group, QueueKey, Topic};
+use crate::{AppendError, ClientId, Group, QueueKey};
 
-const LEASE: Duration = Duration::from_secs(60);
+/// As in RocketMQ. It leaves a consumer that is slow to renew the time to finish its message.
+pub(crate) const LEASE: Duration = Duration::from_secs(60);
+/// A client trusts a lock for 30 s from the answer, and waits 1 s for that answer.
+pub(crate) const TRUST: Duration = Duration::from_secs(32);
 /// The most queue locks on one shard. Past it, a new lock is not granted.
 pub const QUEUE_LOCKS_MAX: usize = 500_000;
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum LockAnswer {
+    Granted,
+    /// Another client has it, and may act on it for this much longer unless it renews it.
+    Held {
+        owner: ClientId,
+        trusted_for: Duration,
+    },
+    /// The shard has [`QUEUE_LOCKS_MAX`] locks.
+    TooMany,
+}
+
+/// Why a shard cannot say who holds a lock.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum LockError {
+    #[error(
+        "this broker may have lost track of its queue locks, and grants none until its clients have stopped trusting theirs"
+    )]
+    OwnersUnknown,
+    #[error(transparent)]
+    Refused(#[from] AppendError),
+}
+
+/// All times are uptimes.
 #[derive(Default)]
-pub(crate) struct Locks(HashMap<(Group, QueueKey), Lease>);
-
-struct Lease {
-    owner: ClientId,
-    expires: Duration,
+pub(crate) struct Leases {
+    leading_since: Duration,
+    renewals: HashMap<(Group, QueueKey), Duration>,
 }
 
-impl Locks {
-    /// Grants or renews the lock, unless another client holds it.
-    pub fn lock(
-        &mut self,
-        group: &Group,
-        queue: &QueueKey,
-        client: &ClientId,
-        now: Duration,
-    ) -> bool {
-        let key = (group.clone(), queue.clone());
-        let granted = match self.0.get(&key) {
-            Some(lease) => lease.owner == *client || lease.expires <= now,
-            None => self.0.len() < QUEUE_LOCKS_MAX,
-        };
-        if granted {
-            self.0.insert(
-                key,
-                Lease {
-                    owner: client.clone(),
-                    expires: now + LEASE,
-                },
-            );
-        }
-        granted
-    }
-
-    pub fn unlock(&mut self, group: &Group, queue: &QueueKey, client: &ClientId) {
-        let key = (group.clone(), queue.clone());
-        if self.0.get(&key).is_some_and(|lease| lease.owner == *client) {
-            self.0.remove(&key);
+impl Leases {
+    pub fn since(now: Duration) -> Self {
+        Self {
+            leading_since: now,
+            renewals: HashMap::default(),
         }
     }
 
-    pub fn forget_topic(&mut self, topic: &Topic) {
-        self.0.retain(|(_, queue), _| queue.topic != *topic);
+    /// Whether a client may still trust a lock from an earlier leader or run.
+    pub fn overlap_earlier_ones(&self, now: Duration) -> bool {
+        now < self.leading_since + TRUST
     }
 
-    pub fn drop_expired(&mut self, now: Duration) {
-        self.0.retain(|_, lease| lease.expires > now);
+    /// The time since the lease was last renewed.
+    pub fn age(&self, group: &Group, queue: &QueueKey, now: Duration) -> Duration {
+        let renewed = self.renewals.get(&(group.clone(), queue.clone()));
+        now.saturating_sub(*renewed.unwrap_or(&self.leading_since))
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+    pub fn renew(&mut self, group: &Group, queue: &QueueKey, now: Duration) {
+        self.renewals.insert((group.clone(), queue.clone()), now);
+    }
 
-    #[test]
-    fn a_lock_passes_on_only_when_its_owner_frees_it_or_stops_renewing() {
-        let (mut locks, group, queue) = (Locks::default(), Group::new("g"), QueueKey::new("T", 0));
-        let (first, second, at) = (
-            ClientId::new("first"),
-            ClientId::new("second"),
-            Duration::from_secs,
-        );
-        assert!(locks.lock(&group, &queue, &first, at(0)));
-        assert!(locks.lock(&Group::new("other"), &queue, &second, at(0)));
-        assert!(locks.lock(&group, &queue, &first, at(20)));
-        locks.unlock(&group, &queue, &second);
-        assert!(!locks.lock(&group, &queue, &second, at(79)));
-        assert!(locks.lock(&group, &queue, &second, at(80)));
-        locks.unlock(&group, &queue, &second);
-        assert!(locks.lock(&group, &queue, &first, at(81)));
+    pub fn end(&mut self, group: &Group, queue: &QueueKey) {
+        self.renewals.remove(&(group.clone(), queue.clone()));
     }
 }

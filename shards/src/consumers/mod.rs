@@ -1,4 +1,4 @@
-//! What a shard keeps about those who read its queues. None of it is in the log.
+//! What a shard keeps in memory about those who read its queues, beside what its log says of them.
 
 pub(crate) mod cursors;
 pub(crate) mod locks;

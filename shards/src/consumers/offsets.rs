@@ -1,13 +1,21 @@
-//! The offsets that groups have committed. The node collects and saves them.
+//! The commits that are not in the log yet. They go before what the log says.
 //!
-//! The table has the stored offsets. Where a group's members disagree, those follow its [`Cursors`].
+//! Where a group's members disagree, its stored offset follows its [`Cursors`].
 
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
 
 use super::cursors::Cursors;
-use crate::{CommittedOffset, Consumer, Group, QueueKey, QueueOffset, Selection, Topic};
+use crate::checksum::Salt;
+use crate::directory::{COMMITS, Directory};
+use crate::log::entry::GroupValue;
+use crate::state::State;
+use crate::state::group_table::GroupTable;
+use crate::{Consumer, Group, QueueKey, QueueOffset, QueueSerial, Selection, Topic};
+
+type Logged = GroupTable<QueueOffset>;
 
 /// The most pairs of group and queue with an offset on one shard.
 pub const COMMITTED_OFFSETS_MAX: usize = 2_000_000;
@@ -28,28 +36,37 @@ pub enum TableFull {
 
 #[derive(Default)]
 pub(crate) struct Offsets {
-    table: IndexMap<(Group, QueueKey), QueueOffset, RandomState>,
+    /// `None` is an offset that was dropped.
+    changes: IndexMap<(Group, QueueKey), Option<QueueOffset>, RandomState>,
     /// Has no group without a queue.
     disputed: HashMap<Group, HashMap<QueueKey, Cursors>>,
     disputed_count: usize,
-    /// Changes whenever the table does.
+    /// Rises whenever an offset changes, here or in the log.
     pub version: u64,
 }
 
 impl Offsets {
     pub fn commit(
         &mut self,
+        logged: &Logged,
         group: Group,
         queue: QueueKey,
         offset: QueueOffset,
     ) -> Result<(), TableFull> {
-        self.check_room(&group, &queue)?;
-        self.restore(group, queue, offset);
+        self.check_room(logged, &group, &queue)?;
+        self.replace(group, queue, Some(offset));
         Ok(())
     }
 
-    fn check_room(&self, group: &Group, queue: &QueueKey) -> Result<(), TableFull> {
-        match self.table.len() < COMMITTED_OFFSETS_MAX || self.get(group, queue).is_some() {
+    fn check_room(
+        &self,
+        logged: &Logged,
+        group: &Group,
+        queue: &QueueKey,
+    ) -> Result<(), TableFull> {
+        // One that has changed counts twice, for a second at most.
+        let has_room = logged.len() + self.changes.len() < COMMITTED_OFFSETS_MAX;
+        match has_room || self.get(logged, group, queue).is_some() {
             true => Ok(()),
             false => Err(TableFull::Offsets),
         }
@@ -66,6 +83,7 @@ impl Offsets {
 
     pub fn ensure_cursors(
         &mut self,
+        logged: &Logged,
         group: &Group,
         queue: &QueueKey,
         first_seen: QueueOffset,
@@ -73,11 +91,11 @@ impl Offsets {
         if self.cursors(group, queue).is_some() {
             return Ok(());
         }
-        self.check_room(group, queue)?;
+        self.check_room(logged, group, queue)?;
         if self.disputed_count >= DISPUTED_OFFSETS_MAX {
             return Err(TableFull::Disputed);
         }
-        let cursors = Cursors::new(self.get(group, queue), first_seen);
+        let cursors = Cursors::new(self.get(logged, group, queue), first_seen);
         let queues = self.disputed.entry(group.clone()).or_default();
         queues.insert(queue.clone(), cursors);
         self.disputed_count += 1;
@@ -97,8 +115,8 @@ impl Offsets {
         if cursors.is_spent() {
             self.drop_cursors(group, queue);
         }
-        if let Some(offset) = stored {
-            self.store(group.clone(), queue.clone(), offset);
+        if stored.is_some() {
+            self.store(group.clone(), queue.clone(), stored);
         }
         Some(result)
     }
@@ -119,51 +137,50 @@ impl Offsets {
         }
     }
 
-    /// Takes an offset that was saved earlier, whatever the bound.
-    pub fn restore(&mut self, group: Group, queue: QueueKey, offset: QueueOffset) {
+    /// Sets or drops an offset, whatever the bound and whatever held it.
+    pub fn replace(&mut self, group: Group, queue: QueueKey, offset: Option<QueueOffset>) {
         self.drop_cursors(&group, &queue);
         self.store(group, queue, offset);
     }
 
-    fn store(&mut self, group: Group, queue: QueueKey, offset: QueueOffset) {
-        if self.table.insert((group, queue), offset) != Some(offset) {
-            self.version += 1;
+    fn store(&mut self, group: Group, queue: QueueKey, offset: Option<QueueOffset>) {
+        self.version += u64::from(self.changes.insert((group, queue), offset) != Some(offset));
+    }
+
+    pub fn get(&self, logged: &Logged, group: &Group, queue: &QueueKey) -> Option<QueueOffset> {
+        let change = self.change(group, queue);
+        change.unwrap_or_else(|| logged.get(group, queue).copied())
+    }
+
+    pub fn change(&self, group: &Group, queue: &QueueKey) -> Option<Option<QueueOffset>> {
+        self.changes.get(&(group.clone(), queue.clone())).copied()
+    }
+
+    pub fn changed(&self) -> Vec<(Group, QueueKey)> {
+        Vec::from_iter(self.changes.keys().cloned())
+    }
+
+    /// The log now says the same.
+    pub fn logged(&mut self, group: &Group, queue: &QueueKey) {
+        let key = (group.clone(), queue.clone());
+        self.version += u64::from(self.changes.swap_remove(&key).is_some());
+    }
+
+    /// Takes a leader's entry, before it is applied. Consumers also commit to a follower, above all while the master
+    /// is down. Such a commit stays while it is ahead of an offset that the leader has only moved on.
+    pub fn follow(&mut self, logged: &Logged, entry: &GroupValue<QueueOffset>) {
+        let GroupValue {
+            group,
+            queue,
+            value,
+        } = entry;
+        let before = logged.get(group, queue).copied();
+        let is_ahead = self.change(group, queue).flatten() > *value;
+        if before != *value && !(is_ahead && before.is_some() && before < *value) {
+            self.drop_cursors(group, queue);
+            self.logged(group, queue);
         }
-    }
-
-    pub fn get(&self, group: &Group, queue: &QueueKey) -> Option<QueueOffset> {
-        self.table.get(&(group.clone(), queue.clone())).copied()
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = CommittedOffset> {
-        self.table
-            .iter()
-            .map(|((group, queue), &offset)| CommittedOffset {
-                group: group.clone(),
-                queue: queue.clone(),
-                offset,
-            })
-    }
-
-    /// Visits some entries just before an index, and gives the index of the first. A walk from the
-    /// end misses nothing, because a removal only moves entries towards the start.
-    pub fn visit_before(
-        &self,
-        end: usize,
-        mut visit: impl FnMut(&Group, &QueueKey, QueueOffset),
-    ) -> usize {
-        const ENTRIES_AT_ONCE: usize = 1024;
-        let end = end.min(self.table.len());
-        let start = end.saturating_sub(ENTRIES_AT_ONCE);
-        for ((group, queue), &offset) in &self.table[start..end] {
-            visit(group, queue, offset);
-        }
-        start
-    }
-
-    pub fn remove(&mut self, group: Group, queue: QueueKey) {
-        self.drop_cursors(&group, &queue);
-        self.version += u64::from(self.table.swap_remove(&(group, queue)).is_some());
+        self.version += 1;
     }
 
     pub fn forget(&mut self, is_gone: impl Fn(&Group, &QueueKey) -> bool) {
@@ -172,9 +189,74 @@ impl Offsets {
             !queues.is_empty()
         });
         self.disputed_count = self.disputed.values().map(HashMap::len).sum();
-        let before = self.table.len();
-        self.table
+        self.changes
             .retain(|(group, queue), _| !is_gone(group, queue));
-        self.version += u64::from(self.table.len() != before);
+        self.version += 1;
+    }
+
+    /// Drops the commits that say no more than the log, and lists the others.
+    pub fn unlogged(&mut self, state: &State) -> Unlogged {
+        let mut commits = Vec::new();
+        self.changes.retain(|(group, queue), &mut offset| {
+            let basis = Basis::of(state, group, queue);
+            commits.extend(
+                (basis.logged != offset).then(|| (GroupValue::new(group, queue, offset), basis)),
+            );
+            basis.logged != offset
+        });
+        Unlogged(commits)
+    }
+
+    /// Takes those of the saved commits that the log has not overtaken.
+    pub fn restore(saved: Unlogged, state: &State) -> Self {
+        let mut offsets = Self::default();
+        for (commit, then) in saved.0 {
+            let now = Basis::of(state, &commit.group, &commit.queue);
+            if now.logged == then.logged && then.serial.is_none_or(|it| now.serial == Some(it)) {
+                offsets.store(commit.group, commit.queue, commit.value);
+            }
+        }
+        offsets
+    }
+}
+
+/// The content of the `commits` file.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Unlogged(pub Vec<(Box<GroupValue<QueueOffset>>, Basis)>);
+
+/// What the log said when a commit was saved beside it.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Basis {
+    serial: Option<QueueSerial>,
+    logged: Option<QueueOffset>,
+}
+
+impl Basis {
+    fn of(state: &State, group: &Group, queue: &QueueKey) -> Self {
+        Self {
+            serial: state.queues.0.get(queue).map(|queue| queue.serial),
+            logged: state.offsets.get(group, queue).copied(),
+        }
+    }
+}
+
+impl Unlogged {
+    /// `None` if there is no file. A damaged one counts as empty, so its groups read some messages again.
+    pub async fn load(directory: &Directory, salt: Salt) -> crate::error::Result<Option<Self>> {
+        let parse = |content: Vec<u8>| {
+            let intact = salt
+                .unwrap(&content)
+                .and_then(|it| postcard::from_bytes(it).ok());
+            intact.unwrap_or_else(|| {
+                let path = directory.path(COMMITS);
+                tracing::warn!("{} is damaged; the log's offsets count", path.display());
+                Self::default()
+            })
+        };
+        Ok(directory.read(COMMITS).await?.map(parse))
+    }
+
+    pub fn encode(&self, salt: Salt) -> Vec<u8> {
+        salt.wrap(&postcard::to_stdvec(self).expect("commits are plain data"))
     }
 }

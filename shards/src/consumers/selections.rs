@@ -47,19 +47,11 @@ pub struct QueueProgress {
     /// The first message that the group has yet to pass and that the queue still has, or `end`.
     pub next: QueueOffset,
     pub end: QueueOffset,
-    pub held: Option<HeldOffset>,
-}
-
-impl QueueProgress {
-    pub fn lag(&self) -> u64 {
-        self.end - self.next
-    }
-
+    /// The messages from `next` to `end`. Gaps do not count.
+    pub lag: u64,
     /// The part of the lag that the queue's reader has passed already.
-    pub fn held_messages(&self) -> u64 {
-        let held = self.held.as_ref();
-        held.map_or(0, |held| held.committed.min(self.end) - self.next)
-    }
+    pub held_messages: u64,
+    pub held: Option<HeldOffset>,
 }
 
 /// Why a stored offset is behind the one that was committed.

@@ -31,6 +31,8 @@ pub(crate) struct MemoryIndex {
     pub times: Option<StoreTimes>,
     /// Every live queue with its next offset at the seal, by serial. Empty until then.
     pub(super) queue_ends: Vec<(QueueSerial, QueueOffset)>,
+    /// The queues have skipped offsets. A run has no gaps, so the segment takes no more messages.
+    pub has_gap: bool,
     rows: usize,
     lost_slots: u64,
 }
@@ -50,6 +52,7 @@ impl MemoryIndex {
             timers: BTreeMap::new(),
             times: None,
             queue_ends: Vec::new(),
+            has_gap: false,
             rows: 0,
             lost_slots: 0,
         }
@@ -67,8 +70,12 @@ impl MemoryIndex {
     #[must_use]
     pub fn add(&mut self, entry: &Entry<'_>) -> Option<()> {
         let offset = SegmentOffset::of(entry.span.position, self.base)?;
-        self.rows += 1;
         match entry.meta {
+            Meta::Offset(_) | Meta::Owner(_) | Meta::OwnersUnknown(_) => return Some(()),
+            Meta::Gap { count, .. } => {
+                self.has_gap |= count > 0;
+                return Some(());
+            }
             Meta::Timer { key, level, .. } => {
                 // A row in a tree takes several times the memory of one in a list.
                 self.rows += 2;
@@ -91,6 +98,7 @@ impl MemoryIndex {
             }
             _ => {}
         }
+        self.rows += 1;
         let Some(record) = &entry.record else {
             return Some(());
         };

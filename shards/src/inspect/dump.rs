@@ -20,11 +20,14 @@ pub struct Item<'a> {
     pub kind: Kind,
     pub topic: Option<&'a str>,
     pub queue_id: Option<QueueId>,
-    /// Of a message in its queue; for [`Kind::QueueEnd`], the queue's next.
+    /// Of a message in its queue; a group's offset; the queue's next; or for a gap, the least that a new queue starts at.
     pub queue_offset: Option<QueueOffset>,
     /// The delayed or half message that this holds, settles or counts a check of, by where it was first stored.
     pub held: Option<PhysicalOffset>,
     pub due: Option<Timestamp>,
+    pub group: Option<&'a str>,
+    /// The owner of a lock.
+    pub client: Option<&'a str>,
     pub record: Option<Record<'a>>,
 }
 
@@ -43,7 +46,16 @@ pub enum Kind {
     /// Also a transaction that was abandoned, or whose topic was deleted.
     Rollback,
     TopicDeleted,
+    QueueStart,
     QueueEnd,
+    QueueDeleted,
+    /// The log may have lost its end here.
+    Gap,
+    Offset,
+    Lock,
+    Unlock,
+    OwnersUnknown,
+    OwnersKnown,
     SegmentEnd,
     /// Damage that a repair has given up.
     Repaired,
@@ -130,18 +142,32 @@ impl<'a> Item<'a> {
             Meta::TopicDeleted { .. } => (Kind::TopicDeleted, None, None),
             Meta::QueueEnd { .. } => (Kind::QueueEnd, None, None),
             Meta::SegmentEnd => (Kind::SegmentEnd, None, None),
+            Meta::QueueStart { .. } => (Kind::QueueStart, None, None),
+            Meta::QueueDeleted { .. } => (Kind::QueueDeleted, None, None),
+            Meta::Gap { .. } => (Kind::Gap, None, None),
+            Meta::Offset(_) => (Kind::Offset, None, None),
+            Meta::Owner(ref it) if it.value.is_some() => (Kind::Lock, None, None),
+            Meta::Owner(_) => (Kind::Unlock, None, None),
+            Meta::OwnersUnknown(true) => (Kind::OwnersUnknown, None, None),
+            Meta::OwnersUnknown(false) => (Kind::OwnersKnown, None, None),
         };
-        let (topic, queue_id, queue_offset) = match (&entry.meta, entry.record) {
-            (Meta::TopicDeleted { topic }, _) => (Some(topic.as_str()), None, None),
-            (Meta::QueueEnd { queue, next, .. }, _) => {
-                (Some(queue.topic.as_str()), Some(queue.id), Some(*next))
-            }
-            (meta, Some(record)) => (
-                Some(record.topic),
-                Some(record.queue_id),
-                meta.enqueues().map(|_| record.queue_offset),
+        let (topic, queue_id) = match (&entry.meta, entry.record) {
+            (Meta::TopicDeleted { topic }, _) => (Some(topic.as_str()), None),
+            (_, Some(record)) => (Some(record.topic), Some(record.queue_id)),
+            (meta, None) => meta.queue().map(|it| (it.topic.as_str(), it.id)).unzip(),
+        };
+        let (queue_offset, group, client) = match &entry.meta {
+            Meta::QueueEnd { next, .. }
+            | Meta::QueueStart { first: next, .. }
+            | Meta::QueueDeleted { next, .. }
+            | Meta::Gap { floor: next, .. } => (Some(*next), None, None),
+            Meta::Offset(it) => (it.value, Some(&it.group), None),
+            Meta::Owner(it) => (None, Some(&it.group), it.value.as_ref()),
+            meta => (
+                meta.enqueues().and(entry.record).map(|it| it.queue_offset),
+                None,
+                None,
             ),
-            (_, None) => (None, None, None),
         };
         Self {
             position: entry.span.position,
@@ -152,6 +178,8 @@ impl<'a> Item<'a> {
             queue_offset,
             held: origin.map(|origin| PhysicalOffset::new(shard, origin)),
             due,
+            group: group.map(|it| it.as_str()),
+            client: client.map(|it| it.as_str()),
             record: entry.record,
         }
     }

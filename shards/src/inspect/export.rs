@@ -17,12 +17,15 @@ use super::files::{Files, Segment};
 use crate::bulk::blocking::{Inline, read_only};
 use crate::bulk::{Item, LoadError, Place};
 use crate::cache::BlockCache;
+use crate::consumers::offsets::{Offsets, Unlogged};
 use crate::directory::{SEGMENT, TRANSFER_BYTES, name_at};
 use crate::env::Access;
 use crate::error::{Result, ShardError};
 use crate::index::file::FileIndex;
 use crate::index::memory::MemoryIndex;
-use crate::log::entry::{Entry, Held, Meta, Span, TimerKey};
+use crate::log::checkpoint::Checkpoint;
+use crate::log::entry::{Entry, GroupValue, Held, Meta, Span, TimerKey};
+use crate::log::exposure::lost_messages_max;
 use crate::log::frame::Link;
 use crate::log::scan::Found;
 use crate::state::State;
@@ -41,6 +44,9 @@ pub struct Export {
     /// The newest store time in the next segment.
     pub next_time: Timestamp,
     held_found: u64,
+    commits: Offsets,
+    /// The most messages that a power cut can have taken from the log's end.
+    lost_messages: u64,
     /// Messages in, or held for, queues that have been deleted.
     pub deleted: u64,
 }
@@ -67,7 +73,7 @@ impl Export {
                 applied.ok_or_else(|| corrupt(&files, segment, entry.span.position))
             })?;
             if segment.is_sealed() {
-                last.seal(files.salt, link);
+                last.seal(link);
             }
         }
         // Their segment has been deleted by hand.
@@ -87,7 +93,12 @@ impl Export {
         let listed = active.timers_after(None).map(|row| row.span.position);
         let aside = last.timers.aside().iter().map(|timer| timer.at);
         let last_timers = listed.chain(aside).collect();
+        let (directory, salt) = (&files.directory, files.salt);
+        let commits = block_on(Unlogged::load(directory, salt))?.unwrap_or_default();
+        let checkpoint = block_on(Checkpoint::load(directory, salt))?;
         let mut export = Self {
+            commits: Offsets::restore(commits, &last),
+            lost_messages: block_on(lost_messages_max(directory, checkpoint, link.end))?,
             files,
             last,
             last_timers,
@@ -124,6 +135,63 @@ impl Export {
     pub fn held_missing(&self) -> u64 {
         let held = self.last.timers.pending() + self.last.transactions.open.len() as u64;
         held.saturating_sub(self.held_found)
+    }
+
+    /// How many offsets the shard has.
+    pub fn count_offsets(&self) -> usize {
+        self.offsets().count()
+    }
+
+    fn offsets(&self) -> impl Iterator<Item = Meta> {
+        let (logged, changed) = (&self.last.offsets, self.commits.changed());
+        let unchanged = logged
+            .iter()
+            .filter(|it| self.commits.change(it.group, &it.queue).is_none());
+        let changed = changed.into_iter().filter_map(|(group, queue)| {
+            let offset = self.commits.get(logged, &group, &queue)?;
+            Some(GroupValue::new(&group, &queue, Some(offset)))
+        });
+        unchanged
+            .map(|it| it.restated())
+            .chain(changed)
+            .map(Meta::Offset)
+    }
+
+    /// The entries that would give another log this one's offsets, lock owners and deleted queues.
+    pub(crate) fn consumer_entries(&self) -> impl Iterator<Item = Meta> {
+        let State { gaps, owners, .. } = &self.last;
+        let deleted = gaps.deleted.iter().map(|(queue, end)| Meta::QueueDeleted {
+            queue: queue.clone(),
+            next: end.offset,
+        });
+        let owners = owners.iter().map(|it| Meta::Owner(it.restated()));
+        let unknown = self
+            .last
+            .owners_are_unknown
+            .then_some(Meta::OwnersUnknown(true));
+        deleted.chain(self.offsets()).chain(owners).chain(unknown)
+    }
+
+    /// The entry that keeps every shard of a new store from giving out an offset that one of these may have.
+    pub(crate) fn gap_after(shards: &[Self]) -> Option<Meta> {
+        let count = shards.iter().map(|it| it.lost_messages).max()?;
+        let floor = shards.iter().map(|it| it.last.gaps.floor.offset).max()? + count;
+        let time = Timestamp::now();
+        (floor > QueueOffset(0)).then_some(Meta::Gap { count, floor, time })
+    }
+
+    /// How many messages the queues should hold. Those that a repair gave up count too, unless the log has also
+    /// skipped offsets, which look the same.
+    pub fn count_messages(&self) -> u64 {
+        let State { gaps, queues, .. } = &self.last;
+        let count = |(key, offsets): (QueueKey, Range<QueueOffset>)| match gaps.floor.offset.0 {
+            0 => offsets.end - offsets.start,
+            _ => gaps.count_messages(queues.0[&key].serial, offsets),
+        };
+        self.queues()
+            .into_iter()
+            .map(count)
+            .fold(0, u64::saturating_add)
     }
 
     /// Asks the index of the next segment, if that has an intact one.

@@ -6,12 +6,12 @@
 //! Where a timer's copy is lost and the copy before it is still there, a note sets that one aside. Whatever
 //! settled the lost copy later then settles it, and otherwise it is delivered: neither twice nor never.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use super::Loss;
 use crate::index::rows::{Run, SegmentOffset, TimerRow};
-use crate::log::entry::{Entry, Held, Meta, StoredTimer, TimerKey};
+use crate::log::entry::{Entry, GroupValue, Held, Meta, StoredTimer, TimerKey};
 use crate::log::repairs::Note;
 use crate::state::State;
 use crate::{
@@ -49,10 +49,13 @@ pub(super) struct LossTracker {
     pub notes: Vec<Note>,
     /// Each queue's next offset, from the first time that anything tells it.
     next: BTreeMap<QueueSerial, QueueOffset>,
+    /// What the index of the segment that is being read lists, and the queues that only it has told of.
+    runs: Vec<Run>,
+    just_listed: BTreeSet<QueueSerial>,
     /// Without those that are set aside, which the state knows one by one.
     pending_timers: BTreeMap<TimerKey, (LogPosition, DelayLevel)>,
     /// The timers that a note sets aside, each with the place of that note, which is that of the lost copy.
-    stand_ins: BTreeMap<TimerKey, LogPosition>,
+    earlier_copies: BTreeMap<TimerKey, LogPosition>,
     /// The latest store time so far, and where the last record lies.
     clock: (Timestamp, LogPosition),
     gaps: Vec<(QueueSerial, QueueKey, Range<QueueOffset>)>,
@@ -73,8 +76,10 @@ impl LossTracker {
             damage: Vec::new(),
             notes: Vec::new(),
             next: BTreeMap::new(),
+            runs: Vec::new(),
+            just_listed: BTreeSet::new(),
             pending_timers: BTreeMap::new(),
-            stand_ins: BTreeMap::new(),
+            earlier_copies: BTreeMap::new(),
             clock: Default::default(),
             gaps: Vec::new(),
             nameless: BTreeMap::new(),
@@ -87,7 +92,8 @@ impl LossTracker {
     /// Takes the notes of earlier repairs, before the log is read.
     pub fn expect_notes(&mut self, notes: &[Note]) {
         let earlier_copy = |note: &Note| Some((note.meta.sets_aside()?.key, note.at));
-        self.stand_ins.extend(notes.iter().filter_map(earlier_copy));
+        self.earlier_copies
+            .extend(notes.iter().filter_map(earlier_copy));
     }
 
     /// Takes the next entry, as [`State::apply`] does.
@@ -108,6 +114,8 @@ impl LossTracker {
                 ref queue,
                 next,
             } => self.reach(serial, || queue.clone(), next),
+            Meta::QueueStart { serial, first, .. } => drop(self.next.insert(serial, first)),
+            Meta::Gap { count, .. } if count > 0 => self.skip(count, entry.span.position),
             Meta::Timer { key, level, .. } => drop(
                 self.pending_timers
                     .insert(key, (entry.span.position, level)),
@@ -168,10 +176,55 @@ impl LossTracker {
     }
 
     /// Takes from an index, before its segment is read, where the queues that are older than the log start.
-    pub fn expect(&mut self, listing: &Listing) {
-        for run in &listing.runs {
-            if self.is_older_than_log(run.serial) && self.is_sure_end(run.serial, run.end()) {
-                self.next.entry(run.serial).or_insert(run.first);
+    pub fn expect(&mut self, listing: Option<&Listing>) {
+        self.runs = listing.map(|it| it.runs.clone()).unwrap_or_default();
+        self.just_listed.clear();
+        for run in &self.runs {
+            if self.is_older_than_log(run.serial)
+                && self.is_sure_end(run.serial, run.end())
+                && !self.next.contains_key(&run.serial)
+            {
+                self.next.insert(run.serial, run.first);
+                self.just_listed.insert(run.serial);
+            }
+        }
+    }
+
+    /// Takes a gap, before the state does. No message follows one in its segment.
+    fn skip(&mut self, count: u64, at: LogPosition) {
+        let written = Vec::from_iter(self.runs.iter().filter(|run| run.count > 0).copied());
+        if !self.damage.is_empty() {
+            self.learn_ends(&written, at);
+        }
+        for run in &written {
+            self.just_listed.remove(&run.serial);
+            if self.nameless.contains_key(&run.serial) {
+                self.next.insert(run.serial, run.end());
+            }
+        }
+        self.runs.clear();
+        for queue in self.state.queues.0.values().filter(|it| !it.is_unplaced) {
+            self.just_listed.remove(&queue.serial);
+            self.next.insert(queue.serial, queue.next);
+        }
+        // An index lists a quiet queue as it was at the seal.
+        for (serial, next) in &mut self.next {
+            if !self.just_listed.contains(serial) {
+                *next = *next + count;
+            }
+        }
+    }
+
+    /// Notes, as the last thing before `end`, the queues that have got further than the log tells.
+    fn learn_ends(&mut self, runs: &[Run], end: LogPosition) {
+        let live = self.state.queues.0.iter();
+        let names = BTreeMap::from_iter(live.map(|(key, queue)| (queue.serial, key.clone())));
+        for run in runs {
+            let from = self.next.get(&run.serial).copied().unwrap_or_default();
+            match names.get(&run.serial) {
+                _ if run.end() <= from => {}
+                Some(queue) => self.note_end(end, run.serial, queue, run.end()),
+                None => drop(self.nameless.insert(run.serial, from..run.end())),
             }
         }
     }
@@ -179,28 +232,10 @@ impl LossTracker {
     /// Takes the index of the segment that was just read. False if its queues end elsewhere than the log's.
     pub fn learn_from_index(&mut self, listing: &Listing, end: LogPosition) -> bool {
         let next = |run: &Run| self.next.get(&run.serial).copied().unwrap_or_default();
-        let ahead: Vec<&Run> = listing
-            .runs
-            .iter()
-            .filter(|run| run.end() > next(run))
-            .collect();
         if self.damage.is_empty() {
-            return ahead.is_empty();
+            return listing.runs.iter().all(|run| run.end() <= next(run));
         }
-        let live = self
-            .state
-            .queues
-            .0
-            .iter()
-            .map(|(key, queue)| (queue.serial, key.clone()));
-        let names: BTreeMap<QueueSerial, QueueKey> = live.collect();
-        for run in ahead {
-            let from = self.next.get(&run.serial).copied().unwrap_or_default();
-            match names.get(&run.serial) {
-                Some(queue) => self.note_end(end, run.serial, queue, run.end()),
-                None => drop(self.nameless.insert(run.serial, from..run.end())),
-            }
-        }
+        self.learn_ends(&listing.runs, end);
         if let Some(rows) = &listing.timers {
             for &TimerRow { key, span, .. } in rows {
                 if self.is_damaged(span.position) {
@@ -250,7 +285,7 @@ impl LossTracker {
             .collect();
         // A snapshot from before the repair knows a stand-in as the copy that is lost.
         let is_settled = |timer: &StoredTimer| {
-            let lost_copy = self.stand_ins.get(&timer.key);
+            let lost_copy = self.earlier_copies.get(&timer.key);
             aside.get(timer.key).is_none()
                 && !lost_copy.is_some_and(|&at| snapshot.timers.is_ahead(at, timer.key))
         };
@@ -310,6 +345,7 @@ impl LossTracker {
                 self.note_end(end, queue.serial, key, queue.next);
             }
         }
+        self.learn_offsets(snapshot, end);
         for settles in settled {
             self.note(end, self.lost_entry(settles));
         }
@@ -332,6 +368,20 @@ impl LossTracker {
             );
         }
         agrees
+    }
+
+    /// Notes the offsets that the snapshot has from an entry in the damage, or has dropped by one.
+    fn learn_offsets(&mut self, snapshot: &State, end: LogPosition) {
+        let (known, ours) = (&snapshot.offsets, &self.state.offsets);
+        let changed = known.iter().filter(|it| self.is_damaged(it.last_entry));
+        let changed = changed.filter(|it| ours.get(it.group, &it.queue) != Some(it.value));
+        let dropped = ours
+            .iter()
+            .filter(|it| known.get(it.group, &it.queue).is_none());
+        let dropped = dropped.map(|it| GroupValue::new(it.group, &it.queue, None));
+        for offset in Vec::from_iter(changed.map(|it| it.restated()).chain(dropped)) {
+            self.note(end, Meta::Offset(offset));
+        }
     }
 
     /// Accounts for the timers that later entries have passed in their lists, once the whole log has been read.
@@ -423,24 +473,25 @@ impl LossTracker {
                 key,
                 level,
             };
-            self.stand_ins.insert(key, at);
+            self.earlier_copies.insert(key, at);
             self.note_at(at, timer.setting_aside());
         }
     }
 
     /// Notes that a queue has got as far as `offset`. Whatever it skipped on the way is gone.
-    fn reach(&mut self, serial: QueueSerial, key: impl FnOnce() -> QueueKey, offset: QueueOffset) {
+    fn reach(&mut self, serial: QueueSerial, key: impl Fn() -> QueueKey, offset: QueueOffset) {
         let first = if self.is_older_than_log(serial) {
             offset
         } else {
             QueueOffset(0)
         };
         let next = self.next.entry(serial).or_insert(first);
-        if *next < offset && !self.damage.is_empty() {
-            self.gaps.push((serial, key(), *next..offset));
+        let before_gap = self.nameless.remove(&serial).filter(|it| it.end <= *next);
+        let skipped = (*next < offset && !self.damage.is_empty()).then_some(*next..offset);
+        for offsets in before_gap.into_iter().chain(skipped) {
+            self.gaps.push((serial, key(), offsets));
         }
         *next = offset.max(*next);
-        self.nameless.remove(&serial);
     }
 
     /// A serial is a position before which the queue has nothing, so such a queue may have had messages that expired.
@@ -533,9 +584,13 @@ mod tests {
     /// The offsets that count as lost if a snapshot ends a queue at `end`, and the log goes on at 16.
     fn lost(serial: QueueSerial, end: u64) -> Vec<(u64, u64)> {
         let mut snapshot = State::new(LogPosition(2000));
-        let queue = snapshot
-            .queues
-            .enter("Payments", QueueId(0), serial, LogPosition(serial.0));
+        let queue = snapshot.queues.enter(
+            "Payments",
+            QueueId(0),
+            serial,
+            LogPosition(serial.0),
+            &mut snapshot.gaps,
+        );
         queue.unwrap().next = QueueOffset(end);
         let key = QueueKey {
             topic: Topic::new("Payments"),

@@ -12,12 +12,18 @@ mod repair;
 mod report;
 mod survey;
 
+use std::path::Path;
+use std::rc::Rc;
+
+use futures_lite::future::block_on;
+
 pub use dump::{Item, Kind};
 pub use export::Export;
 pub use report::*;
 
 use self::files::Files;
 use crate::ShardId;
+use crate::bulk::blocking::{Inline, read_only};
 use crate::directory::Directory;
 use crate::env::Env;
 use crate::error::Result;
@@ -31,6 +37,12 @@ impl Inspector {
     pub async fn open(env: &Env, store: StoreId, shard: ShardId) -> Result<Self> {
         let files =
             Files::open(Directory(env.disk.clone()), env.tasks.clone(), store, shard).await?;
+        Ok(Self { files })
+    }
+
+    /// For reading with plain blocking calls, on a thread that has no executor.
+    pub fn open_blocking(path: &Path, store: StoreId, shard: ShardId) -> Result<Self> {
+        let files = block_on(Files::open(read_only(path), Rc::new(Inline), store, shard))?;
         Ok(Self { files })
     }
 

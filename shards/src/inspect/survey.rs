@@ -66,9 +66,7 @@ pub(super) async fn survey<'a>(files: &'a Files, repairs: &'a Repairs) -> Result
 impl Survey<'_> {
     async fn read_sealed(&mut self, segment: Segment, start: Link) -> Result<Link> {
         let listing = self.read_index(segment).await?;
-        listing
-            .iter()
-            .for_each(|listing| self.tracker.expect(listing));
+        self.tracker.expect(listing.as_ref());
         let (first_damage, findings) = (self.damage.len(), self.verification.findings.len());
         let link = self.replay(segment, start).await?.link;
         let is_impossible = |found: &Finding| found.problem == Problem::EntryImpossible;
@@ -91,7 +89,7 @@ impl Survey<'_> {
         {
             self.note(Problem::SnapshotDisagrees, SNAPSHOT, 0);
         }
-        let (mut index, _) = self.tracker.state.seal(self.files.salt, link);
+        let (mut index, _) = self.tracker.state.seal(link);
         let Some(listing) = listing else {
             return Ok(link);
         };
@@ -115,6 +113,7 @@ impl Survey<'_> {
     }
 
     async fn read_last(&mut self, segment: Segment, start: Link) -> Result<Link> {
+        self.tracker.expect(None);
         let (files, written) = (self.files, self.replay(segment, start).await?);
         let entries_written = self.verification.entries;
         let link = files

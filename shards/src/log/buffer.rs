@@ -7,6 +7,7 @@
 use std::collections::VecDeque;
 
 use super::entry::{Entry, Meta};
+use super::exposure::Witness;
 use super::frame::{Digest, Frame, HEADER_BYTES, Header, Link, Sequence, Term};
 use super::ring::Ring;
 use super::tail::Tail;
@@ -32,6 +33,8 @@ pub(super) struct Buffer {
 
 struct Staging {
     ring: Ring,
+    /// On a master.
+    witness: Option<Witness>,
     staged: LogPosition,
     unstaged_frame_ends: VecDeque<LogPosition>,
 }
@@ -51,9 +54,10 @@ impl Buffer {
     }
 
     /// Starts to use `ring`. Everything so far must be written.
-    pub fn stage_in(&mut self, ring: Ring) {
+    pub fn stage_in(&mut self, ring: Ring, witness: Option<Witness>) {
         self.staging = Some(Staging {
             ring,
+            witness,
             staged: self.link.end,
             unstaged_frame_ends: VecDeque::new(),
         });
@@ -154,13 +158,14 @@ impl Buffer {
     pub fn stage(&mut self, written: LogPosition) {
         let Some(Staging {
             ring,
+            witness,
             staged,
             unstaged_frame_ends,
         }) = &mut self.staging
         else {
             return;
         };
-        *staged = written.max(*staged);
+        let before = std::mem::replace(staged, written.max(*staged));
         while let Some(end) = unstaged_frame_ends
             .front()
             .copied()
@@ -173,6 +178,9 @@ impl Buffer {
                     *staged = *staged + slice.len() as u64;
                 }
             }
+        }
+        if let Some(witness) = witness.as_mut().filter(|_| *staged > before) {
+            witness.note(*staged);
         }
     }
 }

@@ -17,6 +17,8 @@ pub(crate) struct Checkpoint {
     pub synced: LogPosition,
     /// The shard was closed, so nothing but zeros and marks follows `synced`.
     pub closed: bool,
+    /// The most messages that this run shows before they are synced. Format 1 does not say.
+    pub exposed: Option<u64>,
 }
 
 impl Checkpoint {
@@ -25,7 +27,8 @@ impl Checkpoint {
         let content = directory.read(CHECKPOINT).await?.unwrap_or_default();
         let intact = content
             .chunks(BLOCK_BYTES)
-            .filter_map(|block| postcard::from_bytes(salt.unwrap(block)?).ok());
+            // A field that is missing at the end reads as `None`.
+            .filter_map(|block| postcard::from_bytes(&[salt.unwrap(block)?, &[0]].concat()).ok());
         Ok(intact.max_by_key(|checkpoint: &Self| checkpoint.generation))
     }
 }
@@ -59,6 +62,7 @@ impl CheckpointFile {
             generation: last.generation.wrapping_add(1),
             synced,
             closed,
+            exposed: Some(last.exposed.unwrap_or(0)),
         };
         let block = self
             .salt

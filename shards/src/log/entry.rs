@@ -11,12 +11,14 @@ use serde::{Deserialize, Serialize};
 use crate::checksum::Salt;
 use crate::cursor::Cursor;
 use crate::record::Record;
-use crate::{DelayLevel, LogPosition, QueueKey, QueueOffset, QueueSerial, Timestamp, Topic};
+use crate::{
+    ClientId, DelayLevel, Group, LogPosition, QueueKey, QueueOffset, QueueSerial, Timestamp, Topic,
+};
 
 pub(crate) const HEAD_BYTES: usize = 8;
 /// The most that comes before a record.
 pub(crate) const PREFIX_BYTES_MAX: usize = 80;
-/// The largest entry with no record.
+/// The largest entry with no record and no [`GroupValue`].
 pub(crate) const NOTE_BYTES_MAX: usize = 192;
 /// In the position of a timer that a [`Meta::Discard`] names. No real position has this bit.
 const SET_ASIDE: u64 = 1 << 63;
@@ -46,7 +48,7 @@ pub(crate) enum Meta {
     Discard { settles: Held },
     /// Records how often a transaction's producer has been asked.
     Checked { origin: LogPosition, checks: Checks },
-    /// Ends the life of each of the topic's queues.
+    /// Ends the life of each of the topic's queues, and drops their offsets.
     TopicDeleted { topic: Topic },
     /// Restates a queue's next offset, before retention deletes the last entry that tells it.
     QueueEnd {
@@ -57,6 +59,45 @@ pub(crate) enum Meta {
     /// Ends its frame and its segment. Being in the log, it makes every copy roll at the same place,
     /// which the timers' cursors and retention count on.
     SegmentEnd,
+    /// Begins the life of a queue whose first message does not get offset 0.
+    QueueStart {
+        serial: QueueSerial,
+        queue: QueueKey,
+        first: QueueOffset,
+    },
+    /// Restates where a deleted queue ended, before retention deletes the last entry that tells it.
+    QueueDeleted { queue: QueueKey, next: QueueOffset },
+    /// Says that the log may have lost its end here. Every queue skips `count` offsets, no new one starts below
+    /// `floor`, and the owners of locks are unknown. With a `count` of 0 it only restates the floor.
+    Gap {
+        count: u64,
+        floor: QueueOffset,
+        time: Timestamp,
+    },
+    /// Sets or drops a group's offset.
+    Offset(Box<GroupValue<QueueOffset>>),
+    /// Grants or frees a queue's lock.
+    Owner(Box<GroupValue<ClientId>>),
+    /// Says whether clients may trust locks of which the log knows nothing.
+    OwnersUnknown(bool),
+}
+
+/// What a group has in a queue from here on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct GroupValue<T> {
+    pub group: Group,
+    pub queue: QueueKey,
+    pub value: Option<T>,
+}
+
+impl<T> GroupValue<T> {
+    pub fn new(group: &Group, queue: &QueueKey, value: Option<T>) -> Box<Self> {
+        Box::new(Self {
+            group: group.clone(),
+            queue: queue.clone(),
+            value,
+        })
+    }
 }
 
 /// Names a held message.
@@ -116,12 +157,26 @@ impl Meta {
             | Self::Delivery { serial, .. }
             | Self::Timer { serial, .. }
             | Self::Half { serial, .. } => Some(serial),
-            Self::Discard { .. }
-            | Self::Checked { .. }
-            | Self::TopicDeleted { .. }
-            | Self::QueueEnd { .. }
-            | Self::SegmentEnd => None,
+            _ => None,
         }
+    }
+
+    /// The one queue that an entry with no record is about.
+    pub fn queue(&self) -> Option<&QueueKey> {
+        match self {
+            Self::QueueEnd { queue, .. }
+            | Self::QueueStart { queue, .. }
+            | Self::QueueDeleted { queue, .. } => Some(queue),
+            Self::Offset(offset) => Some(&offset.queue),
+            Self::Owner(owner) => Some(&owner.queue),
+            _ => None,
+        }
+    }
+
+    /// The size of its entry, without a record.
+    pub fn entry_bytes(&self) -> usize {
+        let size = postcard::serialize_with_flavor(self, postcard::ser_flavors::Size::default());
+        HEAD_BYTES + size.expect("counting cannot fail")
     }
 
     /// The timer that the entry sets aside. A later entry with its key settles it, whichever copy that names.
@@ -182,11 +237,15 @@ impl<'a> Entry<'a> {
             "{meta:?} and its record do not agree"
         );
         let start = out.len();
-        let mut prefix = [0; NOTE_BYTES_MAX];
-        let meta_bytes = postcard::to_slice(&meta, &mut prefix[HEAD_BYTES..])
-            .expect("topic names are bounded")
-            .len();
-        out.extend_from_slice(&prefix[..HEAD_BYTES + meta_bytes]);
+        let mut prefix = [0; PREFIX_BYTES_MAX];
+        if record.is_some() {
+            let encoded = postcard::to_slice(&meta, &mut prefix[HEAD_BYTES..]);
+            let meta_bytes = encoded.expect("what precedes a record is bounded").len();
+            out.extend_from_slice(&prefix[..HEAD_BYTES + meta_bytes]);
+        } else {
+            out.extend_from_slice(&prefix[..HEAD_BYTES]);
+            postcard::to_io(&meta, &mut *out).expect("an entry is plain data");
+        }
         let body_crc = record.map_or(0, |record| crc32fast::hash(record.body));
         if let Some(record) = &mut record {
             record.body_crc = body_crc & 0x7FFF_FFFF;

@@ -9,6 +9,7 @@
 mod buffer;
 pub(crate) mod checkpoint;
 pub(crate) mod entry;
+pub(crate) mod exposure;
 pub(crate) mod frame;
 pub(crate) mod history;
 pub(crate) mod mark;
@@ -26,6 +27,7 @@ use std::time::Duration;
 use self::buffer::Buffer;
 use self::checkpoint::{Checkpoint, CheckpointFile};
 use self::entry::{Entry, Meta};
+use self::exposure::{Witness, exposed_messages_max};
 use self::frame::{Frame, Link, Sequence, Term};
 use self::ring::Ring;
 use self::tail::Tail;
@@ -112,13 +114,15 @@ pub(crate) struct Log {
 
 impl Log {
     /// Takes over from recovery. When this returns, all that was recovered is synced. On a master, behind it lies
-    /// the empty frame of a new term, so that no frame left over from an earlier run can ever continue the log.
+    /// the first frame of a new term, so that no frame left over from an earlier run can ever continue the log.
+    /// That frame holds `gap`, if there is one, and the caller has yet to apply its entry.
     pub async fn start(
         env: &Env,
         supervisor: &Rc<Supervisor>,
         config: &ShardConfig,
         recovered: Recovered,
-    ) -> Result<Rc<Self>> {
+        gap: Option<Meta>,
+    ) -> Result<(Rc<Self>, Option<Entry<'static>>)> {
         let Recovered {
             base,
             file,
@@ -172,21 +176,30 @@ impl Log {
             directory,
             salt,
         });
-        if matches!(config.role, Role::Master | Role::SyncMaster { .. }) {
+        let mut entry = None;
+        if config.role.is_master() {
             // From the clock, so that an old master and the slave that took its place never pick the same.
-            log.begin_term(Term(
-                link.term
-                    .0
-                    .saturating_add(1)
-                    .max(env.clock.now().0.max(0) as u64),
-            ));
+            let now = env.clock.now().0.max(0) as u64;
+            log.open_term(
+                Term(link.term.0.saturating_add(1).max(now)),
+                gap.as_ref().map_or(0, Meta::entry_bytes),
+            );
+            entry = gap.map(|gap| log.append(gap, None));
+            log.close_frame();
         }
         log.settle_recovered().await?;
+        // Only now may what tells of the last run's loss be overwritten.
+        let exposed = exposed_messages_max(config);
+        let witness = match exposed {
+            0 => None,
+            _ => Some(Witness::start(&log.directory, log.link().end).await?),
+        };
+        log.announce_run(exposed).await?;
         log.shrink_reservation().await?;
         match config.flush_mode {
             FlushMode::Async => {
                 let ring = Ring(log.directory.map(RING, config.ring_bytes).await?);
-                log.buffer.borrow_mut().stage_in(ring);
+                log.buffer.borrow_mut().stage_in(ring, witness);
             }
             FlushMode::Sync => {
                 log.directory.remove(RING).await?;
@@ -194,7 +207,7 @@ impl Log {
             }
         }
         log.spawn_tasks();
-        Ok(log)
+        Ok((log, entry))
     }
 
     pub fn accepted(&self) -> LogPosition {
@@ -244,14 +257,18 @@ impl Log {
 
     /// Writes the empty frame that starts a term.
     pub fn begin_term(&self, term: Term) -> Link {
+        self.open_term(term, 0);
+        self.close_frame()
+    }
+
+    fn open_term(&self, term: Term, bytes: usize) {
         assert!(
             !self.has_open_frame() && term > self.link().term,
             "{term:?} after {:?}",
             self.link()
         );
         self.buffer.borrow_mut().term = term;
-        self.reserve(0);
-        self.close_frame()
+        self.reserve(bytes);
     }
 
     /// Adds a frame of another's, which must continue the log. [`close_frame`](Self::close_frame) sends it on its way.

@@ -34,8 +34,18 @@ impl Log {
         while self.written.get() < self.link().end {
             self.write_once().await?;
         }
-        self.sync_once().await?;
-        self.write_checkpoint(false).await
+        self.sync_once().await
+    }
+
+    /// Records that a run has begun. The older of the two checkpoints must not promise a smaller loss either.
+    pub(super) async fn announce_run(&self, exposed: u64) -> Result<()> {
+        let mut checkpoint = self.checkpoint.get();
+        checkpoint.exposed = Some(exposed);
+        self.checkpoint.set(checkpoint);
+        for _ in 0..if exposed > 0 { 2 } else { 1 } {
+            self.write_checkpoint(false).await?;
+        }
+        Ok(())
     }
 
     /// Gives back what an earlier run with larger segments allocated for the last one.

@@ -54,7 +54,10 @@ impl Replica {
         let link = shard.log.link();
         let replica = Rc::new(Self {
             env,
-            config,
+            config: ShardConfig {
+                takes_over: false,
+                ..config
+            },
             shard: RefCell::new(shard),
             turn: Semaphore::new(1),
             closed: Cell::new(false),

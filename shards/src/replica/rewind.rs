@@ -87,9 +87,8 @@ pub(super) async fn start_over(env: &Env, config: &ShardConfig, link: Link) -> R
             .await?;
         let mut state = State::new(link.end);
         state.history.note(link.end, link);
-        directory
-            .replace(SNAPSHOT, &state.seal(salt, link).1)
-            .await?;
+        let snapshot = state.seal(link).1.encode(salt, &*env.tasks).await;
+        directory.replace(SNAPSHOT, &snapshot).await?;
     }
     Ok(())
 }

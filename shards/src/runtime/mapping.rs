@@ -2,17 +2,18 @@
 
 #![allow(unsafe_code)]
 
-use std::fs::OpenOptions;
+use std::fs::{self, Metadata, OpenOptions};
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
+use std::time::UNIX_EPOCH;
 
 use memmap2::{MmapMut, MmapOptions};
 
 use super::streaming;
 use crate::env::Mapping;
 
-pub(super) struct MappedFile(MmapMut);
+pub(super) struct MappedFile(MmapMut, u64);
 
 impl MappedFile {
     /// Blocks.
@@ -39,10 +40,23 @@ impl MappedFile {
         }
         // SAFETY: the store's lock keeps every other broker away from this file, and within this
         // process only the shard that owns the mapping touches it, so nothing changes or cuts it under us.
-        Ok(Self(unsafe {
-            MmapOptions::new().len(bytes).map_mut(&file)?
-        }))
+        let memory = unsafe { MmapOptions::new().len(bytes).map_mut(&file)? };
+        Ok(Self(memory, mapping_id(&file.metadata()?)))
     }
+}
+
+/// See [`Mapping::id`]. Where the kernel hides which boot this is, every start counts as one after a power cut.
+pub(crate) fn mapping_id(file: &Metadata) -> u64 {
+    let Ok(boot) = fs::read("/proc/sys/kernel/random/boot_id") else {
+        return fastrand::u64(..);
+    };
+    // A new file can get the number of a deleted one.
+    let created = file
+        .created()
+        .ok()
+        .and_then(|it| it.duration_since(UNIX_EPOCH).ok());
+    let created = created.unwrap_or_default().as_nanos().to_be_bytes();
+    xxhash_rust::xxh3::xxh3_64(&[&boot[..], &file.ino().to_be_bytes(), &created].concat())
 }
 
 impl Mapping for MappedFile {
@@ -52,5 +66,9 @@ impl Mapping for MappedFile {
 
     fn write(&mut self, offset: usize, bytes: &[u8]) {
         streaming::copy(bytes, &mut self.0[offset..offset + bytes.len()]);
+    }
+
+    fn id(&self) -> u64 {
+        self.1
     }
 }

@@ -29,6 +29,7 @@ pub use cores::{
     CoreHandle, CoreId, Cpu, abort_on_panic, block_on, launch, launch_polling, usable_cpus,
 };
 use glommio::{Latency, Shares, TaskQueueHandle};
+pub(crate) use mapping::mapping_id;
 pub(crate) use polling::expect_more;
 pub use preflight::{RuntimeError, check_io_uring, check_memlock};
 pub use slices::busy_time;

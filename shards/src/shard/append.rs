@@ -25,6 +25,8 @@ use crate::{
 
 /// How far the accepted bytes may run ahead of the disk, beyond what the ring holds.
 const UNWRITTEN_BYTES_MAX: u64 = 4 << 20;
+/// For the frames and entries that may come with an append: the start of its queue, and the end of its segment.
+const SLACK_BYTES: usize = 3 * HEADER_BYTES + 2 * NOTE_BYTES_MAX;
 const GROUP_BYTES_MAX: usize = 255;
 /// The most that a record's two hosts can add to [`record::FIXED_BYTES`].
 const WIDE_HOSTS_BYTES: usize = 24;
@@ -48,10 +50,21 @@ pub(super) struct Accepted {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Writer {
     Client,
-    /// Deliveries and verdicts. They go ahead of clients when the disk is behind, so that they cannot starve.
+    /// Deliveries, commits and rollbacks. They go ahead of clients when the disk is behind, so that they cannot starve.
     Shard,
     /// Retention and deletion. They also get the last of the space, since they are what frees more.
     Cleaner,
+    /// Retention, when it puts a message in its queue again.
+    Copier,
+    /// These get some of that space, since consumers are what lets retention free more.
+    Offsets,
+    Locks,
+}
+
+impl Writer {
+    fn enqueues(self) -> bool {
+        matches!(self, Self::Client | Self::Shard | Self::Copier)
+    }
 }
 
 enum Admission {
@@ -103,7 +116,7 @@ impl Shard {
         stored
     }
 
-    /// Ends the life of the topic's queues, and drops their offsets and locks. Messages held for them are
+    /// Ends the life of the topic's queues, and drops their offsets. Messages held for them are
     /// discarded when their time comes. Appends made before this call are deleted too. Synced when it returns.
     pub async fn delete_topic(&self, topic: &Topic) -> Result<(), AppendError> {
         let called = self.env.clock.uptime();
@@ -116,14 +129,11 @@ impl Shard {
                     .until(|| !self.waiting.borrow().iter().any(is_earlier)),
             )
             .await?;
-        if self
-            .state
-            .borrow()
-            .queues
-            .0
-            .keys()
-            .any(|key| key.topic == *topic)
-        {
+        let is_logged = {
+            let state = self.state.borrow();
+            state.offsets.has_topic(topic) || state.queues.0.keys().any(|key| key.topic == *topic)
+        };
+        if is_logged {
             self.room(NOTE_BYTES_MAX, Writer::Cleaner).await?;
             self.write(
                 Meta::TopicDeleted {
@@ -132,30 +142,41 @@ impl Shard {
                 None,
             );
         }
-        self.offsets
-            .borrow_mut()
-            .forget(|_, queue| queue.topic == *topic);
-        self.locks.borrow_mut().forget_topic(topic);
-        self.parked.wake_topic(topic);
+        self.forget_topic(topic);
         self.durable().await
+    }
+
+    /// Drops what is kept of a deleted topic beside the log.
+    pub(super) fn forget_topic(&self, topic: &Topic) {
+        let mut offsets = self.offsets.borrow_mut();
+        offsets.forget(|_, queue| queue.topic == *topic);
+        self.parked.wake_topic(topic);
     }
 
     /// Waits until the shard may write entries of `bytes` in all, and reserves them. Write before the next `.await`.
     pub(super) async fn room(&self, bytes: usize, writer: Writer) -> Result<(), AppendError> {
-        loop {
-            match self.admit(bytes, writer) {
-                Admission::Now => {
-                    self.log.reserve(bytes);
-                    return Ok(());
-                }
-                Admission::Later => {
-                    self.supervisor
-                        .unless_ended(self.log.progress.notified())
-                        .await?
-                }
-                Admission::Never(refusal) => return Err(refusal),
-            }
+        while !self.try_room(bytes, writer)? {
+            self.log_moved().await?;
         }
+        Ok(())
+    }
+
+    /// [`room`](Self::room), if that takes no wait.
+    pub(super) fn try_room(&self, bytes: usize, writer: Writer) -> Result<bool, AppendError> {
+        match self.admit(bytes, writer) {
+            Admission::Now => {
+                self.log.reserve(bytes);
+                Ok(true)
+            }
+            Admission::Later => Ok(false),
+            Admission::Never(refusal) => Err(refusal),
+        }
+    }
+
+    pub(super) async fn log_moved(&self) -> Result<(), AppendError> {
+        self.supervisor
+            .unless_ended(self.log.progress.notified())
+            .await
     }
 
     /// Resolves once all that has been accepted so far is safe, and synced too, whatever the flush mode.
@@ -213,12 +234,26 @@ impl Shard {
         self.unsafe_yet.borrow_mut().push_back(accepted);
     }
 
-    /// Whether clients' appends are being refused for lack of space. The second half of the last
-    /// segment is kept for what retention has to write before it can free any.
+    /// Whether clients' appends are being refused for lack of space.
     pub(super) fn is_short_of_space(&self) -> bool {
+        self.lacks_space_for(Writer::Client)
+    }
+
+    /// The second half of the last segment is kept for consumers, and for what retention has to write before it
+    /// can free any space.
+    fn lacks_space_for(&self, writer: Writer) -> bool {
+        let eighths = match writer {
+            Writer::Client | Writer::Shard => 4,
+            Writer::Offsets => 5,
+            Writer::Locks => 6,
+            Writer::Cleaner | Writer::Copier => return false,
+        };
         let is_last = self.log.spare() == Err(NoSpare::DiskFull) || self.seals.lack_space();
-        self.log.write_lacks_space()
-            || (is_last && self.active_bytes() > self.config.segment_bytes / 2)
+        let is_used_up = || {
+            self.active_bytes() > self.config.segment_bytes * eighths / 8
+                || (writer.enqueues() && self.state.borrow().index.has_gap)
+        };
+        self.log.write_lacks_space() || (is_last && is_used_up())
     }
 
     /// Whether the disk is so far behind that writers have to wait. Some may go `further` than others.
@@ -243,11 +278,11 @@ impl Shard {
         let further = match (self.leadership.get(), writer) {
             (Leadership::Following, _) => return Admission::Never(AppendError::NotLeader),
             (Leadership::HandingOver, _) => return Admission::Later,
-            (_, Writer::Client | Writer::Shard) if self.is_short_of_space() => {
+            _ if self.lacks_space_for(writer) => {
                 return Admission::Never(AppendError::DiskFull);
             }
             (_, Writer::Client) => 0,
-            (_, Writer::Shard | Writer::Cleaner) => UNWRITTEN_BYTES_MAX + APPEND_BYTES_MAX as u64,
+            _ => UNWRITTEN_BYTES_MAX + APPEND_BYTES_MAX as u64,
         };
         if self.is_backed_up(further) {
             return Admission::Later;
@@ -256,9 +291,10 @@ impl Shard {
         let needs_roll = {
             let index = &self.state.borrow().index;
             // An append larger than a segment gets one to itself.
-            let overflows =
-                used + (2 * HEADER_BYTES + bytes + NOTE_BYTES_MAX) as u64 > segment_bytes;
-            index.is_full() || (overflows && (!index.is_empty() || used > segment_bytes / 2))
+            let overflows = used + (bytes + SLACK_BYTES) as u64 > segment_bytes;
+            index.is_full()
+                || (index.has_gap && writer.enqueues())
+                || (overflows && (!index.is_empty() || used > segment_bytes / 2))
         };
         match if needs_roll { self.roll() } else { Ok(()) } {
             Ok(()) => Admission::Now,
@@ -274,14 +310,10 @@ impl Shard {
                 return done(Err(AppendError::TooManyTransactions));
             }
         }
+        let known =
+            (self.state.borrow().queues.0.get(&append.queue)).map(|it| (it.serial, it.next));
+        let known = known.or_else(|| self.start_queue(&append.queue));
         let (origin, store_time) = (self.log.reserve(bytes), self.env.clock.now());
-        let known = self
-            .state
-            .borrow()
-            .queues
-            .0
-            .get(&append.queue)
-            .map(|queue| (queue.serial, queue.next));
         let (serial, next) = known.unwrap_or((QueueSerial(origin.0), QueueOffset(0)));
         let (queue_offset, meta) = match append.deferral {
             Deferral::None => (next, Meta::Message { serial }),
@@ -340,6 +372,25 @@ impl Shard {
             shows,
             answer,
         });
+    }
+
+    /// Begins a queue that cannot start at offset 0. Any other begins with its first entry.
+    #[cold]
+    fn start_queue(&self, queue: &QueueKey) -> Option<(QueueSerial, QueueOffset)> {
+        let first = Some(self.range(queue).max).filter(|first| first.0 > 0)?;
+        let (serial, queue) = (
+            QueueSerial(self.log.reserve(NOTE_BYTES_MAX).0),
+            queue.clone(),
+        );
+        self.write(
+            Meta::QueueStart {
+                serial,
+                queue,
+                first,
+            },
+            None,
+        );
+        Some((serial, first))
     }
 
     fn plan_timer(

@@ -5,6 +5,7 @@
 //! copying has come.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use super::Shard;
 use super::append::{Writer, entry_bytes};
@@ -17,28 +18,33 @@ use crate::{
     TopicKind, properties,
 };
 
-/// Its value is `FIRST_STORE_TIME SOURCE_OFFSET PHYSICAL_OFFSET`. The last is the copy's own, so the property
-/// means nothing on a message that an application sent again.
+/// Its value is `FIRST_STORE_TIME SOURCE_OFFSET PHYSICAL_OFFSET COPIED_FROM`. The third is the copy's own, so the
+/// property means nothing on a message that an application sent again. The last is missing in format 1.
 const CARRIED: &str = "CORESTAGE_CARRIED";
-const CARRIED_BYTES_MAX: usize = CARRIED.len() + 3 * 21 + 1;
+const CARRIED_BYTES_MAX: usize = CARRIED.len() + 4 * 21 + 1;
 /// How many of a queue's newest messages are searched for a copy. Past that, a letter can be copied twice.
-const SEARCHED_MAX: u64 = 4096;
+const SEARCHED_MAX: usize = 4096;
 const LISTED_AT_ONCE: usize = 256;
 
 /// Where a copy came from.
 struct Source {
     first_store_time: Timestamp,
     offset: QueueOffset,
+    /// Every letter from here to `offset` has its copy. Those before it had been read, which a reset can undo.
+    copied_from: QueueOffset,
 }
 
 impl Source {
     fn of(record: &Record<'_>) -> Option<Self> {
         let mut words = properties::get_str(record.properties, CARRIED)?.split(' ');
-        let source = Self {
-            first_store_time: Timestamp(words.next()?.parse().ok()?),
-            offset: QueueOffset(words.next()?.parse().ok()?),
-        };
+        let first_store_time = Timestamp(words.next()?.parse().ok()?);
+        let offset = QueueOffset(words.next()?.parse().ok()?);
         let own = PhysicalOffset(words.next()?.parse().ok()?);
+        let source = Self {
+            first_store_time,
+            offset,
+            copied_from: QueueOffset(words.next().unwrap_or("0").parse().ok()?),
+        };
         (own == record.physical_offset && source.offset < record.queue_offset).then_some(source)
     }
 }
@@ -48,7 +54,9 @@ pub(super) struct UnreadLetters {
     queue: QueueKey,
     serial: QueueSerial,
     expired_by: Timestamp,
-    unlisted: std::ops::Range<QueueOffset>,
+    first_unread: QueueOffset,
+    unlisted: Range<QueueOffset>,
+    copied: Range<QueueOffset>,
     listed: VecDeque<Listed>,
 }
 
@@ -77,6 +85,7 @@ impl UnreadLetters {
             }
             match self.listed.pop_front_if(|it| it.span.position < end) {
                 Some(letter) if letter.store_time <= self.expired_by => {}
+                Some(letter) if self.copied.contains(&letter.offset) => {}
                 letter => return Ok(letter),
             }
         }
@@ -118,11 +127,14 @@ impl Shard {
             };
             let readers = topic.readers.iter();
             let read = readers.filter_map(|it| self.committed_offset(&it.group, key));
+            let first_unread = read.fold(queue.min, QueueOffset::max);
             walks.push(UnreadLetters {
                 queue: key.clone(),
                 serial: queue.serial,
                 expired_by: *expired_by,
-                unlisted: read.fold(queue.min, QueueOffset::max)..queue.next,
+                first_unread,
+                unlisted: first_unread..queue.next,
+                copied: Range::default(),
                 listed: VecDeque::new(),
             });
         }
@@ -133,30 +145,27 @@ impl Shard {
                 .await?
                 .pop();
             if first.is_some_and(|it| it.span.position < end) {
-                if let Some(source) = self.last_copied(&walk).await? {
-                    walk.unlisted.start = walk.unlisted.start.max(source + 1);
-                }
+                walk.copied = self.last_copied(&walk).await?;
                 concerned.push(walk);
             }
         }
         Ok(concerned)
     }
 
-    /// The offset that the queue's newest copy was made from.
-    async fn last_copied(&self, walk: &UnreadLetters) -> Result<Option<QueueOffset>> {
-        let mut end = walk.unlisted.end;
-        let start = QueueOffset(end.0.saturating_sub(SEARCHED_MAX)).max(walk.unlisted.start);
-        while end > start {
-            let offset = QueueOffset(end.0 - 1);
-            if let Some(letter) = self.list(walk.serial, offset..end, 1).await?.pop()
+    /// The letters that the queue's newest copy says have been copied.
+    async fn last_copied(&self, walk: &UnreadLetters) -> Result<Range<QueueOffset>> {
+        let earlier = |&end: &QueueOffset| self.message_before(&walk.queue, end);
+        let newest_first = std::iter::successors(earlier(&walk.unlisted.end), earlier);
+        let unread = newest_first.take_while(|&offset| offset >= walk.first_unread);
+        for offset in unread.take(SEARCHED_MAX) {
+            if let Some(letter) = self.list(walk.serial, offset..offset + 1, 1).await?.pop()
                 && let Some(source) = Source::of(&self.copy(letter.span).await?.record())
             {
-                return Ok(Some(source.offset));
+                return Ok(source.copied_from..source.offset + 1);
             }
-            end = offset;
             self.env.tasks.yield_if_needed().await;
         }
-        Ok(None)
+        Ok(Range::default())
     }
 
     /// Whether the log before `end` has dead letters that `keep` protects and that have no copy.
@@ -175,14 +184,15 @@ impl Shard {
         for mut letters in self.unread_dead_letters(end, keep).await? {
             while let Some((letter, first_store_time)) = letters.next(self, end).await? {
                 let bytes = entry_bytes(letter.record_bytes.len() + CARRIED_BYTES_MAX);
-                self.room(bytes, Writer::Cleaner).await?;
+                self.room(bytes, Writer::Copier).await?;
                 // The topic may have been deleted meanwhile.
                 let Some(queue_offset) = self.destination_end(&letter) else {
                     break;
                 };
                 let record = letter.record();
                 let own = self.physical(self.log.accepted());
-                let source = format!("{} {} {}", first_store_time.0, record.queue_offset.0, own.0);
+                let from = letters.first_unread;
+                let source = format!("{first_store_time} {} {own} {from}", record.queue_offset);
                 let mut marked = properties::without(record.properties, &[CARRIED]);
                 properties::push(&mut marked, CARRIED, source);
                 let copy = Record {

@@ -9,6 +9,7 @@ use super::Shard;
 use crate::error::Result;
 use crate::index::SealedIndex;
 use crate::index::rows::Run;
+use crate::log::entry::Meta;
 use crate::segments::Segment;
 use crate::state::timers::ROWS_AHEAD;
 use crate::{
@@ -50,7 +51,13 @@ impl Shard {
         let unclaimed = self.count_unclaimed(list, &self.claims(&query.keep)).await;
         let end = list[..unclaimed].last().map_or(LogPosition(0), |it| it.end);
         let mut dead_letters = self.unread_dead_letters(end, &query.keep).await?;
-        for segment in &list[..unclaimed] {
+        let mut restated_bytes = vec![0; unclaimed];
+        let measure = |position, meta: Meta| {
+            let segment = list.partition_point(|it| it.end <= position);
+            restated_bytes[segment] += meta.entry_bytes() as u64;
+        };
+        self.visit_restatements(end, measure).await;
+        for (segment, restated_bytes) in list.iter().zip(restated_bytes) {
             let last_store_time = self.last_store_time(segment).await?;
             let is_useful = found
                 .last()
@@ -65,7 +72,7 @@ impl Shard {
             let bytes = segment.end - segment.base;
             let carried_bytes = self.held_bytes(segment).await?
                 + dead_letter_bytes.iter().map(|it| it.1).sum::<u64>();
-            let is_futile = carried_bytes * 100 > bytes * CARRIED_PERCENT_MAX
+            let is_futile = (carried_bytes + restated_bytes) * 100 > bytes * CARRIED_PERCENT_MAX
                 && !(query.expired_by.is_some() && self.has_queued_messages(segment).await?);
             freed += bytes.saturating_sub(carried_bytes);
             found.push(DeletableSegment {
@@ -108,7 +115,7 @@ impl Shard {
         for (key, queue) in &self.state.borrow().queues.0 {
             let topic = demand.0.get(&key.topic).unwrap_or(&unlisted);
             let mut claim = |group, from: QueueOffset| {
-                let from = from.max(queue.min);
+                let from = self.skip_gap(key, from.max(queue.min));
                 if from < queue.next {
                     let topic = key.topic.clone();
                     claims.push(Claim {

@@ -5,6 +5,7 @@ use super::leadership::Leadership;
 use crate::cache::{FileId, Source};
 use crate::error::Result;
 use crate::log::NoSpare;
+use crate::log::entry::Meta;
 use crate::log::frame::{Frame, HEADER_BYTES, Header, Link, Sequence};
 use crate::log::history::History;
 use crate::{LogPosition, ShardError};
@@ -208,6 +209,16 @@ impl Shard {
                 });
             }
             self.log.append_frame(frame);
+            for entry in &frame.entries {
+                match &entry.meta {
+                    Meta::Offset(it) => self
+                        .offsets
+                        .borrow_mut()
+                        .follow(&self.state.borrow().offsets, it),
+                    Meta::TopicDeleted { topic } => self.forget_topic(topic),
+                    _ => {}
+                }
+            }
             if self.state.borrow_mut().apply_frame(frame).is_none() {
                 let error = self.segments.corrupt(self.active_base(), link.end);
                 self.supervisor.fail(error.clone());
@@ -217,6 +228,8 @@ impl Shard {
                 if let (Some(serial), Some(record)) = (entry.meta.enqueues(), &entry.record) {
                     self.count_queued(record);
                     self.show_when_safe(record.queue(), serial, record.queue_offset + 1);
+                } else if matches!(entry.meta, Meta::Gap { count: 1.., .. }) {
+                    self.show_all_when_safe();
                 }
             }
             if frame.ends_segment() {

@@ -1,10 +1,13 @@
-//! Consumer groups' offsets and locks on this shard's queues.
+//! Consumer groups' offsets on this shard's queues.
 
 mod disagreements;
+mod locks;
+mod saving;
 
+pub(super) use self::saving::CommitsFile;
 use super::Shard;
 use crate::consumers::cursors::Cursors;
-use crate::{ClientId, CommittedOffset, Group, QueueKey, QueueOffset, QueueProgress, TableFull};
+use crate::{CommittedOffset, Group, QueueKey, QueueOffset, QueueProgress, TableFull};
 
 impl Shard {
     /// Overwrites the offset with no check, even backwards, and whatever held it.
@@ -14,83 +17,118 @@ impl Shard {
         queue: QueueKey,
         offset: QueueOffset,
     ) -> Result<(), TableFull> {
-        self.offsets.borrow_mut().commit(group, queue, offset)
+        let logged = &self.state.borrow().offsets;
+        self.offsets
+            .borrow_mut()
+            .commit(logged, group, queue, offset)
     }
 
-    /// A queue with no offset is unread. Messages that retention has deleted do not count.
+    /// A queue with no offset is unread. Messages that retention has deleted do not count, nor do gaps.
     pub fn progress(&self, group: &Group, queue: &QueueKey) -> QueueProgress {
-        let (range, offsets) = (self.range(queue), self.offsets.borrow());
-        let stored = offsets.get(group, queue);
+        let (range, stored) = (self.range(queue), self.committed_offset(group, queue));
+        let next = self.skip_gap(queue, stored.unwrap_or_default().max(range.min));
+        let held = self
+            .offsets
+            .borrow()
+            .cursors(group, queue)
+            .and_then(Cursors::held);
+        let passed = held.as_ref().map_or(next, |held| held.committed);
         QueueProgress {
             stored,
-            next: stored.unwrap_or_default().max(range.min).min(range.max),
+            next: next.min(range.max),
             end: range.max,
-            held: offsets.cursors(group, queue).and_then(Cursors::held),
+            lag: self.count_messages(queue, next..range.max),
+            held_messages: self.count_messages(queue, next..passed.min(range.max)),
+            held,
         }
     }
 
     /// The stored offset, which may be held behind the last commit.
     pub fn committed_offset(&self, group: &Group, queue: &QueueKey) -> Option<QueueOffset> {
-        self.offsets.borrow().get(group, queue)
+        let logged = &self.state.borrow().offsets;
+        self.offsets.borrow().get(logged, group, queue)
     }
 
     /// Shows `visit` the committed offsets, a few at a time so that the core can do other work. One
     /// that exists throughout is shown at least once. `visit` must not change offsets.
     pub async fn visit_offsets(&self, mut visit: impl FnMut(&Group, &QueueKey, QueueOffset)) {
-        let mut before = usize::MAX;
-        while before > 0 {
-            before = self.offsets.borrow().visit_before(before, &mut visit);
+        for (group, queue) in self.first_commits() {
+            if let Some(offset) = self.committed_offset(&group, &queue) {
+                visit(&group, &queue, offset);
+            }
+        }
+        let mut after = None;
+        loop {
+            after = self.state.borrow().offsets.visit_after(after, |row| {
+                let unlogged = self.offsets.borrow().change(row.group, &row.queue);
+                if let Some(offset) = unlogged.unwrap_or(Some(*row.value)) {
+                    visit(row.group, &row.queue, offset);
+                }
+            });
+            if after.is_none() {
+                return;
+            }
             self.env.tasks.yield_if_needed().await;
         }
     }
 
-    /// Changes whenever a committed offset does.
+    /// The offsets of which the log knows nothing yet.
+    pub(super) fn first_commits(&self) -> Vec<(Group, QueueKey)> {
+        let (logged, mut changed) = (
+            &self.state.borrow().offsets,
+            self.offsets.borrow().changed(),
+        );
+        changed.retain(|(group, queue)| logged.get(group, queue).is_none());
+        changed
+    }
+
+    pub async fn offsets(&self) -> Vec<CommittedOffset> {
+        let mut offsets = Vec::new();
+        let keep = |group: &Group, queue: &QueueKey, offset| {
+            let (group, queue) = (group.clone(), queue.clone());
+            offsets.push(CommittedOffset {
+                group,
+                queue,
+                offset,
+            })
+        };
+        self.visit_offsets(keep).await;
+        offsets
+    }
+
+    /// Changes whenever the log's offsets do, or those that wait for it.
     pub fn offsets_version(&self) -> u64 {
         self.offsets.borrow().version
     }
 
-    /// Takes the saved offsets at start. Those past their queue's end are pulled back to it, and counted.
-    /// If there are any, save again before serving: after another crash they would skip new messages.
-    pub fn load_offsets(&self, saved: Vec<CommittedOffset>) -> usize {
-        let mut pulled_back = 0;
-        for CommittedOffset {
-            group,
-            queue,
-            offset,
-        } in saved
-        {
+    /// Pulls the offsets that lie past their queue's end back to it, and counts them. It is for the start of a
+    /// master. If there are any, [secure](Self::secure_offsets) them before serving.
+    pub async fn pull_back_offsets(&self) -> usize {
+        let mut ahead = Vec::new();
+        let note = |group: &Group, queue: &QueueKey, offset| {
+            if offset > self.range(queue).max {
+                ahead.push((group.clone(), queue.clone()));
+            }
+        };
+        self.visit_offsets(note).await;
+        let count = ahead.len();
+        for (group, queue) in ahead {
             let end = self.range(&queue).max;
-            pulled_back += usize::from(offset > end);
-            self.offsets
-                .borrow_mut()
-                .restore(group, queue, offset.min(end));
+            self.offsets.borrow_mut().replace(group, queue, Some(end));
         }
-        pulled_back
+        count
     }
 
-    /// Sets or drops an offset as another replica has it, whatever the bound and the queue's end.
-    pub fn adopt_offset(&self, group: Group, queue: QueueKey, offset: Option<QueueOffset>) {
+    pub async fn forget_offsets(&self, group: &Group) {
+        let mut queues = Vec::new();
+        let note = |owner: &Group, queue: &QueueKey, _| {
+            queues.extend((owner == group).then(|| queue.clone()));
+        };
+        self.visit_offsets(note).await;
         let mut offsets = self.offsets.borrow_mut();
-        match offset {
-            Some(offset) => offsets.restore(group, queue, offset),
-            None => offsets.remove(group, queue),
+        offsets.forget(|owner, _| owner == group);
+        for queue in queues {
+            offsets.replace(group.clone(), queue, None);
         }
-    }
-
-    pub fn forget_offsets(&self, group: &Group) {
-        self.offsets.borrow_mut().forget(|owner, _| owner == group);
-    }
-
-    /// Grants or renews a lease of 60 seconds, unless another client of the group holds one.
-    pub fn lock_queue(&self, group: &Group, queue: &QueueKey, client: &ClientId) -> bool {
-        self.may_grant_locks()
-            && self
-                .locks
-                .borrow_mut()
-                .lock(group, queue, client, self.env.clock.uptime())
-    }
-
-    pub fn unlock_queue(&self, group: &Group, queue: &QueueKey, client: &ClientId) {
-        self.locks.borrow_mut().unlock(group, queue, client);
     }
 }

@@ -9,12 +9,11 @@ use slab::Slab;
 
 use super::Shard;
 use super::append::Done;
+use crate::consumers::locks::Leases;
 use crate::error::Result;
 use crate::log::frame::Term;
 use crate::{AppendError, LogPosition, Replicated, Role, Stored};
 
-/// Clients trust a queue lock for 30 s, and a deposed leader may grant one for a moment longer.
-const LOCK_EMBARGO: Duration = Duration::from_secs(32);
 const SLAVE_TIMEOUT_PRECISION: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,22 +71,14 @@ impl Shard {
             return;
         }
         if before == Leadership::Following {
-            self.locks_from.set(self.env.clock.uptime() + LOCK_EMBARGO);
+            self.leases.replace(Leases::since(self.env.clock.uptime()));
             self.timer_added.notify();
         }
         if leadership == Leadership::Following {
             assert!(!self.log.has_open_frame(), "a follower has an open frame");
-            self.locks.take();
             self.abandon_answers(AppendError::NotLeader);
         }
         self.log.progress.notify();
-    }
-
-    /// A member whose Raft driver has not run lately, as after a pause, may have been deposed unawares.
-    pub(super) fn may_grant_locks(&self) -> bool {
-        let now = self.env.clock.uptime();
-        self.config.role != Role::Member
-            || (self.is_leading() && (self.locks_from.get()..self.lease.get()).contains(&now))
     }
 
     /// Answers an append that is safe here, at once or when a slave has it.

@@ -13,9 +13,12 @@ mod frames;
 mod groups;
 mod leadership;
 mod lookup;
+mod lost_end;
 mod pull;
+mod ranges;
 mod read;
 mod recovery;
+mod restating;
 mod retention;
 mod seal;
 mod transactions;
@@ -31,7 +34,7 @@ use indexmap::IndexSet;
 
 pub(crate) use self::leadership::Leadership;
 use crate::checksum::Salt;
-use crate::consumers::locks::Locks;
+use crate::consumers::locks::{Leases, TRUST};
 use crate::consumers::offsets::Offsets;
 use crate::consumers::parked::ParkedPulls;
 use crate::env::{BLOCK_BYTES, Env, Priority};
@@ -42,15 +45,14 @@ use crate::signal::{Semaphore, Signal};
 use crate::state::State;
 use crate::supervisor::Supervisor;
 use crate::{
-    FlushMode, LevelProgress, LogPosition, PhysicalOffset, QueueKey, QueueRange, Reader, Role,
-    SEGMENT_BYTES_MAX, SEGMENT_BYTES_MIN, ShardConfig, ShardError, ShardId, ShardStats, Timestamp,
-    Topic,
+    FlushMode, LevelProgress, LogPosition, PhysicalOffset, Reader, Role, SEGMENT_BYTES_MAX,
+    SEGMENT_BYTES_MIN, ShardConfig, ShardError, ShardId, ShardStats, Timestamp, Topic,
 };
 
-const CHORES_PERIOD: Duration = Duration::from_secs(1);
+const HOUSEKEEPING_PERIOD: Duration = Duration::from_secs(1);
 /// How many readers may hold blocks from the disk at a time.
 const DISK_READERS_MAX: usize = 32;
-/// Of those. They wait for their stints, and timers and commits should not wait behind them.
+/// Of those. They wait for their slices, and timers and commits should not wait behind them.
 const BACKLOG_READERS_MAX: usize = 28;
 
 pub struct Shard {
@@ -69,9 +71,6 @@ pub struct Shard {
 
     leadership: Cell<Leadership>,
     pub(crate) slaves: leadership::Slaves,
-    /// A Raft leader grants queue locks from the one uptime until the other.
-    locks_from: Cell<Duration>,
-    pub(crate) lease: Cell<Duration>,
 
     /// Held by whoever settles timers: delivery or retention.
     timer_turn: Semaphore,
@@ -84,7 +83,10 @@ pub struct Shard {
     backlog_readers: Semaphore,
 
     offsets: RefCell<Offsets>,
-    locks: RefCell<Locks>,
+    commits_file: groups::CommitsFile,
+    leases: RefCell<Leases>,
+    /// No lock is granted before this uptime. A store of format 1 does not tell who holds one.
+    locks_from: Duration,
     parked: ParkedPulls,
     counters: RefCell<Counters>,
 }
@@ -108,17 +110,48 @@ impl Shard {
             config.flush_mode = FlushMode::Sync;
         }
         let supervisor = Supervisor::new(env.tasks.clone());
+        let mut recovery = recovery::recover(&env, &supervisor, &config).await?;
+        if recovery.gap.is_some() && config.role == Role::Member {
+            // A member writes nothing until it leads, so the store that founds a group first opens as it was.
+            drop(recovery);
+            let role = Role::Master;
+            let alone = Box::pin(Self::open(
+                env.clone(),
+                ShardConfig {
+                    role,
+                    ..config.clone()
+                },
+            ));
+            alone.await?.close().await?;
+            config.takes_over = false;
+            recovery = recovery::recover(&env, &supervisor, &config).await?;
+        }
         let recovery::Recovery {
             segments,
             mut state,
             seals,
             log,
-        } = recovery::recover(&env, &supervisor, &config).await?;
+            gap,
+            commits,
+            is_format_1,
+        } = recovery;
         let recovered_end = log.link.end;
-        let log = Log::start(&env, &supervisor, &config, log).await?;
+        let (log, gap) = Log::start(&env, &supervisor, &config, log, gap).await?;
         if log.link().end > recovered_end {
             state.history.note(recovered_end, log.link());
         }
+        if let Some(gap) = gap {
+            state.apply(&gap).expect("a gap can lie anywhere");
+        }
+        // The log has synced all of this.
+        for queue in state.queues.0.values_mut() {
+            queue.visible = queue.next;
+        }
+        let (commits_file, now) = (
+            groups::CommitsFile::new(commits.is_some()),
+            env.clock.uptime(),
+        );
+        let offsets = Offsets::restore(commits.unwrap_or_default(), &state);
         let leadership = match config.role {
             Role::Master | Role::SyncMaster { .. } => Leadership::Leading,
             Role::Slave | Role::Member => Leadership::Following,
@@ -142,16 +175,16 @@ impl Shard {
             seals,
             leadership: Cell::new(leadership),
             slaves: leadership::Slaves::default(),
-            locks_from: Cell::default(),
-            lease: Cell::default(),
             timer_turn: Semaphore::new(1),
             timer_alarm: Cell::new(Timestamp(i64::MIN)),
             timer_added: Signal::default(),
             retention_turn: Semaphore::new(1),
             disk_readers: Semaphore::new(DISK_READERS_MAX),
             backlog_readers: Semaphore::new(BACKLOG_READERS_MAX),
-            offsets: RefCell::default(),
-            locks: RefCell::default(),
+            offsets: RefCell::new(offsets),
+            commits_file,
+            leases: RefCell::new(Leases::since(now)),
+            locks_from: if is_format_1 { now + TRUST } else { now },
             parked: ParkedPulls::default(),
             counters: RefCell::new(Counters {
                 last_store_time,
@@ -170,18 +203,13 @@ impl Shard {
             Priority::Normal,
             Box::pin(shard.clone().keep_acknowledging()),
         );
-        shard
-            .supervisor
-            .spawn(Priority::Background, shard.clone().keep_sealing());
-        shard
-            .supervisor
-            .spawn(Priority::Normal, shard.clone().keep_delivering());
-        shard
-            .supervisor
-            .spawn(Priority::Background, shard.clone().keep_retrying_timers());
-        shard
-            .supervisor
-            .spawn(Priority::Background, shard.clone().keep_house());
+        let (tasks, background) = (&shard.supervisor, Priority::Background);
+        tasks.spawn(background, shard.clone().keep_sealing());
+        tasks.spawn(Priority::Normal, shard.clone().keep_delivering());
+        tasks.spawn(background, shard.clone().keep_retrying_timers());
+        tasks.spawn(background, shard.clone().keep_saving_offsets());
+        tasks.spawn(background, shard.clone().keep_expiring_locks());
+        tasks.spawn(background, shard.clone().keep_house());
         Ok(shard)
     }
 
@@ -200,6 +228,7 @@ impl Shard {
 
     /// From here on the log's end stands still: no append, timer, roll or retention moves it. Slaves are still fed.
     pub fn stop_writing(&self) {
+        self.log_offsets_now();
         self.closing.set(true);
     }
 
@@ -209,14 +238,29 @@ impl Shard {
         self.release_pulls();
         // Whatever changes files is waited for, so that none of it can land under the next to open them.
         let quiet = (self.log.close().await, self.seals.turn.acquire().await);
+        let _commits = self
+            .supervisor
+            .unless_ended(self.commits_file.turn.acquire())
+            .await;
+        let mut saved = Ok(());
         if quiet.0.is_ok() {
             self.acknowledge();
+            saved = self.write_commits().await;
         }
         self.supervisor.close();
         drop(self.retention_turn.acquire().await);
         self.segments.rebuilds_ended().await;
         self.log.release_files();
-        self.supervisor.error().map_or(quiet.0.map(drop), Err)
+        // A replica that has to shorten its log must be able to do so on a full disk too.
+        if let Err(error) = &saved
+            && error.is_disk_full()
+        {
+            tracing::warn!("{error}; the newest consumer offsets are not saved");
+            saved = Ok(());
+        }
+        self.supervisor
+            .error()
+            .map_or(quiet.0.map(drop).and(saved), Err)
     }
 
     /// Takes over what the log does not hold from the shard that this one replaces.
@@ -233,16 +277,6 @@ impl Shard {
         self.parked.release();
     }
 
-    pub fn range(&self, queue: &QueueKey) -> QueueRange {
-        self.state
-            .borrow()
-            .queues
-            .0
-            .get(queue)
-            .map(|queue| queue.range())
-            .unwrap_or_default()
-    }
-
     /// The topics that have a queue or a committed offset here.
     pub fn topics(&self) -> Vec<Topic> {
         let mut topics: IndexSet<Topic> = self
@@ -254,11 +288,13 @@ impl Shard {
             .map(|key| key.topic.clone())
             .collect();
         topics.extend(
-            self.offsets
+            self.state
                 .borrow()
+                .offsets
                 .iter()
-                .map(|committed| committed.queue.topic),
+                .map(|row| row.queue.topic),
         );
+        topics.extend(self.first_commits().into_iter().map(|it| it.1.topic));
         topics.into_iter().collect()
     }
 
@@ -301,8 +337,14 @@ impl Shard {
 
     /// What a member recovers may have been overruled meanwhile.
     fn hide_until_committed(&self) {
-        for (key, queue) in &mut self.state.borrow_mut().queues.0 {
+        for queue in self.state.borrow_mut().queues.0.values_mut() {
             queue.visible = queue.min;
+        }
+        self.show_all_when_safe();
+    }
+
+    fn show_all_when_safe(&self) {
+        for (key, queue) in &self.state.borrow().queues.0 {
             self.show_when_safe(key.clone(), queue.serial, queue.next);
         }
     }
@@ -332,16 +374,10 @@ impl Shard {
     }
 
     async fn keep_house(self: Rc<Self>) -> Result<()> {
-        for round in 1u64.. {
-            self.env.clock.sleep(CHORES_PERIOD).await;
+        loop {
+            self.env.clock.sleep(HOUSEKEEPING_PERIOD).await;
             self.roll_if_old();
             self.parked.wake_readers(Reader::is_gone);
-            if round % 60 == 0 {
-                self.locks
-                    .borrow_mut()
-                    .drop_expired(self.env.clock.uptime());
-            }
         }
-        Ok(())
     }
 }

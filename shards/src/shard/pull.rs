@@ -63,7 +63,11 @@ impl Shard {
         // Boxed, so that a parked pull does not carry the memory of a read.
         Box::pin(self.despite_retention(async || {
             let queue = self.state.borrow().queues.0.get(&pull.queue).copied();
-            let range = queue.map(|queue| queue.range()).unwrap_or_default();
+            let range = queue.map_or_else(|| self.range(&pull.queue), |queue| queue.range());
+            let past_gap = queue.map_or(range.min, |it| {
+                self.state.borrow().gaps.skip(it.serial, offset)
+            });
+            let offset = offset.max(past_gap.min(range.max));
             match queue {
                 _ if offset < range.min => Ok(Pulled::nothing(
                     PullStatus::OffsetTooSmall,

@@ -14,8 +14,10 @@
 use std::ops::Range;
 use std::rc::Rc;
 
+use super::lost_end;
 use super::seal::{Seals, UNFINISHED_MAX};
 use crate::checksum::Salt;
+use crate::consumers::offsets::Unlogged;
 use crate::directory::{
     Directory, INDEX, NamedFile, SEGMENT, SNAPSHOT, TEMPORARY, TRANSFER_BYTES, bases, block_start,
     name_at,
@@ -24,6 +26,8 @@ use crate::env::{Access, BLOCK_BYTES, Env};
 use crate::error::Result;
 use crate::log::Recovered;
 use crate::log::checkpoint::Checkpoint;
+use crate::log::entry::Meta;
+use crate::log::exposure::lost_messages_max;
 use crate::log::frame::{Frame, HEADER_BYTES, Link, Term};
 use crate::log::repairs::Repairs;
 use crate::log::ring::Ring;
@@ -38,6 +42,10 @@ pub(super) struct Recovery {
     pub state: State,
     pub seals: Seals,
     pub log: Recovered,
+    /// The entry that must come next, if the log may have lost its end.
+    pub gap: Option<Meta>,
+    pub commits: Option<Unlogged>,
+    pub is_format_1: bool,
 }
 
 pub(super) async fn recover(
@@ -159,12 +167,13 @@ pub(super) async fn recover(
             directory.path(&name_at(base, SEGMENT)).display()
         ));
     }
-    // The log syncs all of this before anything is served.
-    state
-        .queues
-        .0
-        .values_mut()
-        .for_each(|queue| queue.visible = queue.next);
+    let now = env.clock.now();
+    let lost = match config.role {
+        // Its master has what it has lost.
+        Role::Slave => 0,
+        _ if config.takes_over => lost_end::unreplicated_messages_max(&state, link.term, now),
+        _ => lost_messages_max(&directory, checkpoint, link.end).await?,
+    };
     let log = Recovered {
         base,
         file,
@@ -176,6 +185,9 @@ pub(super) async fn recover(
         committed: seals.snapshot.get(),
     };
     Ok(Recovery {
+        gap: lost_end::gap(&state, lost, now),
+        commits: Unlogged::load(&directory, salt).await?,
+        is_format_1: checkpoint.is_some_and(|it| it.exposed.is_none()),
         segments,
         state,
         seals,

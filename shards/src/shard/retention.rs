@@ -1,7 +1,7 @@
 //! Deletes the oldest segment. When to do so is for the node to decide.
 //!
 //! What only that segment tells is first written again at the log's end, and synced: pending timers, open
-//! transactions, and the next offset of each queue that has been quiet since. So the log alone stays the whole truth.
+//! transactions, and what [`restating`](super::restating) says again. So the log alone stays the whole truth.
 //! A follower writes nothing, and so waits for its leader's copies. A held message that cannot be read keeps its segment.
 
 use std::rc::Rc;
@@ -16,12 +16,12 @@ use super::demand::Claim;
 use super::unreadable::Reading;
 use crate::error::Result;
 use crate::index::SealedIndex;
-use crate::log::entry::{Held, Meta, NOTE_BYTES_MAX};
+use crate::log::entry::{Held, Meta};
 use crate::record::Record;
 use crate::segments::Segment;
+use crate::state::State;
 use crate::{
-    DeletedSegment, Keep, LogPosition, OldestSegment, QueueKey, QueueOffset, QueueSerial,
-    ShardError,
+    DeletedSegment, Group, Keep, LogPosition, OldestSegment, QueueKey, QueueOffset, QueueSerial,
 };
 
 /// A Raft group with no majority commits nothing, and retention then tries again later.
@@ -71,8 +71,9 @@ impl Shard {
                 };
             }
             carried_bytes += self.carry_dead_letters(segment.end, keep).await?;
-            self.carry_queue_ends(segment.end).await?;
-        } else if self.has_dead_letters(segment.end, keep).await? || self.is_needed(&segment) {
+            self.restate_before(segment.end).await?;
+        } else if self.has_dead_letters(segment.end, keep).await? || self.is_needed(&segment).await
+        {
             return Ok(None);
         }
         let give_up = async {
@@ -83,13 +84,13 @@ impl Shard {
             return Ok(None);
         }
         let minimums = self.minimums_from(segment.end).await?;
+        let unconsumed_messages = self.unconsumed(&minimums).await;
 
         // Nothing waits from here to the deletion, so no offset can be reset in between.
         let is_lost = |claim: &Claim| minimums.get(&claim.serial) > Some(&claim.from);
         if self.claims(keep).iter().any(is_lost) {
             return Ok(None);
         }
-        let unconsumed_messages = self.unconsumed(&minimums);
         self.raise_minimums(&minimums);
         // A file that stays while a later one goes would leave a gap in the log.
         self.segments
@@ -124,15 +125,13 @@ impl Shard {
     }
 
     /// Whether the segment tells something that the leader has yet to carry forward.
-    fn is_needed(&self, segment: &Segment) -> bool {
-        let state = self.state.borrow();
-        state.timers.ahead(segment.base).is_some()
+    async fn is_needed(&self, segment: &Segment) -> bool {
+        let mut is_needed = false;
+        self.visit_restatements(segment.end, |_, _| is_needed = true)
+            .await;
+        is_needed
+            || self.state.borrow().timers.ahead(segment.base).is_some()
             || self.first_held_before(segment.end).is_some()
-            || state
-                .queues
-                .0
-                .values()
-                .any(|queue| queue.last_entry < segment.end)
     }
 
     /// Where a half message, or a timer that is set aside, lies before `end`.
@@ -225,35 +224,6 @@ impl Shard {
         Ok(carried_bytes)
     }
 
-    async fn carry_queue_ends(&self, before: LogPosition) -> Result<(), ShardError> {
-        let quiet: Vec<QueueKey> = {
-            let state = self.state.borrow();
-            state
-                .queues
-                .0
-                .iter()
-                .filter(|(_, queue)| queue.last_entry < before)
-                .map(|(key, _)| key.clone())
-                .collect()
-        };
-        for queue in quiet {
-            self.room(NOTE_BYTES_MAX, Writer::Cleaner).await?;
-            let Some(live) = self.state.borrow().queues.0.get(&queue).copied() else {
-                continue;
-            };
-            self.write(
-                Meta::QueueEnd {
-                    serial: live.serial,
-                    queue,
-                    next: live.next,
-                },
-                None,
-            );
-            self.env.tasks.yield_if_needed().await;
-        }
-        Ok(())
-    }
-
     /// `start` is the base of a segment.
     async fn minimums_from(&self, start: LogPosition) -> Result<Minimums> {
         let older: Vec<(QueueSerial, QueueOffset)> = {
@@ -293,24 +263,30 @@ impl Shard {
     }
 
     fn raise_minimums(&self, minimums: &Minimums) {
-        for queue in self.state.borrow_mut().queues.0.values_mut() {
+        let State { queues, gaps, .. } = &mut *self.state.borrow_mut();
+        for queue in queues.0.values_mut() {
             if let Some(&minimum) = minimums.get(&queue.serial) {
+                let minimum = gaps.skip(queue.serial, minimum);
                 queue.min = queue.min.max(minimum.min(queue.visible));
+                gaps.drop_before(queue.serial, queue.min);
             }
         }
     }
 
     /// How many of the messages below `minimums` the slowest group of each queue has yet to read.
-    fn unconsumed(&self, minimums: &Minimums) -> u64 {
-        let (state, mut by_queue) = (self.state.borrow(), HashMap::<QueueSerial, u64>::default());
-        for committed in self.offsets.borrow().iter() {
-            if let Some(queue) = state.queues.0.get(&committed.queue)
+    async fn unconsumed(&self, minimums: &Minimums) -> u64 {
+        let mut by_queue = HashMap::<QueueSerial, u64>::default();
+        let note = |_: &Group, key: &QueueKey, offset: QueueOffset| {
+            if let Some(queue) = self.state.borrow().queues.0.get(key)
                 && let Some(&minimum) = minimums.get(&queue.serial)
             {
                 let unread = by_queue.entry(queue.serial).or_default();
-                *unread = (minimum - committed.offset.max(queue.min)).max(*unread);
+                *unread = self
+                    .count_messages(key, offset.max(queue.min)..minimum)
+                    .max(*unread);
             }
-        }
+        };
+        self.visit_offsets(note).await;
         by_queue.values().sum()
     }
 }

@@ -19,6 +19,7 @@ use crate::log::frame::Link;
 use crate::segments::{Segment, Segments};
 use crate::signal::{Semaphore, Signal};
 use crate::state::State;
+use crate::state::snapshot::Snapshot;
 
 /// Each holds an index in memory, so the log waits rather than roll past this many.
 pub(super) const UNFINISHED_MAX: usize = 3;
@@ -40,7 +41,7 @@ struct Seal {
     link: Link,
     /// From then on a reader may rebuild the file, so a second try must not write it too.
     has_index_file: Cell<bool>,
-    snapshot: Vec<u8>,
+    snapshot: Snapshot,
 }
 
 impl Seals {
@@ -61,7 +62,7 @@ impl Seals {
 
     /// Seals the active segment at `link`, in memory.
     pub fn begin(&self, state: &mut State, segments: &Segments, link: Link) {
-        let (index, snapshot) = state.seal(segments.salt, link);
+        let (index, snapshot) = state.seal(link);
         let index = Rc::new(index);
         let segment = segments.push(index.clone(), link.end);
         self.unfinished.borrow_mut().push_back(Rc::new(Seal {
@@ -83,7 +84,8 @@ impl Seals {
                 segments.write_index(&seal.segment, &seal.index).await?;
                 seal.has_index_file.set(true);
             }
-            segments.directory.replace(SNAPSHOT, &seal.snapshot).await
+            let snapshot = seal.snapshot.encode(segments.salt, &*segments.tasks).await;
+            segments.directory.replace(SNAPSHOT, &snapshot).await
         };
         match write.await {
             Ok(()) => {

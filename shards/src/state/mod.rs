@@ -1,45 +1,42 @@
-//! What a shard knows from its log: queues, timers, transactions and the active segment's index.
+//! What a shard knows from its log: queues, timers, transactions, offsets, lock owners and the active segment's index.
 //!
 //! [`State::apply`] is the only way that an entry changes it, whether the entry is new or replayed. So a
 //! replay from a snapshot, or from the oldest retained segment, arrives at the state that was lost.
 
 pub(crate) mod aside;
+pub(crate) mod gaps;
+pub(crate) mod group_table;
 pub(crate) mod queues;
+pub(crate) mod snapshot;
 pub(crate) mod timers;
 pub(crate) mod transactions;
 
-use serde::{Deserialize, Serialize};
-
+use self::gaps::{Gaps, Start};
+use self::group_table::GroupTable;
 use self::queues::Queues;
+use self::snapshot::Snapshot;
 use self::timers::Timers;
 use self::transactions::{Transaction, Transactions, producer_group};
-use crate::LogPosition;
-use crate::checksum::Salt;
 use crate::index::memory::MemoryIndex;
 use crate::log::entry::{Entry, Held, Meta};
 use crate::log::frame::{Frame, Header, Link};
 use crate::log::history::History;
 use crate::segments::Replay;
+use crate::{ClientId, LogPosition, QueueKey, QueueOffset, QueueRange, Topic};
 
 pub(crate) struct State {
     pub queues: Queues,
     pub timers: Timers,
     pub transactions: Transactions,
+    pub gaps: Gaps,
+    pub offsets: GroupTable<QueueOffset>,
+    pub owners: GroupTable<ClientId>,
+    /// Clients may trust locks that are not in `owners`.
+    pub owners_are_unknown: bool,
     pub history: History,
     pub index: MemoryIndex,
     /// The last entry was the end of the active segment.
     pub segment_ended: bool,
-}
-
-/// What must outlive segments, as of the start of one. Postcard encodes it, so the order of these fields
-/// and of theirs is part of the store format. The timers' [supplement](timers::Supplement) may follow.
-#[derive(Serialize, Deserialize)]
-struct Snapshot<Q, T, X> {
-    link: Link,
-    history: History,
-    queues: Q,
-    timers: T,
-    transactions: X,
 }
 
 impl State {
@@ -50,39 +47,31 @@ impl State {
             queues: Queues::default(),
             timers: Timers::default(),
             transactions: Transactions::default(),
+            gaps: Gaps::default(),
+            offsets: GroupTable::default(),
+            owners: GroupTable::default(),
+            owners_are_unknown: false,
             history: History::default(),
             index,
             segment_ended: false,
         }
     }
 
-    /// The state in a snapshot file, with the link that the log goes on from. `None` if it is damaged.
-    pub fn from_snapshot(salt: Salt, content: &[u8]) -> Option<(Self, Link)> {
-        let (snapshot, rest) = postcard::take_from_bytes(salt.unwrap(content)?).ok()?;
-        let Snapshot::<_, Timers, Transactions> {
-            link,
-            history,
-            queues,
-            mut timers,
-            transactions,
-        } = snapshot;
-        if !rest.is_empty() {
-            timers.supplement = postcard::from_bytes(rest).ok()?;
+    pub fn range(&self, queue: &QueueKey) -> QueueRange {
+        match self.queues.0.get(queue) {
+            Some(queue) => queue.range(),
+            None => {
+                let start = self.gaps.start(queue);
+                QueueRange {
+                    min: start,
+                    max: start,
+                }
+            }
         }
-        Some((
-            Self {
-                queues,
-                timers,
-                transactions: transactions.counted(),
-                history,
-                ..Self::new(link.end)
-            },
-            link,
-        ))
     }
 
-    /// Ends the active segment at `link`. Gives its index and the content of the next snapshot file.
-    pub fn seal(&mut self, salt: Salt, link: Link) -> (MemoryIndex, Vec<u8>) {
+    /// Ends the active segment at `link`. Gives its index and the next snapshot.
+    pub fn seal(&mut self, link: Link) -> (MemoryIndex, Snapshot) {
         self.timers.seal(&self.index, link.end);
         let mut index = std::mem::replace(&mut self.index, MemoryIndex::new(link.end));
         index.finish(
@@ -92,15 +81,7 @@ impl State {
                 .map(|queue| (queue.serial, queue.next)),
         );
         self.segment_ended = false;
-        let snapshot = Snapshot {
-            link,
-            history: self.history.clone(),
-            queues: &self.queues,
-            timers: &self.timers,
-            transactions: &self.transactions,
-        };
-        let payload = postcard::to_stdvec(&(snapshot, &self.timers.supplement));
-        (index, salt.wrap(&payload.expect("the state is plain data")))
+        (index, Snapshot::of(self, link))
     }
 
     /// [`apply`](Self::apply) for a whole frame.
@@ -116,11 +97,15 @@ impl State {
         let position = entry.span.position;
         self.segment_ended |= matches!(entry.meta, Meta::SegmentEnd);
         if let (Some(serial), Some(record)) = (entry.meta.destination(), &entry.record) {
-            let queue = self
-                .queues
-                .enter(record.topic, record.queue_id, serial, position);
+            let queue = self.queues.enter(
+                record.topic,
+                record.queue_id,
+                serial,
+                position,
+                &mut self.gaps,
+            );
             if let Some(queue) = queue.filter(|_| entry.meta.enqueues().is_some()) {
-                queue.reach(record.queue_offset, position);
+                queue.reach(record.queue_offset, position, &mut self.gaps);
                 queue.next = queue.next.max(record.queue_offset + 1);
             }
         }
@@ -178,21 +163,65 @@ impl State {
                     transaction.checks = *checks;
                 }
             }
-            Meta::TopicDeleted { topic } => self.queues.0.retain(|key, _| key.topic != *topic),
+            Meta::TopicDeleted { topic } => self.delete_topic(topic),
             Meta::QueueEnd {
                 serial,
                 queue,
                 next,
+            }
+            | Meta::QueueStart {
+                serial,
+                queue,
+                first: next,
             } => {
-                if let Some(queue) =
-                    self.queues
-                        .enter(queue.topic.as_str(), queue.id, *serial, position)
-                {
-                    queue.reach(*next, position);
+                let (topic, gaps) = (queue.topic.as_str(), &mut self.gaps);
+                if let Some(queue) = self.queues.enter(topic, queue.id, *serial, position, gaps) {
+                    if matches!(entry.meta, Meta::QueueStart { .. }) {
+                        gaps.add(*serial, queue.next..*next);
+                    }
+                    queue.reach(*next, position, gaps);
                 }
             }
+            Meta::QueueDeleted { queue, next } => {
+                let end = Start {
+                    offset: *next,
+                    last_entry: position,
+                };
+                self.gaps.note_deleted(queue.clone(), end);
+            }
+            &Meta::Gap { count, floor, time } => {
+                let floor = Start {
+                    offset: floor,
+                    last_entry: position,
+                };
+                self.gaps.move_starts(count, floor, time);
+                if count > 0 {
+                    for queue in self.queues.0.values_mut() {
+                        queue.skip(count, &mut self.gaps);
+                    }
+                    (self.owners, self.owners_are_unknown) = (GroupTable::default(), true);
+                }
+            }
+            Meta::Offset(offset) => self.offsets.set(offset, position),
+            Meta::Owner(owner) => self.owners.set(owner, position),
+            &Meta::OwnersUnknown(are_unknown) => self.owners_are_unknown = are_unknown,
         }
         self.index.add(entry)
+    }
+
+    fn delete_topic(&mut self, topic: &Topic) {
+        self.queues.0.retain(|key, queue| {
+            if key.topic == *topic {
+                let end = Start {
+                    offset: queue.next,
+                    last_entry: queue.last_entry,
+                };
+                self.gaps.forget(queue.serial);
+                self.gaps.note_deleted(key.clone(), end);
+            }
+            key.topic != *topic
+        });
+        self.offsets.forget_topic(topic);
     }
 }
 

@@ -4,6 +4,8 @@ use foldhash::fast::RandomState;
 use indexmap::{Equivalent, IndexMap};
 use serde::{Deserialize, Serialize};
 
+use super::gaps::Gaps;
+use crate::log::entry::Meta;
 use crate::{LogPosition, QueueId, QueueKey, QueueOffset, QueueRange, QueueSerial, Topic};
 
 /// `min <= visible <= next`.
@@ -18,6 +20,9 @@ pub(crate) struct Queue {
     /// The end of the messages that are safe, and so may be pulled.
     #[serde(skip)]
     pub visible: QueueOffset,
+    /// A replay that began within the queue's life has met only held messages of it, which tell no offset.
+    #[serde(skip)]
+    pub is_unplaced: bool,
 }
 
 impl Queue {
@@ -29,14 +34,37 @@ impl Queue {
     }
 
     /// Takes the word of the entry at `position` that the queue has got as far as `offset`.
-    pub fn reach(&mut self, offset: QueueOffset, position: LogPosition) {
+    pub fn reach(&mut self, offset: QueueOffset, position: LogPosition, gaps: &mut Gaps) {
+        if !std::mem::take(&mut self.is_unplaced) && offset > self.next && self.next.0 > 0 {
+            gaps.add(self.serial, self.next..offset);
+        }
+        self.move_to(offset);
+        self.last_entry = position;
+    }
+
+    /// Leaves the next `count` offsets out.
+    pub fn skip(&mut self, count: u64, gaps: &mut Gaps) {
+        if !self.is_unplaced {
+            gaps.add(self.serial, self.next..self.next + count);
+            self.move_to(self.next + count);
+        }
+    }
+
+    pub fn restated(&self, key: &QueueKey) -> Meta {
+        Meta::QueueEnd {
+            serial: self.serial,
+            queue: key.clone(),
+            next: self.next,
+        }
+    }
+
+    fn move_to(&mut self, offset: QueueOffset) {
         if self.min == self.next {
             self.min = self.min.max(offset);
             // A replica that started in the middle of the log learns here what has expired.
             self.visible = self.visible.max(self.min);
         }
         self.next = self.next.max(offset);
-        self.last_entry = position;
     }
 }
 
@@ -69,6 +97,7 @@ impl Queues {
         id: QueueId,
         serial: QueueSerial,
         position: LogPosition,
+        gaps: &mut Gaps,
     ) -> Option<&mut Queue> {
         let zero = QueueOffset(0);
         let index = match self.0.get_full(&Name(topic, id)) {
@@ -80,16 +109,16 @@ impl Queues {
                     next: zero,
                     last_entry: position,
                     visible: zero,
+                    is_unplaced: position.0 != serial.0,
                 };
-                self.0
-                    .insert_full(
-                        QueueKey {
-                            topic: Topic::new(topic),
-                            id,
-                        },
-                        queue,
-                    )
-                    .0
+                let topic = Topic::new(topic);
+                let key = QueueKey { topic, id };
+                gaps.deleted.remove(&key);
+                let (index, earlier) = self.0.insert_full(key, queue);
+                if let Some(earlier) = earlier {
+                    gaps.forget(earlier.serial);
+                }
+                index
             }
         };
         Some(&mut self.0[index]).filter(|queue| queue.serial == serial)

@@ -158,7 +158,8 @@ impl Run {
 
     fn set_offset(&mut self, group: Group, queue: QueueKey, offset: QueueOffset) {
         self.shard
-            .adopt_offset(group.clone(), queue.clone(), Some(offset));
+            .commit_offset(group.clone(), queue.clone(), offset)
+            .unwrap();
         self.offsets.insert((group, queue), offset);
     }
 

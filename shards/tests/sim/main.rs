@@ -20,6 +20,7 @@ mod operator;
 mod plan;
 mod scenario;
 mod stories;
+mod stories_of_consumers;
 mod stories_of_damage;
 mod world;
 
@@ -57,6 +58,7 @@ const REACHED: &[&str] = &[
     "look-ups: found by id",
     "look-ups: found by key",
     "look-ups: found by time",
+    "offsets secured",
     "pulls: below the minimum",
     "pulls: woken by a send",
     "reads from the disk",

@@ -39,6 +39,9 @@ const WORK: &[(usize, u64, Action)] = &[
     (2, 2, |clients| {
         clients.start(async |this| this.expire().await)
     }),
+    (10, 2, |clients| {
+        clients.start(async |this| this.commit().await)
+    }),
     (20, 1, |clients| {
         clients.start(async |this| this.pull_anywhere().await)
     }),

@@ -258,6 +258,7 @@ impl Scenario {
 
     fn cut_power(&mut self) {
         self.machine.disk.cut_power();
+        self.restart.may_skip_offsets = true;
         self.restart.may_lose_unsynced |= self.has_unsynced;
     }
 
@@ -285,9 +286,11 @@ impl Scenario {
                     && damage::spoil(&machine, "checkpoint") =>
                 {
                     world.count("damage: checkpoints");
+                    self.restart.may_skip_offsets = true;
                 }
                 7 if damage::spoil(&machine, "ring") => {
                     world.count("damage: rings");
+                    self.restart.may_skip_offsets = true;
                     self.restart.may_lose_unsynced |= self.has_unsynced;
                 }
                 _ => {}

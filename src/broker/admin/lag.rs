@@ -153,10 +153,10 @@ async fn lags_of(
             runtime::yield_if_needed().await;
             let progress = shard.progress(group, &queue);
             let sum = lags.entry(names.clone()).or_default();
-            sum.lag += progress.lag();
-            sum.held += progress.held_messages();
-            if progress.lag() > 0 {
-                behind.push((progress.lag(), (group, queue)));
+            sum.lag += progress.lag;
+            sum.held += progress.held_messages;
+            if progress.lag > 0 {
+                behind.push((progress.lag, (group, queue)));
                 if behind.len() == 2 * AGE_LOOKUPS_MAX {
                     keep_furthest(&mut behind);
                 }

@@ -19,6 +19,7 @@ const NO_TIME: Timestamp = Timestamp(-1);
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Place {
+    /// Without the gaps ahead of the group, since tools subtract its offset from this to get its lag.
     broker_offset: QueueOffset,
     /// Within the queue, so that tools which subtract it count no deleted message.
     consumer_offset: QueueOffset,
@@ -138,9 +139,9 @@ async fn progress(
 
 async fn place(shard: &Shard, queue: &QueueKey, group: &Group) -> Result<Place> {
     let progress = shard.progress(group, queue);
-    let last = store_time(shard, queue, progress.next.0.checked_sub(1)).await?;
+    let last = store_time(shard, queue, shard.message_before(queue, progress.next)).await?;
     Ok(Place {
-        broker_offset: progress.end,
+        broker_offset: progress.next + progress.lag,
         consumer_offset: progress.next,
         last_timestamp: last.unwrap_or_default(),
         pull_offset: progress.next,
@@ -168,16 +169,18 @@ async fn time_span(
     let range = shard.range(queue);
     let progress = shard.progress(group, queue);
     let committed = progress.stored.unwrap_or_default();
-    let first = time(Some(range.min.0)).await?;
-    let consumed = match committed.0.checked_sub(1) {
+    let first = time(Some(range.min)).await?;
+    let consumed = match shard.message_before(queue, committed) {
         None => first,
         last => time(last).await?,
     };
-    let next = time(Some(progress.next.0)).await?;
+    let next = time(Some(progress.next)).await?;
     Ok(TimeSpan {
         consume_time_stamp: consumed.unwrap_or(NO_TIME),
         delay_time: next.map_or(0, |it| Timestamp::now().since(it).as_millis() as u64),
-        max_time_stamp: time(range.max.0.checked_sub(1)).await?.unwrap_or(NO_TIME),
+        max_time_stamp: time(shard.message_before(queue, range.max))
+            .await?
+            .unwrap_or(NO_TIME),
         message_queue: name.clone(),
         min_time_stamp: first.unwrap_or(NO_TIME),
     })

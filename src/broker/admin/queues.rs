@@ -1,5 +1,7 @@
 //! What a topic's queues hold.
 
+use std::num::NonZeroU64;
+
 use corestage_shards::filter::Filter;
 use corestage_shards::{
     Group, Location, PhysicalOffset, QueueId, QueueKey, QueueOffset, QueueProgress, QueueRange,
@@ -19,6 +21,7 @@ pub struct QueueState {
     pub id: QueueId,
     pub shard: ShardId,
     pub range: QueueRange,
+    pub messages: u64,
     pub last_store_time: Option<Timestamp>,
     /// Of the group that was asked about.
     pub progress: Option<QueueProgress>,
@@ -30,6 +33,9 @@ pub struct Extent {
     last_update_timestamp: Timestamp,
     max_offset: QueueOffset,
     min_offset: QueueOffset,
+    /// Ours alone: how many offsets between the two lie in gaps.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    skipped_offsets: Option<NonZeroU64>,
 }
 
 impl Admin {
@@ -72,14 +78,18 @@ async fn queue_state(shard: &Shard, queue: &QueueKey, group: &Option<Group>) -> 
         id: queue.id,
         shard: shard.id(),
         range,
+        messages: shard.count_messages(queue, range.min..range.max),
         progress: group.as_ref().map(|group| shard.progress(group, queue)),
-        last_store_time: store_time(shard, queue, range.max.0.checked_sub(1)).await?,
+        last_store_time: store_time(shard, queue, shard.message_before(queue, range.max)).await?,
     })
 }
 
 async fn stored_extent(shard: &Shard, queue: &QueueKey, group: &Option<Group>) -> Result<Extent> {
     let state = queue_state(shard, queue, group).await?;
-    Ok(extent(state.range, state.last_store_time))
+    Ok(Extent {
+        skipped_offsets: NonZeroU64::new(state.range.max - state.range.min - state.messages),
+        ..extent(state.range, state.last_store_time)
+    })
 }
 
 fn extent(range: QueueRange, last_store_time: Option<Timestamp>) -> Extent {
@@ -87,6 +97,7 @@ fn extent(range: QueueRange, last_store_time: Option<Timestamp>) -> Extent {
         last_update_timestamp: last_store_time.unwrap_or_default(),
         max_offset: range.max,
         min_offset: range.min,
+        skipped_offsets: None,
     }
 }
 

@@ -77,13 +77,13 @@ pub async fn survey<Q: Send + 'static, T: Send + 'static>(
 pub async fn store_time(
     shard: &Shard,
     queue: &QueueKey,
-    offset: Option<u64>,
+    offset: Option<QueueOffset>,
 ) -> Result<Option<Timestamp>, ShardError> {
     let range = shard.range(queue);
-    let Some(offset) = offset.filter(|it| (range.min.0..range.max.0).contains(it)) else {
+    let Some(offset) = offset.filter(|it| (range.min..range.max).contains(it)) else {
         return Ok(None);
     };
-    let found = shard.locations(queue, QueueOffset(offset), 1).await?;
+    let found = shard.locations(queue, offset, 1).await?;
     Ok(found.first().map(|message| message.store_time))
 }
 

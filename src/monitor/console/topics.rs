@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use corestage_shards::{Group, QueueKey, QueueProgress, Topic, runtime};
+use corestage_shards::{Group, QueueKey, Topic, runtime};
 use serde_json::{Value, json};
 use smol_str::SmolStr;
 
@@ -103,10 +103,10 @@ fn queue_row(queue: QueueState, read_queues: u32) -> Value {
         "shard": queue.shard,
         "minOffset": queue.range.min.to_string(),
         "maxOffset": queue.range.max.to_string(),
-        "messages": queue.range.max - queue.range.min,
+        "messages": queue.messages,
         "lastStoreTime": queue.last_store_time,
         "committedOffset": committed.map(|offset| offset.to_string()),
-        "lag": progress.as_ref().map(QueueProgress::lag),
+        "lag": progress.as_ref().map(|it| it.lag),
         "heldFor": progress.and_then(|it| it.held).map(|it| it.wanted_by),
     })
 }

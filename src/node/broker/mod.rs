@@ -14,7 +14,7 @@ use std::sync::Arc;
 use corestage_shards::mesh::{self, Port};
 use corestage_shards::replica::Replica;
 use corestage_shards::runtime::{self, Cpu};
-use corestage_shards::store::{Manifest, Store, StoreError, StoreOptions};
+use corestage_shards::store::{FORMAT_VERSION, Manifest, Store, StoreError, StoreOptions};
 use corestage_shards::{FlushMode, ShardConfig, ShardId};
 use futures_lite::future::or;
 
@@ -75,7 +75,12 @@ pub(super) fn prepare(
             None => return Ok(None),
         }
     }
-    let store = Store::open_as(options, bootstrap.adopted())?;
+    let mut store = Store::open_as(options, bootstrap.adopted())?;
+    if store.is_of_earlier_format() {
+        bootstrap.upgrade(store.manifest().store_id)?;
+        store.mark_upgraded()?;
+        tracing::info!(target: LIFECYCLE, "the store now has format {FORMAT_VERSION}, which earlier versions cannot open");
+    }
     bootstrap.store_opened()?;
     cpus.truncate(store.manifest().shard_count);
 
@@ -168,6 +173,7 @@ impl Prepared {
             config: self.config,
             security: self.security,
             store: self.store,
+            takes_over: self.bootstrap.takes_over(),
             reporter: supervised.reporter.clone(),
         };
         let mut leader = Some((self.listeners, self.bootstrap, supervised));
@@ -213,6 +219,7 @@ struct Host {
     config: Arc<BrokerConfig>,
     security: Security,
     store: Arc<Store>,
+    takes_over: bool,
     reporter: Reporter,
 }
 
@@ -241,7 +248,10 @@ impl Host {
         let path = self.store.shard_directory(id);
         let env = runtime::env(&path).await;
         let env = env.map_err(|source| StoreError::Unwritable { path, source })?;
-        let config = shard_config(&self.config, id, self.store.manifest());
+        let config = ShardConfig {
+            takes_over: self.takes_over,
+            ..shard_config(&self.config, id, self.store.manifest())
+        };
         let replica = Replica::open(env, config).await.map_err(NodeError::part)?;
         let (watched, reporter) = (replica.clone(), self.reporter.clone());
         runtime::spawn(async move { reporter.fail(NodeError::part(watched.failure().await)) });
@@ -270,7 +280,7 @@ async fn lead(
     let (watched, reporter) = (replication.clone(), supervised.reporter.clone());
     runtime::spawn(async move { reporter.fail(NodeError::part(watched.failure().await)) });
     replication::start(&replication, manifest, bootstrap).await?;
-    // Only now are the offsets checked against the queues, after a take-over too.
+    // Only now are the offsets checked against the queues.
     router.ask_shards(|shard| shard.release_timers()).await;
     broker.start().await;
     remoting::start(&remoting, listeners).await;
@@ -291,7 +301,8 @@ async fn lead(
     // No failure may keep another part's data from the disk.
     let closed = router.close_shards().await;
     retention.stop().await;
-    let saved = clients.stop().await.and(metadata.stop().await);
+    let saved = clients.stop().await;
+    metadata.stop().await;
     closed.and(left).map_err(NodeError::part)?;
     saved.map_err(NodeError::part)
 }

@@ -1,4 +1,4 @@
-//! Topics, groups, offsets and filters as the messages of one more replicated shard.
+//! Topics, groups and filters as the messages of one more replicated shard.
 //!
 //! - Control's own files stay what a broker starts from. The log only carries changes between brokers.
 //! - A master writes its journal first, and the log after. A Raft leader writes the log first, so
@@ -24,7 +24,6 @@ use smallvec::smallvec;
 
 use self::reading::Reading;
 use super::entry::Entry;
-use super::offsets::Mirror;
 use super::{CONTROL_SHARD, ReplicatedShard, ReplicationError};
 use crate::clients::SavedFilters;
 use crate::config::{BrokerConfig, Part};
@@ -41,9 +40,6 @@ const ITEMS_PER_ENTRY: usize = 2000;
 const IMAGE_DISTANCE_MIN: u64 = 2 * SEGMENT_BYTES;
 const READ_PERIOD: Duration = Duration::from_millis(50);
 const PUBLISH_PERIOD: Duration = Duration::from_secs(1);
-/// Finding the changed offsets costs as much as there are offsets, so it rests this many times as long.
-const PUBLISH_REST_FACTOR: u32 = 10;
-const PUBLISH_PERIOD_MAX: Duration = Duration::from_secs(10);
 /// For a slave to take a change, and for the last offsets before a hand-over. Clients give a request 3 s.
 const PATIENCE: Duration = Duration::from_secs(1);
 
@@ -58,17 +54,14 @@ pub struct ControlLog {
     image: Cell<Option<(LogPosition, LogPosition)>>,
     /// The log may lack something.
     needs_image: Cell<bool>,
-    /// Held while offsets and filters are compared with the log, or taken from it.
+    /// Held while filters are compared with the log, or taken from it.
     turn: Semaphore,
-    offsets: Mirror,
-    /// Each shard's, when its offsets were last published.
-    offset_versions: RefCell<Vec<u64>>,
     filters: RefCell<Option<SavedFilters>>,
     /// Why the last attempt to read or write the log failed.
     fault: RefCell<Option<String>>,
 }
 
-fn directory(config: &BrokerConfig) -> PathBuf {
+pub(super) fn directory(config: &BrokerConfig) -> PathBuf {
     config.store_path_root_dir.join(DIRECTORY)
 }
 
@@ -129,8 +122,6 @@ impl ControlLog {
             image: Cell::new(None),
             needs_image: Cell::new(false),
             turn: Semaphore::new(1),
-            offsets: Mirror::default(),
-            offset_versions: RefCell::default(),
             filters: RefCell::default(),
             fault: RefCell::default(),
         }))
@@ -164,7 +155,7 @@ impl ControlLog {
         self.catch_up(&mut Reading::default()).await
     }
 
-    /// Why topics, groups and offsets are not being replicated.
+    /// Why topics and groups are not being replicated.
     pub(super) fn fault(&self) -> Option<String> {
         let of_stream = self.shard.fault.borrow().clone();
         self.fault.borrow().clone().or(of_stream)
@@ -178,22 +169,17 @@ impl ControlLog {
         })
     }
 
-    /// Writes the offsets and filters that have changed.
-    pub async fn publish(&self) -> Result<(), MetadataError> {
-        match self.may_write() {
-            true => self.write_offsets_and_filters(false).await,
-            false => Err(MetadataError::NotMaster),
-        }
-    }
-
-    /// [`publish`](Self::publish), before this broker gives way. It waits briefly.
+    /// Logs the latest filters and consumer offsets, before this broker gives way. It waits briefly.
     pub(super) async fn flush(self: &Rc<Self>) {
         if !self.may_write() {
             return;
         }
-        let (log, (report, published)) = (self.clone(), completion());
-        runtime::spawn(async move { report(log.publish().await) });
-        if let Some(Err(error)) = runtime::timeout(PATIENCE, published).await {
+        let (log, (report, flushed)) = (self.clone(), completion());
+        runtime::spawn(async move {
+            let offsets = log.replication.metadata().secure_offsets().await;
+            report(offsets.and(log.write_filters(false).await))
+        });
+        if let Some(Err(error)) = runtime::timeout(PATIENCE, flushed).await {
             tracing::warn!("the other replicas lack the latest consumer offsets: {error}");
         }
     }
@@ -201,25 +187,14 @@ impl ControlLog {
     async fn conduct(self: Rc<Self>) {
         let state = &*self.replication;
         let (mut reading, mut publish_at) = (Reading::default(), Instant::now());
-        if state.part == Part::Member {
-            // What a member has saved came from the log, and an image may say that it is gone.
-            for offset in self.offsets.differences(&self.replication, true).await {
-                self.offsets.note(&offset);
-            }
-        }
         while !state.tasks.is_stopping() {
             let step = async {
                 if !self.may_write() {
                     self.follow(&mut reading).await?;
                     self.fault.take();
                 } else if Instant::now() >= publish_at {
-                    let started = Instant::now();
-                    let led = self.lead().await;
-                    publish_at = started
-                        + PUBLISH_PERIOD
-                            .max(started.elapsed() * PUBLISH_REST_FACTOR)
-                            .min(PUBLISH_PERIOD_MAX);
-                    led?;
+                    publish_at = Instant::now() + PUBLISH_PERIOD;
+                    self.lead().await?;
                     self.fault.take();
                 }
                 self.trim().await
@@ -228,8 +203,7 @@ impl ControlLog {
                 // Another member leads now.
                 Err(MetadataError::NotMaster) => {}
                 Err(error) if !state.tasks.is_stopping() => {
-                    let fault =
-                        format!("topics, groups and offsets are not being replicated: {error}");
+                    let fault = format!("topics and groups are not being replicated: {error}");
                     state.warnings.warn(fault.clone());
                     self.fault.replace(Some(fault));
                 }
@@ -252,10 +226,9 @@ impl ControlLog {
             Some(status) if status.leader.is_none() => Ok(()),
             Some(status) if status.is_leading => {
                 // Once this is visible, so is all that earlier leaders have committed.
-                self.store(&Entry::Offsets(Vec::new())).await?;
+                self.store(&Entry::Mark(())).await?;
                 self.catch_up(reading).await?;
                 reading.skip();
-                self.offset_versions.take();
                 self.writable_term.set(Some(status.term));
                 self.replication.news.notify();
                 Ok(())
@@ -275,7 +248,7 @@ impl ControlLog {
                 .write_image()
                 .await
                 .inspect_err(|_| self.needs_image.set(true)),
-            false => self.publish().await,
+            false => self.write_filters(false).await,
         }
     }
 
@@ -291,30 +264,15 @@ impl ControlLog {
             .metadata()
             .describe_catalog(ITEMS_PER_ENTRY, write)
             .await?;
-        self.write_offsets_and_filters(true).await?;
+        self.write_filters(true).await?;
         let end = self.append(&Entry::ImageEnds).await?;
         let position = |stored: Stored| stored.physical_offsets[0].position();
         self.image.set(Some((position(start), position(end))));
         Ok(())
     }
 
-    async fn write_offsets_and_filters(&self, is_image: bool) -> Result<(), MetadataError> {
+    async fn write_filters(&self, is_image: bool) -> Result<(), MetadataError> {
         let _turn = self.turn.acquire().await;
-        let versions = self
-            .replication
-            .router
-            .ask_shards(|shard| shard.offsets_version())
-            .await;
-        if is_image || versions != *self.offset_versions.borrow() {
-            let changes = self.offsets.differences(&self.replication, is_image).await;
-            for part in changes.chunks(ITEMS_PER_ENTRY) {
-                self.append(&Entry::Offsets(part.to_vec())).await?;
-                for change in part {
-                    self.offsets.note(change);
-                }
-            }
-            self.offset_versions.replace(versions);
-        }
         let filters = self.replication.clients().saved_filters();
         if is_image || self.filters.borrow().as_ref() != Some(&filters) {
             match self.append(&Entry::Filters(filters.clone())).await {
@@ -338,7 +296,7 @@ impl ControlLog {
                 .update(|cursor| cursor.max(stored.queue_offset + 1));
         }
         if stored.replicated == Replicated::SlaveTimeout {
-            let text = "no slave has taken a change to topics, groups or offsets in time";
+            let text = "no slave has taken a change to topics or groups in time";
             self.replication.warnings.warn(text.to_owned());
         }
         Ok(stored)
@@ -404,10 +362,6 @@ impl ChangeLog for ControlLog {
                 }
             }
         })
-    }
-
-    fn publish_offsets(&self) -> Writing<'_> {
-        Box::pin(self.publish())
     }
 }
 

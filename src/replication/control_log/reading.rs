@@ -1,4 +1,4 @@
-//! A follower's side of the control log: from its entries to the catalog, the shards and the files.
+//! A follower's side of the control log: from its entries to the catalog and the saved filters.
 
 use std::rc::{Rc, Weak};
 use std::time::Duration;
@@ -44,19 +44,12 @@ impl ControlLog {
         }
         let (control, news) = (self.replication.metadata(), &mut reading.digest.news);
         control.adopt_catalog(&mut news.catalog).await?;
-        let turn = self.turn.acquire().await;
-        let offsets = std::mem::take(&mut news.offsets);
-        let went_back = self.offsets.adopt(&self.replication, offsets).await;
+        let _turn = self.turn.acquire().await;
         if let Some(filters) = news.filters.take() {
             self.filters.replace(Some(filters.clone()));
             self.replication.clients().adopt_filters(filters).await;
         }
-        drop(turn);
-        // After a crash, a slave would take the larger offset in its file for a consumer's own commit.
-        match went_back {
-            true => control.save_offsets().await,
-            false => Ok(()),
-        }
+        Ok(())
     }
 
     async fn read(&self, shard: &Rc<Shard>, reading: &mut Reading) -> Result<(), MetadataError> {

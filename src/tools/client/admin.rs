@@ -30,6 +30,8 @@ pub struct QueueRange {
     pub min_offset: i64,
     pub max_offset: i64,
     pub last_update_timestamp: Timestamp,
+    /// The offsets between the two that name no message. Apache's brokers have none.
+    pub skipped_offsets: i64,
 }
 
 /// A group's place in one queue. A broker reports an offset that was never committed as 0.

@@ -59,7 +59,7 @@ impl Shards {
 impl Source for Shards {
     fn extent(&self) -> Extent {
         let logs = || self.exports.iter().map(Export::unread);
-        let lengths = self.queues.iter().map(|(_, it)| it.end - it.start);
+        let lengths = self.exports.iter().map(Export::count_messages);
         Extent {
             log_bytes: logs().map(|log| log.end - log.start).sum(),
             messages: lengths.fold(0, u64::saturating_add),
@@ -90,6 +90,9 @@ impl Source for Shards {
         for (queue, offsets) in &self.queues {
             loader.reach(queue, offsets.end)?;
         }
+        loader.take_consumers(&self.exports)?;
+        let logged: usize = self.exports.iter().map(Export::count_offsets).sum();
+        report.consumer_offsets = report.consumer_offsets.max(logged as u64);
         let held: u64 = self.exports.iter().map(Export::held_missing).sum();
         let gaps = extent.messages.saturating_sub(queued);
         if gaps > 0 || held > 0 {

@@ -29,6 +29,7 @@ _APACHE_FAILS = {
     "subscription-rolls-by-tag": _ONE_TABLE,
     "slave-is-strict": "4.9.4 clones offsets on a slave, and waits for no slave if WAIT is false",
     "sql-pull-syntax-error": "4.9.4 sends every message to a pull whose SQL92 does not compile",
+    "topic-made-again": "4.9.4 starts the new topic at offset 0, and running consumers skip it",
     "transaction-first-verdict-is-final": "4.9.4 delivers on every commit, even after a rollback",
     "transaction-waits-for-producer": "4.9.4 counts a check even when no producer is there to ask",
 }

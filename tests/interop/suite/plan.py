@@ -8,6 +8,7 @@ from pathlib import Path
 from .clients import Client, Go, Java
 from .cluster import Apache, Cluster, Corestage, Implementation
 from .migration import MigratingCluster, dledger_settings
+from .power_cut import PowerCut
 from .replicas import RaftGroup, SyncPair
 from .small_disk import SmallDisk
 
@@ -68,6 +69,8 @@ _PAIR = {
     "slave-takes-over": JAVA5,
 }
 _RAFT = "raft-failover"
+_POWER_CUT = "power-cut"
+_LOCK = "lock-survives-restart"
 # Each of these fills a small disk or changes the retention time.
 _RETENTION = {"retention-on-short-disk": JAVA4, "retention-past-expiry": JAVA5}
 
@@ -139,6 +142,8 @@ def stages(server: Implementation) -> list[Stage]:
     return [
         *plan,
         Stage(_RAFT, server, server, raft, patient, layout=RaftGroup, mostly_waits=True),
+        Stage(_POWER_CUT, server, server, {JAVA4: _POWER_CUT.__eq__}, layout=PowerCut),
+        Stage(_LOCK, server, server, {JAVA5: _LOCK.__eq__}),
         *_migrations(server),
         *(
             Stage(scenario, server, server, {client: scenario.__eq__}, layout=SmallDisk)
@@ -177,7 +182,7 @@ def _migrations(server: Corestage) -> list[Stage]:
 
 
 def _shares_cluster(scenario: str) -> bool:
-    return scenario not in {"restart", _RAFT, *_PAIR, *_RETENTION}
+    return scenario not in {"restart", _RAFT, _POWER_CUT, _LOCK, *_PAIR, *_RETENTION}
 
 
 def _needs_acl(scenario: str) -> bool:

@@ -25,14 +25,14 @@ impl Shard {
         queue: &QueueKey,
         offset: QueueOffset,
     ) -> Result<bool, TableFull> {
-        let mut offsets = self.offsets.borrow_mut();
+        let (mut offsets, logged) = (self.offsets.borrow_mut(), &self.state.borrow().offsets);
         if !offsets.needs_cursors(consumer, group, queue) {
-            offsets.commit(group.clone(), queue.clone(), offset)?;
+            offsets.commit(logged, group.clone(), queue.clone(), offset)?;
             return Ok(false);
         }
         // Nobody can vouch for a message that has yet to come.
         let offset = offset.min(self.range(queue).max);
-        offsets.ensure_cursors(group, queue, offset)?;
+        offsets.ensure_cursors(logged, group, queue, offset)?;
         offsets.change_cursors(group, queue, |it| it.commit(consumer, offset));
         Ok(true)
     }
@@ -51,7 +51,8 @@ impl Shard {
         }
         let offset = offset.min(self.range(queue).max);
         // A full table is reported to the commit.
-        offsets.ensure_cursors(group, queue, offset).ok()?;
+        let logged = &self.state.borrow().offsets;
+        offsets.ensure_cursors(logged, group, queue, offset).ok()?;
         offsets.change_cursors(group, queue, |it| it.pull(consumer, offset))?
     }
 

@@ -66,7 +66,8 @@ impl Shard {
         let first_from = |time| self.offset_by_time(queue, time, TimeSearch::AtOrAfter);
         let start = first_from(query.from).await?;
         let mut end = first_from(Timestamp(query.to.0.saturating_add(1))).await?;
-        while start < end {
+        while let Some(last) = self.message_before(queue, end).filter(|&it| it >= start) {
+            end = last + 1;
             let count = (end - start).min(ENTRIES_AT_ONCE);
             let Some(left) = search.entries_left.checked_sub(count) else {
                 return Ok(false);

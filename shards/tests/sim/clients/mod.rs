@@ -2,6 +2,7 @@
 //!
 //! An error needs an excuse: a fault that the simulator has caused since the shard was started.
 
+mod offsets;
 mod reads;
 mod verdicts;
 mod writes;
@@ -15,6 +16,7 @@ use corestage_shards::{
     AppendError, FlushMode, LogPosition, QueueKey, Shard, ShardConfig, ShardError,
 };
 
+pub use self::offsets::group;
 use crate::damage::{Rot, segments};
 use crate::model::{LifeId, Model};
 use crate::world::{Fault, Machine, Process, World, trace};
@@ -191,6 +193,11 @@ impl Clients {
             let life = model.life_of(&queue);
             if model.is_live(life) {
                 model.check_range(life, self.shard.range(&queue), log_start);
+                assert_eq!(
+                    self.shard.committed_offset(&group(), &queue),
+                    model.committed(life),
+                    "in {queue}"
+                );
             }
         }
         let mut unsynced = self.unsynced.borrow_mut();

@@ -17,11 +17,15 @@ use crate::world::trace;
 
 impl Clients {
     pub async fn pull_anywhere(&self) {
-        let (queue, _) = self.pick_queue();
+        let (queue, life) = self.pick_queue();
         let range = self.shard.range(&queue);
-        let offset = match self.world.draw(..4) {
+        let offset = match self.world.draw(..5) {
             0 => range.max,
             1 => range.min,
+            2 => self
+                .world
+                .pick_any(self.model().placed(life))
+                .map_or(range.min, |it| it.1.offset + 1),
             _ => QueueOffset(
                 self.world
                     .draw(range.min.0.saturating_sub(2)..range.max.0 + 2),
@@ -121,7 +125,7 @@ impl Clients {
         match status {
             PullStatus::Found | PullStatus::NoMatch => {
                 assert!(offset < next && next <= after.max);
-                for passed in (offset.0..next.0).map(QueueOffset) {
+                for passed in model.offsets(life, offset, next) {
                     let known = model.lives[life].slots.get(&passed);
                     let is_unwanted =
                         tag.is_some_and(|tag| known.is_none_or(|id| id % TAGS != tag));
@@ -322,8 +326,8 @@ impl Clients {
                 .await,
         );
         let model = self.model();
-        let places: Option<Vec<Place>> = (range.min.0..range.max.0)
-            .map(|offset| model.place_at(life, QueueOffset(offset)))
+        let places: Option<Vec<Place>> = (model.offsets(life, range.min, range.max))
+            .map(|offset| model.place_at(life, offset))
             .collect();
         let is_steady = model.is_live(life) && self.shard.range(&queue) == range;
         let (Some(offset), Some(locations), Some(places), true) =

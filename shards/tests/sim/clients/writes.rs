@@ -208,13 +208,11 @@ impl Clients {
             Ok(()) => {
                 self.world.count("topics deleted");
                 self.model().set_stage(topic, Stage::Ended);
-                let is_empty = |queue: QueueKey| {
-                    queue.topic.as_str() != topic || self.shard.range(&queue) == Default::default()
-                };
-                assert!(
-                    super::queues().all(is_empty),
-                    "{topic} is deleted and not empty"
-                );
+                for queue in super::queues().filter(|it| it.topic.as_str() == topic) {
+                    let range = self.shard.range(&queue);
+                    assert_eq!(range.min, range.max, "{queue} is deleted and not empty");
+                    self.model().learn_gap(&queue, &self.shard);
+                }
             }
             Err(refusal) => {
                 self.excuse_refusal(&refusal);

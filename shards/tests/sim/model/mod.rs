@@ -4,6 +4,8 @@
 //! the shard to it from then on, and forgets it only where a [restart](Model::restart) is allowed to.
 //! Each check is an assertion.
 
+mod gaps;
+mod offsets;
 mod repair;
 mod restart;
 mod transactions;
@@ -18,6 +20,7 @@ use corestage_shards::{
     Timestamp,
 };
 
+use self::offsets::Commit;
 pub use self::restart::Restart;
 pub use self::transactions::Transaction;
 
@@ -32,6 +35,8 @@ pub struct Model {
     pub lives: Vec<Life>,
     pub current: BTreeMap<QueueKey, LifeId>,
     pub transactions: BTreeMap<MessageId, Transaction>,
+    /// The end of the offsets that each queue has shown, in any of its lives.
+    given_out: BTreeMap<QueueKey, QueueOffset>,
     /// The furthest that retention has been seen to go.
     pub expired_end: LogPosition,
     /// The furthest that the log has been said to be synced.
@@ -102,6 +107,9 @@ pub struct Life {
     pub slots: BTreeMap<QueueOffset, MessageId>,
     /// The highest end that has been shown.
     pub end: QueueOffset,
+    gaps: Vec<Range<QueueOffset>>,
+    /// What a restart may give as the offset of the one group, with the latest last.
+    commits: Vec<Commit>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -120,6 +128,8 @@ impl Model {
                 stage: Stage::Live,
                 slots: BTreeMap::new(),
                 end: QueueOffset(0),
+                gaps: Vec::new(),
+                commits: vec![Commit::default()],
             });
             self.lives.len() - 1
         })
@@ -290,6 +300,13 @@ impl Model {
             place.offset, life.queue
         );
         life.end = life.end.max(place.offset + 1);
+        assert!(
+            !life.gaps.iter().any(|gap| gap.contains(&place.offset)),
+            "message {id} lies in a gap of {}",
+            life.queue
+        );
+        let given_out = self.given_out.entry(life.queue.clone()).or_default();
+        *given_out = life.end.max(*given_out);
     }
 
     /// Checks a live queue's ends. `log_start` is `None` if its minimum has an excuse to lag.
@@ -299,7 +316,7 @@ impl Model {
             range.min <= range.max && *end <= range.max,
             "{queue} had reached {end} and is now {range:?}"
         );
-        if let Some(before) = range.min.0.checked_sub(1) {
+        if let Some(before) = self.skip_back(life, range.min).0.checked_sub(1) {
             let expired = self.place_at(life, QueueOffset(before));
             assert!(
                 expired.is_some_and(|place| place.position < self.expired_end)
@@ -352,9 +369,10 @@ impl Model {
         for life in &self.lives {
             if life.stage == Stage::Live {
                 assert_eq!(
-                    life.slots.len() as u64,
+                    life.slots.len() as u64
+                        + life.gaps.iter().map(|it| it.end - it.start).sum::<u64>(),
                     life.end.0,
-                    "{} has a gap",
+                    "{} has an offset that is neither a message nor in a gap",
                     life.queue
                 );
             }

@@ -5,16 +5,20 @@ use std::time::Duration;
 use corestage_shards::{Deferral, LogPosition, Shard};
 
 use super::{Fate, MessageId, Model, Stage, Transaction};
+use crate::clients::{group, queues};
 
-/// The empty frame that every start writes, whether or not it gets any further.
-const TERM_FRAME_BYTES: u64 = 44;
+/// The frame that a start writes, with a gap in it. One that fails writes anything from nothing up to that.
+const TERM_FRAME_BYTES: u64 = 68;
+const FAILED_START_BYTES: u64 = 56;
 
 /// What has happened since the shard last ran.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Restart {
     /// It ran under `FlushMode::Async`, was not closed, and the power was cut or the ring damaged.
     pub may_lose_unsynced: bool,
-    /// Must stay below 4, so that their frames together are smaller than any message.
+    /// Something other than kill -9 has happened.
+    pub may_skip_offsets: bool,
+    /// Must stay below 3, so that the error in the size of their frames is smaller than any message.
     pub failed_starts: u64,
 }
 
@@ -36,7 +40,8 @@ impl Model {
         // An entry that starts before this is in the log, and no message after it is.
         let kept = match restart.may_lose_unsynced {
             true => LogPosition(
-                stats.log_synced - LogPosition(TERM_FRAME_BYTES * (1 + restart.failed_starts)),
+                stats.log_synced
+                    - LogPosition(TERM_FRAME_BYTES + FAILED_START_BYTES * restart.failed_starts),
             )
             .max(self.synced),
             false => LogPosition(u64::MAX),
@@ -46,9 +51,18 @@ impl Model {
         for id in std::mem::take(&mut self.just_repaired) {
             self.messages[id].is_lost |= restart.may_lose_unsynced;
         }
+        let lives_before = self.lives.len();
         self.resolve_deletions(shard);
         let lost = self.forget_from(kept, shard);
         self.resolve_transactions(kept, shard);
+        for queue in queues() {
+            let (has_skipped, life) = (self.learn_gap(&queue, shard), self.life_of(&queue));
+            assert!(
+                !has_skipped || restart.may_skip_offsets || life >= lives_before,
+                "{queue} skips offsets after kill -9"
+            );
+            self.check_kept(life, shard.committed_offset(&group(), &queue));
+        }
         lost
     }
 
@@ -61,6 +75,11 @@ impl Model {
             } else {
                 Stage::Ended
             };
+            // The deletion may have taken commits that were beside the log.
+            for queue in queues().filter(|queue| queue.topic == topic) {
+                let life = self.life_of(&queue);
+                self.commit(life, None);
+            }
             self.set_stage(topic.as_str(), stage);
         }
     }
@@ -77,8 +96,9 @@ impl Model {
             if let Some(place) = message.place.take_if(|place| place.position >= kept) {
                 life.slots.remove(&place.offset);
                 assert!(
-                    life.stage == Stage::Ended || shard.range(&life.queue).max <= place.offset,
-                    "{place:?} of {} is past the log's end, and its offset is taken",
+                    life.stage == Stage::Ended
+                        || shard.skip_gap(&life.queue, place.offset) > place.offset,
+                    "{place:?} of {} is past the log's end, and its offset is not skipped",
                     life.queue
                 );
             }

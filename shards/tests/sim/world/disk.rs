@@ -46,6 +46,7 @@ struct Device {
     /// Overwriting takes space too.
     copies_on_write: bool,
     capacity: Cell<usize>,
+    power_cuts: Cell<u64>,
     names: RefCell<Names>,
     durable_names: RefCell<Names>,
     unsynced_names: RefCell<VecDeque<(u64, Naming)>>,
@@ -76,6 +77,7 @@ impl SimDisk {
             latency_micros: world.pick(&[50, 300, 2_000]),
             copies_on_write: world.one_in(4),
             capacity: Cell::new(usize::MAX),
+            power_cuts: Cell::new(0),
             names: RefCell::default(),
             durable_names: RefCell::default(),
             unsynced_names: RefCell::default(),
@@ -86,6 +88,10 @@ impl SimDisk {
 
     pub fn arm(&self, fault: Fault, chances_to_pass: u64) {
         self.0.armed.borrow_mut().insert(fault, chances_to_pass);
+    }
+
+    pub fn copies_on_write(&self) -> bool {
+        self.0.copies_on_write
     }
 
     pub fn disarm(&self) {
@@ -127,6 +133,7 @@ impl SimDisk {
             ..
         } = &*self.0;
         trace!(world, "POWER CUT");
+        self.0.power_cuts.update(|count| count + 1);
         let (luck, mut durable) = (Luck::draw(world), durable_names.borrow_mut());
         for (_, naming) in unsynced_names.take() {
             match luck.keeps(world) {
@@ -365,7 +372,8 @@ impl Disk for SimDisk {
                 self.0.grow(&node, bytes)?;
             }
             let bytes = node.borrow().bytes.clone();
-            Ok(Box::new(SimMapping { node, bytes }) as Box<dyn Mapping>)
+            let id = 1 + self.0.power_cuts.get();
+            Ok(Box::new(SimMapping { node, bytes, id }) as Box<dyn Mapping>)
         }))
     }
 }
@@ -373,6 +381,7 @@ impl Disk for SimDisk {
 struct SimMapping {
     node: Node,
     bytes: Vec<u8>,
+    id: u64,
 }
 
 impl Mapping for SimMapping {
@@ -383,6 +392,10 @@ impl Mapping for SimMapping {
     fn write(&mut self, offset: usize, bytes: &[u8]) {
         self.bytes[offset..offset + bytes.len()].copy_from_slice(bytes);
         self.node.borrow_mut().write(offset, bytes);
+    }
+
+    fn id(&self) -> u64 {
+        self.id
     }
 }
 

@@ -176,7 +176,6 @@ impl<'a> Driver<'a> {
             });
             self.handle_ready(&[]).await?;
         }
-        self.shard.lease.set(self.next_tick + ELECTION_TIMEOUT / 2);
         if self.shard.log_start() > self.node.store().start.end {
             match self.shard.first_link().await {
                 Ok(start) => self.node.mut_store().start = start,

@@ -21,11 +21,8 @@ import org.apache.rocketmq.common.message.Message;
 
 /** The leader of a Raft group is killed under clients that keep running. */
 final class Failovers {
-    private static final int LOCK_TRUST_MILLIS = 30_000;
-
     private Failovers() {}
 
-    /** It takes over a minute, since each of the two leaders withholds queue locks at first. */
     @Scenario
     static void raftFailover(Fixture f) throws Exception {
         Replicas.createTopic(f.topic, 1);
@@ -36,7 +33,7 @@ final class Failovers {
         for (String step : steps.subList(0, 20)) {
             insist(producer, message(f.topic, step));
         }
-        awaitDespiteElections(ordered, steps.subList(0, 20));
+        ordered.awaitAll(steps.subList(0, 20));
 
         try (Fixture held = new Fixture("held")) {
             Replicas.createTopic(held.topic, 1);
@@ -50,7 +47,6 @@ final class Failovers {
             SendResult timer = insist(producer, delayed);
 
             String old = Replicas.master();
-            long killed = System.currentTimeMillis();
             Replicas.order("SIGKILL", Replicas.ADDRESSES.indexOf(old));
             for (String step : steps.subList(20, 40)) {
                 insist(producer, message(f.topic, step));
@@ -60,15 +56,14 @@ final class Failovers {
             inbox.awaitFirst("half");
             Replicas.order("start", Replicas.ADDRESSES.indexOf(old));
 
-            // The holder of the old lock goes on until that runs out. Nobody gets a new one before.
             String lock = """
-                {"consumerGroup":"rivals","clientId":"rival","mqSet":[{"topic":"%s","brokerName":"%s","queueId":0}]}"""
-                .formatted(f.topic, Cluster.BROKER_NAME);
-            await("a lock", () -> new String(new Wire(Wire.LOCK_BATCH_MQ).carrying(lock).call(Replicas.master(), 3000)
-                .getBody(), StandardCharsets.UTF_8), granted -> granted.contains(f.topic));
-            require(System.currentTimeMillis() - killed > LOCK_TRUST_MILLIS, "no lock while an old one is trusted");
+                {"consumerGroup":"%s","clientId":"rival","mqSet":[{"topic":"%s","brokerName":"%s","queueId":0}]}"""
+                .formatted(f.group, f.topic, Cluster.BROKER_NAME);
+            byte[] granted = await("an answer about the lock", () -> Wire.succeeded(
+                new Wire(Wire.LOCK_BATCH_MQ).carrying(lock).call(Replicas.master(), 3000)).getBody(), body -> true);
+            require(!new String(granted, StandardCharsets.UTF_8).contains(f.topic), "the lock stays its owner's");
             insist(producer, message(f.topic, "last"));
-            awaitDespiteElections(ordered, List.of("last"));
+            ordered.awaitAll(List.of("last"));
             equal(steps, ordered.texts().stream().distinct().limit(steps.size()).toList(), "the order of delivery");
 
             // A held message's offset counts those of its kind, and so any repeats of its send.
@@ -86,25 +81,5 @@ final class Failovers {
 
     private static SendResult insist(DefaultMQProducer producer, Message message) throws InterruptedException {
         return await("a leader that takes " + body(message), () -> producer.send(message), sent -> true);
-    }
-
-    /** A loaded machine can cause an election, and the wait for locks then begins again. */
-    private static void awaitDespiteElections(Inbox inbox, List<String> texts) throws Exception {
-        while (true) {
-            String term = term();
-            try {
-                inbox.awaitAll(texts);
-                return;
-            } catch (AssertionError late) {
-                if (term.equals(term())) {
-                    throw late;
-                }
-            }
-        }
-    }
-
-    private static String term() throws Exception {
-        return Cluster.api().getBrokerRuntimeInfo(Replicas.master(), Check.PATIENCE_MILLIS).getTable()
-            .get("replicationTerm");
     }
 }

@@ -8,6 +8,6 @@ public final class Main {
         Runner.run(names, Sends.class, Refusals.class, Consumers.class, Pulls.class, Groups.class, Filters.class,
             Retries.class, Resends.class, Delays.class, Transactions.class, Queries.class, Replies.class, Restarts.class,
             Tools.class, Slaves.class, Failovers.class, Imports.class, Drains.class, Denials.class, Retention.class,
-            Subscriptions.class);
+            Subscriptions.class, Deliveries.class);
     }
 }

@@ -1,0 +1,41 @@
+//! Which offsets of a queue name a message.
+
+use std::ops::Range;
+
+use super::Shard;
+use crate::{QueueKey, QueueOffset, QueueRange};
+
+impl Shard {
+    /// A queue that does not exist is empty, at the offset that its first message will get.
+    pub fn range(&self, queue: &QueueKey) -> QueueRange {
+        self.state.borrow().range(queue)
+    }
+
+    /// `offset`, or the end of the gap that it lies in.
+    pub fn skip_gap(&self, queue: &QueueKey, offset: QueueOffset) -> QueueOffset {
+        let state = self.state.borrow();
+        match state.queues.0.get(queue) {
+            Some(queue) => state.gaps.skip(queue.serial, offset),
+            None => offset.max(state.gaps.start(queue)),
+        }
+    }
+
+    /// The offset of the last message before `end`, whether or not retention has taken it.
+    pub fn message_before(&self, queue: &QueueKey, end: QueueOffset) -> Option<QueueOffset> {
+        let state = self.state.borrow();
+        let end = state.gaps.skip_back(state.queues.0.get(queue)?.serial, end);
+        end.0.checked_sub(1).map(QueueOffset)
+    }
+
+    /// How many offsets of `range` lie in no gap.
+    pub fn count_messages(&self, queue: &QueueKey, range: Range<QueueOffset>) -> u64 {
+        let state = self.state.borrow();
+        let queue = state.queues.0.get(queue);
+        queue.map_or(0, |queue| state.gaps.count_messages(queue.serial, range))
+    }
+
+    /// Whether retention has taken none of the queue's messages.
+    pub fn has_first_message(&self, queue: &QueueKey) -> bool {
+        self.skip_gap(queue, QueueOffset(0)) >= self.range(queue).min
+    }
+}

@@ -1,0 +1,349 @@
+//! Offsets, gaps and locks through restarts, retention and a full disk.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use corestage_shards::{
+    Append, AppendError, ClientId, Content, Deferral, FlushMode, Group, LockAnswer, LockError,
+    Pull, PullLimit, PullStatus, QueueKey, QueueOffset, Role, Shard, ShardConfig, Timestamp, Topic,
+};
+
+use crate::plan::{SHARD, STORE};
+use crate::world::{Machine, Process, World};
+
+struct Broker {
+    machine: Rc<Machine>,
+    process: Rc<Process>,
+    shard: Rc<Shard>,
+}
+
+fn config() -> ShardConfig {
+    ShardConfig {
+        flush_mode: FlushMode::Async,
+        flush_interval: Duration::from_secs(3600),
+        segment_bytes: 32 << 10,
+        ring_bytes: 64 << 10,
+        ..ShardConfig::new(SHARD, STORE, "127.0.0.1:10911".parse().unwrap())
+    }
+}
+
+fn queue() -> QueueKey {
+    QueueKey::new("Orders", 0)
+}
+
+fn group() -> Group {
+    Group::new("readers")
+}
+
+impl Broker {
+    fn new(seed: u64) -> Self {
+        Self::open(Machine::new(&World::new(seed, false)), config())
+    }
+
+    fn open(machine: Rc<Machine>, config: ShardConfig) -> Self {
+        let process = machine.start();
+        let shard = process.finish(Shard::open(process.env(), config)).unwrap();
+        Self {
+            machine,
+            process,
+            shard,
+        }
+    }
+
+    fn restart(self, meanwhile: impl FnOnce(&Machine)) -> Self {
+        self.process.kill();
+        meanwhile(&self.machine);
+        Self::open(self.machine, config())
+    }
+
+    fn ask<T: 'static>(&self, question: impl AsyncFnOnce(Rc<Shard>) -> T + 'static) -> T {
+        self.process.finish(question(self.shard.clone()))
+    }
+
+    fn wait(&self, seconds: u64) {
+        let world = &self.machine.world;
+        world.run_until(Duration::from_secs(seconds), || false);
+    }
+
+    fn try_send(&self, queue: QueueKey, bytes: usize) -> Result<QueueOffset, AppendError> {
+        let content = Content {
+            flag: 0,
+            body: vec![7; bytes].into(),
+            properties: Default::default(),
+        };
+        let append = Append {
+            queue,
+            sys_flag: 0,
+            born_time: Timestamp(0),
+            born_host: "127.0.0.1:1".parse().unwrap(),
+            reconsume_times: 0,
+            messages: [content].into(),
+            deferral: Deferral::None,
+        };
+        self.ask(async |shard| Ok(shard.store(append).await?.queue_offset))
+    }
+
+    fn send(&self) -> QueueOffset {
+        self.try_send(queue(), 10).unwrap()
+    }
+
+    /// Follows the answers from `offset` to the queue's end, and counts the messages.
+    fn read_from(&self, mut offset: QueueOffset) -> usize {
+        let limit = PullLimit {
+            messages: 32,
+            bytes: 1 << 20,
+        };
+        let mut count = 0;
+        loop {
+            let pull = Pull {
+                queue: queue(),
+                offset,
+                filter: Default::default(),
+                hot: limit,
+                cold: limit,
+                wait: Duration::ZERO,
+                reader: Default::default(),
+            };
+            let pulled = self.ask(async |shard| shard.pull(pull).await.unwrap());
+            match pulled.status {
+                PullStatus::AtEnd => return count,
+                PullStatus::Found | PullStatus::NoMatch => count += pulled.message_count,
+                status => panic!("a pull at {offset} got {status:?}"),
+            }
+            offset = pulled.next_offset;
+        }
+    }
+
+    fn commit(&self, offset: u64) {
+        let committed = self
+            .shard
+            .commit_offset(group(), queue(), QueueOffset(offset));
+        committed.unwrap();
+    }
+
+    fn offset(&self) -> Option<u64> {
+        self.shard
+            .committed_offset(&group(), &queue())
+            .map(|it| it.0)
+    }
+
+    fn lock_after(&self, client: &str, departed: &[&str]) -> Result<bool, LockError> {
+        let client = ClientId::new(client);
+        let departed = Vec::from_iter(departed.iter().map(|it| ClientId::new(it)));
+        self.ask(async move |shard| {
+            let answers = shard
+                .lock_queues(&group(), &[queue()], &client, &departed)
+                .await?;
+            Ok(answers == [LockAnswer::Granted])
+        })
+    }
+
+    fn lock(&self, client: &str) -> bool {
+        self.lock_after(client, &[]).unwrap()
+    }
+
+    fn unlock(&self, client: &str) {
+        let client = ClientId::new(client);
+        self.ask(async move |shard| {
+            shard
+                .unlock_queues(&group(), &[queue()], &client)
+                .await
+                .unwrap()
+        });
+    }
+
+    fn delete_topic(&self) {
+        self.ask(async |shard| shard.delete_topic(&Topic::new("Orders")).await.unwrap());
+    }
+
+    /// Leaves none of the segments that there are now, and no snapshot.
+    fn outlive_the_log(self) -> Self {
+        let end = self.shard.stats().log_end;
+        while self.shard.stats().log_start < end {
+            self.try_send(QueueKey::new("Filler", 0), 12_000).unwrap();
+            self.wait(1);
+            self.ask(async |shard| shard.delete_oldest_segment().await.unwrap());
+        }
+        self.restart(|machine| machine.disk.delete("snapshot"))
+    }
+}
+
+#[test]
+fn a_topic_that_is_made_again_goes_on_behind_its_former_offsets() {
+    for outlives_the_log in [false, true] {
+        let mut broker = Broker::new(1);
+        (0..5).for_each(|_| _ = broker.send());
+        broker.commit(5);
+        broker.wait(2);
+        broker.delete_topic();
+        if outlives_the_log {
+            broker = broker.outlive_the_log();
+        }
+        assert_eq!(broker.offset(), None);
+        assert_eq!([broker.send(), broker.send()], [5, 6].map(QueueOffset));
+        assert_eq!(
+            [0, 3, 5].map(|it| broker.read_from(QueueOffset(it))),
+            [2; 3]
+        );
+        assert!(broker.shard.has_first_message(&queue()));
+        assert_eq!(
+            broker.try_send(QueueKey::new("Other", 0), 1),
+            Ok(QueueOffset(0))
+        );
+    }
+}
+
+#[test]
+fn a_consumer_that_read_what_a_power_cut_took_gets_every_later_message() {
+    let mut lost = 0;
+    for seed in 0..20 {
+        let broker = Broker::new(seed);
+        (0..20).for_each(|_| _ = broker.send());
+        let broker = broker.restart(|machine| machine.disk.cut_power());
+        let kept = broker.read_from(QueueOffset(0));
+        lost += 20 - kept;
+        (0..50).for_each(|_| _ = broker.send());
+        assert_eq!(broker.read_from(QueueOffset(20)), 50);
+        assert_eq!(
+            broker.shard.progress(&group(), &queue()).lag,
+            kept as u64 + 50
+        );
+    }
+    assert!(lost > 0);
+}
+
+#[test]
+fn neither_kill_9_nor_a_clean_stop_skips_an_offset() {
+    let broker = Broker::new(1);
+    broker.send();
+    let broker = broker.restart(|_| {});
+    assert_eq!(broker.send(), QueueOffset(1));
+    broker.ask(async |shard| shard.close().await.unwrap());
+    let broker = broker.restart(|machine| machine.disk.cut_power());
+    assert_eq!(broker.send(), QueueOffset(2));
+    assert!(broker.lock("a"));
+}
+
+#[test]
+fn a_slave_keeps_its_commits_and_takes_over_past_all_that_its_master_can_have_stored() {
+    let broker = Broker::new(1);
+    (0..3).for_each(|_| _ = broker.send());
+    broker.process.kill();
+    let role = Role::Slave;
+    let slave = Broker::open(broker.machine, ShardConfig { role, ..config() });
+    slave.commit(1_000);
+    slave.wait(60);
+    assert_eq!(
+        slave.lock_after("a", &[]),
+        Err(AppendError::NotLeader.into())
+    );
+    slave.process.kill();
+    let takes_over = true;
+    let master = Broker::open(
+        slave.machine,
+        ShardConfig {
+            takes_over,
+            ..config()
+        },
+    );
+    assert!(master.send() > QueueOffset(60 * 10_000_000));
+    assert_eq!(master.read_from(QueueOffset(1_000)), 1);
+    master.wait(2);
+    assert!(!master.machine.disk.names().contains(&"commits".to_owned()));
+    assert_eq!(master.restart(|_| {}).offset(), Some(1_000));
+}
+
+#[test]
+fn offsets_and_owners_outlive_their_segments() {
+    let broker = Broker::new(1);
+    broker.commit(0);
+    assert!(broker.lock("a"));
+    broker.wait(2);
+    let broker = broker.outlive_the_log();
+    assert_eq!(broker.offset(), Some(0));
+    assert_eq!([broker.lock("b"), broker.lock("a")], [false, true]);
+}
+
+#[test]
+fn only_a_change_is_logged() {
+    let broker = Broker::new(1);
+    broker.commit(0);
+    assert!(broker.lock("a"));
+    broker.wait(2);
+    let end = broker.shard.stats().log_end;
+    for _ in 0..5 {
+        broker.commit(0);
+        assert!(broker.lock("a"));
+        broker.wait(20);
+    }
+    assert_eq!(broker.shard.stats().log_end, end);
+}
+
+#[test]
+fn a_lock_passes_on_only_when_its_owner_frees_it_or_stops_renewing() {
+    let broker = Broker::new(1);
+    assert!(broker.lock("a"));
+    broker.wait(20);
+    assert!(broker.lock("a"));
+    broker.unlock("b");
+    broker.delete_topic();
+    broker.wait(59);
+    assert!(!broker.lock("b"));
+    broker.wait(1);
+    assert!(broker.lock("b"));
+    broker.unlock("b");
+    assert!(broker.lock("a"));
+    broker.wait(31);
+    assert_eq!(broker.lock_after("b", &["a"]), Ok(false));
+    broker.wait(1);
+    assert_eq!(broker.lock_after("b", &["a"]), Ok(true));
+}
+
+#[test]
+fn an_owner_survives_a_restart_and_an_expired_one_does_not() {
+    let broker = Broker::new(1);
+    assert!(broker.lock("a"));
+    broker.wait(50);
+    let broker = broker.restart(|_| {});
+    broker.wait(25);
+    assert_eq!([broker.lock("b"), broker.lock("a")], [false, true]);
+    broker.wait(71);
+    assert!(broker.restart(|_| {}).lock("b"));
+}
+
+#[test]
+fn after_a_power_cut_no_lock_is_granted_while_a_lost_one_may_be_trusted() {
+    let broker = Broker::new(1);
+    assert!(broker.lock("a"));
+    let broker = broker
+        .restart(|machine| machine.disk.cut_power())
+        .restart(|_| {});
+    broker.wait(31);
+    for client in ["a", "b"] {
+        assert_eq!(
+            broker.lock_after(client, &[]),
+            Err(LockError::OwnersUnknown)
+        );
+    }
+    broker.wait(10);
+    assert!(broker.lock("b"));
+    assert!(broker.restart(|_| {}).lock("b"));
+}
+
+#[test]
+fn consumers_commit_and_lock_on_a_full_disk() {
+    let broker = (0..)
+        .map(Broker::new)
+        .find(|it| !it.machine.disk.copies_on_write())
+        .unwrap();
+    broker.wait(1);
+    broker.machine.disk.leave_free(Some(0));
+    while broker.try_send(queue(), 500).is_ok() {
+        broker.wait(1);
+    }
+    broker.commit(7);
+    broker.ask(async |shard| shard.secure_offsets().await.unwrap());
+    assert!(broker.lock("a"));
+    let broker = broker.restart(|_| {});
+    assert_eq!((broker.offset(), broker.lock("b")), (Some(7), false));
+}
