@@ -2,10 +2,15 @@
 
 use std::io;
 
+use corestage_shards::runtime::{self, backend};
+
 /// Runs `work` in a pool of threads that grows on demand. It runs to its end even if nobody waits for it.
 pub async fn run<T: Send + 'static>(
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
+    if backend::installed().is_some() {
+        return runtime::blocking(work).await;
+    }
     let (answer, answered) = futures_channel::oneshot::channel();
     blocking::unblock(move || answer.send(work()).is_ok()).detach();
     answered.await.map_err(io::Error::other)?

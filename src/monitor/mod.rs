@@ -12,7 +12,7 @@ mod reply;
 mod socket;
 
 use std::cell::{Cell, OnceCell};
-use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -36,7 +36,7 @@ const JOB_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The port, open but not yet served.
 pub struct Port {
-    listener: TcpListener,
+    listener: runtime::Listener,
     address: SocketAddr,
 }
 
@@ -48,7 +48,7 @@ impl Port {
             (_, true) => net::bind(address, BACKLOG, PORT_KEY)?,
             // One try: several brokers on a host are usual, and must not start late for it.
             (_, false) => match net::bind_once(address, BACKLOG) {
-                Ok(listener) => listener,
+                Ok(listener) => listener.into(),
                 Err(error) => {
                     tracing::warn!(
                         target: LIFECYCLE,

@@ -7,7 +7,6 @@ mod kv;
 mod routes;
 mod service;
 
-use std::net::TcpListener;
 use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant};
 
@@ -35,7 +34,7 @@ pub struct NameServer {
 pub fn start(
     config: NamesrvConfig,
     tls: Tls,
-    listener: TcpListener,
+    listener: runtime::Listener,
 ) -> Result<NameServer, LoadError> {
     let kv = KvConfig::load(&config.kv_config_path)?;
     let service = Rc::new(NamesrvService::new(config.clone(), kv));

@@ -34,7 +34,7 @@ impl Client {
     }
 
     /// Passes the server's own requests to `service`. `tls` comes with the name that was looked up.
-    pub(super) async fn connect(
+    pub async fn connect(
         address: SocketAddr,
         timeout: Duration,
         tls: Option<(&Tls, &str)>,

@@ -5,12 +5,12 @@
 //! - No failure to accept ends the loop, and none makes it spin.
 
 use std::io;
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use corestage_shards::runtime;
+use corestage_shards::runtime::{self, Listener, backend};
 use rustix::process::{Resource, getrlimit};
 use socket2::{Domain, Socket, Type};
 
@@ -58,10 +58,14 @@ pub fn bind(
     address: SocketAddr,
     backlog: u32,
     port_key: &'static str,
-) -> Result<TcpListener, BindError> {
+) -> Result<Listener, BindError> {
     let started = Instant::now();
     loop {
-        let cause = match bind_once(address, backlog) {
+        let bound = match backend::installed() {
+            Some(backend) => backend.listen(address).map(Listener::Backend),
+            None => bind_once(address, backlog).map(Listener::Kernel),
+        };
+        let cause = match bound {
             Ok(listener) => return Ok(listener),
             Err(cause) => cause,
         };
@@ -76,7 +80,7 @@ pub fn bind(
     }
 }
 
-/// Like [`bind`], with one try.
+/// Like [`bind`], with one try, and always on the kernel's sockets.
 pub fn bind_once(address: SocketAddr, backlog: u32) -> io::Result<TcpListener> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     socket.set_reuse_address(true)?;
@@ -93,7 +97,7 @@ pub fn bind_once(address: SocketAddr, backlog: u32) -> io::Result<TcpListener> {
 /// A new connection that belongs to no core yet. Send it to one and [serve](super::Server::serve) it.
 #[derive(Debug)]
 pub struct Accepted {
-    pub(super) stream: TcpStream,
+    pub(super) stream: runtime::Socket,
     pub(super) peer: SocketAddr,
     pub(super) local: SocketAddr,
     pub(super) permit: ConnectionPermit,
@@ -101,7 +105,7 @@ pub struct Accepted {
 
 impl Accepted {
     /// For another protocol: the socket, its peer, and what counts it against the limit until dropped.
-    pub fn into_parts(self) -> (TcpStream, SocketAddr, Box<dyn Send>) {
+    pub fn into_parts(self) -> (runtime::Socket, SocketAddr, Box<dyn Send>) {
         (self.stream, self.peer, Box::new(self.permit))
     }
 }
@@ -161,7 +165,7 @@ impl Drop for ConnectionPermit {
 /// Passes each new connection to `place` until `stop` resolves, and then closes the port.
 /// Connections past `limit` are closed at once.
 pub async fn accept(
-    listener: TcpListener,
+    listener: Listener,
     limit: ConnectionLimit,
     stop: impl Future<Output = ()>,
     mut place: impl AsyncFnMut(Accepted),

@@ -17,6 +17,7 @@ use std::path::PathBuf;
 
 use corestage_shards::runtime::{self, RuntimeError};
 use corestage_shards::store::StoreError;
+use futures_lite::Stream;
 
 pub use self::broker::{check_for_apache_store, store_options};
 use self::supervisor::Supervisor;
@@ -74,11 +75,22 @@ impl NodeError {
 /// Runs until SIGTERM, Ctrl-C or a failure. The caller must then exit, as executors still run.
 pub fn run(roles: Roles) -> Result<(), NodeError> {
     runtime::abort_on_panic();
-    let mut supervisor = Supervisor::new()?;
+    let stop_signals = process::stop_signals().map_err(|source| NodeError::System {
+        action: "watch for signals",
+        source,
+    })?;
     process::raise_open_files_limit();
     runtime::check_memlock()?;
     runtime::check_io_uring()?;
+    futures_lite::future::block_on(supervise(roles, stop_signals))
+}
 
+/// Starts the roles, and stops them at the first of `stop_signals`. It needs no executor, and blocks on files.
+pub async fn supervise(
+    roles: Roles,
+    stop_signals: impl Stream<Item = ()> + 'static,
+) -> Result<(), NodeError> {
+    let mut supervisor = Supervisor::new(stop_signals);
     // Under `serve` the two share their certificates.
     let (tls, sides) = match (&roles.broker, &roles.namesrv) {
         (Some(broker), _) => (Tls::new(broker.tls().clone()), Sides::Both),
@@ -106,7 +118,7 @@ pub fn run(roles: Roles) -> Result<(), NodeError> {
         .map(|config| namesrv::prepare(config, tls.clone(), port_key));
     let namesrv = namesrv.transpose()?;
     let broker = match roles.broker {
-        Some(config) => match broker::prepare(config, tls, &mut supervisor)? {
+        Some(config) => match broker::prepare(config, tls, &mut supervisor).await? {
             None => return Ok(()),
             prepared => prepared,
         },
@@ -116,15 +128,19 @@ pub fn run(roles: Roles) -> Result<(), NodeError> {
     let mut probe = None;
     if let Some(mut namesrv) = namesrv {
         probe = namesrv.spare_probe.take();
-        supervisor.start(|supervised| namesrv.launch(supervised))?;
+        supervisor
+            .start(|supervised| namesrv.launch(supervised))
+            .await?;
     }
     if let Some(broker) = broker {
-        supervisor.start(|supervised| broker.launch(supervised, probe))?;
+        supervisor
+            .start(|supervised| broker.launch(supervised, probe))
+            .await?;
     }
     let version = env!("CARGO_PKG_VERSION");
     tracing::info!(target: LIFECYCLE, version, pid = std::process::id(), "Corestage is ready");
 
-    supervisor.run_until_stopped()?;
+    supervisor.run_until_stopped().await?;
     tracing::info!(target: LIFECYCLE, "stopped cleanly");
     Ok(())
 }

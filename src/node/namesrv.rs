@@ -1,7 +1,7 @@
 //! The name server's role. It has an executor of its own, unpinned, so that a large registration
 //! takes no time from a shard.
 
-use std::net::TcpListener;
+use std::time::Duration;
 
 use corestage_shards::runtime;
 use corestage_shards::store::make_private;
@@ -17,7 +17,7 @@ use crate::{monitor, namesrv, net};
 pub(super) struct Prepared {
     config: NamesrvConfig,
     tls: Tls,
-    listener: TcpListener,
+    listener: runtime::Listener,
     /// Its own monitoring port, if it has one.
     monitoring: Option<(monitor::Port, NamesrvProbe)>,
     /// Otherwise, what lets a broker in this process report on it.
@@ -66,7 +66,7 @@ impl Prepared {
         }
         logging::write_notes(self.config.load_overrides()?);
         self.config.save_overrides()?;
-        runtime::launch("namesrv", None, async move || {
+        runtime::start_core("namesrv", None, Duration::ZERO, async move || {
             let outcome = self.run(&mut supervised).await;
             supervised.end(outcome);
         })?;

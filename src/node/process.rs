@@ -2,6 +2,7 @@
 
 use std::{io, thread};
 
+use futures_channel::mpsc;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
@@ -28,14 +29,16 @@ pub(super) fn raise_open_files_limit() {
     }
 }
 
-/// Calls `notify` from a thread of its own for each SIGTERM and Ctrl-C.
-pub(super) fn watch_stop_signals(notify: impl Fn() + Send + 'static) -> io::Result<()> {
+/// One item for each SIGTERM and Ctrl-C.
+pub(super) fn stop_signals() -> io::Result<mpsc::UnboundedReceiver<()>> {
+    let (sender, stop_signals) = mpsc::unbounded();
     // Catching SIGXFSZ turns `ulimit -f` from a silent death into a write error with a message.
     let mut signals = Signals::new([SIGTERM, SIGINT, SIGXFSZ])?;
     let watch = move || {
         let stops = signals.forever().filter(|&signal| signal != SIGXFSZ);
-        stops.for_each(|_| notify());
+        // Nobody listens once the process is exiting.
+        stops.for_each(|_| drop(sender.unbounded_send(())));
     };
     thread::Builder::new().name("signals".into()).spawn(watch)?;
-    Ok(())
+    Ok(stop_signals)
 }

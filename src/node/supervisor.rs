@@ -3,13 +3,14 @@
 //! - Roles start one after another and stop in the opposite order.
 //! - A failure ends any wait at once. A stop signal during start-up takes effect when that is done.
 
-use std::sync::mpsc;
+use std::pin::Pin;
 use std::time::{Duration, Instant};
 
 use corestage_shards::runtime;
-use futures_channel::oneshot;
+use futures_channel::{mpsc, oneshot};
+use futures_lite::{Stream, StreamExt};
 
-use super::{NodeError, process};
+use super::NodeError;
 use crate::logging::LIFECYCLE;
 
 /// Wrappers such as `timeout` signal both their child and its group. That is one request to stop.
@@ -24,7 +25,7 @@ enum Event {
 
 pub(super) struct Supervisor {
     reporter: Reporter,
-    events: mpsc::Receiver<Event>,
+    events: Pin<Box<dyn Stream<Item = Event>>>,
     running: Vec<oneshot::Sender<()>>,
     first_signal: Option<Instant>,
 }
@@ -37,27 +38,22 @@ pub(super) struct Supervised {
 
 /// Lets any core end the process with an error.
 #[derive(Clone)]
-pub(super) struct Reporter(mpsc::Sender<Event>);
+pub(super) struct Reporter(mpsc::UnboundedSender<Event>);
 
 impl Supervisor {
-    pub fn new() -> Result<Self, NodeError> {
-        let (sender, events) = mpsc::channel();
-        let reporter = Reporter(sender);
-        let signals = reporter.clone();
-        process::watch_stop_signals(move || signals.send(Event::StopSignal)).map_err(|source| {
-            let action = "watch for signals";
-            NodeError::System { action, source }
-        })?;
-        Ok(Self {
-            reporter,
-            events,
+    pub fn new(stop_signals: impl Stream<Item = ()> + 'static) -> Self {
+        let (sender, reports) = mpsc::unbounded();
+        let signals = stop_signals.map(|()| Event::StopSignal);
+        Self {
+            reporter: Reporter(sender),
+            events: Box::pin(futures_util::stream::select(signals, reports)),
             running: Vec::new(),
             first_signal: None,
-        })
+        }
     }
 
     /// Launches a role and waits until it is ready.
-    pub fn start(
+    pub async fn start(
         &mut self,
         launch: impl FnOnce(Supervised) -> Result<(), NodeError>,
     ) -> Result<(), NodeError> {
@@ -65,44 +61,48 @@ impl Supervisor {
         self.running.push(order_stop);
         let reporter = self.reporter.clone();
         launch(Supervised { reporter, stop })?;
-        while !self.next_event()? {}
+        while !self.next_event().await? {}
         Ok(())
     }
 
     /// Runs `work` on an executor of its own, before any role. `None` if a stop signal comes first.
-    pub fn run_first<T: Send + 'static>(
+    pub async fn run_first<T: Send + 'static>(
         &mut self,
         work: impl AsyncFnOnce() -> T + Send + 'static,
     ) -> Result<Option<T>, NodeError> {
-        let (reporter, (answer, answered)) = (self.reporter.clone(), mpsc::channel());
-        runtime::launch("start-up", None, async move || {
+        let (reporter, (answer, answered)) = (self.reporter.clone(), oneshot::channel());
+        runtime::start_core("start-up", None, Duration::ZERO, async move || {
             // Nobody listens after a stop signal.
             let _ = answer.send(work().await);
             reporter.send(Event::StepDone);
         })?;
         while self.first_signal.is_none() {
-            if self.next_event()? {
-                return Ok(answered.recv().ok());
+            if self.next_event().await? {
+                return Ok(answered.await.ok());
             }
         }
         Ok(None)
     }
 
-    pub fn run_until_stopped(mut self) -> Result<(), NodeError> {
+    pub async fn run_until_stopped(mut self) -> Result<(), NodeError> {
         while self.first_signal.is_none() {
-            self.next_event()?;
+            self.next_event().await?;
         }
         while let Some(order_stop) = self.running.pop() {
             // A role that is gone has reported why.
             let _ = order_stop.send(());
-            while !self.next_event()? {}
+            while !self.next_event().await? {}
         }
         Ok(())
     }
 
     /// Says whether the event was the end of a step.
-    fn next_event(&mut self) -> Result<bool, NodeError> {
-        let event = self.events.recv().expect("the supervisor holds a sender");
+    async fn next_event(&mut self) -> Result<bool, NodeError> {
+        let event = self
+            .events
+            .next()
+            .await
+            .expect("the supervisor holds a sender");
         match (event, self.first_signal) {
             (Event::StepDone, _) => return Ok(true),
             (Event::Failed(error), _) => return Err(error),
@@ -141,6 +141,6 @@ impl Reporter {
 
     fn send(&self, event: Event) {
         // Without a supervisor the process is already exiting.
-        let _ = self.0.send(event);
+        let _ = self.0.unbounded_send(event);
     }
 }

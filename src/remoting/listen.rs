@@ -1,6 +1,5 @@
 //! Opening and closing the ports for clients. Both are done on the control core.
 
-use std::net::TcpListener;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -17,7 +16,7 @@ const RELEASE_TIMEOUT: Duration = Duration::from_secs(1);
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// `listenPort` and the VIP port, open but not yet served.
-pub struct Listeners([TcpListener; 2]);
+pub struct Listeners([runtime::Listener; 2]);
 
 impl Listeners {
     pub fn bind(config: &BrokerConfig) -> Result<Self, BindError> {
@@ -85,7 +84,7 @@ fn start_here(remoting: &Rc<Remoting>) {
 }
 
 /// Hands new connections to the cores in turn.
-async fn accept(remoting: Rc<Remoting>, listener: TcpListener, limit: ConnectionLimit) {
+async fn accept(remoting: Rc<Remoting>, listener: runtime::Listener, limit: ConnectionLimit) {
     let (router, mut next) = (&remoting.router, CoreId(0));
     let place = async |accepted| {
         router.post(next, |it: &Rc<Remoting>| it.server().serve(accepted));

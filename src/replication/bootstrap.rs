@@ -13,7 +13,6 @@
 //! `role.json` records the part. A store without it has only ever been a master's.
 
 use std::cell::Cell;
-use std::net::TcpListener;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -77,7 +76,7 @@ pub(super) enum FirstStart {
 pub struct Bootstrap {
     config: Arc<BrokerConfig>,
     security: Security,
-    pub(super) listener: Option<TcpListener>,
+    pub(super) listener: Option<runtime::Listener>,
     /// `None` while there is no store.
     saved_role: Option<SavedRole>,
     adopted: Option<Manifest>,
@@ -298,7 +297,7 @@ fn role_path(config: &BrokerConfig) -> PathBuf {
     config.store_path_root_dir.join(ROLE_FILE)
 }
 
-fn listen(config: &BrokerConfig) -> Result<Option<TcpListener>, ReplicationError> {
+fn listen(config: &BrokerConfig) -> Result<Option<runtime::Listener>, ReplicationError> {
     let key = match config.part() {
         Part::Slave => return Ok(None),
         Part::Master => "haListenPort",

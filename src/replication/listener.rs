@@ -6,7 +6,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
-use std::net::{IpAddr, TcpListener, TcpStream};
+use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -31,7 +31,7 @@ const LOOKUP_PATIENCE: Duration = Duration::from_secs(1);
 
 /// A connection that has named its shard, and belongs to no core yet.
 pub(super) struct Caller {
-    pub stream: TcpStream,
+    pub stream: runtime::Socket,
     pub ip: IpAddr,
     pub shard: ShardId,
     /// A TLS handshake comes next.
@@ -72,7 +72,7 @@ impl ReplicaListener {
     /// Passes each caller to `welcome` until `stop` resolves.
     pub async fn keep(
         self: Rc<Self>,
-        listener: TcpListener,
+        listener: runtime::Listener,
         stop: impl Future<Output = ()>,
         welcome: impl Fn(Caller) + Clone + 'static,
     ) {

@@ -4,7 +4,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use corestage_shards::ShardId;
+use corestage_shards::{ShardId, runtime};
 use indexmap::IndexMap;
 
 use super::policy::Disk;
@@ -50,11 +50,9 @@ pub fn volumes(directories: &[PathBuf]) -> Vec<Volume> {
 
 /// `None` for a filesystem that has no size.
 pub fn disk(path: &Path) -> io::Result<Option<Disk>> {
-    let stats = rustix::fs::statvfs(path)?;
-    let bytes = |blocks: u64| blocks.saturating_mul(stats.f_frsize);
-    Ok((stats.f_blocks > 0).then(|| Disk {
-        used_bytes: bytes(stats.f_blocks.saturating_sub(stats.f_bfree)),
-        free_bytes: bytes(stats.f_bavail),
+    Ok(runtime::space(path)?.map(|space| Disk {
+        used_bytes: space.used_bytes,
+        free_bytes: space.free_bytes,
     }))
 }
 

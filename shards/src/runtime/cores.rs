@@ -10,7 +10,7 @@ use glommio::{LocalExecutor, LocalExecutorBuilder, Placement, PoolPlacement};
 use super::preflight::{RuntimeError, check_io_uring, check_memlock};
 use super::readiness::SocketSet;
 use super::slices::{self, Counted, Preemptor};
-use super::{polling, timers, watchdog};
+use super::{backend, polling, timers, watchdog};
 
 /// Always resident. Larger demands fall back on the allocator.
 const IO_MEMORY_BYTES: usize = 8 << 20;
@@ -32,6 +32,9 @@ pub struct Cpu(pub usize);
 
 /// The CPUs of this process's CPU set, and no more of them than its cgroup quota pays for. Never empty.
 pub fn usable_cpus() -> Vec<Cpu> {
+    if let Some(backend) = backend::installed() {
+        return backend.usable_cpus();
+    }
     let quota = thread::available_parallelism().map_or(1, usize::from);
     let allowed = core_affinity::get_core_ids().unwrap_or_default();
     let cpus: Vec<Cpu> = allowed
@@ -96,6 +99,20 @@ where
         Ok(error) => Err(error),
         Err(mpsc::RecvError) => Ok(CoreHandle(thread)),
     }
+}
+
+/// [`launch_polling`], for an executor that nobody joins. It runs on this thread's back end, if there is one.
+pub fn start_core<F: Future<Output = ()> + 'static>(
+    name: &str,
+    cpu: Option<Cpu>,
+    busy_poll: Duration,
+    main: impl FnOnce() -> F + Send + 'static,
+) -> Result<(), RuntimeError> {
+    match backend::installed() {
+        Some(backend) => backend.start_core(Box::new(|| Box::pin(main()))),
+        None => drop(launch_polling(name, cpu, busy_poll, main)?),
+    }
+    Ok(())
 }
 
 /// Runs `main` on an executor on this thread, unpinned. A thread can do so only once.

@@ -3,16 +3,20 @@
 //! - Tasks are always detached, because dropping a suspended one leaks it. Stop a task by signalling it.
 //! - [`spawn`] polls the new task at once: hold no `RefCell` borrow across it.
 //! - A socket has no vectored write: coalesce into one buffer.
+//! - A thread may run on another [`backend`], as the simulator's does.
 
+pub mod backend;
 mod bulk_throttle;
 mod cores;
 mod disk;
+mod handles;
 mod mapping;
 mod polling;
 mod preflight;
 mod readiness;
 mod slices;
 mod socket;
+mod space;
 mod stream;
 mod streaming;
 mod timers;
@@ -23,19 +27,22 @@ use std::future::Future;
 use std::io;
 use std::path::Path;
 use std::rc::Rc;
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 pub use cores::{
-    CoreHandle, CoreId, Cpu, abort_on_panic, block_on, launch, launch_polling, usable_cpus,
+    CoreHandle, CoreId, Cpu, abort_on_panic, block_on, launch, launch_polling, start_core,
+    usable_cpus,
 };
 use glommio::{Latency, Shares, TaskQueueHandle};
+pub use handles::{Listener, Socket};
 pub(crate) use mapping::mapping_id;
 pub(crate) use polling::expect_more;
 pub use preflight::{RuntimeError, check_io_uring, check_memlock};
 pub use slices::busy_time;
 pub use socket::{TcpListener, adopt_listener, connect};
+pub use space::{Space, space};
 pub use stream::{TcpStream, adopt_stream};
-pub use timers::sleep;
 
 use self::slices::Counted;
 use crate::Timestamp;
@@ -50,6 +57,9 @@ thread_local! {
 
 /// Runs `task` on this core at normal priority. It may start before this returns.
 pub fn spawn(task: impl Future<Output = ()> + 'static) {
+    if let Some(backend) = backend::installed() {
+        return backend.spawn(Priority::Normal, Box::pin(task));
+    }
     let executor = glommio::executor();
     if executor.current_task_queue() == TaskQueueHandle::default() {
         executor.spawn_local(Counted { task }).detach();
@@ -60,6 +70,9 @@ pub fn spawn(task: impl Future<Output = ()> + 'static) {
 
 /// Runs `task` on this core with a small share of its time when it is busy. It starts later.
 pub fn spawn_background(task: impl Future<Output = ()> + 'static) {
+    if let Some(backend) = backend::installed() {
+        return backend.spawn(Priority::Background, Box::pin(task));
+    }
     let create = || {
         glommio::executor().create_task_queue(
             Shares::Static(BACKGROUND_SHARES),
@@ -76,6 +89,14 @@ fn spawn_into(queue: TaskQueueHandle, task: impl Future<Output = ()> + 'static) 
         .detach();
 }
 
+/// The time runs from the first poll.
+pub async fn sleep(time: Duration) {
+    match backend::installed() {
+        Some(backend) => backend.sleep(time).await,
+        None => timers::Sleep::new(time).await,
+    }
+}
+
 /// The result of `work`, or `None` if it takes longer than `time`.
 pub async fn timeout<T>(time: Duration, work: impl Future<Output = T>) -> Option<T> {
     let expire = async {
@@ -87,11 +108,17 @@ pub async fn timeout<T>(time: Duration, work: impl Future<Output = T>) -> Option
 
 /// Lets every other runnable task of this priority go first.
 pub async fn yield_now() {
-    glommio::executor().yield_task_queue_now().await;
+    match backend::installed() {
+        Some(backend) => backend.yield_now().await,
+        None => glommio::executor().yield_task_queue_now().await,
+    }
 }
 
 /// Yields only if this task has used up its time slice. Cheap enough for a loop.
 pub async fn yield_if_needed() {
+    if let Some(backend) = backend::installed() {
+        return backend.yield_if_needed().await;
+    }
     slices::count();
     glommio::yield_if_needed().await;
 }
@@ -99,13 +126,23 @@ pub async fn yield_if_needed() {
 /// Runs blocking work on one of this core's few helper threads. The shard's renames and removals
 /// use them too, so work that can take seconds, such as a name look-up, belongs in a larger pool.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    glommio::executor().spawn_blocking(work).await
+    let Some(backend) = backend::installed() else {
+        return glommio::executor().spawn_blocking(work).await;
+    };
+    let (answer, answered) = mpsc::sync_channel(1);
+    backend
+        .blocking(Box::new(move || drop(answer.send(work()))))
+        .await;
+    answered.try_recv().expect("the work has run")
 }
 
-/// The real disk, clock and scheduler for a shard that lives in `directory`, on this core.
+/// The disk, clock and scheduler for a shard that lives in `directory`, on this core.
 pub async fn env(directory: &Path) -> io::Result<Env> {
     let listed = directory.to_owned();
     blocking(|| std::fs::read_dir(listed).map(drop)).await?;
+    if let Some(backend) = backend::installed() {
+        return backend.env(directory);
+    }
     let core = Rc::new(ThisCore {
         started: Instant::now(),
     });

@@ -19,11 +19,12 @@ use futures_lite::AsyncReadExt;
 use super::disk::plain_error;
 use super::readiness::{Place, Readiness};
 use super::stream::{TcpStream, adopt_stream};
+use super::{Listener, Socket, backend};
 
 /// It waits in the core's set. glommio would accept on the ring, where older kernels answer EAGAIN for the
 /// non-blocking listener that glommio makes of it.
 pub struct TcpListener {
-    socket: std::net::TcpListener,
+    socket: Listener,
     readiness: Rc<Readiness>,
     /// Taken before the first accept.
     place: OnceCell<Place>,
@@ -31,18 +32,25 @@ pub struct TcpListener {
 
 impl TcpListener {
     /// The next connection, on no executor yet: any core can [adopt](adopt_stream) it.
-    pub async fn accept(&self) -> io::Result<std::net::TcpStream> {
+    pub async fn accept(&self) -> io::Result<Socket> {
+        let socket = match &self.socket {
+            Listener::Kernel(socket) => socket,
+            Listener::Backend(listener) => {
+                let accepted = poll_fn(|context| listener.poll_accept(context)).await;
+                return accepted.map(Socket::Backend);
+            }
+        };
         if self.place.get().is_none() {
-            self.socket.set_nonblocking(true)?;
-            let place = Place::take(self.socket.as_fd(), self.readiness.clone())?;
+            socket.set_nonblocking(true)?;
+            let place = Place::take(socket.as_fd(), self.readiness.clone())?;
             self.place.get_or_init(|| place);
         }
         let incoming = &self.readiness.read;
         loop {
             poll_fn(|context| incoming.poll(context)).await;
-            match self.socket.accept() {
+            match socket.accept() {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => incoming.exhaust(),
-                accepted => return Ok(accepted?.0),
+                accepted => return Ok(accepted?.0.into()),
             }
         }
     }
@@ -50,13 +58,13 @@ impl TcpListener {
 
 impl Drop for TcpListener {
     fn drop(&mut self) {
-        if let Some(place) = self.place.take() {
-            place.leave(self.socket.as_fd());
+        if let (Some(place), Listener::Kernel(socket)) = (self.place.take(), &self.socket) {
+            place.leave(socket.as_fd());
         }
     }
 }
 
-pub fn adopt_listener(socket: std::net::TcpListener) -> TcpListener {
+pub fn adopt_listener(socket: Listener) -> TcpListener {
     TcpListener {
         socket,
         readiness: Rc::default(),
@@ -65,6 +73,10 @@ pub fn adopt_listener(socket: std::net::TcpListener) -> TcpListener {
 }
 
 pub async fn connect(address: SocketAddr, timeout: Duration) -> io::Result<TcpStream> {
+    if let Some(backend) = backend::installed() {
+        let socket = backend.connect(address, timeout).await?;
+        return Ok(adopt_stream(Socket::Backend(socket)));
+    }
     let stream = glommio::net::TcpStream::connect_timeout(address, timeout).await;
     off_ring(stream.map_err(plain_error)?).map(adopt_stream)
 }

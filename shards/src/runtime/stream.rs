@@ -12,19 +12,20 @@ use futures_lite::{AsyncRead, AsyncWrite};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags};
 
+use super::Socket;
 use super::readiness::{Direction, Place, Readiness};
 
 pub struct TcpStream {
-    socket: std::net::TcpStream,
+    socket: Socket,
     readiness: Rc<Readiness>,
     /// Taken when the socket first has to wait.
     place: Option<Place>,
 }
 
 /// Puts a connected socket on this core.
-pub fn adopt_stream(socket: std::net::TcpStream) -> TcpStream {
+pub fn adopt_stream(socket: impl Into<Socket>) -> TcpStream {
     TcpStream {
-        socket,
+        socket: socket.into(),
         readiness: Rc::default(),
         place: None,
     }
@@ -32,21 +33,20 @@ pub fn adopt_stream(socket: std::net::TcpStream) -> TcpStream {
 
 impl TcpStream {
     fn poll_io(
-        &mut self,
+        (socket, readiness, place): (&std::net::TcpStream, &Rc<Readiness>, &mut Option<Place>),
         context: &Context<'_>,
-        direction: fn(&Readiness) -> &Direction,
-        mut attempt: impl FnMut(&std::net::TcpStream) -> Result<usize, Errno>,
+        direction: &Direction,
+        mut attempt: impl FnMut() -> Result<usize, Errno>,
     ) -> Poll<io::Result<usize>> {
-        let direction = direction(&self.readiness);
         while direction.poll(context).is_ready() {
-            match attempt(&self.socket) {
+            match attempt() {
                 Err(Errno::AGAIN) => direction.exhaust(),
                 Err(Errno::INTR) => {}
                 result => return Poll::Ready(Ok(result?)),
             }
         }
-        if self.place.is_none() {
-            self.place = Some(Place::take(self.socket.as_fd(), self.readiness.clone())?);
+        if place.is_none() {
+            *place = Some(Place::take(socket.as_fd(), readiness.clone())?);
         }
         Poll::Pending
     }
@@ -54,15 +54,15 @@ impl TcpStream {
 
 impl Drop for TcpStream {
     fn drop(&mut self) {
-        if let Some(place) = self.place.take() {
-            place.leave(self.socket.as_fd());
+        if let (Some(place), Socket::Kernel(socket)) = (self.place.take(), &self.socket) {
+            place.leave(socket.as_fd());
         }
     }
 }
 
 /// For its addresses and options.
 impl Deref for TcpStream {
-    type Target = std::net::TcpStream;
+    type Target = Socket;
 
     fn deref(&self) -> &Self::Target {
         &self.socket
@@ -71,15 +71,28 @@ impl Deref for TcpStream {
 
 impl AsyncRead for TcpStream {
     fn poll_read(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         context: &mut Context<'_>,
         buffer: &mut [u8],
     ) -> Poll<io::Result<usize>> {
-        let receive =
-            |socket: &_| Ok(rustix::net::recv(socket, &mut *buffer, RecvFlags::DONTWAIT)?.0);
-        let read = self.poll_io(context, |it| &it.read, receive);
+        let Self {
+            socket,
+            readiness,
+            place,
+        } = self.get_mut();
+        let socket = match &*socket {
+            Socket::Kernel(socket) => socket,
+            Socket::Backend(socket) => return socket.poll_read(context, buffer),
+        };
+        let receive = || Ok(rustix::net::recv(socket, &mut *buffer, RecvFlags::DONTWAIT)?.0);
+        let read = Self::poll_io(
+            (socket, readiness, place),
+            context,
+            &readiness.read,
+            receive,
+        );
         if matches!(read, Poll::Ready(Ok(bytes)) if (1..buffer.len()).contains(&bytes)) {
-            self.readiness.note_short_read();
+            readiness.note_short_read();
         }
         read
     }
@@ -87,13 +100,22 @@ impl AsyncRead for TcpStream {
 
 impl AsyncWrite for TcpStream {
     fn poll_write(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
+        let Self {
+            socket,
+            readiness,
+            place,
+        } = self.get_mut();
+        let socket = match &*socket {
+            Socket::Kernel(socket) => socket,
+            Socket::Backend(socket) => return socket.poll_write(context, bytes),
+        };
         let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
-        let send = |socket: &_| rustix::net::send(socket, bytes, flags);
-        self.poll_io(context, |it| &it.write, send)
+        let send = || rustix::net::send(socket, bytes, flags);
+        Self::poll_io((socket, readiness, place), context, &readiness.write, send)
     }
 
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -101,7 +123,10 @@ impl AsyncWrite for TcpStream {
     }
 
     fn poll_close(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(self.socket.shutdown(Shutdown::Write))
+        Poll::Ready(match &self.socket {
+            Socket::Kernel(socket) => socket.shutdown(Shutdown::Write),
+            Socket::Backend(socket) => socket.end_output(),
+        })
     }
 }
 

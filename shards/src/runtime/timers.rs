@@ -109,19 +109,19 @@ impl Table {
     }
 }
 
-struct Sleep {
+pub(super) struct Sleep {
     deadline: Instant,
     /// Set while it is in the table.
     number: Option<u64>,
 }
 
-/// The time runs from the first poll.
-pub async fn sleep(time: Duration) {
-    Sleep {
-        deadline: Instant::now() + time.min(SLEEP_MAX),
-        number: None,
+impl Sleep {
+    pub fn new(time: Duration) -> Self {
+        Self {
+            deadline: Instant::now() + time.min(SLEEP_MAX),
+            number: None,
+        }
     }
-    .await
 }
 
 impl Future for Sleep {
@@ -161,6 +161,7 @@ mod tests {
     use futures_lite::future::poll_once;
 
     use super::*;
+    use crate::runtime::sleep;
     use crate::runtime::{block_on, spawn};
     use crate::signal::Signal;
 

@@ -22,6 +22,8 @@ mod scenario;
 mod stories;
 mod stories_of_consumers;
 mod stories_of_damage;
+// The simulator of the whole broker uses the rest.
+#[allow(dead_code)]
 mod world;
 
 use std::ops::Range;

@@ -51,7 +51,7 @@ pub(super) struct Prepared {
 
 /// Takes the ports and the store. Clients that connect now wait until the broker is ready.
 /// `None` if the broker is told to stop while it waits for the other replicas.
-pub(super) fn prepare(
+pub(super) async fn prepare(
     mut config: BrokerConfig,
     tls: Tls,
     supervisor: &mut Supervisor,
@@ -70,7 +70,10 @@ pub(super) fn prepare(
     let mut bootstrap = Bootstrap::new(&config, security.clone(), Store::exists(&options)?)?;
     if bootstrap.needs_peers() {
         let acl = security.acl.clone();
-        match supervisor.run_first(async || or(bootstrap.consult(), watch(acl)).await)? {
+        match supervisor
+            .run_first(async || or(bootstrap.consult(), watch(acl)).await)
+            .await?
+        {
             Some(consulted) => bootstrap = consulted?,
             None => return Ok(None),
         }
@@ -183,7 +186,7 @@ impl Prepared {
             let leader = leader.take_if(|_| index == CONTROL_CORE.0);
             let monitoring = monitoring.take_if(|_| index == CONTROL_CORE.0);
             let busy_poll = host.config.busy_poll;
-            runtime::launch_polling(
+            runtime::start_core(
                 &format!("core-{index}"),
                 Some(cpu),
                 busy_poll,

@@ -32,12 +32,12 @@ use crate::replication::Replication;
 
 const DIRECTORY: &str = "control";
 const TOPIC: &str = "control";
-const SEGMENT_BYTES: u64 = 2 << 20;
+const SEGMENT_BYTES_MAX: u64 = 2 << 20;
 const RING_BYTES: usize = 64 << 10;
 const CACHE_BYTES: usize = 2 << 20;
 const ITEMS_PER_ENTRY: usize = 2000;
-/// A new image is due once the log has grown by this much, and by twice the last image.
-const IMAGE_DISTANCE_MIN: u64 = 2 * SEGMENT_BYTES;
+/// A new image is due once the log has grown by this many segments, and by twice the last image.
+const IMAGE_DISTANCE_SEGMENTS: u64 = 2;
 const READ_PERIOD: Duration = Duration::from_millis(50);
 const PUBLISH_PERIOD: Duration = Duration::from_secs(1);
 /// For a slave to take a change, and for the last offsets before a hand-over. Clients give a request 3 s.
@@ -63,6 +63,10 @@ pub struct ControlLog {
 
 pub(super) fn directory(config: &BrokerConfig) -> PathBuf {
     config.store_path_root_dir.join(DIRECTORY)
+}
+
+fn segment_bytes(config: &BrokerConfig) -> u64 {
+    config.segment_bytes().min(SEGMENT_BYTES_MAX)
 }
 
 /// The log must not be open. It blocks.
@@ -108,7 +112,7 @@ impl ControlLog {
         let shard = ShardConfig {
             role,
             flush_mode: FlushMode::Sync,
-            segment_bytes: SEGMENT_BYTES,
+            segment_bytes: segment_bytes(&config),
             segment_age_max: Duration::from_secs(u32::MAX.into()),
             ring_bytes: RING_BYTES,
             cache_bytes: CACHE_BYTES,
@@ -240,8 +244,9 @@ impl ControlLog {
 
     async fn lead(&self) -> Result<(), MetadataError> {
         let end = self.shard.replica.progress().log_end;
+        let distance = IMAGE_DISTANCE_SEGMENTS * segment_bytes(&self.replication.router.config());
         let is_image_due = self.image.get().is_none_or(|(start, image_end)| {
-            end - image_end > IMAGE_DISTANCE_MIN.max(2 * (image_end - start))
+            end - image_end > distance.max(2 * (image_end - start))
         });
         match self.needs_image.take() || is_image_due {
             true => self

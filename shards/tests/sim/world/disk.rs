@@ -71,7 +71,7 @@ impl Naming {
 }
 
 impl SimDisk {
-    pub(super) fn new(world: &Rc<World>) -> Self {
+    pub fn new(world: &Rc<World>) -> Self {
         Self(Rc::new(Device {
             world: world.clone(),
             latency_micros: world.pick(&[50, 300, 2_000]),
@@ -121,6 +121,10 @@ impl SimDisk {
         self.0
             .capacity
             .set(bytes.map_or(usize::MAX, |bytes| self.0.used() + bytes));
+    }
+
+    pub fn used_bytes(&self) -> usize {
+        self.0.used()
     }
 
     /// No process may be running.

@@ -24,6 +24,8 @@ const POLLS_MAX: u64 = 3_000_000;
 
 pub struct World {
     pub is_traced: bool,
+    /// The tasks that one poll wakes line up by age, so that the order of a hash table cannot change a run.
+    pub sorts_wakes: Cell<bool>,
     rng: RefCell<Rng>,
     /// One in this many polls goes to a task picked at random, and the rest to the one that woke first.
     shuffle: u64,
@@ -68,6 +70,7 @@ impl World {
         let mut rng = Rng::with_seed(xxhash_rust::xxh3::xxh3_64(&seed.to_be_bytes()));
         Rc::new(Self {
             is_traced,
+            sorts_wakes: Cell::new(false),
             shuffle: [1, 1, 4, 50][rng.u32(..4) as usize],
             rng: RefCell::new(rng),
             now: Cell::default(),
@@ -141,11 +144,11 @@ impl World {
         (self.digest.get(), self.tally.borrow().clone())
     }
 
-    pub(super) fn next_serial(&self) -> u64 {
+    pub fn next_serial(&self) -> u64 {
         self.serial.replace(self.serial.get() + 1)
     }
 
-    pub(super) fn spawn(&self, owner: u64, future: LocalBoxFuture<'static, ()>, at_once: bool) {
+    pub fn spawn(&self, owner: u64, future: LocalBoxFuture<'static, ()>, at_once: bool) {
         let bell = Arc::new(Bell {
             task: self.next_serial(),
             rung: AtomicBool::new(false),
@@ -174,7 +177,7 @@ impl World {
     }
 
     /// Drops the tasks of `owner` where they stand.
-    pub(super) fn kill(&self, owner: u64) {
+    pub fn kill(&self, owner: u64) {
         let (killed, kept): (BTreeMap<_, _>, _) = self
             .tasks
             .take()
@@ -214,6 +217,12 @@ impl World {
                 };
                 let task = self.ready.lock().unwrap().remove(place).unwrap();
                 self.poll(task);
+                if self.sorts_wakes.get() {
+                    let mut line = self.ready.lock().unwrap();
+                    if line.len() > ready {
+                        line.make_contiguous()[ready - 1..].sort_unstable();
+                    }
+                }
             }
         }
         true
@@ -245,6 +254,11 @@ impl World {
             Poll::Ready(()) => drop(self.tasks.borrow_mut().remove(&id)),
             Poll::Pending => self.tasks.borrow_mut().get_mut(&id).unwrap().future = Some(future),
         }
+    }
+
+    pub fn wake_at(&self, time: Duration, waker: Waker) {
+        let key = (time, self.next_serial());
+        self.alarms.borrow_mut().insert(key, waker);
     }
 
     /// Always lets other tasks run first, even for no time.

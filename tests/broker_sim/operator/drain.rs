@@ -1,0 +1,113 @@
+//! The end of a run. The faults stop, and then everything must come right without further help than the manual asks for.
+
+use std::collections::BTreeSet;
+
+use corestage::protocol::{PullOffsets, ResponseCode};
+use corestage_shards::record::Record;
+
+use super::{ADMIN_TIMEOUT, Operator};
+use crate::clients::pull_request;
+use crate::plan::{Kind, TOPICS};
+use crate::trace::note;
+
+const FLAG_SUBSCRIPTION: i32 = 4;
+
+impl Operator {
+    pub(super) async fn drain(&self) {
+        note!("THE FAULTS STOP");
+        self.producer.is_busy.set(false);
+        self.mend_at_once();
+        self.finish_subscriptions().await;
+        self.create_topics().await;
+        let mut last_offsets = vec![Vec::new(); self.plan().topics];
+        for (topic, queue) in self.queues() {
+            last_offsets[topic].push(self.send_last(topic, queue).await);
+        }
+        self.wait_for_replicas(&last_offsets).await;
+        self.until(async || self.checker.undelivered().map_or(Ok(()), Err))
+            .await;
+        for (group, plan) in self.plan().groups.iter().enumerate() {
+            if plan.kind != Kind::Broadcast {
+                self.wait_for_offsets(group, &last_offsets[plan.topic])
+                    .await;
+            }
+        }
+        let unread = || "the master's queues cannot be read".to_owned();
+        let stored = self.until(async || self.read_master().await.ok_or_else(unread));
+        self.checker.check_store(&stored.await);
+    }
+
+    /// A message that every group takes. Gives its offset.
+    async fn send_last(&self, topic: usize, queue: usize) -> i64 {
+        self.until(async || {
+            let producer = self.producer.clone();
+            let send = async move { producer.send(topic, queue, 0, 10).await };
+            let offset = self.run_in(&self.producer_process, send).await;
+            offset.ok_or_else(|| format!("{}/{queue} takes no message", TOPICS[topic]))
+        })
+        .await
+    }
+
+    async fn wait_for_replicas(&self, last_offsets: &[Vec<i64>]) {
+        for (place, broker) in self.brokers.iter().enumerate() {
+            self.until(async || {
+                let offsets = self.max_offsets(place).await;
+                let has_last = |it: &Vec<Vec<i64>>| {
+                    (self.queues()).all(|(topic, queue)| it[topic][queue] > last_offsets[topic][queue])
+                };
+                if offsets.as_ref().is_some_and(has_last) {
+                    return Ok(());
+                }
+                if self.plan().has_slaves() {
+                    self.mend_if_diverged(place).await;
+                }
+                let name = &broker.host.name;
+                Err(format!("the queues of {name} end at {offsets:?}, and the last messages are at {last_offsets:?}"))
+            })
+            .await;
+        }
+    }
+
+    async fn wait_for_offsets(&self, group: usize, last_offsets: &[i64]) {
+        for (queue, &last) in last_offsets.iter().enumerate() {
+            self.until(async || {
+                let master = self.find_master().await.ok_or("there is no master")?;
+                let stored = self.stored_offset(master, group, queue).await;
+                let name = self.plan().groups[group].name;
+                let lag = || {
+                    format!(
+                        "{name} is at {stored:?} in queue {queue}, whose last message is at {last}"
+                    )
+                };
+                (stored > Some(last)).then_some(()).ok_or_else(lag)
+            })
+            .await;
+        }
+    }
+
+    /// The numbers of all its messages.
+    async fn read_master(&self) -> Option<BTreeSet<usize>> {
+        let master = self.brokers[self.find_master().await?].address;
+        let mut numbers = BTreeSet::new();
+        for (topic, queue) in self.queues() {
+            self.checker.topics.borrow_mut().note_master(topic, master);
+            let deleted = self.checker.topics.borrow().deleted_at(topic, master);
+            let mut offset = 0;
+            loop {
+                let request = pull_request("TOOLS_CONSUMER", topic, queue, offset)
+                    .field("sysFlag", FLAG_SUBSCRIPTION)
+                    .field("subscription", "*");
+                let answer = self.admin.call(master, &request, ADMIN_TIMEOUT).await?;
+                let next = PullOffsets::parse(&answer).ok()?.next_begin_offset;
+                for record in Record::parse_all(answer.body()) {
+                    numbers.insert(self.checker.pulled(&record.unwrap(), master, deleted));
+                }
+                if answer.response_code() == ResponseCode::PULL_NOT_FOUND {
+                    break;
+                }
+                offset = Some(next).filter(|&next| next > offset)?;
+            }
+        }
+        Some(numbers)
+    }
+}
