@@ -323,6 +323,10 @@ impl PendingPull {
             let queue = &pull.queue;
             // Consumers also commit by a request of its own, which reports a full table.
             let committed = commit.map(|offset| shard.commit_as(&consumer, &group, queue, offset));
+            if let Some(back) = shard.offset_to_resume(&group, queue, pull.offset) {
+                let range = shard.range(queue);
+                return Ok(Pulled::nothing(PullStatus::OffsetTooLarge, back, range));
+            }
             if let Some(missed) = shard.note_pull(&consumer, &group, queue, pull.offset) {
                 let range = shard.range(queue);
                 return Ok(Pulled::nothing(PullStatus::NoMatch, missed, range));

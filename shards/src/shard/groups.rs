@@ -49,6 +49,22 @@ impl Shard {
         self.offsets.borrow().get(logged, group, queue)
     }
 
+    /// Where a consumer goes on if `offset` is of another master's log, and so says nothing of what it has read here.
+    pub fn offset_to_resume(
+        &self,
+        group: &Group,
+        queue: &QueueKey,
+        offset: QueueOffset,
+    ) -> Option<QueueOffset> {
+        self.is_of_other_log(queue, offset).then(|| {
+            let (range, stored) = (self.range(queue), self.committed_offset(group, queue));
+            stored
+                .filter(|&it| it <= range.max)
+                .unwrap_or_default()
+                .max(range.min)
+        })
+    }
+
     /// Shows `visit` the committed offsets, a few at a time so that the core can do other work. One
     /// that exists throughout is shown at least once. `visit` must not change offsets.
     pub async fn visit_offsets(&self, mut visit: impl FnMut(&Group, &QueueKey, QueueOffset)) {
@@ -102,7 +118,8 @@ impl Shard {
     }
 
     /// Pulls the offsets that lie past their queue's end back to it, and counts them. It is for the start of a
-    /// master. If there are any, [secure](Self::secure_offsets) them before serving.
+    /// master. One of another master's log gives way to what this log says. If there are any,
+    /// [secure](Self::secure_offsets) them before serving.
     pub async fn pull_back_offsets(&self) -> usize {
         let mut ahead = Vec::new();
         let note = |group: &Group, queue: &QueueKey, offset| {
@@ -114,7 +131,12 @@ impl Shard {
         let count = ahead.len();
         for (group, queue) in ahead {
             let end = self.range(&queue).max;
-            self.offsets.borrow_mut().replace(group, queue, Some(end));
+            let logged = self.state.borrow().offsets.get(&group, &queue).copied();
+            let offset = match self.has_lost_end() {
+                true => logged.map(|it| it.min(end)),
+                false => Some(end),
+            };
+            self.offsets.borrow_mut().replace(group, queue, offset);
         }
         count
     }

@@ -20,6 +20,17 @@ impl Shard {
         }
     }
 
+    /// Whether `offset` was given out by a master whose log this one does not continue.
+    ///
+    /// A gap cannot always reach past those: a slave that takes over may never have followed the last master.
+    pub(super) fn is_of_other_log(&self, queue: &QueueKey, offset: QueueOffset) -> bool {
+        self.has_lost_end() && offset > self.range(queue).max
+    }
+
+    pub(super) fn has_lost_end(&self) -> bool {
+        self.state.borrow().gaps.floor.offset > QueueOffset(0)
+    }
+
     /// The offset of the last message before `end`, whether or not retention has taken it.
     pub fn message_before(&self, queue: &QueueKey, end: QueueOffset) -> Option<QueueOffset> {
         let state = self.state.borrow();

@@ -254,6 +254,40 @@ fn a_slave_keeps_its_commits_and_takes_over_past_all_that_its_master_can_have_st
 }
 
 #[test]
+fn an_offset_from_a_master_that_the_slave_never_followed_skips_nothing() {
+    const OF_OTHER_MASTER: u64 = 1 << 50;
+    let broker = Broker::new(1);
+    (0..3).for_each(|_| _ = broker.send());
+    broker.commit(1);
+    broker.wait(2);
+    broker.process.kill();
+    let role = Role::Slave;
+    let slave = Broker::open(broker.machine, ShardConfig { role, ..config() });
+    slave.commit(OF_OTHER_MASTER);
+    slave.wait(2);
+    slave.process.kill();
+    let takes_over = true;
+    let master = Broker::open(
+        slave.machine,
+        ShardConfig {
+            takes_over,
+            ..config()
+        },
+    );
+    assert_eq!(master.ask(async |it| it.pull_back_offsets().await), 1);
+    assert_eq!(master.offset(), Some(1));
+
+    let (last, stale) = (master.send(), QueueOffset(OF_OTHER_MASTER));
+    let commit = (master.shard).commit_as(&Default::default(), &group(), &queue(), stale);
+    assert!(commit.is_ok());
+    assert_eq!(master.offset(), Some(1));
+    let resume = |group, offset| master.shard.offset_to_resume(&group, &queue(), offset);
+    assert_eq!(resume(group(), stale), Some(QueueOffset(1)));
+    assert_eq!(resume(Group::new("broadcast"), stale), Some(QueueOffset(0)));
+    assert_eq!(resume(group(), last + 1), None);
+}
+
+#[test]
 fn offsets_and_owners_outlive_their_segments() {
     let broker = Broker::new(1);
     broker.commit(0);

@@ -25,6 +25,9 @@ impl Shard {
         queue: &QueueKey,
         offset: QueueOffset,
     ) -> Result<bool, TableFull> {
+        if self.is_of_other_log(queue, offset) && self.is_leading() {
+            return Ok(false);
+        }
         let (mut offsets, logged) = (self.offsets.borrow_mut(), &self.state.borrow().offsets);
         if !offsets.needs_cursors(consumer, group, queue) {
             offsets.commit(logged, group.clone(), queue.clone(), offset)?;
