@@ -1,10 +1,25 @@
 //! Groups of real brokers: master and slave, and Raft.
 
+#[path = "replication/catching_up.rs"]
+mod catching_up;
 mod common;
+#[path = "replication/confirming.rs"]
+mod confirming;
+#[path = "replication/deletions.rs"]
+mod deletions;
+#[allow(dead_code)]
+#[path = "retention/disk.rs"]
+mod disk;
+#[path = "replication/membership.rs"]
+mod membership;
 #[path = "replication/offsets.rs"]
 mod offsets;
 #[path = "replication/raft.rs"]
 mod raft;
+#[path = "replication/relay.rs"]
+mod relay;
+#[path = "replication/retention.rs"]
+mod retention;
 #[path = "replication/slaves.rs"]
 mod slaves;
 mod traffic;
@@ -14,12 +29,13 @@ use std::fs;
 use std::io::{self, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::symlink;
+use std::process::Output;
 
-use common::{Node, wait_until};
+use common::{Node, corestage, wait_until};
 use corestage::protocol::body::{ClusterInfo, KvTable};
 use corestage::protocol::{Request, RequestCode};
 use tempfile::TempDir;
-use traffic::{GROUP, Message, Receipt, User, about_queue, draft, texts};
+use traffic::{GROUP, Message, Receipt, User, about_queue, draft, pull, texts};
 
 const SECRET: &str = "the group's own secret";
 const TOPIC: &str = "Orders";
@@ -62,6 +78,29 @@ fn web_page(node: &Node, path: &str) -> String {
     let mut stream = TcpStream::connect(node.ports.metrics()).unwrap();
     write!(stream, "GET {path} HTTP/1.0\r\nHost: localhost\r\n\r\n").unwrap();
     io::read_to_string(stream).unwrap()
+}
+
+/// What `corestage status` prints.
+fn shown_status(site: &Site) -> String {
+    let mut status = corestage(site.namesrv.dir());
+    let status = status.args(["status", "-n", &site.namesrv.namesrv_addr().to_string()]);
+    String::from_utf8(status.output().unwrap().stdout).unwrap()
+}
+
+/// With the settings that the node starts with.
+fn leave_group(node: &Node) -> Output {
+    let (start, mut command) = (node.command(), corestage(node.dir()));
+    let settings = start.get_args().skip(1);
+    command
+        .args(["store", "leave-group"])
+        .args(settings)
+        .output()
+        .unwrap()
+}
+
+fn times_in_control_log(node: &Node, text: &str) -> usize {
+    let log = fs::read(node.store().join("control/00000000000000000000.log")).unwrap();
+    memchr::memmem::find_iter(&log, text).count()
 }
 
 /// A name server, and room for the stores of its brokers. That is in memory where there is enough:
@@ -125,6 +164,28 @@ impl User {
     fn assert_holds(&mut self, expected: &[&str]) {
         for queue in 0..QUEUES {
             assert_eq!(texts(&self.read_from(TOPIC, queue, 0)), expected);
+        }
+    }
+
+    /// The texts that a consumer gets from the start of a queue, whatever their offsets.
+    #[track_caller]
+    fn retained(&mut self, queue: i32) -> Vec<String> {
+        let mut offset = self.number(
+            about_queue(RequestCode::GET_MIN_OFFSET, TOPIC, queue),
+            "offset",
+        );
+        let mut retained = Vec::new();
+        loop {
+            let answer = self.pull(pull(TOPIC, queue, offset));
+            retained.extend(
+                Message::all_of(&answer)
+                    .iter()
+                    .map(|it| it.text().to_owned()),
+            );
+            match answer.required("nextBeginOffset").unwrap() {
+                next if next == offset => return retained,
+                next => offset = next,
+            }
         }
     }
 

@@ -30,6 +30,7 @@ impl Broker {
         locks: QueueLocks,
     ) -> Result<Vec<MessageQueue>> {
         let (group, client, shares) = self.admit_locks(who, locks)?;
+        self.known().await?;
         let mut answers = self.try_locks(&group, &client, &shares, Vec::new()).await?;
         let mut departed = Vec::from_iter(holders(&answers).map(|(owner, _)| owner.clone()));
         if !departed.is_empty() {

@@ -59,6 +59,7 @@ impl Broker {
         group: Group,
     ) -> Result<Vec<ClientId>> {
         self.require_manager(who, group.as_str(), [])?;
+        self.members_known(&group).await?;
         let Some(ids) = self.clients.member_ids(asker, group.clone()).await else {
             let group = excerpt(group.as_str());
             bail!(NotFound, "the group {group:?} has no consumer");

@@ -20,6 +20,7 @@ pub(crate) mod deferral;
 mod delays;
 mod filters;
 mod follower;
+mod holding;
 mod lifecycle;
 mod locks;
 mod membership;

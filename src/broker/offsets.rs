@@ -24,6 +24,7 @@ impl Broker {
         wants_start: bool,
     ) -> Result<Option<QueueOffset>> {
         self.require_inspector(who, queue.topic.as_str())?;
+        self.known().await?;
         let asked = (group.clone(), queue.clone());
         let stored = self
             .router

@@ -57,6 +57,7 @@ impl Broker {
         question: impl AsyncFnOnce(Rc<Shard>, QueueKey) -> Result<T, ShardError> + Send + 'static,
     ) -> Result<T> {
         self.require_inspector(who, queue.topic.as_str())?;
+        self.known().await?;
         let shard = self.router.shard_of(&queue);
         let ask = async move |shard| question(shard, queue).await;
         Ok(self.router.call_shard(shard, ask).await?)

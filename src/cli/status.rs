@@ -47,6 +47,12 @@ struct Figures {
     term: Option<u64>,
     lag_bytes: Option<u64>,
     replication_fault: Option<String>,
+    caught_up: Option<bool>,
+    confirming_slave: Option<i64>,
+    confirming_since: Option<Timestamp>,
+    /// A master's, by broker id.
+    #[serde(skip)]
+    slave_lag_bytes: BTreeMap<i64, u64>,
 }
 
 impl Figures {
@@ -62,6 +68,10 @@ impl Figures {
                 name.map(|it| format!("RocketMQ {}", it.trim_start_matches('V').replace('_', ".")))
             }
         };
+        let slave_lag = |(key, bytes): (&String, &String)| {
+            let id = key.strip_prefix("replicationSlaveLagBytes_")?;
+            Some((id.parse().ok()?, bytes.parse().ok()?))
+        };
         Self {
             version,
             in_per_second: number("putTps"),
@@ -72,6 +82,11 @@ impl Figures {
             term: number("replicationTerm").map(|term| term as u64),
             lag_bytes: number("replicationLagBytes").map(|bytes| bytes as u64),
             replication_fault: info.get("replicationFault").cloned(),
+            caught_up: info.get("replicationCaughtUp").map(|it| it == "true"),
+            confirming_slave: number("replicationConfirmingSlave").map(|id| id as i64),
+            confirming_since: number("replicationConfirmingSince")
+                .map(|millis| Timestamp(millis as i64)),
+            slave_lag_bytes: info.iter().filter_map(slave_lag).collect(),
         }
     }
 }
@@ -90,6 +105,15 @@ pub(super) fn run(args: ClusterArgs) -> Done {
             for it in &brokers {
                 if let Some(fault) = &it.figures.replication_fault {
                     out.line(format_args!("{} at {}: {fault}", it.broker, it.address))?;
+                }
+            }
+            for group in brokers.chunk_by(is_same_group) {
+                // A slave that has lost its master may not have heard of the last choice.
+                let choices = group.iter().map(|it| &it.figures);
+                let choices = choices.filter_map(|it| it.confirming_since.zip(it.confirming_slave));
+                if let Some((since, id)) = choices.max() {
+                    let (name, since) = (&group[0].broker, time::to_second(since));
+                    out.line(format_args!("{name}: slave {id} has all that got SEND_OK; it has confirmed sends since {since}"))?;
                 }
             }
             Ok(())
@@ -132,7 +156,19 @@ fn ask_servers(session: &mut Session) -> (Vec<NameServerStatus>, Vec<BrokerStatu
             figures: info.as_ref().map(Figures::read).unwrap_or_default(),
         }
     };
-    (name_servers, addresses.into_iter().map(ask).collect())
+    let mut brokers = Vec::from_iter(addresses.into_iter().map(ask));
+    // A slave does not know of what has not reached it, so its master's figure is the better one.
+    for group in brokers.chunk_by_mut(is_same_group) {
+        let lags = std::mem::take(&mut group[0].figures.slave_lag_bytes);
+        for it in group {
+            it.figures.lag_bytes = lags.get(&it.broker_id).copied().or(it.figures.lag_bytes);
+        }
+    }
+    (name_servers, brokers)
+}
+
+fn is_same_group(one: &BrokerStatus, other: &BrokerStatus) -> bool {
+    (&one.cluster, &one.broker) == (&other.cluster, &other.broker)
 }
 
 fn noting<T>(session: &mut Session, subject: &str, result: Result<T, Error>) -> Option<T> {
@@ -155,7 +191,10 @@ fn broker_table(brokers: &[BrokerStatus]) -> Table<12> {
             (id, role) => format!("{} {id}", role.unwrap_or("slave")),
         },
         "ADDRESS" => it.address,
-        "STATE" => state(it.up),
+        "STATE" => match figures.caught_up {
+            Some(false) => "NOT READY",
+            _ => state(it.up),
+        },
         "VERSION" => or_dash(figures.version.as_ref()),
         ">IN/S" => rate(figures.in_per_second),
         ">OUT/S" => rate(figures.out_per_second),

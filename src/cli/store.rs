@@ -1,4 +1,4 @@
-//! `store verify`, `dump` and `repair`: the tools for a store whose broker is stopped.
+//! `store verify`, `dump`, `repair` and `leave-group`: the tools for a store whose broker is stopped.
 
 use std::process::ExitCode;
 
@@ -12,6 +12,7 @@ use super::failure::Failure;
 use super::output::Output;
 use super::store_dump::DumpArgs;
 use super::store_report::{self, OfShard};
+use crate::replication;
 
 const EXIT_CODES: &str = "Exit codes:
   0  the store is sound, or has been repaired
@@ -49,14 +50,22 @@ enum Tool {
         #[arg(long)]
         dry_run: bool,
     },
+    /// Take a Raft member's store out of its group for good, so that it can run as a master
+    LeaveGroup(Location),
 }
 
 #[derive(Args)]
-struct Target {
+struct Location {
     /// The store's directory [default: the config's storePathRootDir]
     store: Option<String>,
     #[command(flatten)]
     config: ConfigFlags,
+}
+
+#[derive(Args)]
+struct Target {
+    #[command(flatten)]
+    location: Location,
     /// Only this shard
     #[arg(long, value_name = "N")]
     shard: Option<u8>,
@@ -83,8 +92,12 @@ pub(super) fn run(StoreArgs { tool }: StoreArgs) -> ExitCode {
 
 impl Tool {
     async fn run(self) -> Worst {
-        let (Self::Verify(target) | Self::Dump { target, .. } | Self::Repair { target, .. }) =
-            &self;
+        let target = match &self {
+            Self::Verify(target) | Self::Dump { target, .. } | Self::Repair { target, .. } => {
+                target
+            }
+            Self::LeaveGroup(location) => return leave_group(location),
+        };
         let (store, mut shards) = target.open()?;
         let out = &mut Output::new(target.json);
         let worst = match &self {
@@ -109,14 +122,22 @@ impl Tool {
                 };
                 store_report::repair(out, dry_run, &each(&store, shards, repair).await?)?
             }
+            Self::LeaveGroup(_) => None,
         };
         out.flush().map(|()| worst)
     }
 }
 
-impl Target {
+fn leave_group(location: &Location) -> Worst {
+    let id = replication::leave_group(&location.open()?).map_err(Failure::failed)?;
+    let out = &mut Output::new(false);
+    out.line(format_args!("The store of the member {id} has left its group, and can never rejoin it. Start it without enableDLegerCommitLog."))?;
+    out.flush().map(|()| None)
+}
+
+impl Location {
     /// Takes the store's lock.
-    fn open(&self) -> Result<(Store, Vec<ShardId>), Failure> {
+    fn open(&self) -> Result<Store, Failure> {
         let mut sources = self.config.sources();
         if let Some(path) = &self.store {
             sources.assignments.push(format!("storePathRootDir={path}"));
@@ -128,7 +149,13 @@ impl Target {
             shard_count: None,
             shard_count_default: 1,
         });
-        let store = store.map_err(Failure::failed)?;
+        store.map_err(Failure::failed)
+    }
+}
+
+impl Target {
+    fn open(&self) -> Result<(Store, Vec<ShardId>), Failure> {
+        let store = self.location.open()?;
         let last = store.manifest().shard_count - 1;
         let shards = match self.shard {
             None => store.shards().collect(),

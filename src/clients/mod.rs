@@ -6,6 +6,7 @@
 //!   handed over before its function first waits.
 
 mod channel;
+mod expected;
 mod filters;
 mod lookups;
 pub mod members;
@@ -24,6 +25,7 @@ use foldhash::HashMap;
 pub use self::channel::{
     ClientChannel, ClientReport, ConsumerOffsets, Notice, Question, ReplyMessage, notify,
 };
+pub use self::expected::OnlineConsumers;
 pub use self::filters::SavedFilters;
 pub use self::lookups::OnlineGroup;
 use self::members::Client;

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use corestage_shards::{Group, Topic};
 
+use super::expected::Expected;
 use super::members::{Client, Consumers, Effect, Member, Producers, SavedDisagreements};
 use super::saved_file::SavedFile;
 use super::starts::Starts;
@@ -32,6 +33,7 @@ pub struct ClientRegistry {
     pub consumers: RefCell<Consumers>,
     pub producers: RefCell<Producers>,
     pub starts: RefCell<Starts>,
+    pub(super) expected: RefCell<Expected>,
     pub(super) filters: SavedFile<SavedFilters>,
     /// The consumers' revision that `filters` was made from.
     pub(super) filters_revision: Cell<Option<u64>>,
@@ -57,6 +59,7 @@ impl ClientRegistry {
             consumers: RefCell::new(consumers),
             producers: RefCell::default(),
             starts: RefCell::default(),
+            expected: RefCell::new(Expected::new(Instant::now())),
             filters,
             filters_revision: Cell::new(None),
             disagreements,
@@ -164,6 +167,9 @@ impl ClientRegistry {
         if self.metadata.catalog().group(&data.group_name).is_none() {
             names::check_group(&data.group_name)?;
         }
+        self.expected
+            .borrow_mut()
+            .heard(&data.group_name, &member.client.id);
         let mut consumers = self.consumers.borrow_mut();
         Ok(consumers.heartbeat(peer, member.clone(), data)?)
     }

@@ -58,6 +58,9 @@ pub enum ErrorKind {
     Unavailable,
     /// Only the master makes this change, and this broker is a slave or a follower.
     NotMaster,
+    /// This broker does not know the answer yet. A client would take any error for one, so a front end closes the
+    /// connection instead.
+    NotKnown,
     /// The master has the message, and no slave has confirmed it.
     NotReplicated,
     /// A client that the broker had to ask failed or is gone.

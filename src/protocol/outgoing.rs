@@ -105,6 +105,8 @@ impl Reply for Response {
 pub struct Refusal {
     pub code: ResponseCode,
     pub remark: String,
+    /// The connection is to be closed in place of an answer.
+    pub closes: bool,
 }
 
 impl Refusal {
@@ -112,6 +114,7 @@ impl Refusal {
         Self {
             code,
             remark: remark.to_string(),
+            closes: false,
         }
     }
 
@@ -159,6 +162,7 @@ impl<E: Into<Error>> From<E> for Refusal {
         Self {
             code: kind.into(),
             remark: message,
+            closes: kind == ErrorKind::NotKnown,
         }
     }
 }
@@ -179,7 +183,7 @@ impl From<ErrorKind> for ResponseCode {
             NoMatch => Self::QUERY_NOT_FOUND,
             ClientTimeout => Self::CONSUME_MSG_TIMEOUT,
             // Producers answer this code by trying another broker.
-            Unavailable => Self::SERVICE_NOT_AVAILABLE,
+            Unavailable | NotKnown => Self::SERVICE_NOT_AVAILABLE,
             // RocketMQ answers a denial with this code too, and not with `NO_PERMISSION`.
             Unauthenticated | Denied | InvalidArgument | InvalidQueue | LimitExceeded
             | Unsupported | NotFound | NotMaster | NotReplicated | ClientFailed | Store => {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use corestage_shards::runtime;
 
 use super::table::{self, Handler, Size, Task};
-use super::{Call, Remoting};
+use super::{Answer, Call, Remoting};
 use crate::auth::{Authorizer, Origin, Principal};
 use crate::broker::Backpressure;
 use crate::model::Result;
@@ -91,7 +91,7 @@ impl Remoting {
             // The whole guard, not only the field that is used.
             let running = running;
             if size == Size::Small {
-                return responder.send(handler.await);
+                return answer(responder, handler.await);
             }
             let _own_turn = running.0.bulky_answers.acquire().await;
             responder.connection().decongested().await;
@@ -100,13 +100,20 @@ impl Remoting {
                     Size::Bulky => Some(remoting.bulky_answers.acquire().await),
                     _ => None,
                 };
-                responder.send(handler.await);
+                answer(responder, handler.await);
             }
         });
         match session.has_room() {
             true => Flow::Continue,
             false => Flow::pause(async move { session.room().await }),
         }
+    }
+}
+
+fn answer(responder: Responder, answer: Answer) {
+    match answer {
+        Err(refusal) if refusal.closes => responder.connection().close(),
+        answer => responder.send(answer),
     }
 }
 

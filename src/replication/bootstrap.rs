@@ -2,68 +2,44 @@
 //!
 //! | Part | Store | Then |
 //! |---|---|---|
-//! | master | any, or none | it starts; after another part, it first applies its control log |
-//! | slave | any | it starts; the handshake and the stream refuse a master that it does not continue |
+//! | master or slave | a member's | refused, until the operator has taken it out of its group |
+//! | master | any other, or none | it starts; after another part, it first applies its control log |
+//! | slave | any other | it starts; the handshake and the stream refuse a master that it does not continue |
 //! | slave | none | it waits for its master, and adopts that one's manifest |
-//! | member | its own in this group | it starts |
+//! | member | its own in this group | it starts; the handshake refuses a peer from another founding of the group |
 //! | member | another member's | refused: the votes in it were not this member's |
-//! | member | none | it adopts a peer's manifest; if no member has a store, the first in the list founds the group |
-//! | member | one that no group has | it founds the group if all the others are empty, and is refused otherwise |
-//!
-//! `role.json` records the part. A store without it has only ever been a master's.
+//! | member | none | it adopts its peers' manifest and epoch; if no member has a store, the first in the list founds the group |
+//! | member | a master's | it founds the group if all the others are empty, and is refused otherwise |
+//! | member | a slave's | refused: only a master can finish what the store has received in part |
 
 use std::cell::Cell;
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use corestage_shards::replica::MemberId;
 use corestage_shards::runtime;
-use corestage_shards::store::{Manifest, StoreId};
+use corestage_shards::store::{FORMAT_VERSION, Manifest, StoreId};
 use futures_lite::future::or;
 use futures_util::future::join_all;
-use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
-use super::handshake::{self, HandshakeError, Holding};
+use super::handshake::{self, Holding, Identity, SharedStore};
 use super::listener::{Caller, ReplicaListener};
+use super::saved_role::{Epoch, SavedRole};
 use super::{CONTROL_SHARD, ReplicationError, control_log, format_1, stream};
 use crate::auth::Security;
 use crate::config::{BrokerConfig, Part};
 use crate::logging::LIFECYCLE;
 use crate::model::TopicConfig;
+use crate::net;
 use crate::protocol::body::KvTable;
 use crate::registration::{Registration, TopicSource};
 use crate::warnings::RepeatedWarnings;
-use crate::{durable, net};
 
-const ROLE_FILE: &str = "role.json";
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// Peers that are started together need this long to find each other, and get no warning for it.
 const QUIET_START: Duration = Duration::from_secs(2);
-
-/// The part that a store was last used in.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(tag = "role", rename_all = "camelCase")]
-enum SavedRole {
-    Master,
-    Slave,
-    Member { id: String, members: Vec<String> },
-}
-
-impl SavedRole {
-    fn of(config: &BrokerConfig) -> Self {
-        match config.part() {
-            Part::Master => Self::Master,
-            Part::Slave => Self::Slave,
-            Part::Member => Self::Member {
-                id: config.dleger_self_id.clone(),
-                members: config.member_names(),
-            },
-        }
-    }
-}
 
 /// What [`start`](super::start) must do once, before it records the part.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,6 +56,8 @@ pub struct Bootstrap {
     /// `None` while there is no store.
     saved_role: Option<SavedRole>,
     adopted: Option<Manifest>,
+    /// A new one, unless the store is a member's or joins a group.
+    pub(super) epoch: Epoch,
 }
 
 impl Bootstrap {
@@ -89,25 +67,23 @@ impl Bootstrap {
         security: Security,
         has_store: bool,
     ) -> Result<Self, ReplicationError> {
-        let load = || durable::load(&role_path(config), |json| serde_json::from_slice(json));
+        let load = || SavedRole::load(&config.store_path_root_dir);
         let saved_role = has_store.then(load).transpose()?;
-        let saved_role = saved_role.map(|saved| saved.unwrap_or(SavedRole::Master));
-        if let Some(was @ SavedRole::Member { id, members }) = &saved_role
-            && config.part() == Part::Member
-            && *was != SavedRole::of(config)
-        {
-            return Err(ReplicationError::OtherMember {
-                root: config.store_path_root_dir.clone(),
-                id: id.clone(),
-                members: members.join(", "),
-            });
-        }
+        saved_role
+            .iter()
+            .try_for_each(|it| check_part(config, it))?;
+        let epoch = match saved_role {
+            Some(SavedRole::Member { epoch, .. }) => epoch,
+            _ if config.part() == Part::Member => Epoch::draw(),
+            _ => Epoch::default(),
+        };
         Ok(Self {
             listener: listen(config)?,
             config: Arc::new(config.clone()),
             security,
             saved_role,
             adopted: None,
+            epoch,
         })
     }
 
@@ -123,14 +99,20 @@ impl Bootstrap {
     /// Waits for the peers for as long as it takes. Nothing else may run on this executor.
     pub async fn consult(mut self) -> Result<Self, ReplicationError> {
         let waiter = Waiter::new();
-        self.adopted = match self.config.part() {
+        let shared = match self.config.part() {
             Part::Member => self.ask_members(&waiter).await?,
             _ => Some(self.ask_master(&waiter).await),
         };
-        if self.adopted.is_some() {
+        if let Some(SharedStore { manifest, epoch }) = shared {
+            // A peer may write a later format than the one that the two have agreed on.
+            let format_version = FORMAT_VERSION;
+            self.adopted = Some(Manifest {
+                format_version,
+                ..manifest
+            });
+            self.epoch = epoch;
             // Before the store: a crash in between must not leave one that looks like a master's.
-            record(&self.config)?;
-            self.saved_role = Some(SavedRole::of(&self.config));
+            self.save_role()?;
         }
         Ok(self)
     }
@@ -142,29 +124,19 @@ impl Bootstrap {
 
     /// Call this with the store locked, before a shard is opened. It blocks.
     pub fn store_opened(&mut self) -> Result<(), ReplicationError> {
-        let config = &self.config;
-        if matches!(self.saved_role, Some(SavedRole::Member { .. }))
-            && config.part() != Part::Member
-        {
-            tracing::warn!(
-                target: LIFECYCLE,
-                "this store leaves its Raft group for good; to rejoin the group, start the broker empty"
-            );
-            record_as(config, &SavedRole::Slave)?;
-            self.saved_role = Some(SavedRole::Slave);
-        }
-        let is_stale = self.saved_role.is_none() && role_path(config).exists();
-        match config.part() {
-            Part::Slave if self.saved_role != Some(SavedRole::Slave) => {
+        let is_stale =
+            self.saved_role.is_none() && SavedRole::exists(&self.config.store_path_root_dir);
+        match (self.config.part(), &self.saved_role) {
+            (Part::Slave, Some(SavedRole::Master)) => {
                 tracing::warn!(
                     target: LIFECYCLE,
                     "this store was a master's; its topics and groups give way to its new master's"
                 );
                 // A master writes that log only while it has a slave, so it may be behind the catalog.
-                control_log::remove(config)?;
-                record(config)
+                control_log::remove(&self.config)?;
+                self.save_role()
             }
-            _ if is_stale => record_as(config, &SavedRole::Master),
+            _ if is_stale => SavedRole::Master.save(&self.config.store_path_root_dir),
             _ => Ok(()),
         }
     }
@@ -173,51 +145,68 @@ impl Bootstrap {
     pub fn upgrade(&self, store: StoreId) -> Result<(), ReplicationError> {
         match &self.saved_role {
             None | Some(SavedRole::Master) => Ok(()),
-            Some(role) => format_1::merge_offsets(&self.config, store, *role == SavedRole::Slave),
+            Some(role) => format_1::merge_offsets(
+                &self.config,
+                store,
+                matches!(role, SavedRole::Slave { .. }),
+            ),
         }
     }
 
     /// Whether the store was a replica's, and is now to have a log of its own.
     pub fn takes_over(&self) -> bool {
-        self.saved_role == Some(SavedRole::Slave) && self.first_start().is_some()
+        self.first_start() == Some(FirstStart::TakeOver)
+    }
+
+    /// What the store is once it has the config's part.
+    pub(super) fn role(&self) -> SavedRole {
+        match self.config.part() {
+            Part::Master => SavedRole::Master,
+            Part::Slave => SavedRole::Slave {
+                copying: self.adopted.is_some(),
+            },
+            Part::Member => SavedRole::Member {
+                id: self.config.dleger_self_id.clone(),
+                members: self.config.member_names(),
+                epoch: self.epoch,
+            },
+        }
+    }
+
+    fn save_role(&mut self) -> Result<(), ReplicationError> {
+        let role = self.saved_role.insert(self.role());
+        role.save(&self.config.store_path_root_dir)
+    }
+
+    /// Whether the store has begun to copy a master from nothing, and has not caught up.
+    pub(super) fn is_copying(&self) -> bool {
+        self.saved_role == Some(SavedRole::Slave { copying: true })
     }
 
     pub(super) fn first_start(&self) -> Option<FirstStart> {
         match (self.config.part(), &self.saved_role) {
-            (Part::Master, Some(SavedRole::Slave)) => Some(FirstStart::TakeOver),
+            (Part::Master, Some(SavedRole::Slave { .. })) => Some(FirstStart::TakeOver),
             (Part::Member, _) if self.needs_peers() => Some(FirstStart::Found),
             _ => None,
         }
     }
 
     /// A master without a secret accepts only registered brokers, so this registers meanwhile.
-    async fn ask_master(&self, waiter: &Waiter) -> Manifest {
+    async fn ask_master(&self, waiter: &Waiter) -> SharedStore {
         let registration = Registration::new(self.config.clone(), self.security.tls.clone());
         registration.start(Rc::new(NoTopics)).await;
-        let manifest = loop {
-            match stream::dial_master(
-                &self.config,
-                &self.security,
-                &registration,
-                Holding::Nothing,
-            )
-            .await
-            {
-                Ok(Holding::Shared(manifest)) => break manifest,
-                Ok(_) => {
-                    waiter
-                        .wait("its master", &HandshakeError::NotJoined.to_string())
-                        .await
-                }
+        let shared = loop {
+            match stream::dial_master(&self.config, &self.security, &registration).await {
+                Ok(shared) => break shared,
                 Err(cause) => waiter.wait("its master", &cause).await,
             }
         };
         registration.stop().await;
-        manifest
+        shared
     }
 
     /// `None` means that this member founds the group.
-    async fn ask_members(&self, waiter: &Waiter) -> Result<Option<Manifest>, ReplicationError> {
+    async fn ask_members(&self, waiter: &Waiter) -> Result<Option<SharedStore>, ReplicationError> {
         let holding = match self.saved_role {
             Some(_) => Holding::Unshared,
             None => Holding::Nothing,
@@ -225,17 +214,18 @@ impl Bootstrap {
         let listener = self.listener.as_ref().expect("a member listens");
         let listener = listener.try_clone().map_err(ReplicationError::Socket)?;
         let (config, security) = (self.config.clone(), self.security.clone());
-        let welcome = move |caller: Caller| {
+        let on_call = move |caller: Caller| {
             let (config, security) = (config.clone(), security.clone());
+            let ours = Identity::new(&config, holding);
             // The caller reports what goes wrong.
             runtime::spawn(async move {
-                drop(handshake::answer(&config, &security, holding, &caller).await)
+                drop(handshake::answer(&config, &security, &ours, &caller).await)
             });
         };
         let answer = async {
             let port =
                 ReplicaListener::new(self.config.clone(), self.security.tls.clone(), Vec::new);
-            port.keep(listener, std::future::pending(), welcome).await;
+            port.serve(listener, std::future::pending(), on_call).await;
             unreachable!("the port is never told to stop")
         };
         or(self.survey(holding, waiter), answer).await
@@ -245,56 +235,67 @@ impl Bootstrap {
         &self,
         holding: Holding,
         waiter: &Waiter,
-    ) -> Result<Option<Manifest>, ReplicationError> {
-        let config = &self.config;
+    ) -> Result<Option<SharedStore>, ReplicationError> {
+        let (config, ours) = (&self.config, Identity::new(&self.config, holding));
         let ask = async |(id, address): (MemberId, String)| {
             let asked = async {
-                let (_, theirs) =
-                    handshake::dial(config, &self.security, holding, &address, CONTROL_SHARD)
-                        .await?;
+                let dial = handshake::dial(config, &self.security, &ours, &address, CONTROL_SHARD);
+                let (_, theirs) = dial.await?;
                 theirs.check_member(id).map(|()| theirs.holding)
             };
             (asked.await, address)
         };
         loop {
-            let mut obstacle = None;
+            let (mut shared, mut cause) = (Vec::new(), None);
             for (answer, address) in join_all(config.other_members().map(ask)).await {
                 match (holding, answer) {
                     (_, Ok(Holding::Nothing)) => {}
-                    (Holding::Nothing, Ok(Holding::Shared(manifest))) => return Ok(Some(manifest)),
+                    (Holding::Nothing, Ok(Holding::Shared(store))) => shared.push(store),
                     (Holding::Nothing, Ok(Holding::Unshared)) => {
-                        obstacle = Some(format!("{address} is about to found the group"));
+                        cause = Some(format!("{address} is about to found the group"));
                     }
                     (_, Ok(_)) => {
                         let root = config.store_path_root_dir.clone();
                         return Err(ReplicationError::SecondStore { root, address });
                     }
-                    (_, Err(error)) => obstacle = Some(format!("{address}: {error}")),
+                    (_, Err(error)) => cause = Some(format!("{address}: {error}")),
                 }
             }
             let may_found = holding == Holding::Unshared || config.member_id() == Some(MemberId(1));
-            let cause = match obstacle {
-                None if may_found => return Ok(None),
-                None => "the first member is about to found the group".to_owned(),
-                Some(cause) => cause,
+            let cause = match (shared.first(), cause) {
+                (Some(first), _) if shared.iter().all(|it| it.check(first).is_ok()) => {
+                    return Ok(Some(*first));
+                }
+                (Some(_), _) => {
+                    "they do not hold the same store, or are from different foundings of the group"
+                        .to_owned()
+                }
+                (None, Some(cause)) => cause,
+                (None, None) if may_found => return Ok(None),
+                (None, None) => "the first member is about to found the group".to_owned(),
             };
             waiter.wait("the other members", &cause).await;
         }
     }
 }
 
-/// Records that the store now has the config's part. It blocks.
-pub(super) fn record(config: &BrokerConfig) -> Result<(), ReplicationError> {
-    record_as(config, &SavedRole::of(config))
-}
-
-fn record_as(config: &BrokerConfig, saved_role: &SavedRole) -> Result<(), ReplicationError> {
-    let json = serde_json::to_vec_pretty(saved_role).expect("a role is plain data");
-    Ok(durable::save(&role_path(config), &json)?)
-}
-
-fn role_path(config: &BrokerConfig) -> PathBuf {
-    config.store_path_root_dir.join(ROLE_FILE)
+/// Refuses a store that the config's part may not use.
+fn check_part(config: &BrokerConfig, saved_role: &SavedRole) -> Result<(), ReplicationError> {
+    let root = config.store_path_root_dir.clone();
+    match (saved_role, config.part()) {
+        (SavedRole::Member { id, .. }, Part::Master | Part::Slave) => {
+            let id = id.clone();
+            Err(ReplicationError::StillMember { root, id })
+        }
+        (SavedRole::Member { id, members, .. }, Part::Member)
+            if *id != config.dleger_self_id || *members != config.member_names() =>
+        {
+            let (id, members) = (id.clone(), members.join(", "));
+            Err(ReplicationError::OtherMember { root, id, members })
+        }
+        (SavedRole::Slave { .. }, Part::Member) => Err(ReplicationError::SlaveAsMember(root)),
+        _ => Ok(()),
+    }
 }
 
 fn listen(config: &BrokerConfig) -> Result<Option<runtime::Listener>, ReplicationError> {

@@ -3,13 +3,16 @@
 //! - Every entry says how something is afterwards, so reading one again does no harm.
 //! - An image is ordinary entries between two marks. Its end deletes what it has not named, so an
 //!   image that was broken off, or whose beginning was not read, deletes nothing.
+//! - The shards' logs travel apart from this one. An entry that takes a topic's queues to be gone names the place in
+//!   each shard's log by which they are.
 
 use corestage_shards::Topic;
+use corestage_shards::replica::LogPlace;
 use foldhash::HashSet;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::clients::SavedFilters;
+use crate::clients::{OnlineConsumers, SavedFilters};
 use crate::metadata::{CatalogUpdate, Change, Subject};
 
 /// The body of one message in the control log. Its JSON form is part of the store format.
@@ -20,13 +23,29 @@ pub enum Entry {
     Catalog {
         changes: Vec<Change>,
         purged: Vec<Topic>,
+        /// One for each shard, if anything is purged.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        places: Vec<LogPlace>,
     },
     /// Says nothing. A new leader writes one to learn what is committed. In format 1 it carried consumer offsets.
     #[serde(alias = "offsets")]
     Mark(#[serde(deserialize_with = "ignore")] ()),
     Filters(SavedFilters),
+    Consumers(OnlineConsumers),
     ImageBegins,
+    /// Where the shards' logs were when the image began. It follows the image's topics.
+    ImagePlaces(Vec<LogPlace>),
     ImageEnds,
+}
+
+impl Entry {
+    /// The places that the shards must have reached before the entry is applied.
+    pub(super) fn places(&self) -> &[LogPlace] {
+        match self {
+            Self::Catalog { places, .. } | Self::ImagePlaces(places) => places,
+            _ => &[],
+        }
+    }
 }
 
 fn ignore<'de, D: Deserializer<'de>>(value: D) -> Result<(), D::Error> {
@@ -34,7 +53,7 @@ fn ignore<'de, D: Deserializer<'de>>(value: D) -> Result<(), D::Error> {
 }
 
 #[derive(Default)]
-pub(super) struct Digest {
+pub(super) struct Summary {
     pub news: News,
     /// What the image that is being read has named so far.
     named: Option<HashSet<Subject>>,
@@ -45,13 +64,20 @@ pub(super) struct Digest {
 pub(super) struct News {
     pub catalog: CatalogUpdate,
     pub filters: Option<SavedFilters>,
+    pub consumers: Option<OnlineConsumers>,
 }
 
-impl Digest {
+impl Summary {
     pub fn add(&mut self, entry: Entry) {
-        let News { catalog, filters } = &mut self.news;
+        let News {
+            catalog,
+            filters,
+            consumers,
+        } = &mut self.news;
         match entry {
-            Entry::Catalog { changes, purged } => {
+            Entry::Catalog {
+                changes, purged, ..
+            } => {
                 if let Some(named) = &mut self.named {
                     named.extend(changes.iter().map(Change::subject));
                 }
@@ -62,12 +88,26 @@ impl Digest {
             }
             Entry::Mark(()) => {}
             Entry::Filters(saved) => *filters = Some(saved),
+            Entry::Consumers(online) => *consumers = Some(online),
+            Entry::ImagePlaces(_) => {}
             Entry::ImageBegins => self.named = Some(HashSet::default()),
             Entry::ImageEnds => {
                 if let Some(named) = self.named.take() {
                     catalog.keep_only(named);
                 }
             }
+        }
+    }
+
+    /// Whether `next` says that the topic has no queue from before its [places](Entry::places).
+    pub fn is_gone_at(&self, next: &Entry, topic: &Topic) -> bool {
+        match (next, &self.named) {
+            (Entry::Catalog { purged, .. }, _) => purged.contains(topic),
+            (Entry::ImagePlaces(_), Some(named)) => {
+                let subject = Change::DeleteTopic(topic.clone()).subject();
+                !named.contains(&subject)
+            }
+            _ => false,
         }
     }
 
@@ -83,17 +123,21 @@ mod tests {
 
     fn name(topic: &str) -> Entry {
         let changes = vec![Change::DeleteTopic(Topic::new(topic))];
-        let purged = Vec::new();
-        Entry::Catalog { changes, purged }
+        let (purged, places) = Default::default();
+        Entry::Catalog {
+            changes,
+            purged,
+            places,
+        }
     }
 
     /// The topics that go although no entry deletes them.
     fn dropped(entries: Vec<Entry>) -> Vec<&'static str> {
-        let mut digest = Digest::default();
-        entries.into_iter().for_each(|entry| digest.add(entry));
+        let mut summary = Summary::default();
+        entries.into_iter().for_each(|entry| summary.add(entry));
         let subject = |topic| Change::DeleteTopic(Topic::new(topic)).subject();
         let topics = ["a", "b", "c"].into_iter();
-        Vec::from_iter(topics.filter(|it| digest.news.catalog.drops(&subject(it))))
+        Vec::from_iter(topics.filter(|it| summary.news.catalog.drops(&subject(it))))
     }
 
     #[test]

@@ -16,11 +16,13 @@
 //! - It also covers an address that came from a name server, where anybody can register. The host
 //!   accepts only its own, so whoever registered another cannot relay the handshake.
 //! - Neither side tells its store id before it has accepted the other: that id salts the checksums.
+//! - Each side names the store formats that it can replicate in, and the two use the highest that both know.
 
-use std::io;
+use std::ops::RangeInclusive;
 use std::time::Duration;
+use std::{fmt, io};
 
-use corestage_shards::replica::MemberId;
+use corestage_shards::replica::{MemberId, SlaveId};
 use corestage_shards::store::{FORMAT_VERSION, Manifest};
 use corestage_shards::{SHARDS_MAX, ShardId, runtime};
 use futures_lite::{AsyncReadExt, AsyncWriteExt};
@@ -31,6 +33,7 @@ use sha2::Sha256;
 
 use super::link::Link;
 use super::listener::Caller;
+use super::saved_role::Epoch;
 use crate::auth::Security;
 use crate::config::{BrokerConfig, Part, TlsMode};
 use crate::model::excerpt;
@@ -40,7 +43,10 @@ use crate::tls::Transport;
 /// The shard follows in one more byte.
 pub(super) const PREAMBLE: [u8; 7] = *b"CORESTG";
 pub(super) const TLS_PREAMBLE: [u8; 7] = *b"CORETLS";
+/// That of the handshake itself. What follows it goes by the store format.
 const PROTOCOL: u32 = 1;
+/// The oldest store format that this version can share a group with.
+const FORMAT_MIN: u32 = FORMAT_VERSION;
 const CONNECT_PATIENCE: Duration = Duration::from_secs(1);
 pub(super) const PATIENCE: Duration = Duration::from_secs(5);
 /// After a partition, a new connection is quicker than TCP's own retries.
@@ -91,17 +97,62 @@ pub(super) enum HandshakeError {
         "it holds another store than this broker. Nothing was overwritten. If both are meant to be in one group, move the store that is not wanted aside and start that broker empty"
     )]
     ForeignStore,
+    #[error(
+        "the two are from different foundings of this Raft group, so their logs do not continue each other. Nothing was overwritten. Move the store of the earlier founding aside, and start that member empty"
+    )]
+    OtherEpoch,
+    #[error(
+        "it replicates in store format {0}, and this broker in {ours}; stop every broker of the group, upgrade them all, and start them again",
+        ours = Formats::OURS
+    )]
+    Format(Formats),
+}
+
+/// The store formats in which a broker can replicate.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Formats {
+    /// Absent if it knows only one.
+    format_min: Option<u32>,
+    format_version: u32,
+}
+
+impl Formats {
+    const OURS: Self = Self {
+        format_min: Some(FORMAT_MIN),
+        format_version: FORMAT_VERSION,
+    };
+
+    fn range(self) -> RangeInclusive<u32> {
+        self.format_min.unwrap_or(self.format_version)..=self.format_version
+    }
+
+    fn highest_shared(self, other: Self) -> Option<u32> {
+        let highest = self.format_version.min(other.format_version);
+        (self.range().contains(&highest) && other.range().contains(&highest)).then_some(highest)
+    }
+}
+
+impl fmt::Display for Formats {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.range().into_inner() {
+            (min, max) if min == max => write!(f, "{max}"),
+            (min, max) => write!(f, "{min} to {max}"),
+        }
+    }
 }
 
 /// What a broker tells a peer that it has accepted.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Identity {
-    format_version: u32,
+    #[serde(flatten)]
+    formats: Formats,
     broker_name: String,
     /// `dLegerGroup` and the members' ids.
     group: Option<(String, Vec<String>)>,
     pub member: Option<MemberId>,
     pub holding: Holding,
+    /// Set by a slave that calls to follow.
+    pub slave: Option<SlaveId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -109,7 +160,28 @@ pub(super) enum Holding {
     Nothing,
     /// A store that no Raft group has yet.
     Unshared,
-    Shared(Manifest),
+    Shared(SharedStore),
+}
+
+/// What all copies of a store have in common.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct SharedStore {
+    #[serde(flatten)]
+    pub manifest: Manifest,
+    #[serde(default)]
+    pub epoch: Epoch,
+}
+
+impl SharedStore {
+    /// The formats may differ, while a group is upgraded.
+    pub fn check(&self, other: &Self) -> Result<(), HandshakeError> {
+        let store = |it: &Self| (it.manifest.store_id, it.manifest.shard_count);
+        match (store(self) == store(other), self.epoch == other.epoch) {
+            (false, _) => Err(HandshakeError::ForeignStore),
+            (true, false) => Err(HandshakeError::OtherEpoch),
+            (true, true) => Ok(()),
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -138,18 +210,24 @@ impl Identity {
     pub fn new(config: &BrokerConfig, holding: Holding) -> Self {
         let is_member = config.part() == Part::Member;
         Self {
-            format_version: FORMAT_VERSION,
+            formats: Formats::OURS,
             broker_name: config.broker_name.clone(),
             group: is_member.then(|| (config.dleger_group.clone(), config.member_names())),
             member: config.member_id(),
             holding,
+            slave: None,
         }
     }
 
-    pub fn check_store(&self, ours: Manifest) -> Result<(), HandshakeError> {
+    /// The store format in which this peer and this broker replicate.
+    pub fn format(&self) -> Result<u32, HandshakeError> {
+        let shared = self.formats.highest_shared(Formats::OURS);
+        shared.ok_or(HandshakeError::Format(self.formats))
+    }
+
+    pub fn store(&self) -> Result<SharedStore, HandshakeError> {
         match self.holding {
-            Holding::Shared(theirs) if theirs == ours => Ok(()),
-            Holding::Shared(_) => Err(HandshakeError::ForeignStore),
+            Holding::Shared(store) => Ok(store),
             Holding::Nothing | Holding::Unshared => Err(HandshakeError::NotJoined),
         }
     }
@@ -160,9 +238,10 @@ impl Identity {
     }
 
     fn check_group(&self, ours: &Self) -> Result<(), HandshakeError> {
-        if let Holding::Shared(manifest) = self.holding
-            && (manifest.format_version != self.format_version
-                || !(1..=SHARDS_MAX).contains(&manifest.shard_count))
+        self.format()?;
+        if self
+            .store()
+            .is_ok_and(|it| !(1..=SHARDS_MAX).contains(&it.manifest.shard_count))
         {
             return Err(HandshakeError::Malformed);
         }
@@ -170,7 +249,6 @@ impl Identity {
             Some((name, members)) => format!("{name} of {}", members.join(", ")),
             None => "none".to_owned(),
         };
-        same("store format", &self.format_version, &ours.format_version)?;
         same("brokerName", &self.broker_name, &ours.broker_name)?;
         same("Raft group", &group(self), &group(ours))
     }
@@ -196,11 +274,10 @@ fn same<T: PartialEq + ToString>(
 pub(super) async fn dial(
     config: &BrokerConfig,
     security: &Security,
-    holding: Holding,
+    ours: &Identity,
     address: &str,
     shard: ShardId,
 ) -> Result<(Link, Identity), HandshakeError> {
-    let ours = Identity::new(config, holding);
     let talk = async {
         let link = Link::new(open_as_caller(config, security, address, shard).await?);
         let is_listed = config.part() == Part::Slave && config.ha_master_address.is_empty();
@@ -209,18 +286,18 @@ pub(super) async fn dial(
             nonce: nonce()?,
             listed: is_listed.then(|| address.to_owned()),
         };
-        say(&link, &hello).await?;
+        send(&link, &hello).await?;
         let proofs = Proofs::new(
             security.replication_keys(config),
             shard,
             &hello,
-            hear_answer(&link).await?,
+            receive_answer(&link).await?,
         );
-        say(&link, &proofs.make(Side::Caller)).await?;
-        let (proof, theirs): (_, Identity) = hear_answer(&link).await?;
+        send(&link, &proofs.make(Side::Caller)).await?;
+        let (proof, theirs): (_, Identity) = receive_answer(&link).await?;
         proofs.check(Side::Host, proof)?;
-        say(&link, &ours).await?;
-        conclude(link, theirs, &ours)
+        send(&link, ours).await?;
+        finish(link, theirs, ours)
     };
     let talked = runtime::timeout(PATIENCE, talk).await;
     talked.ok_or(HandshakeError::Slow)?
@@ -230,14 +307,13 @@ pub(super) async fn dial(
 pub(super) async fn answer(
     config: &BrokerConfig,
     security: &Security,
-    holding: Holding,
+    ours: &Identity,
     caller: &Caller,
 ) -> Result<(Link, Identity), HandshakeError> {
-    let ours = Identity::new(config, holding);
     let opened = runtime::timeout(PATIENCE, open_as_host(security, caller)).await;
     let link = Link::new(opened.ok_or(HandshakeError::Slow)??);
-    let vet = async {
-        let hello: Hello = hear(&link).await?;
+    let check = async {
+        let hello: Hello = receive(&link).await?;
         if hello.protocol != PROTOCOL {
             return Err(HandshakeError::Protocol);
         }
@@ -248,29 +324,29 @@ pub(super) async fn answer(
             return Err(HandshakeError::Stranger);
         }
         let nonce = nonce()?;
-        say(&link, &Ok::<_, String>(nonce)).await?;
+        send(&link, &Ok::<_, String>(nonce)).await?;
         let proofs = Proofs::new(
             security.replication_keys(config),
             caller.shard,
             &hello,
             nonce,
         );
-        let proofs = proofs.check(Side::Caller, hear(&link).await?)?;
+        let proofs = proofs.check(Side::Caller, receive(&link).await?)?;
         hello.check_address(config)?;
-        say(&link, &Ok::<_, String>((proofs.make(Side::Host), &ours))).await?;
-        hear(&link).await
+        send(&link, &Ok::<_, String>((proofs.make(Side::Host), ours))).await?;
+        receive(&link).await
     };
     let talk = async {
-        let theirs = vet.await;
+        let theirs = check.await;
         if let Err(error) = &theirs {
             // The caller's log should name the cause too, if the connection still takes it.
-            let _ = say(&link, &Err::<(), _>(error.to_string())).await;
+            let _ = send(&link, &Err::<(), _>(error.to_string())).await;
         }
         theirs
     };
     let talked = runtime::timeout(PATIENCE, talk).await;
     let theirs = talked.ok_or(HandshakeError::Slow)??;
-    conclude(link, theirs, &ours)
+    finish(link, theirs, ours)
 }
 
 async fn open_as_caller(
@@ -310,7 +386,7 @@ async fn open_as_host(security: &Security, caller: &Caller) -> Result<Transport,
     }
 }
 
-fn conclude(
+fn finish(
     link: Link,
     theirs: Identity,
     ours: &Identity,
@@ -341,17 +417,17 @@ async fn connect(config: &BrokerConfig, address: &str) -> io::Result<runtime::Tc
     Err(failure)
 }
 
-async fn say(link: &Link, message: &impl Serialize) -> io::Result<()> {
+async fn send(link: &Link, message: &impl Serialize) -> io::Result<()> {
     link.send(&serde_json::to_vec(message)?).await?;
     link.flush().await
 }
 
-async fn hear<T: DeserializeOwned>(link: &Link) -> Result<T, HandshakeError> {
+async fn receive<T: DeserializeOwned>(link: &Link) -> Result<T, HandshakeError> {
     serde_json::from_slice(&link.receive().await?).map_err(|_| HandshakeError::Malformed)
 }
 
-async fn hear_answer<T: DeserializeOwned>(link: &Link) -> Result<T, HandshakeError> {
-    let answer: Result<T, String> = hear(link).await?;
+async fn receive_answer<T: DeserializeOwned>(link: &Link) -> Result<T, HandshakeError> {
+    let answer: Result<T, String> = receive(link).await?;
     answer.map_err(HandshakeError::Refused)
 }
 
@@ -433,6 +509,26 @@ mod tests {
             &hello(None),
             [nonce; 16],
         )
+    }
+
+    #[test]
+    fn two_sides_agree_on_the_highest_format_that_both_know() {
+        let formats = |format_min, format_version| Formats {
+            format_min,
+            format_version,
+        };
+        let ours = formats(Some(2), 4);
+        for (theirs, agreed) in [
+            (formats(None, 1), None),
+            (formats(None, 3), Some(3)),
+            (formats(Some(1), 2), Some(2)),
+            (formats(Some(3), 9), Some(4)),
+            (formats(Some(5), 9), None),
+            (formats(Some(4), 3), None),
+        ] {
+            assert_eq!(ours.highest_shared(theirs), agreed, "{theirs}");
+            assert_eq!(theirs.highest_shared(ours), agreed, "{theirs}");
+        }
     }
 
     #[test]

@@ -1,8 +1,8 @@
 //! Messages over one byte stream, each behind its length in four bytes.
 //!
 //! - What is sent in one turn of the executor leaves in one write.
-//! - An empty message is a sign of life, and is never delivered.
-//! - Silence is counted in this side's own pulses, and only while it listens. So neither a pause of
+//! - An empty message is a keep-alive, and is never delivered.
+//! - Silence is counted in this side's own keep-alives, and only while it listens. So neither a pause of
 //!   this process nor a receiver that is busy is held against the peer.
 //! - Memory is bounded: a sender waits for the socket, and nothing is read that nobody asked for.
 
@@ -21,7 +21,7 @@ use corestage_shards::signal::Signal;
 use futures_lite::future::or;
 use futures_lite::{AsyncRead, AsyncWrite};
 
-const PULSE: Duration = Duration::from_millis(500);
+const KEEP_ALIVE_PERIOD: Duration = Duration::from_millis(500);
 const LENGTH_BYTES: usize = 4;
 const READ_BYTES: usize = 128 << 10;
 /// A sender waits while this much has yet to be written. One message may pass it.
@@ -68,7 +68,7 @@ impl Link {
         });
         let link = Self(shared.clone());
         runtime::spawn(async move {
-            let work = or(shared.keep_writing(), shared.keep_pulse());
+            let work = or(shared.keep_writing(), shared.keep_alive());
             if let Err(error) = shared.unless_ended(work).await {
                 shared.end(error.to_string());
             }
@@ -178,11 +178,11 @@ impl Shared {
         }
     }
 
-    async fn keep_pulse(&self) -> io::Result<()> {
+    async fn keep_alive(&self) -> io::Result<()> {
         while self.silence.get() <= self.silence_max.get() {
-            runtime::sleep(PULSE).await;
+            runtime::sleep(KEEP_ALIVE_PERIOD).await;
             if self.is_listening.get() {
-                self.silence.update(|silence| silence + PULSE);
+                self.silence.update(|silence| silence + KEEP_ALIVE_PERIOD);
             }
             if self.unwritten_bytes.get() == 0 {
                 self.queue(&[]);

@@ -2,7 +2,7 @@
 //!
 //! - With a secret or access control, anybody may try to prove a key. With neither, only the group's
 //!   own addresses may call.
-//! - Callers cannot make this broker ask for those addresses more often than [`ROSTER_MAX_AGE`] allows.
+//! - Callers cannot make this broker ask for those addresses more often than [`LOOKUP_PERIOD`] allows.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
@@ -26,7 +26,7 @@ use crate::warnings::RepeatedWarnings;
 
 /// Room for 16 replicas of the largest store.
 const CALLERS_MAX: usize = 16 * (SHARDS_MAX + 1);
-const ROSTER_MAX_AGE: Duration = Duration::from_millis(500);
+const LOOKUP_PERIOD: Duration = Duration::from_millis(500);
 const LOOKUP_PATIENCE: Duration = Duration::from_secs(1);
 
 /// A connection that has named its shard, and belongs to no core yet.
@@ -38,7 +38,7 @@ pub(super) struct Caller {
     pub wants_tls: bool,
     /// It may go on to the proofs.
     pub is_admitted: bool,
-    _seat: Box<dyn Send>,
+    _permit: Box<dyn Send>,
 }
 
 pub(super) struct ReplicaListener {
@@ -46,8 +46,8 @@ pub(super) struct ReplicaListener {
     tls: Tls,
     name_servers: Box<dyn Fn() -> Vec<String>>,
     /// The group's addresses at the last look that found any.
-    roster: RefCell<BTreeSet<IpAddr>>,
-    looked: Cell<Option<Instant>>,
+    group_ips: RefCell<BTreeSet<IpAddr>>,
+    looked_up: Cell<Option<Instant>>,
     lookup: Semaphore,
     warnings: RepeatedWarnings,
 }
@@ -62,34 +62,40 @@ impl ReplicaListener {
             config,
             tls,
             name_servers: Box::new(name_servers),
-            roster: RefCell::default(),
-            looked: Cell::new(None),
+            group_ips: RefCell::default(),
+            looked_up: Cell::new(None),
             lookup: Semaphore::new(1),
             warnings: RepeatedWarnings::default(),
         })
     }
 
-    /// Passes each caller to `welcome` until `stop` resolves.
-    pub async fn keep(
+    /// Passes each caller to `on_call` until `stop` resolves.
+    pub async fn serve(
         self: Rc<Self>,
         listener: runtime::Listener,
         stop: impl Future<Output = ()>,
-        welcome: impl Fn(Caller) + Clone + 'static,
+        on_call: impl Fn(Caller) + Clone + 'static,
     ) {
-        let place = async |accepted| {
-            let (port, welcome) = (self.clone(), welcome.clone());
+        let on_accept = async |accepted| {
+            let (port, on_call) = (self.clone(), on_call.clone());
             runtime::spawn(async move {
                 if let Some(caller) = port.receive(accepted).await {
-                    welcome(caller);
+                    on_call(caller);
                 }
             });
         };
         // Counting no shards leaves replicas descriptors that clients cannot take.
-        net::accept(listener, ConnectionLimit::new(CALLERS_MAX, 0), stop, place).await;
+        net::accept(
+            listener,
+            ConnectionLimit::new(CALLERS_MAX, 0),
+            stop,
+            on_accept,
+        )
+        .await;
     }
 
     async fn receive(&self, accepted: Accepted) -> Option<Caller> {
-        let (stream, address, _seat) = accepted.into_parts();
+        let (stream, address, _permit) = accepted.into_parts();
         let ip = address.ip();
         let mut preamble = [0; PREAMBLE.len() + 1];
         let mut here = runtime::adopt_stream(stream.try_clone().ok()?);
@@ -108,29 +114,29 @@ impl ReplicaListener {
             shard: ShardId(shard),
             wants_tls: magic == TLS_PREAMBLE,
             is_admitted: self.config.replicas_prove_a_key() || self.lists(ip).await,
-            _seat,
+            _permit,
         })
     }
 
     async fn lists(&self, ip: IpAddr) -> bool {
         let _turn = self.lookup.acquire().await;
         if self
-            .looked
+            .looked_up
             .get()
-            .is_none_or(|at| at.elapsed() > ROSTER_MAX_AGE)
+            .is_none_or(|at| at.elapsed() > LOOKUP_PERIOD)
         {
             let addresses = self.addresses().await;
             let resolve = |address| runtime::timeout(LOOKUP_PATIENCE, net::resolve(address));
             let resolved = join_all(addresses.iter().map(String::as_str).map(resolve)).await;
             let found = resolved.into_iter().flatten().flatten().flatten();
-            let roster: BTreeSet<_> = found.map(|it| it.ip().to_canonical()).collect();
+            let group_ips: BTreeSet<_> = found.map(|it| it.ip().to_canonical()).collect();
             // An outage of the name servers must not lock the slaves out.
-            if !roster.is_empty() {
-                self.roster.replace(roster);
+            if !group_ips.is_empty() {
+                self.group_ips.replace(group_ips);
             }
-            self.looked.set(Some(Instant::now()));
+            self.looked_up.set(Some(Instant::now()));
         }
-        self.roster.borrow().contains(&ip)
+        self.group_ips.borrow().contains(&ip)
     }
 
     async fn addresses(&self) -> Vec<String> {

@@ -12,19 +12,19 @@ use corestage_shards::replica::{Member, MemberId, MemberStatus};
 use corestage_shards::runtime;
 
 use super::control_log::ControlLog;
-use super::preferred_backoff::{PreferredBackoff, Sighting};
+use super::preferred_backoff::{PreferredBackoff, PreferredState};
 use crate::model::MASTER_ID;
 use crate::replication::Replication;
 
-const LOOK_PERIOD: Duration = Duration::from_millis(100);
+const CHECK_PERIOD: Duration = Duration::from_millis(100);
 /// A leader that cannot gather the shards in this time is behind on one, and gives way to that one's.
 const GATHER_PATIENCE: Duration = Duration::from_secs(2);
 /// A leader that does not become the master for any other reason lets the next member try.
 const STALL_PATIENCE: Duration = Duration::from_secs(5);
 /// The same, while it is applying the control log without a fault.
 const CATCH_UP_PATIENCE: Duration = Duration::from_secs(30);
-/// A deposed master that wakes from a pause can displace its successor on the name servers.
-const REMINDER_PERIOD: Duration = Duration::from_secs(1);
+/// A former master that wakes from a pause can displace its successor on the name servers.
+const REGISTER_PERIOD: Duration = Duration::from_secs(1);
 const STEP_PATIENCE: Duration = Duration::from_secs(1);
 const LEAVE_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -36,7 +36,7 @@ pub(super) struct MasterElector {
     stalled_since: Option<Instant>,
     preferred_ready_since: Option<Instant>,
     backoff: PreferredBackoff,
-    reminded: Instant,
+    registered: Instant,
 }
 
 /// How this member stands in each shard.
@@ -67,7 +67,7 @@ impl MasterElector {
             stalled_since: None,
             preferred_ready_since: None,
             backoff: PreferredBackoff::default(),
-            reminded: Instant::now(),
+            registered: Instant::now(),
         }
     }
 
@@ -75,30 +75,30 @@ impl MasterElector {
     pub async fn run(mut self) {
         let replication = self.replication.clone();
         while !replication.elector.is_stopping() {
-            let leaders = self.look().await;
+            let leaders = self.check_leaders().await;
             let leads_all = leaders.shards().all(|shard| shard.is_leading);
             self.set_master(leads_all && self.log.may_write()).await;
             self.watch_preferred(leaders.control.leader);
             if let Some(successor) = self.due_successor(&leaders) {
                 // A hand-over that does not come about is an outage too.
                 self.watch_preferred(Some(successor));
-                self.abdicate(successor).await;
+                self.hand_over_to(successor).await;
             }
-            if replication.router.role.is_master() && self.reminded.elapsed() >= REMINDER_PERIOD {
-                self.reminded = Instant::now();
+            if replication.router.role.is_master() && self.registered.elapsed() >= REGISTER_PERIOD {
+                self.registered = Instant::now();
                 replication.metadata().registration.remind();
             }
-            runtime::timeout(LOOK_PERIOD, replication.news.notified()).await;
+            runtime::timeout(CHECK_PERIOD, replication.leaders_changed.notified()).await;
         }
         self.leave().await;
     }
 
     /// Also tells the shards who their wanted leader is.
-    async fn look(&self) -> Leaders {
+    async fn check_leaders(&self) -> Leaders {
         let wanted_leader = self.member.status().leader;
         let look = move |replication: &Rc<Replication>| {
             if replication.wanted_leader.replace(wanted_leader) != wanted_leader {
-                replication.news.notify();
+                replication.leaders_changed.notify();
             }
             let shards = replication.message_shards();
             let members = shards.iter().filter_map(|shard| shard.member.get());
@@ -115,13 +115,13 @@ impl MasterElector {
         let Some(preferred) = config.preferred_member() else {
             return;
         };
-        let sighting = match leader {
-            _ if !self.log.shard.links.reach(preferred) => Sighting::Gone,
-            Some(leader) if leader == preferred => Sighting::Leads,
-            Some(_) => Sighting::Follows,
+        let state = match leader {
+            _ if !self.log.shard.links.has(preferred) => PreferredState::Gone,
+            Some(leader) if leader == preferred => PreferredState::Leads,
+            Some(_) => PreferredState::Follows,
             None => return,
         };
-        if self.backoff.note(sighting, Instant::now()) {
+        if self.backoff.note(state, Instant::now()) {
             tracing::info!(
                 "the preferred member {} did not keep the lead, and must keep up for {} s before it gets it again",
                 config.member_name(preferred),
@@ -186,7 +186,7 @@ impl MasterElector {
     }
 
     /// The shards follow the control log by themselves.
-    async fn abdicate(&self, successor: MemberId) {
+    async fn hand_over_to(&self, successor: MemberId) {
         tracing::info!(
             "handing over to the member {}",
             self.replication.router.config().member_name(successor)
@@ -204,7 +204,7 @@ impl MasterElector {
     async fn leave(&self) {
         let started = Instant::now();
         while started.elapsed() < LEAVE_PATIENCE {
-            let leaders = self.look().await;
+            let leaders = self.check_leaders().await;
             if leaders.shards().all(|shard| !shard.is_leading) {
                 return self.set_master(false).await;
             }
@@ -215,11 +215,11 @@ impl MasterElector {
                 let is_favoured = |id| (Some(id) == preferred) != self.backoff.has_failed();
                 let rank = |&id: &MemberId| (leaders.is_in_step(id), is_favoured(id));
                 match candidates.max_by_key(rank) {
-                    Some(successor) => self.abdicate(successor).await,
+                    Some(successor) => self.hand_over_to(successor).await,
                     None => return,
                 }
             } else {
-                runtime::timeout(LOOK_PERIOD, self.replication.news.notified()).await;
+                runtime::timeout(CHECK_PERIOD, self.replication.leaders_changed.notified()).await;
             }
         }
     }

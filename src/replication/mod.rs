@@ -10,6 +10,7 @@
 //! and [`stop`] once requests have ended.
 
 mod bootstrap;
+mod catching_up;
 mod control_log;
 mod entry;
 mod format_1;
@@ -19,6 +20,8 @@ mod listener;
 mod master_elector;
 mod peers;
 mod preferred_backoff;
+mod saved_role;
+mod slaves;
 mod state;
 mod status;
 mod stream;
@@ -34,11 +37,15 @@ use corestage_shards::{Role, ShardError, ShardId, runtime};
 
 pub use self::bootstrap::Bootstrap;
 use self::bootstrap::FirstStart;
+pub use self::catching_up::has_caught_up;
 use self::control_log::ControlLog;
 pub use self::entry::Entry;
-use self::handshake::{HandshakeError, Holding};
+use self::handshake::{HandshakeError, SharedStore};
 use self::listener::{Caller, ReplicaListener};
 use self::master_elector::MasterElector;
+use self::saved_role::SavedRole;
+pub use self::saved_role::leave_group;
+pub use self::slaves::ConfirmingSlave;
 use self::state::ReplicatedShard;
 pub use self::state::Replication;
 pub use self::status::{Status, status};
@@ -69,6 +76,16 @@ pub enum ReplicationError {
         "the store {root} belongs to no Raft group, and the member at {address} has a store too; nothing was overwritten. A group starts from one store: move the others aside and start those members empty"
     )]
     SecondStore { root: PathBuf, address: String },
+    #[error(
+        "the store {root} is that of the member {id} of a Raft group, and was left untouched; set enableDLegerCommitLog=true. If the group is lost for good, take the store out of it with `corestage store leave-group -c FILE`"
+    )]
+    StillMember { root: PathBuf, id: String },
+    #[error(
+        "the store {0} was a slave's or has left a Raft group, and was left untouched. To join a group, move it aside and start this member empty. To found a group from it, first start it once as a master"
+    )]
+    SlaveAsMember(PathBuf),
+    #[error("the store {0} belongs to no Raft group")]
+    NoMember(PathBuf),
     #[error("cannot use the control log in {path}: {source}")]
     Directory { path: PathBuf, source: io::Error },
     #[error("cannot use the replication port: {0}")]
@@ -100,24 +117,32 @@ pub async fn start(
     bootstrap: Bootstrap,
 ) -> Result<(), ReplicationError> {
     let config = replication.router.config();
-    replication
-        .router
-        .ask_all(move |replication: &Rc<Replication>| {
-            replication.open_shards(manifest, replication.router.replicas())
-        })
-        .await;
+    let (epoch, run) = (bootstrap.epoch, fastrand::u64(..));
+    let is_copying = bootstrap.is_copying();
+    let open = move |it: &Rc<Replication>| it.open_shards(SharedStore { manifest, epoch }, run);
+    replication.router.ask_all(open).await;
     if let Some(first_start) = bootstrap.first_start() {
-        start_first(replication, first_start).await?;
+        if is_copying {
+            tracing::warn!(target: LIFECYCLE, "this slave had not finished copying its master, and lacks messages");
+        }
+        start_first(replication, first_start, bootstrap.role()).await?;
     }
     if replication.part != Part::Master {
         warn_without_secret(replication);
+        replication.is_copying.set(is_copying);
         let log = ControlLog::open(replication, control_log::role(&config)).await?;
         log.install();
-        let started = replication.router.call_all(start_here).await;
+        let start = async move |it| start_here(it, is_copying).await;
+        let started = replication.router.call_all(start).await;
         started.into_iter().collect::<Result<(), _>>()?;
-        if let Some(member) = log.shard.member.get() {
-            let elector = MasterElector::new(replication.clone(), log.clone(), member.clone());
-            replication.elector.spawn(elector.run());
+        match log.shard.member.get() {
+            Some(member) => {
+                let elector = MasterElector::new(replication.clone(), log.clone(), member.clone());
+                replication.elector.spawn(elector.run());
+            }
+            None => replication
+                .tasks
+                .spawn(catching_up::keep_recording(replication.clone())),
         }
     }
     if let Some(listener) = bootstrap.listener {
@@ -134,8 +159,8 @@ pub async fn start(
         );
         replication.tasks.spawn(async move {
             let host = own.clone();
-            let welcome = move |caller| deal(&host, caller);
-            port.keep(listener, own.tasks.stopping(), welcome).await;
+            let on_call = move |caller| dispatch(&host, caller);
+            port.serve(listener, own.tasks.stopping(), on_call).await;
         });
     }
     Ok(())
@@ -194,6 +219,7 @@ async fn drain(replication: &Replication) {
 async fn start_first(
     replication: &Rc<Replication>,
     first_start: FirstStart,
+    role: SavedRole,
 ) -> Result<(), ReplicationError> {
     let (config, control) = (replication.router.config(), replication.metadata());
     if first_start == FirstStart::Found {
@@ -208,6 +234,7 @@ async fn start_first(
         }
         FirstStart::TakeOver => {
             log.replay().await?;
+            log.forget_confirming_slave().await?;
             replication.router.role.set_taking_over(false);
             control.retry_purges().await;
             control.provide_builtins().await?;
@@ -215,11 +242,14 @@ async fn start_first(
         }
     }
     log.shard.replica.close().await?;
-    runtime::blocking(move || bootstrap::record(&config)).await
+    runtime::blocking(move || role.save(&config.store_path_root_dir)).await
 }
 
-async fn start_here(replication: Rc<Replication>) -> Result<(), ShardError> {
+async fn start_here(replication: Rc<Replication>, is_copying: bool) -> Result<(), ShardError> {
     for shard in replication.shards() {
+        if is_copying {
+            shard.replica.resume_first_copy();
+        }
         match replication.part {
             Part::Member => peers::start(&replication, &shard).await?,
             _ => replication
@@ -231,7 +261,7 @@ async fn start_here(replication: Rc<Replication>) -> Result<(), ShardError> {
 }
 
 /// Takes a caller to the core of its shard.
-fn deal(replication: &Replication, caller: Caller) {
+fn dispatch(replication: &Replication, caller: Caller) {
     let owner = match caller.shard.index() < replication.router.shard_count {
         true => replication.router.core_of(caller.shard),
         false => CONTROL_CORE,
@@ -255,24 +285,16 @@ fn deal(replication: &Replication, caller: Caller) {
 }
 
 async fn receive(replication: &Rc<Replication>, caller: &Caller) -> Result<(), HandshakeError> {
-    let config = replication.router.config();
-    let answer = handshake::answer(
-        &config,
-        &replication.router.security,
-        Holding::Shared(replication.manifest()),
-        caller,
-    );
-    let Some((link, theirs)) = replication
-        .tasks
-        .unless_stopping(answer)
-        .await
-        .transpose()?
-    else {
+    let (config, ours) = (replication.router.config(), replication.identity());
+    let answer = handshake::answer(&config, &replication.router.security, &ours, caller);
+    let Some(answered) = replication.tasks.unless_stopping(answer).await else {
         return Ok(());
     };
-    theirs.check_store(replication.manifest())?;
+    let (link, theirs) = answered?;
+    theirs.store()?.check(&replication.store())?;
     if replication.part == Part::Master {
-        stream::feed(replication, caller, link).await;
+        let slave = theirs.slave.ok_or(HandshakeError::Malformed)?;
+        stream::feed(replication, caller, slave, link).await;
         return Ok(());
     }
     let peer = theirs
@@ -281,7 +303,7 @@ async fn receive(replication: &Rc<Replication>, caller: &Caller) -> Result<(), H
     let (peer, shard) = peer
         .zip(replication.shard(caller.shard))
         .ok_or(HandshakeError::Malformed)?;
-    peers::converse(replication, &shard, peer, link).await;
+    peers::exchange(replication, &shard, peer, theirs.format()?, link).await;
     Ok(())
 }
 

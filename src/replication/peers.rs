@@ -13,14 +13,14 @@ use corestage_shards::replica::{Member, MemberConfig, MemberId, Peers};
 use corestage_shards::{ShardError, runtime};
 use futures_lite::future::or;
 
-use super::handshake::{self, HandshakeError, Holding};
+use super::handshake::HandshakeError;
 use super::link::Link;
 use super::{CONTROL_SHARD, ReplicatedShard};
 use crate::replication::Replication;
 use crate::router::CONTROL_CORE;
 
 const REDIAL_PAUSE: Duration = Duration::from_millis(100);
-/// How often a shard in the wrong hands looks whether its wanted leader can take it.
+/// How often a shard that the wrong member leads checks whether its wanted leader can take it.
 const HAND_OVER_PERIOD: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
@@ -31,7 +31,7 @@ impl Links {
         self.0.borrow().len()
     }
 
-    pub fn reach(&self, peer: MemberId) -> bool {
+    pub fn has(&self, peer: MemberId) -> bool {
         self.0.borrow().contains_key(&peer)
     }
 }
@@ -78,16 +78,17 @@ pub(super) async fn start(
     if shard.id != CONTROL_SHARD {
         replication
             .tasks
-            .spawn(keep_yielding(replication.clone(), member, id));
+            .spawn(keep_handing_over(replication.clone(), member, id));
     }
     Ok(())
 }
 
 /// Carries a member's messages until the connection ends.
-pub(super) async fn converse(
+pub(super) async fn exchange(
     replication: &Replication,
     shard: &ReplicatedShard,
     peer: MemberId,
+    format: u32,
     link: Link,
 ) {
     let link = Rc::new(link);
@@ -99,7 +100,7 @@ pub(super) async fn converse(
         older.close();
     }
     if shard.id == CONTROL_SHARD {
-        tracing::info!("connected to the member {name}");
+        tracing::info!("connected to the member {name}, in store format {format}");
     }
     let listen = async {
         loop {
@@ -124,22 +125,14 @@ async fn keep_dialling(
     peer: MemberId,
     address: String,
 ) {
-    let connect = async || -> Result<Link, HandshakeError> {
-        let holding = Holding::Shared(replication.manifest());
-        let (link, theirs) = handshake::dial(
-            &replication.router.config(),
-            &replication.router.security,
-            holding,
-            &address,
-            shard.id,
-        )
-        .await?;
+    let connect = async || -> Result<_, HandshakeError> {
+        let (link, theirs) = replication.dial(&address, shard.id).await?;
         theirs.check_member(peer)?;
-        theirs.check_store(replication.manifest()).map(|()| link)
+        Ok((link, theirs.format()?))
     };
     while let Some(dialled) = replication.tasks.unless_stopping(connect()).await {
         match dialled {
-            Ok(link) => converse(&replication, &shard, peer, link).await,
+            Ok((link, format)) => exchange(&replication, &shard, peer, format, link).await,
             Err(error) if shard.id == CONTROL_SHARD => {
                 let text = format!("no connection to the member at {address}: {error}");
                 replication.warnings.warn(text);
@@ -158,16 +151,16 @@ async fn keep_reporting(replication: Rc<Replication>, member: Rc<Member>) {
         .await
         .is_some()
     {
-        replication.news.notify();
+        replication.leaders_changed.notify();
         replication
             .router
             .post(CONTROL_CORE, |replication: &Rc<Replication>| {
-                replication.news.notify()
+                replication.leaders_changed.notify()
             });
     }
 }
 
-async fn keep_yielding(replication: Rc<Replication>, member: Rc<Member>, own: MemberId) {
+async fn keep_handing_over(replication: Rc<Replication>, member: Rc<Member>, own: MemberId) {
     let wanted_leader = || {
         replication
             .wanted_leader
@@ -176,7 +169,11 @@ async fn keep_yielding(replication: Rc<Replication>, member: Rc<Member>, own: Me
     };
     while replication
         .tasks
-        .unless_stopping(replication.news.until(|| wanted_leader().is_some()))
+        .unless_stopping(
+            replication
+                .leaders_changed
+                .until(|| wanted_leader().is_some()),
+        )
         .await
         .is_some()
     {
@@ -187,7 +184,7 @@ async fn keep_yielding(replication: Rc<Replication>, member: Rc<Member>, own: Me
         }
         or(
             runtime::sleep(HAND_OVER_PERIOD),
-            replication.news.notified(),
+            replication.leaders_changed.notified(),
         )
         .await;
     }

@@ -13,7 +13,7 @@ const STABLE_LEADERSHIP: Duration = Duration::from_secs(60);
 
 /// What the preferred member is seen to do.
 #[derive(Clone, Copy)]
-pub(super) enum Sighting {
+pub(super) enum PreferredState {
     Leads,
     Follows,
     /// There is no connection. A restart may cure it, unless it went down with the lead in its hands.
@@ -38,14 +38,14 @@ impl PreferredBackoff {
     }
 
     /// Says whether a try has just failed.
-    pub fn note(&mut self, sighting: Sighting, now: Instant) -> bool {
-        let is_gone = match sighting {
-            Sighting::Leads => {
+    pub fn note(&mut self, state: PreferredState, now: Instant) -> bool {
+        let is_gone = match state {
+            PreferredState::Leads => {
                 self.leading_since.get_or_insert(now);
                 return false;
             }
-            Sighting::Follows => false,
-            Sighting::Gone => true,
+            PreferredState::Follows => false,
+            PreferredState::Gone => true,
         };
         let led_for = self.leading_since.take().map(|since| now - since);
         let has_failed = led_for.is_some_and(|led_for| led_for < STABLE_LEADERSHIP);
@@ -67,10 +67,10 @@ mod tests {
     fn after_leading(backoff: &mut PreferredBackoff, seconds: u64) -> u64 {
         let start = Instant::now();
         let end = start + Duration::from_secs(seconds);
-        backoff.note(Sighting::Leads, start);
-        backoff.note(Sighting::Leads, end);
-        backoff.note(Sighting::Follows, end);
-        assert!(!backoff.note(Sighting::Follows, end));
+        backoff.note(PreferredState::Leads, start);
+        backoff.note(PreferredState::Leads, end);
+        backoff.note(PreferredState::Follows, end);
+        assert!(!backoff.note(PreferredState::Follows, end));
         backoff.length().as_secs()
     }
 
@@ -86,19 +86,19 @@ mod tests {
         let mut backoff = PreferredBackoff::default();
         let waits = [5, 5, 60, 5].map(|seconds| after_leading(&mut backoff, seconds));
         assert_eq!(waits, [8, 32, 2, 8]);
-        for sighting in [Sighting::Gone, Sighting::Follows] {
-            assert!(!backoff.note(sighting, Instant::now()));
+        for state in [PreferredState::Gone, PreferredState::Follows] {
+            assert!(!backoff.note(state, Instant::now()));
         }
         assert_eq!(backoff.length(), LENGTH_MIN);
     }
 
     #[test]
     fn a_member_that_crashes_whenever_it_leads_waits_ever_longer() {
-        use Sighting::*;
+        use PreferredState::*;
         let mut backoff = PreferredBackoff::default();
         let waits = [(); 3].map(|()| {
-            for sighting in [Leads, Gone, Gone, Follows] {
-                backoff.note(sighting, Instant::now());
+            for state in [Leads, Gone, Gone, Follows] {
+                backoff.note(state, Instant::now());
             }
             backoff.length().as_secs()
         });

@@ -4,15 +4,17 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::fmt;
 use std::rc::Rc;
 
-use corestage_shards::replica::{Member, MemberId, Replica};
+use corestage_shards::replica::{Member, MemberId, Replica, SlaveId};
 use corestage_shards::signal::{Semaphore, Signal};
-use corestage_shards::store::Manifest;
 use corestage_shards::{ShardError, ShardId};
 use futures_util::future::join_all;
 
 use super::CONTROL_SHARD;
 use super::control_log::ControlLog;
+use super::handshake::{self, HandshakeError, Holding, Identity, SharedStore};
+use super::link::Link;
 use super::peers::Links;
+use super::slaves::Choice;
 use crate::clients::ClientRegistry;
 use crate::config::Part;
 use crate::metadata::MetadataStore;
@@ -23,20 +25,31 @@ use crate::warnings::RepeatedWarnings;
 pub struct Replication {
     pub(super) router: Rc<Router>,
     pub(super) part: Part,
-    store: OnceCell<(Manifest, Vec<Rc<ReplicatedShard>>)>,
+    started: OnceCell<Started>,
     /// On the control core alone, and held while a master opens it.
     pub(super) control_log: OnceCell<Rc<ControlLog>>,
     pub(super) opening: Semaphore,
+    /// On the control core of a `SYNC_MASTER`.
+    pub(super) choice: Choice,
+    /// On the control core of a slave: what its `role.json` says.
+    pub(super) is_copying: Cell<bool>,
     /// The member that should lead every shard.
     pub(super) wanted_leader: Cell<Option<MemberId>>,
-    /// A shard has changed hands, or the wanted leader has changed.
-    pub(super) news: Signal,
+    /// A shard's leader, or the wanted leader, has changed.
+    pub(super) leaders_changed: Signal,
     pub(super) warnings: RepeatedWarnings,
     failure: RefCell<Option<ShardError>>,
     failed: Signal,
     pub(super) tasks: TaskGroup,
     /// The task that picks the master. It stops first, and hands over as it does.
     pub(super) elector: TaskGroup,
+}
+
+struct Started {
+    store: SharedStore,
+    /// Tells this run of the broker from others.
+    run: u64,
+    shards: Vec<Rc<ReplicatedShard>>,
 }
 
 /// One replicated log.
@@ -78,11 +91,13 @@ impl Replication {
         router.provide(Self {
             router: router.clone(),
             part: router.role.part,
-            store: OnceCell::new(),
+            started: OnceCell::new(),
             control_log: OnceCell::new(),
             opening: Semaphore::new(1),
+            choice: Choice::new(),
+            is_copying: Cell::new(false),
             wanted_leader: Cell::new(None),
-            news: Signal::default(),
+            leaders_changed: Signal::default(),
             warnings: RepeatedWarnings::default(),
             failure: RefCell::new(None),
             failed: Signal::default(),
@@ -117,17 +132,42 @@ impl Replication {
         self.failed.notify();
     }
 
-    pub(super) fn open_shards(&self, manifest: Manifest, replicas: &[Rc<Replica>]) {
-        let shards = replicas.iter().cloned().map(ReplicatedShard::new).collect();
-        self.store.get_or_init(|| (manifest, shards));
+    pub(super) fn open_shards(&self, store: SharedStore, run: u64) {
+        let replicas = self.router.replicas().iter().cloned();
+        let shards = replicas.map(ReplicatedShard::new).collect();
+        self.started.get_or_init(|| Started { store, run, shards });
     }
 
-    pub(super) fn manifest(&self) -> Manifest {
-        self.store.get().expect("replication has started").0
+    pub(super) fn store(&self) -> SharedStore {
+        self.started.get().expect("replication has started").store
+    }
+
+    /// Connects a shard to a peer that holds a copy of this store.
+    pub(super) async fn dial(
+        &self,
+        address: &str,
+        shard: ShardId,
+    ) -> Result<(Link, Identity), HandshakeError> {
+        let (config, ours) = (self.router.config(), self.identity());
+        let dial = handshake::dial(&config, &self.router.security, &ours, address, shard);
+        let (link, theirs) = dial.await?;
+        theirs.store()?.check(&self.store())?;
+        Ok((link, theirs))
+    }
+
+    pub(super) fn identity(&self) -> Identity {
+        let config = self.router.config();
+        let mut identity = Identity::new(&config, Holding::Shared(self.store()));
+        let started = self.started.get().filter(|_| self.part == Part::Slave);
+        identity.slave = started.map(|it| SlaveId {
+            broker_id: config.broker_id,
+            run: it.run,
+        });
+        identity
     }
 
     pub(super) fn message_shards(&self) -> &[Rc<ReplicatedShard>] {
-        self.store.get().map_or(&[], |(_, shards)| shards)
+        self.started.get().map_or(&[], |it| &it.shards)
     }
 
     /// This core's, the control log included.
@@ -146,13 +186,13 @@ impl Replication {
 
     pub(super) async fn leave(&self) {
         self.elector.begin_stop();
-        self.news.notify();
+        self.leaders_changed.notify();
         self.elector.ended().await;
     }
 
     pub(super) async fn stop(&self) {
         self.tasks.begin_stop();
-        self.news.notify();
+        self.leaders_changed.notify();
         let shards = self.shards();
         let members = shards.iter().filter_map(|shard| shard.member.get());
         join_all(members.map(|member| member.stop())).await;

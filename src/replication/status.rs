@@ -2,9 +2,10 @@
 
 use std::rc::Rc;
 
+use corestage_shards::replica::Confirmer;
 use serde::Serialize;
 
-use super::ReplicatedShard;
+use super::{ConfirmingSlave, ReplicatedShard, slaves};
 use crate::config::Part;
 use crate::model::MASTER_ID;
 use crate::replication::Replication;
@@ -24,17 +25,31 @@ pub struct Status {
     pub lag_bytes: Option<u64>,
     /// The other replicas that every shard is connected to.
     pub peers: usize,
-    /// Why a slave does not follow its master, or the control log is not being applied or written.
+    /// Why this replica does not follow its master, or the control log is not being applied or written.
     pub fault: Option<String>,
     /// This slave holds messages that its master does not.
     pub has_diverged: bool,
+    /// Until then it answers no question about offsets, locks or members.
+    pub has_caught_up: bool,
+    /// A master's.
+    pub slaves: Vec<SlaveStatus>,
+    /// The last that this broker has heard of, in a group with a `SYNC_MASTER`.
+    pub confirming_slave: Option<ConfirmingSlave>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SlaveStatus {
+    pub broker_id: i64,
+    /// Over all shards. `None` unless it follows on them all.
+    pub lag_bytes: Option<u64>,
 }
 
 impl Status {
     pub const ROLES: [&str; 4] = ["master", "slave", "leader", "follower"];
 }
 
-struct LaneStatus {
+struct ShardStatus {
     term: u64,
     lag_bytes: Option<u64>,
     peers: usize,
@@ -44,18 +59,48 @@ struct LaneStatus {
 
 /// May be called on any core.
 pub async fn status(replication: &Replication) -> Status {
-    let look = |replication: &Rc<Replication>| {
-        let shards = replication.message_shards();
-        Vec::from_iter(shards.iter().map(|shard| look_at(shard, replication.part)))
+    let router = &replication.router;
+    let of_shards =
+        |it: &Rc<Replication>| Vec::from_iter(it.message_shards().iter().map(|it| of_shard(it)));
+    let shards = Vec::from_iter(router.ask_all(of_shards).await.into_iter().flatten());
+    let of_log = |it: &Rc<Replication>| {
+        it.control_log()
+            .map(|log| (log.fault(), log.confirming_slave()))
     };
-    let shards = Vec::from_iter(replication.router.ask_all(look).await.into_iter().flatten());
-    let control_fault = |replication: &Rc<Replication>| replication.control_log()?.fault();
-    let control_fault = replication.router.ask(CONTROL_CORE, control_fault).await;
+    let (control_fault, confirming_slave) =
+        router.ask(CONTROL_CORE, of_log).await.unwrap_or_default();
+    let confirmer = |it: &Rc<Replication>| it.choice.confirmer();
+    let confirmer = router.ask(CONTROL_CORE, confirmer).await;
+    let has_caught_up = super::has_caught_up(replication).await;
+    let slaves = slaves::connected(replication).await;
+    let slave_lags = slaves.iter().filter_map(|it| it.lag_bytes);
+    let (lag_bytes, peers) = match replication.part {
+        Part::Master => (slave_lags.clone().min(), slave_lags.count()),
+        Part::Slave | Part::Member => (
+            shards.iter().map(|it| it.lag_bytes).sum(),
+            shards.iter().map(|it| it.peers).min().unwrap_or(0),
+        ),
+    };
     let [master, slave, leader, follower] = Status::ROLES;
-    let is_master = replication.router.role.is_master();
+    let is_master = router.role.is_master();
     let worst = shards
         .iter()
         .max_by_key(|it| (it.has_diverged, it.fault.is_some()));
+    // The slave with that id may have been emptied since, and this may be it.
+    let is_still_true = |named: &ConfirmingSlave| {
+        let mut namesakes = slaves
+            .iter()
+            .filter(|it| it.id.broker_id == named.broker_id);
+        has_caught_up
+            && namesakes.all(|it| it.has_all_confirmed || confirmer == Confirmer::Slave(it.id))
+    };
+    let confirming_slave = confirming_slave.filter(is_still_true);
+    // A slave that has restarted is there twice for a moment.
+    let by_id = slaves.chunk_by(|a, b| a.id.broker_id == b.id.broker_id);
+    let slaves = by_id.map(|runs| SlaveStatus {
+        broker_id: runs[0].id.broker_id,
+        lag_bytes: runs.iter().filter_map(|it| it.lag_bytes).max(),
+    });
     Status {
         role: match (replication.part, is_master) {
             (Part::Master, _) => master,
@@ -65,37 +110,46 @@ pub async fn status(replication: &Replication) -> Status {
         },
         broker_id: match is_master {
             true => MASTER_ID,
-            false => replication.router.config().broker_id,
+            false => router.config().broker_id,
         },
         term: shards.iter().map(|shard| shard.term).max().unwrap_or(0),
-        lag_bytes: shards.iter().map(|shard| shard.lag_bytes).sum(),
-        peers: shards.iter().map(|shard| shard.peers).min().unwrap_or(0),
+        lag_bytes,
+        peers,
         fault: worst
             .and_then(|shard| shard.fault.clone())
             .or(control_fault),
         has_diverged: worst.is_some_and(|shard| shard.has_diverged),
+        has_caught_up,
+        slaves: slaves.collect(),
+        confirming_slave,
     }
 }
 
-fn look_at(shard: &ReplicatedShard, part: Part) -> LaneStatus {
+fn of_shard(shard: &ReplicatedShard) -> ShardStatus {
     let progress = shard.replica.progress();
-    let (term, lag_bytes, peers) = match (shard.member.get(), part) {
-        (Some(member), _) => {
-            let status = member.status();
-            let lag_bytes = status.leader.map(|_| status.lag_bytes);
-            (status.term, lag_bytes, shard.links.count())
-        }
-        (None, Part::Slave) => {
-            let peers = progress.lag_bytes.iter().count();
-            (progress.term, progress.lag_bytes, peers)
-        }
-        (None, _) => (progress.term, progress.lag_bytes, progress.slaves),
+    let (term, lag_bytes, peers) = match shard.member.get().map(|it| it.status()) {
+        Some(status) => (
+            status.term,
+            status.leader.map(|_| status.lag_bytes),
+            shard.links.count(),
+        ),
+        None => (
+            progress.term,
+            progress.lag_bytes,
+            progress.lag_bytes.iter().count(),
+        ),
     };
-    LaneStatus {
+    let is_stuck = progress.lacks_space && !shard.replica.shard().is_leading();
+    let lacks_space = is_stuck.then(|| format!(
+        "{shard} has no space for another segment, and cannot keep up; a replica deletes only what its master has deleted, so add space"
+    ));
+    ShardStatus {
         term,
         lag_bytes,
         peers,
-        fault: shard.fault.borrow().clone(),
+        fault: lacks_space
+            .filter(|_| !shard.has_diverged.get())
+            .or(shard.fault.borrow().clone()),
         has_diverged: shard.has_diverged.get(),
     }
 }

@@ -6,10 +6,10 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use corestage_shards::replica::StreamError;
+use corestage_shards::replica::{SlaveId, StreamError};
 use futures_lite::future::or;
 
-use super::handshake::{self, HandshakeError, Holding};
+use super::handshake::{self, Holding, Identity, SharedStore};
 use super::link::Link;
 use super::{CONTROL_SHARD, Caller, ReplicatedShard, control_log};
 use crate::auth::Security;
@@ -23,10 +23,15 @@ const NO_MASTER: &str =
     "haMasterAddress is not set, and no name server knows a master of this name";
 
 /// Streams a shard to a slave that has been accepted, until that ends.
-pub(super) async fn feed(replication: &Rc<Replication>, caller: &Caller, link: Link) {
+pub(super) async fn feed(
+    replication: &Rc<Replication>,
+    caller: &Caller,
+    slave: SlaveId,
+    link: Link,
+) {
     let ip = caller.ip;
     if caller.shard == CONTROL_SHARD {
-        if let Err(error) = control_log::welcome_slave(replication).await {
+        if let Err(error) = control_log::open_for_slave(replication).await {
             return replication
                 .warnings
                 .warn(format!("cannot serve the slave at {ip}: {error}"));
@@ -37,7 +42,7 @@ pub(super) async fn feed(replication: &Rc<Replication>, caller: &Caller, link: L
     let Some(shard) = replication.shard(caller.shard) else {
         return;
     };
-    let cause = closing_at_stop(replication, &link, shard.replica.feed(&link)).await;
+    let cause = closing_at_stop(replication, &link, shard.replica.feed(slave, &link)).await;
     if !replication.tasks.is_stopping() {
         replication.warnings.warn(format!(
             "the slave at {ip} has stopped following {shard}: {cause}"
@@ -71,12 +76,12 @@ pub(super) async fn dial_master(
     config: &BrokerConfig,
     security: &Security,
     registration: &Registration,
-    holding: Holding,
-) -> Result<Holding, String> {
+) -> Result<SharedStore, String> {
     let address = master_address(config, registration).ok_or(NO_MASTER)?;
-    let dialled = handshake::dial(config, security, holding, &address, CONTROL_SHARD).await;
-    let (_, theirs) = dialled.map_err(|error| format!("{address}: {error}"))?;
-    Ok(theirs.holding)
+    let ours = Identity::new(config, Holding::Nothing);
+    let dialled = handshake::dial(config, security, &ours, &address, CONTROL_SHARD).await;
+    let store = dialled.and_then(|(_, theirs)| theirs.store());
+    store.map_err(|error| format!("{address}: {error}"))
 }
 
 /// The master may have moved, so this also has the name servers asked again for the next time.
@@ -96,10 +101,10 @@ async fn follow(replication: &Rc<Replication>, shard: &ReplicatedShard) -> Strin
     };
     let link = match replication
         .tasks
-        .unless_stopping(connect(replication, shard, &address))
+        .unless_stopping(replication.dial(&address, shard.id))
         .await
     {
-        Some(Ok(link)) => link,
+        Some(Ok((link, _))) => link,
         Some(Err(error)) => return format!("not following the master at {address}: {error}"),
         None => return "the broker is stopping".to_owned(),
     };
@@ -129,25 +134,7 @@ async fn follow(replication: &Rc<Replication>, shard: &ReplicatedShard) -> Strin
     }
 }
 
-async fn connect(
-    replication: &Replication,
-    shard: &ReplicatedShard,
-    address: &str,
-) -> Result<Link, HandshakeError> {
-    let manifest = replication.manifest();
-    let holding = Holding::Shared(manifest);
-    let (link, theirs) = handshake::dial(
-        &replication.router.config(),
-        &replication.router.security,
-        holding,
-        address,
-        shard.id,
-    )
-    .await?;
-    theirs.check_store(manifest).map(|()| link)
-}
-
-async fn start_over(replication: &Replication, control_lane: &ReplicatedShard) -> String {
+async fn start_over(replication: &Replication, control: &ReplicatedShard) -> String {
     let shards_follow = |replication: &Rc<Replication>| {
         let mut replicas = replication.router.replicas().iter();
         replicas.all(|replica| replica.progress().lag_bytes.is_some())
@@ -160,7 +147,7 @@ async fn start_over(replication: &Replication, control_lane: &ReplicatedShard) -
     {
         return "topics and groups differ from the master's, and stay as they are until every shard follows it".to_owned();
     }
-    match control_lane.replica.clear().await {
+    match control.replica.clear().await {
         Ok(()) => "the master never had this slave's last changes to topics or groups; taking the master's instead".to_owned(),
         Err(error) => format!("cannot start the control log over: {error}"),
     }

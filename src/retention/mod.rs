@@ -3,6 +3,7 @@
 //! - Each filesystem that holds shards is judged and swept by itself. Its segments go oldest first, and no
 //!   more of them than the [policy] asks for.
 //! - The shards decide which segments hold messages that must stay, from who reads each topic.
+//! - Only the master decides that a message goes. Another replica deletes no segment that the master still has.
 //! - Where nothing may go, sends are refused, and the operator is told whose messages hold the space.
 
 mod demand;
@@ -165,7 +166,11 @@ impl Retention {
             is_out_of_segments: join_all(shards.iter().map(is_full)).await.contains(&true),
         };
         let mut result = Ok(());
-        for step in Step::ALL {
+        let steps: &[Step] = match self.router.role.is_master() {
+            true => &Step::OF_MASTER,
+            false => &Step::OF_REPLICA,
+        };
+        for &step in steps {
             let (mut shards, mut tally) = (shards.clone(), Tally::default());
             // What a shard cannot delete after all falls to the others.
             while let Some((stopped, outcome)) = self
@@ -221,8 +226,13 @@ impl Retention {
                 (query.keep, looked) = (self.keep(step), Instant::now());
             }
             let keep = query.keep.clone();
-            let deletion = self.router.call_shard(shards[turn], |shard| async move {
-                shard.delete_oldest_unless(&keep).await
+            // A member may lead a shard without being the master, or have become the master during the pass.
+            let decides = self.router.role.is_master() && step != Step::Surplus;
+            let deletion = self.router.call_shard(shards[turn], async move |shard| {
+                match decides || shard.has_surplus_segment() {
+                    true => shard.delete_oldest_unless(&keep).await,
+                    false => Ok(None),
+                }
             });
             match deletion.await {
                 Ok(Some(deleted)) => {
@@ -244,7 +254,7 @@ impl Retention {
                 demand: Arc::new(self.demand()),
                 expired_by: expired_by(&self.router.config()),
             },
-            Step::Expired | Step::Forced => Keep::Nothing,
+            Step::Expired | Step::Forced | Step::Surplus => Keep::Nothing,
         }
     }
 
@@ -276,7 +286,13 @@ impl Retention {
         let cause = volumes
             .iter()
             .find_map(|volume| policy::refusal(&config, volume.disk?, was_refusing));
-        let cause = cause.map(|cause| format!("{cause}. {}", remedy(&config, &holders)));
+        let remedy = || {
+            match self.router.role.is_master() {
+            true => remedy(&config, &holders),
+            false => "This replica deletes only what its master has deleted, and falls behind once no space is left; add space".to_owned(),
+        }
+        };
+        let cause = cause.map(|cause| format!("{cause}. {}", remedy()));
         self.holders.replace(holders);
         match &cause {
             Some(cause) if !was_refusing => tracing::warn!("{cause}"),
@@ -364,6 +380,9 @@ impl Tally {
             Step::Unawaited | Step::Expired => {
                 tracing::info!("deleted {segments} expired segments ({bytes} bytes)")
             }
+            Step::Surplus => tracing::info!(
+                "the disk is filling: deleted {segments} segments ({bytes} bytes) that the master had deleted"
+            ),
             Step::Early => tracing::warn!(
                 "the disk is short of space: deleted {segments} segments ({bytes} bytes) before they expired; no active group awaited their messages"
             ),

@@ -89,10 +89,14 @@ pub enum Step {
     Early,
     /// Any segment.
     Forced,
+    /// On a slave or a follower: segments that the master has deleted.
+    Surplus,
 }
 
 impl Step {
-    pub const ALL: [Self; 4] = [Self::Unawaited, Self::Expired, Self::Early, Self::Forced];
+    pub const OF_MASTER: [Self; 4] = [Self::Unawaited, Self::Expired, Self::Early, Self::Forced];
+    /// Each of these takes only what the master has deleted, since a replica may be the next master.
+    pub const OF_REPLICA: [Self; 3] = [Self::Unawaited, Self::Expired, Self::Surplus];
 
     /// How many bytes this step should free. 0 skips it.
     pub fn bytes_wanted(self, config: &BrokerConfig, situation: Situation) -> u64 {
@@ -116,7 +120,8 @@ impl Step {
             (Self::Unawaited | Self::Expired, _) => over(Line::Filling),
             (Self::Early, EarlyDeletion::Unprotected) => over(Line::Short),
             (Self::Forced, EarlyDeletion::Any) => over(Line::Short),
-            (Self::Early | Self::Forced, _) => 0,
+            (Self::Early | Self::Forced, _) | (Self::Surplus, EarlyDeletion::Never) => 0,
+            (Self::Surplus, _) => over(Line::Filling),
         }
     }
 
@@ -208,7 +213,7 @@ mod tests {
     }
 
     fn wanted(config: &BrokerConfig, situation: Situation) -> [u64; 4] {
-        Step::ALL.map(|step| step.bytes_wanted(config, situation))
+        Step::OF_MASTER.map(|step| step.bytes_wanted(config, situation))
     }
 
     #[test]

@@ -6,16 +6,18 @@ use rustix::process::Signal;
 
 use crate::common::{Node, wait_for, wait_until};
 use crate::traffic::{Draft, GROUP, Receipt, User, draft, long_poll, pull, texts};
-use crate::{QUEUES, SECRET, Site, TOPIC, assert_copies, empty_disk, registered, wait_for_info};
+use crate::{
+    QUEUES, SECRET, Site, TOPIC, assert_copies, empty_disk, leave_group, registered, wait_for_info,
+};
 
-struct Group {
-    members: Vec<Node>,
-    site: Site,
+pub struct Group {
+    pub members: Vec<Node>,
+    pub site: Site,
 }
 
 impl Group {
     /// Three members that are not running, with the store paths of RocketMQ's DLedger samples.
-    fn new(configure: impl Fn(Node) -> Node) -> Self {
+    pub fn new(configure: impl Fn(Node) -> Node) -> Self {
         let site = Site::new();
         let nodes = Vec::from_iter((0..3).map(|_| site.broker()));
         let peers = (0..)
@@ -35,7 +37,7 @@ impl Group {
         Self { members, site }
     }
 
-    fn start(mut self) -> Self {
+    pub fn start(mut self) -> Self {
         self.members
             .iter_mut()
             .for_each(|it| it.spawn(it.command()));
@@ -44,14 +46,14 @@ impl Group {
     }
 
     /// The member that the name server calls the master.
-    fn routed(&self) -> Option<usize> {
+    pub fn routed(&self) -> Option<usize> {
         let master = registered(&self.site).remove(&0)?;
         self.members
             .iter()
             .position(|it| it.broker_addr().to_string() == master)
     }
 
-    fn leader_besides(&self, old: Option<usize>) -> usize {
+    pub fn leader_besides(&self, old: Option<usize>) -> usize {
         wait_for("a leader", || self.routed().filter(|&new| Some(new) != old))
     }
 
@@ -67,7 +69,7 @@ impl Group {
         self.on_master(|user| user.code(request.clone()) == 0);
     }
 
-    fn produce(&self, draft: Draft<'_>) -> Receipt {
+    pub fn produce(&self, draft: Draft<'_>) -> Receipt {
         let mut answer = None;
         self.on_master(|user| {
             answer
@@ -80,7 +82,7 @@ impl Group {
     }
 
     /// Commits to the master alone, until every member has the offset.
-    fn commit_everywhere(&self, queue: i32, offset: i64) {
+    pub fn commit_everywhere(&self, queue: i32, offset: i64) {
         self.on_master(|user| {
             user.commit(queue, offset);
             self.members
@@ -90,7 +92,7 @@ impl Group {
     }
 
     /// Sends to every queue, makes the consumer group, and gives the master.
-    fn send(&self, text: &str) -> usize {
+    pub fn send(&self, text: &str) -> usize {
         for queue in 0..QUEUES {
             self.produce(draft(TOPIC, queue, text));
         }
@@ -99,7 +101,7 @@ impl Group {
 
     /// On every member, apart from repeats of a send whose outcome was unknown.
     #[track_caller]
-    fn assert_all_hold(&self, expected: &[&str]) {
+    pub fn assert_all_hold(&self, expected: &[&str]) {
         for (member, queue) in self
             .members
             .iter()
@@ -312,6 +314,7 @@ fn a_store_with_data_founds_a_group_and_cannot_join_one() {
     assert!(!deserter.wait_for_exit().success());
     assert!(deserter.log().contains("is that of the member n2"));
     deserter.configure("dLegerSelfId", "n2");
+    assert!(leave_group(deserter).status.success());
     run_alone(deserter, "apart");
     deserter.spawn(deserter.command());
     assert!(!deserter.wait_for_exit().success());

@@ -7,18 +7,31 @@ use corestage_shards::Timestamp;
 use rustix::process::Signal;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
-use crate::common::{Node, corestage, wait_until};
+use crate::common::{Node, wait_until};
+use crate::relay::Relay;
 use crate::traffic::{GROUP, Receipt, User, about_queue, draft, pull, subscription, texts};
-use crate::{SECRET, Site, TOPIC, assert_copies, info, registered, wait_for_info, web_page};
+use crate::{
+    SECRET, Site, TOPIC, assert_copies, info, registered, shown_status, wait_for_info, web_page,
+};
 
-fn master(site: &Site, role: &str) -> Node {
+pub fn master(site: &Site, role: &str) -> Node {
     site.broker().set("brokerRole", role)
 }
 
-fn slave(site: &Site, id: u32) -> Node {
+pub fn slave(site: &Site, id: u32) -> Node {
     master(site, "SLAVE")
         .set("brokerId", id)
         .unset("shardCount")
+}
+
+/// A running slave that has caught up, and whose streams the test can hold back.
+pub fn relayed_slave(site: &Site, master: &Node, id: u32) -> (Node, Relay) {
+    let relay = Relay::to(master);
+    let slave = slave(site, id)
+        .set("haMasterAddress", relay.address)
+        .start();
+    wait_for_info(&slave, "replicationCaughtUp", "true");
+    (slave, relay)
 }
 
 /// A name server, and a master with one slave. Both have the topic, with one message in each queue.
@@ -373,9 +386,7 @@ fn a_former_master_follows_unless_it_holds_messages_of_its_own() {
     );
     assert!(web_page(&other, "/api/overview").contains(r#""hasDiverged":true"#));
     User::of(&other).assert_holds(&["first", "second", "unshipped"]);
-    let mut status = corestage(one.dir());
-    let status = status.args(["status", "-n", &site.namesrv.namesrv_addr().to_string()]);
-    let shown = String::from_utf8(status.output().unwrap().stdout).unwrap();
+    let shown = shown_status(&site);
     assert!(
         shown.contains("slave 1") && shown.contains("has diverged"),
         "{shown}"

@@ -46,6 +46,21 @@ impl History {
         start.map(|start| start.term).unwrap_or_default()
     }
 
+    /// The term of the frame that ends at `position`.
+    pub fn term_before(&self, position: LogPosition) -> Term {
+        let later = self.0.partition_point(|start| start.position < position);
+        let start = self.0.get(later.saturating_sub(1));
+        let start = start.filter(|start| start.position <= position && position.0 > 0);
+        start.map(|start| start.term).unwrap_or_default()
+    }
+
+    /// Where the log passed from `term`, or an earlier one, to a later one. `None` if it is not known to have.
+    pub fn left_after(&self, term: Term) -> Option<LogPosition> {
+        let later = self.0.partition_point(|start| start.term <= term);
+        let start = self.0.get(later).filter(|_| later > 0);
+        start.map(|start| start.position)
+    }
+
     /// How far this log, which ends at `end`, is the same as another. `None` if they share no term.
     pub fn agreement(
         &self,

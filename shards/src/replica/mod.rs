@@ -18,6 +18,7 @@ pub use self::stream::{StreamError, Wire};
 use crate::env::Env;
 use crate::error::Result;
 use crate::log::frame::{FRAME_BYTES_MAX, Link};
+pub use crate::shard::{Confirmer, LogPlace, Reach, SlaveId, SlaveProgress};
 use crate::signal::{Semaphore, Signal};
 use crate::{AppendError, LogPosition, Role, Shard, ShardConfig, ShardError};
 
@@ -36,6 +37,7 @@ pub struct Replica {
     changed: Signal,
     /// For a slave that is connected.
     master_end: Cell<Option<LogPosition>>,
+    has_caught_up: Cell<bool>,
 }
 
 /// How a master or a slave stands.
@@ -43,15 +45,21 @@ pub struct Replica {
 pub struct Progress {
     pub term: u64,
     pub log_end: LogPosition,
-    /// How far a slave is behind its master, or a master's best slave behind it. `None` with no connection.
+    /// How far a slave is behind its master. `None` with no connection.
     pub lag_bytes: Option<u64>,
-    pub slaves: usize,
+    /// It has no space for the next segment.
+    pub lacks_space: bool,
 }
 
 impl Replica {
     pub async fn open(env: Env, config: ShardConfig) -> Result<Rc<Self>> {
         let shard = Shard::open(env.clone(), config.clone()).await?;
         let link = shard.log.link();
+        let has_caught_up = match config.role {
+            Role::Master | Role::SyncMaster { .. } => true,
+            Role::Slave => link.sequence.0 > 0,
+            Role::Member => false,
+        };
         let replica = Rc::new(Self {
             env,
             config: ShardConfig {
@@ -64,6 +72,7 @@ impl Replica {
             failure: RefCell::new(None),
             changed: Signal::default(),
             master_end: Cell::new(None),
+            has_caught_up: Cell::new(has_caught_up),
         });
         // A crash while the log was started over can leave an empty segment that continues nothing.
         if link.sequence.0 == 0 && link.end > LogPosition(0) {
@@ -79,16 +88,23 @@ impl Replica {
     pub fn progress(&self) -> Progress {
         let shard = self.shard();
         let link = shard.log.link();
-        let lag_bytes = match self.config.role {
-            Role::Slave => self.master_end.get().map(|end| end - link.end),
-            _ => shard.slaves.best().map(|copied| link.end - copied),
-        };
         Progress {
             term: link.term.0,
             log_end: link.end,
-            lag_bytes,
-            slaves: shard.slaves.ends.borrow().len(),
+            lag_bytes: self.master_end.get().map(|end| end - link.end),
+            lacks_space: shard.lacks_space_to_roll(),
         }
+    }
+
+    /// Whether the shard has shown all that its leader had at some time since this copy was empty or shortened, and
+    /// for a Raft member since it started. Until then, what the shard does not show may well exist.
+    pub fn has_caught_up(&self) -> bool {
+        self.has_caught_up.get()
+    }
+
+    /// For a slave whose first copy of the log was broken off in an earlier run. Call it before it follows.
+    pub fn resume_first_copy(&self) {
+        self.has_caught_up.set(false);
     }
 
     /// How much of what a master has accepted its last connected slave lacks.
@@ -164,6 +180,7 @@ impl Replica {
         if self.closed.get() {
             return Err(AppendError::Stopping.into());
         }
+        self.has_caught_up.set(false);
         let old = self.shard();
         let reopen = async {
             old.close().await?;

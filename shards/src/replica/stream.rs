@@ -5,6 +5,7 @@
 //!
 //! - Only frames that are safe on the master are sent, so kill -9 of a master never leaves a slave ahead of it.
 //! - Frames are read from the log when the connection can take them, so a slow slave costs no memory.
+//! - Each message says where the master's log starts, so that a slave with a full disk still learns what it may delete.
 //! - A slave drops data only when the master's retention has passed all of it, and then says so.
 
 use std::convert::Infallible;
@@ -15,7 +16,7 @@ use futures_lite::future::or;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::Replica;
+use super::{Replica, SlaveId};
 use crate::env::Io;
 use crate::log::frame::{Frame, Link};
 use crate::log::history::History;
@@ -48,6 +49,8 @@ pub enum StreamError {
          master again, move this store aside and start the slave empty"
     )]
     Diverged { at: LogPosition, bytes: u64 },
+    #[error("this slave's disk has no space for another segment")]
+    DiskFull,
     #[error(transparent)]
     Shard(#[from] ShardError),
 }
@@ -58,7 +61,7 @@ impl From<AppendError> for StreamError {
     }
 }
 
-/// The master's first message. Each later one is its log's end, followed by frames or by none.
+/// The master's first message. Each later one is its log's start and end, followed by frames or by none.
 /// Each of the slave's is how far its own log is safe.
 #[derive(Serialize, Deserialize)]
 struct Offer {
@@ -69,14 +72,14 @@ struct Offer {
 
 impl Replica {
     /// Streams this master's log to a slave.
-    pub async fn feed(&self, wire: &dyn Wire) -> StreamError {
+    pub async fn feed(&self, slave: SlaveId, wire: &dyn Wire) -> StreamError {
         let shard = self.shard();
         if matches!(self.config.role, Role::Slave | Role::Member) {
             return AppendError::NotLeader.into();
         }
         match shard
             .supervisor
-            .unless_ended(self.feed_from(&shard, wire))
+            .unless_ended(self.feed_from(&shard, slave, wire))
             .await
         {
             Ok(Err(error)) => error,
@@ -89,11 +92,16 @@ impl Replica {
     pub async fn follow(&self, wire: &dyn Wire) -> StreamError {
         assert_eq!(self.config.role, Role::Slave);
         let follow = async {
-            self.join(self.receive(wire).await?).await?;
+            let offer: Offer = self.receive(wire).await?;
+            let offered_end = offer.end;
+            self.join(offer).await?;
             let shard = self.shard();
             shard
                 .supervisor
-                .unless_ended(or(self.report(&shard, wire), self.take_from(&shard, wire)))
+                .unless_ended(or(
+                    self.report(&shard, offered_end, wire),
+                    self.take_from(&shard, wire),
+                ))
                 .await?
         };
         let Err(error) = follow.await;
@@ -101,7 +109,12 @@ impl Replica {
         error
     }
 
-    async fn feed_from(&self, shard: &Shard, wire: &dyn Wire) -> Result<Infallible, StreamError> {
+    async fn feed_from(
+        &self,
+        shard: &Shard,
+        id: SlaveId,
+        wire: &dyn Wire,
+    ) -> Result<Infallible, StreamError> {
         let start = shard.first_link().await?;
         wire.send(encode(&Offer {
             start,
@@ -115,12 +128,12 @@ impl Replica {
         }
         let slave = Slave {
             shard,
-            key: shard.slaves.ends.borrow_mut().insert(sent),
+            key: shard.slaves.connected.borrow_mut().insert((id, sent)),
         };
         let listen = async {
             loop {
                 let end: LogPosition = self.receive(wire).await?;
-                shard.slaves.ends.borrow_mut()[slave.key] = end.min(shard.log.safe());
+                shard.slaves.connected.borrow_mut()[slave.key].1 = end.min(shard.log.safe());
                 shard.answer_copied();
             }
         };
@@ -132,7 +145,8 @@ impl Replica {
                     .await?
                     .ok_or(StreamError::Overtaken)?;
                 sent = sent + shipment.bytes.len() as u64;
-                wire.send([encode(&end), shipment.bytes].concat()).await?;
+                let extent = encode(&(shard.log_start(), end));
+                wire.send([extent, shipment.bytes].concat()).await?;
                 self.env.tasks.yield_if_needed().await;
                 self.until_or_heartbeat(shard, || shard.log.safe() > sent)
                     .await;
@@ -175,14 +189,24 @@ impl Replica {
             }
             self.start_over(start).await?;
         }
+        self.shard().leader_start.set(start.end);
         self.master_end.set(Some(master_end));
         // The first report says where to start, so all that an earlier stream brought must be safe.
         Ok(self.shard().safe().await?)
     }
 
-    async fn report(&self, shard: &Shard, wire: &dyn Wire) -> Result<Infallible, StreamError> {
+    async fn report(
+        &self,
+        shard: &Shard,
+        offered_end: LogPosition,
+        wire: &dyn Wire,
+    ) -> Result<Infallible, StreamError> {
         loop {
             let reported = shard.log.safe();
+            if reported >= offered_end && !self.has_caught_up.get() {
+                shard.durable().await?;
+                self.has_caught_up.set(true);
+            }
             wire.send(encode(&reported)).await?;
             self.until_or_heartbeat(shard, || shard.log.safe() > reported)
                 .await;
@@ -192,12 +216,21 @@ impl Replica {
     async fn take_from(&self, shard: &Shard, wire: &dyn Wire) -> Result<Infallible, StreamError> {
         loop {
             let message = self.receive_bytes(wire).await?;
-            let (master_end, bytes) =
+            let ((master_start, master_end), bytes) =
                 postcard::take_from_bytes(&message).map_err(|_| StreamError::Malformed)?;
+            shard.leader_start.set(master_start);
             self.master_end.set(Some(master_end));
-            shard
-                .take_frames(&Frame::verify_all(shard.salt(), bytes).ok_or(StreamError::Malformed)?)
-                .await?;
+            let frames = Frame::verify_all(shard.salt(), bytes).ok_or(StreamError::Malformed)?;
+            // Waiting for space would keep the slave from hearing that it may free some.
+            let give_up = async {
+                shard
+                    .log
+                    .progress
+                    .until(|| shard.lacks_space_to_roll())
+                    .await;
+                Err(StreamError::DiskFull)
+            };
+            or(async { Ok(shard.take_frames(&frames).await?) }, give_up).await?;
             self.env.tasks.yield_if_needed().await;
         }
     }
@@ -230,7 +263,7 @@ struct Slave<'a> {
 
 impl Drop for Slave<'_> {
     fn drop(&mut self) {
-        let end = self.shard.slaves.ends.borrow_mut().remove(self.key);
+        let (_, end) = self.shard.slaves.connected.borrow_mut().remove(self.key);
         self.shard.slaves.departed.set(Some(end));
     }
 }

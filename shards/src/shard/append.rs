@@ -451,7 +451,7 @@ impl Shard {
         }
     }
 
-    pub(super) fn acknowledge(&self) {
+    pub(crate) fn acknowledge(&self) {
         loop {
             let mut unsafe_yet = self.unsafe_yet.borrow_mut();
             if unsafe_yet

@@ -14,6 +14,7 @@ mod groups;
 mod leadership;
 mod lookup;
 mod lost_end;
+mod places;
 mod pull;
 mod ranges;
 mod read;
@@ -21,6 +22,7 @@ mod recovery;
 mod restating;
 mod retention;
 mod seal;
+mod slave_acks;
 mod transactions;
 mod unreadable;
 
@@ -33,6 +35,8 @@ use std::time::Duration;
 use indexmap::IndexSet;
 
 pub(crate) use self::leadership::Leadership;
+pub use self::places::{LogPlace, Reach};
+pub use self::slave_acks::{Confirmer, SlaveId, SlaveProgress};
 use crate::checksum::Salt;
 use crate::consumers::locks::{Leases, TRUST};
 use crate::consumers::offsets::Offsets;
@@ -70,7 +74,9 @@ pub struct Shard {
     seals: seal::Seals,
 
     leadership: Cell<Leadership>,
-    pub(crate) slaves: leadership::Slaves,
+    pub(crate) slaves: slave_acks::SlaveAcks,
+    /// Where the log of the master or leader starts, as far as this copy has heard.
+    pub(crate) leader_start: Cell<LogPosition>,
 
     /// Held by whoever settles timers: delivery or retention.
     timer_turn: Semaphore,
@@ -174,7 +180,8 @@ impl Shard {
             closing: Cell::new(false),
             seals,
             leadership: Cell::new(leadership),
-            slaves: leadership::Slaves::default(),
+            slaves: slave_acks::SlaveAcks::new(recovered_end),
+            leader_start: Cell::default(),
             timer_turn: Semaphore::new(1),
             timer_alarm: Cell::new(Timestamp(i64::MIN)),
             timer_added: Signal::default(),

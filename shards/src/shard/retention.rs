@@ -116,11 +116,20 @@ impl Shard {
         }
     }
 
+    /// Whether the master or leader has deleted this copy's oldest segment from its own log.
+    pub fn has_surplus_segment(&self) -> bool {
+        let list = self.segments.list();
+        list.first()
+            .is_some_and(|oldest| oldest.end <= self.leader_start.get())
+    }
+
+    /// A copy that does not lead keeps all that its leader has, since it may be the next to lead.
     fn deletable(&self) -> Option<Rc<Segment>> {
         self.segments
             .list()
             .first()
             .filter(|oldest| oldest.end <= self.seals.snapshot.get().end && !self.closing.get())
+            .filter(|_| self.is_leading() || self.has_surplus_segment())
             .cloned()
     }
 

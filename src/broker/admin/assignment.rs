@@ -102,6 +102,7 @@ async fn place(
     }
     let strategy = Strategy::named(&query.strategy_name)?;
     let group = query.consumer_group.clone();
+    broker.members_known(&group).await?;
     let members = broker.clients.member_ids(asker, group).await;
     let members = members.unwrap_or_default();
     let before = members.iter().filter(|id| **id < query.client_id).count();

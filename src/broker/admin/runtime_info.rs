@@ -63,6 +63,17 @@ impl Table {
         self.set("replicationTerm", status.term);
         self.set("replicationPeers", status.peers);
         self.set("replicationDiverged", status.has_diverged);
+        self.set("replicationCaughtUp", status.has_caught_up);
+        if let Some(slave) = status.confirming_slave {
+            self.set("replicationConfirmingSlave", slave.broker_id);
+            self.set("replicationConfirmingSince", slave.since.0);
+        }
+        for slave in status.slaves {
+            if let Some(lag_bytes) = slave.lag_bytes {
+                let key = format!("replicationSlaveLagBytes_{}", slave.broker_id);
+                self.set(&key, lag_bytes);
+            }
+        }
         if let Some(lag_bytes) = status.lag_bytes {
             self.set("replicationLagBytes", lag_bytes);
         }

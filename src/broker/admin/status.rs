@@ -73,6 +73,9 @@ impl Admin {
         }
         let is_disk_full = !full.is_empty();
         problems.extend(full);
+        if !replication.has_caught_up {
+            problems.push("this replica has not caught up with its group yet".to_owned());
+        }
         // A replica that has only lost its master stays ready: that is when consumers need it.
         if replication.has_diverged {
             problems.push("this slave holds messages that its master does not".to_owned());

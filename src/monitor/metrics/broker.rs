@@ -103,11 +103,22 @@ fn write_replication(page: &mut Page, status: &replication::Status) {
         let has_it = role == status.role;
         page.put(corestage_replication_role, &[&role], has_it.into());
     }
-    let lag = status.lag_bytes.map_or(f64::NAN, |lag| lag as f64);
+    let lag = |bytes: Option<u64>| bytes.map_or(f64::NAN, |bytes| bytes as f64);
     page.set(corestage_replication_term, status.term as f64);
     page.set(corestage_replication_peers, status.peers as f64);
     page.set(corestage_replication_diverged, status.has_diverged);
-    page.set(corestage_replication_lag_bytes, lag);
+    page.set(corestage_replication_lag_bytes, lag(status.lag_bytes));
+    let confirming = status
+        .confirming_slave
+        .map_or(f64::NAN, |it| it.broker_id as f64);
+    page.set(corestage_replication_confirming_slave, confirming);
+    for slave in &status.slaves {
+        page.put(
+            corestage_replication_slave_lag_bytes,
+            &[&slave.broker_id],
+            lag(slave.lag_bytes),
+        );
+    }
 }
 
 /// No series names an account.

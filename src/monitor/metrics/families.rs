@@ -49,6 +49,10 @@ families! {
     corestage_replication_diverged(): "1 while this slave holds messages that its master does not.";
     corestage_replication_lag_bytes():
         "How far this replica, a master's best slave or a leader's last follower is behind; NaN if unknown.";
+    corestage_replication_slave_lag_bytes(broker_id):
+        "How far each slave of this master is behind; NaN unless it follows on every shard.";
+    corestage_replication_confirming_slave():
+        "The brokerId of the slave that has all that got SEND_OK; NaN if this broker knows of none.";
 
     corestage_acl_refusals_total(reason): "Requests and logins that access control refused.";
     corestage_acl_accounts(): "Accounts in the access rules that are in force.";

@@ -7,6 +7,7 @@
 //! - The log is trimmed only before a whole image, so whoever reads it from its start learns everything.
 //! - A master opens the log for its first slave. One that has none pays nothing.
 
+mod confirming_slave;
 mod reading;
 
 use std::cell::{Cell, RefCell};
@@ -14,18 +15,21 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use corestage_shards::replica::Replica;
+use corestage_shards::replica::{Confirmer, LogPlace, Replica};
 use corestage_shards::signal::{Semaphore, completion};
 use corestage_shards::{
-    Append, AppendError, Content, Deferral, FlushMode, LogPosition, QueueKey, QueueOffset,
-    Replicated, Role, ShardConfig, ShardError, Stored, Timestamp, Topic, runtime,
+    Append, AppendError, Content, Deferral, FlushMode, LogPosition, Pull, PullLimit, QueueKey,
+    QueueOffset, Replicated, Role, Shard, ShardConfig, ShardError, Stored, Timestamp, Topic,
+    runtime,
 };
+use serde::Serialize;
 use smallvec::smallvec;
 
 use self::reading::Reading;
 use super::entry::Entry;
+use super::slaves::{Choice, ConfirmingSlave};
 use super::{CONTROL_SHARD, ReplicatedShard, ReplicationError};
-use crate::clients::SavedFilters;
+use crate::clients::{OnlineConsumers, SavedFilters};
 use crate::config::{BrokerConfig, Part};
 use crate::metadata::{Change, ChangeLog, MetadataError, Writing};
 use crate::replication::Replication;
@@ -54,6 +58,13 @@ pub struct ControlLog {
     image: Cell<Option<(LogPosition, LogPosition)>>,
     /// The log may lack something.
     needs_image: Cell<bool>,
+    /// An image has been written since the log last lacked something.
+    is_complete: Cell<bool>,
+    /// On a replica: it has applied all that its master's log had at some time.
+    has_caught_up: Cell<bool>,
+    confirming_slave: Cell<Option<ConfirmingSlave>>,
+    /// As they were last published.
+    consumers: RefCell<Option<OnlineConsumers>>,
     /// Held while filters are compared with the log, or taken from it.
     turn: Semaphore,
     filters: RefCell<Option<SavedFilters>>,
@@ -79,10 +90,13 @@ pub(super) fn remove(config: &BrokerConfig) -> Result<(), ReplicationError> {
 }
 
 /// Makes sure that a master's log is open and tells everything.
-pub(super) async fn welcome_slave(replication: &Rc<Replication>) -> Result<(), ReplicationError> {
+pub(super) async fn open_for_slave(replication: &Rc<Replication>) -> Result<(), ReplicationError> {
     let _turn = replication.opening.acquire().await;
     if replication.control_log().is_none() && !replication.tasks.is_stopping() {
         let log = ControlLog::open(replication, role(&replication.router.config())).await?;
+        if is_sync_master(replication) {
+            log.read_confirming_slave().await?;
+        }
         log.install();
     }
     Ok(())
@@ -98,12 +112,22 @@ pub(super) fn role(config: &BrokerConfig) -> Role {
     }
 }
 
+fn is_sync_master(replication: &Replication) -> bool {
+    matches!(
+        replication.router.config().shard_role(),
+        Role::SyncMaster { .. }
+    )
+}
+
 impl ControlLog {
     pub(super) async fn open(
         replication: &Rc<Replication>,
         role: Role,
     ) -> Result<Rc<Self>, ReplicationError> {
-        let (config, store_id) = (replication.router.config(), replication.manifest().store_id);
+        let (config, store_id) = (
+            replication.router.config(),
+            replication.store().manifest.store_id,
+        );
         let path = directory(&config);
         let made = path.clone();
         runtime::blocking(move || corestage_shards::store::make_directory(&made)).await?;
@@ -125,6 +149,12 @@ impl ControlLog {
             cursor: Cell::default(),
             image: Cell::new(None),
             needs_image: Cell::new(false),
+            is_complete: Cell::new(false),
+            has_caught_up: Cell::new(
+                replication.part == Part::Slave && !replication.is_copying.get(),
+            ),
+            confirming_slave: Cell::new(None),
+            consumers: RefCell::default(),
             turn: Semaphore::new(1),
             filters: RefCell::default(),
             fault: RefCell::default(),
@@ -140,7 +170,14 @@ impl ControlLog {
         }
         state.control_log.get_or_init(|| self.clone());
         state.metadata().replicate_to(self.clone());
-        state.tasks.spawn(self.clone().conduct());
+        state.tasks.spawn(self.clone().run());
+        if is_sync_master(state) {
+            self.shard.replica.shard().set_confirmer(Confirmer::Nobody);
+            state.tasks.spawn(Choice::keep_choosing(
+                self.replication.clone(),
+                self.clone(),
+            ));
+        }
         let log = self.clone();
         runtime::spawn(async move {
             let failure = log.shard.replica.failure().await;
@@ -156,7 +193,16 @@ impl ControlLog {
 
     /// Applies what this broker received as a follower, and may not have saved.
     pub(super) async fn replay(&self) -> Result<(), MetadataError> {
-        self.catch_up(&mut Reading::default()).await
+        self.catch_up(&mut Reading::default()).await.map(drop)
+    }
+
+    pub(super) fn has_caught_up(&self) -> bool {
+        self.has_caught_up.get()
+    }
+
+    /// On a master: whoever has the log up to here has all its topics and groups.
+    pub(super) fn is_complete(&self) -> bool {
+        self.is_complete.get()
     }
 
     /// Why topics and groups are not being replicated.
@@ -188,7 +234,7 @@ impl ControlLog {
         }
     }
 
-    async fn conduct(self: Rc<Self>) {
+    async fn run(self: Rc<Self>) {
         let state = &*self.replication;
         let (mut reading, mut publish_at) = (Reading::default(), Instant::now());
         while !state.tasks.is_stopping() {
@@ -213,7 +259,7 @@ impl ControlLog {
                 }
                 _ => {}
             }
-            runtime::timeout(READ_PERIOD, state.news.notified()).await;
+            runtime::timeout(READ_PERIOD, state.leaders_changed.notified()).await;
         }
         if state.part == Part::Slave
             && let Err(error) = self.catch_up(&mut reading).await
@@ -230,15 +276,24 @@ impl ControlLog {
             Some(status) if status.leader.is_none() => Ok(()),
             Some(status) if status.is_leading => {
                 // Once this is visible, so is all that earlier leaders have committed.
-                self.store(&Entry::Mark(())).await?;
-                self.catch_up(reading).await?;
+                self.store(queue(), &Entry::Mark(())).await?;
+                while !self.catch_up(reading).await? {
+                    let goes_on = self.replication.tasks.sleep(READ_PERIOD).await;
+                    let now = self.shard.member.get().map(|member| member.status());
+                    if !goes_on || !now.is_some_and(|it| it.is_leading && it.term == status.term) {
+                        return Ok(());
+                    }
+                }
                 reading.skip();
+                self.has_caught_up.set(true);
+                self.consumers.take();
+                self.replication.clients().await_expected_consumers();
                 self.writable_term.set(Some(status.term));
-                self.replication.news.notify();
+                self.replication.leaders_changed.notify();
                 Ok(())
             }
             None if self.replication.part == Part::Member => Ok(()),
-            _ => self.catch_up(reading).await,
+            _ => self.catch_up(reading).await.map(drop),
         }
     }
 
@@ -253,26 +308,65 @@ impl ControlLog {
                 .write_image()
                 .await
                 .inspect_err(|_| self.needs_image.set(true)),
-            false => self.write_filters(false).await,
+            false => {
+                self.write_filters(false).await?;
+                self.write_consumers().await
+            }
         }
     }
 
     async fn write_image(&self) -> Result<(), MetadataError> {
+        // Before the topics are listed, so that none with a queue by these places is missing because it is new.
+        let places = self.places().await;
         let start = self.append(&Entry::ImageBegins).await?;
         let write = async |changes| {
-            let purged = Vec::new();
-            self.append(&Entry::Catalog { changes, purged })
-                .await
-                .map(drop)
+            let (purged, places) = Default::default();
+            self.append(&Entry::Catalog {
+                changes,
+                purged,
+                places,
+            })
+            .await
+            .map(drop)
         };
         self.replication
             .metadata()
             .describe_catalog(ITEMS_PER_ENTRY, write)
             .await?;
         self.write_filters(true).await?;
+        self.consumers.take();
+        self.write_consumers().await?;
+        self.write_confirming_slave().await?;
+        self.append(&Entry::ImagePlaces(places)).await?;
         let end = self.append(&Entry::ImageEnds).await?;
+        self.is_complete.set(!self.needs_image.get());
         let position = |stored: Stored| stored.physical_offsets[0].position();
         self.image.set(Some((position(start), position(end))));
+        Ok(())
+    }
+
+    /// No slave is chosen to confirm sends before it has got there. An image does not tell that a topic was made
+    /// again, so such a slave could not finish the deletion.
+    async fn places(&self) -> Vec<LogPlace> {
+        let place = |shard: &Rc<Shard>| {
+            let place = shard.durable_place();
+            shard.count_as_confirmed(place);
+            place
+        };
+        self.replication.router.ask_shards(place).await
+    }
+
+    async fn write_consumers(&self) -> Result<(), MetadataError> {
+        let online = self.replication.clients().online_consumers();
+        if self.consumers.borrow().as_ref() != Some(&online) {
+            match self.append(&Entry::Consumers(online.clone())).await {
+                // Too many for one entry must not hold up the rest.
+                Ok(_) | Err(MetadataError::Store(ShardError::Refused(AppendError::Illegal(_)))) => {
+                }
+                Err(error) => return Err(error),
+            }
+            self.consumers.replace(Some(online));
+        }
         Ok(())
     }
 
@@ -295,7 +389,7 @@ impl ControlLog {
         if !self.may_write() {
             return Err(MetadataError::NotMaster);
         }
-        let stored = self.store(entry).await?;
+        let stored = self.store(queue(), entry).await?;
         if self.writable_term.get().is_some() {
             self.cursor
                 .update(|cursor| cursor.max(stored.queue_offset + 1));
@@ -307,10 +401,14 @@ impl ControlLog {
         Ok(stored)
     }
 
-    async fn store(&self, entry: &Entry) -> Result<Stored, MetadataError> {
+    async fn store(
+        &self,
+        queue: QueueKey,
+        entry: &impl Serialize,
+    ) -> Result<Stored, MetadataError> {
         let body = serde_json::to_vec(entry).expect("an entry is plain data");
         let append = Append {
-            queue: queue(),
+            queue,
             sys_flag: 0,
             born_time: Timestamp::now(),
             born_host: self.replication.router.config().store_host(),
@@ -347,14 +445,28 @@ impl ChangeLog for ControlLog {
         purged: Vec<Topic>,
         journal: Writing<'a>,
     ) -> Writing<'a> {
-        let entry = Entry::Catalog { changes, purged };
         Box::pin(async move {
+            let places = match purged.is_empty() {
+                true => Vec::new(),
+                false => self.places().await,
+            };
+            let entry = Entry::Catalog {
+                changes,
+                purged,
+                places,
+            };
             match self.replication.part {
                 Part::Slave => journal.await,
                 Part::Master => {
                     journal.await?;
                     let appended = self.append(&entry).await;
-                    self.needs_image.update(|needs| needs || appended.is_err());
+                    if appended.is_err() {
+                        self.needs_image.set(true);
+                        self.is_complete.set(false);
+                    }
+                    if !appended.is_ok_and(|it| it.replicated == Replicated::AsPromised) {
+                        self.replication.choice.revoke(&self.replication).await;
+                    }
                     Ok(())
                 }
                 Part::Member => {
@@ -372,4 +484,20 @@ impl ChangeLog for ControlLog {
 
 fn queue() -> QueueKey {
     QueueKey::new(TOPIC, 0)
+}
+
+fn pull(queue: QueueKey, offset: QueueOffset) -> Pull {
+    let limit = PullLimit {
+        messages: 256,
+        bytes: 256 << 10,
+    };
+    Pull {
+        queue,
+        offset,
+        filter: Default::default(),
+        hot: limit,
+        cold: limit,
+        wait: Duration::ZERO,
+        reader: Default::default(),
+    }
 }

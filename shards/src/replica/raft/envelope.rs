@@ -16,6 +16,8 @@ pub(super) struct Envelope {
     pub from: Incarnation,
     /// The run of the receiver that the sender last heard from.
     pub to: Option<Incarnation>,
+    /// A follower deletes nothing that its leader still has.
+    pub log_start: LogPosition,
     pub log_end: LogPosition,
     pub is_voter: bool,
     pub body: Body,
@@ -36,7 +38,7 @@ pub(super) enum Body {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Letter {
     kind: u8,
-    term: u64,
+    pub term: u64,
     pub log_term: u64,
     pub index: u64,
     commit: u64,

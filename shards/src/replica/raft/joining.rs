@@ -87,13 +87,14 @@ pub(super) fn report(member: &Member, peer: MemberId, to: Incarnation, term: Ter
 }
 
 fn post(member: &Member, peer: MemberId, to: Option<Incarnation>, is_voter: bool, body: Body) {
-    let log_end = member.replica.shard().log.link().end;
+    let shard = member.replica.shard();
     if let Some(outbox) = member.outbox(peer) {
         outbox.post(
             Envelope {
                 from: member.incarnation,
                 to,
-                log_end,
+                log_start: shard.log_start(),
+                log_end: shard.log.link().end,
                 is_voter,
                 body,
             },

@@ -20,6 +20,8 @@ pub struct History {
     served: RefCell<BTreeMap<(QueueKey, QueueOffset), usize>>,
     /// The last position that a master promised to be on a slave.
     copied: Cell<Option<LogPosition>>,
+    /// The node that was last chosen to confirm.
+    pub confirmer: Cell<Option<usize>>,
     /// Retention on a leader may have deleted what lies before this, and a slave may then drop it too.
     expired: Cell<LogPosition>,
     quiet: Cell<(Option<LogPosition>, u32)>,
@@ -37,12 +39,13 @@ struct Message {
 
 impl History {
     pub fn new(world: &Rc<World>) -> Self {
-        let (messages, served, copied, expired, quiet) = Default::default();
+        let (messages, served, copied, confirmer, expired, quiet) = Default::default();
         Self {
             world: world.clone(),
             messages,
             served,
             copied,
+            confirmer,
             expired,
             quiet,
         }
@@ -87,6 +90,15 @@ impl History {
 
     pub fn may_expire(&self, before: LogPosition) {
         self.expired.set(self.expired.get().max(before));
+    }
+
+    /// No copy may have deleted what no leader has.
+    pub fn check_log_start(&self, start: LogPosition) {
+        let expired = self.expired.get();
+        assert!(
+            start <= expired,
+            "a log starts at {start}, and leaders have deleted only up to {expired}"
+        );
     }
 
     pub fn may_be_committed(&self, id: usize) {
@@ -167,7 +179,7 @@ impl History {
     pub fn check_copied(&self, slave_end: LogPosition) {
         assert!(
             self.copied.get() < Some(slave_end.max(self.expired.get())),
-            "{:?} was promised and no slave got past {slave_end}",
+            "{:?} was promised and the confirming slave did not get past {slave_end}",
             self.copied
         );
     }

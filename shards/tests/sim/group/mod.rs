@@ -274,21 +274,18 @@ impl Group {
             .for_each(|(_, shard)| self.history.check_complete(&shard));
     }
 
-    /// With the master gone, the slave that got furthest has all that was promised to be on a slave.
+    /// With the master gone, the slave that confirmed last has all that was promised to be on a slave.
     fn check_slaves_alone(self: &Rc<Self>) {
-        if self.emptied.get().is_some() {
+        let (None, Some(confirmer)) = (self.emptied.get(), self.history.confirmer.get()) else {
             return;
-        }
+        };
         self.nodes.iter().for_each(Node::kill);
         (1..self.nodes.len()).for_each(|index| self.revive(index));
         self.wait("the slaves' start", || {
             self.shards().count() == self.nodes.len() - 1
         });
-        let (_, best) = self
-            .shards()
-            .max_by_key(|(_, shard)| shard.stats().log_end)
-            .unwrap();
-        self.history.check_copied(best.stats().log_end);
+        let shard = self.nodes[confirmer].shard().unwrap();
+        self.history.check_copied(shard.stats().log_end);
     }
 
     fn settle(self: &Rc<Self>) {
@@ -310,8 +307,9 @@ impl Group {
             let is_still = stats.pending_timers == 0
                 && stats.waiting_appends == 0
                 && stats.log_synced == stats.log_end;
+            let has_caught_up = |node: &Node| node.replica().is_some_and(|it| it.has_caught_up());
             let is_quiet =
-                is_still && self.shards().count() == self.nodes.len() && self.shards().all(is_same);
+                is_still && self.nodes.iter().all(has_caught_up) && self.shards().all(is_same);
             self.history
                 .has_been_quiet(is_quiet.then_some(stats.log_end))
         });

@@ -5,7 +5,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use corestage_shards::env::Disk;
-use corestage_shards::replica::{Member, MemberConfig, MemberId, Replica, StreamError};
+use corestage_shards::replica::{
+    Confirmer, Member, MemberConfig, MemberId, Replica, SlaveId, StreamError,
+};
 use corestage_shards::signal::Semaphore;
 use corestage_shards::{Role, Shard};
 use futures_lite::future::or;
@@ -156,10 +158,11 @@ impl Group {
             node.member.replace(Some(member));
         }
         let follow = async {
-            if config.role == Role::Slave {
-                return self.keep_following(index, &replica).await;
+            match config.role {
+                Role::Slave => self.keep_following(index, &replica).await,
+                Role::SyncMaster { .. } => self.keep_choosing_confirmer(&replica.shard()).await,
+                Role::Master | Role::Member => std::future::pending().await,
             }
-            std::future::pending().await
         };
         Err(or(
             or(async { replica.failure().await.to_string() }, follow),
@@ -168,7 +171,28 @@ impl Group {
         .await)
     }
 
+    /// Passes the part of the confirming slave around, among those that may have it.
+    async fn keep_choosing_confirmer(&self, shard: &Shard) -> String {
+        loop {
+            let slaves = shard.slave_progress().into_iter();
+            if let Some(slave) = self
+                .world
+                .pick_any(slaves.filter(|it| it.has_all_confirmed))
+            {
+                shard.set_confirmer(Confirmer::Slave(slave.id));
+                self.history
+                    .confirmer
+                    .set(Some(slave.id.broker_id as usize));
+            }
+            self.world.sleep(Duration::from_millis(100)).await;
+        }
+    }
+
     async fn keep_following(self: &Rc<Self>, index: usize, replica: &Replica) -> String {
+        let id = SlaveId {
+            broker_id: index as i64,
+            run: self.world.draw(..),
+        };
         loop {
             self.world
                 .sleep(Duration::from_millis(self.world.draw(20..300)))
@@ -179,7 +203,7 @@ impl Group {
             };
             let (near, far) = Pipe::pair(self, index, self.master.get());
             master.run(async move {
-                let error = feeder.feed(&far).await;
+                let error = feeder.feed(id, &far).await;
                 assert!(!matches!(error, StreamError::Malformed), "{error}");
             });
             match replica.follow(&near).await {

@@ -158,12 +158,14 @@ impl Group {
     async fn retire_segment(&self, index: usize, shard: &Shard) -> Result<(), ShardError> {
         let _turn = self.nodes[index].retention.acquire().await;
         if let Some(oldest) = shard.oldest_segment().await? {
+            let was_leading = shard.is_leading();
             self.read_everything(shard).await?;
-            if shard.is_leading() {
+            if was_leading || shard.is_leading() {
                 self.history
                     .may_expire(shard.stats().log_start + oldest.bytes);
             }
             let deleted = shard.delete_oldest_segment().await?;
+            self.history.check_log_start(shard.stats().log_start);
             self.world.count_many(
                 "retention on followers",
                 (deleted.is_some() && !shard.is_leading()).into(),

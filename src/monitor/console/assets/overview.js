@@ -26,7 +26,10 @@ import {
  *   | "parkedPulls" | "pendingTimers" | "openTransactions" | "damageReports", number>
  *   & {syncP99Millis: number | null}} Shard
  */
-/** @typedef {{role: string, term: number, peers: number, lagBytes: number | null, fault: string | null}} Replication */
+/**
+ * @typedef {{role: string, term: number, peers: number, lagBytes: number | null, fault: string | null,
+ *   slaves: {brokerId: number, lagBytes: number | null}[], confirmingSlave: {brokerId: number} | null}} Replication
+ */
 /**
  * @typedef {Record<"broker" | "cluster" | "address" | "version", string>
  *   & Record<"uptimeSeconds" | "connections" | "topics" | "groups", number>
@@ -60,6 +63,7 @@ export const overviewPage = {
           `Corestage ${now.version}`,
           `up ${duration(now.uptimeSeconds)}`,
           describeRole(now.replication),
+          ...describeSlaves(now.replication),
         ].join(" · "),
       ),
       ...now.problems.map((problem) => warning(sentence(problem))),
@@ -78,6 +82,14 @@ function describeRole({ role, term, peers, lagBytes }) {
   if (role === "master" && !peers) return "master with no slave";
   const others = peers ? `${peers} other ${peers === 1 ? "replica" : "replicas"}` : "no other replica";
   return `${role} in term ${term}, ${others}${lagBytes === null ? "" : `, lag ${bytes(lagBytes)}`}`;
+}
+
+/** @param {Replication} replication */
+function describeSlaves({ slaves, confirmingSlave }) {
+  const lags = slaves.map(({ brokerId, lagBytes }) =>
+    lagBytes === null ? `slave ${brokerId} does not follow every shard` : `slave ${brokerId} is ${bytes(lagBytes)} behind`,
+  );
+  return confirmingSlave ? [...lags, `slave ${confirmingSlave.brokerId} has all that got SEND_OK`] : lags;
 }
 
 /** @param {Overview} overview */

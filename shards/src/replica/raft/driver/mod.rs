@@ -41,6 +41,8 @@ pub(super) struct Driver<'a> {
     peers: BTreeMap<MemberId, Peer>,
     /// The member that is to lead next, and when this one gives up waiting for that.
     handing_over: Option<(MemberId, Duration)>,
+    /// Where the present leader's log ended when this member first heard from it.
+    catch_up_to: Option<LogPosition>,
 }
 
 /// A `Ready` whose entries are on their way to the disk.
@@ -100,6 +102,7 @@ impl<'a> Driver<'a> {
             unsynced: VecDeque::new(),
             peers: BTreeMap::new(),
             handing_over: None,
+            catch_up_to: None,
             member,
             shard,
         })
@@ -182,6 +185,7 @@ impl<'a> Driver<'a> {
                 Err(error) => tracing::warn!("cannot tell where the log starts: {error}"),
             }
         }
+        self.note_caught_up();
         self.publish();
         Ok(())
     }
@@ -250,6 +254,7 @@ impl<'a> Driver<'a> {
             };
             if vote != self.vote {
                 vote.save(self.member).await?;
+                self.catch_up_to.take_if(|_| vote.term != self.vote.term);
                 self.vote = vote;
             }
             self.store(&ready, frames).await?;

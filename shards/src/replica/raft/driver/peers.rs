@@ -65,7 +65,28 @@ impl Driver<'_> {
                 driver.node.step(message).ok();
             }
         });
-        self.handle_ready(&frames).await
+        self.handle_ready(&frames).await?;
+        let raft = &self.node.raft;
+        if (from.0, letter.term) == (raft.leader_id, raft.term) {
+            self.shard.leader_start.set(envelope.log_start);
+            // A message for an earlier run of this member may be far older than that run's last acknowledgement.
+            if envelope.to == Some(self.member.incarnation) {
+                self.catch_up_to.get_or_insert(envelope.log_end);
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes when the shard first shows all that the leader had when this member heard from it.
+    pub(super) fn note_caught_up(&self) {
+        let has_caught_up = &self.member.replica.has_caught_up;
+        let is_there = |end| self.shard.log.safe() >= end;
+        if !has_caught_up.get()
+            && (self.shard.is_leading() || self.catch_up_to.is_some_and(is_there))
+        {
+            self.shard.acknowledge();
+            has_caught_up.set(true);
+        }
     }
 
     /// A peer that has restarted may hold less than it acknowledged, so a leader asks it again.
@@ -127,6 +148,7 @@ impl Driver<'_> {
             let envelope = Envelope {
                 from: self.member.incarnation,
                 to: self.peers.get(&peer).map(|peer| peer.incarnation),
+                log_start: self.shard.log_start(),
                 log_end: self.shard.log.link().end,
                 is_voter: self.is_voter(),
                 body: Body::Raft(letter),

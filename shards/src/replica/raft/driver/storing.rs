@@ -88,6 +88,7 @@ impl Driver<'_> {
     /// Closing the old shard has synced all that waited for it.
     fn reopened(&mut self) {
         self.shard = self.member.replica.shard();
+        self.catch_up_to = None;
         self.unsynced
             .iter_mut()
             .for_each(|unsynced| unsynced.end = LogPosition(0));
