@@ -6,9 +6,9 @@
 //! - The shards' logs travel apart from this one. An entry that takes a topic's queues to be gone names the place in
 //!   each shard's log by which they are.
 
-use corestage_shards::Topic;
 use corestage_shards::replica::LogPlace;
-use foldhash::HashSet;
+use corestage_shards::{QueueSerial, ShardId, Topic};
+use foldhash::{HashMap, HashSet};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer, Serialize};
 
@@ -33,6 +33,8 @@ pub enum Entry {
     Filters(SavedFilters),
     Consumers(OnlineConsumers),
     ImageBegins,
+    /// The serials of the topics' oldest queues on a shard, in one or more parts. They tell a topic's lives apart.
+    ImageQueues(ShardId, Vec<(Topic, QueueSerial)>),
     /// Where the shards' logs were when the image began. It follows the image's topics.
     ImagePlaces(Vec<LogPlace>),
     ImageEnds,
@@ -57,6 +59,8 @@ pub(super) struct Summary {
     pub news: News,
     /// What the image that is being read has named so far.
     named: Option<HashSet<Subject>>,
+    /// That image's oldest queues, for the shards of which it tells them.
+    oldest_queues: HashMap<ShardId, HashMap<Topic, QueueSerial>>,
 }
 
 /// What has been read and not yet applied.
@@ -90,8 +94,15 @@ impl Summary {
             Entry::Filters(saved) => *filters = Some(saved),
             Entry::Consumers(online) => *consumers = Some(online),
             Entry::ImagePlaces(_) => {}
-            Entry::ImageBegins => self.named = Some(HashSet::default()),
+            Entry::ImageQueues(shard, queues) => {
+                self.oldest_queues.entry(shard).or_default().extend(queues)
+            }
+            Entry::ImageBegins => {
+                self.named = Some(HashSet::default());
+                self.oldest_queues.clear();
+            }
             Entry::ImageEnds => {
+                self.oldest_queues.clear();
                 if let Some(named) = self.named.take() {
                     catalog.keep_only(named);
                 }
@@ -99,13 +110,24 @@ impl Summary {
         }
     }
 
-    /// Whether `next` says that the topic has no queue from before its [places](Entry::places).
-    pub fn is_gone_at(&self, next: &Entry, topic: &Topic) -> bool {
+    /// Whether `next` says that this queue of a shard, from before its [places](Entry::places), has been deleted.
+    pub fn is_gone_at(
+        &self,
+        next: &Entry,
+        shard: ShardId,
+        (topic, serial): &(Topic, QueueSerial),
+    ) -> bool {
         match (next, &self.named) {
             (Entry::Catalog { purged, .. }, _) => purged.contains(topic),
             (Entry::ImagePlaces(_), Some(named)) => {
                 let subject = Change::DeleteTopic(topic.clone()).subject();
+                let is_of_earlier_life =
+                    |oldest: &HashMap<_, _>| oldest.get(topic).is_none_or(|it| serial < it);
                 !named.contains(&subject)
+                    || self
+                        .oldest_queues
+                        .get(&shard)
+                        .is_some_and(is_of_earlier_life)
             }
             _ => false,
         }

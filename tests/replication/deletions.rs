@@ -81,11 +81,32 @@ fn a_topic_that_was_made_again_keeps_its_new_messages_and_none_of_the_old() {
 }
 
 #[test]
+fn an_image_that_a_shard_has_not_reached_takes_no_message_of_a_live_topic() {
+    let (_site, mut old, mut new, relay) = pair("ASYNC_MASTER");
+    relay.hold(shard_of(0));
+    User::of(&old).produce_all("unshipped");
+    old.kill();
+    old.restart();
+    wait_until("the image", || times_in_control_log(&new, "imageEnds") == 2);
+    assert_eq!(take_over(&mut old, &mut new).retained(0).len(), 50);
+}
+
+#[test]
 fn a_deletion_that_a_slave_learns_of_only_from_an_image_is_finished_too() {
+    take_over_after_an_image(|_| {});
+}
+
+#[test]
+fn an_image_tells_a_topic_that_was_made_again_from_its_earlier_life() {
+    take_over_after_an_image(|master| master.create_topic(TOPIC, 2));
+}
+
+fn take_over_after_an_image(after_deletion: impl Fn(&mut User)) {
     let (_site, mut old, mut new, relay) = pair("ASYNC_MASTER");
     assert!(new.terminate().success() && old.terminate().success());
     old.restart();
     User::of(&old).delete_topic(TOPIC);
+    after_deletion(&mut User::of(&old));
     relay.hold(shard_of(0));
     new.restart();
     wait_until("the image", || times_in_control_log(&new, "imageEnds") == 2);

@@ -1,11 +1,11 @@
 //! Places in the log that another log can refer to, so that a replica can tell whether it has got that far.
 
-use indexmap::IndexSet;
+use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::Shard;
 use crate::log::frame::Term;
-use crate::{LogPosition, Topic};
+use crate::{LogPosition, QueueSerial, Topic};
 
 /// The end of a frame, which means the same on every copy of the log. Its JSON form is part of the store format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,8 +19,9 @@ pub struct LogPlace {
 pub enum Reach {
     Reached,
     Behind,
-    /// A new master has continued the log from an earlier point. These topics still have queues from before that.
-    Missed(Vec<Topic>),
+    /// A new master has continued the log from an earlier point. These [oldest queues](Shard::oldest_queues) are from
+    /// before that.
+    Missed(Vec<(Topic, QueueSerial)>),
 }
 
 impl Shard {
@@ -31,14 +32,23 @@ impl Shard {
         LogPlace { term, position }
     }
 
+    /// The serial of each topic's oldest queue. Only a deletion of the topic changes it.
+    pub fn oldest_queues(&self) -> Vec<(Topic, QueueSerial)> {
+        let mut oldest = IndexMap::new();
+        for (key, queue) in &self.state.borrow().queues.0 {
+            let serial = oldest.entry(key.topic.clone()).or_insert(queue.serial);
+            *serial = queue.serial.min(*serial);
+        }
+        oldest.into_iter().collect()
+    }
+
     pub fn reach(&self, place: LogPlace) -> Reach {
         let (state, last) = (self.state.borrow(), self.log.link());
         match state.history.left_after(place.term) {
             Some(left_at) if left_at < place.position => {
-                let queues = state.queues.0.iter();
-                let older = queues.filter(|(_, queue)| queue.serial.0 < left_at.0);
-                let topics: IndexSet<_> = older.map(|(key, _)| key.topic.clone()).collect();
-                Reach::Missed(topics.into_iter().collect())
+                let mut older = self.oldest_queues();
+                older.retain(|(_, serial)| serial.0 < left_at.0);
+                Reach::Missed(older)
             }
             _ if (last.term, last.end) < (place.term, place.position) => Reach::Behind,
             _ => Reach::Reached,

@@ -19,8 +19,8 @@ use corestage_shards::replica::{Confirmer, LogPlace, Replica};
 use corestage_shards::signal::{Semaphore, completion};
 use corestage_shards::{
     Append, AppendError, Content, Deferral, FlushMode, LogPosition, Pull, PullLimit, QueueKey,
-    QueueOffset, Replicated, Role, Shard, ShardConfig, ShardError, Stored, Timestamp, Topic,
-    runtime,
+    QueueOffset, Replicated, Role, Shard, ShardConfig, ShardError, ShardId, Stored, Timestamp,
+    Topic, runtime,
 };
 use serde::Serialize;
 use smallvec::smallvec;
@@ -337,6 +337,7 @@ impl ControlLog {
         self.consumers.take();
         self.write_consumers().await?;
         self.write_confirming_slave().await?;
+        self.write_oldest_queues().await?;
         self.append(&Entry::ImagePlaces(places)).await?;
         let end = self.append(&Entry::ImageEnds).await?;
         self.is_complete.set(!self.needs_image.get());
@@ -345,8 +346,26 @@ impl ControlLog {
         Ok(())
     }
 
-    /// No slave is chosen to confirm sends before it has got there. An image does not tell that a topic was made
-    /// again, so such a slave could not finish the deletion.
+    /// A shard that follows may not know all its queues yet, and is left out.
+    async fn write_oldest_queues(&self) -> Result<(), MetadataError> {
+        let router = &self.replication.router;
+        for id in ShardId::all(router.shard_count) {
+            let list = |shard: &Rc<Shard>| shard.is_leading().then(|| shard.oldest_queues());
+            let Some(mut queues) = router.ask_shard(id, list).await else {
+                continue;
+            };
+            loop {
+                let part = queues.split_off(queues.len().saturating_sub(ITEMS_PER_ENTRY));
+                self.append(&Entry::ImageQueues(id, part)).await?;
+                if queues.is_empty() {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// No slave is chosen to confirm sends before it has got there, since it could not apply the control log.
     async fn places(&self) -> Vec<LogPlace> {
         let place = |shard: &Rc<Shard>| {
             let place = shard.durable_place();

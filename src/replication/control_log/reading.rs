@@ -98,13 +98,18 @@ impl ControlLog {
         let router = &self.replication.router;
         let is_taking_over = self.replication.part == Part::Master;
         for (id, &place) in ShardId::all(router.shard_count).zip(entry.places()) {
-            let topics = match router.ask_shard(id, move |it| it.reach(place)).await {
+            let queues = match router.ask_shard(id, move |it| it.reach(place)).await {
                 Reach::Reached => continue,
-                Reach::Missed(topics) => topics,
-                Reach::Behind if is_taking_over => router.ask_shard(id, |it| it.topics()).await,
+                Reach::Missed(queues) => queues,
+                Reach::Behind if is_taking_over => {
+                    router.ask_shard(id, |it| it.oldest_queues()).await
+                }
                 Reach::Behind => return Ok(false),
             };
-            for topic in topics.into_iter().filter(|it| read.is_gone_at(entry, it)) {
+            for (topic, _) in queues
+                .into_iter()
+                .filter(|it| read.is_gone_at(entry, id, it))
+            {
                 if !is_taking_over {
                     return Ok(false);
                 }
