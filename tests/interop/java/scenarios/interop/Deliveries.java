@@ -17,6 +17,7 @@ import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
 import org.apache.rocketmq.common.message.MessageQueue;
 
 /** Consumers that keep running, with their offsets and locks in memory, while the broker loses or drops what they name. */
+@SuppressWarnings("deprecation") // A producer's own query is the simplest way to see that it has reconnected.
 final class Deliveries {
     private static final int DELETE_TOPIC_IN_BROKER = 215;
 
