@@ -4,6 +4,7 @@
 //! - It is told who calls, and authorizes the names that it uses. What only admins may do is on [`Admin`].
 //! - It succeeds only once its effect is as safe as the flush mode promises.
 //! - Its future may be dropped at any `.await`, and then leaks no permit and no count. The effect may still happen.
+//!   A [`Backpressure::Wait`] that is dropped leaks nothing either, but its request gets no answer.
 //! - Sends of one caller to one queue are stored in the order of the calls.
 
 /// Returns an error of this kind, with a formatted message.
@@ -143,7 +144,7 @@ impl Broker {
 
     /// Fails on a slave or a follower, which refuses whatever would change its copy.
     #[inline]
-    fn require_master(&self) -> Result<()> {
+    pub fn require_master(&self) -> Result<()> {
         if !self.router.role.is_master() {
             bail!(
                 NotMaster,

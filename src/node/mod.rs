@@ -138,7 +138,7 @@ pub async fn supervise(
             .await?;
     }
     let version = env!("CARGO_PKG_VERSION");
-    tracing::info!(target: LIFECYCLE, version, pid = std::process::id(), "Corestage is ready");
+    tracing::info!(target: LIFECYCLE, %version, pid = std::process::id(), "Corestage is ready");
 
     supervisor.run_until_stopped().await?;
     tracing::info!(target: LIFECYCLE, "stopped cleanly");

@@ -6,8 +6,6 @@ use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 
-use corestage_shards::runtime;
-
 use super::{Registration, TopicSource};
 use crate::config::parse_address_list;
 use crate::model::excerpt;
@@ -31,7 +29,7 @@ pub(super) async fn follow(owner: Rc<Registration>, source: Rc<dyn TopicSource>)
         config.address_server_subgroup
     );
     let mut was_failing = false;
-    while !owner.stopping.get() {
+    while !owner.tasks.is_stopping() {
         let target = url.clone();
         let fetched = thread::run(move || fetch(&target)).await;
         match &fetched {
@@ -40,7 +38,7 @@ pub(super) async fn follow(owner: Rc<Registration>, source: Rc<dyn TopicSource>)
             Err(error) => tracing::warn!("cannot fetch name servers from {url}: {error}; retrying"),
         }
         was_failing = fetched.is_err();
-        runtime::sleep(config.fetch_namesrv_addr_interval).await;
+        owner.tasks.sleep(config.fetch_namesrv_addr_interval).await;
     }
 }
 

@@ -27,6 +27,7 @@ pub use self::route_finder::RouteFinder;
 use crate::config::BrokerConfig;
 use crate::model::TopicConfig;
 use crate::protocol::body::KvTable;
+use crate::tasks::TaskGroup;
 use crate::tls::Tls;
 
 /// How long a topic change waits for the name servers. Clients give a request 3 s.
@@ -53,7 +54,7 @@ pub struct Registration {
     master: RefCell<Option<String>>,
     /// Counts topic changes.
     changes: Cell<u64>,
-    stopping: Cell<bool>,
+    tasks: TaskGroup,
     /// A link's phase changed, or its name server acknowledged something.
     progress: Signal,
 }
@@ -69,7 +70,7 @@ impl Registration {
             zone: zone::of_this_process(),
             links: RefCell::default(),
             changes: Cell::new(0),
-            stopping: Cell::new(false),
+            tasks: TaskGroup::default(),
             progress: Signal::default(),
         })
     }
@@ -146,7 +147,7 @@ impl Registration {
 
     /// Unregisters from every name server that answers within a short wait.
     pub async fn stop(&self) {
-        self.stopping.set(true);
+        self.tasks.begin_stop();
         self.links.borrow().iter().for_each(|link| link.close());
         let ended = self.until_every_link(|link| link.phase.get() == Phase::Ended);
         runtime::timeout(LIFECYCLE_WAIT, ended).await;
@@ -158,7 +159,7 @@ impl Registration {
 
     /// Registers with the addresses that are new, and leaves those that are no longer listed.
     fn set_name_servers(self: &Rc<Self>, addresses: &[String], source: &Rc<dyn TopicSource>) {
-        if self.stopping.get() {
+        if self.tasks.is_stopping() {
             return;
         }
         let mut links = self.links.take();

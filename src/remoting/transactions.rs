@@ -7,7 +7,7 @@ use corestage_shards::record::sys_flag;
 
 use super::{Answer, Call};
 use crate::broker::{Broker, TransactionId};
-use crate::model::ErrorKind;
+use crate::model::{ErrorKind, Result};
 use crate::protocol::{Refusal, Response, ResponseCode};
 
 pub async fn end(broker: Rc<Broker>, call: Call) -> Answer {
@@ -15,7 +15,7 @@ pub async fn end(broker: Rc<Broker>, call: Call) -> Answer {
         sys_flag::TRANSACTION_COMMIT => Resolution::Commit,
         sys_flag::TRANSACTION_ROLLBACK => Resolution::Rollback,
         // The producer does not know yet, and will be asked again.
-        0 => return Ok(Response::success()),
+        0 => return on_master(broker.require_master()),
         other => {
             return Err(Refusal::system_error(format_args!(
                 "commitOrRollback is {other}, not 0, 8 or 12"
@@ -27,7 +27,11 @@ pub async fn end(broker: Rc<Broker>, call: Call) -> Answer {
         number: call.required("tranStateTableOffset")?,
         producer_group: call.required("producerGroup")?,
     };
-    match broker.end_transaction(&call.who, id, resolution).await {
+    on_master(broker.end_transaction(&call.who, id, resolution).await)
+}
+
+fn on_master(ended: Result<()>) -> Answer {
+    match ended {
         Ok(()) => Ok(Response::success()),
         // As RocketMQ's slave answers it.
         Err(error) if error.kind == ErrorKind::NotMaster => {

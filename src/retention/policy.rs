@@ -269,13 +269,13 @@ mod tests {
     #[test]
     fn by_free_bytes_a_nearly_full_disk_with_room_is_left_alone() {
         let config = config(&format!("diskMinFreeBytes={}", 4 * GIB));
-        let verdict = |used| {
+        let judge = |used| {
             let is_refused = refusal(&config, disk(used), false).is_some();
             let early = Step::Early.bytes_wanted(&config, noon(disk(used)));
             (early / GIB, is_refused)
         };
         assert_eq!(
-            [996, 998, 999].map(verdict),
+            [996, 998, 999].map(judge),
             [(0, false), (2, false), (3, true)]
         );
     }

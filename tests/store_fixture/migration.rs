@@ -3,7 +3,7 @@
 use std::fs;
 use std::mem::MaybeUninit;
 
-use corestage::protocol::RequestCode;
+use corestage::protocol::{Request, RequestCode};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
 use crate::common::Node;
@@ -45,6 +45,13 @@ fn a_store_migrates_whole_wherever_it_is_killed() {
         let listing = fs::read_to_string(fixture("format-1.txt")).unwrap();
         assert_eq!(served(&mut User::of(&node)), listing);
         assert_eq!(committed(&node), generate::COMMITTED);
+        let lock = br#"{"consumerGroup":"g","clientId":"a","mqSet":[{"topic":"Orders","brokerName":"b","queueId":0}]}"#;
+        let lock = Request::new(RequestCode::LOCK_BATCH_MQ).body(lock.to_vec());
+        assert_eq!(
+            User::of(&node).code(lock),
+            14,
+            "a client may still trust a lock of format 1"
+        );
         assert!(node.terminate().success());
         report(&node, "verify", 0);
         if !was_cut_short {

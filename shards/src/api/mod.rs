@@ -104,7 +104,7 @@ pub struct CommittedOffset {
     pub offset: QueueOffset,
 }
 
-/// A half message with no verdict yet.
+/// A half message with no resolution yet.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct OpenTransaction {
     /// The offset that the send was answered with. It names the transaction for as long as it is open.
@@ -115,7 +115,7 @@ pub struct OpenTransaction {
     pub store_time: Timestamp,
     pub immunity: Option<Duration>,
     pub checks: u16,
-    /// It takes no more verdicts from producers and waits for [`Resolution::Abandon`].
+    /// It takes no more resolutions from producers and waits for [`Resolution::Abandon`].
     pub expired: bool,
 }
 

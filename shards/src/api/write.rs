@@ -105,6 +105,6 @@ pub enum Settlement {
     Delivered(Stored),
     /// Rolled back, abandoned, or committed to a topic that has been deleted since.
     Discarded,
-    /// An earlier verdict stands, the transaction has expired, or it never existed. Nothing changed.
+    /// An earlier resolution stands, the transaction has expired, or it never existed. Nothing changed.
     NotOpen,
 }

@@ -194,7 +194,7 @@ pub enum Loss {
         id: PhysicalOffset,
         due: Timestamp,
     },
-    /// A half message that had no verdict.
+    /// A half message that was neither committed nor rolled back.
     Half {
         queue: Option<QueueKey>,
         id: PhysicalOffset,

@@ -11,14 +11,28 @@ use crate::directory::{CHECKPOINT, Directory, NamedFile};
 use crate::env::{Access, BLOCK_BYTES};
 use crate::error::Result;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Checkpoint {
     generation: u64,
     pub synced: LogPosition,
     /// The shard was closed, so nothing but zeros and marks follows `synced`.
     pub closed: bool,
-    /// The most messages that this run shows before they are synced. Format 1 does not say.
-    pub exposed: Option<u64>,
+    /// The most messages that this run shows before they are synced.
+    pub exposed: u64,
+    /// False until no client can trust a lock from format 1, which kept them only in memory.
+    pub has_all_locks: bool,
+}
+
+impl Default for Checkpoint {
+    fn default() -> Self {
+        Self {
+            generation: 0,
+            synced: LogPosition(0),
+            closed: false,
+            exposed: 0,
+            has_all_locks: true,
+        }
+    }
 }
 
 impl Checkpoint {
@@ -27,8 +41,10 @@ impl Checkpoint {
         let content = directory.read(CHECKPOINT).await?.unwrap_or_default();
         let intact = content
             .chunks(BLOCK_BYTES)
-            // A field that is missing at the end reads as `None`.
-            .filter_map(|block| postcard::from_bytes(&[salt.unwrap(block)?, &[0]].concat()).ok());
+            // Format 1 lacks the last two fields, which then read as 0.
+            .filter_map(|block| {
+                postcard::from_bytes(&[salt.unwrap(block)?, &[0; 2]].concat()).ok()
+            });
         Ok(intact.max_by_key(|checkpoint: &Self| checkpoint.generation))
     }
 }
@@ -62,7 +78,7 @@ impl CheckpointFile {
             generation: last.generation.wrapping_add(1),
             synced,
             closed,
-            exposed: Some(last.exposed.unwrap_or(0)),
+            ..last
         };
         let block = self
             .salt

@@ -36,7 +36,7 @@ pub(crate) enum Meta {
         level: DelayLevel,
         replaces: Option<LogPosition>,
     },
-    /// Holds its record until a verdict. A later one with the same origin replaces it.
+    /// Holds its record until a resolution. A later one with the same origin replaces it.
     Half {
         serial: QueueSerial,
         origin: LogPosition,

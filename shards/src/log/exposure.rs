@@ -67,7 +67,7 @@ pub(crate) async fn lost_messages_max(
 ) -> Result<u64> {
     let bound = match checkpoint {
         Some(Checkpoint { closed: true, .. }) => 0,
-        Some(Checkpoint { exposed, .. }) => exposed.unwrap_or(0),
+        Some(Checkpoint { exposed, .. }) => exposed,
         None => match directory.open_if_present(STAGED, Access::Read).await? {
             Some(_) => messages_in(UNKNOWN_EXPOSED_BYTES),
             None => 0,

@@ -6,7 +6,7 @@
 //! | before that | corruption | reports the bytes that are no entry, and goes on behind them |
 //!
 //! What was synced is the furthest of what the caller knows and what the [marks](super::mark) behind the bad
-//! frame prove. Either verdict needs a second read to fail too, since the fault may have been in the reading.
+//! frame prove. Either finding needs a second read to fail too, since the fault may have been in the reading.
 
 use std::ops::Range;
 

@@ -40,12 +40,25 @@ impl Log {
     /// Records that a run has begun. The older of the two checkpoints must not promise a smaller loss either.
     pub(super) async fn announce_run(&self, exposed: u64) -> Result<()> {
         let mut checkpoint = self.checkpoint.get();
-        checkpoint.exposed = Some(exposed);
+        checkpoint.exposed = exposed;
         self.checkpoint.set(checkpoint);
         for _ in 0..if exposed > 0 { 2 } else { 1 } {
             self.write_checkpoint(false).await?;
         }
         Ok(())
+    }
+
+    /// See [`Checkpoint::has_all_locks`](super::Checkpoint::has_all_locks).
+    pub fn has_all_locks(&self) -> bool {
+        self.checkpoint.get().has_all_locks
+    }
+
+    /// It reaches the disk with the next checkpoint.
+    pub async fn note_all_locks_known(&self) {
+        let _turn = self.checkpointing.acquire().await;
+        let mut checkpoint = self.checkpoint.get();
+        checkpoint.has_all_locks = true;
+        self.checkpoint.set(checkpoint);
     }
 
     /// Gives back what an earlier run with larger segments allocated for the last one.

@@ -38,7 +38,7 @@ pub(crate) use self::leadership::Leadership;
 pub use self::places::{LogPlace, Reach};
 pub use self::slave_acks::{Confirmer, SlaveId, SlaveProgress};
 use crate::checksum::Salt;
-use crate::consumers::locks::{Leases, TRUST};
+use crate::consumers::locks::Leases;
 use crate::consumers::offsets::Offsets;
 use crate::consumers::parked::ParkedPulls;
 use crate::env::{BLOCK_BYTES, Env, Priority};
@@ -70,6 +70,8 @@ pub struct Shard {
     /// Appends that wait to be accepted, and accepted entries that wait to be safe. Both are in order.
     waiting: RefCell<VecDeque<append::Waiting>>,
     unsafe_yet: RefCell<VecDeque<append::Accepted>>,
+    /// An uptime.
+    opened: Duration,
     closing: Cell<bool>,
     seals: seal::Seals,
 
@@ -85,14 +87,15 @@ pub struct Shard {
     timer_added: Signal,
     timers_held: Cell<bool>,
     retention_turn: Semaphore,
+    may_owe_restatements: Cell<bool>,
     disk_readers: Semaphore,
     backlog_readers: Semaphore,
 
     offsets: RefCell<Offsets>,
     commits_file: groups::CommitsFile,
     leases: RefCell<Leases>,
-    /// No lock is granted before this uptime. A store of format 1 does not tell who holds one.
-    locks_from: Duration,
+    /// Keeps the requests for locks in order while one waits for room in the log.
+    lock_turn: Semaphore,
     parked: ParkedPulls,
     counters: RefCell<Counters>,
 }
@@ -139,7 +142,6 @@ impl Shard {
             log,
             gap,
             commits,
-            is_format_1,
         } = recovery;
         let recovered_end = log.link.end;
         let (log, gap) = Log::start(&env, &supervisor, &config, log, gap).await?;
@@ -177,6 +179,7 @@ impl Shard {
             state: RefCell::new(state),
             waiting: RefCell::default(),
             unsafe_yet: RefCell::default(),
+            opened: now,
             closing: Cell::new(false),
             seals,
             leadership: Cell::new(leadership),
@@ -186,12 +189,13 @@ impl Shard {
             timer_alarm: Cell::new(Timestamp(i64::MIN)),
             timer_added: Signal::default(),
             retention_turn: Semaphore::new(1),
+            may_owe_restatements: Cell::new(true),
             disk_readers: Semaphore::new(DISK_READERS_MAX),
             backlog_readers: Semaphore::new(BACKLOG_READERS_MAX),
             offsets: RefCell::new(offsets),
             commits_file,
             leases: RefCell::new(Leases::since(now)),
-            locks_from: if is_format_1 { now + TRUST } else { now },
+            lock_turn: Semaphore::new(1),
             parked: ParkedPulls::default(),
             counters: RefCell::new(Counters {
                 last_store_time,

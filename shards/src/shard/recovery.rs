@@ -45,7 +45,6 @@ pub(super) struct Recovery {
     /// The entry that must come next, if the log may have lost its end.
     pub gap: Option<Meta>,
     pub commits: Option<Unlogged>,
-    pub is_format_1: bool,
 }
 
 pub(super) async fn recover(
@@ -187,7 +186,6 @@ pub(super) async fn recover(
     Ok(Recovery {
         gap: lost_end::gap(&state, lost, now),
         commits: Unlogged::load(&directory, salt).await?,
-        is_format_1: checkpoint.is_some_and(|it| it.exposed.is_none()),
         segments,
         state,
         seals,

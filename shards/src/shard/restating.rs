@@ -3,16 +3,42 @@
 
 use super::Shard;
 use super::append::Writer;
-use crate::LogPosition;
 use crate::error::Result;
 use crate::log::entry::{GroupValue, Meta};
 use crate::state::State;
+use crate::{AppendError, LogPosition, ShardError};
 
 impl Shard {
+    /// On a full disk, large tables may not fit in what is left of the last segment. The snapshot has them too, so
+    /// they then wait for the space that the deletion frees.
     pub(super) async fn restate_before(&self, end: LogPosition) -> Result<()> {
-        let mut stale = Vec::new();
-        self.visit_restatements(end, |_, meta| stale.push(meta))
-            .await;
+        let (mut stale, mut bytes) = (Vec::new(), 0);
+        let note = |_, meta: Meta| {
+            bytes += meta.entry_bytes() as u64;
+            stale.push(meta);
+        };
+        self.visit_restatements(end, note).await;
+        match self.restate(stale).await {
+            Err(ShardError::Refused(AppendError::DiskFull))
+                if bytes > self.config.segment_bytes / 8 =>
+            {
+                self.may_owe_restatements.set(true);
+                Ok(())
+            }
+            restated => restated,
+        }
+    }
+
+    /// Makes the log whole again after such a deletion, by this run or an earlier one.
+    pub(super) async fn restate_what_is_owed(&self) {
+        if self.is_leading() && !self.is_short_of_space() && self.may_owe_restatements.take() {
+            let restated = self.restate_before(self.log_start()).await;
+            self.may_owe_restatements
+                .update(|owes| owes || restated.is_err());
+        }
+    }
+
+    async fn restate(&self, stale: Vec<Meta>) -> Result<()> {
         for meta in stale {
             while !self.try_restate(&meta)? {
                 self.log_moved().await?;

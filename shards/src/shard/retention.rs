@@ -136,8 +136,10 @@ impl Shard {
     /// Whether the segment tells something that the leader has yet to carry forward.
     async fn is_needed(&self, segment: &Segment) -> bool {
         let mut is_needed = false;
-        self.visit_restatements(segment.end, |_, _| is_needed = true)
-            .await;
+        // A leader whose snapshot is of format 1 does not know the queues that were deleted before it.
+        let note =
+            |_, meta| is_needed |= !matches!(meta, Meta::QueueDeleted { .. } | Meta::Gap { .. });
+        self.visit_restatements(segment.end, note).await;
         is_needed
             || self.state.borrow().timers.ahead(segment.base).is_some()
             || self.first_held_before(segment.end).is_some()

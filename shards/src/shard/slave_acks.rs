@@ -80,7 +80,7 @@ impl SlaveAcks {
     }
 
     /// The end of the slave that is furthest ahead, among those that `counts` accepts.
-    fn best(&self, counts: impl Fn(SlaveId) -> bool) -> Option<LogPosition> {
+    pub fn best(&self, counts: impl Fn(SlaveId) -> bool) -> Option<LogPosition> {
         let connected = self.connected.borrow();
         let counted = connected.iter().filter(|(_, it)| counts(it.0));
         counted.map(|(_, it)| it.1).max()

@@ -1,7 +1,7 @@
 //! Settles transactions.
 //!
-//! The first verdict claims the transaction before it waits for anything, and one entry both delivers
-//! the message and closes the transaction. So that verdict is final, across any crash that keeps it.
+//! The first resolution claims the transaction before it waits for anything, and one entry both delivers
+//! the message and closes the transaction. So that resolution is final, across any crash that keeps it.
 
 use std::ops::Bound;
 
@@ -18,7 +18,7 @@ use crate::{
 };
 
 impl Shard {
-    /// The transaction, if it still waits for a verdict.
+    /// The transaction, if it still waits for a resolution.
     pub fn transaction(&self, id: PhysicalOffset) -> Option<OpenTransaction> {
         let origin = self.position(id)?;
         self.describe(origin, self.state.borrow().transactions.open.get(&origin)?)
@@ -46,7 +46,7 @@ impl Shard {
         Ok(self.copy_half(origin).await?.map(StoredMessage::from))
     }
 
-    /// Resolves once the verdict is as safe as the flush mode promises.
+    /// Resolves once the resolution is as safe as the flush mode promises.
     pub async fn settle(&self, id: PhysicalOffset, resolution: Resolution) -> Result<Settlement> {
         let Some(claim) = self
             .position(id)
@@ -109,7 +109,7 @@ impl Shard {
         self.safe().await
     }
 
-    /// Shuts out the producer's verdict, for good once this returns true. False if the transaction is not open.
+    /// Shuts out the producer's resolution, for good once this returns true. False if the transaction is not open.
     pub async fn expire_transaction(&self, id: PhysicalOffset) -> Result<bool, AppendError> {
         let expired = self
             .log_checks(id, |checks| Checks {

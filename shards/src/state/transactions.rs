@@ -1,4 +1,4 @@
-//! The transactions that have no verdict yet.
+//! The transactions that have no resolution yet.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -79,7 +79,7 @@ pub(crate) struct Transaction {
     pub since: Timestamp,
     pub immunity: Option<Duration>,
     pub checks: Checks,
-    /// A verdict has arrived and is on its way into the log, so any other comes too late.
+    /// A resolution has arrived and is on its way into the log, so any other comes too late.
     #[serde(skip)]
     pub deciding: bool,
 }

@@ -381,3 +381,36 @@ fn consumers_commit_and_lock_on_a_full_disk() {
     let broker = broker.restart(|_| {});
     assert_eq!((broker.offset(), broker.lock("b")), (Some(7), false));
 }
+
+#[test]
+fn retention_frees_a_full_disk_whose_offsets_outgrow_the_last_segment() {
+    let mut brokers = (0..).map(Broker::new);
+    let broker = brokers
+        .find(|it| !it.machine.disk.copies_on_write())
+        .unwrap();
+    let groups = || (0..600).map(|number| Group::new(&format!("readers-{number:020}")));
+    for group in groups() {
+        broker
+            .shard
+            .commit_offset(group, queue(), QueueOffset(0))
+            .unwrap();
+    }
+    broker.wait(2);
+    let end = broker.shard.stats().log_end;
+    while broker.shard.stats().segments < 6 {
+        broker.try_send(queue(), 4_000).unwrap();
+        broker.wait(1);
+    }
+    broker.machine.disk.leave_free(Some(0));
+    while broker.try_send(queue(), 2_000).is_ok() {
+        broker.wait(1);
+    }
+    while broker.shard.stats().log_start < end || broker.shard.stats().disk_full {
+        broker.ask(async |shard| shard.delete_oldest_segment().await.unwrap().unwrap());
+        broker.wait(2);
+    }
+    broker.machine.disk.leave_free(None);
+    broker.wait(3);
+    let broker = broker.restart(|machine| machine.disk.delete("snapshot"));
+    assert!(groups().all(|it| broker.shard.committed_offset(&it, &queue()).is_some()));
+}

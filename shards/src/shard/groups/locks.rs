@@ -22,6 +22,7 @@ impl Shard {
         client: &ClientId,
         departed: &[ClientId],
     ) -> Result<Vec<LockAnswer>, LockError> {
+        let turn = self.lock_turn.acquire().await;
         self.check_owners_known()?;
         let mut answers = Vec::with_capacity(queues.len());
         for queue in queues {
@@ -40,6 +41,7 @@ impl Shard {
         if self.config.role == Role::Member {
             self.room(0, Writer::Locks).await?;
         }
+        drop(turn);
         self.safe().await?;
         self.check_owners_known().map(|()| answers)
     }
@@ -54,11 +56,13 @@ impl Shard {
         if !self.is_leading() {
             return Err(AppendError::NotLeader);
         }
+        let turn = self.lock_turn.acquire().await;
         for queue in queues {
             let is_owner = || self.is_owner(group, queue, client);
             self.change_owner(group, queue, None, is_owner).await?;
             self.env.tasks.yield_if_needed().await;
         }
+        drop(turn);
         self.safe().await
     }
 
@@ -69,7 +73,7 @@ impl Shard {
         let now = self.env.clock.uptime();
         let is_unknown = self.state.borrow().owners_are_unknown
             && self.leases.borrow().overlap_earlier_ones(now);
-        match is_unknown || now < self.locks_from {
+        match is_unknown || (!self.log.has_all_locks() && now < self.opened + TRUST) {
             true => Err(LockError::OwnersUnknown),
             false => Ok(()),
         }
@@ -132,6 +136,9 @@ impl Shard {
     pub(in crate::shard) async fn keep_expiring_locks(self: Rc<Self>) -> Result<()> {
         loop {
             self.env.clock.sleep(EXPIRY_PERIOD).await;
+            if !self.log.has_all_locks() && self.env.clock.uptime() >= self.opened + TRUST {
+                self.log.note_all_locks_known().await;
+            }
             // What a follower or a full disk cannot log now, a later round does.
             self.expire_locks().await.ok();
         }

@@ -15,7 +15,7 @@ use crate::log::entry::{GroupValue, Meta};
 use crate::shard::Shard;
 use crate::shard::append::Writer;
 use crate::signal::{Semaphore, completion};
-use crate::{AppendError, CommittedOffset, Group, QueueKey, ShardError};
+use crate::{AppendError, CommittedOffset, Group, QueueKey, Role, ShardError};
 
 const SAVE_PERIOD: Duration = Duration::from_secs(1);
 /// For the slave of a synchronous master. Clients give a request 3 s.
@@ -44,7 +44,13 @@ impl Shard {
     /// Resolves once every offset that was changed before the call is as safe as a send, and synced too.
     pub async fn secure_offsets(&self) -> Result<()> {
         match self.log_offsets().await {
-            Ok(()) | Err(AppendError::DiskFull) => self.durable().await?,
+            Ok(()) => self.durable().await?,
+            // The file is as good as the log only where no replica could take over.
+            Err(AppendError::DiskFull)
+                if self.config.role != Role::Member && self.slaves.best(|_| true).is_none() =>
+            {
+                self.durable().await?
+            }
             Err(refusal) => return Err(refusal.into()),
         }
         let (done, answered) = completion();
@@ -77,6 +83,7 @@ impl Shard {
     pub(in crate::shard) async fn keep_saving_offsets(self: Rc<Self>) -> Result<()> {
         loop {
             self.env.clock.sleep(SAVE_PERIOD).await;
+            self.restate_what_is_owed().await;
             if self.log_offsets().await.is_ok() && self.commits_file.version.get().is_none() {
                 continue;
             }
