@@ -170,9 +170,14 @@ impl Operator {
     /// Until every broker serves, and one is the master.
     pub(super) async fn wait_for_brokers(&self) -> usize {
         for (place, broker) in self.brokers.iter().enumerate() {
-            let silent = || format!("{} does not serve", broker.host.name);
-            self.until(async || self.max_offsets(place).await.ok_or_else(silent))
-                .await;
+            self.until(async || {
+                if self.max_offsets(place).await.is_some() {
+                    return Ok(());
+                }
+                self.mend_if_diverged(place).await;
+                Err(format!("{} does not serve", broker.host.name))
+            })
+            .await;
         }
         self.until(async || self.find_master().await.ok_or("there is no master".into()))
             .await

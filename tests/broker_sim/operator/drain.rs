@@ -58,9 +58,7 @@ impl Operator {
                 if offsets.as_ref().is_some_and(has_last) {
                     return Ok(());
                 }
-                if self.plan().has_slaves() {
-                    self.mend_if_diverged(place).await;
-                }
+                self.mend_if_diverged(place).await;
                 let name = &broker.host.name;
                 Err(format!("the queues of {name} end at {offsets:?}, and the last messages are at {last_offsets:?}"))
             })
