@@ -54,11 +54,11 @@ impl History {
         start.map(|start| start.term).unwrap_or_default()
     }
 
-    /// Where the log passed from `term`, or an earlier one, to a later one. `None` if it is not known to have.
-    pub fn left_after(&self, term: Term) -> Option<LogPosition> {
+    /// The log's last term up to `term`, and where it passed from that to a later one. `None` if it is not known to have.
+    pub fn left_after(&self, term: Term) -> Option<(Term, LogPosition)> {
         let later = self.0.partition_point(|start| start.term <= term);
-        let start = self.0.get(later).filter(|_| later > 0);
-        start.map(|start| start.position)
+        let left = self.0.get(later.checked_sub(1)?)?;
+        Some((left.term, self.0.get(later)?.position))
     }
 
     /// How far this log, which ends at `end`, is the same as another. `None` if they share no term.
@@ -96,6 +96,19 @@ impl History {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_log_that_skipped_a_term_left_an_earlier_one() {
+        let start = |term, position| TermStart {
+            term: Term(term),
+            sequence: Sequence(position),
+            position: LogPosition(position),
+        };
+        let history = History(vec![start(2, 0), start(5, 900)]);
+        let left = [1, 2, 3, 5].map(|term| history.left_after(Term(term)));
+        let at_900 = Some((Term(2), LogPosition(900)));
+        assert_eq!(left, [None, at_900, at_900, None]);
+    }
 
     /// Frames of 100 bytes, with these terms.
     fn history(terms: &[u64]) -> (History, LogPosition) {

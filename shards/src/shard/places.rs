@@ -45,7 +45,7 @@ impl Shard {
     pub fn reach(&self, place: LogPlace) -> Reach {
         let (state, last) = (self.state.borrow(), self.log.link());
         match state.history.left_after(place.term) {
-            Some(left_at) if left_at < place.position => {
+            Some((term, left_at)) if (term, left_at) < (place.term, place.position) => {
                 let mut older = self.oldest_queues();
                 older.retain(|(_, serial)| serial.0 < left_at.0);
                 Reach::Missed(older)
