@@ -1,7 +1,7 @@
 //! Asks producers about one shard's open transactions, and retires those that nobody commits or rolls back.
 //!
 //! - A check counts only if it was handed to a producer's connection.
-//! - Age retires nothing, since it may be that of an outage or of a clock's step. See [`RetirementRule`].
+//! - Age retires nothing, since it may be that of an outage or of a clock's step. See [`is_given_up`].
 //! - Retiring takes three logged steps: expire, copy to `TRANS_CHECK_MAX_TIME_TOPIC`, abandon. After
 //!   the first no commit or rollback is taken, and a round that finds a transaction between the first and the
 //!   last looks for the copy before making one. So a message is delivered or copied, and only once.
@@ -19,9 +19,10 @@ use foldhash::{HashMap, HashSet};
 use futures_lite::future::or;
 use futures_util::future::join_all;
 
-use super::{Broker, produce, transactions};
+use super::{Broker, produce};
 use crate::auth::Access;
 use crate::clients::{Notice, Peer};
+use crate::config::BrokerConfig;
 use crate::model::limits::RECORDS_BYTES_MAX;
 use crate::model::names::TRANSACTION_CHECK_MAX_TOPIC as EXPIRED_TOPIC;
 use crate::model::{MessageId, Result, property};
@@ -87,27 +88,15 @@ fn to_warn_of(
 /// The open transactions for which every round since some time has found nobody to ask, with that time.
 type Unasked = HashMap<PhysicalOffset, Instant>;
 
-/// When a transaction that stays open is retired.
-struct RetirementRule {
-    checks_max: u16,
-    /// How long a running master waits for a producer to come back.
-    absence_max: Duration,
-}
-
-impl RetirementRule {
-    /// The wait is `reserved_time`, and no shorter than all the checks would have taken.
-    fn new(checks_max: u16, check_interval: Duration, reserved_time: Duration) -> Self {
-        let absence_max = reserved_time.max(check_interval.saturating_mul(checks_max.into()));
-        Self {
-            checks_max,
-            absence_max,
-        }
-    }
-
-    /// One whose producer was never asked waits for one however long that takes.
-    fn is_met(&self, checks: u16, absence: Duration) -> bool {
-        checks >= self.checks_max || (checks > 0 && absence > self.absence_max)
-    }
+/// Whether a transaction that stays open is retired, after `checks` and an `absence` of its producers.
+///
+/// A running master waits `fileReservedTime` for a producer to come back, and no shorter than all the checks would
+/// have taken. One whose producer was never asked waits for one however long that takes.
+fn is_given_up(config: &BrokerConfig, checks: u16, absence: Duration) -> bool {
+    let checks_max = u16::try_from(config.transaction_check_max).unwrap_or(u16::MAX);
+    let interval = config.transaction_check_interval;
+    let all_checks = interval.saturating_mul(checks_max.into());
+    checks >= checks_max || (checks > 0 && absence > config.file_reserved_time.max(all_checks))
 }
 
 struct Round<'a> {
@@ -149,18 +138,14 @@ impl Round<'_> {
     async fn visit(&self, open: &OpenTransaction) -> Result<()> {
         let config = self.broker.config();
         let age = Timestamp::now().since(open.store_time);
-        let checks_max = u16::try_from(config.transaction_check_max).unwrap_or(u16::MAX);
         if open.expired {
             return self.retire(open).await;
         }
         if age < open.immunity.unwrap_or(config.transaction_timeout) {
             return Ok(());
         }
-        let interval = config.transaction_check_interval;
-        let rule = RetirementRule::new(checks_max, interval, config.file_reserved_time);
-        if !rule.is_met(open.checks, Duration::ZERO)
-            && (self.check(open).await? || !rule.is_met(open.checks, self.absence(open)))
-        {
+        let is_over = |absence| is_given_up(&config, open.checks, absence);
+        if !is_over(Duration::ZERO) && (self.check(open).await? || !is_over(self.absence(open))) {
             return Ok(());
         }
         // Expiry shuts a commit out, so it waits while there is no message to copy.
@@ -282,13 +267,10 @@ impl Round<'_> {
         let router = &self.broker.router;
         let search = async |shard: Rc<Shard>| shard.query(query).await;
         let copies = router.call_shard(router.shard_of(queue), search).await?;
-        let identity = |properties: &[u8]| {
-            let number =
-                properties::get(properties, property::TRANSACTION_NUMBER).map(<[u8]>::to_vec);
-            (transactions::real_queue(properties), number)
-        };
-        let is_ours = |copy: &StoredMessage| identity(copy.record().properties) == identity(marked);
-        Ok(copies.iter().any(is_ours))
+        let number = |it| properties::get(it, property::TRANSACTION_NUMBER);
+        let identity = |it| (property::real_queue(it), number(it));
+        let mut records = copies.iter().map(StoredMessage::record);
+        Ok(records.any(|copy| identity(copy.properties) == identity(marked)))
     }
 }
 
@@ -350,13 +332,14 @@ mod tests {
     #[test]
     fn only_checks_or_a_long_absence_after_one_retire_a_transaction() {
         let minutes = |count: u64| Duration::from_secs(60 * count);
-        let rule = RetirementRule::new(15, minutes(1), minutes(60));
-        assert!(!rule.is_met(0, Duration::MAX));
-        assert!(!rule.is_met(14, minutes(60)));
-        assert!(rule.is_met(1, minutes(61)));
-        assert!(rule.is_met(15, Duration::ZERO));
-        let without_retention = RetirementRule::new(15, minutes(1), Duration::ZERO);
-        assert!(!without_retention.is_met(1, minutes(15)));
-        assert!(without_retention.is_met(1, minutes(16)));
+        let mut config = BrokerConfig::default();
+        (config.transaction_check_max, config.file_reserved_time) = (15, minutes(60));
+        assert!(!is_given_up(&config, 0, Duration::MAX));
+        assert!(!is_given_up(&config, 14, minutes(60)));
+        assert!(is_given_up(&config, 1, minutes(61)));
+        assert!(is_given_up(&config, 15, Duration::ZERO));
+        config.file_reserved_time = Duration::ZERO;
+        assert!(!is_given_up(&config, 1, minutes(15)));
+        assert!(is_given_up(&config, 1, minutes(16)));
     }
 }

@@ -11,25 +11,6 @@ use crate::config::BrokerConfig;
 use crate::model::property::*;
 use crate::model::{Error, ErrorKind, Result, names};
 
-/// A property that asks for something that this broker does not have.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Unsupported {
-    #[error(
-        "the property {TIMER_CANCEL} is not supported: this broker cannot cancel a timer message"
-    )]
-    TimerCancel,
-    #[error("the property {LITE_TOPIC} is not supported: this broker has no lite topics")]
-    LiteTopic,
-    #[error(
-        "the property {MULTI_DISPATCH} is not supported: this broker has no light message queues"
-    )]
-    MultiDispatch,
-    #[error(
-        "the property {INNER_BATCH_COUNT} is not supported: this broker has no batch consume queues"
-    )]
-    InnerBatch,
-}
-
 /// The properties that bear on when and where a message is delivered, still as text.
 #[derive(Default)]
 pub struct DeliveryOptions<'a> {
@@ -43,7 +24,8 @@ pub struct DeliveryOptions<'a> {
     timer_has_fired: bool,
     priority: Option<&'a [u8]>,
     has_sharding_key: bool,
-    unsupported: Option<Unsupported>,
+    /// A property that asks for something that this broker does not have, and what it lacks.
+    unsupported: Option<&'static (&'static str, &'static str)>,
 }
 
 impl<'a> DeliveryOptions<'a> {
@@ -77,18 +59,25 @@ impl<'a> DeliveryOptions<'a> {
         } else if is(SHARDING_KEY) {
             self.has_sharding_key = true;
         } else if is(TIMER_CANCEL) {
-            self.unsupported = Some(Unsupported::TimerCancel);
+            self.unsupported = Some(&(TIMER_CANCEL, "cannot cancel a timer message"));
         } else if is(LITE_TOPIC) {
-            self.unsupported = Some(Unsupported::LiteTopic);
+            self.unsupported = Some(&(LITE_TOPIC, "has no lite topics"));
         } else if is(MULTI_DISPATCH) {
-            self.unsupported = Some(Unsupported::MultiDispatch);
+            self.unsupported = Some(&(MULTI_DISPATCH, "has no light message queues"));
         } else if is(INNER_BATCH_COUNT) {
-            self.unsupported = Some(Unsupported::InnerBatch);
+            self.unsupported = Some(&(INNER_BATCH_COUNT, "has no batch consume queues"));
         }
     }
 
-    pub fn check_supported(&self) -> Result<(), Unsupported> {
-        self.unsupported.map_or(Ok(()), Err)
+    #[inline]
+    pub fn check_supported(&self) -> Result<()> {
+        if let Some((name, lack)) = self.unsupported {
+            bail!(
+                IllegalMessage,
+                "the property {name} is not supported: this broker {lack}"
+            );
+        }
+        Ok(())
     }
 
     /// As upstream, a message that is transactional, delayed or ordered has none.
@@ -150,14 +139,9 @@ impl<'a> DeliveryOptions<'a> {
     /// A level beats a timer.
     #[inline]
     pub fn delay(&self, config: &BrokerConfig) -> Result<Deferral> {
-        let not_a_number =
-            || ErrorKind::InvalidArgument.because("the DELAY property is not a number");
-        match self
-            .level
-            .map(|level| integer(level).ok_or_else(not_a_number))
-        {
-            Some(Err(refusal)) => Err(refusal),
-            Some(Ok(level @ 1..)) => Ok(at_level(&config.message_delay_level, level)),
+        match self.level.map(integer) {
+            Some(None) => bail!(InvalidArgument, "the DELAY property is not a number"),
+            Some(Some(level @ 1..)) => Ok(at_level(&config.message_delay_level, level)),
             _ => self.timer(config.timer_max_delay, Timestamp::now),
         }
     }
@@ -240,51 +224,40 @@ fn integer(text: &[u8]) -> Option<i64> {
 mod tests {
     use super::*;
 
-    fn timer(properties: &str) -> Result<Deferral, ErrorKind> {
-        let properties = properties.replace('=', "\x01").replace(' ', "\x02");
-        let deferral = DeliveryOptions::of(properties.as_bytes())
-            .timer(Duration::from_secs(10), || Timestamp(5000));
-        deferral.map_err(|error| error.kind)
+    fn assert_timer(properties: &str, expected: Result<Deferral, ErrorKind>) {
+        let bytes = properties.replace('=', "\x01").replace(' ', "\x02");
+        let options = DeliveryOptions::of(bytes.as_bytes());
+        let found = options.timer(Duration::from_secs(10), || Timestamp(5000));
+        assert_eq!(found.map_err(|it| it.kind), expected, "{properties}");
+    }
+
+    fn until(due: i64) -> Result<Deferral, ErrorKind> {
+        Ok(Deferral::Until(Timestamp(due)))
     }
 
     #[test]
     fn seconds_beat_milliseconds_which_beat_a_time() {
-        let until = |due| Ok(Deferral::Until(Timestamp(due)));
-        assert_eq!(
-            timer("TIMER_DELIVER_MS=9000 TIMER_DELAY_MS=7 TIMER_DELAY_SEC=2"),
-            until(7000)
-        );
-        assert_eq!(timer("TIMER_DELIVER_MS=9000 TIMER_DELAY_MS=7"), until(5007));
-        assert_eq!(timer("TIMER_DELIVER_MS=15000"), until(15000));
+        let two = "TIMER_DELIVER_MS=9000 TIMER_DELAY_MS=7";
+        assert_timer(&format!("{two} TIMER_DELAY_SEC=2"), until(7000));
+        assert_timer(two, until(5007));
+        assert_timer("TIMER_DELIVER_MS=15000", until(15000));
     }
 
     #[test]
     fn a_message_whose_timer_has_fired_waits_only_for_a_new_time() {
-        let fired = |rest| timer(&format!("TIMER_OUT_MS=4000 {rest}"));
-        assert_eq!(
-            fired("TIMER_DELAY_SEC=2 TIMER_DELAY_MS=7"),
-            Ok(Deferral::None)
-        );
-        assert_eq!(fired("TIMER_DELIVER_MS=4000"), Ok(Deferral::None));
-        assert_eq!(
-            fired("TIMER_DELAY_SEC=2 TIMER_DELIVER_MS=9000"),
-            Ok(Deferral::Until(Timestamp(9000)))
-        );
+        let fired = |rest, expected| assert_timer(&format!("TIMER_OUT_MS=4000 {rest}"), expected);
+        fired("TIMER_DELAY_SEC=2 TIMER_DELAY_MS=7", Ok(Deferral::None));
+        fired("TIMER_DELIVER_MS=4000", Ok(Deferral::None));
+        fired("TIMER_DELAY_SEC=2 TIMER_DELIVER_MS=9000", until(9000));
     }
 
     #[test]
     fn a_past_timer_is_due_now_and_a_far_or_garbled_one_is_illegal() {
-        assert_eq!(timer("TIMER_DELIVER_MS=5000"), Ok(Deferral::None));
-        assert_eq!(
-            timer("TIMER_DELAY_SEC=-9223372036854775808"),
-            Ok(Deferral::None)
-        );
-        for illegal in [
-            "TIMER_DELIVER_MS=15001",
-            "TIMER_DELAY_SEC=9223372036854775807",
-            "TIMER_DELAY_MS=soon",
-        ] {
-            assert_eq!(timer(illegal), Err(ErrorKind::IllegalMessage), "{illegal}");
-        }
+        assert_timer("TIMER_DELIVER_MS=5000", Ok(Deferral::None));
+        assert_timer("TIMER_DELAY_SEC=-9223372036854775808", Ok(Deferral::None));
+        let illegal = Err(ErrorKind::IllegalMessage);
+        assert_timer("TIMER_DELIVER_MS=15001", illegal);
+        assert_timer("TIMER_DELAY_SEC=9223372036854775807", illegal);
+        assert_timer("TIMER_DELAY_MS=soon", illegal);
     }
 }

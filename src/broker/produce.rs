@@ -5,16 +5,11 @@
 //! - Nothing waits between finding a topic and handing its append on, so a deletion that has passed
 //!   every core is behind all appends to the old topic.
 
-use std::borrow::Cow;
-use std::net::SocketAddr;
 use std::rc::Rc;
 
-use bytes::Bytes;
 use corestage_shards::record::Record;
 use corestage_shards::signal::completion;
-use corestage_shards::{
-    Append, AppendError, Content, Deferral, QueueKey, Replicated, Stored, Timestamp, Topic,
-};
+use corestage_shards::{Append, AppendError, Content, Deferral, QueueKey, Replicated, Stored};
 use futures_lite::future::or;
 use smallvec::smallvec;
 
@@ -22,42 +17,8 @@ use super::validate::{self, Invalid};
 use super::{Backpressure, Broker};
 use crate::auth::{Access, Principal};
 use crate::config::BrokerConfig;
-use crate::model::{Error, ErrorKind, Result};
+use crate::model::{Error, ErrorKind, Produce, Result};
 use crate::stats::counters::{InFlight, Operation, Outcome};
-
-/// One message or one batch, as a producer gives it.
-pub struct Produce<'a> {
-    pub producer_group: Cow<'a, [u8]>,
-    pub topic: Topic,
-    /// Negative leaves the choice to the broker.
-    pub queue_id: i32,
-    /// The topic to copy if `topic` has to be created, and the most queues that it should get.
-    pub template: Cow<'a, [u8]>,
-    pub template_queues: i32,
-    pub unit_mode: bool,
-    pub flag: i32,
-    pub sys_flag: i32,
-    pub born_time: Timestamp,
-    pub born_host: SocketAddr,
-    pub properties: Cow<'a, [u8]>,
-    pub body: Bytes,
-    pub payload: Payload,
-    /// These three are for a consumer that sends a failed message to its retry topic itself.
-    pub reconsume_times: i32,
-    pub retries_max: Option<i32>,
-    /// Whether `reconsume_times` is known to include the try that has just failed.
-    pub counts_every_try: bool,
-    /// What `body` keeps allocated, if that is more than itself.
-    pub memory_bytes: usize,
-}
-
-/// What a send's body holds.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Payload {
-    Message,
-    /// A [`Batch`](crate::model::Batch), whose messages all get the send's properties too.
-    Batch,
-}
 
 /// A send that is as safe as the flush mode promises.
 pub struct Produced<'a> {
@@ -116,17 +77,6 @@ impl Broker {
             Replicated::AsPromised => Ok(()),
             Replicated::NoSlave | Replicated::SlaveTimeout => Err(ErrorKind::NotReplicated
                 .because("the master has stored the message, but no slave has confirmed it")),
-        }
-    }
-}
-
-impl Produce<'_> {
-    fn into_owned(self) -> Produce<'static> {
-        Produce {
-            producer_group: self.producer_group.into_owned().into(),
-            template: self.template.into_owned().into(),
-            properties: self.properties.into_owned().into(),
-            ..self
         }
     }
 }

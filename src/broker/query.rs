@@ -3,8 +3,7 @@
 use std::cmp::Reverse;
 
 use corestage_shards::{
-    KeyKind, KeyQuery, PhysicalOffset, StoredMessage, TAG_SEARCH_ENTRIES_MAX, Timestamp, Topic,
-    properties,
+    KeyKind, KeyQuery, PhysicalOffset, StoredMessage, TAG_SEARCH_ENTRIES_MAX, properties,
 };
 
 use super::Broker;
@@ -19,21 +18,16 @@ pub enum Index {
     Tags,
 }
 
-pub struct Search {
-    pub topic: Topic,
-    pub index: Index,
-    pub key: String,
-    pub from: Timestamp,
-    pub to: Timestamp,
-    /// The broker's own limit may be lower.
-    pub messages_max: u32,
-}
-
 impl Broker {
-    /// The newest matches that fit one answer, newest first.
-    pub async fn search(&self, who: &Principal, search: Search) -> Result<Vec<StoredMessage>> {
+    /// The newest matches that fit one answer, newest first. The broker's own limits may be below the query's.
+    pub async fn search(
+        &self,
+        who: &Principal,
+        index: Index,
+        mut query: KeyQuery,
+    ) -> Result<Vec<StoredMessage>> {
         self.authorizer
-            .require(who, Access::Subscribe(search.topic.as_str()))?;
+            .require(who, Access::Subscribe(query.topic.as_str()))?;
         let config = self.config();
         if !config.message_index_enable {
             bail!(
@@ -41,24 +35,16 @@ impl Broker {
                 "this broker answers no queries by key (messageIndexEnable)"
             );
         }
-        let messages_max = search.messages_max.min(config.max_msgs_num_batch) as usize;
-        let query = KeyQuery {
-            topic: search.topic,
-            key: search.key,
-            from: search.from,
-            to: search.to,
-            messages_max,
-            bytes_max: RECORDS_BYTES_MAX,
-        };
-        let mut found = Vec::new();
+        query.messages_max = query.messages_max.min(config.max_msgs_num_batch as usize);
+        query.bytes_max = query.bytes_max.min(RECORDS_BYTES_MAX);
+        let (messages_max, mut room, mut found) = (query.messages_max, query.bytes_max, Vec::new());
         if messages_max > 0 && query.key.len() <= properties::BYTES_MAX {
-            found = search_shards(self, search.index, query).await?;
+            found = search_shards(self, index, query).await?;
         }
         found.sort_by_cached_key(|message| {
             let record = message.record();
             Reverse((record.store_time, record.physical_offset))
         });
-        let mut room = RECORDS_BYTES_MAX;
         let fits = |message: &StoredMessage| {
             let left = room.checked_sub(message.record().size());
             left.inspect(|&left| room = left).is_some()

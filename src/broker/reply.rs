@@ -23,16 +23,17 @@ impl Broker {
             .require(who, Access::Reply(request.topic.as_str()))?;
         self.require_master_to_store()?;
         let counted = self.stats.counters.begin(Operation::Send);
-        let result = self.deliver_and_store(&request).await;
+        let topic = request.topic.clone();
+        let result = self.deliver_and_store(request).await;
         counted.end(match &result {
-            Ok(replied) => Outcome::moved(&request.topic, 1, replied.bytes),
+            Ok(replied) => Outcome::moved(&topic, 1, replied.bytes),
             Err(error) => Outcome::Refused(error.kind),
         });
         result
     }
 
-    async fn deliver_and_store(&self, request: &Produce<'_>) -> Result<Replied> {
-        let append = self.validate_creating(request).await?;
+    async fn deliver_and_store(&self, request: Produce<'_>) -> Result<Replied> {
+        let append = self.validate_creating(&request).await?;
         if request.payload == Payload::Batch || append.deferral != Deferral::None {
             bail!(
                 IllegalMessage,
@@ -52,7 +53,7 @@ impl Broker {
         })
     }
 
-    async fn deliver_reply(&self, request: &Produce<'_>, append: &Append) -> Result<()> {
+    async fn deliver_reply(&self, request: Produce<'_>, append: &Append) -> Result<()> {
         let message = &append.messages[0];
         let Some(client) = properties::get_str(&message.properties, property::REPLY_TO_CLIENT)
         else {
@@ -67,26 +68,18 @@ impl Broker {
         let requester = self.clients.find_producer(ClientId::new(client)).await;
         let requester = requester.ok_or_else(|| failed(&"it is not connected as a producer"))?;
         let now = Timestamp::now();
+        let stamped = property::replace(
+            &message.properties,
+            property::PUSH_REPLY_TIME,
+            now.to_string(),
+        );
         let reply = ReplyMessage {
-            producer_group: String::from_utf8_lossy(&request.producer_group).into(),
-            topic: request.topic.clone(),
-            template: String::from_utf8_lossy(&request.template).into(),
-            template_queues: request.template_queues,
-            queue_id: request.queue_id,
-            sys_flag: request.sys_flag,
-            flag: request.flag,
-            reconsume_times: request.reconsume_times,
-            unit_mode: request.unit_mode,
-            born_time: request.born_time,
-            born_host: request.born_host,
+            send: Produce {
+                properties: stamped.into(),
+                ..request.into_owned()
+            },
             store_time: now,
             store_host: self.config().store_host(),
-            properties: property::replace(
-                &message.properties,
-                property::PUSH_REPLY_TIME,
-                now.to_string(),
-            ),
-            body: message.body.clone(),
         };
         let delivered = self
             .clients

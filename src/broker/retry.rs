@@ -9,10 +9,9 @@ use corestage_shards::{
 
 use super::{Broker, deferral, produce, validate};
 use crate::auth::{Access, Principal};
-use crate::model::{MessageId, Perm, Result, names, property};
+use crate::model::{MessageId, Perm, Produce, Result, TopicConfig, names, property};
 use crate::stats::counters::{Operation, Outcome};
 
-pub const TOPIC_FLAG_UNIT_SUBSCRIBER: i32 = 2;
 /// Unless the consumer names a level, the first retry has this one, and each later one the next.
 const FIRST_RETRY_LEVEL: i64 = 3;
 
@@ -26,25 +25,17 @@ pub struct SendBack {
     pub retries_max: Option<i32>,
 }
 
-/// A failed message that a consumer sends to its retry topic itself. A concurrent consumer does so
-/// when a send-back fails, and an orderly one when it gives up.
-pub struct Resend {
-    pub reconsume_times: i32,
-    pub level: Option<i64>,
-    /// Whether `reconsume_times` is known to include the try that has just failed.
-    pub counts_every_try: bool,
-}
-
-impl Resend {
-    /// An orderly consumer before 5.1.1 leaves the last try out of its count, and is done at the
-    /// maximum. Every Java consumer derives the level from the count before that try, so the level
-    /// tells it from a concurrent one that asks for its last retry.
-    pub fn is_dead_letter(&self, retries_max: i32) -> bool {
-        let level_if_counted = FIRST_RETRY_LEVEL + i64::from(self.reconsume_times) - 1;
-        match self.counts_every_try || self.level == Some(level_if_counted) {
-            true => self.reconsume_times > retries_max,
-            false => self.reconsume_times >= retries_max,
-        }
+/// For a failed message that a consumer sends to its retry topic itself, with the delay `level`. A
+/// concurrent consumer does so when a send-back fails, and an orderly one when it gives up.
+///
+/// An orderly consumer before 5.1.1 leaves the last try out of its count, and is done at the
+/// maximum. Every Java consumer derives the level from the count before that try, so the level
+/// tells it from a concurrent one that asks for its last retry.
+pub fn is_dead_letter(resend: &Produce<'_>, level: Option<i64>, retries_max: i32) -> bool {
+    let level_if_counted = FIRST_RETRY_LEVEL + i64::from(resend.reconsume_times) - 1;
+    match resend.counts_every_try || level == Some(level_if_counted) {
+        true => resend.reconsume_times > retries_max,
+        false => resend.reconsume_times >= retries_max,
     }
 }
 
@@ -85,11 +76,7 @@ impl Broker {
         };
         names::check_retries(group)?;
         let retry_topic = names::retry_topic(group);
-        let sys_flag = if request.unit_mode {
-            TOPIC_FLAG_UNIT_SUBSCRIBER
-        } else {
-            0
-        };
+        let sys_flag = TopicConfig::sys_flag_for(&retry_topic, request.unit_mode);
         let topic = self
             .metadata
             .ensure_topic(&retry_topic, queues, sys_flag)
@@ -143,10 +130,7 @@ impl Broker {
 
 /// The record's properties, with the topic and the id that the message had when it first failed.
 fn mark_origin(record: &Record<'_>) -> Vec<u8> {
-    let id = MessageId {
-        store_host: record.store_host,
-        physical_offset: record.physical_offset,
-    };
+    let id = MessageId::of(record);
     let mut properties = property::replace(record.properties, property::WAIT, "false");
     property::set_if_absent(&mut properties, property::RETRY_TOPIC, record.topic);
     property::set_if_absent(&mut properties, property::ORIGIN_MESSAGE_ID, id.to_string());

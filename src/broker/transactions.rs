@@ -55,11 +55,11 @@ impl Broker {
         let is_expired = message.state == MessageState::Queued && record.topic == EXPIRED;
         let absent =
             || ErrorKind::NotFound.because(format_args!("the message {id} is not in {EXPIRED}"));
-        let queue = real_queue(record.properties)
-            .filter(|_| is_expired)
-            .ok_or_else(absent)?;
+        let real = property::real_queue(record.properties).filter(|_| is_expired);
+        let (topic, queue_id) = real.ok_or_else(absent)?;
         self.authorizer
-            .require_for_stored(who, Access::Publish(queue.topic.as_str()))?;
+            .require_for_stored(who, Access::Publish(topic))?;
+        let queue = QueueKey::new(topic, queue_id.0);
         let marks = [property::CHECK_TIMES, property::TRANSACTION_NUMBER];
         let properties = properties::without(record.properties, &marks);
         let deferral = Deferral::Transaction {
@@ -94,15 +94,4 @@ impl TransactionId {
             self.offset
         ))
     }
-}
-
-/// The queue that a half message was sent to.
-pub fn real_queue(properties: &[u8]) -> Option<QueueKey> {
-    let id = properties::get_str(properties, property::REAL_QUEUE_ID)?
-        .parse()
-        .ok()?;
-    Some(QueueKey::new(
-        properties::get_str(properties, property::REAL_TOPIC)?,
-        id,
-    ))
 }

@@ -16,7 +16,9 @@ use super::{Broker, Payload, Produce, retry};
 use crate::config::BrokerConfig;
 use crate::metadata::TopicView;
 use crate::model::limits::RECORDS_BYTES_MAX;
-use crate::model::{Batch, Error, ErrorKind, Perm, Result, TopicFilterType, names, property};
+use crate::model::{
+    Batch, Error, ErrorKind, Perm, Result, TopicConfig, TopicFilterType, names, property,
+};
 
 /// Whatever `maxMessageSize` says, a message must fit the answer to a pull.
 const BODY_BYTES_MAX: usize = RECORDS_BYTES_MAX - (64 << 10);
@@ -33,7 +35,6 @@ const ARENA_BYTES: usize = 8 << 10;
 const MULTI_TAGS_FLAG: i32 = 0x2;
 /// Marks a body that holds many messages, which a 5.x consumer would unpack.
 const INNER_BATCH_FLAGS: i32 = 0x40 | 0x80;
-const TOPIC_FLAG_UNIT: i32 = 1;
 
 /// Why a send cannot become an append now.
 pub enum Invalid {
@@ -79,11 +80,7 @@ impl Broker {
             (Missing::Group, Some(group)) => drop(metadata.ensure_group(group).await?),
             (Missing::DeadLetterTopic, Some(group)) => self.ensure_dead_letter_topic(group).await?,
             (_, group) => {
-                let sys_flag = match (request.unit_mode, group) {
-                    (false, _) => 0,
-                    (true, Some(_)) => retry::TOPIC_FLAG_UNIT_SUBSCRIBER,
-                    (true, None) => TOPIC_FLAG_UNIT,
-                };
+                let sys_flag = TopicConfig::sys_flag_for(topic, request.unit_mode);
                 let template = String::from_utf8_lossy(&request.template);
                 match metadata
                     .auto_create_topic(topic, &template, request.template_queues, sys_flag)
@@ -142,12 +139,7 @@ impl Broker {
         let options = stamp(&request.properties, kept, config);
         if let Some((group, retries_max)) = retrying_group.zip(retries_max) {
             // A consumer's resend was accepted once, so nothing that it carries may stop it now.
-            let resend = retry::Resend {
-                reconsume_times: request.reconsume_times,
-                level: options.level(),
-                counts_every_try: request.counts_every_try,
-            };
-            if resend.is_dead_letter(retries_max) {
+            if retry::is_dead_letter(request, options.level(), retries_max) {
                 let name = names::dead_letter_topic(group);
                 self.metadata
                     .topic(&name)
@@ -158,7 +150,7 @@ impl Broker {
                 append.deferral = options.deferral(config, true)?;
             }
         } else {
-            options.check_supported().map_err(illegal)?;
+            options.check_supported()?;
             if kept.len() > NEW_PROPERTIES_BYTES_MAX {
                 return Err(properties_too_long().into());
             }
@@ -304,7 +296,7 @@ fn split_batch(
     let mut messages = SmallVec::with_capacity(batch.len());
     for entry in batch {
         let options = DeliveryOptions::of(entry.properties);
-        options.check_supported().map_err(illegal)?;
+        options.check_supported()?;
         if options.priority().is_some() {
             return Err(illegal(format_args!(
                 "a message in a batch cannot have a priority ({})",

@@ -73,11 +73,7 @@ pub(super) enum Role {
 
 impl Role {
     /// Only `broker` reads `NAMESRV_ADDR`, so that a trial run never joins the cluster that the shell points at.
-    pub fn load(
-        self,
-        mut sources: Sources,
-        words: &[String],
-    ) -> Result<Loaded<Roles>, ConfigError> {
+    pub fn load(self, mut sources: Sources) -> Result<Loaded<Roles>, ConfigError> {
         let (namesrv, broker, notes) = match self {
             Self::Serve => {
                 let Loaded { config, notes } = sources.load_serve()?;
@@ -86,7 +82,7 @@ impl Role {
             Self::Broker => {
                 let variable = std::env::var_os("NAMESRV_ADDR");
                 sources.namesrv_addr_variable = variable.map(|it| it.to_string_lossy().into());
-                let Loaded { config, mut notes } = sources.load_broker_with(words)?;
+                let Loaded { config, mut notes } = sources.load_broker()?;
                 if !config.has_name_server() {
                     notes.warn(
                         "no name server is set, so clients cannot find this broker; \
@@ -96,7 +92,7 @@ impl Role {
                 (None, Some(config), notes)
             }
             Self::Namesrv => {
-                let Loaded { config, notes } = sources.load_namesrv_with(words)?;
+                let Loaded { config, notes } = sources.load_namesrv()?;
                 (Some(config), None, notes)
             }
         };
@@ -146,12 +142,13 @@ fn run(
     warnings.extend(warning.map(|text| Note::Warning(text.to_owned())));
     let sources = Sources {
         java_options: java_options(),
+        words: words.to_vec(),
         file: flags.common.config.last().cloned(),
         namesrv_addr_flag: flags.namesrv_addr.first().cloned(),
         assignments: flags.common.set,
         ..Sources::default()
     };
-    let Loaded { config, notes } = role.load(sources, words)?;
+    let Loaded { config, notes } = role.load(sources)?;
     match (&config.broker, &config.namesrv) {
         (Some(broker), _) => logging::init(broker.log_level, broker.log_format),
         (_, Some(namesrv)) => logging::init(namesrv.log_level, namesrv.log_format),

@@ -141,17 +141,13 @@ fn as_json(delivery: &Delivery, body: &[u8]) -> Value {
     let pair = |(name, value)| (text(name), text(value));
     let all = BTreeMap::from_iter(properties::pairs(record.properties).map(pair));
     let keys = all.get(properties::KEYS).map_or("", |keys| keys);
-    let offset_id = MessageId {
-        store_host: record.store_host,
-        physical_offset: record.physical_offset,
-    };
     let mut json = json!({
         "topic": record.topic,
         "broker": delivery.broker,
         "queueId": record.queue_id,
         "queueOffset": record.queue_offset,
         "id": all.get(properties::UNIQUE_KEY),
-        "offsetId": offset_id.to_string(),
+        "offsetId": MessageId::of(&record).to_string(),
         "bornTime": record.born_time,
         "bornHost": record.born_host,
         "storeTime": record.store_time,

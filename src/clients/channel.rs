@@ -7,10 +7,9 @@ use std::rc::Rc;
 use bytes::Bytes;
 use corestage_shards::env::LocalBoxFuture;
 use corestage_shards::{ClientId, Group, QueueOffset, Timestamp, Topic};
-use smol_str::SmolStr;
 
 use super::{Clients, Connected, Peer};
-use crate::model::{ErrorKind, MessageId, MessageQueue, Result};
+use crate::model::{ErrorKind, MessageId, MessageQueue, Produce, Result};
 use crate::router::Router;
 
 /// One client's connection, on that connection's core.
@@ -91,21 +90,9 @@ pub type ConsumerOffsets = BTreeMap<MessageQueue, i64>;
 
 /// The answer to a request, on its way to the producer that waits for it.
 pub struct ReplyMessage {
-    pub producer_group: SmolStr,
-    pub topic: Topic,
-    pub template: SmolStr,
-    pub template_queues: i32,
-    pub queue_id: i32,
-    pub sys_flag: i32,
-    pub flag: i32,
-    pub reconsume_times: i32,
-    pub unit_mode: bool,
-    pub born_time: Timestamp,
-    pub born_host: SocketAddr,
+    pub send: Produce<'static>,
     pub store_time: Timestamp,
     pub store_host: SocketAddr,
-    pub properties: Vec<u8>,
-    pub body: Bytes,
 }
 
 /// Tells a client on any core. The future says whether the notice went on its way, and may be dropped.

@@ -46,7 +46,7 @@ pub struct Peer {
 
 pub struct Clients {
     router: Rc<Router>,
-    view: View,
+    view: RefCell<View>,
     /// The connections of this core that have sent a heartbeat.
     connections: RefCell<HashMap<Peer, Connected>>,
 }
@@ -62,7 +62,7 @@ impl Clients {
     pub fn new(router: &Rc<Router>) -> Rc<Self> {
         router.provide(Self {
             router: router.clone(),
-            view: View::default(),
+            view: RefCell::default(),
             connections: RefCell::default(),
         })
     }

@@ -24,8 +24,6 @@ use crate::tasks::TaskGroup;
 
 const EXPIRY_SCAN_MIN: Duration = Duration::from_millis(10);
 const EXPIRY_SCAN_MAX: Duration = Duration::from_secs(10);
-/// The `topicSysFlag` of the retry topic of a group in unit mode.
-const UNIT_SUBSCRIBED: i32 = 2;
 
 pub struct ClientRegistry {
     pub(super) router: Rc<Router>,
@@ -262,7 +260,7 @@ fn lacking(config: &BrokerConfig, catalog: &Catalog, name: &Group, unit_mode: bo
     let topic = names::retry_topic(name);
     if catalog.topic(&topic).is_none() && names::check_topic(&topic).is_ok() {
         changes.push(Change::PutTopic(TopicConfig {
-            topic_sys_flag: if unit_mode { UNIT_SUBSCRIBED } else { 0 },
+            topic_sys_flag: TopicConfig::sys_flag_for(&topic, unit_mode),
             ..TopicConfig::new(topic, retry_queues.try_into().unwrap_or(0))
         }));
     }

@@ -1,6 +1,5 @@
 //! One core's copy of the subscriptions. Nothing borrowed is handed out.
 
-use std::cell::RefCell;
 use std::sync::Arc;
 
 use corestage_shards::{Consumer, Group, Selection, SelectionId, Topic};
@@ -11,28 +10,28 @@ use super::{Clients, Peer};
 
 #[derive(Default)]
 pub(super) struct View {
-    subscriptions: RefCell<HashMap<Group, Arc<Subscriptions>>>,
+    subscriptions: HashMap<Group, Arc<Subscriptions>>,
     /// Only the groups that have any.
-    disagreements: RefCell<HashMap<Group, Arc<Disagreements>>>,
+    disagreements: HashMap<Group, Arc<Disagreements>>,
     /// Those of the connections of this core.
-    members: RefCell<HashMap<Peer, HashMap<Group, Arc<MemberSubscriptions>>>>,
-    versions: RefCell<Versions>,
+    members: HashMap<Peer, HashMap<Group, Arc<MemberSubscriptions>>>,
+    versions: Versions,
 }
 
 impl Clients {
     /// `None` while the group has no member.
     pub fn subscriptions(&self, group: &str) -> Option<Arc<Subscriptions>> {
-        self.view.subscriptions.borrow().get(group).cloned()
+        self.view.borrow().subscriptions.get(group).cloned()
     }
 
     /// What a connection of this core subscribes to as a member of `group`.
     pub fn member(&self, peer: Peer, group: &Group) -> Option<Arc<MemberSubscriptions>> {
-        self.view.members.borrow().get(&peer)?.get(group).cloned()
+        self.view.borrow().members.get(&peer)?.get(group).cloned()
     }
 
     /// What the member that has, or lately had, this `subVersion` takes from `topic`.
     pub fn selection_of(&self, group: &Group, topic: &Topic, version: i64) -> Option<SelectionId> {
-        self.view.versions.borrow().selection(group, topic, version)
+        self.view.borrow().versions.selection(group, topic, version)
     }
 
     /// What a shard must know of `member`, or of a connection that is none, to move the group's offset.
@@ -60,34 +59,26 @@ impl Clients {
     }
 
     fn disagreement(&self, group: &Group, topic: &Topic) -> Option<Arc<[Selection]>> {
-        let disagreements = self.view.disagreements.borrow();
-        disagreements.get(group)?.by_topic.get(topic).cloned()
+        let view = self.view.borrow();
+        view.disagreements.get(group)?.by_topic.get(topic).cloned()
     }
 
     /// Brings this core and its shards up to date.
     pub(super) fn take(&self, new: Publication) {
-        let (view, group) = (&self.view, &new.group);
-        set(
-            &mut view.subscriptions.borrow_mut(),
-            group,
-            new.subscriptions,
-        );
-        set(
-            &mut view.disagreements.borrow_mut(),
-            group,
-            new.disagreements,
-        );
-        if let Some((peer, own)) = new.member.clone() {
-            view.versions.borrow_mut().set(group, peer, own);
-        }
-        if let Some((peer, own)) = new.member.filter(|it| it.0.core == self.router.core()) {
-            let mut members = view.members.borrow_mut();
-            let groups = members.entry(peer).or_default();
-            set(groups, group, own);
-            if groups.is_empty() {
-                members.remove(&peer);
+        let (mut view, group) = (self.view.borrow_mut(), &new.group);
+        set(&mut view.subscriptions, group, new.subscriptions);
+        set(&mut view.disagreements, group, new.disagreements);
+        if let Some((peer, own)) = new.member {
+            view.versions.set(group, peer, own.clone());
+            if peer.core == self.router.core() {
+                let groups = view.members.entry(peer).or_default();
+                set(groups, group, own);
+                if groups.is_empty() {
+                    view.members.remove(&peer);
+                }
             }
         }
+        drop(view);
         for shard in self.router.shards() {
             shard.release_offsets(group, |topic| self.selections(group, topic));
         }

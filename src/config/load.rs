@@ -27,13 +27,8 @@ pub struct Loaded<C> {
 
 impl Sources {
     pub fn load_broker(&self) -> Result<Loaded<BrokerConfig>, ConfigError> {
-        self.load_broker_with(&[])
-    }
-
-    /// `words` are what the start line has besides its flags.
-    pub fn load_broker_with(&self, words: &[String]) -> Result<Loaded<BrokerConfig>, ConfigError> {
         let (mut config, mut notes) = (BrokerConfig::default(), Vec::new());
-        let entries = self.gather(self.java_properties()?, words, &mut notes)?;
+        let entries = self.gather(self.java_properties()?, &mut notes)?;
         config.tls = self.read(&entries, Guarded::all_of(&config), &mut notes, |entry| {
             config.configure(&entry.key, entry)
         })?;
@@ -42,16 +37,8 @@ impl Sources {
     }
 
     pub fn load_namesrv(&self) -> Result<Loaded<NamesrvConfig>, ConfigError> {
-        self.load_namesrv_with(&[])
-    }
-
-    /// `words` are what the start line has besides its flags.
-    pub fn load_namesrv_with(
-        &self,
-        words: &[String],
-    ) -> Result<Loaded<NamesrvConfig>, ConfigError> {
         let (mut config, mut notes) = (NamesrvConfig::default(), Vec::new());
-        let entries = self.gather(Vec::new(), words, &mut notes)?;
+        let entries = self.gather(Vec::new(), &mut notes)?;
         config.tls = self.read(&entries, Guarded::all_of(&config), &mut notes, |entry| {
             config.configure(&entry.key, entry)
         })?;
@@ -74,7 +61,7 @@ impl Sources {
             guarded.extend(NamesrvConfig::key(key).map(|key| Guarded::new(name, key, &namesrv)));
         }
         let mut notes = Vec::new();
-        let entries = self.gather(Vec::new(), &[], &mut notes)?;
+        let entries = self.gather(Vec::new(), &mut notes)?;
         let tls = self.read(&entries, guarded, &mut notes, |entry| {
             let for_namesrv = match entry.key.as_str() {
                 NAMESRV_LISTEN_PORT => namesrv.configure("listenPort", entry)?,
@@ -126,7 +113,7 @@ impl Sources {
     pub fn load_client(&self) -> Result<Loaded<TlsConfig>, ConfigError> {
         let (mut config, mut notes) = (TlsConfig::default(), Vec::new());
         let java = tls::java_entries(&self.java_options, &mut notes);
-        let own = self.gather(Vec::new(), &[], &mut notes)?;
+        let own = self.gather(Vec::new(), &mut notes)?;
         if own.is_empty() && !java.iter().any(|it| tls::is_tls_key(&it.key)) {
             tls::refuse_near_misses(&java, &[])?;
         } else {

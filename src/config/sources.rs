@@ -51,6 +51,8 @@ pub struct Sources {
     pub namesrv_addr_variable: Option<String>,
     /// See [`java_options`](super::java_options).
     pub java_options: Vec<(&'static str, String)>,
+    /// What the start line has besides its flags.
+    pub words: Vec<String>,
     pub file: Option<PathBuf>,
     pub namesrv_addr_flag: Option<String>,
     /// Each is `key=value`.
@@ -62,7 +64,7 @@ impl Sources {
     pub(super) fn gather(
         &self,
         java: Vec<Entry>,
-        words: &[String],
+
         notes: &mut Vec<Note>,
     ) -> Result<Vec<Entry>, ConfigError> {
         let name_servers = |list: &Option<String>, origin| {
@@ -96,7 +98,7 @@ impl Sources {
         let variable = Origin::Environment("NAMESRV_ADDR");
         let mut entries = Vec::from_iter(name_servers(&self.namesrv_addr_variable, variable));
         entries.extend(java);
-        entries.extend(self.read_words(words, &higher, notes)?);
+        entries.extend(self.read_words(&higher, notes)?);
         entries.extend(higher);
         for entry in &mut entries {
             if let Some((_, key)) = SYNONYMS.iter().find(|it| it.0 == entry.key) {
@@ -136,12 +138,12 @@ impl Sources {
     /// RocketMQ skips these words, so a broker that moves over may change its ways. The notes say so.
     fn read_words(
         &self,
-        words: &[String],
+
         higher: &[Entry],
         notes: &mut Vec<Note>,
     ) -> Result<Vec<Entry>, ConfigError> {
         let mut entries = Vec::new();
-        for (word, place) in words.iter().zip(1..) {
+        for (word, place) in self.words.iter().zip(1..) {
             let Some((key, value)) = word.split_once('=').filter(|it| !it.0.is_empty()) else {
                 if self.file.is_none() && Path::new(word).is_file() {
                     let problem = "a file is named without a flag, so none of its keys would count; write -c before it";

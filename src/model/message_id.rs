@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 
 use corestage_shards::PhysicalOffset;
+use corestage_shards::record::Record;
 
 /// As text: the host's address, its port as an i32 and the offset as an i64, in upper-case hex.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -20,6 +21,13 @@ pub struct MessageIdError;
 const TEXT_BYTES_MAX: usize = 56;
 
 impl MessageId {
+    pub fn of(record: &Record<'_>) -> Self {
+        Self {
+            store_host: record.store_host,
+            physical_offset: record.physical_offset,
+        }
+    }
+
     /// Shows `write` the text, which takes no allocation.
     pub fn with_text(&self, write: impl FnOnce(&[u8])) {
         const HEX: &[u8; 16] = b"0123456789ABCDEF";

@@ -1,6 +1,6 @@
 //! The message properties that the broker reads or writes, besides those of the index.
 
-use corestage_shards::properties;
+use corestage_shards::{QueueId, properties};
 
 pub const CLUSTER: &str = "CLUSTER";
 pub const REGION: &str = "MSG_REGION";
@@ -47,4 +47,14 @@ pub fn set_if_absent(properties: &mut Vec<u8>, name: &str, value: impl AsRef<[u8
     if properties::get(properties, name).is_none() {
         properties::push(properties, name, value);
     }
+}
+
+pub fn number<N: std::str::FromStr>(properties: &[u8], name: &str) -> Option<N> {
+    properties::get_str(properties, name)?.parse().ok()
+}
+
+/// The topic and the queue that a delayed or half message was sent to.
+pub fn real_queue(properties: &[u8]) -> Option<(&str, QueueId)> {
+    let topic = properties::get_str(properties, REAL_TOPIC)?;
+    Some((topic, QueueId(number(properties, REAL_QUEUE_ID)?)))
 }

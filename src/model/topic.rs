@@ -98,6 +98,19 @@ pub struct TopicConfig {
 }
 
 impl TopicConfig {
+    /// The bits of `topicSysFlag`.
+    pub const UNIT: i32 = 1;
+    pub const UNIT_SUBSCRIBED: i32 = 2;
+
+    /// That of a topic which is made because a client uses it.
+    pub fn sys_flag_for(name: &str, unit_mode: bool) -> i32 {
+        match unit_mode {
+            true if name.starts_with(super::names::RETRY_PREFIX) => Self::UNIT_SUBSCRIBED,
+            true => Self::UNIT,
+            false => 0,
+        }
+    }
+
     /// A readable and writable topic with `queues` queues.
     pub fn new(name: impl Into<SmolStr>, queues: u32) -> Self {
         Self {

@@ -69,13 +69,6 @@ pub struct Registration {
     pub body: RegisterBrokerBody,
 }
 
-/// Where a slave finds its master.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Master {
-    pub address: SmolStr,
-    pub ha_address: SmolStr,
-}
-
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum RegisterError {
     #[error("this name server already has {BROKERS_MAX} brokers")]
@@ -91,13 +84,14 @@ pub enum RegisterError {
 }
 
 impl RouteTable {
-    /// Applies all of a registration or none of it. A slave is told its master, if there is one.
+    /// Applies all of a registration or none of it. A slave is told where its master, if there is one,
+    /// listens for clients and for slaves.
     pub fn register(
         &mut self,
         registration: Registration,
         connection: ConnectionId,
         now: Instant,
-    ) -> Result<Option<Master>, RegisterError> {
+    ) -> Result<Option<[SmolStr; 2]>, RegisterError> {
         self.check_bounds(&registration)?;
         let (name, id, address) = (registration.name, registration.id, registration.address);
         if (self.brokers.get(&address)).is_some_and(|known| known.name != name) {
@@ -141,10 +135,8 @@ impl RouteTable {
             }
         }
         if id != MASTER_ID {
-            return Ok(group.members.master().map(|address| Master {
-                address: address.clone(),
-                ha_address: self.brokers[address].ha_address.clone(),
-            }));
+            let both = |it: &SmolStr| [it.clone(), self.brokers[it].ha_address.clone()];
+            return Ok(group.members.master().map(both));
         }
         // An unchanged version must not undo a wiped permission or a deleted topic.
         if is_new || before.is_some_and(|before| before.data_version != topics.data_version) {
@@ -386,22 +378,14 @@ mod tests {
                 1 => table.connection_closed(ConnectionId(connection)),
                 _ => register(&mut table, (name, id, &address), connection, now),
             }
-            let by_address = table
-                .brokers
-                .iter()
-                .map(|(address, broker)| (&broker.name, &broker.id, address));
-            let by_group = table.groups.iter().flat_map(|(name, group)| {
-                assert!(!group.members.broker_addrs.is_empty());
-                group
-                    .members
-                    .broker_addrs
-                    .iter()
-                    .map(move |(id, address)| (name, id, address))
-            });
-            assert_eq!(
-                BTreeSet::from_iter(by_address),
-                BTreeSet::from_iter(by_group)
-            );
+            let brokers = table.brokers.iter();
+            let by_address = BTreeSet::from_iter(brokers.map(|(at, it)| (&it.name, &it.id, at)));
+            let mut by_group = BTreeSet::new();
+            for (name, Group { members, .. }) in &table.groups {
+                assert!(!members.broker_addrs.is_empty());
+                by_group.extend(members.broker_addrs.iter().map(|(id, at)| (name, id, at)));
+            }
+            assert_eq!(by_address, by_group);
         }
     }
 }

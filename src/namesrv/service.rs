@@ -15,7 +15,7 @@ use super::routes::{Registration, RouteTable};
 use crate::config::NamesrvConfig;
 use crate::json;
 use crate::model::names::ORDER_TOPIC_NAMESPACE;
-use crate::model::{DataVersion, Perm, Version, excerpt};
+use crate::model::{DataVersion, Perm, TopicConfig, Version, excerpt};
 use crate::net::{Connection, Flow, Responder, Service};
 use crate::protocol::body::{
     RegisterBrokerBody, ZONE_MODE_FIELD, ZONE_NAME_FIELD, register_body_crc,
@@ -24,10 +24,6 @@ use crate::protocol::{Frame, Refusal, RequestCode, Response, ResponseCode};
 
 /// A larger registration is decoded on a helper thread, since this core may carry messages too.
 const INLINE_BODY_BYTES_MAX: usize = 16 << 10;
-
-/// The bits of `topicSysFlag`.
-const UNIT: i32 = 1;
-const UNIT_SUBSCRIBED: i32 = 2;
 
 type Answer = Result<Response, Refusal>;
 
@@ -112,23 +108,17 @@ impl NamesrvService {
                 routes.delete_topic(&text("topic")?, cluster.as_deref());
                 ok
             }
-            RequestCode::GET_ALL_TOPIC_LIST_FROM_NAMESERVER => {
-                ok.json_body(&routes.topics(None, |_| true))
-            }
+            RequestCode::GET_ALL_TOPIC_LIST_FROM_NAMESERVER => flagged(routes, 0, 0),
             RequestCode::GET_TOPICS_BY_CLUSTER => {
                 ok.json_body(&routes.topics(Some(&text("cluster")?), |_| true))
             }
             RequestCode::GET_SYSTEM_TOPIC_LIST_FROM_NS => ok.json_body(&routes.system_topics()),
-            RequestCode::GET_UNIT_TOPIC_LIST => {
-                ok.json_body(&routes.topics(None, |flag| flag & UNIT != 0))
-            }
+            RequestCode::GET_UNIT_TOPIC_LIST => flagged(routes, TopicConfig::UNIT, 0),
             RequestCode::GET_HAS_UNIT_SUB_TOPIC_LIST => {
-                ok.json_body(&routes.topics(None, |flag| flag & UNIT_SUBSCRIBED != 0))
+                flagged(routes, TopicConfig::UNIT_SUBSCRIBED, 0)
             }
             RequestCode::GET_HAS_UNIT_SUB_UNUNIT_TOPIC_LIST => {
-                ok.json_body(&routes.topics(None, |flag| {
-                    flag & (UNIT | UNIT_SUBSCRIBED) == UNIT_SUBSCRIBED
-                }))
+                flagged(routes, TopicConfig::UNIT_SUBSCRIBED, TopicConfig::UNIT)
             }
             RequestCode::GET_KV_CONFIG => {
                 let (namespace, key) = (text("namespace")?, text("key")?);
@@ -186,10 +176,10 @@ impl NamesrvService {
                 .borrow_mut()
                 .register(registration, connection.id(), Instant::now());
         let mut response = Response::success();
-        if let Some(master) = master.map_err(Refusal::system_error)? {
+        if let Some([for_clients, for_slaves]) = master.map_err(Refusal::system_error)? {
             response = response
-                .field("masterAddr", master.address)
-                .field("haServerAddr", master.ha_address);
+                .field("masterAddr", for_clients)
+                .field("haServerAddr", for_slaves);
         }
         Ok(match self.kv.namespace(ORDER_TOPIC_NAMESPACE) {
             Some(order_topics) => response.json_body(&order_topics),
@@ -219,6 +209,11 @@ impl NamesrvService {
         self.config.replace(saved.map_err(Refusal::system_error)?);
         Ok(Response::success())
     }
+}
+
+/// Lists the topics whose `topicSysFlag` has the bits in `set`, and none of those in `clear`.
+fn flagged(routes: &RouteTable, set: i32, clear: i32) -> Response {
+    Response::success().json_body(&routes.topics(None, |flag| flag & (set | clear) == set))
 }
 
 fn not_in_kv(what: &str) -> Refusal {

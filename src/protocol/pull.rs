@@ -163,28 +163,22 @@ impl PullOffsets {
 
 /// The answer to a pull that reached its queue.
 #[derive(Debug, Clone, Copy)]
-pub struct PullReply<'a, Records> {
+pub struct PullReply<'a> {
     /// `SUCCESS`, `PULL_NOT_FOUND`, `PULL_RETRY_IMMEDIATELY` or `PULL_OFFSET_MOVED`.
     pub code: ResponseCode,
     /// The store's status, such as `FOUND`.
     pub remark: &'a str,
     pub offsets: PullOffsets,
-    /// The body, in as many pieces as the caller has it.
-    pub records: &'a [Records],
+    pub records: &'a [u8],
 }
 
-impl<Records: AsRef<[u8]>> Reply for PullReply<'_, Records> {
+impl Reply for PullReply<'_> {
     fn encode(&self, to: ReplyTo, out: &mut Vec<u8>) {
         FrameWriter::response(out, to, self.code, self.remark)
             .known_field("nextBeginOffset", self.offsets.next_begin_offset)
             .known_field("minOffset", self.offsets.min_offset)
             .known_field("maxOffset", self.offsets.max_offset)
             .known_field("suggestWhichBrokerId", self.offsets.suggest_which_broker_id)
-            .finish_with(|out| {
-                out.reserve(self.records.iter().map(|piece| piece.as_ref().len()).sum());
-                self.records
-                    .iter()
-                    .for_each(|piece| out.extend_from_slice(piece.as_ref()));
-            });
+            .finish(self.records);
     }
 }

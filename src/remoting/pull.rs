@@ -80,7 +80,7 @@ impl PullReceiver for Responder {
                 max_offset: delivery.range.max.0 as i64,
                 suggest_which_broker_id: delivery.next_broker_id,
             },
-            records: &[delivery.records],
+            records: &delivery.records,
         });
     }
 }

@@ -2,12 +2,12 @@
 
 use std::rc::Rc;
 
-use corestage_shards::{KeyKind, StoredMessage, TimeSearch, Timestamp};
+use corestage_shards::{KeyKind, KeyQuery, StoredMessage, TimeSearch, Timestamp};
 use smol_str::SmolStr;
 
 use super::pull::NO_LITE_TOPICS;
 use super::{Answer, Call};
-use crate::broker::{Broker, Index, Search};
+use crate::broker::{Broker, Index};
 use crate::model::{ErrorKind, excerpt};
 use crate::protocol::{Refusal, Response};
 
@@ -63,15 +63,15 @@ pub async fn by_key(broker: Rc<Broker>, call: Call) -> Answer {
             "lastKey is not supported; for older matches, ask again with an earlier endTimestamp",
         ));
     }
-    let search = Search {
+    let query = KeyQuery {
         topic: call.topic()?,
-        index,
         key: call.required("key")?,
         from: call.required("beginTimestamp")?,
         to: call.required("endTimestamp")?,
-        messages_max,
+        messages_max: messages_max as usize,
+        bytes_max: usize::MAX,
     };
-    let found = broker.search(&call.who, search).await?;
+    let found = broker.search(&call.who, index, query).await?;
     let absent = || ErrorKind::NoMatch.because("no message has this key in this span of time");
     let newest = found.first().ok_or_else(absent)?.record().physical_offset;
     let records = Vec::from_iter(found.into_iter().rev().map(StoredMessage::into_bytes));

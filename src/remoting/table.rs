@@ -190,17 +190,7 @@ pub const NOT_SERVED: &[RequestCode] = &[
     RequestCode::ACK_MESSAGE,
     RequestCode::BATCH_ACK_MESSAGE,
     RequestCode::CHANGE_MESSAGE_INVISIBLETIME,
-    // Obsolete.
-    RequestCode::QUERY_BROKER_OFFSET,
-    RequestCode::GET_TOPIC_CONFIG_LIST,
-    RequestCode::GET_TOPIC_NAME_LIST,
-    RequestCode::TRIGGER_DELETE_FILES,
-    RequestCode::SUSPEND_CONSUMER,
-    RequestCode::RESUME_CONSUMER,
-    RequestCode::RESET_CONSUMER_OFFSET_IN_CONSUMER,
-    RequestCode::RESET_CONSUMER_OFFSET_IN_BROKER,
-    RequestCode::ADJUST_CONSUMER_THREAD_POOL,
-    RequestCode::WHO_CONSUME_THE_MESSAGE,
+    // Filter servers.
     RequestCode::REGISTER_FILTER_SERVER,
     RequestCode::REGISTER_MESSAGE_FILTER_CLASS,
 ];

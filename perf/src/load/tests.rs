@@ -151,7 +151,7 @@ impl Broker {
             code,
             remark: "",
             offsets,
-            records: &[records],
+            records: &records,
         }
         .encode(request.reply_to().unwrap(), out);
     }

@@ -25,8 +25,7 @@ impl Admin {
         self.require_master()?;
         groups.iter().try_for_each(|group| check(self, group))?;
         let plan = move |catalog: &Catalog| catalog.plan_groups(&groups);
-        let done = self.metadata.store(async |it| it.change_routes(plan).await);
-        Ok(done.await?)
+        self.on_store(async |it| it.change_routes(plan).await).await
     }
 
     pub async fn delete_group(&self, group: Group, forgets_offsets: bool) -> Result<()> {
@@ -45,16 +44,13 @@ impl Admin {
     /// As `subscriptionGroup.json` holds them.
     pub async fn export_groups(&self) -> Result<Vec<u8>> {
         let render = |catalog: &Catalog| json::to_vec(catalog.group_table());
-        let done = self
-            .metadata
-            .store(async move |it| it.read_catalog(render).await);
-        Ok(done.await?)
+        self.on_store(async move |it| it.read_catalog(render).await)
+            .await
     }
 
     /// As `consumerOffset.json` holds them.
     pub async fn export_offsets(&self) -> Result<Vec<u8>> {
-        let done = self.metadata.store(async |it| it.offsets_json().await);
-        Ok(done.await?)
+        self.on_store(async |it| it.offsets_json().await).await
     }
 }
 

@@ -19,6 +19,7 @@ mod topics;
 mod traffic;
 
 use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use corestage_shards::signal::Semaphore;
@@ -33,7 +34,8 @@ pub use self::status::{Status, stuck_shards};
 use super::Broker;
 use crate::auth::Files;
 use crate::clients::Subscription;
-use crate::model::DataVersion;
+use crate::metadata::{MetadataError, MetadataStore};
+use crate::model::{DataVersion, Result};
 use crate::registration::RouteFinder;
 
 /// Questions that one core has open with clients. Each can hold a frame in memory.
@@ -65,6 +67,14 @@ impl Default for State {
 }
 
 impl Broker {
+    /// Runs `job` on the metadata's store.
+    async fn on_store<T: Send + 'static>(
+        &self,
+        job: impl AsyncFnOnce(Rc<MetadataStore>) -> Result<T, MetadataError> + Send + 'static,
+    ) -> Result<T> {
+        Ok(self.metadata.store(async |it| job(it).await).await?)
+    }
+
     fn subscription_of(&self, group: &Group, topic: &Topic) -> Option<Subscription> {
         let table = self.clients.subscriptions(group.as_str())?;
         table.by_topic.get(topic).cloned()

@@ -37,10 +37,7 @@ impl Admin {
             .call_shards(async move |shard| copy(&shard, &source, &target, &topics).await);
         let copied: Result<(), _> = copied.await.into_iter().collect();
         copied.map_err(|full| ErrorKind::LimitExceeded.because(full))?;
-        Ok(self
-            .metadata
-            .store(async |it| it.secure_offsets().await)
-            .await?)
+        self.on_store(async |it| it.secure_offsets().await).await
     }
 
     /// For each queue, the lowest offset of any group that is not `excluded` and has lost no message

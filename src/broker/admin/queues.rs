@@ -1,6 +1,7 @@
 //! What a topic's queues hold.
 
 use std::num::NonZeroU64;
+use std::rc::Rc;
 
 use corestage_shards::filter::Filter;
 use corestage_shards::{
@@ -170,25 +171,29 @@ impl Broker {
         });
         let filter = subscription.as_ref().and_then(|it| it.filter.clone().ok());
         let owner = self.router.shard_of(&queue);
-        let read = self.router.call_shard(owner, async move |shard| -> Result<_> {
-let QueueRange { min, max } = shard.range(&queue);
-if !(min..max).contains(&from) {
-bail!(InvalidArgument, "{queue} has no message at offset {from}: it holds those from {min} to before {max}");
-}
-let mut queue_data = Vec::new();
-for location in shard.locations(&queue, from, count.min(ENTRIES_MAX)).await? {
-queue_data.push(index_entry(&shard, location, filter.as_ref()).await?);
-runtime::yield_if_needed().await;
-}
-Ok(IndexPage {
-filter_data,
-max_queue_index: max,
-min_queue_index: min,
-queue_data,
-subscription_data: subscription.map(|it| it.data),
-})
-});
-        read.await
+        let read = async move |shard: Rc<Shard>| {
+            let QueueRange { min, max } = shard.range(&queue);
+            if !(min..max).contains(&from) {
+                let held = format!("it holds those from {min} to before {max}");
+                bail!(
+                    InvalidArgument,
+                    "{queue} has no message at offset {from}: {held}"
+                );
+            }
+            let (count, mut queue_data) = (count.min(ENTRIES_MAX), Vec::new());
+            for location in shard.locations(&queue, from, count).await? {
+                queue_data.push(index_entry(&shard, location, filter.as_ref()).await?);
+                runtime::yield_if_needed().await;
+            }
+            Ok(IndexPage {
+                filter_data,
+                max_queue_index: max,
+                min_queue_index: min,
+                queue_data,
+                subscription_data: subscription.map(|it| it.data),
+            })
+        };
+        self.router.call_shard(owner, read).await
     }
 }
 

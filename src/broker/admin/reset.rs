@@ -128,13 +128,13 @@ impl Reset {
         map: &Bytes,
     ) -> Result<()> {
         // C++ reads only a list. Java and Go read the map whose keys are queues.
-        let entries = targets.0.iter().map(|(it, offset)| {
-json!({"brokerName": it.broker_name, "offset": offset, "queueId": it.queue_id, "topic": it.topic})
-});
-        let list = match members
-            .values()
-            .any(|it| it.client.language == Language::CPP)
-        {
+        let entries = targets.0.iter().map(|(queue, offset)| {
+            let mut entry = json!(queue);
+            entry["offset"] = json!(offset);
+            entry
+        });
+        let mut clients = members.values().map(|it| &it.client);
+        let list = match clients.any(|it| it.language == Language::CPP) {
             true => offset_table(Vec::from_iter(entries)).await?,
             false => Bytes::new(),
         };
@@ -205,8 +205,7 @@ async fn commit(
         let committed = broker.router.ask_shard(owner, commit).await;
         committed.map_err(|full| ErrorKind::LimitExceeded.because(full))?;
     }
-    let secured = broker.metadata.store(async |it| it.secure_offsets().await);
-    Ok(secured.await?)
+    broker.on_store(async |it| it.secure_offsets().await).await
 }
 
 async fn offset_table(table: impl Serialize + Send + 'static) -> Result<Bytes> {

@@ -43,8 +43,9 @@ async fn change(broker: Rc<Broker>, changes: Bytes) -> Result<Vec<String>> {
     let version = version(&broker).next(corestage_shards::Timestamp::now().0);
     broker.admin.config_version.set(Some(version));
     logging::set_level(new.log_level);
-    let taken_up = broker.metadata.store(async |it| it.config_changed().await);
-    taken_up.await?;
+    broker
+        .on_store(async |it| it.config_changed().await)
+        .await?;
     let (old, new) = (old.to_properties(), new.to_properties());
     let lines = new.lines().zip(old.lines()).filter(|(new, old)| new != old);
     Ok(lines.map(|(new, _)| new.to_owned()).collect())

@@ -39,25 +39,21 @@ impl Admin {
     /// As `topics.json` holds them.
     pub async fn export_topics(&self) -> Result<Vec<u8>> {
         let render = |catalog: &Catalog| json::to_vec(catalog.topic_table());
-        let done = self
-            .metadata
-            .store(async move |it| it.read_catalog(render).await);
-        Ok(done.await?)
+        self.on_store(async move |it| it.read_catalog(render).await)
+            .await
     }
 
     /// The name servers keep the route until they are told too, as admin tools do next.
     pub async fn delete_topic(&self, topic: Topic) -> Result<()> {
         self.require_master()?;
         check_name(self, topic.as_str())?;
-        let done = self.metadata.store(async |it| it.delete_topic(topic).await);
-        Ok(done.await?)
+        self.on_store(async |it| it.delete_topic(topic).await).await
     }
 
     /// Removes the queues and offsets of topics that the broker's table no longer lists.
     pub async fn clean_unused_topics(&self) -> Result<()> {
         self.require_master()?;
-        let done = self.metadata.store(async |it| it.purge_unlisted().await);
-        Ok(done.await?)
+        self.on_store(async |it| it.purge_unlisted().await).await
     }
 
     /// Resolves once the expired segments are gone.
@@ -80,8 +76,7 @@ impl Admin {
             }
         }
         let plan = move |catalog: &Catalog| catalog.plan_topics(&topics);
-        let done = self.metadata.store(async |it| it.change_routes(plan).await);
-        Ok(done.await?)
+        self.on_store(async |it| it.change_routes(plan).await).await
     }
 }
 

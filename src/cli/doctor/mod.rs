@@ -108,7 +108,7 @@ fn load(args: &DoctorArgs) -> Result<(Role, Loaded<Roles>), ConfigError> {
         Ok(loaded) if !loaded.config.namesrv_addr.is_empty() => Role::Broker,
         _ => Role::Serve,
     });
-    let mut loaded = role.load(sources, &[])?;
+    let mut loaded = role.load(sources)?;
     if let Some(broker) = &mut loaded.config.broker {
         loaded
             .notes

@@ -7,17 +7,12 @@
 //! - A client asks any one broker for the list, so all must give it the same place. Places go by the
 //!   client's IP address. Only within one address do they go by the order of joining, which may differ.
 
-use std::fmt;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
-use corestage_shards::{ClientId, Group};
+use corestage_shards::ClientId;
 use indexmap::IndexMap;
 
 use crate::clients::Peer;
-use crate::model::excerpt;
-
-/// The most addresses that one warning names.
-const ADDRESSES_SHOWN_MAX: usize = 5;
 
 #[derive(Default)]
 pub(super) struct ClientIds(IndexMap<ClientId, Connections>);
@@ -43,14 +38,6 @@ pub(super) enum Heard {
     Changed,
     /// It changed, and showed for the first time that the id is shared.
     Shared,
-}
-
-/// Live connections of one group that have one client id.
-#[derive(Debug, PartialEq, Eq)]
-pub struct SharedId {
-    pub group: Group,
-    pub id: ClientId,
-    pub addresses: Vec<SocketAddr>,
 }
 
 impl ClientIds {
@@ -128,19 +115,4 @@ fn sorting_before(id: &ClientId) -> ClientId {
     let mut characters = id.as_str().chars();
     characters.next_back();
     ClientId::new(characters.as_str())
-}
-
-impl fmt::Display for SharedId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{} consumers of the group {} have the same client id {:?}, among them those at {:?}. \
-             The broker gives each its own queues, but cannot tell their queue locks apart; \
-             give each an instanceName of its own",
-            self.addresses.len(),
-            self.group,
-            excerpt(self.id.as_str()),
-            &self.addresses[..self.addresses.len().min(ADDRESSES_SHOWN_MAX)],
-        )
-    }
 }

@@ -11,7 +11,7 @@ use corestage_shards::{Group, MemberId, Topic};
 use foldhash::HashMap;
 use indexmap::IndexMap;
 
-use super::client_ids::{Heard, SharedId};
+use super::client_ids::Heard;
 use super::group::{Consumer, ConsumerGroup};
 use super::interest::{Interest, Mismatch};
 use super::subscriptions::{
@@ -48,7 +48,7 @@ pub enum Effect {
     /// Tell the group's members to share out the queues again.
     Rebalance(Group),
     Warn(Mismatch),
-    WarnOfSharedId(SharedId),
+    WarnOfSharedId(String),
 }
 
 /// What a group subscribes to after a change.

@@ -9,11 +9,14 @@ use corestage_shards::{ClientId, Group};
 use indexmap::IndexMap;
 
 use super::Member;
-use super::client_ids::{ClientIds, SharedId};
+use super::client_ids::ClientIds;
 use super::interest::{Interest, Mismatch};
 use super::subscriptions::{MemberSubscriptions, Subscriptions};
 use crate::clients::Peer;
-use crate::model::{ConsumeFromWhere, ConsumeType};
+use crate::model::{ConsumeFromWhere, ConsumeType, excerpt};
+
+/// The most addresses that one warning names.
+const ADDRESSES_SHOWN_MAX: usize = 5;
 
 #[derive(Default)]
 pub struct ConsumerGroup {
@@ -49,13 +52,18 @@ impl ConsumerGroup {
         self.client_ids.shared()
     }
 
-    pub(super) fn shared_id(&self, group: &Group, id: &ClientId) -> SharedId {
-        let live = self.client_ids.live(id);
-        SharedId {
-            group: group.clone(),
-            id: id.clone(),
-            addresses: (live.map(|peer| self.members[&peer].member.client.address)).collect(),
-        }
+    /// The warning about the live connections that have this one id.
+    pub(super) fn shared_id(&self, group: &Group, id: &ClientId) -> String {
+        let address = |peer| self.members[&peer].member.client.address;
+        let addresses = Vec::from_iter(self.client_ids.live(id).map(address));
+        format!(
+            "{} consumers of the group {group} have the same client id {:?}, among them those at {:?}. \
+             The broker gives each its own queues, but cannot tell their queue locks apart; \
+             give each an instanceName of its own",
+            addresses.len(),
+            excerpt(id.as_str()),
+            &addresses[..addresses.len().min(ADDRESSES_SHOWN_MAX)],
+        )
     }
 
     /// Every topic that a member subscribes to.

@@ -18,7 +18,6 @@ use std::time::{Duration, Instant};
 use corestage_shards::{ClientId, Group};
 use foldhash::{HashMap, HashSet};
 
-pub use self::client_ids::SharedId;
 pub use self::consumers::{Consumers, Effect, Publication, SavedDisagreements};
 pub use self::group::ConsumerGroup;
 pub use self::interest::Mismatch;

@@ -54,7 +54,7 @@ fn effects(consumers: &mut Consumers) -> Vec<String> {
         }
         Effect::Rebalance(_) => "rebalance".to_owned(),
         Effect::Warn(mismatch) => mismatch.difference,
-        Effect::WarnOfSharedId(shared) => format!("{} is shared", shared.id.as_str()),
+        Effect::WarnOfSharedId(warning) => warning,
     };
     consumers.take_effects().into_iter().map(describe).collect()
 }

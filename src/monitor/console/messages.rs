@@ -1,17 +1,17 @@
 //! Looking at stored messages. Only the start of a body is read out, however it is compressed.
 
-use std::io::{self, Read};
-
 use corestage_shards::record::{Record, sys_flag};
 use corestage_shards::{
-    KeyKind, MessageState, QueueKey, QueueOffset, StoredMessage, Timestamp, properties, runtime,
+    KeyKind, KeyQuery, MessageState, QueueKey, QueueOffset, StoredMessage, Timestamp, properties,
+    runtime,
 };
 use serde_json::{Value, json};
 
 use super::topics::named_topic;
 use super::{Json, Query, VISITOR};
-use crate::broker::{Admin, Index, Search};
-use crate::model::{MessageId, compression};
+use crate::broker::{Admin, Index};
+use crate::model::MessageId;
+use crate::model::compression::{codec_of, inflate};
 use crate::monitor::Failure;
 
 const MESSAGES_MAX: u32 = 20;
@@ -40,16 +40,17 @@ pub(super) async fn in_queue(admin: &Admin, query: Query<'_>) -> Json {
 
 /// The newest messages of a topic with this key or unique key.
 pub(super) async fn search(admin: &Admin, query: Query<'_>) -> Json {
-    let search = Search {
+    let search = KeyQuery {
         topic: named_topic(admin, query).await?.0,
-        index: Index::Keys(KeyKind::Any),
         key: query.required("key")?,
         from: Timestamp(0),
         to: Timestamp(i64::MAX),
-        messages_max: MESSAGES_MAX.min(admin.config().max_msgs_num_batch),
+        messages_max: MESSAGES_MAX.min(admin.config().max_msgs_num_batch) as usize,
+        bytes_max: usize::MAX,
     };
     let (rows_max, mut rows) = (search.messages_max, Vec::new());
-    for message in admin.search(VISITOR, search).await? {
+    let index = Index::Keys(KeyKind::Any);
+    for message in admin.search(VISITOR, index, search).await? {
         rows.push(summarise(message).await);
     }
     Ok(json!({"rows": rows, "rowsMax": rows_max}))
@@ -94,12 +95,8 @@ async fn summarise(message: StoredMessage) -> Value {
 
 fn summary(record: &Record<'_>, body_bytes_max: usize) -> Value {
     let property = |name| properties::get(record.properties, name).map(String::from_utf8_lossy);
-    let id = MessageId {
-        store_host: record.store_host,
-        physical_offset: record.physical_offset,
-    };
     json!({
-        "id": id.to_string(),
+        "id": MessageId::of(record).to_string(),
         "uniqueId": property(properties::UNIQUE_KEY),
         "topic": record.topic,
         "queue": record.queue_id,
@@ -114,12 +111,7 @@ fn summary(record: &Record<'_>, body_bytes_max: usize) -> Value {
 
 fn body(record: &Record<'_>, bytes_max: usize) -> Value {
     let is_compressed = record.sys_flag & sys_flag::COMPRESSED != 0;
-    let read = |reader: Box<dyn Read + '_>| {
-        let mut start = Vec::new();
-        reader.take(bytes_max as u64 + 1).read_to_end(&mut start)?;
-        io::Result::Ok(start)
-    };
-    let inflated = is_compressed.then(|| compression::inflater(record).and_then(read));
+    let inflated = is_compressed.then(|| inflate(codec_of(record), record.body, bytes_max));
     let (bytes, error) = match &inflated {
         None => (record.body, None),
         Some(Ok(start)) => (start.as_slice(), None),

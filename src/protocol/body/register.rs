@@ -5,15 +5,16 @@
 //! no room for a topic's `order` and `topicSysFlag`. 5.x brokers go on with their static topics.
 
 use std::collections::BTreeMap;
-use std::io::{Read, Write};
+use std::io::Write;
 
 use bytes::{Buf, BufMut};
-use flate2::{Compression, read::ZlibDecoder, write::ZlibEncoder};
+use flate2::{Compression, write::ZlibEncoder};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use crate::json;
+use crate::model::compression::{ZLIB, inflate};
 use crate::model::{DataVersion, Perm, TopicConfig, TopicConfigWrapper, TopicFilterType};
 
 /// How far a compressed registration may inflate: room for 400,000 topics with the longest names.
@@ -92,9 +93,8 @@ impl RegisterBrokerBody {
         if !compressed {
             return Self::decode_plain(body);
         }
-        let mut plain = Vec::new();
-        let mut inflater = ZlibDecoder::new(body).take(REGISTER_INFLATED_BYTES_MAX as u64 + 1);
-        if inflater.read_to_end(&mut plain)? > REGISTER_INFLATED_BYTES_MAX {
+        let plain = inflate(ZLIB, body, REGISTER_INFLATED_BYTES_MAX)?;
+        if plain.len() > REGISTER_INFLATED_BYTES_MAX {
             return Err(RegisterBodyError::TooLarge);
         }
         let rest = &mut plain.as_slice();

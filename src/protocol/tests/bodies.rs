@@ -3,8 +3,8 @@ use std::io::Write;
 
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use serde_json::Value as Any;
 
 use super::body::*;
@@ -12,8 +12,8 @@ use super::*;
 use crate::json;
 use crate::model::*;
 
-fn text(bytes: Vec<u8>) -> String {
-    String::from_utf8(bytes).unwrap()
+fn read<T: DeserializeOwned>(text: impl AsRef<[u8]>) -> Result<T, json::Error> {
+    json::from_slice(text.as_ref())
 }
 
 /// Reads Java's bodies as `T` and writes them again. Only the order of map entries may differ.
@@ -24,8 +24,8 @@ fn assert_nothing_is_lost<T: Serialize + DeserializeOwned>(exchange: i32, respon
     for frame in samples {
         let again = json::to_vec(&frame.json_body::<T>().unwrap());
         assert_eq!(
-            json::from_slice::<Any>(&again).unwrap(),
-            frame.json_body::<Any>().unwrap()
+            read::<Any>(again).unwrap(),
+            read::<Any>(frame.body()).unwrap()
         );
     }
 }
@@ -47,39 +47,24 @@ fn captured_bodies_keep_every_field() {
 
 #[test]
 fn cluster_info_and_the_checksum_match_apache_to_the_byte() {
-    let reply = &frames(106, true)[0];
-    assert_eq!(
-        json::to_vec(&reply.json_body::<ClusterInfo>().unwrap()),
-        reply.body()
-    );
-    let request = &frames(103, false)[0];
-    assert_eq!(
-        request.required("bodyCrc32"),
-        Ok(register_body_crc(request.body()))
-    );
+    let info: ClusterInfo = response(106).json_body().unwrap();
+    assert_eq!(json::to_vec(&info), response(106).body());
+    let crc = register_body_crc(request(103).body());
+    assert_eq!(request(103).required("bodyCrc32"), Ok(crc));
 }
 
 #[test]
 fn a_cpp_heartbeat_has_ordinals_and_numbers_in_quotes() {
-    let frame = frames(34, false)
-        .into_iter()
-        .find(|frame| frame.language() == Language::CPP)
-        .unwrap();
-    let consumer = &frame
-        .json_body::<HeartbeatData>()
-        .unwrap()
-        .consumer_data_set[0];
-    assert_eq!(
-        consumer.consume_from_where,
-        Some(ConsumeFromWhere::ConsumeFromLastOffset)
-    );
+    let mut frames = frames(34, false).into_iter();
+    let frame = frames.find(|it| it.language() == Language::CPP).unwrap();
+    let heartbeat: HeartbeatData = frame.json_body().unwrap();
+    let consumer = &heartbeat.consumer_data_set[0];
+    let from_last = ConsumeFromWhere::ConsumeFromLastOffset;
+    assert_eq!(consumer.consume_from_where, Some(from_last));
     assert_eq!(consumer.consume_type, Some(ConsumeType::ConsumePassively));
     assert_eq!(consumer.message_model, Some(MessageModel::Clustering));
-    let subscription = &consumer.subscription_data_set[1];
-    assert_eq!(
-        (subscription.sub_version, subscription.filters_by_tag()),
-        (1798179575739, true)
-    );
+    assert_eq!(consumer.subscription_data_set[1].sub_version, 1798179575739);
+    assert!(consumer.subscription_data_set[1].filters_by_tag());
 }
 
 #[test]
@@ -90,89 +75,55 @@ fn a_go_heartbeat_has_nulls_and_names_of_its_own() {
     ).unwrap();
     let consumer = &heartbeat.consumer_data_set[0];
     assert_eq!(heartbeat.client_id, "c");
-    assert_eq!(
-        (consumer.consume_from_where, consumer.message_model),
-        (None, Some(MessageModel::Broadcasting))
-    );
+    assert_eq!(consumer.consume_from_where, None);
+    assert_eq!(consumer.message_model, Some(MessageModel::Broadcasting));
     assert_eq!(consumer.subscription_data_set[0].code_set, [-5]);
 }
 
 #[test]
 fn objects_can_be_keys() {
-    #[derive(Serialize, Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Reset {
-        offset_table: BTreeMap<MessageQueue, i64>,
-    }
+    type Reset = BTreeMap<String, BTreeMap<MessageQueue, i64>>;
     let wire = r#"{"offsetTable":{{"brokerName":"b","queueId":0,"topic":"T"}:5,{"brokerName":"b","queueId":1,"topic":"T"}:0}}"#;
-    assert_eq!(
-        text(json::to_vec(
-            &json::from_slice::<Reset>(wire.as_bytes()).unwrap()
-        )),
-        wire
-    );
+    assert_eq!(json::to_string(&read::<Reset>(wire).unwrap()), wire);
 }
 
 #[test]
 fn each_style_writes_integer_keys_its_own_way() {
-    let offset_table = [
-        ("T@g".into(), [(0, 1), (1, 2)].into()),
-        ("U@g".into(), [].into()),
-    ]
-    .into();
-    let offsets = ConsumerOffsetWrapper { offset_table };
-    assert_eq!(
-        json::to_string(&offsets),
-        r#"{"offsetTable":{"T@g":{0:1,1:2},"U@g":{}}}"#
-    );
-    assert_eq!(
-        text(json::to_vec_standard(&offsets)),
-        r#"{"offsetTable":{"T@g":{"0":1,"1":2},"U@g":{}}}"#
-    );
-    assert_eq!(
-        text(json::to_vec_pretty(&offsets)),
-        "{\n\t\"offsetTable\":{\n\t\t\"T@g\":{\n\t\t\t0:1,\n\t\t\t1:2\n\t\t},\n\t\t\"U@g\":{}\n\t}\n}"
-    );
+    let compact = r#"{"offsetTable":{"T@g":{0:1,1:2},"U@g":{}}}"#;
+    let standard = r#"{"offsetTable":{"T@g":{"0":1,"1":2},"U@g":{}}}"#;
+    let pretty = "{\n\t\"offsetTable\":{\n\t\t\"T@g\":{\n\t\t\t0:1,\n\t\t\t1:2\n\t\t},\n\t\t\"U@g\":{}\n\t}\n}";
+    let offsets: ConsumerOffsetWrapper = serde_json::from_str(standard).unwrap();
+    assert_eq!(json::to_string(&offsets), compact);
+    assert_eq!(json::to_vec_standard(&offsets), standard.as_bytes());
+    assert_eq!(json::to_vec_pretty(&offsets), pretty.as_bytes());
 }
 
 #[test]
 fn a_file_that_was_cut_short_is_never_accepted() {
-    let whole = json::to_vec_pretty(
-        &frames(201, true)[0]
-            .json_body::<SubscriptionGroupWrapper>()
-            .unwrap(),
-    );
-    for end in 0..whole.len() {
-        assert!(
-            json::from_slice::<SubscriptionGroupWrapper>(&whole[..end]).is_err(),
-            "{end}"
-        );
-    }
+    let groups: SubscriptionGroupWrapper = response(201).json_body().unwrap();
+    let whole = json::to_vec_pretty(&groups);
+    let is_accepted = |&end: &usize| read::<SubscriptionGroupWrapper>(&whole[..end]).is_ok();
+    assert_eq!((0..whole.len()).find(is_accepted), None);
 }
 
 #[test]
 fn nesting_is_bounded_whether_it_is_read_or_skipped() {
     let nested = |depth| format!("{}{}", "[".repeat(depth), "]".repeat(depth));
-    assert!(json::from_slice::<Any>(nested(json::DEPTH_MAX).as_bytes()).is_ok());
-    assert!(json::from_slice::<Any>(nested(json::DEPTH_MAX + 1).as_bytes()).is_err());
-    assert!(
-        json::from_slice::<KvTable>(format!(r#"{{"x":{}"#, "{".repeat(1 << 20)).as_bytes())
-            .is_err()
-    );
+    assert!(read::<Any>(nested(json::DEPTH_MAX)).is_ok());
+    assert!(read::<Any>(nested(json::DEPTH_MAX + 1)).is_err());
+    assert!(read::<KvTable>(format!(r#"{{"x":{}"#, "{".repeat(1 << 20))).is_err());
 }
 
 #[test]
 fn an_error_says_where() {
-    let error = json::from_slice::<DataVersion>(br#"{"counter":"many"}"#).unwrap_err();
-    assert_eq!(
-        error.to_string(),
-        "invalid JSON at byte 17: expected a number"
-    );
+    let error = read::<DataVersion>(r#"{"counter":"many"}"#).unwrap_err();
+    let expected = "invalid JSON at byte 17: expected a number";
+    assert_eq!(error.to_string(), expected);
 }
 
 #[test]
 fn a_registration_survives_compression() {
-    let body: RegisterBrokerBody = frames(103, false)[0].json_body().unwrap();
+    let body: RegisterBrokerBody = request(103).json_body().unwrap();
     let compressed = body.encode(true);
     assert_eq!(RegisterBrokerBody::decode(&compressed, true).unwrap(), body);
     assert!(RegisterBrokerBody::decode(&compressed[..compressed.len() / 2], true).is_err());

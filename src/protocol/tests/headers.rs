@@ -16,16 +16,15 @@ fn fields(frame: &Frame) -> BTreeMap<String, String> {
         .collect()
 }
 
-fn encoded(reply: impl Reply, encoding: Encoding) -> Vec<u8> {
+fn written(write: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
     let mut out = Vec::new();
-    reply.encode(
-        ReplyTo {
-            opaque: 7,
-            encoding,
-        },
-        &mut out,
-    );
+    write(&mut out);
     out
+}
+
+fn encoded(reply: impl Reply, encoding: Encoding) -> Vec<u8> {
+    let opaque = 7;
+    written(|out| reply.encode(ReplyTo { opaque, encoding }, out))
 }
 
 /// Checks the scanner's reading of a JSON header against an independent reader's.
@@ -35,34 +34,22 @@ fn assert_agrees_with_serde_json(header: &[u8], frame: &Frame) {
     assert_eq!(expected["opaque"], frame.opaque());
     assert_eq!(expected["version"], frame.version().0);
     assert_eq!(expected["language"], frame.language().name().unwrap());
-    assert_eq!(
-        expected["flag"],
-        u8::from(frame.is_response()) + 2 * u8::from(frame.is_one_way())
-    );
+    let flag = u8::from(frame.is_response()) + 2 * u8::from(frame.is_one_way());
+    assert_eq!(expected["flag"], flag);
     assert_eq!(expected["remark"].as_str().unwrap_or(""), frame.remark());
     let text = |value: &serde_json::Value| value.as_str().map_or(value.to_string(), str::to_owned);
     let pairs = expected["extFields"].as_object().into_iter().flatten();
-    assert_eq!(
-        fields(frame),
-        pairs
-            .map(|(key, value)| (key.clone(), text(value)))
-            .collect()
-    );
+    let pairs = pairs.map(|(key, value)| (key.clone(), text(value)));
+    assert_eq!(fields(frame), pairs.collect());
 }
 
 #[test]
 fn every_captured_header_reads_as_it_does_with_serde_json() {
     let samples = captured();
     assert!(samples.len() > 100);
-    for Captured {
-        header,
-        frame,
-        exchange,
-        ..
-    } in samples
-    {
-        assert_agrees_with_serde_json(header.as_bytes(), &frame);
-        assert!(RequestCode(exchange).name().is_some());
+    for sample in samples {
+        assert_agrees_with_serde_json(sample.header.as_bytes(), &sample.frame);
+        assert!(RequestCode(sample.exchange).name().is_some());
     }
 }
 
@@ -75,41 +62,23 @@ fn a_stream_that_arrives_byte_by_byte_yields_the_same_frames() {
             stream.put_u8(*byte);
         }
         let frame = Frame::decode(&mut stream).unwrap().unwrap();
-        assert_eq!(
-            (fields(&frame), frame.body()),
-            (fields(&sample.frame), sample.frame.body())
-        );
+        assert_eq!(fields(&frame), fields(&sample.frame));
+        assert_eq!(frame.body(), sample.frame.body());
     }
 }
 
 #[test]
 fn captured_binary_headers_are_written_again_to_the_byte() {
-    let headers: Vec<_> = include_str!("captured_binary.txt")
-        .lines()
-        .skip(1)
-        .map(unhex)
-        .collect();
+    let headers = Vec::from_iter(include_str!("captured_binary.txt").lines().skip(1));
     assert!(!headers.is_empty());
     for header in headers {
-        let wire = framed(1, &header, b"body");
+        let wire = framed(1, &unhex(header), b"body");
         let (frame, mut out) = (decode(&wire), Vec::new());
-        let (opaque, encoding) = (frame.opaque(), frame.encoding());
-        let writer = if frame.is_response() {
-            FrameWriter::response(
-                &mut out,
-                ReplyTo { opaque, encoding },
-                frame.response_code(),
-                "",
-            )
-        } else {
-            FrameWriter::request(
-                &mut out,
-                frame.request_code(),
-                Envelope {
-                    encoding,
-                    ..Envelope::call(opaque)
-                },
-            )
+        let (to, mut envelope) = (frame.reply_to().unwrap(), Envelope::call(frame.opaque()));
+        envelope.encoding = frame.encoding();
+        let writer = match frame.is_response() {
+            true => FrameWriter::response(&mut out, to, frame.response_code(), ""),
+            false => FrameWriter::request(&mut out, frame.request_code(), envelope),
         };
         let copy =
             |writer, (key, value): (Value<'_>, _)| FrameWriter::field(writer, &key.text(), value);
@@ -124,40 +93,26 @@ fn captured_binary_headers_are_written_again_to_the_byte() {
 
 #[test]
 fn a_code_too_large_for_a_binary_header_goes_as_json() {
-    let mut out = Vec::new();
-    let envelope = Envelope {
-        encoding: Encoding::Binary,
-        ..Envelope::one_way(1)
-    };
-    Request::new(RequestCode::POP_MESSAGE).encode(envelope, &mut out);
-    let frame = decode(&out);
-    assert_eq!(
-        (frame.encoding(), frame.request_code()),
-        (Encoding::Json, RequestCode::POP_MESSAGE)
-    );
+    let (pop, mut envelope) = (Request::new(RequestCode::POP_MESSAGE), Envelope::one_way(1));
+    envelope.encoding = Encoding::Binary;
+    let frame = decode(&written(|out| pop.encode(envelope, out)));
+    assert_eq!(frame.encoding(), Encoding::Json);
+    assert_eq!(frame.request_code(), RequestCode::POP_MESSAGE);
     assert_eq!(frame.reply_to(), None);
 }
 
 #[test]
 fn a_bad_prefix_is_refused_before_the_rest_arrives() {
+    use FrameError::{Encoding, HeaderLength, Length};
     let decode = |bytes: &[u8]| Frame::decode(&mut bytes.into()).map(|frame| frame.is_some());
     assert_eq!(decode(&[0, 0xFF, 0xFF, 0xFC, 0]), Ok(false));
-    assert_eq!(
-        decode(&[0, 0xFF, 0xFF, 0xFD]),
-        Err(FrameError::Length {
-            bytes: (16 << 20) + 1
-        })
-    );
-    assert_eq!(decode(&[0, 0, 0, 3]), Err(FrameError::Length { bytes: 7 }));
-    assert_eq!(decode(&[0, 0, 1, 0, 2]), Err(FrameError::Encoding(2)));
-    assert!(matches!(
-        decode(b"GET / HTTP/1.1"),
-        Err(FrameError::Length { .. })
-    ));
-    assert!(matches!(
-        decode(&[0, 0, 0, 4, 0, 0, 0, 1]),
-        Err(FrameError::HeaderLength { .. })
-    ));
+    for (prefix, bytes) in [([0, 0xFF, 0xFF, 0xFD], (16 << 20) + 1), ([0, 0, 0, 3], 7)] {
+        assert_eq!(decode(&prefix), Err(Length { bytes }));
+    }
+    assert_eq!(decode(&[0, 0, 1, 0, 2]), Err(Encoding(2)));
+    assert!(matches!(decode(b"GET / HTTP/1.1"), Err(Length { .. })));
+    let header_too_long = decode(&[0, 0, 0, 4, 0, 0, 0, 1]);
+    assert!(matches!(header_too_long, Err(HeaderLength { .. })));
 }
 
 #[test]
@@ -180,11 +135,8 @@ fn malformed_headers_are_refused() {
         &crowded,
     ];
     for header in bad {
-        assert!(
-            Frame::decode(&mut framed(0, header.as_bytes(), b"\"}")).is_err(),
-            "{}",
-            excerpt(header)
-        );
+        let decoded = Frame::decode(&mut framed(0, header.as_bytes(), b"\"}"));
+        assert!(decoded.is_err(), "{}", excerpt(header));
     }
 }
 
@@ -196,18 +148,12 @@ fn fields_are_read_as_java_reads_them() {
     );
     assert_eq!(frame.language(), Language::OTHER);
     assert_eq!(frame.required("n"), Ok(i64::MIN));
-    assert_eq!(
-        ["yes", "one", "no"].map(|key| frame.required::<bool>(key).unwrap()),
-        [true, true, false]
-    );
-    assert_eq!(
-        frame.required::<String>("topic").unwrap(),
-        "😀\u{FFFD}/\u{FFFD}Z"
-    );
-    assert_eq!(
-        frame.required::<i32>("gone"),
-        Err(FieldError::Missing { key: "gone" })
-    );
+    let flags = ["yes", "one", "no"].map(|key| frame.required::<bool>(key).unwrap());
+    assert_eq!(flags, [true, true, false]);
+    let topic: String = frame.required("topic").unwrap();
+    assert_eq!(topic, "😀\u{FFFD}/\u{FFFD}Z");
+    let missing = FieldError::Missing { key: "gone" };
+    assert_eq!(frame.required::<i32>("gone"), Err(missing));
     assert_eq!(
         frame.required::<i32>("n").unwrap_err().to_string(),
         r#"the header field n is "-9223372036854775808", which is not a 32-bit integer"#
@@ -216,24 +162,14 @@ fn fields_are_read_as_java_reads_them() {
 
 #[test]
 fn sends_of_java_and_cpp_are_understood() {
-    let (java, cpp) = (&frames(310, false)[0], &frames(10, false)[0]);
-    let (java, cpp) = (
-        SendHeader::parse(java).unwrap(),
-        SendHeader::parse(cpp).unwrap(),
-    );
-    assert_eq!(
-        (&*java.topic, java.queue_id, java.born_timestamp, java.batch),
-        ("Tour", 1, 1798179527151, false)
-    );
-    assert!(
-        java.properties
-            .text()
-            .starts_with("KEYS\u{1}k1 订单2\u{2}UNIQ_KEY\u{1}")
-    );
-    assert_eq!(
-        (&*cpp.topic, cpp.default_topic_queue_nums, cpp.batch),
-        ("Cpp", 4, false)
-    );
+    let frames = [310, 10].map(request);
+    let [java, cpp] = frames.each_ref().map(|it| SendHeader::parse(it).unwrap());
+    assert_eq!((&*java.topic, java.queue_id), ("Tour", 1));
+    assert_eq!((java.born_timestamp, java.batch), (1798179527151, false));
+    let properties = java.properties.text();
+    assert!(properties.starts_with("KEYS\u{1}k1 订单2\u{2}UNIQ_KEY\u{1}"));
+    assert_eq!((&*cpp.topic, cpp.batch), ("Cpp", false));
+    assert_eq!(cpp.default_topic_queue_nums, 4);
     assert_eq!(cpp.producer_group.text(), "cpp_pg");
 }
 
@@ -249,27 +185,19 @@ fn a_send_takes_only_the_keys_of_its_code() {
 
 #[test]
 fn sends_and_pulls_are_written_with_the_fields_that_java_writes() {
-    let (send, mut out) = (&frames(310, false)[0], Vec::new());
-    SendHeader::parse(send)
-        .unwrap()
-        .write(&mut out, RequestCode::SEND_MESSAGE_V2, Envelope::call(1))
-        .finish(b"");
-    assert_eq!(fields(&decode(&out)), fields(send));
-
-    let (pull, mut out) = (&frames(11, false)[0], Vec::new());
-    PullHeader::parse(pull)
-        .unwrap()
-        .encode(Envelope::call(1), &mut out);
-    assert_eq!(fields(&decode(&out)), fields(pull));
+    let (send, pull, to) = (request(310), request(11), Envelope::call(1));
+    let (header, code) = (SendHeader::parse(&send).unwrap(), send.request_code());
+    let again = written(|out| header.write(out, code, to).finish(b""));
+    assert_eq!(fields(&decode(&again)), fields(&send));
+    let again = written(|out| PullHeader::parse(&pull).unwrap().encode(to, out));
+    assert_eq!(fields(&decode(&again)), fields(&pull));
 }
 
 #[test]
 fn a_pull_field_counts_only_if_its_flag_is_set() {
     for frame in frames(11, false) {
-        let (pull, flags) = (
-            PullHeader::parse(&frame).unwrap(),
-            frame.required::<i32>("sysFlag").unwrap(),
-        );
+        let pull = PullHeader::parse(&frame).unwrap();
+        let flags: i32 = frame.required("sysFlag").unwrap();
         let present = [
             pull.commit_offset.is_some(),
             pull.suspend_timeout_millis.is_some(),
@@ -287,36 +215,25 @@ fn replies_have_the_fields_of_apaches() {
             let reply = SendReply {
                 code: ResponseCode::SUCCESS,
                 store_host: "127.0.0.1:10911".parse().unwrap(),
-                physical_offsets: &offsets
-                    .iter()
-                    .copied()
-                    .map(PhysicalOffset)
-                    .collect::<Vec<_>>(),
+                physical_offsets: &Vec::from_iter(offsets.iter().copied().map(PhysicalOffset)),
                 queue_id: QueueId(1),
                 queue_offset: QueueOffset(first),
                 region: "DefaultRegion",
                 trace_on: true,
             };
             let frame = decode(&encoded(reply, encoding));
-            assert_eq!(fields(&frame), fields(&frames(code, true)[0]));
-            assert_eq!(
-                SendReceipt::parse(&frame).unwrap().queue_offset,
-                QueueOffset(first)
-            );
+            assert_eq!(fields(&frame), fields(&response(code)));
+            assert_eq!(SendReceipt::parse(&frame).unwrap().queue_offset.0, first);
         }
-        let sample = &frames(11, true)[0];
-        let offsets = PullOffsets::parse(sample).unwrap();
         let reply = PullReply {
             code: ResponseCode::SUCCESS,
             remark: "FOUND",
-            offsets,
-            records: &["ab", "c"],
+            offsets: PullOffsets::parse(&response(11)).unwrap(),
+            records: b"abc",
         };
         let frame = decode(&encoded(reply, encoding));
-        assert_eq!(
-            (fields(&frame), frame.body()),
-            (fields(sample), &b"abc"[..])
-        );
+        assert_eq!(fields(&frame), fields(&response(11)));
+        assert_eq!(frame.body(), b"abc");
     }
 }
 
@@ -330,24 +247,17 @@ fn captured_batches_decode_whole_or_not_at_all() {
         assert_eq!(batch.len(), 2);
         batch.for_each(|entry| entry.encode(&mut again).unwrap());
         assert_eq!(again, body);
-        let whole: Vec<_> = (0..body.len())
-            .filter(|&end| Batch::parse(&body[..end]).is_ok())
-            .collect();
-        assert_eq!(whole, [body.len() / 2]);
+        let whole = (0..body.len()).filter(|&end| Batch::parse(&body[..end]).is_ok());
+        assert_eq!(Vec::from_iter(whole), [body.len() / 2]);
     }
-    assert_eq!(
-        Batch::parse(&vec![0; 22 * (BATCH_MESSAGES_MAX + 1)]).err(),
-        Some(BatchError::TooMany)
-    );
+    let crowded = vec![0; 22 * (BATCH_MESSAGES_MAX + 1)];
+    assert_eq!(Batch::parse(&crowded).err(), Some(BatchError::TooMany));
 }
 
 #[test]
 fn only_real_message_ids_parse() {
     let id: MessageId = "7f00000100002A9F0000000000000239".parse().unwrap();
-    assert_eq!(
-        (id.store_host.port(), id.physical_offset),
-        (10911, PhysicalOffset(0x239))
-    );
+    assert_eq!((id.store_host.port(), id.physical_offset.0), (10911, 0x239));
     let unique_key = "7F0000010AEA4E0E2F2A7CF369EF0000";
     for bad in [
         "",
@@ -469,17 +379,11 @@ fn a_json_header_has_every_member_that_apache_never_leaves_out() {
     let members = |header: &[u8]| -> BTreeMap<String, serde_json::Value> {
         serde_json::from_slice(header).unwrap()
     };
-    let theirs: Vec<_> = captured()
-        .iter()
-        .filter(|sample| sample.frame.is_response())
-        .map(|sample| members(sample.header.as_bytes()))
-        .collect();
-    let mut request = Vec::new();
-    FrameWriter::request(&mut request, RequestCode(39), Envelope::call(7)).finish(b"");
-    for frame in [
-        request,
-        encoded(Refusal::system_error("no"), Encoding::Json),
-    ] {
+    let responses = captured().into_iter().filter(|it| it.frame.is_response());
+    let theirs = Vec::from_iter(responses.map(|it| members(it.header.as_bytes())));
+    let request = written(|out| Request::new(RequestCode(39)).encode(Envelope::call(7), out));
+    let refusal = encoded(Refusal::system_error("no"), Encoding::Json);
+    for frame in [request, refusal] {
         let ours = members(&frame[8..]);
         for name in theirs[0].keys() {
             let is_optional = theirs.iter().any(|header| !header.contains_key(name));

@@ -73,13 +73,16 @@ fn captured() -> Vec<Captured> {
 
 /// The captured requests, or responses, of one code. There is at least one.
 fn frames(exchange: i32, responses: bool) -> Vec<Frame> {
-    let wanted =
-        |sample: &Captured| sample.exchange == exchange && sample.frame.is_response() == responses;
-    let frames: Vec<_> = captured()
-        .into_iter()
-        .filter(wanted)
-        .map(|sample| sample.frame)
-        .collect();
-    assert!(!frames.is_empty(), "no sample of {exchange}");
-    frames
+    let mut samples = captured();
+    samples.retain(|it| it.exchange == exchange && it.frame.is_response() == responses);
+    assert!(!samples.is_empty(), "no sample of {exchange}");
+    samples.into_iter().map(|it| it.frame).collect()
+}
+
+fn request(exchange: i32) -> Frame {
+    frames(exchange, false).remove(0)
+}
+
+fn response(exchange: i32) -> Frame {
+    frames(exchange, true).remove(0)
 }

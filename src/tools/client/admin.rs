@@ -7,7 +7,7 @@ use serde::Deserialize;
 use smol_str::SmolStr;
 
 use super::delivery::{Pulled, TOOLS_GROUP};
-use super::{Cluster, Error, Queue, absent_on};
+use super::{Cluster, Error, Queue, Result, absent_on};
 use crate::model::{
     ConsumeType, MessageModel, MessageQueue, SubscriptionData, SubscriptionGroupConfig,
     SubscriptionGroupWrapper, TopicConfig, TopicConfigWrapper, names,
@@ -86,14 +86,14 @@ struct GroupList {
 
 /// Topics.
 impl Cluster {
-    pub fn topics(&mut self, address: &str) -> Result<BTreeMap<SmolStr, TopicConfig>, Error> {
+    pub fn topics(&mut self, address: &str) -> Result<BTreeMap<SmolStr, TopicConfig>> {
         let request = Request::new(RequestCode::GET_ALL_TOPIC_CONFIG);
         let table: TopicConfigWrapper = self.fetch(address, &request)?;
         Ok(table.topic_config_table)
     }
 
     /// The attributes stay as the broker has them.
-    pub fn put_topic(&mut self, address: &str, topic: &TopicConfig) -> Result<(), Error> {
+    pub fn put_topic(&mut self, address: &str, topic: &TopicConfig) -> Result<()> {
         let request = Request::new(RequestCode::UPDATE_AND_CREATE_TOPIC)
             .field("topic", &topic.topic_name)
             .field("defaultTopic", names::AUTO_CREATE_TOPIC)
@@ -106,12 +106,12 @@ impl Cluster {
         self.call(address, &request).map(drop)
     }
 
-    pub fn delete_topic(&mut self, address: &str, topic: &str) -> Result<(), Error> {
+    pub fn delete_topic(&mut self, address: &str, topic: &str) -> Result<()> {
         let request = about(topic, RequestCode::DELETE_TOPIC_IN_BROKER);
         self.call(address, &request).map(drop)
     }
 
-    pub fn delete_route(&mut self, name_server: &str, topic: &str) -> Result<(), Error> {
+    pub fn delete_route(&mut self, name_server: &str, topic: &str) -> Result<()> {
         let request = about(topic, RequestCode::DELETE_TOPIC_IN_NAMESRV);
         self.call(name_server, &request).map(drop)
     }
@@ -120,19 +120,14 @@ impl Cluster {
         &mut self,
         address: &str,
         topic: &str,
-    ) -> Result<BTreeMap<MessageQueue, QueueRange>, Error> {
+    ) -> Result<BTreeMap<MessageQueue, QueueRange>> {
         let request = about(topic, RequestCode::GET_TOPIC_STATS_INFO);
         Ok(self.fetch::<ByQueue<_>>(address, &request)?.offset_table)
     }
 
     /// The delayed and half messages for the queues from `first` on. Apache's broker does not tell,
     /// which counts as none.
-    pub fn held_messages(
-        &mut self,
-        address: &str,
-        topic: &str,
-        first: QueueId,
-    ) -> Result<u64, Error> {
+    pub fn held_messages(&mut self, address: &str, topic: &str, first: QueueId) -> Result<u64> {
         let request = about(topic, RequestCode::GET_TOPIC_STATS_INFO);
         let response = self.call(address, &request.field("heldFromQueueId", first))?;
         let held = response.optional("heldMessages");
@@ -141,7 +136,7 @@ impl Cluster {
     }
 
     /// The groups that subscribe to a topic or have offsets in it.
-    pub fn groups_of(&mut self, address: &str, topic: &str) -> Result<BTreeSet<SmolStr>, Error> {
+    pub fn groups_of(&mut self, address: &str, topic: &str) -> Result<BTreeSet<SmolStr>> {
         let request = about(topic, RequestCode::QUERY_TOPIC_CONSUME_BY_WHO);
         Ok(self.fetch::<GroupList>(address, &request)?.group_list)
     }
@@ -151,7 +146,7 @@ impl Cluster {
         topic: &str,
         queue: &Queue,
         position: Position,
-    ) -> Result<QueueOffset, Error> {
+    ) -> Result<QueueOffset> {
         let request = match position {
             Position::Start => about(topic, RequestCode::GET_MIN_OFFSET),
             Position::End => about(topic, RequestCode::GET_MAX_OFFSET),
@@ -176,7 +171,7 @@ impl Cluster {
         queue: &Queue,
         mut offset: QueueOffset,
         time: Timestamp,
-    ) -> Result<QueueOffset, Error> {
+    ) -> Result<QueueOffset> {
         loop {
             let pull = PullHeader::new(TOOLS_GROUP, topic, queue.id.0 as i32, offset.0 as i64);
             let response = self.exchange(&queue.address, |to, out| pull.encode(to, out))?;
@@ -195,21 +190,14 @@ impl Cluster {
 
 /// Consumer groups.
 impl Cluster {
-    pub fn groups(
-        &mut self,
-        address: &str,
-    ) -> Result<BTreeMap<SmolStr, SubscriptionGroupConfig>, Error> {
+    pub fn groups(&mut self, address: &str) -> Result<BTreeMap<SmolStr, SubscriptionGroupConfig>> {
         let request = Request::new(RequestCode::GET_ALL_SUBSCRIPTIONGROUP_CONFIG);
         let table: SubscriptionGroupWrapper = self.fetch(address, &request)?;
         Ok(table.subscription_group_table)
     }
 
     /// The attributes stay as the broker has them.
-    pub fn put_group(
-        &mut self,
-        address: &str,
-        group: &SubscriptionGroupConfig,
-    ) -> Result<(), Error> {
+    pub fn put_group(&mut self, address: &str, group: &SubscriptionGroupConfig) -> Result<()> {
         let request = Request::new(RequestCode::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP);
         // A broker would take them for changes.
         let mut group = group.clone();
@@ -218,7 +206,7 @@ impl Cluster {
     }
 
     /// Its offsets go too.
-    pub fn delete_group(&mut self, address: &str, group: &str) -> Result<(), Error> {
+    pub fn delete_group(&mut self, address: &str, group: &str) -> Result<()> {
         let request = Request::new(RequestCode::DELETE_SUBSCRIPTIONGROUP)
             .field("groupName", group)
             .field("removeOffset", true)
@@ -227,7 +215,7 @@ impl Cluster {
     }
 
     /// `None` if no member is online.
-    pub fn members(&mut self, address: &str, group: &str) -> Result<Option<Members>, Error> {
+    pub fn members(&mut self, address: &str, group: &str) -> Result<Option<Members>> {
         let request = Request::new(RequestCode::GET_CONSUMER_CONNECTION_LIST);
         let members = self.fetch(address, &request.field("consumerGroup", group));
         absent_on(ResponseCode::CONSUMER_NOT_ONLINE, members)
@@ -239,7 +227,7 @@ impl Cluster {
         address: &str,
         group: &str,
         topic: Option<&str>,
-    ) -> Result<BTreeMap<MessageQueue, Progress>, Error> {
+    ) -> Result<BTreeMap<MessageQueue, Progress>> {
         let request = Request::new(RequestCode::GET_CONSUME_STATS)
             .field("consumerGroup", group)
             .optional_field("topic", topic);
@@ -252,7 +240,7 @@ impl Cluster {
         address: &str,
         group: &str,
         topic: &str,
-    ) -> Result<BTreeMap<QueueId, i64>, Error> {
+    ) -> Result<BTreeMap<QueueId, i64>> {
         let queues = self.progress(address, group, Some(topic))?.into_iter();
         Ok(queues
             .map(|(queue, it)| (QueueId(queue.queue_id as u32), it.consumer_offset))
@@ -267,7 +255,7 @@ impl Cluster {
         group: &str,
         topic: &str,
         position: Position,
-    ) -> Result<Option<BTreeMap<QueueId, QueueOffset>>, Error> {
+    ) -> Result<Option<BTreeMap<QueueId, QueueOffset>>> {
         let timestamp = match position {
             Position::Start => Timestamp(0),
             Position::End => Timestamp(-1),
@@ -289,7 +277,7 @@ impl Cluster {
         topic: &str,
         queue: &Queue,
         offset: QueueOffset,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let request = about(topic, RequestCode::UPDATE_CONSUMER_OFFSET)
             .field("consumerGroup", group)
             .field("queueId", queue.id)
@@ -300,13 +288,13 @@ impl Cluster {
 
 /// The broker itself.
 impl Cluster {
-    pub fn runtime_info(&mut self, address: &str) -> Result<BTreeMap<String, String>, Error> {
+    pub fn runtime_info(&mut self, address: &str) -> Result<BTreeMap<String, String>> {
         let request = Request::new(RequestCode::GET_BROKER_RUNTIME_INFO);
         Ok(self.fetch::<KvTable>(address, &request)?.table)
     }
 
     /// The values keep whatever escapes the broker wrote.
-    pub fn broker_config(&mut self, address: &str) -> Result<BTreeMap<String, String>, Error> {
+    pub fn broker_config(&mut self, address: &str) -> Result<BTreeMap<String, String>> {
         let response = self.call(address, &Request::new(RequestCode::GET_BROKER_CONFIG))?;
         let text = String::from_utf8_lossy(response.body());
         let pairs = text.lines().filter_map(|line| line.split_once('='));

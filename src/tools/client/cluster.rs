@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use serde::de::DeserializeOwned;
 use smol_str::SmolStr;
 
-use super::{Broker, Cause, Error, Route, absent_on};
+use super::{Broker, Cause, Error, Result, Route, absent_on};
 use crate::net::blocking::{self, Client};
 use crate::protocol::body::ClusterInfo;
 use crate::protocol::signature::Credentials;
@@ -30,7 +30,7 @@ pub struct Dialer {
 }
 
 impl Dialer {
-    pub(super) fn connect(&self, address: &str) -> Result<Client, Error> {
+    pub(super) fn connect(&self, address: &str) -> Result<Client> {
         let connected = match &self.tls {
             Some(tls) => Client::connect_tls(address, self.timeout, tls),
             None => Client::connect(address, self.timeout),
@@ -56,17 +56,17 @@ impl Cluster {
     }
 
     /// Every broker, by name.
-    pub fn brokers(&mut self) -> Result<Vec<Broker>, Error> {
+    pub fn brokers(&mut self) -> Result<Vec<Broker>> {
         self.any_name_server(Self::brokers_known_to)
     }
 
-    pub fn brokers_known_to(&mut self, name_server: &str) -> Result<Vec<Broker>, Error> {
+    pub fn brokers_known_to(&mut self, name_server: &str) -> Result<Vec<Broker>> {
         let request = Request::new(RequestCode::GET_BROKER_CLUSTER_INFO);
         let info: ClusterInfo = self.fetch(name_server, &request)?;
         Ok(info.broker_addr_table.into_values().map(Broker).collect())
     }
 
-    pub fn route(&mut self, topic: &str) -> Result<Option<Route>, Error> {
+    pub fn route(&mut self, topic: &str) -> Result<Option<Route>> {
         let request = Request::new(RequestCode::GET_ROUTEINFO_BY_TOPIC).field("topic", topic);
         self.any_name_server(|this, address| {
             let data = absent_on(ResponseCode::TOPIC_NOT_EXIST, this.fetch(address, &request))?;
@@ -75,7 +75,7 @@ impl Cluster {
         })
     }
 
-    pub fn existing_route(&mut self, topic: &str) -> Result<Route, Error> {
+    pub fn existing_route(&mut self, topic: &str) -> Result<Route> {
         self.route(topic)?
             .ok_or_else(|| Error::NoTopic(topic.into()))
     }
@@ -93,10 +93,7 @@ impl Cluster {
         false
     }
 
-    fn any_name_server<T>(
-        &mut self,
-        ask: impl Fn(&mut Self, &str) -> Result<T, Error>,
-    ) -> Result<T, Error> {
+    fn any_name_server<T>(&mut self, ask: impl Fn(&mut Self, &str) -> Result<T>) -> Result<T> {
         let (mut details, mut likeliest) = (Vec::new(), Cause::Other);
         for _ in 0..self.name_servers.len() {
             let address = self.name_servers[0].clone();
@@ -120,13 +117,13 @@ impl Cluster {
         &mut self,
         address: &str,
         request: &Request,
-    ) -> Result<T, Error> {
+    ) -> Result<T> {
         let body = self.call(address, request)?.json_body();
         body.map_err(|error| Error::malformed(address, error))
     }
 
     /// A successful response.
-    pub(super) fn call(&mut self, address: &str, request: &Request) -> Result<Frame, Error> {
+    pub(super) fn call(&mut self, address: &str, request: &Request) -> Result<Frame> {
         let response = self.exchange(address, |envelope, out| request.encode(envelope, out))?;
         let response = response.success();
         response.map_err(|refusal| Error::refused(address, refusal))
@@ -137,7 +134,7 @@ impl Cluster {
         &mut self,
         address: &str,
         write: impl Fn(Envelope, &mut Vec<u8>),
-    ) -> Result<Frame, Error> {
+    ) -> Result<Frame> {
         let kept = self.connections.remove(address);
         let was_kept = kept.is_some();
         let mut client = kept.map_or_else(|| self.dialer.connect(address), Ok)?;

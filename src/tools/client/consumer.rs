@@ -14,7 +14,7 @@ use smol_str::SmolStr;
 
 use super::delivery::{Pulled, TOOLS_GROUP};
 use super::links::Links;
-use super::{Cluster, Delivery, Error, Position, Queue, Route, Selection};
+use super::{Cluster, Delivery, Error, Position, Queue, Result, Route, Selection};
 use crate::model::SubscriptionData;
 use crate::protocol::{PullHeader, ResponseCode};
 
@@ -112,7 +112,7 @@ impl Consumer {
         selection: Selection,
         from: Position,
         follow: bool,
-    ) -> Result<Self, Error> {
+    ) -> Result<Self> {
         let late_position = match from {
             Position::End => Position::Time(Timestamp(Timestamp::now().0 - CLOCK_SKEW_MILLIS)),
             other => other,
@@ -151,7 +151,7 @@ impl Consumer {
         self.cursors.iter().filter(|it| it.is_routed).count()
     }
 
-    pub fn next(&mut self) -> Result<Event, Error> {
+    pub fn next(&mut self) -> Result<Event> {
         loop {
             if let Some(error) = self.failures.pop_front() {
                 return Ok(Event::BrokerFailed(error));
@@ -184,7 +184,7 @@ impl Consumer {
         delivery
     }
 
-    fn fetch(&mut self) -> Result<(), Error> {
+    fn fetch(&mut self) -> Result<()> {
         if self.follow && Instant::now() >= self.route_due {
             match self.cluster.route(&self.topic) {
                 Ok(route) => self.use_route(route.as_ref(), self.late_position),
@@ -231,7 +231,7 @@ impl Consumer {
         }
     }
 
-    fn start_pulls(&mut self) -> Result<(), Error> {
+    fn start_pulls(&mut self) -> Result<()> {
         // A broker that does not answer is waited for once, not once for each queue.
         let mut failures: HashMap<SmolStr, Error> = HashMap::new();
         for index in 0..self.cursors.len() {
@@ -308,7 +308,7 @@ impl Consumer {
             .extend(cursor.rank().map(|rank| Reverse((rank, index))));
     }
 
-    fn fail(&mut self, index: usize, error: Error) -> Result<(), Error> {
+    fn fail(&mut self, index: usize, error: Error) -> Result<()> {
         let cursor = &mut self.cursors[index];
         match error.code() {
             // SQL is switched off on this broker, so it is applied here alone.

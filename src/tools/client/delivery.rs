@@ -1,21 +1,21 @@
 //! What a pull brings.
 
 use std::borrow::Cow;
-use std::io::{self, Read};
+use std::io;
 
 use bytes::Bytes;
 use corestage_shards::QueueOffset;
 use corestage_shards::record::{self, Record, sys_flag};
 use smol_str::SmolStr;
 
-use super::{Error, Queue};
-use crate::model::compression::{codec_of, decoder};
+use super::{Error, Queue, Result};
+use crate::model::compression::{self, codec_of};
 use crate::protocol::{Frame, PullOffsets, Refusal, ResponseCode};
 
 /// Every broker has this group, so reading as it creates nothing.
 pub(super) const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
 /// Four times the largest frame. A few stored kilobytes can claim to hold gigabytes.
-const INFLATED_BYTES_MAX: u64 = 64 << 20;
+const INFLATED_BYTES_MAX: usize = 64 << 20;
 
 /// One message.
 pub struct Delivery {
@@ -44,9 +44,8 @@ impl Delivery {
 }
 
 fn inflate(codec: i32, stored: &[u8]) -> io::Result<Vec<u8>> {
-    let mut body = Vec::new();
-    let mut bounded = decoder(codec, stored)?.take(INFLATED_BYTES_MAX + 1);
-    if bounded.read_to_end(&mut body)? as u64 > INFLATED_BYTES_MAX {
+    let body = compression::inflate(codec, stored, INFLATED_BYTES_MAX)?;
+    if body.len() > INFLATED_BYTES_MAX {
         let problem = format!("it inflates to over {} MiB", INFLATED_BYTES_MAX >> 20);
         return Err(io::Error::other(problem));
     }
@@ -61,7 +60,7 @@ pub(super) struct Pulled {
 }
 
 impl Pulled {
-    pub fn parse(queue: &Queue, response: Frame) -> Result<Self, Error> {
+    pub fn parse(queue: &Queue, response: Frame) -> Result<Self> {
         let address = &queue.address;
         match response.response_code() {
             ResponseCode::SUCCESS

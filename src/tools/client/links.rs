@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use smol_str::SmolStr;
 
-use super::{Dialer, Error};
+use super::{Dialer, Error, Result};
 use crate::net::Calls;
 use crate::net::blocking::{self, Client};
 use crate::protocol::{Envelope, Frame};
@@ -35,7 +35,7 @@ pub(super) struct Links<T> {
 
 pub(super) struct Completion<T> {
     pub context: T,
-    pub response: Result<Frame, Error>,
+    pub response: Result<Frame>,
     pub took: Duration,
 }
 
@@ -105,7 +105,7 @@ impl<T: Send + 'static> Links<T> {
         &mut self,
         address: &SmolStr,
         write: impl FnOnce(Envelope, &mut Vec<u8>),
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let mut frame = Vec::new();
         lock(&self.link(address)?.calls).frame(true, write, &mut frame);
         self.write(address, &frame)
@@ -118,7 +118,7 @@ impl<T: Send + 'static> Links<T> {
         first.chain(self.completions.try_iter()).flatten().collect()
     }
 
-    fn link(&mut self, address: &SmolStr) -> Result<&Link<T>, Error> {
+    fn link(&mut self, address: &SmolStr) -> Result<&Link<T>> {
         self.failed.retain(|_, (at, _)| at.elapsed() < REDIAL_PAUSE);
         if let Some((_, error)) = self.failed.get(address) {
             return Err(error.clone());
@@ -131,7 +131,7 @@ impl<T: Send + 'static> Links<T> {
         Ok(&self.open[address])
     }
 
-    fn dial(&self, address: &SmolStr) -> Result<Link<T>, Error> {
+    fn dial(&self, address: &SmolStr) -> Result<Link<T>> {
         let failed = |error: io::Error| Error::unreachable(address, error);
         let mut client = self.dialer.connect(address)?;
         let stream = client.stream().try_clone().map_err(failed)?;
@@ -149,7 +149,7 @@ impl<T: Send + 'static> Links<T> {
     }
 
     /// On a connection that its reader has closed meanwhile it fails, and so ends the calls added since.
-    fn write(&mut self, address: &SmolStr, frame: &[u8]) -> Result<(), Error> {
+    fn write(&mut self, address: &SmolStr, frame: &[u8]) -> Result<()> {
         let link = self.open.get_mut(address).expect("it was just opened");
         let cause = match link.stream.write_all(frame) {
             Ok(()) => return Ok(()),
@@ -176,7 +176,7 @@ impl<T> Call<T> {
         self.sent.map_or(Duration::ZERO, |sent| sent.elapsed())
     }
 
-    fn complete(self, response: Result<Frame, Error>) {
+    fn complete(self, response: Result<Frame>) {
         let completion = Completion {
             took: self.waited(),
             context: self.context,

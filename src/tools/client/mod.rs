@@ -30,6 +30,8 @@ use crate::model::excerpt;
 use crate::net::blocking;
 use crate::protocol::{Refusal, ResponseCode};
 
+type Result<T, E = Error> = std::result::Result<T, E>;
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     /// Holds each address with what happened there.
@@ -114,7 +116,7 @@ fn reason(refusal: &Refusal) -> String {
 }
 
 /// Turns the refusal that means "there is none" into `None`.
-fn absent_on<T>(code: ResponseCode, result: Result<T, Error>) -> Result<Option<T>, Error> {
+fn absent_on<T>(code: ResponseCode, result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(error) if error.code() == Some(code) => Ok(None),
         other => other.map(Some),

@@ -5,7 +5,7 @@ use std::fmt;
 use corestage_shards::QueueId;
 use smol_str::SmolStr;
 
-use super::Error;
+use super::{Error, Result};
 use crate::model::Perm;
 use crate::protocol::body::{BrokerData, QueueData, TopicRouteData};
 
@@ -21,12 +21,12 @@ impl Broker {
         &self.0.broker_name
     }
 
-    pub fn master(&self) -> Result<&SmolStr, Error> {
+    pub fn master(&self) -> Result<&SmolStr> {
         self.0.master().ok_or_else(|| self.no_master())
     }
 
     /// The master, or else a slave.
-    pub fn reader(&self) -> Result<&SmolStr, Error> {
+    pub fn reader(&self) -> Result<&SmolStr> {
         let any = || self.0.broker_addrs.values().next();
         self.0.master().or_else(any).ok_or_else(|| self.no_master())
     }
@@ -97,7 +97,7 @@ impl Route {
     fn queues(
         &self,
         perm: Perm,
-        address: fn(&Broker) -> Result<&SmolStr, Error>,
+        address: fn(&Broker) -> Result<&SmolStr>,
         count: impl Fn(&QueueData) -> u32,
     ) -> Vec<Queue> {
         let mut queues = Vec::new();

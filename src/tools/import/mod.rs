@@ -22,6 +22,8 @@ pub use self::report::Report;
 use crate::config::BrokerConfig;
 use crate::retention::Reservation;
 
+type Result<T, E = Error> = std::result::Result<T, E>;
+
 #[derive(clap::Args)]
 pub struct Request {
     /// The stopped broker's storePathRootDir; nothing there is changed
@@ -52,7 +54,7 @@ trait Source {
     fn extent(&self) -> Extent;
 
     /// Gives the loader every message, and writes the metadata into the store.
-    fn copy(&mut self, to: &mut Target<'_>) -> Result<(), Error>;
+    fn copy(&mut self, to: &mut Target<'_>) -> Result<()>;
 }
 
 /// Where a source's content goes.
@@ -71,11 +73,7 @@ struct Extent {
 }
 
 /// `config` is that of the broker which will run on the new store.
-pub fn run(
-    request: &Request,
-    config: &BrokerConfig,
-    progress: Progress<'_>,
-) -> Result<Report, Error> {
+pub fn run(request: &Request, config: &BrokerConfig, progress: Progress<'_>) -> Result<Report> {
     // First of all, so that no broker starts empty in its place after any failure.
     let store = Draft::create(target::options(request, config)?)?;
     match fill(&store, request, config, progress) {
@@ -93,7 +91,7 @@ fn fill(
     request: &Request,
     config: &BrokerConfig,
     progress: Progress<'_>,
-) -> Result<Report, Error> {
+) -> Result<Report> {
     let mut report = Report::default();
     let mut source: Box<dyn Source> = match Frozen::open(&request.root, &request.log_directories) {
         Ok(Some(store)) => Box::new(reshard::Shards::open(store, &mut report)?),

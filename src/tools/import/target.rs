@@ -8,14 +8,14 @@ use corestage_shards::Timestamp;
 use corestage_shards::bulk::Tally;
 use corestage_shards::store::StoreOptions;
 
-use super::{Error, Extent, Request};
+use super::{Error, Extent, Request, Result};
 use crate::config::{BrokerConfig, Part};
 use crate::{node, retention};
 
 /// An entry's head, its share of a frame's header, and its rows in the index, with two keys.
 const MESSAGE_OVERHEAD_BYTES: u64 = 64;
 
-pub(super) fn options(request: &Request, config: &BrokerConfig) -> Result<StoreOptions, Error> {
+pub(super) fn options(request: &Request, config: &BrokerConfig) -> Result<StoreOptions> {
     if config.part() == Part::Slave {
         return Err(Error::Slave);
     }
@@ -49,7 +49,7 @@ pub(super) fn check_space(
     shard_directories: &[PathBuf],
     segment_bytes: u64,
     extent: &Extent,
-) -> Result<(), Error> {
+) -> Result<()> {
     let overhead = extent.messages.saturating_mul(MESSAGE_OVERHEAD_BYTES);
     let share = extent.log_bytes.saturating_add(overhead) / shard_directories.len() as u64;
     let mut disks = BTreeMap::<u64, (PathBuf, u64)>::new();

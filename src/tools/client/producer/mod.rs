@@ -21,7 +21,7 @@ use self::picker::Picker;
 use self::reader::Reader;
 use self::unique_key::UniqueKeys;
 use super::links::{Completion, Links};
-use super::{Cluster, Error, Queue};
+use super::{Cluster, Error, Queue, Result};
 use crate::model::names;
 use crate::protocol::{
     Envelope, FRAME_BYTES_MAX, Frame, Refusal, RequestCode, ResponseCode, SendHeader, SendReceipt,
@@ -110,7 +110,7 @@ struct Run<'a, Report> {
 }
 
 impl Producer {
-    pub fn new(mut cluster: Cluster, topic: &str) -> Result<Self, Error> {
+    pub fn new(mut cluster: Cluster, topic: &str) -> Result<Self> {
         let (queues, is_new_topic) = writable_queues(&mut cluster, topic)?;
         let picker = Picker::new(queues, fastrand::usize(..));
         let picker = picker.ok_or_else(|| Error::NoQueue(topic.into(), "writable"))?;
@@ -125,7 +125,7 @@ impl Producer {
 
     /// A broker that would deliver a timer message at once, as Apache RocketMQ 4 does. One that
     /// cannot be reached is left to the sends.
-    pub fn broker_without_timers(&mut self) -> Result<Option<SmolStr>, Error> {
+    pub fn broker_without_timers(&mut self) -> Result<Option<SmolStr>> {
         let first_queues = self.picker.queues().iter().filter(|queue| queue.id.0 == 0);
         for queue in first_queues {
             match self.cluster.broker_config(&queue.address) {
@@ -312,7 +312,7 @@ impl<Report: FnMut(Outcome)> Run<'_, Report> {
 }
 
 /// Also says whether they are borrowed for a topic that does not exist yet.
-fn writable_queues(cluster: &mut Cluster, topic: &str) -> Result<(Vec<Queue>, bool), Error> {
+fn writable_queues(cluster: &mut Cluster, topic: &str) -> Result<(Vec<Queue>, bool)> {
     if let Some(route) = cluster.route(topic)? {
         return Ok((route.writable(u32::MAX), false));
     }
@@ -332,7 +332,7 @@ fn encode(topic: &str, message: &Message, queue: &Queue, to: Envelope, out: &mut
     writer.finish(&message.body);
 }
 
-fn acknowledged(queue: &Queue, response: Frame) -> Result<SendStatus, Error> {
+fn acknowledged(queue: &Queue, response: Frame) -> Result<SendStatus> {
     let response = response.success().map_err(|refusal| {
         let remark = match refusal.code {
             ResponseCode::FLUSH_DISK_TIMEOUT => "it is stored, but not known to be on disk",

@@ -9,7 +9,7 @@ use bytes::Buf;
 use corestage_shards::{LogPosition, QueueOffset};
 
 use super::layout::list_numbered;
-use crate::tools::import::Error;
+use crate::tools::import::{Error, Result};
 
 const ROW_BYTES: usize = 20;
 /// The size in the rows before a queue's first message, where that is not at the start of a file.
@@ -31,7 +31,7 @@ pub(super) struct Rows {
 }
 
 impl Rows {
-    pub fn open(directory: &Path) -> Result<Self, Error> {
+    pub fn open(directory: &Path) -> Result<Self> {
         Ok(Self {
             files: list_numbered(directory)?.into_iter(),
             file: None,
@@ -39,7 +39,7 @@ impl Rows {
         })
     }
 
-    pub fn next(&mut self) -> Result<Option<Row>, Error> {
+    pub fn next(&mut self) -> Result<Option<Row>> {
         while let Some(bytes) = self.read()? {
             let (mut row, offset) = (&bytes[..], self.next);
             self.next = offset + 1;
@@ -56,7 +56,7 @@ impl Rows {
         Ok(None)
     }
 
-    fn read(&mut self) -> Result<Option<[u8; ROW_BYTES]>, Error> {
+    fn read(&mut self) -> Result<Option<[u8; ROW_BYTES]>> {
         let mut row = [0; ROW_BYTES];
         loop {
             if let Some((file, path)) = &mut self.file {
@@ -93,7 +93,7 @@ pub(super) struct Listing {
 }
 
 impl Listing {
-    pub fn read(directory: &Path, log: Range<LogPosition>) -> Result<Self, Error> {
+    pub fn read(directory: &Path, log: Range<LogPosition>) -> Result<Self> {
         let (mut rows, mut listing) = (Rows::open(directory)?, Self::default());
         while let Some(Row { offset, at, .. }) = rows.next()? {
             if listing.first.is_none() && listing.ahead == 0 {

@@ -18,12 +18,11 @@ use super::layout::{Layout, read_if_present, word};
 use super::log::CommitLog;
 use super::metadata::Metadata;
 use super::queues::WHEEL_TOPIC;
-use super::{destination, hash, identity, number};
+use super::{hash, identity};
 use crate::config::BrokerConfig;
 use crate::model::{names, property};
-use crate::tools::import::Error;
+use crate::tools::import::Result;
 
-const CANCELS: &str = "TIMER_DEL_UNIQKEY";
 const ROLLS: &str = "TIMER_ROLL_TIMES";
 /// The wheel's slots are no longer than this, and one fires when it has ended.
 const SLOT_MAX: Duration = Duration::from_secs(1);
@@ -94,11 +93,7 @@ impl Delays {
     }
 
     /// Takes a record of the schedule topic. Gives its place if it is certain to be pending.
-    pub fn scheduled(
-        &mut self,
-        record: &Record<'_>,
-        at: LogPosition,
-    ) -> Result<Option<Place>, Error> {
+    pub fn scheduled(&mut self, record: &Record<'_>, at: LogPosition) -> Result<Option<Place>> {
         let place = self.place(record, at)?;
         let delivered = self.delivered.get(&record.queue_id.0.saturating_add(1));
         if delivered.is_some_and(|&next| (record.queue_offset.0 as i64) < next) {
@@ -107,7 +102,7 @@ impl Delays {
         // Without a unique key, the delivery of one message could pass for that of another.
         if matches!(place, Place::Timer { due, .. } if due <= self.last_store_time)
             && properties::get(record.properties, properties::UNIQUE_KEY).is_some()
-            && let Some(queue) = destination(record)
+            && let Some(queue) = property::real_queue(record.properties)
         {
             self.scheduled.0.insert((hash(queue), identity(record), at));
             return Ok(None);
@@ -116,17 +111,13 @@ impl Delays {
     }
 
     /// Takes a record of the wheel's topic: a timer, a later copy of one, or a cancellation.
-    pub fn wheeled(
-        &mut self,
-        record: &Record<'_>,
-        at: LogPosition,
-        log: &CommitLog,
-    ) -> Result<(), Error> {
+    pub fn wheeled(&mut self, record: &Record<'_>, at: LogPosition, log: &CommitLog) -> Result<()> {
         let text = |name| properties::get_str(record.properties, name);
-        let (Some((topic, _)), Some(slot)) = (destination(record), slot(record)) else {
+        let queue = property::real_queue(record.properties);
+        let Some(((topic, _), slot)) = queue.zip(slot(record)) else {
             return Err(log.damaged(at, "a timer message names no queue or no time"));
         };
-        if let Some(target) = text(CANCELS) {
+        if let Some(target) = text(property::TIMER_CANCEL) {
             // Later versions put the topic in front.
             let bare = target
                 .strip_prefix(topic)
@@ -177,7 +168,7 @@ impl Delays {
     }
 
     /// When the record is due. The records of a level must come in order.
-    pub fn place(&mut self, record: &Record<'_>, at: LogPosition) -> Result<Place, Error> {
+    pub fn place(&mut self, record: &Record<'_>, at: LogPosition) -> Result<Place> {
         if record.topic == WHEEL_TOPIC {
             let (due, level) = (wheel_due(record), DelayLevel(0));
             return Ok(Place::Timer { due, level });
@@ -212,7 +203,7 @@ impl Delays {
 
 /// The start of the wheel's slot in which a timer is due.
 fn slot(record: &Record<'_>) -> Option<Timestamp> {
-    number(record, property::TIMER_DUE_TIME).map(Timestamp)
+    property::number(record.properties, property::TIMER_DUE_TIME).map(Timestamp)
 }
 
 fn wheel_key(topic: &str, unique_key: Option<&str>, slot: Timestamp) -> u64 {
@@ -222,7 +213,7 @@ fn wheel_key(topic: &str, unique_key: Option<&str>, slot: Timestamp) -> u64 {
 /// The time that the producer named, or else the end of the slot.
 fn wheel_due(record: &Record<'_>) -> Timestamp {
     let start = slot(record).unwrap_or(record.store_time);
-    let named = number(record, property::TIMER_DELIVER_TIME).map(Timestamp);
+    let named = property::number(record.properties, property::TIMER_DELIVER_TIME).map(Timestamp);
     let is_relative = [property::TIMER_DELAY_SECONDS, property::TIMER_DELAY_MILLIS]
         .iter()
         .any(|name| properties::get(record.properties, name).is_some());

@@ -8,7 +8,7 @@ use corestage_shards::{QueueId, Timestamp};
 use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::io::Errno;
 
-use crate::tools::import::{Error, Request};
+use crate::tools::import::{Error, Request, Result};
 
 pub(super) const DRAIN: &str =
     "move this broker by draining it, as docs/migrating.md describes under \"With no downtime\"";
@@ -55,7 +55,7 @@ impl Layout {
     }
 
     /// No Apache broker can start on the store while the file stays open.
-    pub fn open(request: &Request) -> Result<(Self, Option<File>), Error> {
+    pub fn open(request: &Request) -> Result<(Self, Option<File>)> {
         let root = request.root.clone();
         let names = list(&root)?;
         let is_member =
@@ -108,7 +108,7 @@ impl Layout {
 }
 
 /// A path in the store, and the feature that it shows.
-fn unsupported_feature(root: &Path) -> Result<Option<(&'static str, &'static str)>, Error> {
+fn unsupported_feature(root: &Path) -> Result<Option<(&'static str, &'static str)>> {
     let is_used = |it: &(&str, &str)| has_files(&root.join(it.0));
     let mut found = FEATURES.into_iter().find(is_used);
     // A broker that writes its consume queues both ways has a directory for each topic too.
@@ -124,7 +124,7 @@ fn unsupported_feature(root: &Path) -> Result<Option<(&'static str, &'static str
 }
 
 /// RocksDB keeps data in tables, blobs and write-ahead logs. Its other files only describe it.
-fn has_rocksdb_data(directory: &Path) -> Result<bool, Error> {
+fn has_rocksdb_data(directory: &Path) -> Result<bool> {
     for name in list(directory)? {
         let path = directory.join(&name);
         let is_data = [".sst", ".blob", ".log"]
@@ -143,7 +143,7 @@ pub(super) fn unsupported_topic(topic: &str, what: &str) -> Error {
 }
 
 /// Java's file locks are POSIX record locks, and a shared one needs no right to write.
-fn lock(root: &Path) -> Result<Option<File>, Error> {
+fn lock(root: &Path) -> Result<Option<File>> {
     let path = root.join("lock");
     let file = match File::open(&path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -164,7 +164,7 @@ fn has_files(path: &Path) -> bool {
 }
 
 /// The names in a directory, in order. An absent directory has none.
-pub(super) fn list(directory: &Path) -> Result<Vec<String>, Error> {
+pub(super) fn list(directory: &Path) -> Result<Vec<String>> {
     let name = |entry: fs::DirEntry| entry.file_name().to_string_lossy().into_owned();
     let names = fs::read_dir(directory).and_then(|it| it.map(|entry| entry.map(name)).collect());
     let mut names: Vec<String> = or_empty(names).map_err(Error::reading(directory))?;
@@ -173,7 +173,7 @@ pub(super) fn list(directory: &Path) -> Result<Vec<String>, Error> {
 }
 
 /// The files that are named by the offset of their first byte, with that offset.
-pub(super) fn list_numbered(directory: &Path) -> Result<Vec<(u64, PathBuf)>, Error> {
+pub(super) fn list_numbered(directory: &Path) -> Result<Vec<(u64, PathBuf)>> {
     let numbered = |name: String| {
         let offset = name.parse::<i64>().ok().filter(|_| name.len() == 20)?;
         Some((u64::try_from(offset).ok()?, directory.join(name)))
@@ -181,7 +181,7 @@ pub(super) fn list_numbered(directory: &Path) -> Result<Vec<(u64, PathBuf)>, Err
     Ok(list(directory)?.into_iter().filter_map(numbered).collect())
 }
 
-pub(super) fn read_if_present(path: &Path) -> Result<Vec<u8>, Error> {
+pub(super) fn read_if_present(path: &Path) -> Result<Vec<u8>> {
     or_empty(fs::read(path)).map_err(Error::reading(path))
 }
 

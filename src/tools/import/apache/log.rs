@@ -17,7 +17,7 @@ use corestage_shards::{LogPosition, PhysicalOffset};
 
 use super::layout::{self, half_word, word};
 use super::reader::Reader;
-use crate::tools::import::Error;
+use crate::tools::import::{Error, Result};
 
 const RECORD: u32 = 0xDAA3_20A7;
 const RECORD_V2: u32 = 0xDAA3_20AB;
@@ -45,7 +45,7 @@ pub(super) struct CommitLog {
 }
 
 impl CommitLog {
-    pub fn open(directories: &[PathBuf]) -> Result<Self, Error> {
+    pub fn open(directories: &[PathBuf]) -> Result<Self> {
         let mut files = Vec::new();
         for directory in directories {
             for (base, path) in layout::list_numbered(directory)? {

@@ -14,7 +14,7 @@ use super::queues::Kind;
 use crate::clients::SavedFilters;
 use crate::metadata::{GroupFile, TopicFile};
 use crate::model::{ConsumerOffsetWrapper, TopicConfig, names};
-use crate::tools::import::{Error, Report};
+use crate::tools::import::{Error, Report, Result};
 use crate::{durable, json};
 
 const CHECKER_GROUP: &str = "CID_RMQ_SYS_TRANS";
@@ -45,7 +45,7 @@ struct MappingFile {
 }
 
 impl Metadata {
-    pub fn load(root: &Path, notes: &mut Vec<String>) -> Result<Self, Error> {
+    pub fn load(root: &Path, notes: &mut Vec<String>) -> Result<Self> {
         let path = |name| root.join("config").join(name);
         let topics: Option<TopicFile> = load(&path("topics.json"), notes)?;
         let has_topics_file = topics.is_some();
@@ -123,7 +123,7 @@ impl Metadata {
     }
 
     /// A POP consumer's offset has passed the messages that it has claimed, so only the claim would bring them back.
-    pub fn refuse_unrevived(&self, record: &Record<'_>) -> Result<(), Error> {
+    pub fn refuse_unrevived(&self, record: &Record<'_>) -> Result<()> {
         let last_revived = self.committed(record.topic, REVIVE_GROUP, record.queue_id.0 as i32);
         let is_claim = properties::get(record.properties, properties::TAGS) == Some(CLAIM_TAG);
         match is_claim && record.queue_offset.0 as i64 > last_revived {
@@ -132,7 +132,7 @@ impl Metadata {
         }
     }
 
-    pub fn save(&self, directory: &Path, report: &mut Report) -> Result<(), Error> {
+    pub fn save(&self, directory: &Path, report: &mut Report) -> Result<()> {
         let mut offsets = ConsumerOffsetWrapper::default();
         for (key, queues) in &self.offsets {
             let is_kept = |(topic, _): (&str, &str)| !Kind::of(topic).is_bookkeeping();
@@ -171,7 +171,7 @@ pub(super) fn pop_in_flight() -> Error {
     Error::Unsupported(what.to_owned(), remedy)
 }
 
-fn check_topics(topics: &BTreeMap<SmolStr, TopicConfig>) -> Result<(), Error> {
+fn check_topics(topics: &BTreeMap<SmolStr, TopicConfig>) -> Result<()> {
     for (name, TopicConfig { attributes, .. }) in topics {
         let has = |key: &str, value: &str| attributes.get(key).is_some_and(|it| it == value);
         if name.len() > names::TOPIC_BYTES_MAX {
@@ -189,7 +189,7 @@ fn check_topics(topics: &BTreeMap<SmolStr, TopicConfig>) -> Result<(), Error> {
 }
 
 /// Falls back to the `.bak` copy, as Apache's broker does. There it is the save before the last.
-fn load<T: DeserializeOwned>(path: &Path, notes: &mut Vec<String>) -> Result<Option<T>, Error> {
+fn load<T: DeserializeOwned>(path: &Path, notes: &mut Vec<String>) -> Result<Option<T>> {
     if let Ok(content) = json::from_slice(&read_if_present(path)?) {
         return Ok(Some(content));
     }

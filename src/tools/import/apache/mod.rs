@@ -18,7 +18,7 @@ use std::rc::Rc;
 
 use corestage_shards::bulk::{Item, Place};
 use corestage_shards::record::{Record, sys_flag};
-use corestage_shards::{LogPosition, QueueId, properties};
+use corestage_shards::{LogPosition, properties};
 
 use self::delays::Delays;
 use self::layout::Layout;
@@ -28,7 +28,7 @@ use self::queues::{Kind, Queues};
 use self::reader::Reader;
 use self::tail::{GAP, Tail};
 use self::transactions::Transactions;
-use super::{Error, Extent, Report, Request, Source, Target};
+use super::{Error, Extent, Report, Request, Result, Source, Target};
 use crate::config::BrokerConfig;
 use crate::model::property;
 
@@ -47,11 +47,7 @@ pub(super) struct Store {
 }
 
 impl Store {
-    pub fn open(
-        request: &Request,
-        config: &BrokerConfig,
-        report: &mut Report,
-    ) -> Result<Self, Error> {
+    pub fn open(request: &Request, config: &BrokerConfig, report: &mut Report) -> Result<Self> {
         let (layout, lock) = Layout::open(request)?;
         report.source = layout.describe();
         let log = CommitLog::open(&layout.log_directories)?;
@@ -84,7 +80,7 @@ impl Source for Store {
         }
     }
 
-    fn copy(&mut self, to: &mut Target<'_>) -> Result<(), Error> {
+    fn copy(&mut self, to: &mut Target<'_>) -> Result<()> {
         let directory = to.store.root().join("config");
         self.metadata.save(&directory, to.report)?;
         for (queue, first) in self.queues.starts() {
@@ -113,12 +109,7 @@ impl Source for Store {
 
 /// The one pass over the log.
 impl Store {
-    fn take(
-        &mut self,
-        record: &Record<'_>,
-        at: LogPosition,
-        to: &mut Target<'_>,
-    ) -> Result<(), Error> {
+    fn take(&mut self, record: &Record<'_>, at: LogPosition, to: &mut Target<'_>) -> Result<()> {
         match record.sys_flag & sys_flag::TRANSACTION {
             sys_flag::TRANSACTION_COMMIT => self.transactions.committed(record),
             // Apache gives these no place in a queue.
@@ -161,10 +152,10 @@ impl Store {
         at: LogPosition,
         place: Place,
         to: &mut Target<'_>,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let evidence = "a held message names no REAL_TOPIC or REAL_QID";
-        let (topic, queue_id) =
-            destination(record).ok_or_else(|| self.log.damaged(at, evidence))?;
+        let (topic, queue_id) = property::real_queue(record.properties)
+            .ok_or_else(|| self.log.damaged(at, evidence))?;
         to.report.left_out.settled -= 1;
         if Kind::of(topic) == Kind::Revive {
             return Err(metadata::pop_in_flight());
@@ -182,7 +173,7 @@ impl Store {
     }
 
     /// Fetches the held messages that no later record has settled.
-    fn finish(&mut self, reader: &mut Reader<'_>, to: &mut Target<'_>) -> Result<(), Error> {
+    fn finish(&mut self, reader: &mut Reader<'_>, to: &mut Target<'_>) -> Result<()> {
         self.queues.finish(to.report)?;
         let checked = self.metadata.halves_checked();
         let (open, abandoned) = std::mem::take(&mut self.transactions).finish(checked);
@@ -201,25 +192,13 @@ impl Store {
     }
 }
 
-fn add(record: Record<'_>, place: Place, to: &mut Target<'_>) -> Result<(), Error> {
+fn add(record: Record<'_>, place: Place, to: &mut Target<'_>) -> Result<()> {
     let what = match record.fits() {
         false => "has a name of more than 127 bytes",
         true if record.sys_flag & INNER_BATCH != 0 => "holds batches that are stored as one record",
         true => return Ok(to.loader.add(&Item { record, place })?),
     };
     Err(layout::unsupported_topic(record.topic, what))
-}
-
-/// The queue that a held message is for.
-fn destination<'a>(record: &Record<'a>) -> Option<(&'a str, QueueId)> {
-    let topic = properties::get_str(record.properties, property::REAL_TOPIC)?;
-    Some((topic, QueueId(number(record, property::REAL_QUEUE_ID)?)))
-}
-
-fn number<N: std::str::FromStr>(record: &Record<'_>, property: &str) -> Option<N> {
-    properties::get_str(record.properties, property)?
-        .parse()
-        .ok()
 }
 
 /// The same for a record and for every copy that Apache's broker makes of it.

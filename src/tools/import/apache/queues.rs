@@ -21,7 +21,7 @@ use super::metadata::{Metadata, pop_in_flight};
 use super::reader::Reader;
 use super::tail::Tail;
 use crate::model::names;
-use crate::tools::import::{Error, Report};
+use crate::tools::import::{Error, Report, Result};
 
 pub(super) const WHEEL_TOPIC: &str = "rmq_sys_wheel_timer";
 const REVIVE_PREFIX: &str = "rmq_sys_REVIVE_LOG_";
@@ -108,12 +108,7 @@ impl TopicQueues {
     }
 
     /// Looks, from `at` to its oldest listed record, for one of a queue that later starts again.
-    fn find_earlier_life(
-        &self,
-        name: &str,
-        mut at: LogPosition,
-        log: &CommitLog,
-    ) -> Result<bool, Error> {
+    fn find_earlier_life(&self, name: &str, mut at: LogPosition, log: &CommitLog) -> Result<bool> {
         let mut reader = Reader::new(log);
         while Some(at) < self.oldest {
             at = match reader.step(at)? {
@@ -140,7 +135,7 @@ impl TopicQueues {
 }
 
 impl Queues {
-    pub fn read(layout: &Layout, metadata: &Metadata, log: &CommitLog) -> Result<Self, Error> {
+    pub fn read(layout: &Layout, metadata: &Metadata, log: &CommitLog) -> Result<Self> {
         let configured = |name: &str| (Topic::new(name), TopicQueues::new(name, true));
         let mut topics: HashMap<_, _> = metadata.topic_names().map(configured).collect();
         let root = layout.root.join("consumequeue");
@@ -184,7 +179,7 @@ impl Queues {
         log: &CommitLog,
         tail: &Tail,
         notes: &mut Vec<String>,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let mut lost = 0;
         for (name, topic) in &mut self.topics {
             for (&id, Queue { listing, .. }) in &mut topic.queues {
@@ -216,7 +211,7 @@ impl Queues {
     }
 
     /// Looks at what had yet to be read. Expired rows look just like those of a directory that was not named.
-    pub fn check_unread(&self, metadata: &Metadata, notes: &mut Vec<String>) -> Result<(), Error> {
+    pub fn check_unread(&self, metadata: &Metadata, notes: &mut Vec<String>) -> Result<()> {
         let mut missed = 0;
         for (name, id, Queue { listing, .. }) in self.all() {
             let unread = metadata.first_unread(name.as_str(), id);
@@ -269,7 +264,7 @@ impl Queues {
         record: &Record<'_>,
         at: LogPosition,
         log: &CommitLog,
-    ) -> Result<(Kind, bool), Error> {
+    ) -> Result<(Kind, bool)> {
         let Some(topic) = self.topics.get_mut(record.topic) else {
             let kind = Kind::of(record.topic);
             return Ok((kind, kind != Kind::Ordinary));
@@ -305,7 +300,7 @@ impl Queues {
     }
 
     /// Checks that the log has given each queue exactly the records that its consume queue lists.
-    pub fn finish(&self, report: &mut Report) -> Result<(), Error> {
+    pub fn finish(&self, report: &mut Report) -> Result<()> {
         if let Some((name, id, _)) = self.all().find(|(.., it)| it.sum != it.listing.sum) {
             return Err(Error::Disagrees(QueueKey::new(name.as_str(), id.0)));
         }

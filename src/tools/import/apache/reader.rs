@@ -10,7 +10,7 @@ use corestage_shards::bulk::{Blocks, open_uncached};
 use corestage_shards::record::Record;
 
 use super::log::{CommitLog, Found, HEAD_BYTES, Head, LogFile, Step, parse_record};
-use crate::tools::import::Error;
+use crate::tools::import::{Error, Result};
 
 const PIECE_BYTES: u64 = 4 << 20;
 const PIECES_AHEAD: usize = 4;
@@ -29,7 +29,7 @@ pub(super) struct Reader<'a> {
 }
 
 struct Ahead {
-    pieces: Receiver<Result<Piece, Error>>,
+    pieces: Receiver<Result<Piece>>,
     used: Sender<Blocks>,
     current: Piece,
 }
@@ -72,7 +72,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    pub fn step(&mut self, at: LogPosition) -> Result<Step<'_>, Error> {
+    pub fn step(&mut self, at: LogPosition) -> Result<Step<'_>> {
         let nothing = |is_blank, next| Ok(Step::Nothing { is_blank, next });
         let Some(file) = self.log.file_at(at) else {
             return nothing(true, None);
@@ -102,7 +102,7 @@ impl<'a> Reader<'a> {
     }
 
     /// A record that an earlier step has found.
-    pub fn record(&mut self, at: LogPosition) -> Result<Record<'_>, Error> {
+    pub fn record(&mut self, at: LogPosition) -> Result<Record<'_>> {
         let log = self.log;
         match self.step(at)? {
             Step::Record(found) => Ok(found.record),
@@ -116,7 +116,7 @@ impl<'a> Reader<'a> {
         file: &LogFile,
         at: LogPosition,
         count: usize,
-    ) -> Result<(&[u8], &mut Vec<u8>), Error> {
+    ) -> Result<(&[u8], &mut Vec<u8>)> {
         let offset = at - file.base;
         if let Some(ahead) = &mut self.ahead {
             while at >= ahead.current.range.end
@@ -154,9 +154,9 @@ impl<'a> Reader<'a> {
 fn read_ahead(
     files: &[LogFile],
     range: Range<LogPosition>,
-    read: &SyncSender<Result<Piece, Error>>,
+    read: &SyncSender<Result<Piece>>,
     spares: &Receiver<Blocks>,
-) -> Result<(), Error> {
+) -> Result<()> {
     for file in files {
         let (mut at, end) = (file.base.max(range.start), file.end.min(range.end));
         let opened = open(file)?;
@@ -176,6 +176,6 @@ fn read_ahead(
     Ok(())
 }
 
-fn open(file: &LogFile) -> Result<File, Error> {
+fn open(file: &LogFile) -> Result<File> {
     open_uncached(OpenOptions::new().read(true), &file.path).map_err(Error::reading(&file.path))
 }

@@ -18,7 +18,7 @@ use super::layout::{Layout, read_if_present};
 use super::log::{CommitLog, Step};
 use super::queues::Queues;
 use super::reader::Reader;
-use crate::tools::import::{Error, Report, Uncommitted};
+use crate::tools::import::{Error, Report, Result, Uncommitted};
 
 pub(super) const GAP: &str = "there is no intact record here, though later ones are";
 
@@ -36,7 +36,7 @@ impl Tail {
         queues: &Queues,
         choice: Option<Uncommitted>,
         report: &mut Report,
-    ) -> Result<Self, Error> {
+    ) -> Result<Self> {
         let (mut reader, listed) = (Reader::new(log), queues.last_positions());
         let mut tail = Self {
             end: log.start,
@@ -109,7 +109,7 @@ impl Tail {
 }
 
 /// The member saves it every few seconds, and when it stops.
-fn committed_index(member: &Path) -> Result<Option<i64>, Error> {
+fn committed_index(member: &Path) -> Result<Option<i64>> {
     for name in ["checkpoint", "checkpoint.bak"] {
         let text = read_if_present(&member.join(name))?;
         let value = |line: &str| line.strip_prefix("committedIndex=")?.trim().parse().ok();

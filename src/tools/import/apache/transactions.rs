@@ -11,7 +11,7 @@ use corestage_shards::{LogPosition, QueueOffset, Timestamp, properties};
 use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
-use super::{identity, number};
+use super::identity;
 use crate::broker::deferral::DeliveryOptions;
 use crate::model::property;
 
@@ -45,7 +45,7 @@ impl Open {
         Place::Transaction {
             since: self.since,
             immunity: DeliveryOptions::of(last_copy.properties).immunity(),
-            checks: number(last_copy, property::CHECK_TIMES).unwrap_or(0),
+            checks: property::number(last_copy.properties, property::CHECK_TIMES).unwrap_or(0),
             expired: false,
         }
     }
