@@ -1,4 +1,4 @@
-# Run the image with packaging/docker/seccomp.json: Docker's default profile blocks io_uring.
+# For full speed, run the image with packaging/docker/seccomp.json: Docker's default profile blocks io_uring.
 # docs/install.md has the commands.
 
 FROM rust:1.95-slim-bookworm AS build

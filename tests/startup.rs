@@ -3,8 +3,8 @@
 mod common;
 #[path = "startup/families.rs"]
 mod families;
-#[path = "startup/sandbox.rs"]
-mod sandbox;
+#[path = "startup/io_backend.rs"]
+mod io_backend;
 mod traffic;
 
 use std::fs;
@@ -12,7 +12,7 @@ use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use common::Node;
+use common::{Node, sandbox};
 use corestage::protocol::{Request, RequestCode};
 use rustix::process::{Resource, Rlimit, Signal, prlimit};
 use traffic::{User, draft, texts};
@@ -241,12 +241,8 @@ fn a_filesystem_that_refuses_o_direct() {
 
 #[test]
 fn blocked_io_uring() {
-    for call in [
-        libc::SYS_io_uring_setup,
-        libc::SYS_io_uring_enter,
-        libc::SYS_io_uring_register,
-    ] {
-        let mut node = Node::serve();
+    for call in sandbox::IO_URING_CALLS {
+        let mut node = Node::serve().set("ioBackend", "uring");
         let mut command = node.command();
         sandbox::block(&mut command, call);
         assert_command_fails(&mut node, command, &["io_uring", "seccomp"]);
@@ -255,7 +251,7 @@ fn blocked_io_uring() {
 
 #[test]
 fn a_kernel_with_rings_but_without_their_probe() {
-    let mut node = Node::serve();
+    let mut node = Node::serve().set("ioBackend", "uring");
     let mut command = node.command();
     sandbox::fail(&mut command, libc::SYS_io_uring_register, libc::EINVAL);
     assert_command_fails(&mut node, command, &["Linux 5.8"]);
@@ -263,7 +259,7 @@ fn a_kernel_with_rings_but_without_their_probe() {
 
 #[test]
 fn a_memlock_limit_that_other_processes_have_used_up() {
-    let mut node = Node::serve();
+    let mut node = Node::serve().set("ioBackend", "uring");
     let mut command = node.command();
     sandbox::limit(&mut command, Resource::Memlock, 512 << 10, 512 << 10);
     sandbox::fail(&mut command, libc::SYS_io_uring_setup, libc::ENOMEM);
@@ -272,7 +268,7 @@ fn a_memlock_limit_that_other_processes_have_used_up() {
 
 #[test]
 fn too_low_a_memlock_limit() {
-    let mut node = Node::serve();
+    let mut node = Node::serve().set("ioBackend", "uring");
     let mut command = node.command();
     sandbox::limit(&mut command, Resource::Memlock, 64 << 10, 64 << 10);
     assert_command_fails(&mut node, command, &["64 KiB", "ulimit -l"]);

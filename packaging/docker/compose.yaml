@@ -10,6 +10,7 @@ x-corestage: &corestage
   cap_drop: [ALL]
   security_opt:
     - no-new-privileges:true
+    # Optional, like memlock below. Without them the servers run on epoll instead of io_uring.
     - seccomp=./seccomp.json
   ulimits:
     memlock: { soft: -1, hard: -1 }

@@ -1,6 +1,6 @@
 //! What a shard needs from the world: a disk, a clock and somewhere to run tasks.
 //!
-//! [`crate::runtime`] implements these on io_uring; the simulator implements them from a seed.
+//! [`crate::runtime`] implements these on io_uring or epoll; the simulator implements them from a seed.
 
 use std::io;
 use std::ops::Deref;

@@ -3,7 +3,7 @@
 //!
 //! [`Shard`] is the way in. Below it, `log` takes entries to the disk, `state` is what they add up to,
 //! and `index`, `segments` and `cache` find and read them again. All of those see the world through
-//! [`mod@env`], which [`runtime`] implements on io_uring.
+//! [`mod@env`], which [`runtime`] implements on io_uring or epoll.
 
 mod api;
 pub mod bulk;

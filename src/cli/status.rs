@@ -39,6 +39,7 @@ struct BrokerStatus {
 #[serde(rename_all = "camelCase")]
 struct Figures {
     version: Option<String>,
+    io_backend: Option<String>,
     in_per_second: Option<f64>,
     out_per_second: Option<f64>,
     disk_used_ratio: Option<f64>,
@@ -74,6 +75,7 @@ impl Figures {
         };
         Self {
             version,
+            io_backend: info.get("ioBackend").cloned(),
             in_per_second: number("putTps"),
             out_per_second: number("getTransferredTps").or(number("getTransferedTps")),
             disk_used_ratio: number("commitLogDiskRatio"),
@@ -180,7 +182,7 @@ fn state(up: bool) -> &'static str {
     if up { "up" } else { "DOWN" }
 }
 
-fn broker_table(brokers: &[BrokerStatus]) -> Table<12> {
+fn broker_table(brokers: &[BrokerStatus]) -> Table<13> {
     let rate = |rate: Option<f64>| or_dash(rate.map(|rate| format!("{rate:.1}")));
     let uptime = |boot| time::span(Timestamp::now().since(boot));
     table! { for it @ BrokerStatus { figures, .. } in brokers;
@@ -196,6 +198,7 @@ fn broker_table(brokers: &[BrokerStatus]) -> Table<12> {
             _ => state(it.up),
         },
         "VERSION" => or_dash(figures.version.as_ref()),
+        "I/O" => or_dash(figures.io_backend.as_ref()),
         ">IN/S" => rate(figures.in_per_second),
         ">OUT/S" => rate(figures.out_per_second),
         ">DISK" => or_dash(figures.disk_used_ratio.map(|it| format!("{:.0}%", it * 100.0))),

@@ -12,6 +12,7 @@ use super::failure::Failure;
 use super::output::Output;
 use super::store_dump::DumpArgs;
 use super::store_report::{self, OfShard};
+use crate::config::BrokerConfig;
 use crate::replication;
 
 const EXIT_CODES: &str = "Exit codes:
@@ -78,7 +79,11 @@ struct Target {
 pub(super) type Worst = Result<Option<Severity>, Failure>;
 
 pub(super) fn run(StoreArgs { tool }: StoreArgs) -> ExitCode {
-    match runtime::block_on(tool.run()).unwrap_or_else(|error| Err(Failure::failed(error))) {
+    let run = |config: BrokerConfig| {
+        runtime::choose_io_backend(config.io_backend.into()).map_err(Failure::failed)?;
+        runtime::block_on(tool.run(config)).map_err(Failure::failed)?
+    };
+    match tool.location().load().and_then(run) {
         Ok(None | Some(Severity::Notice)) => ExitCode::SUCCESS,
         Ok(Some(Severity::Damaged)) => ExitCode::from(3),
         Ok(Some(Severity::Corrupt)) => ExitCode::from(4),
@@ -91,16 +96,26 @@ pub(super) fn run(StoreArgs { tool }: StoreArgs) -> ExitCode {
 }
 
 impl Tool {
-    async fn run(self) -> Worst {
-        let target = match &self {
+    fn location(&self) -> &Location {
+        match self {
+            Self::Verify(it) | Self::Dump { target: it, .. } | Self::Repair { target: it, .. } => {
+                &it.location
+            }
+            Self::LeaveGroup(location) => location,
+        }
+    }
+
+    async fn run(&self, config: BrokerConfig) -> Worst {
+        let store = open(config)?;
+        let target = match self {
             Self::Verify(target) | Self::Dump { target, .. } | Self::Repair { target, .. } => {
                 target
             }
-            Self::LeaveGroup(location) => return leave_group(location),
+            Self::LeaveGroup(_) => return leave_group(&store),
         };
-        let (store, mut shards) = target.open()?;
+        let mut shards = target.shards(&store)?;
         let out = &mut Output::new(target.json);
-        let worst = match &self {
+        let worst = match self {
             Self::Verify(_) => {
                 let reports = each(&store, shards, async |it| it.verify().await).await?;
                 store_report::verification(out, &reports)?
@@ -128,34 +143,36 @@ impl Tool {
     }
 }
 
-fn leave_group(location: &Location) -> Worst {
-    let id = replication::leave_group(&location.open()?).map_err(Failure::failed)?;
+fn leave_group(store: &Store) -> Worst {
+    let id = replication::leave_group(store).map_err(Failure::failed)?;
     let out = &mut Output::new(false);
     out.line(format_args!("The store of the member {id} has left its group, and can never rejoin it. Start it without enableDLegerCommitLog."))?;
     out.flush().map(|()| None)
 }
 
 impl Location {
-    /// Takes the store's lock.
-    fn open(&self) -> Result<Store, Failure> {
+    fn load(&self) -> Result<BrokerConfig, Failure> {
         let mut sources = self.config.sources();
         if let Some(path) = &self.store {
             sources.assignments.push(format!("storePathRootDir={path}"));
         }
-        let config = sources.load_broker().map_err(Failure::failed)?.config;
-        let store = Store::open_existing(StoreOptions {
-            root: config.store_path_root_dir,
-            log_directories: config.store_path_commit_log,
-            shard_count: None,
-            shard_count_default: 1,
-        });
-        store.map_err(Failure::failed)
+        Ok(sources.load_broker().map_err(Failure::failed)?.config)
     }
 }
 
+/// Takes the store's lock.
+fn open(config: BrokerConfig) -> Result<Store, Failure> {
+    let store = Store::open_existing(StoreOptions {
+        root: config.store_path_root_dir,
+        log_directories: config.store_path_commit_log,
+        shard_count: None,
+        shard_count_default: 1,
+    });
+    store.map_err(Failure::failed)
+}
+
 impl Target {
-    fn open(&self) -> Result<(Store, Vec<ShardId>), Failure> {
-        let store = self.location.open()?;
+    fn shards(&self, store: &Store) -> Result<Vec<ShardId>, Failure> {
         let last = store.manifest().shard_count - 1;
         let shards = match self.shard {
             None => store.shards().collect(),
@@ -165,7 +182,7 @@ impl Target {
                 return Err(Failure::failed(problem));
             }
         };
-        Ok((store, shards))
+        Ok(shards)
     }
 }
 

@@ -7,6 +7,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use clap::ValueEnum;
+use corestage_shards::runtime;
 
 pub(super) use super::addresses::*;
 use super::host;
@@ -43,6 +44,23 @@ pub enum LogLevel {
 pub enum LogFormat {
     Text,
     Json,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum IoBackend {
+    Auto,
+    Uring,
+    Epoll,
+}
+
+impl From<IoBackend> for Option<runtime::IoBackend> {
+    fn from(wanted: IoBackend) -> Self {
+        match wanted {
+            IoBackend::Auto => None,
+            IoBackend::Uring => Some(runtime::IoBackend::Uring),
+            IoBackend::Epoll => Some(runtime::IoBackend::Epoll),
+        }
+    }
 }
 
 /// What a disk that is short of space may lose before it has expired.

@@ -32,7 +32,7 @@ pub use addresses::parse_address_list;
 pub use broker::BrokerConfig;
 pub use error::{ConfigError, Note, Notes, Origin};
 pub use java::{java_options, java_property};
-pub use kinds::{EarlyDeletion, FlushDiskType, LogFormat, LogLevel};
+pub use kinds::{EarlyDeletion, FlushDiskType, IoBackend, LogFormat, LogLevel};
 pub use listeners::dialable;
 pub use load::Loaded;
 pub use namesrv::NamesrvConfig;

@@ -21,7 +21,7 @@ use futures_lite::Stream;
 
 pub use self::broker::{check_for_apache_store, store_options};
 use self::supervisor::Supervisor;
-use crate::config::{BrokerConfig, ConfigError, NamesrvConfig};
+use crate::config::{BrokerConfig, ConfigError, IoBackend, NamesrvConfig};
 use crate::logging::LIFECYCLE;
 use crate::tls::{Sides, Tls, TlsError};
 use crate::{durable, net, replication};
@@ -30,6 +30,14 @@ use crate::{durable, net, replication};
 pub struct Roles {
     pub namesrv: Option<NamesrvConfig>,
     pub broker: Option<BrokerConfig>,
+}
+
+impl Roles {
+    pub fn io_backend(&self) -> IoBackend {
+        let of_namesrv = self.namesrv.as_ref().map(|it| it.io_backend);
+        let of_broker = self.broker.as_ref().map(|it| it.io_backend);
+        of_broker.or(of_namesrv).unwrap_or(IoBackend::Auto)
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -80,8 +88,9 @@ pub fn run(roles: Roles) -> Result<(), NodeError> {
         source,
     })?;
     process::raise_open_files_limit();
-    runtime::check_memlock()?;
-    runtime::check_io_uring()?;
+    if let Some(obstacle) = runtime::choose_io_backend(roles.io_backend().into())? {
+        tracing::warn!(target: LIFECYCLE, "running on the slower epoll back end, because {obstacle}");
+    }
     futures_lite::future::block_on(supervise(roles, stop_signals))
 }
 
@@ -137,8 +146,8 @@ pub async fn supervise(
             .start(|supervised| broker.launch(supervised, probe))
             .await?;
     }
-    let version = env!("CARGO_PKG_VERSION");
-    tracing::info!(target: LIFECYCLE, %version, pid = std::process::id(), "Corestage is ready");
+    let (version, io_backend) = (env!("CARGO_PKG_VERSION"), runtime::io_backend_name());
+    tracing::info!(target: LIFECYCLE, %version, %io_backend, pid = std::process::id(), "Corestage is ready");
 
     supervisor.run_until_stopped().await?;
     tracing::info!(target: LIFECYCLE, "stopped cleanly");

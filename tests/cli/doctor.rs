@@ -33,7 +33,7 @@ fn it_checks_everything_and_leaves_nothing_behind() {
     let names = BTreeSet::from_iter(column(&checks(&ran), "check"));
     assert_eq!(
         Vec::from_iter(names).join(", "),
-        "O_DIRECT, TLS, advertised, config, disk sync, io_uring, kernel, memlock, open files, port, store"
+        "O_DIRECT, TLS, advertised, config, disk sync, ioBackend, io_uring, kernel, memlock, open files, port, store"
     );
     assert_eq!(fs::read_dir(node.dir()).unwrap().count(), 0);
 }
@@ -103,7 +103,7 @@ fn each_fault_fails_its_own_check_with_a_remedy() {
 
 #[test]
 fn low_limits_are_found() {
-    let node = Node::namesrv();
+    let node = Node::namesrv().set("ioBackend", "uring");
     let mut shell = std::process::Command::new("sh");
     shell.args(["-c", "ulimit -n 256 && ulimit -l 64 && exec \"$@\"", "sh"]);
     shell

@@ -7,12 +7,15 @@
 //! node.restart();
 //! assert!(node.terminate().success());
 //! ```
+//!
+//! With `CORESTAGE_TEST_BLOCK_IO_URING` set, the servers and tools find io_uring blocked, as in Docker.
 
 // Each test binary uses a different part of this module.
 #![allow(dead_code, unused_imports)]
 
 mod node;
 mod ports;
+pub mod sandbox;
 
 use std::time::{Duration, Instant};
 

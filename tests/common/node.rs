@@ -7,10 +7,14 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tempfile::TempDir;
 
-use super::{Ports, scratch_dir, wait_for, wait_until};
+use super::{Ports, sandbox, scratch_dir, wait_for, wait_until};
 
 /// The last line of start-up holds this.
 const READY: &str = "Corestage is ready";
+
+fn blocks_io_uring() -> bool {
+    std::env::var_os("CORESTAGE_TEST_BLOCK_IO_URING").is_some()
+}
 
 /// The binary, cut off from the user's home directory and name servers.
 pub fn corestage(home: &Path) -> Command {
@@ -18,6 +22,9 @@ pub fn corestage(home: &Path) -> Command {
     command.env("HOME", home).env_remove("NAMESRV_ADDR");
     command.env_remove("JAVA_OPT").env_remove("JAVA_OPT_EXT");
     command.current_dir(home).stdin(Stdio::null());
+    if blocks_io_uring() {
+        sandbox::block_io_uring(&mut command);
+    }
     command
 }
 
@@ -118,6 +125,10 @@ impl Node {
     /// Starts the process with an empty log, and does not wait.
     pub fn spawn(&mut self, mut command: Command) {
         assert!(self.process.is_none(), "the server is still running");
+        // A test may have made a command of its own.
+        if blocks_io_uring() {
+            sandbox::block_io_uring(&mut command);
+        }
         command.stderr(File::create(self.log_path()).unwrap());
         self.process = Some(command.spawn().unwrap());
     }
@@ -129,6 +140,7 @@ impl Node {
             assert_eq!(status, None, "the server stopped while starting");
             self.is_ready()
         });
+        assert!(!blocks_io_uring() || self.log().contains("epoll"));
     }
 
     pub fn is_ready(&self) -> bool {

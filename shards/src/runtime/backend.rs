@@ -1,4 +1,4 @@
-//! What a thread may [`install`] in place of glommio and the kernel's sockets.
+//! What a thread may [`install`] in place of our executors and the kernel's sockets.
 //!
 //! Every function of this module's parent asks for it first, which costs one read of a thread-local.
 
@@ -63,7 +63,7 @@ pub fn install(backend: &'static dyn Backend) {
     INSTALLED.set(Some(backend));
 }
 
-/// `None` on a thread that runs on glommio, or on no executor.
+/// `None` on a thread that runs on one of our executors, or on none.
 #[inline]
 pub fn installed() -> Option<&'static dyn Backend> {
     INSTALLED.get()

@@ -87,6 +87,7 @@ async fn admit_waiters(waiters: Rc<Waiters>, share: u32) {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::runtime::io_backend::on_each_backend;
     use crate::runtime::{block_on, spawn};
     use crate::signal::Signal;
 
@@ -124,33 +125,39 @@ mod tests {
 
     #[test]
     fn slices_come_in_order_with_other_work_between() {
-        let expected = [
-            "bulk 0", "other 0", "bulk 1", "other 1", "bulk 2", "other 2",
-        ];
-        assert_eq!(order(u32::MAX, std::future::pending()), expected);
+        on_each_backend(|| {
+            let expected = [
+                "bulk 0", "other 0", "bulk 1", "other 1", "bulk 2", "other 2",
+            ];
+            assert_eq!(order(u32::MAX, std::future::pending()), expected);
+        });
     }
 
     #[test]
     fn a_core_that_never_runs_out_of_work_still_gives_slices() {
-        let endless = async {
-            loop {
-                yield_now().await;
-            }
-        };
-        assert_eq!(order(SHARE, endless).len(), 6);
+        on_each_backend(|| {
+            let endless = async {
+                loop {
+                    yield_now().await;
+                }
+            };
+            assert_eq!(order(SHARE, endless).len(), 6);
+        });
     }
 
     #[test]
     fn long_turns_of_other_work_are_repaid_with_several_slices_at_once() {
-        let heavy = async {
-            loop {
-                let end = slices::busy_time() + SHARE * BULK_SLICE;
-                while slices::busy_time() < end {
-                    slices::count();
+        on_each_backend(|| {
+            let heavy = async {
+                loop {
+                    let end = slices::busy_time() + SHARE * BULK_SLICE;
+                    while slices::busy_time() < end {
+                        slices::count();
+                    }
+                    yield_now().await;
                 }
-                yield_now().await;
-            }
-        };
-        assert_eq!(order(SHARE, heavy)[..3], ["bulk 0", "bulk 1", "bulk 2"]);
+            };
+            assert_eq!(order(SHARE, heavy)[..3], ["bulk 0", "bulk 1", "bulk 2"]);
+        });
     }
 }

@@ -7,14 +7,15 @@ use std::{fmt, io, thread};
 
 use glommio::{LocalExecutor, LocalExecutorBuilder, Placement, PoolPlacement};
 
-use super::preflight::{RuntimeError, check_io_uring, check_memlock};
+use super::io_backend::{self, IoBackend};
+use super::preflight::RuntimeError;
 use super::readiness::SocketSet;
 use super::slices::{self, Counted, Preemptor};
-use super::{backend, polling, timers, watchdog};
+use super::{backend, epoll, polling, timers, watchdog};
 
 /// Always resident. Larger demands fall back on the allocator.
 const IO_MEMORY_BYTES: usize = 8 << 20;
-const BLOCKING_THREADS: usize = 3;
+pub(super) const BLOCKING_THREADS: usize = 3;
 
 /// An executor's number, from 0. Control lives on core 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -79,9 +80,11 @@ where
     F: Future<Output = T>,
 {
     let (report, started) = mpsc::channel();
+    let io_backend = io_backend::for_new_executor();
     let run = move || {
         // The executor's helper threads inherit the CPU set, so they are made before this thread is pinned.
-        let executor = Executor::new().map_err(|error| report.send(error)).ok()?;
+        let executor = Executor::new(io_backend);
+        let executor = executor.map_err(|error| report.send(error)).ok()?;
         if let Some(Cpu(id)) =
             cpu.filter(|&Cpu(id)| !core_affinity::set_for_current(core_affinity::CoreId { id }))
         {
@@ -94,7 +97,7 @@ where
         .name(name.to_owned())
         .stack_size(8 << 20)
         .spawn(run);
-    let thread = thread.map_err(|error| RuntimeError::Executor(error.to_string()))?;
+    let thread = thread.map_err(failed)?;
     match started.recv() {
         Ok(error) => Err(error),
         Err(mpsc::RecvError) => Ok(CoreHandle(thread)),
@@ -117,17 +120,40 @@ pub fn start_core<F: Future<Output = ()> + 'static>(
 
 /// Runs `main` on an executor on this thread, unpinned. A thread can do so only once.
 pub fn block_on<T>(main: impl Future<Output = T>) -> Result<T, RuntimeError> {
-    Ok(Executor::new()?.run(Duration::ZERO, main))
+    Ok(Executor::new(io_backend::for_new_executor())?.run(Duration::ZERO, main))
+}
+
+enum Executor {
+    Uring(Box<UringExecutor>),
+    Epoll(epoll::Executor),
+}
+
+impl Executor {
+    fn new(io_backend: IoBackend) -> Result<Self, RuntimeError> {
+        Ok(match io_backend {
+            IoBackend::Uring => Self::Uring(Box::new(UringExecutor::new()?)),
+            IoBackend::Epoll => Self::Epoll(epoll::Executor::new().map_err(failed)?),
+        })
+    }
+
+    fn run<T>(self, busy_poll: Duration, main: impl Future<Output = T>) -> T {
+        match self {
+            Self::Uring(executor) => executor.run(busy_poll, main),
+            Self::Epoll(executor) => executor.run(busy_poll, main),
+        }
+    }
+}
+
+fn failed(error: io::Error) -> RuntimeError {
+    RuntimeError::Executor(error.to_string())
 }
 
 /// glommio's executor, and what ours adds to it.
-struct Executor(LocalExecutor, SocketSet, Preemptor);
+struct UringExecutor(LocalExecutor, SocketSet, Preemptor);
 
-impl Executor {
+impl UringExecutor {
     fn new() -> Result<Self, RuntimeError> {
-        check_memlock()?;
-        check_io_uring()?;
-        let failed = |error: io::Error| RuntimeError::Executor(error.to_string());
+        io_backend::check_uring()?;
         let executor = LocalExecutorBuilder::new(Placement::Unbound)
             .preempt_timer(slices::BACKSTOP)
             .io_memory(IO_MEMORY_BYTES)
@@ -170,11 +196,14 @@ impl<T> CoreHandle<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::runtime::io_backend::on_each_backend;
 
     #[test]
     fn a_core_runs_on_its_cpu_alone() {
-        let cpu = *usable_cpus().last().unwrap();
-        let core = launch("test", Some(cpu), || async { usable_cpus() }).unwrap();
-        assert_eq!(core.join(), [cpu]);
+        on_each_backend(|| {
+            let cpu = *usable_cpus().last().unwrap();
+            let core = launch("test", Some(cpu), || async { usable_cpus() }).unwrap();
+            assert_eq!(core.join(), [cpu]);
+        });
     }
 }

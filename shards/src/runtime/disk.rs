@@ -1,8 +1,8 @@
-//! A shard's directory on a real disk, read and written with O_DIRECT through io_uring.
+//! A shard's directory on a real disk, read and written with O_DIRECT: through io_uring, or by [`PooledFile`].
 
 use std::fs;
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
@@ -11,11 +11,12 @@ use glommio::GlommioError;
 use glommio::io::{DmaFile, OpenOptions};
 use rustix::fs::FlockOperation;
 
+use super::epoll::{self, PooledFile};
 use super::mapping::MappedFile;
 use super::polling::awaiting_disk;
 use super::{blocking, sleep, streaming};
 use crate::env::{Access, BLOCK_BYTES, Disk, File, Io, Mapping, ReadBytes};
-use crate::signal::Semaphore;
+use crate::signal::{Permit, Semaphore};
 
 /// How long the kernel may take to finish the writes of a process that was killed.
 const LOCK_WAIT: Duration = Duration::from_secs(60);
@@ -55,13 +56,6 @@ impl Disk for DmaDisk {
 
     fn open<'a>(&'a self, name: &'a str, access: Access) -> Io<'a, Rc<dyn File>> {
         Box::pin(async move {
-            let mut options = OpenOptions::new();
-            match access {
-                Access::Read => options.read(true),
-                Access::Write => options.read(true).write(true),
-                Access::WriteThrough => options.read(true).write(true).custom_flags(libc::O_DSYNC),
-                Access::Create => options.write(true).create(true).truncate(true),
-            };
             let path = self.directory.join(name);
             let turn = self.naming.acquire().await;
             if access == Access::Create {
@@ -71,12 +65,10 @@ impl Disk for DmaDisk {
                     .await
                     .or_else(ignore_absence)?;
             }
-            let file = DirectFile(options.dma_open(path).await.map_err(plain_error)?);
-            drop(turn);
-            if access != Access::Read {
-                file.lock().await?;
+            match epoll::is_running() {
+                true => finish_opening(PooledFile::open(path, access).await?, turn, access).await,
+                false => finish_opening(DirectFile::open(path, access).await?, turn, access).await,
             }
-            Ok(Rc::new(file) as Rc<dyn File>)
         })
     }
 
@@ -119,21 +111,74 @@ impl Disk for DmaDisk {
     }
 }
 
+async fn finish_opening(
+    file: impl File + AsFd + 'static,
+    turn: Permit<'_>,
+    access: Access,
+) -> io::Result<Rc<dyn File>> {
+    drop(turn);
+    if access != Access::Read {
+        lock(file.as_fd()).await?;
+    }
+    Ok(Rc::new(file))
+}
+
+/// A write in flight keeps its file open, and with it the lock, even after its process has died.
+pub(super) async fn lock(file: BorrowedFd<'_>) -> io::Result<()> {
+    for _ in 0..LOCK_WAIT.as_millis() / LOCK_RETRY.as_millis() {
+        match rustix::fs::flock(file, FlockOperation::NonBlockingLockExclusive) {
+            Err(rustix::io::Errno::WOULDBLOCK) => sleep(LOCK_RETRY).await,
+            result => return Ok(result?),
+        }
+    }
+    Err(io::Error::new(
+        io::ErrorKind::ResourceBusy,
+        "another process still has the file open for writing",
+    ))
+}
+
+/// Copies `parts` to the start of a write's buffer, and gives the rest of it.
+pub(super) fn gather<'a>(parts: &[&[u8]], buffer: &'a mut [u8]) -> &'a mut [u8] {
+    let is_streamed = buffer.len() >= STREAMED_BYTES_MIN;
+    let mut rest = buffer;
+    for part in parts {
+        let (target, after) = rest.split_at_mut(part.len());
+        match is_streamed {
+            true => streaming::copy(part, target),
+            false => target.copy_from_slice(part),
+        }
+        rest = after;
+    }
+    rest
+}
+
+/// An allocation that fails takes all that is free until its file is removed, and others then fail too.
+pub(super) fn check_space(file: BorrowedFd<'_>, bytes: u64) -> io::Result<()> {
+    let space = rustix::fs::fstatvfs(file)?;
+    if space.f_blocks > 0 && space.f_bavail.saturating_mul(space.f_frsize) < bytes {
+        return Err(io::Error::from_raw_os_error(libc::ENOSPC));
+    }
+    Ok(())
+}
+
 struct DirectFile(DmaFile);
 
 impl DirectFile {
-    /// A write in flight keeps its file open, and with it the lock, even after its process has died.
-    async fn lock(&self) -> io::Result<()> {
-        for _ in 0..LOCK_WAIT.as_millis() / LOCK_RETRY.as_millis() {
-            match rustix::fs::flock(self.0.as_fd(), FlockOperation::NonBlockingLockExclusive) {
-                Err(rustix::io::Errno::WOULDBLOCK) => sleep(LOCK_RETRY).await,
-                result => return Ok(result?),
-            }
-        }
-        Err(io::Error::new(
-            io::ErrorKind::ResourceBusy,
-            "another process still has the file open for writing",
-        ))
+    async fn open(path: PathBuf, access: Access) -> io::Result<Self> {
+        let mut options = OpenOptions::new();
+        match access {
+            Access::Read => options.read(true),
+            Access::Write => options.read(true).write(true),
+            Access::WriteThrough => options.read(true).write(true).custom_flags(libc::O_DSYNC),
+            Access::Create => options.write(true).create(true).truncate(true),
+        };
+        Ok(Self(options.dma_open(path).await.map_err(plain_error)?))
+    }
+}
+
+impl AsFd for DirectFile {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
     }
 }
 
@@ -152,17 +197,8 @@ impl File for DirectFile {
     fn write_at(&self, offset: u64, parts: &[&[u8]]) -> Io<'_, usize> {
         let bytes: usize = parts.iter().map(|part| part.len()).sum();
         let mut buffer = self.0.alloc_dma_buffer(bytes.next_multiple_of(BLOCK_BYTES));
-        let mut rest = buffer.as_bytes_mut();
-        for part in parts {
-            let (target, after) = rest.split_at_mut(part.len());
-            match bytes >= STREAMED_BYTES_MIN {
-                true => streaming::copy(part, target),
-                false => target.copy_from_slice(part),
-            }
-            rest = after;
-        }
         // DMA buffers come unzeroed.
-        rest.fill(0);
+        gather(parts, buffer.as_bytes_mut()).fill(0);
         Box::pin(async move {
             let written = awaiting_disk(self.0.write_at(buffer, offset))
                 .await
@@ -181,11 +217,7 @@ impl File for DirectFile {
 
     fn allocate(&self, bytes: u64) -> Io<'_, ()> {
         Box::pin(async move {
-            // An allocation that fails takes all that is free until its file is removed, and others then fail too.
-            let space = rustix::fs::fstatvfs(self.0.as_fd())?;
-            if space.f_blocks > 0 && space.f_bavail.saturating_mul(space.f_frsize) < bytes {
-                return Err(io::Error::from_raw_os_error(libc::ENOSPC));
-            }
+            check_space(self.as_fd(), bytes)?;
             match self.0.pre_allocate(bytes, false).await.map_err(plain_error) {
                 // Such a filesystem reports a full disk at the write instead.
                 Err(error) if error.kind() == io::ErrorKind::Unsupported => {
@@ -202,7 +234,7 @@ impl File for DirectFile {
 }
 
 /// The operating system's error, without glommio's wrapping. Callers add the path.
-pub(super) fn plain_error(error: GlommioError<()>) -> io::Error {
+fn plain_error(error: GlommioError<()>) -> io::Error {
     match error {
         GlommioError::IoError(source) | GlommioError::EnhancedIoError { source, .. } => source,
         other => other.into(),
@@ -221,18 +253,59 @@ fn ignore_absence(error: io::Error) -> io::Result<()> {
 mod tests {
     use super::*;
     use crate::runtime::block_on;
+    use crate::runtime::io_backend::on_each_backend;
 
     #[test]
     fn an_empty_file_opened_first_is_usable_and_the_rest_of_a_block_is_zeroed() {
-        let directory = tempfile::tempdir().unwrap();
-        fs::write(directory.path().join("file"), b"").unwrap();
-        let read = block_on(async {
-            let disk = DmaDisk::new(directory.path());
-            let file = disk.open("file", Access::Write).await.unwrap();
-            file.write_at(0, &[&[0xFF; BLOCK_BYTES]]).await.unwrap();
-            assert_eq!(file.write_at(0, &[b"ab", b"c"]).await.unwrap(), BLOCK_BYTES);
-            file.read_at(0, 2 * BLOCK_BYTES).await.unwrap().to_vec()
+        on_each_backend(|| {
+            let directory = tempfile::tempdir().unwrap();
+            fs::write(directory.path().join("file"), b"").unwrap();
+            let read = block_on(async {
+                let disk = DmaDisk::new(directory.path());
+                let file = disk.open("file", Access::Write).await.unwrap();
+                file.write_at(0, &[&[0xFF; BLOCK_BYTES]]).await.unwrap();
+                assert_eq!(file.write_at(0, &[b"ab", b"c"]).await.unwrap(), BLOCK_BYTES);
+                file.read_at(0, 2 * BLOCK_BYTES).await.unwrap().to_vec()
+            });
+            assert_eq!(read.unwrap(), [&b"abc"[..], &[0; BLOCK_BYTES - 3]].concat());
         });
-        assert_eq!(read.unwrap(), [&b"abc"[..], &[0; BLOCK_BYTES - 3]].concat());
+    }
+
+    #[test]
+    fn files_grow_shrink_and_end_alike_on_a_disk_and_on_tmpfs() {
+        let on_disk = std::env::current_exe().unwrap();
+        for parent in [on_disk.parent().unwrap(), Path::new("/dev/shm")] {
+            on_each_backend(|| {
+                let directory = tempfile::tempdir_in(parent).unwrap();
+                block_on(grow_and_shrink(DmaDisk::new(directory.path())))
+                    .unwrap()
+                    .unwrap();
+            });
+        }
+    }
+
+    async fn grow_and_shrink(disk: DmaDisk) -> io::Result<()> {
+        const BLOCK: u64 = BLOCK_BYTES as u64;
+        let file = disk.open("file", Access::Create).await?;
+        file.allocate(3 * BLOCK).await?;
+        file.write_at(BLOCK, &[b"abc"]).await?;
+        file.sync().await?;
+        let too_much = file.allocate(1 << 60).await.unwrap_err();
+        assert_eq!(too_much.kind(), io::ErrorKind::StorageFull);
+
+        let reader = disk.open("file", Access::Read).await?;
+        disk.remove("file").await?;
+        assert_eq!(reader.size().await?, 3 * BLOCK);
+        assert_eq!(
+            reader.read_at(0, BLOCK_BYTES).await?.to_vec(),
+            [0; BLOCK_BYTES]
+        );
+        file.truncate(BLOCK + 2).await?;
+        assert_eq!(
+            reader.read_at(BLOCK, 2 * BLOCK_BYTES).await?.to_vec(),
+            b"ab"
+        );
+        assert!(reader.read_at(2 * BLOCK, BLOCK_BYTES).await?.is_empty());
+        Ok(())
     }
 }

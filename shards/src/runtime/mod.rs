@@ -3,13 +3,16 @@
 //! - Tasks are always detached, because dropping a suspended one leaks it. Stop a task by signalling it.
 //! - [`spawn`] polls the new task at once: hold no `RefCell` borrow across it.
 //! - A socket has no vectored write: coalesce into one buffer.
+//! - Where io_uring is blocked, an executor of our own takes glommio's place. See [`IoBackend`].
 //! - A thread may run on another [`backend`], as the simulator's does.
 
 pub mod backend;
 mod bulk_throttle;
 mod cores;
 mod disk;
+mod epoll;
 mod handles;
+mod io_backend;
 mod mapping;
 mod polling;
 mod preflight;
@@ -36,6 +39,7 @@ pub use cores::{
 };
 use glommio::{Latency, Shares, TaskQueueHandle};
 pub use handles::{Listener, Socket};
+pub use io_backend::{IoBackend, choose_io_backend, io_backend_name};
 pub(crate) use mapping::mapping_id;
 pub(crate) use polling::expect_more;
 pub use preflight::{RuntimeError, check_io_uring, check_memlock};
@@ -48,7 +52,8 @@ use self::slices::Counted;
 use crate::Timestamp;
 use crate::env::{Clock, Env, LocalBoxFuture, Priority, Tasks};
 
-/// Against 1000 for normal tasks.
+/// What glommio gives its default queue.
+const NORMAL_SHARES: usize = 1000;
 const BACKGROUND_SHARES: usize = 250;
 
 thread_local! {
@@ -59,6 +64,9 @@ thread_local! {
 pub fn spawn(task: impl Future<Output = ()> + 'static) {
     if let Some(backend) = backend::installed() {
         return backend.spawn(Priority::Normal, Box::pin(task));
+    }
+    if epoll::is_running() {
+        return epoll::spawn(Priority::Normal, task);
     }
     let executor = glommio::executor();
     if executor.current_task_queue() == TaskQueueHandle::default() {
@@ -72,6 +80,9 @@ pub fn spawn(task: impl Future<Output = ()> + 'static) {
 pub fn spawn_background(task: impl Future<Output = ()> + 'static) {
     if let Some(backend) = backend::installed() {
         return backend.spawn(Priority::Background, Box::pin(task));
+    }
+    if epoll::is_running() {
+        return epoll::spawn(Priority::Background, task);
     }
     let create = || {
         glommio::executor().create_task_queue(
@@ -110,6 +121,7 @@ pub async fn timeout<T>(time: Duration, work: impl Future<Output = T>) -> Option
 pub async fn yield_now() {
     match backend::installed() {
         Some(backend) => backend.yield_now().await,
+        None if epoll::is_running() => futures_lite::future::yield_now().await,
         None => glommio::executor().yield_task_queue_now().await,
     }
 }
@@ -120,12 +132,19 @@ pub async fn yield_if_needed() {
         return backend.yield_if_needed().await;
     }
     slices::count();
-    glommio::yield_if_needed().await;
+    if !epoll::is_running() {
+        glommio::yield_if_needed().await;
+    } else if epoll::is_slice_over() {
+        futures_lite::future::yield_now().await;
+    }
 }
 
 /// Runs blocking work on one of this core's few helper threads. The shard's renames and removals
 /// use them too, so work that can take seconds, such as a name look-up, belongs in a larger pool.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    if epoll::is_running() {
+        return epoll::blocking(work).await;
+    }
     let Some(backend) = backend::installed() else {
         return glommio::executor().spawn_blocking(work).await;
     };
@@ -190,30 +209,69 @@ impl Tasks for ThisCore {
 
 #[cfg(test)]
 mod tests {
+    use super::io_backend::{on_backend, on_each_backend};
     use super::*;
     use crate::signal::completion;
 
     #[test]
     fn a_background_task_can_start_a_normal_one() {
-        let queue = block_on(async {
-            let (report, reported) = completion();
-            spawn_background(async {
-                spawn(async { report(glommio::executor().current_task_queue()) })
+        on_backend(IoBackend::Uring, || {
+            let queue = block_on(async {
+                let (report, reported) = completion();
+                spawn_background(async {
+                    spawn(async { report(glommio::executor().current_task_queue()) })
+                });
+                reported.await
             });
-            reported.await
+            assert_eq!(queue.unwrap(), TaskQueueHandle::default());
         });
-        assert_eq!(queue.unwrap(), TaskQueueHandle::default());
     }
 
     #[test]
     fn a_timeout_takes_any_duration() {
-        let results = block_on(async {
-            let endless = timeout(Duration::MAX, blocking(|| 7)).await;
-            (
-                endless,
-                timeout(Duration::from_millis(1), std::future::pending::<()>()).await,
-            )
+        on_each_backend(|| {
+            let results = block_on(async {
+                let endless = timeout(Duration::MAX, blocking(|| 7)).await;
+                (
+                    endless,
+                    timeout(Duration::from_millis(1), std::future::pending::<()>()).await,
+                )
+            });
+            assert_eq!(results.unwrap(), (Some(7), None));
         });
-        assert_eq!(results.unwrap(), (Some(7), None));
+    }
+
+    #[test]
+    fn only_a_normal_task_starts_at_once() {
+        on_each_backend(|| {
+            let started = block_on(async {
+                let started = Rc::new(std::cell::RefCell::new(Vec::new()));
+                let (first, second) = (started.clone(), started.clone());
+                spawn_background(async move { first.borrow_mut().push(Priority::Background) });
+                spawn(async move { second.borrow_mut().push(Priority::Normal) });
+                started.take()
+            });
+            assert_eq!(started.unwrap(), [Priority::Normal]);
+        });
+    }
+
+    #[test]
+    fn an_endless_loop_that_yields_if_needed_holds_up_nothing_for_good() {
+        on_each_backend(|| {
+            let answer = block_on(async {
+                let (report, reported) = completion();
+                spawn_background(async {
+                    sleep(Duration::from_millis(1)).await;
+                    report(blocking(|| 7).await);
+                });
+                let endless = async {
+                    loop {
+                        yield_if_needed().await;
+                    }
+                };
+                futures_lite::future::or(reported, endless).await
+            });
+            assert_eq!(answer.unwrap(), 7);
+        });
     }
 }

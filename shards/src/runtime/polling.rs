@@ -107,13 +107,53 @@ async fn poll(sockets: &SocketSet, patience: Duration, record: &mut Record) {
             }
             continue;
         }
-        let patience = match DISK_REQUESTS.get() {
-            0 => patience,
-            _ => patience.saturating_mul(DISK_PATIENCE),
-        };
-        if idle_since.get_or_insert_with(Instant::now).elapsed() >= patience {
+        if has_run_out(patience, &mut idle_since) {
             return record.miss();
         }
+    }
+}
+
+fn has_run_out(patience: Duration, idle_since: &mut Option<Instant>) -> bool {
+    let patience = match DISK_REQUESTS.get() {
+        0 => patience,
+        _ => patience.saturating_mul(DISK_PATIENCE),
+    };
+    idle_since.get_or_insert_with(Instant::now).elapsed() >= patience
+}
+
+/// What [`watch`] decides, for an executor that fetches the sockets' events itself.
+#[derive(Default)]
+pub(super) struct Poller {
+    patience: Duration,
+    record: Record,
+    is_polling: bool,
+    idle_since: Option<Instant>,
+    busy: Duration,
+}
+
+impl Poller {
+    pub fn new(patience: Duration) -> Self {
+        Self {
+            patience,
+            ..Self::default()
+        }
+    }
+
+    /// Call this after each turn. It says whether the next one must not sleep.
+    pub fn goes_on(&mut self, sockets_had_news: bool) -> bool {
+        let has_work = WORK_CAME.take() | sockets_had_news;
+        let has_worked = std::mem::replace(&mut self.busy, slices::busy_time()) != self.busy;
+        if !self.is_polling {
+            self.is_polling = has_work && !self.patience.is_zero() && self.record.takes_chance();
+        } else if has_work || has_worked {
+            if self.idle_since.take().is_some() {
+                self.record.misses = 0;
+            }
+        } else if has_run_out(self.patience, &mut self.idle_since) {
+            self.record.miss();
+            (self.is_polling, self.idle_since) = (false, None);
+        }
+        self.is_polling
     }
 }
 
@@ -141,6 +181,8 @@ impl Record {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::runtime::IoBackend;
+    use crate::runtime::io_backend::{on_backend, on_each_backend};
     use crate::runtime::{block_on, blocking, launch_polling, sleep, spawn};
     use crate::signal::completion;
 
@@ -163,27 +205,43 @@ mod tests {
 
     #[test]
     fn polling_ends_when_nothing_comes() {
-        let polling = async {
-            let (sockets, mut record) = (SocketSet::new().unwrap(), Record::default());
-            poll(&sockets, Duration::from_micros(100), &mut record).await;
-            record.misses
-        };
-        let misses = block_on(async { glommio::spawn_local(polling).await });
-        assert_eq!(misses.unwrap(), 1);
+        on_backend(IoBackend::Uring, || {
+            let polling = async {
+                let (sockets, mut record) = (SocketSet::new().unwrap(), Record::default());
+                poll(&sockets, Duration::from_micros(100), &mut record).await;
+                record.misses
+            };
+            let misses = block_on(async { glommio::spawn_local(polling).await });
+            assert_eq!(misses.unwrap(), 1);
+        });
     }
 
     #[test]
     fn a_core_that_polls_for_ever_still_runs_everything_else() {
-        let core = launch_polling("test", None, Duration::MAX, || async {
-            expect_more();
-            sleep(Duration::from_millis(1)).await;
-            assert!(SLEEPER.take().is_none(), "the core is not polling");
-            let (report, reported) = completion();
-            crate::runtime::spawn_background(async {
-                spawn(async { report(blocking(|| 7).await) })
+        on_each_backend(|| {
+            let core = launch_polling("test", None, Duration::MAX, || async {
+                expect_more();
+                sleep(Duration::from_millis(1)).await;
+                assert!(SLEEPER.take().is_none(), "the core is not polling");
+                let (report, reported) = completion();
+                crate::runtime::spawn_background(async {
+                    spawn(async { report(blocking(|| 7).await) })
+                });
+                reported.await
             });
-            reported.await
+            assert_eq!(core.unwrap().join(), 7);
         });
-        assert_eq!(core.unwrap().join(), 7);
+    }
+
+    #[test]
+    fn a_poller_starts_only_after_a_request_and_ends_when_nothing_comes() {
+        assert!(!Poller::new(Duration::ZERO).goes_on(true));
+        let mut poller = Poller::new(Duration::from_micros(100));
+        assert!(!poller.goes_on(false));
+        expect_more();
+        assert!(poller.goes_on(false));
+        while poller.goes_on(false) {}
+        assert_eq!(poller.record.misses, 1);
+        assert!(poller.goes_on(true));
     }
 }

@@ -11,7 +11,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 /// glommio refuses to start below this.
 const MEMLOCK_BYTES_MIN: u64 = 512 << 10;
 const MEMLOCK_REMEDY: &str = "raise it with `ulimit -l unlimited`, LimitMEMLOCK=infinity in a systemd unit, \
-                              or `--ulimit memlock=-1` for a container";
+                              or `--ulimit memlock=-1` for a container, or set ioBackend=epoll";
 const IORING_REGISTER_PROBE: libc::c_long = 8;
 
 #[derive(Debug, thiserror::Error)]

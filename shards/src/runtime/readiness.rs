@@ -13,12 +13,15 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::rc::{Rc, Weak};
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use rustix::event::Timespec;
 use rustix::event::epoll::{self, CreateFlags, Event, EventData, EventFlags};
 use slab::Slab;
 
 const EVENTS_PER_TURN: usize = 256;
+/// No socket has this key.
+const INTERRUPT: u64 = u64::MAX;
 /// After any of these, a short read no longer shows that the next would find nothing.
 const IRREGULAR: EventFlags = EventFlags::RDHUP
     .union(EventFlags::HUP)
@@ -65,13 +68,37 @@ impl SocketSet {
         set
     }
 
+    /// Makes each write to `eventfd` end a [wait](Self::wait_for_events). That does not count as news.
+    pub fn add_interrupt(&self, eventfd: BorrowedFd<'_>) -> io::Result<()> {
+        let (key, flags) = (
+            EventData::new_u64(INTERRUPT),
+            EventFlags::IN | EventFlags::ET,
+        );
+        Ok(epoll::add(&self.epoll, eventfd, key, flags)?)
+    }
+
     /// Wakes the tasks whose sockets have news, and says whether there was any.
     pub fn hand_out_events(&self) -> bool {
+        self.wait_for_events(Duration::ZERO)
+    }
+
+    /// The same, after sleeping for up to `time` while there is none. A signal ends the sleep too.
+    #[inline]
+    pub fn wait_for_events(&self, time: Duration) -> bool {
+        let time = Timespec {
+            tv_sec: time.as_secs() as _,
+            tv_nsec: time.subsec_nanos() as _,
+        };
         let mut events = [MaybeUninit::<Event>::uninit(); EVENTS_PER_TURN];
-        let fetch = epoll::wait(&self.epoll, &mut events, Some(&Timespec::default()));
+        let fetch = epoll::wait(&self.epoll, &mut events, Some(&time));
         // Only a signal can make that fail, and the events then stay for the next turn.
         let events = fetch.map_or(&[][..], |(fetched, _)| fetched);
+        let mut had_news = false;
         for &Event { flags, data, .. } in events {
+            if data.u64() == INTERRUPT {
+                continue;
+            }
+            had_news = true;
             let socket = self.sockets.borrow()[data.u64() as usize].clone();
             if flags.intersects(IRREGULAR) {
                 socket.is_irregular.set(true);
@@ -83,7 +110,7 @@ impl SocketSet {
                 socket.write.refresh();
             }
         }
-        !events.is_empty()
+        had_news
     }
 }
 

@@ -5,7 +5,7 @@
 //! costs more than a send. So that timer is only a [backstop](BACKSTOP), and tasks count their time.
 //!
 //! glommio ends a slice as soon as its latency ring has a completion. A peek at a socket pair is
-//! always waiting there, and a byte written to the pair completes it.
+//! always waiting there, and a byte written to the pair completes it. The epoll executor is simply told.
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 use glommio::timer::Timer;
 use rustix::net::{RecvFlags, SendFlags};
 
-use super::socket;
+use super::{epoll, socket};
 use crate::env::LocalBoxFuture;
 
 const SLICE: Duration = Duration::from_micros(500);
@@ -69,7 +69,9 @@ pub(super) fn count() {
     BUSY.set(BUSY.get() + (now - since));
     if USED.get() >= SLICE {
         note_turn();
-        if !glommio::executor().need_preempt() {
+        if epoll::is_running() {
+            epoll::end_slice();
+        } else if !glommio::executor().need_preempt() {
             PREEMPTOR.with_borrow_mut(|preemptor| preemptor.as_mut().map(Armed::end_slice));
         }
     }
@@ -82,6 +84,9 @@ pub fn busy_time() -> Duration {
 
 /// Resolves once the executor has run out of tasks or ended the slice, and has looked at its rings.
 pub(super) async fn next_turn() {
+    if epoll::is_running() {
+        return epoll::next_turn().await;
+    }
     // Timers fire only in a turn. This one should be due by then, and must not be when it is first polled.
     let mut delay = Duration::from_nanos(300);
     loop {
@@ -163,32 +168,40 @@ impl Armed {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::runtime::io_backend::on_each_backend;
     use crate::runtime::{block_on, blocking};
 
     #[test]
     fn each_slice_that_is_used_up_brings_a_turn() {
-        block_on(async {
-            for _ in 0..100 {
-                blocking(|| ()).await;
-                USED.set(SLICE);
-                count();
-                assert!(glommio::executor().need_preempt());
-                assert_eq!(USED.get(), Duration::ZERO);
-            }
-        })
-        .unwrap();
+        on_each_backend(|| {
+            block_on(async {
+                for _ in 0..100 {
+                    blocking(|| ()).await;
+                    USED.set(SLICE);
+                    count();
+                    assert!(match epoll::is_running() {
+                        true => epoll::is_slice_over(),
+                        false => glommio::executor().need_preempt(),
+                    });
+                    assert_eq!(USED.get(), Duration::ZERO);
+                }
+            })
+            .unwrap();
+        });
     }
 
     #[test]
     fn a_task_that_wakes_itself_is_counted() {
-        let polls = block_on(async {
-            let (mut polls, mut used) = (0, USED.get());
-            while used <= USED.get() && polls < 1_000_000 {
-                (polls, used) = (polls + 1, USED.get());
-                futures_lite::future::yield_now().await;
-            }
-            polls
+        on_each_backend(|| {
+            let polls = block_on(async {
+                let (mut polls, mut used) = (0, USED.get());
+                while used <= USED.get() && polls < 1_000_000 {
+                    (polls, used) = (polls + 1, USED.get());
+                    futures_lite::future::yield_now().await;
+                }
+                polls
+            });
+            assert!(polls.unwrap() < 1_000_000, "no slice has ended");
         });
-        assert!(polls.unwrap() < 1_000_000, "no slice has ended");
     }
 }

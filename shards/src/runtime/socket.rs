@@ -15,8 +15,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures_lite::AsyncReadExt;
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
-use super::disk::plain_error;
 use super::readiness::{Place, Readiness};
 use super::stream::{TcpStream, adopt_stream};
 use super::{Listener, Socket, backend};
@@ -77,8 +78,23 @@ pub async fn connect(address: SocketAddr, timeout: Duration) -> io::Result<TcpSt
         let socket = backend.connect(address, timeout).await?;
         return Ok(adopt_stream(Socket::Backend(socket)));
     }
-    let stream = glommio::net::TcpStream::connect_timeout(address, timeout).await;
-    off_ring(stream.map_err(plain_error)?).map(adopt_stream)
+    let family = match address {
+        SocketAddr::V4(_) => AddressFamily::INET,
+        SocketAddr::V6(_) => AddressFamily::INET6,
+    };
+    let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
+    let socket = rustix::net::socket_with(family, SocketType::STREAM, flags, None)?;
+    match rustix::net::connect(&socket, &address) {
+        Err(Errno::INPROGRESS) => {}
+        begun => begun?,
+    }
+    let mut stream = adopt_stream(std::net::TcpStream::from(socket));
+    let connected = poll_fn(|context| stream.poll_connected(context));
+    let late = || io::Error::new(io::ErrorKind::TimedOut, "connection timed out");
+    super::timeout(timeout, connected)
+        .await
+        .ok_or_else(late)??;
+    Ok(stream)
 }
 
 /// Waits until a file that is no socket is readable. glommio's `PollableFd` would keep a waker for every
@@ -94,10 +110,6 @@ pub(super) async fn readable(file: BorrowedFd<'_>) {
 pub(super) fn on_ring(socket: OwnedFd) -> glommio::net::TcpStream {
     // SAFETY: `into_raw_fd` gives up the ownership of the descriptor.
     unsafe { glommio::net::TcpStream::from_raw_fd(socket.into_raw_fd()) }
-}
-
-fn off_ring(stream: glommio::net::TcpStream) -> io::Result<std::net::TcpStream> {
-    Ok(descriptor(&stream).try_clone_to_owned()?.into())
 }
 
 pub(super) fn descriptor(stream: &glommio::net::TcpStream) -> BorrowedFd<'_> {

@@ -3,6 +3,8 @@
 //! glommio looks at every one of its timers in each turn, so one for each parked pull would slow all
 //! requests. It also adds an entry whenever a pending timer is polled again, and cannot cancel a timer
 //! once it has made 2³² of them. So each of its timers here is polled once, and left to run out.
+//!
+//! The epoll executor needs none of that, and looks at the table itself in each turn.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
@@ -12,6 +14,8 @@ use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use glommio::timer::Timer;
+
+use super::epoll;
 
 /// An `Instant` can overflow.
 const SLEEP_MAX: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -48,7 +52,9 @@ pub(super) fn install() -> Installed {
         alarms: VecDeque::new(),
         driver: Waker::noop().clone(),
     }));
-    glommio::spawn_local(poll_fn(drive)).detach();
+    if !epoll::is_running() {
+        glommio::spawn_local(poll_fn(drive)).detach();
+    }
     Installed(())
 }
 
@@ -64,11 +70,23 @@ fn with_table<T>(change: impl FnOnce(&mut Table) -> T) -> Option<T> {
     changed.ok().flatten()
 }
 
-fn drive(context: &mut Context<'_>) -> Poll<()> {
+/// Until the first sleep ends, if there is one.
+pub(super) fn time_to_first() -> Option<Duration> {
+    let (deadline, _) = with_table(|table| table.sleepers.keys().next().copied())??;
+    Some(deadline.saturating_duration_since(Instant::now()))
+}
+
+/// Wakes those that are due now, and gives that time.
+pub(super) fn wake_due() -> Instant {
     let now = Instant::now();
     while let Some(sleeper) = with_table(|table| table.take_due(now)).flatten() {
         sleeper.wake();
     }
+    now
+}
+
+fn drive(context: &mut Context<'_>) -> Poll<()> {
+    let now = wake_due();
     with_table(|table| {
         if !table.driver.will_wake(context.waker()) {
             table.driver = context.waker().clone();
@@ -138,7 +156,9 @@ impl Future for Sleep {
             });
             let waker = context.waker().clone();
             let replaced = table.sleepers.insert((self.deadline, number), waker);
-            table.set_alarm();
+            if !epoll::is_running() {
+                table.set_alarm();
+            }
             replaced
         });
         Poll::Pending
@@ -161,6 +181,8 @@ mod tests {
     use futures_lite::future::poll_once;
 
     use super::*;
+    use crate::runtime::IoBackend;
+    use crate::runtime::io_backend::{on_backend, on_each_backend};
     use crate::runtime::sleep;
     use crate::runtime::{block_on, spawn};
     use crate::signal::Signal;
@@ -174,70 +196,78 @@ mod tests {
 
     #[test]
     fn many_sleeps_hold_few_of_glommios_timers_and_leave_nothing_behind() {
-        block_on(async {
-            let ever_sooner = (0..10_000).map(|it| Duration::from_millis(59_000 - it));
-            let mut sleeps: Vec<_> = ever_sooner.map(|time| Box::pin(sleep(time))).collect();
-            for sleep in &mut sleeps {
-                assert!(poll_once(sleep).await.is_none());
-            }
-            assert_eq!(counts(), (10_000, ALARMS_MAX));
-            drop(sleeps);
-            assert_eq!(counts().0, 0);
-        })
-        .unwrap();
+        on_backend(IoBackend::Uring, || {
+            block_on(async {
+                let ever_sooner = (0..10_000).map(|it| Duration::from_millis(59_000 - it));
+                let mut sleeps: Vec<_> = ever_sooner.map(|time| Box::pin(sleep(time))).collect();
+                for sleep in &mut sleeps {
+                    assert!(poll_once(sleep).await.is_none());
+                }
+                assert_eq!(counts(), (10_000, ALARMS_MAX));
+                drop(sleeps);
+                assert_eq!(counts().0, 0);
+            })
+            .unwrap();
+        });
     }
 
     #[test]
     fn a_sleep_that_is_polled_again_and_again_is_listed_once() {
-        block_on(async {
-            let mut sleep = pin!(sleep(HOUR));
-            for _ in 0..100_000 {
-                assert!(poll_once(&mut sleep).await.is_none());
-            }
-            assert_eq!(counts(), (1, 1));
-        })
-        .unwrap();
+        on_backend(IoBackend::Uring, || {
+            block_on(async {
+                let mut sleep = pin!(sleep(HOUR));
+                for _ in 0..100_000 {
+                    assert!(poll_once(&mut sleep).await.is_none());
+                }
+                assert_eq!(counts(), (1, 1));
+            })
+            .unwrap();
+        });
     }
 
     #[test]
     fn an_alarm_that_fires_early_is_followed_by_another() {
-        block_on(async {
-            let mut sleep = pin!(sleep(HOUR));
-            assert!(poll_once(&mut sleep).await.is_none());
-            let spent = Instant::now() + EARLY_MAX;
-            let driver = with_table(|table| {
-                table.alarms[0].0 = spent;
-                table.driver.clone()
-            });
-            assert!(drive(&mut Context::from_waker(&driver.unwrap())).is_pending());
-            assert!(with_table(|table| table.alarms[0].0 > spent).unwrap());
-        })
-        .unwrap();
+        on_backend(IoBackend::Uring, || {
+            block_on(async {
+                let mut sleep = pin!(sleep(HOUR));
+                assert!(poll_once(&mut sleep).await.is_none());
+                let spent = Instant::now() + EARLY_MAX;
+                let driver = with_table(|table| {
+                    table.alarms[0].0 = spent;
+                    table.driver.clone()
+                });
+                assert!(drive(&mut Context::from_waker(&driver.unwrap())).is_pending());
+                assert!(with_table(|table| table.alarms[0].0 > spent).unwrap());
+            })
+            .unwrap();
+        });
     }
 
     /// The sleepers are tasks of their own, which the watchdog does not wake.
     #[test]
     fn every_sleeper_is_woken_and_none_early() {
-        block_on(async {
-            spawn(sleep(HOUR));
-            let (slept, grown) = (
-                Rc::new(RefCell::new(Vec::new())),
-                Rc::new(Signal::default()),
-            );
-            let ever_sooner = (1..=3 * ALARMS_MAX as u64).rev().map(Duration::from_millis);
-            for time in ever_sooner {
-                let (slept, grown) = (slept.clone(), grown.clone());
-                spawn(async move {
-                    let start = Instant::now();
-                    sleep(2 * time).await;
-                    slept.borrow_mut().push(start.elapsed() >= 2 * time);
-                    grown.notify();
-                });
-            }
-            grown.until(|| slept.borrow().len() == 3 * ALARMS_MAX).await;
-            assert!(slept.borrow().iter().all(|long_enough| *long_enough));
-            assert_eq!(counts().0, 1);
-        })
-        .unwrap();
+        on_each_backend(|| {
+            block_on(async {
+                spawn(sleep(HOUR));
+                let (slept, grown) = (
+                    Rc::new(RefCell::new(Vec::new())),
+                    Rc::new(Signal::default()),
+                );
+                let ever_sooner = (1..=3 * ALARMS_MAX as u64).rev().map(Duration::from_millis);
+                for time in ever_sooner {
+                    let (slept, grown) = (slept.clone(), grown.clone());
+                    spawn(async move {
+                        let start = Instant::now();
+                        sleep(2 * time).await;
+                        slept.borrow_mut().push(start.elapsed() >= 2 * time);
+                        grown.notify();
+                    });
+                }
+                grown.until(|| slept.borrow().len() == 3 * ALARMS_MAX).await;
+                assert!(slept.borrow().iter().all(|long_enough| *long_enough));
+                assert_eq!(counts().0, 1);
+            })
+            .unwrap();
+        });
     }
 }

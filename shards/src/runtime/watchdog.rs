@@ -1,4 +1,4 @@
-//! Wakes every executor from outside, because glommio can go to sleep for good with tasks runnable
+//! Wakes each of glommio's executors from outside, because glommio can go to sleep for good with tasks runnable
 //! (glommio/glommio#53). A timer inside the executor would sleep with it.
 //!
 //! That can happen before the first task has run, when there is no waker yet. Until then the
@@ -93,19 +93,23 @@ fn executors() -> MutexGuard<'static, Slab<Executor>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::runtime::IoBackend;
+    use crate::runtime::io_backend::on_backend;
 
     #[test]
     fn an_executor_that_nothing_wakes_is_polled_again() {
-        let mut polls = 0;
-        let forgetful = poll_fn(|_| {
-            polls += 1;
-            if polls < 3 {
-                Poll::Pending
-            } else {
-                Poll::Ready(polls)
-            }
+        on_backend(IoBackend::Uring, || {
+            let mut polls = 0;
+            let forgetful = poll_fn(|_| {
+                polls += 1;
+                if polls < 3 {
+                    Poll::Pending
+                } else {
+                    Poll::Ready(polls)
+                }
+            });
+            assert_eq!(crate::runtime::block_on(forgetful).unwrap(), 3);
         });
-        assert_eq!(crate::runtime::block_on(forgetful).unwrap(), 3);
     }
 
     #[test]

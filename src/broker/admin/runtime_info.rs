@@ -52,6 +52,7 @@ impl Table {
         self.set("brokerVersion", Version::OURS.0);
         self.set("brokerVersionDesc", "V4_9_4");
         self.set("corestageVersion", env!("CARGO_PKG_VERSION"));
+        self.set("ioBackend", corestage_shards::runtime::io_backend_name());
         self.set("totalMemKBytes", memory_bytes / 1024);
         // Features that this broker lacks, as RocketMQ reports them when they are off.
         self.set("startAcceptSendRequestTimeStamp", 0);

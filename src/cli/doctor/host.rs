@@ -3,7 +3,8 @@
 use corestage_shards::runtime;
 use rustix::process::{Resource, getrlimit};
 
-use super::{Check, Finding};
+use super::{Check, Finding, Status};
+use crate::config::IoBackend;
 
 const KERNEL_MIN: (u32, u32) = (5, 8);
 /// Before this, the kernel counts each ring, and not only its buffers, as locked memory.
@@ -11,15 +12,26 @@ const KERNEL_WITH_FREE_RINGS: (u32, u32) = (5, 12);
 const MEMLOCK_BYTES_ADVISED_BEFORE: u64 = 64 << 20;
 const OPEN_FILES_ADVISED: u64 = 4096;
 
-pub(super) fn examine() -> Vec<Finding> {
+pub(super) fn examine(wanted: IoBackend) -> Vec<Finding> {
     let system = rustix::system::uname();
     let release = system.release().to_string_lossy();
-    vec![
-        kernel(&release),
-        io_uring(),
-        memlock(&release),
-        open_files(),
-    ]
+    let mut findings = vec![kernel(&release)];
+    if wanted != IoBackend::Epoll {
+        // The limit is raised before a ring is tried, as at a start.
+        findings.extend([memlock(&release), io_uring()]);
+    }
+    if runtime::choose_io_backend(wanted.into()).is_ok() {
+        let name = runtime::io_backend_name();
+        // What fails above is needed only by io_uring.
+        for finding in &mut findings {
+            if finding.status == Status::Fail && name == "epoll" {
+                finding.status = Status::Warn;
+            }
+        }
+        findings.push(Check("ioBackend").ok(format_args!("the server would run on {name}")));
+    }
+    findings.push(open_files());
+    findings
 }
 
 fn version(release: &str) -> Option<(u32, u32)> {
@@ -77,7 +89,6 @@ fn open_files() -> Finding {
 
 #[cfg(test)]
 mod tests {
-    use super::super::Status;
     use super::*;
 
     #[test]

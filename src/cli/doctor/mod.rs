@@ -20,7 +20,7 @@ use super::failure::{Done, Exit, Failure};
 use super::output::{Output, counted};
 use super::server::Role;
 use crate::auth::Security;
-use crate::config::{BrokerConfig, ConfigError, Loaded, Note, java_options};
+use crate::config::{BrokerConfig, ConfigError, IoBackend, Loaded, Note, java_options};
 use crate::metadata::Catalog;
 use crate::node::{NodeError, Roles, check_for_apache_store};
 use crate::tls::{Sides, Tls};
@@ -120,8 +120,10 @@ fn load(args: &DoctorArgs) -> Result<(Role, Loaded<Roles>), ConfigError> {
 
 fn examine(args: &DoctorArgs) -> Vec<Finding> {
     const CONFIG: Check = Check("config");
-    let mut findings = host::examine();
-    let (role, Loaded { config, notes }) = match load(args) {
+    let loaded = load(args);
+    let io_backend = loaded.as_ref().map(|(_, it)| it.config.io_backend());
+    let mut findings = host::examine(io_backend.unwrap_or(IoBackend::Auto));
+    let (role, Loaded { config, notes }) = match loaded {
         Ok(loaded) => loaded,
         Err(error) => {
             findings.push(CONFIG.fail_with(error));

@@ -20,6 +20,7 @@ macro_rules! families {
 
 families! {
     corestage_build_info(version): "Always 1; the label has the release.";
+    corestage_io_backend(backend): "1 for the I/O back end that the process runs on: uring or epoll.";
     corestage_start_time_seconds(): "When the broker started, since the Unix epoch.";
     corestage_ready(): "1 while the broker is ready.";
     corestage_disk_full(): "1 while sends are refused for lack of space.";

@@ -14,9 +14,11 @@ mod page;
 use std::cell::RefCell;
 use std::rc::Rc;
 
+use corestage_shards::runtime::io_backend_name;
 use corestage_shards::signal::Semaphore;
 
 pub use self::clients::{consume_mode, language_name, version_name};
+use self::families::corestage_io_backend;
 use self::names::NamedSeries;
 pub use self::namesrv::{NamesrvProbe, NamesrvQuestions};
 use self::page::Page;
@@ -64,6 +66,7 @@ pub async fn scrape(broker: Option<&Monitor>, namesrv: Option<&NamesrvProbe>) ->
             ("node_id", &config.broker_name),
             ("node_type", "broker"),
         ]);
+        page.put(corestage_io_backend, &[&io_backend_name()], 1.0);
         broker::write(&mut page, admin).await;
         clients::write_producers(&mut page, admin).await;
         clients::write_consumers(&mut page, admin).await;
@@ -71,6 +74,9 @@ pub async fn scrape(broker: Option<&Monitor>, namesrv: Option<&NamesrvProbe>) ->
     }
     if let Some(probe) = namesrv {
         page.set_node(&[("node_type", "namesrv")]);
+        if broker.is_none() {
+            page.put(corestage_io_backend, &[&io_backend_name()], 1.0);
+        }
         namesrv::write(&mut page, probe).await;
     }
     page.encode().await

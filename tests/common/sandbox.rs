@@ -31,6 +31,18 @@ pub fn obey_file_permissions(command: &mut Command) {
     unsafe { command.pre_exec(apply) };
 }
 
+pub const IO_URING_CALLS: [libc::c_long; 3] = [
+    libc::SYS_io_uring_setup,
+    libc::SYS_io_uring_enter,
+    libc::SYS_io_uring_register,
+];
+
+pub fn block_io_uring(command: &mut Command) {
+    for call in IO_URING_CALLS {
+        block(command, call);
+    }
+}
+
 /// Fails a system call with EPERM, as Docker's default profile does.
 pub fn block(command: &mut Command, call: libc::c_long) {
     fail(command, call, libc::EPERM);
