@@ -273,9 +273,11 @@ impl Run {
         let (shard, stored) = (self.shard.clone(), self.progress().stored);
         self.process
             .finish(async move { shard.secure_offsets().await.unwrap() });
+        // The check of an earlier commit may have moved it on meanwhile.
+        let latest = self.progress().stored;
         self.process.kill();
         (self.process, self.shard) = open(&self.machine);
-        assert_eq!(self.progress().stored, stored);
+        assert!((stored..=latest).contains(&self.progress().stored));
     }
 
     fn check_nothing_wanted_is_skipped(&self) {

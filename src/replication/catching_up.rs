@@ -22,18 +22,25 @@ pub async fn has_caught_up(replication: &Replication) -> bool {
 /// Keeps `role.json` of a slave saying whether it is copying its master from nothing. It runs on the control core.
 pub(super) async fn keep_recording(replication: Rc<Replication>) {
     while replication.tasks.sleep(CHECK_PERIOD).await {
-        let caught_up = replication.router.ask_all(logs_have_caught_up).await;
-        let copying = caught_up.contains(&false);
-        if copying == replication.is_copying.get() {
-            continue;
-        }
-        let root = replication.router.config().store_path_root_dir.clone();
-        let save = move || SavedRole::Slave { copying }.save(&root);
-        match runtime::blocking(save).await {
-            Ok(()) => replication.is_copying.set(copying),
-            Err(error) => replication.warnings.warn(error.to_string()),
+        if let Err(error) = record(replication.clone()).await {
+            replication.warnings.warn(error);
         }
     }
+}
+
+/// Brings `role.json` up to date. It runs on the control core.
+pub(super) async fn record(replication: Rc<Replication>) -> Result<(), String> {
+    let _turn = replication.recording.acquire().await;
+    let caught_up = replication.router.ask_all(logs_have_caught_up).await;
+    let copying = caught_up.contains(&false);
+    if copying != replication.is_copying.get() {
+        let root = replication.router.config().store_path_root_dir.clone();
+        let save = move || SavedRole::Slave { copying }.save(&root);
+        let saved = runtime::blocking(save).await;
+        saved.map_err(|error| error.to_string())?;
+        replication.is_copying.set(copying);
+    }
+    Ok(())
 }
 
 fn logs_have_caught_up(replication: &Rc<Replication>) -> bool {

@@ -153,6 +153,8 @@ pub(super) struct Identity {
     pub holding: Holding,
     /// Set by a slave that calls to follow.
     pub slave: Option<SlaveId>,
+    /// Tells this run of the broker from its others, once it has a store.
+    pub run: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -216,6 +218,7 @@ impl Identity {
             member: config.member_id(),
             holding,
             slave: None,
+            run: None,
         }
     }
 

@@ -31,8 +31,9 @@ pub struct Replication {
     pub(super) opening: Semaphore,
     /// On the control core of a `SYNC_MASTER`.
     pub(super) choice: Choice,
-    /// On the control core of a slave: what its `role.json` says.
+    /// On the control core of a slave: what its `role.json` says, and the turn to change that.
     pub(super) is_copying: Cell<bool>,
+    pub(super) recording: Semaphore,
     /// The member that should lead every shard.
     pub(super) wanted_leader: Cell<Option<MemberId>>,
     /// A shard's leader, or the wanted leader, has changed.
@@ -62,6 +63,8 @@ pub(super) struct ReplicatedShard {
     /// On a slave: why it does not follow.
     pub fault: RefCell<Option<String>>,
     pub has_diverged: Cell<bool>,
+    /// On a slave: the last run of a master whose log was found to continue this one.
+    pub agrees_with: Cell<Option<u64>>,
 }
 
 impl ReplicatedShard {
@@ -73,6 +76,7 @@ impl ReplicatedShard {
             links: Rc::default(),
             fault: RefCell::default(),
             has_diverged: Cell::new(false),
+            agrees_with: Cell::new(None),
         })
     }
 }
@@ -96,6 +100,7 @@ impl Replication {
             opening: Semaphore::new(1),
             choice: Choice::new(),
             is_copying: Cell::new(false),
+            recording: Semaphore::new(1),
             wanted_leader: Cell::new(None),
             leaders_changed: Signal::default(),
             warnings: RepeatedWarnings::default(),
@@ -158,10 +163,11 @@ impl Replication {
     pub(super) fn identity(&self) -> Identity {
         let config = self.router.config();
         let mut identity = Identity::new(&config, Holding::Shared(self.store()));
-        let started = self.started.get().filter(|_| self.part == Part::Slave);
-        identity.slave = started.map(|it| SlaveId {
+        identity.run = self.started.get().map(|it| it.run);
+        let of_slave = identity.run.filter(|_| self.part == Part::Slave);
+        identity.slave = of_slave.map(|run| SlaveId {
             broker_id: config.broker_id,
-            run: it.run,
+            run,
         });
         identity
     }

@@ -1,17 +1,20 @@
 //! Master and slave: each of a slave's shards dials the master's, and dials again whenever that ends.
 //!
 //! - A shard whose messages have diverged is reported, and takes nothing more.
+//! - The control log follows a master only once every shard agrees with it. That master's topics say nothing true of
+//!   queues that have diverged.
 //! - The control log holds no message. If it alone has diverged, it starts over from the master's.
 
 use std::rc::Rc;
 use std::time::Duration;
 
 use corestage_shards::replica::{SlaveId, StreamError};
+use corestage_shards::runtime;
 use futures_lite::future::or;
 
 use super::handshake::{self, Holding, Identity, SharedStore};
 use super::link::Link;
-use super::{CONTROL_SHARD, Caller, ReplicatedShard, control_log};
+use super::{CONTROL_SHARD, Caller, ReplicatedShard, catching_up, control_log};
 use crate::auth::Security;
 use crate::config::BrokerConfig;
 use crate::registration::Registration;
@@ -19,6 +22,8 @@ use crate::replication::Replication;
 
 const RETRY_PAUSE_MIN: Duration = Duration::from_millis(50);
 const RETRY_PAUSE_MAX: Duration = Duration::from_secs(1);
+const AGREEMENT_PERIOD: Duration = Duration::from_millis(20);
+const AGREEMENT_PATIENCE: Duration = Duration::from_secs(2);
 const NO_MASTER: &str =
     "haMasterAddress is not set, and no name server knows a master of this name";
 
@@ -99,33 +104,35 @@ async fn follow(replication: &Rc<Replication>, shard: &ReplicatedShard) -> Strin
     let Some(address) = replication.router.ask_control(find).await else {
         return format!("not following a master: {NO_MASTER}");
     };
-    let link = match replication
+    let (link, run) = match replication
         .tasks
         .unless_stopping(replication.dial(&address, shard.id))
         .await
     {
-        Some(Ok((link, _))) => link,
+        Some(Ok((link, master))) => (link, master.run),
         Some(Err(error)) => return format!("not following the master at {address}: {error}"),
         None => return "the broker is stopping".to_owned(),
     };
-    let announce = async {
-        // The stream has no event for this, and it matters only to the log and the status.
-        while shard.replica.progress().lag_bytes.is_none() {
-            corestage_shards::runtime::sleep(RETRY_PAUSE_MIN).await;
+    if shard.id == CONTROL_SHARD && !shards_agree(replication, run).await {
+        return "topics and groups stay as they are until every shard follows the master"
+            .to_owned();
+    }
+    let agreed = async || {
+        if !shard.replica.has_caught_up() {
+            let recorded = replication.router.call_control(catching_up::record);
+            recorded.await.map_err(StreamError::Unrecorded)?;
         }
         shard.fault.take();
         shard.has_diverged.set(false);
+        shard.agrees_with.set(run);
         if shard.id == CONTROL_SHARD {
             replication.warnings.forget();
             tracing::info!("following the master at {address}");
         }
-        std::future::pending().await
+        Ok(())
     };
-    let follow = or(shard.replica.follow(&link), announce);
-    match closing_at_stop(replication, &link, follow).await {
-        StreamError::Diverged { .. } if shard.id == CONTROL_SHARD => {
-            start_over(replication, shard).await
-        }
+    match closing_at_stop(replication, &link, shard.replica.follow(&link, agreed)).await {
+        StreamError::Diverged { .. } if shard.id == CONTROL_SHARD => start_over(shard).await,
         error @ StreamError::Diverged { .. } => {
             shard.has_diverged.set(true);
             format!("{shard}: {error}")
@@ -134,19 +141,24 @@ async fn follow(replication: &Rc<Replication>, shard: &ReplicatedShard) -> Strin
     }
 }
 
-async fn start_over(replication: &Replication, control: &ReplicatedShard) -> String {
-    let shards_follow = |replication: &Rc<Replication>| {
-        let mut replicas = replication.router.replicas().iter();
-        replicas.all(|replica| replica.progress().lag_bytes.is_some())
+/// Whether all shards of messages agree with this run of a master. They dial at the same time, so it waits briefly.
+async fn shards_agree(replication: &Replication, run: Option<u64>) -> bool {
+    let agree = move |replication: &Rc<Replication>| {
+        let mut shards = replication.message_shards().iter();
+        shards.all(|shard| shard.agrees_with.get() == run)
     };
-    if replication
-        .router
-        .ask_all(shards_follow)
-        .await
-        .contains(&false)
-    {
-        return "topics and groups differ from the master's, and stay as they are until every shard follows it".to_owned();
-    }
+    let agreement = async {
+        while replication.router.ask_all(agree).await.contains(&false) {
+            if !replication.tasks.sleep(AGREEMENT_PERIOD).await {
+                return false;
+            }
+        }
+        true
+    };
+    runtime::timeout(AGREEMENT_PATIENCE, agreement).await == Some(true)
+}
+
+async fn start_over(control: &ReplicatedShard) -> String {
     match control.replica.clear().await {
         Ok(()) => "the master never had this slave's last changes to topics or groups; taking the master's instead".to_owned(),
         Err(error) => format!("cannot start the control log over: {error}"),

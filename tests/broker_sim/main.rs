@@ -23,6 +23,8 @@ mod world;
 use std::ops::Range;
 
 const DEFAULT_SEEDS: Range<u64> = 0..150;
+/// What an executor has.
+const STACK_BYTES: usize = 8 << 20;
 
 /// What the default seeds must reach, or the simulator has gone soft.
 const REACHED: &[&str] = &[
@@ -46,12 +48,19 @@ const REACHED: &[&str] = &[
     "messages: lost as the mode allows",
     "retention: queues shortened",
     "take-overs",
+    "take-overs: confirming slaves checked",
     "take-overs: diverged slaves wiped",
     "topics: deleted",
 ];
 
 #[test]
 fn every_seed_keeps_the_promises() {
+    let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
+    let ended = thread.spawn(run_chosen_seeds).unwrap().join();
+    ended.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+}
+
+fn run_chosen_seeds() {
     if batches::run_if_asked() {
         return;
     }

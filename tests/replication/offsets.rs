@@ -1,9 +1,11 @@
 //! Offsets and locks when the master changes.
 
 use corestage::protocol::{Request, RequestCode};
+use serde_json::{Value, json};
 
 use crate::TOPIC;
-use crate::common::wait_until;
+use crate::common::{wait_for, wait_until};
+use crate::raft::Group;
 use crate::slaves::{pair, restart_as};
 use crate::traffic::{GROUP, User, about_queue, draft, texts};
 
@@ -65,6 +67,45 @@ fn a_commit_to_a_slave_does_not_outlive_its_topic() {
     slave.kill();
     slave.restart();
     assert_eq!(committed(&mut User::of(&slave)), None);
+}
+
+#[test]
+fn a_commit_to_a_raft_follower_does_not_outlive_its_topic() {
+    let group = Group::new(|node| node).start();
+    let follower = (group.send("first") + 1) % 3;
+    group.assert_all_hold(&["first"]);
+    let mut user = User::of(&group.members[follower]);
+    commit(&mut user, 1);
+    assert_eq!(committed(&mut user), Some(1));
+    group.insist(Request::new(RequestCode::DELETE_TOPIC_IN_BROKER).field("topic", TOPIC));
+    group.send("second");
+    wait_until("the deletion", || committed(&mut user).is_none());
+}
+
+#[test]
+fn a_lock_stays_its_owners_across_a_change_of_leader() {
+    let mut group = Group::new(|node| node).start();
+    group.send("first");
+    let lock = |group: &Group, client: &str| {
+        let queue = |id: i32| json!({"topic": TOPIC, "brokerName": "broker-a", "queueId": id});
+        let queues = if client == "owner" { 0..1 } else { 0..2 };
+        let queues = Vec::from_iter(queues.map(queue));
+        let body = json!({"consumerGroup": GROUP, "clientId": client, "mqSet": queues});
+        let request = Request::new(RequestCode::LOCK_BATCH_MQ).json_body(&body);
+        wait_for("a grant", || {
+            let master = &group.members[group.routed()?];
+            let answer = User::of(master).call_ok(&request).ok()?;
+            let locked = answer.json_body::<Value>().unwrap()["lockOKMQSet"].take();
+            let ids = locked.as_array()?.iter().map(|it| it["queueId"].as_i64());
+            Option::<Vec<_>>::from_iter(ids).filter(|it| !it.is_empty())
+        })
+    };
+    assert_eq!(lock(&group, "owner"), [0]);
+    let old = group.leader_besides(None);
+    group.members[old].kill();
+    group.leader_besides(Some(old));
+    assert_eq!(lock(&group, "other"), [1]);
+    assert_eq!(lock(&group, "owner"), [0]);
 }
 
 #[test]

@@ -65,7 +65,7 @@ impl Group {
         })
     }
 
-    fn insist(&self, request: Request) {
+    pub fn insist(&self, request: Request) {
         self.on_master(|user| user.code(request.clone()) == 0);
     }
 

@@ -371,7 +371,10 @@ fn a_former_master_follows_unless_it_holds_messages_of_its_own() {
     other.kill();
     restart_as(&mut one, "ASYNC_MASTER", 0);
     User::of(&one).produce_all("third");
+    User::of(&one).create_topic("Later", 1);
     restart_as(&mut other, "SLAVE", 1);
+    other.wait_for_log("topics and groups stay as they are");
+    assert!(!User::of(&other).has_topic("Later"));
     wait_for_info(&other, "replicationDiverged", "true");
     other.wait_for_log("has diverged");
     let metrics = web_page(&other, "/metrics");

@@ -51,6 +51,8 @@ pub enum StreamError {
     Diverged { at: LogPosition, bytes: u64 },
     #[error("this slave's disk has no space for another segment")]
     DiskFull,
+    #[error("cannot record that this slave has not caught up: {0}")]
+    Unrecorded(String),
     #[error(transparent)]
     Shard(#[from] ShardError),
 }
@@ -89,12 +91,19 @@ impl Replica {
 
     /// Follows a master. Dropping this while it starts the log over would leave the shard closed,
     /// so end it by closing the connection or the replica.
-    pub async fn follow(&self, wire: &dyn Wire) -> StreamError {
+    ///
+    /// `agreed` runs once the master's log is known to continue this one, and before this one changes. If the log is
+    /// about to start over, [`has_caught_up`](Self::has_caught_up) is false by then.
+    pub async fn follow(
+        &self,
+        wire: &dyn Wire,
+        agreed: impl AsyncFnOnce() -> Result<(), StreamError>,
+    ) -> StreamError {
         assert_eq!(self.config.role, Role::Slave);
         let follow = async {
             let offer: Offer = self.receive(wire).await?;
             let offered_end = offer.end;
-            self.join(offer).await?;
+            self.join(offer, agreed).await?;
             let shard = self.shard();
             shard
                 .supervisor
@@ -163,6 +172,7 @@ impl Replica {
             end: master_end,
             history,
         }: Offer,
+        on_agreement: impl AsyncFnOnce() -> Result<(), StreamError>,
     ) -> Result<(), StreamError> {
         let shard = self.shard();
         let end = shard.log.link().end;
@@ -178,7 +188,10 @@ impl Replica {
                 bytes: end - agreed,
             });
         }
-        if end < start.end {
+        let starts_over = end < start.end;
+        self.has_caught_up.update(|it| it && !starts_over);
+        on_agreement().await?;
+        if starts_over {
             if end > shard.log_start() {
                 tracing::warn!(
                     "the master's log starts at {}, past this slave's end at {end}; the {} bytes here have \

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Shard;
 use crate::log::frame::Term;
-use crate::{LogPosition, QueueSerial, Topic};
+use crate::{AppendError, LogPosition, QueueSerial, Topic};
 
 /// The end of a frame, which means the same on every copy of the log. Its JSON form is part of the store format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,6 +40,17 @@ impl Shard {
             *serial = queue.serial.min(*serial);
         }
         oldest.into_iter().collect()
+    }
+
+    /// For a slave that takes over and is [behind](Reach::Behind) a place. Its clock, from which its term comes, is behind its
+    /// master's. Without a later term, its own slaves would wait for that place for ever.
+    pub async fn pass_by(&self, place: LogPlace) -> Result<(), AppendError> {
+        self.log.close_frame();
+        let later = Term(place.term.0.saturating_add(1));
+        if self.log.link().term < later {
+            self.begin_term(later);
+        }
+        self.durable().await
     }
 
     pub fn reach(&self, place: LogPlace) -> Reach {

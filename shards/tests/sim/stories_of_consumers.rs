@@ -414,3 +414,15 @@ fn retention_frees_a_full_disk_whose_offsets_outgrow_the_last_segment() {
     let broker = broker.restart(|machine| machine.disk.delete("snapshot"));
     assert!(groups().all(|it| broker.shard.committed_offset(&it, &queue()).is_some()));
 }
+
+#[test]
+fn a_log_that_takes_over_with_a_slow_clock_is_behind_no_place_of_its_master() {
+    use corestage_shards::replica::{LogPlace, Reach};
+    let in_a_later_term = r#"{"term": 9000000000000000, "position": 500}"#;
+    let place: LogPlace = serde_json::from_str(in_a_later_term).unwrap();
+    let broker = Broker::new(1);
+    assert_eq!(broker.shard.reach(place), Reach::Behind);
+    broker.ask(async move |shard| shard.pass_by(place).await.unwrap());
+    let broker = broker.restart(|_| {});
+    assert_eq!(broker.shard.reach(place), Reach::Missed(Vec::new()));
+}

@@ -102,7 +102,10 @@ impl ControlLog {
                 Reach::Reached => continue,
                 Reach::Missed(queues) => queues,
                 Reach::Behind if is_taking_over => {
-                    router.ask_shard(id, |it| it.oldest_queues()).await
+                    let pass_by = async move |shard: Rc<Shard>| {
+                        shard.pass_by(place).await.map(|()| shard.oldest_queues())
+                    };
+                    router.call_shard(id, pass_by).await?
                 }
                 Reach::Behind => return Ok(false),
             };

@@ -97,7 +97,7 @@ impl Checker {
     }
 
     /// A slave that has taken over has the topic in this life, or not at all. It may lack the last changes to topics,
-    /// in either mode, and the topic's messages are then promised no more.
+    /// and the topic's messages are then promised no more. Under `SYNC_MASTER` none of them can have got `SEND_OK`.
     pub fn found_after_take_over(&self, topic: usize, master: SocketAddr, life: Option<Life>) {
         note!("the new master has {} in {life:?}", TOPICS[topic]);
         let Some(life) = life else {

@@ -85,27 +85,39 @@ impl Operator {
 
     /// The numbers of all its messages.
     async fn read_master(&self) -> Option<BTreeSet<usize>> {
-        let master = self.brokers[self.find_master().await?].address;
-        let mut numbers = BTreeSet::new();
+        let (place, mut numbers) = (self.find_master().await?, BTreeSet::new());
         for (topic, queue) in self.queues() {
+            let master = self.brokers[place].address;
             self.checker.topics.borrow_mut().note_master(topic, master);
-            let deleted = self.checker.topics.borrow().deleted_at(topic, master);
-            let mut offset = 0;
-            loop {
-                let request = pull_request("TOOLS_CONSUMER", topic, queue, offset)
-                    .field("sysFlag", FLAG_SUBSCRIPTION)
-                    .field("subscription", "*");
-                let answer = self.admin.call(master, &request, ADMIN_TIMEOUT).await?;
-                let next = PullOffsets::parse(&answer).ok()?.next_begin_offset;
-                for record in Record::parse_all(answer.body()) {
-                    numbers.insert(self.checker.pulled(&record.unwrap(), master, deleted));
-                }
-                if answer.response_code() == ResponseCode::PULL_NOT_FOUND {
-                    break;
-                }
-                offset = Some(next).filter(|&next| next > offset)?;
-            }
+            numbers.extend(self.read_queue(place, topic, queue).await?);
         }
         Some(numbers)
+    }
+
+    /// The numbers of the messages that a broker holds in a queue.
+    pub(super) async fn read_queue(
+        &self,
+        place: usize,
+        topic: usize,
+        queue: usize,
+    ) -> Option<BTreeSet<usize>> {
+        let broker = self.brokers[place].address;
+        let deleted = self.checker.topics.borrow().deleted_at(topic, broker);
+        let (mut offset, mut numbers) = (0, BTreeSet::new());
+        loop {
+            let request = pull_request("TOOLS_CONSUMER", topic, queue, offset)
+                .field("sysFlag", FLAG_SUBSCRIPTION)
+                .field("subscription", "*");
+            let answer = self.admin.call(broker, &request, ADMIN_TIMEOUT).await?;
+            let offsets = PullOffsets::parse(&answer).ok()?;
+            for record in Record::parse_all(answer.body()) {
+                numbers.insert(self.checker.pulled(&record.unwrap(), broker, deleted));
+            }
+            if answer.response_code() == ResponseCode::PULL_NOT_FOUND {
+                return Some(numbers);
+            }
+            let next = offsets.next_begin_offset.max(offsets.min_offset);
+            offset = Some(next).filter(|&next| next > offset)?;
+        }
     }
 }

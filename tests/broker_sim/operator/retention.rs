@@ -90,9 +90,9 @@ impl Operator {
             has_offsets.push(self.has_offsets(place, group).await);
         }
         let excuse = async || {
-            self.checker.messages.borrow_mut().allow_trimming();
             let master = self.find_master().await;
             if master.is_none_or(|it| it == place) {
+                self.checker.messages.borrow_mut().allow_trimming();
                 for group in groups
                     .clone()
                     .filter(|&it| deletes_unread || !has_offsets[it])

@@ -1,5 +1,6 @@
 //! A slave takes over, and the old master returns as a slave, by the steps in `docs/replication.md`.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use corestage_shards::runtime;
@@ -34,13 +35,19 @@ impl Operator {
         }
         note!("the slaves' queues end at {slaves:?}");
         slaves.sort_by_key(|it| it.0 != wanted);
+        self.check_confirming_slave(&slaves).await;
         let Some((new, offsets)) = self.choose(slaves) else {
             return;
+        };
+        let lacking = match self.may_diverge.get() {
+            true => self.missing_from(new).await,
+            false => BTreeSet::new(),
         };
         note!("TAKE OVER by {}", self.brokers[new].host.name);
         self.world.count("take-overs");
         self.stop_broker(new, Stop::Clean).await;
-        self.accept_losses(&offsets);
+        let promised = self.promised_to_slave();
+        self.accept_losses(|it| !holds(&offsets, it) || lacking.contains(&it.number));
         (self.checker.topics.borrow_mut()).forget(self.brokers[old].address);
         self.may_diverge.set(true);
         self.master.set(new);
@@ -54,6 +61,13 @@ impl Operator {
             let silent = || "the new master does not serve".to_owned();
             let life = self.until(async || self.find_life(new, topic).await.ok_or_else(silent));
             let life = life.await;
+            if let Some((_, message)) = promised.iter().find(|it| it.0 == topic) {
+                let newest = self.checker.topics.borrow().newest_life(topic);
+                assert!(
+                    life == Some(newest),
+                    "lost: the new master has the topic of {message} in {life:?}"
+                );
+            }
             (self.checker).found_after_take_over(topic, self.brokers[new].address, life);
         }
     }
@@ -75,9 +89,59 @@ impl Operator {
         complete.cloned()
     }
 
-    fn accept_losses(&self, max_offsets: &Offsets) {
+    /// The slave that `corestage status` would name, where the manual says to trust that.
+    async fn check_confirming_slave(&self, slaves: &[(usize, Offsets)]) {
+        if slaves.len() + 1 < self.brokers.len() {
+            return;
+        }
+        let mut reports = Vec::new();
+        for &(place, _) in slaves {
+            let Some(status) = self.status(place).await else {
+                return;
+            };
+            let number = |key| status.table.get(key).map(|it| it.parse::<i64>().unwrap());
+            let since = number("replicationConfirmingSince");
+            reports.extend(since.zip(number("replicationConfirmingSlave")));
+        }
+        let named = reports.into_iter().max().map(|(_, id)| id as usize - 1);
+        let Some((place, offsets)) = slaves.iter().find(|it| Some(it.0) == named) else {
+            return;
+        };
+        self.world.count("take-overs: confirming slaves checked");
+        let messages = self.checker.messages.borrow();
+        let mut promised = messages.iter().filter(|it| it.promised_at().is_some());
+        if let Some(message) = promised.find(|it| it.is_replicated && !holds(offsets, it)) {
+            panic!("lost: broker{place} is named as the confirming slave, and lacks {message}");
+        }
+    }
+
+    /// The topics and descriptions of the messages that whoever takes over must have.
+    fn promised_to_slave(&self) -> Vec<(usize, String)> {
+        let messages = self.checker.messages.borrow();
+        let promised = messages.iter().filter(|it| {
+            self.plan().mode == Mode::SyncMaster && it.promised_at().is_some() && it.is_replicated
+        });
+        Vec::from_iter(promised.map(|it| (it.topic, it.to_string())))
+    }
+
+    /// A slave that has diverged has other messages under its offsets, so its queues' ends do not tell what it lacks.
+    async fn missing_from(&self, place: usize) -> BTreeSet<usize> {
+        let mut missing = BTreeSet::new();
+        for (topic, queue) in self.queues() {
+            let Some(held) = self.read_queue(place, topic, queue).await else {
+                continue;
+            };
+            let messages = self.checker.messages.borrow();
+            let sent = messages.iter();
+            let sent = sent.filter(|it| (it.topic, it.queue) == (topic, queue));
+            missing.extend(sent.map(|it| it.number).filter(|it| !held.contains(it)));
+        }
+        missing
+    }
+
+    fn accept_losses(&self, is_lost: impl Fn(&Message) -> bool) {
         let mut messages = self.checker.messages.borrow_mut();
-        let count = messages.release(|it| !holds(max_offsets, it));
+        let count = messages.release(is_lost);
         self.world
             .count_many("messages: lost as the mode allows", count);
         messages.leave_to_master(|_| true);

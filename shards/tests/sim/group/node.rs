@@ -206,7 +206,7 @@ impl Group {
                 let error = feeder.feed(id, &far).await;
                 assert!(!matches!(error, StreamError::Malformed), "{error}");
             });
-            match replica.follow(&near).await {
+            match replica.follow(&near, async || Ok(())).await {
                 error @ (StreamError::Diverged { .. }
                 | StreamError::Malformed
                 | StreamError::Shard(_)) => return error.to_string(),
