@@ -75,6 +75,20 @@ fn a_broker_is_ready_only_while_a_name_server_has_its_routes() {
 }
 
 #[test]
+fn every_core_tells_its_longest_turn() {
+    let node = Node::serve().start();
+    wait_until("readiness", || get(&node, "/readyz").0 == 200);
+    let cores = series(&node, "corestage_core_busy_seconds_total").len();
+    let scraped = series(&node, "corestage_core_longest_turn_seconds");
+    let (status, lines) = get(&node, "/turns?millis=0");
+    assert_eq!((status, scraped.len()), (200, cores));
+    assert!(lines.lines().eq((0..cores).map(|core| format!("{core} 0"))));
+    for query in ["", "?millis=x", "?millis=600001"] {
+        assert_eq!(get(&node, &format!("/turns{query}")).0, 400);
+    }
+}
+
+#[test]
 fn a_full_disk_is_alive_and_not_ready() {
     let node = Node::serve().set("diskMinFreeBytes", i64::MAX).start();
     wait_until("the cause", || {

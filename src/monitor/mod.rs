@@ -10,6 +10,7 @@ mod health;
 pub mod metrics;
 mod reply;
 mod socket;
+mod turns;
 
 use std::cell::{Cell, OnceCell};
 use std::net::{IpAddr, SocketAddr};
@@ -149,6 +150,7 @@ impl Site {
                 let text = metrics::scrape(monitor, self.namesrv.as_ref()).await;
                 Ok(reply(metrics::CONTENT_TYPE, text))
             }
+            ("/turns", Some(monitor)) => turns::answer(&monitor.admin, request.uri.query()).await,
             (_, Some(monitor)) => {
                 console::answer(monitor, peer, &request.headers, &request.uri).await
             }

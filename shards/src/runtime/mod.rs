@@ -23,6 +23,7 @@ mod space;
 mod stream;
 mod streaming;
 mod timers;
+mod turns;
 mod watchdog;
 
 use std::cell::OnceCell;
@@ -47,6 +48,7 @@ pub use slices::busy_time;
 pub use socket::{TcpListener, adopt_listener, connect};
 pub use space::{Space, space};
 pub use stream::{TcpStream, adopt_stream};
+pub use turns::{TURNS_KEPT, longest_turn};
 
 use self::slices::Counted;
 use crate::Timestamp;

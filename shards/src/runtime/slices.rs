@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 use glommio::timer::Timer;
 use rustix::net::{RecvFlags, SendFlags};
 
-use super::{epoll, socket};
+use super::{epoll, socket, turns};
 use crate::env::LocalBoxFuture;
 
 const SLICE: Duration = Duration::from_micros(500);
@@ -53,9 +53,12 @@ impl<F: Future> Future for Counted<F> {
         if RUNNING_SINCE.get().is_some() {
             return task.poll(context);
         }
-        RUNNING_SINCE.set(Some(Instant::now()));
+        let (now, busy) = (Instant::now(), BUSY.get());
+        RUNNING_SINCE.set(Some(now));
+        turns::begin(now);
         let poll = task.poll(context);
         count();
+        turns::end(BUSY.get() - busy);
         RUNNING_SINCE.set(None);
         poll
     }

@@ -22,6 +22,8 @@ const SLEEP_MAX: Duration = Duration::from_secs(365 * 24 * 3600);
 /// Far less than the time in which glommio's ids can come round again.
 const ALARM_MAX: Duration = Duration::from_secs(60);
 const ALARMS_MAX: usize = 8;
+/// After a pause of the machine, every parked pull can be due.
+const WOKEN_AT_ONCE: usize = 1024;
 /// Once glommio has held 256 timers it keeps them in a wheel, which fires up to this much early.
 const EARLY_MAX: Duration = Duration::from_millis(1);
 
@@ -76,12 +78,11 @@ pub(super) fn time_to_first() -> Option<Duration> {
     Some(deadline.saturating_duration_since(Instant::now()))
 }
 
-/// Wakes those that are due now, and gives that time.
+/// Wakes the first of those that are due now, and gives that time.
 pub(super) fn wake_due() -> Instant {
     let now = Instant::now();
-    while let Some(sleeper) = with_table(|table| table.take_due(now)).flatten() {
-        sleeper.wake();
-    }
+    let due = std::iter::from_fn(|| with_table(|table| table.take_due(now))?);
+    due.take(WOKEN_AT_ONCE).for_each(Waker::wake);
     now
 }
 

@@ -13,7 +13,7 @@ use crate::broker::{Admin, Broker};
 use crate::replication;
 use crate::retention::{self, Disk, Retention};
 use crate::stats::counters::Totals;
-use crate::stats::{History, Load};
+use crate::stats::{History, Load, Stats};
 
 /// A shard counts as stuck once an append has waited this long for the disk.
 const APPEND_TIMEOUT: Duration = Duration::from_secs(30);
@@ -90,6 +90,12 @@ impl Admin {
             is_disk_full,
             problems,
         }
+    }
+
+    /// The CPU time of the longest turn that each core has ended in the last `span`.
+    pub async fn longest_turns(&self, span: Duration) -> Vec<Duration> {
+        let longest = move |_: &Rc<Stats>| runtime::longest_turn(span);
+        self.router.ask_all(longest).await
     }
 
     pub async fn status(&self) -> Status {

@@ -13,6 +13,9 @@ use crate::protocol::code_label;
 use crate::stats::counters::Requests;
 use crate::{replication, stats};
 
+/// Long enough that a scrape once a minute misses no turn.
+const TURN_SPAN: Duration = Duration::from_secs(120);
+
 pub(super) async fn write(page: &mut Page, admin: &Admin) {
     let status = admin.status().await;
     write_state(page, admin, &status);
@@ -34,6 +37,13 @@ pub(super) async fn write(page: &mut Page, admin: &Admin) {
     for (id, core) in status.cores.iter().enumerate() {
         let busy = core.now.busy.as_secs_f64();
         page.put(corestage_core_busy_seconds_total, &[&id], busy);
+    }
+    for (id, time) in admin.longest_turns(TURN_SPAN).await.iter().enumerate() {
+        page.put(
+            corestage_core_longest_turn_seconds,
+            &[&id],
+            time.as_secs_f64(),
+        );
     }
     for ((id, core), shard) in status.hosts.iter().zip(&status.health.shards) {
         write_shard(page, &[id, &core.0], shard);

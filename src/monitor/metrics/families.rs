@@ -60,6 +60,7 @@ families! {
     corestage_acl_files_broken(): "1 while the ACL files cannot be used, and older rules are in force.";
 
     corestage_core_busy_seconds_total(core): "Time that the core's executor has spent running tasks.";
+    corestage_core_longest_turn_seconds(core): "The most CPU time that one task has taken without a pause, in the last two minutes.";
     corestage_shard_messages_total(shard, core): "Messages that entered a queue.";
     corestage_shard_message_bytes_total(shard, core): "Bytes of the records that entered a queue.";
     corestage_shard_tail_hits_total(shard, core): "Entries read from the log's tail in memory.";
