@@ -9,19 +9,14 @@ use crate::state::State;
 use crate::{AppendError, LogPosition, ShardError};
 
 impl Shard {
-    /// On a full disk, large tables may not fit in what is left of the last segment. The snapshot has them too, so
-    /// they then wait for the space that the deletion frees.
+    /// On a full disk they may not fit in what is left of the last segment, however few they are: an earlier pass may
+    /// have filled it and deleted nothing. The snapshot has them too, so they wait for the space that the deletion frees.
     pub(super) async fn restate_before(&self, end: LogPosition) -> Result<()> {
-        let (mut stale, mut bytes) = (Vec::new(), 0);
-        let note = |_, meta: Meta| {
-            bytes += meta.entry_bytes() as u64;
-            stale.push(meta);
-        };
-        self.visit_restatements(end, note).await;
+        let mut stale = Vec::new();
+        self.visit_restatements(end, |_, meta| stale.push(meta))
+            .await;
         match self.restate(stale).await {
-            Err(ShardError::Refused(AppendError::DiskFull))
-                if bytes > self.config.segment_bytes / 8 =>
-            {
+            Err(ShardError::Refused(AppendError::DiskFull)) => {
                 self.may_owe_restatements.set(true);
                 Ok(())
             }

@@ -4,8 +4,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use corestage_shards::{
-    Append, AppendError, ClientId, Content, Deferral, FlushMode, Group, LockAnswer, LockError,
-    Pull, PullLimit, PullStatus, QueueKey, QueueOffset, Role, Shard, ShardConfig, Timestamp, Topic,
+    Append, AppendError, ClientId, Content, Deferral, FlushMode, Group, Keep, LockAnswer,
+    LockError, Pull, PullLimit, PullStatus, QueueKey, QueueOffset, Role, Shard, ShardConfig,
+    Timestamp, Topic,
 };
 
 use crate::plan::{SHARD, STORE};
@@ -425,4 +426,44 @@ fn a_log_that_takes_over_with_a_slow_clock_is_behind_no_place_of_its_master() {
     broker.ask(async move |shard| shard.pass_by(place).await.unwrap());
     let broker = broker.restart(|_| {});
     assert_eq!(broker.shard.reach(place), Reach::Missed(Vec::new()));
+}
+
+#[test]
+fn retention_frees_a_full_disk_after_a_pass_that_filled_the_last_segment_and_deleted_nothing() {
+    // Some of these leave much to be said again by the second pass, some little, and some nothing.
+    for count in (150..450).step_by(20) {
+        let mut brokers = (0..).map(Broker::new);
+        let broker = brokers
+            .find(|it| !it.machine.disk.copies_on_write())
+            .unwrap();
+        let groups = || (0..count).map(|number| Group::new(&format!("readers-{number:020}")));
+        broker.send();
+        for group in groups() {
+            let committed = broker.shard.commit_offset(group, queue(), QueueOffset(0));
+            committed.unwrap();
+        }
+        while broker.shard.stats().segments < 6 {
+            broker.wait(2);
+            broker.try_send(queue(), 4_000).unwrap();
+        }
+        broker.machine.disk.leave_free(Some(0));
+        while broker.try_send(queue(), 2_000).is_ok() {
+            broker.wait(1);
+        }
+        // Nobody reads the topic, so this pass gives up at its last step.
+        let unread = Keep::Protected {
+            demand: Default::default(),
+            expired_by: Timestamp(0),
+        };
+        let first = broker.ask(async move |shard| shard.delete_oldest_unless(&unread).await);
+        assert!(first.unwrap().is_none());
+
+        let broker = broker.restart(|_| {});
+        let second = broker.ask(async |shard| shard.delete_oldest_segment().await);
+        assert!(matches!(second, Ok(Some(_))), "{count} groups: {second:?}");
+        broker.machine.disk.leave_free(None);
+        broker.wait(5);
+        let broker = broker.restart(|machine| machine.disk.delete("snapshot"));
+        assert!(groups().all(|it| broker.shard.committed_offset(&it, &queue()).is_some()));
+    }
 }
