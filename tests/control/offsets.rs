@@ -193,6 +193,14 @@ fn offsets_that_a_power_cut_took_are_not_given_out_again() {
     assert_eq!(texts(&user.read_from("T", 0, 25)), ["new"; 50]);
     assert_eq!(user.read_from("T", 0, 0).len(), 55);
     assert_eq!(lag(&mut user), 53);
+    let shown = crate::common::corestage(node.dir())
+        .args(["group", "lag", GROUP, "--json", "-n"])
+        .arg(node.namesrv_addr().to_string())
+        .output()
+        .unwrap();
+    let shown: serde_json::Value = serde_json::from_slice(&shown.stdout).unwrap();
+    assert_eq!(shown["queues"][0]["maxOffset"], user.max_offset("T", 0));
+    assert_eq!(shown["queues"][0]["lag"], 53);
     let refusal = user
         .call(&locks(Code::LOCK_BATCH_MQ, "a", &[0]))
         .unwrap()

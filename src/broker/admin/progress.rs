@@ -27,6 +27,9 @@ pub struct Place {
     last_timestamp: Timestamp,
     /// 5.x tools show what lies between this and the committed offset as in flight.
     pull_offset: QueueOffset,
+    /// Ours alone: the queue's end, where gaps make it differ from `broker_offset`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    max_offset: Option<QueueOffset>,
     /// Ours alone: the subscription that the offset is held for.
     #[serde(skip_serializing_if = "Option::is_none")]
     held_for: Option<Arc<str>>,
@@ -140,8 +143,10 @@ async fn progress(
 async fn place(shard: &Shard, queue: &QueueKey, group: &Group) -> Result<Place> {
     let progress = shard.progress(group, queue);
     let last = store_time(shard, queue, shard.message_before(queue, progress.next)).await?;
+    let broker_offset = progress.next + progress.lag;
     Ok(Place {
-        broker_offset: progress.next + progress.lag,
+        broker_offset,
+        max_offset: Some(progress.end).filter(|&end| end != broker_offset),
         consumer_offset: progress.next,
         last_timestamp: last.unwrap_or_default(),
         pull_offset: progress.next,

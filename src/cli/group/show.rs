@@ -207,7 +207,7 @@ pub(super) fn lag(session: &mut Session, group: &str, topic: Option<&str>) -> Do
             "broker": queue.broker_name,
             "queueId": queue.queue_id,
             "committedOffset": it.consumer_offset,
-            "maxOffset": it.broker_offset,
+            "maxOffset": it.end(),
             "lag": it.lag(),
             "heldFor": it.held_for,
             "lastConsumedStoreTime": time::known(it.last_timestamp),
@@ -223,7 +223,7 @@ pub(super) fn lag(session: &mut Session, group: &str, topic: Option<&str>) -> Do
             "BROKER" => queue.broker_name,
             ">QUEUE" => queue.queue_id,
             ">COMMITTED" => it.consumer_offset,
-            ">END" => it.broker_offset,
+            ">END" => it.end(),
             ">LAG" => it.lag(),
             "CONSUMED UP TO" => time::to_second(it.last_timestamp),
         };

@@ -38,7 +38,10 @@ pub struct QueueRange {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Progress {
-    pub broker_offset: i64,
+    /// It leaves out the gaps ahead of the group.
+    broker_offset: i64,
+    /// Only where there are such gaps.
+    max_offset: Option<i64>,
     pub consumer_offset: i64,
     /// The store time of the last message that was consumed, or 0.
     pub last_timestamp: Timestamp,
@@ -47,6 +50,11 @@ pub struct Progress {
 }
 
 impl Progress {
+    /// The offset that the queue's next message will get.
+    pub fn end(&self) -> i64 {
+        self.max_offset.unwrap_or(self.broker_offset)
+    }
+
     pub fn lag(&self) -> u64 {
         let lag = self.broker_offset.saturating_sub(self.consumer_offset);
         lag.try_into().unwrap_or(0)
