@@ -35,8 +35,12 @@ impl TaskGroup {
         self.0.stop_began.notify();
     }
 
+    pub fn running(&self) -> usize {
+        self.0.running.get()
+    }
+
     pub async fn ended(&self) {
-        self.0.task_ended.until(|| self.0.running.get() == 0).await;
+        self.0.task_ended.until(|| self.running() == 0).await;
     }
 
     pub async fn stop(&self) {
@@ -68,12 +72,44 @@ impl TaskGroup {
     }
 
     fn counted<F: Future<Output = ()>>(&self, task: F) -> impl Future<Output = ()> + use<F> {
-        let state = self.0.clone();
-        state.running.update(|count| count + 1);
+        let running = self.begin();
         async move {
             task.await;
-            state.running.update(|count| count - 1);
-            state.task_ended.notify();
+            drop(running);
         }
+    }
+
+    fn begin(&self) -> Running {
+        self.0.running.update(|count| count + 1);
+        Running(self.0.clone())
+    }
+}
+
+/// Counts one task until it ends or is dropped.
+struct Running(Rc<State>);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.running.update(|count| count - 1);
+        self.0.task_ended.notify();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::pending;
+
+    use futures_lite::future::{block_on, poll_once};
+
+    use super::*;
+
+    #[test]
+    fn a_task_that_is_dropped_no_longer_counts() {
+        let tasks = TaskGroup::default();
+        let (unbegun, begun) = (tasks.counted(pending()), tasks.counted(pending()));
+        assert_eq!(tasks.running(), 2);
+        drop(unbegun);
+        assert_eq!(block_on(poll_once(begun)), None);
+        assert_eq!(block_on(poll_once(tasks.ended())), Some(()));
     }
 }

@@ -23,16 +23,14 @@ const LAYERS: &[&[&str]] = &[
 ];
 
 const WIRE_TYPES: [&str; 3] = ["Frame", "ResponseCode", "Refusal"];
-/// `net/` carries frames, and an ACL change is checked against every field that its signature covers.
-const WIRE_PLACES: [&str; 8] = [
+/// `net/` carries frames.
+const WIRE_PLACES: [&str; 6] = [
     "protocol/",
     "net/",
     "remoting/",
     "namesrv/",
     "registration/",
     "tools/client/",
-    "cli/failure.rs",
-    "auth/change.rs",
 ];
 
 fn files_in(directory: &Path) -> Vec<PathBuf> {

@@ -5,6 +5,7 @@
 //! nobody reads. A change therefore has no room for leftovers. Some texts fit without any, so the guard
 //! also limits where a change may come from.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
@@ -14,8 +15,9 @@ use super::acl_files::{AclError, Files};
 use super::address::{Addresses, split_list};
 use super::file::{ACCOUNT_FIELDS, AclFile, Entry, KEY_CHARS_MIN, MASK, Perm, split_grant};
 use crate::model::excerpt;
-use crate::protocol::Frame;
-use crate::protocol::signature::{ACCESS_KEY, SIGNATURE};
+
+/// The names and values that an admin has given. Of equal names the last counts.
+pub type Fields<'a> = [(Cow<'a, str>, Cow<'a, str>)];
 
 pub struct Change(Kind);
 
@@ -38,8 +40,8 @@ struct Update {
 }
 
 impl Change {
-    pub fn put_account(frame: &Frame) -> Result<Self, AclError> {
-        refuse_leftovers(frame, &ACCOUNT_FIELDS)?;
+    pub fn put_account(fields: &Fields<'_>) -> Result<Self, AclError> {
+        refuse_leftovers(fields, &ACCOUNT_FIELDS)?;
         let long = format!("text of {KEY_CHARS_MIN} characters or more");
         let key = |text: &str| (text.chars().count() >= KEY_CHARS_MIN).then(|| text.to_owned());
         let list = format!("a list such as A=PUB,B=SUB, with {}", Perm::WORDS);
@@ -48,12 +50,12 @@ impl Change {
             Some((name, Perm::parse(perm)?))
         };
         let grants = |key| {
-            given(frame, key, &list, |text| {
+            given(fields, key, &list, |text| {
                 split_list(text).map(grant).collect()
             })
         };
         let white_list = given(
-            frame,
+            fields,
             "whiteRemoteAddress",
             Addresses::FORMS,
             Addresses::parse,
@@ -63,31 +65,31 @@ impl Change {
             _ => key(text).map(Some),
         };
         let boolean = |text: &str| text.to_ascii_lowercase().parse().ok();
-        let access_key = filled(frame, "accessKey", &long, key)?;
+        let access_key = filled(fields, "accessKey", &long, key)?;
         Ok(Self(Kind::Put(Update {
             access_key: access_key.ok_or_else(|| missing("accessKey"))?.into(),
-            secret_key: filled(frame, "secretKey", &long, secret)?.flatten(),
+            secret_key: filled(fields, "secretKey", &long, secret)?.flatten(),
             white_list: white_list?,
-            is_admin: filled(frame, "admin", "true or false", boolean)?,
-            default_topic_perm: filled(frame, "defaultTopicPerm", Perm::WORDS, Perm::parse)?,
-            default_group_perm: filled(frame, "defaultGroupPerm", Perm::WORDS, Perm::parse)?,
+            is_admin: filled(fields, "admin", "true or false", boolean)?,
+            default_topic_perm: filled(fields, "defaultTopicPerm", Perm::WORDS, Perm::parse)?,
+            default_group_perm: filled(fields, "defaultGroupPerm", Perm::WORDS, Perm::parse)?,
             topic_perms: grants("topicPerms")?,
             group_perms: grants("groupPerms")?,
         })))
     }
 
-    pub fn delete_account(frame: &Frame) -> Result<Self, AclError> {
-        refuse_leftovers(frame, &["accessKey"])?;
-        let name = frame.required("accessKey");
-        Ok(Self(Kind::Delete(name.map_err(|_| missing("accessKey"))?)))
+    pub fn delete_account(fields: &Fields<'_>) -> Result<Self, AclError> {
+        refuse_leftovers(fields, &["accessKey"])?;
+        let name = field(fields, "accessKey").ok_or_else(|| missing("accessKey"))?;
+        Ok(Self(Kind::Delete(name.into())))
     }
 
-    pub fn set_white_list(frame: &Frame) -> Result<Self, AclError> {
+    pub fn set_white_list(fields: &Fields<'_>) -> Result<Self, AclError> {
         const KEY: &str = "globalWhiteAddrs";
-        refuse_leftovers(frame, &[KEY, "aclFileFullPath"])?;
+        refuse_leftovers(fields, &[KEY, "aclFileFullPath"])?;
         let parse = |text: &str| split_list(text).map(Addresses::parse).collect();
-        let list = given(frame, KEY, Addresses::FORMS, parse)?.ok_or_else(|| missing(KEY))?;
-        let path = filled(frame, "aclFileFullPath", "a path", |it| Some(it.into()))?;
+        let list = given(fields, KEY, Addresses::FORMS, parse)?.ok_or_else(|| missing(KEY))?;
+        let path = filled(fields, "aclFileFullPath", "a path", |it| Some(it.into()))?;
         Ok(Self(Kind::WhiteList(path, list)))
     }
 
@@ -171,47 +173,45 @@ fn file_at<'a>(files: &'a mut Files, path: &Path) -> &'a mut AclFile {
     &mut files.0[place].1
 }
 
-/// Refuses a body, and any text outside the `known` fields and those that clients add to every request.
-fn refuse_leftovers(frame: &Frame, known: &[&str]) -> Result<(), AclError> {
-    let is_expected = |key: &str, value: &str| {
-        known.contains(&key)
-            || [ACCESS_KEY, SIGNATURE].contains(&key)
-            || value.is_empty()
-            || (key, value) == ("ReqT", "0")
-    };
-    let mut fields = frame.fields();
-    let problem = match fields.find(|(key, value)| !is_expected(&key.text(), &value.text())) {
-        Some((key, _)) => format!("this request takes no field {:?}", excerpt(&key.text())),
-        None if !frame.body().is_empty() => "this request takes no body".to_owned(),
-        None => return Ok(()),
-    };
-    Err(AclError(problem))
+/// Refuses any text outside the `known` fields.
+fn refuse_leftovers(fields: &Fields<'_>, known: &[&str]) -> Result<(), AclError> {
+    let mut filled = fields.iter().filter(|(_, value)| !value.is_empty());
+    match filled.find(|(key, _)| !known.contains(&&**key)) {
+        Some((key, _)) => Err(AclError(format!(
+            "this request takes no field {:?}",
+            excerpt(key)
+        ))),
+        None => Ok(()),
+    }
+}
+
+fn field<'a>(fields: &'a Fields<'_>, key: &str) -> Option<&'a str> {
+    let found = fields.iter().rfind(|(name, _)| name == key);
+    found.map(|(_, value)| &**value)
 }
 
 /// A field, if the request has it. `expected` says what `parse` takes.
 fn given<T>(
-    frame: &Frame,
+    fields: &Fields<'_>,
     key: &str,
     expected: &str,
     parse: impl FnOnce(&str) -> Option<T>,
 ) -> Result<Option<T>, AclError> {
     let invalid = || AclError(format!("{key} must be {expected}"));
-    let value = frame.field(key);
-    value
-        .map(|it| parse(&it.text()).ok_or_else(invalid))
-        .transpose()
+    let value = field(fields, key);
+    value.map(|it| parse(it).ok_or_else(invalid)).transpose()
 }
 
 /// Like [`given`], where an empty value counts as none.
 fn filled<T>(
-    frame: &Frame,
+    fields: &Fields<'_>,
     key: &str,
     expected: &str,
     parse: impl FnOnce(&str) -> Option<T>,
 ) -> Result<Option<T>, AclError> {
-    match frame.field(key).is_some_and(|it| it.bytes().is_empty()) {
+    match field(fields, key).is_some_and(str::is_empty) {
         true => Ok(None),
-        false => given(frame, key, expected, parse),
+        false => given(fields, key, expected, parse),
     }
 }
 

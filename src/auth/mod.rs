@@ -17,7 +17,7 @@ mod yaml;
 
 pub use acl_files::{AclError, AclFiles, Files, POLL_INTERVAL};
 pub use authorizer::{Authorizer, Denials, Origin, Principal};
-pub use change::Change;
+pub use change::{Change, Fields};
 pub use file::read_credentials;
 pub use rules::{Access, Rules};
 pub use security::Security;

@@ -5,7 +5,6 @@ use std::io;
 use std::process::ExitCode;
 
 use super::output::tell;
-use crate::protocol::ResponseCode;
 use crate::tools::client::{Cause, Error};
 
 /// The exit codes.
@@ -85,8 +84,7 @@ impl Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         use Error::*;
-        let is_absent =
-            matches!(error, NoTopic(_)) || error.code() == Some(ResponseCode::TOPIC_NOT_EXIST);
+        let is_absent = error.is_about_absent_topic();
         let exit = match error {
             NoNameServer(..) | Unreachable { .. } | NoMaster(_) => Exit::Unreachable,
             _ if is_absent => Exit::NotFound,

@@ -12,7 +12,7 @@ mod reply;
 mod socket;
 mod turns;
 
-use std::cell::{Cell, OnceCell};
+use std::cell::OnceCell;
 use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 use std::time::Duration;
@@ -28,6 +28,7 @@ pub use self::reply::{Failure, Reply, reply};
 use crate::broker::Broker;
 use crate::logging::LIFECYCLE;
 use crate::net::{self, BindError};
+use crate::tasks::TaskGroup;
 
 const PORT_KEY: &str = "metricsPromExporterPort";
 const BACKLOG: u32 = 128;
@@ -69,7 +70,7 @@ pub struct Site {
     /// `None` on a name server of its own. Empty until the broker serves.
     broker: Option<OnceCell<Monitor>>,
     namesrv: Option<NamesrvProbe>,
-    jobs: Cell<usize>,
+    jobs: TaskGroup,
 }
 
 impl Site {
@@ -100,7 +101,7 @@ impl Site {
         let site = Rc::new(Self {
             broker,
             namesrv,
-            jobs: Cell::new(0),
+            jobs: TaskGroup::default(),
         });
         runtime::spawn_background(socket::accept(port.listener, site.clone()));
         site
@@ -130,16 +131,12 @@ impl Site {
     }
 
     async fn start_job(self: &Rc<Self>, peer: IpAddr, request: Parts) -> Result<Reply, Failure> {
-        if self.jobs.get() == JOBS_MAX {
+        if self.jobs.running() == JOBS_MAX {
             return Err(Failure::unavailable("too many requests at once; try again"));
         }
-        self.jobs.update(|jobs| jobs + 1);
         let (site, (done, answer)) = (self.clone(), completion());
-        runtime::spawn_background(async move {
-            let answer = site.job(peer, request).await;
-            site.jobs.update(|jobs| jobs - 1);
-            done(answer);
-        });
+        self.jobs
+            .spawn_background(async move { done(site.job(peer, request).await) });
         let answer = runtime::timeout(JOB_TIMEOUT, answer).await;
         answer.unwrap_or_else(|| Err(Failure::unavailable("no answer in time; see /healthz")))
     }

@@ -6,12 +6,14 @@ use corestage_shards::runtime;
 
 use super::answers::listing;
 use super::{Answer, Call};
-use crate::auth::{AclError, Change};
+use crate::auth::{AclError, Change, Fields};
 use crate::broker::Admin;
 use crate::json;
-use crate::model::ErrorKind;
-use crate::protocol::signature::ACCESS_KEY;
+use crate::model::{ErrorKind, Result};
+use crate::protocol::signature::{ACCESS_KEY, SIGNATURE};
 use crate::protocol::{Frame, Refusal, Response, ResponseCode};
+
+type Parse = fn(&Fields<'_>) -> Result<Change, AclError>;
 
 pub async fn put_account(admin: Admin, call: Call) -> Answer {
     let failure = ResponseCode::UPDATE_AND_CREATE_ACL_CONFIG_FAILED;
@@ -48,17 +50,9 @@ pub async fn accounts(admin: Admin, _: Call) -> Answer {
     listing(runtime::blocking(move || files.listing()).await).await
 }
 
-async fn change(
-    admin: Admin,
-    call: Call,
-    parse: fn(&Frame) -> Result<Change, AclError>,
-    failure: ResponseCode,
-) -> Answer {
-    admin.acl().map_err(|error| Refusal::new(failure, error))?;
-    let change = parse(&call.frame).map_err(|error| Refusal::new(failure, error))?;
-    let done = change.to_string();
-    let changed = admin.change_acl(call.origin, change).await;
-    changed.map_err(|error| match error.kind {
+async fn change(admin: Admin, call: Call, parse: Parse, failure: ResponseCode) -> Answer {
+    let changed = admin.change_acl(call.origin, || read_change(&call, parse));
+    let done = changed.await.map_err(|error| match error.kind {
         ErrorKind::Denied => error.into(),
         _ => Refusal::new(failure, error),
     })?;
@@ -68,4 +62,20 @@ async fn change(
     );
     tracing::info!("the admin {key:?} at {address} has {done}");
     Ok(Response::success())
+}
+
+/// All that the signature covers must be part of the change, except the fields that clients add to every request.
+fn read_change(frame: &Frame, parse: Parse) -> Result<Change> {
+    let fields = frame
+        .fields()
+        .map(|(key, value)| (key.text(), value.text()));
+    let fields = fields.filter(|(key, value)| {
+        ![ACCESS_KEY, SIGNATURE].contains(&&**key) && (&**key, &**value) != ("ReqT", "0")
+    });
+    let invalid = ErrorKind::InvalidArgument;
+    let change = parse(&Vec::from_iter(fields)).map_err(|error| invalid.because(error))?;
+    match frame.body() {
+        [] => Ok(change),
+        _ => Err(invalid.because("this request takes no body")),
+    }
 }

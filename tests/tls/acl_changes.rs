@@ -63,6 +63,9 @@ fn may_change(node: &Node, client: io::Result<Client>) -> bool {
         );
         assert_eq!(answer.success().is_ok(), is_changed, "{remark}");
     }
+    // Where it comes from is checked before what it says.
+    let malformed = client.call(&Request::new(Code::DELETE_ACL_CONFIG)).unwrap();
+    assert_eq!(malformed.remark().contains("needs accessKey"), is_changed);
     is_changed
 }
 

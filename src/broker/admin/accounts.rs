@@ -22,15 +22,23 @@ impl Admin {
         self.router.security.acl.clone().ok_or_else(off)
     }
 
-    pub async fn change_acl(&self, origin: Origin, change: Change) -> Result<()> {
+    /// The change is read only once `origin` may make one. Gives what was done, for the log.
+    pub async fn change_acl(
+        &self,
+        origin: Origin,
+        read: impl FnOnce() -> Result<Change>,
+    ) -> Result<String> {
         let acl = self.acl()?;
         if !self.config().acl_allow_remote_changes {
             self.authorizer.require_safe_origin(origin)?;
         }
+        let change = read()?;
+        let done = change.to_string();
         let job =
             async move |it: Rc<Broker>| update(&it, &acl, move |acl| acl.change(&change)).await;
         let changed = self.router.call(CONTROL_CORE, job).await;
-        changed.map_err(|error| ErrorKind::InvalidArgument.because(error))
+        changed.map_err(|error| ErrorKind::InvalidArgument.because(error))?;
+        Ok(done)
     }
 }
 

@@ -100,6 +100,10 @@ impl Error {
         }
     }
 
+    pub fn is_about_absent_topic(&self) -> bool {
+        matches!(self, Self::NoTopic(_)) || self.code() == Some(ResponseCode::TOPIC_NOT_EXIST)
+    }
+
     /// The code with which a server refused, if one did.
     pub fn code(&self) -> Option<ResponseCode> {
         match self {
