@@ -17,7 +17,7 @@ impl Salt {
 
     /// The salt for what lies at `place`: a log position or a page number.
     pub fn at(self, place: u64) -> Self {
-        self.with(&place.to_be_bytes())
+        Self(xxh3_64_with_seed(&place.to_be_bytes(), self.0))
     }
 
     /// Folds `bytes` in, for a checksum over several pieces.

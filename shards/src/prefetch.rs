@@ -11,12 +11,21 @@ const BYTES_MAX: usize = 2048;
 
 #[inline]
 pub(crate) fn prefetch<Byte: Copy>(bytes: &[Byte]) {
-    bytes
-        .iter()
-        .take(BYTES_MAX)
-        .step_by(LINE_BYTES)
-        .chain(bytes.last())
-        .for_each(line);
+    let mut rest = &bytes[..bytes.len().min(BYTES_MAX)];
+    while let Some((lines, after)) = rest.split_first_chunk::<{ 4 * LINE_BYTES }>() {
+        line(&lines[0]);
+        line(&lines[LINE_BYTES]);
+        line(&lines[2 * LINE_BYTES]);
+        line(&lines[3 * LINE_BYTES]);
+        rest = after;
+    }
+    while let Some(first) = rest.first() {
+        line(first);
+        rest = &rest[rest.len().min(LINE_BYTES)..];
+    }
+    if let Some(last) = bytes.last() {
+        line(last);
+    }
 }
 
 #[cfg(target_arch = "x86_64")]

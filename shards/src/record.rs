@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use crate::cursor::{Cursor, put};
+use crate::cursor::Cursor;
 use crate::{PhysicalOffset, QueueId, QueueKey, QueueOffset, Timestamp, properties};
 
 const MAGIC: u32 = 0xDAA3_20A7;
@@ -127,35 +127,55 @@ impl<'a> Record<'a> {
         if self.store_host.is_ipv6() {
             sys_flag |= sys_flag::STORE_HOST_V6;
         }
-        put!(
-            out,
-            self.size() as u32,
-            MAGIC,
-            self.body_crc,
-            self.queue_id.0,
-            self.flag
-        );
-        put!(
-            out,
-            self.queue_offset.0,
-            self.physical_offset.0,
-            sys_flag,
-            self.born_time.0
-        );
-        encode_host(out, self.born_host);
-        put!(out, self.store_time.0);
-        encode_host(out, self.store_host);
-        put!(
-            out,
-            self.reconsume_times,
-            self.prepared_offset.0,
-            self.body.len() as u32
-        );
+        let mut head = Head {
+            bytes: [0; _],
+            length: 0,
+        };
+        head.put((self.size() as u32).to_be_bytes());
+        head.put(MAGIC.to_be_bytes());
+        head.put(self.body_crc.to_be_bytes());
+        head.put(self.queue_id.0.to_be_bytes());
+        head.put(self.flag.to_be_bytes());
+        head.put(self.queue_offset.0.to_be_bytes());
+        head.put(self.physical_offset.0.to_be_bytes());
+        head.put(sys_flag.to_be_bytes());
+        head.put(self.born_time.0.to_be_bytes());
+        head.put_host(&self.born_host);
+        head.put(self.store_time.0.to_be_bytes());
+        head.put_host(&self.store_host);
+        head.put(self.reconsume_times.to_be_bytes());
+        head.put(self.prepared_offset.0.to_be_bytes());
+        head.put((self.body.len() as u32).to_be_bytes());
+        out.extend_from_slice(&head.bytes[..head.length]);
         out.extend_from_slice(self.body);
         out.push(self.topic.len() as u8);
         out.extend_from_slice(self.topic.as_bytes());
-        put!(out, self.properties.len() as u16);
+        out.extend_from_slice(&(self.properties.len() as u16).to_be_bytes());
         out.extend_from_slice(self.properties);
+    }
+}
+
+/// The fields before a body. Here each is one store, where a vector would check its room for each.
+struct Head {
+    bytes: [u8; FIXED_BYTES + 2 * 12],
+    length: usize,
+}
+
+impl Head {
+    #[inline(always)]
+    fn put<const N: usize>(&mut self, field: [u8; N]) {
+        let room = self.bytes.split_at_mut(self.length).1.first_chunk_mut();
+        *room.expect("the fields are bounded") = field;
+        self.length += N;
+    }
+
+    #[inline(always)]
+    fn put_host(&mut self, host: &SocketAddr) {
+        match host {
+            SocketAddr::V4(host) => self.put(host.ip().octets()),
+            SocketAddr::V6(host) => self.put(host.ip().octets()),
+        }
+        self.put(u32::from(host.port()).to_be_bytes());
     }
 }
 
@@ -166,14 +186,6 @@ fn parse_host(input: &mut Cursor<'_>, wide: bool) -> Option<SocketAddr> {
         IpAddr::from(input.array::<4>()?)
     };
     Some(SocketAddr::new(ip, u16::try_from(input.u32()?).ok()?))
-}
-
-fn encode_host(out: &mut Vec<u8>, host: SocketAddr) {
-    match host.ip() {
-        IpAddr::V4(ip) => out.extend_from_slice(&ip.octets()),
-        IpAddr::V6(ip) => out.extend_from_slice(&ip.octets()),
-    }
-    put!(out, u32::from(host.port()));
 }
 
 #[cfg(test)]

@@ -4,46 +4,61 @@
 
 #![allow(unsafe_code)]
 
+use std::mem::MaybeUninit;
+
 /// Below this, waiting for the stores to finish costs more than they save.
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 const BYTES_MIN: usize = 8 << 10;
 
 /// As `copy_from_slice`, and as visible to others when it returns.
 pub(super) fn copy(source: &[u8], target: &mut [u8]) {
-    assert_eq!(source.len(), target.len());
-    if source.len() < BYTES_MIN {
-        target.copy_from_slice(source);
-    } else {
-        past_the_cache(source, target);
-    }
+    // SAFETY: the two types have one layout, and `initialise` writes only initialised bytes.
+    let target = unsafe { &mut *(std::ptr::from_mut(target) as *mut [MaybeUninit<u8>]) };
+    initialise(source, target);
 }
 
+/// [`copy`], into memory that may be new.
+pub(super) fn initialise(source: &[u8], target: &mut [MaybeUninit<u8>]) {
+    assert_eq!(source.len(), target.len());
+    #[cfg(target_arch = "x86_64")]
+    if source.len() >= BYTES_MIN && is_x86_feature_detected!("avx") {
+        // SAFETY: the processor has AVX, and the lengths are equal.
+        return unsafe { past_the_cache(source, target) };
+    }
+    target.write_copy_of_slice(source);
+}
+
+/// # Safety
+///
+/// The processor must have AVX, and `source` must be as long as `target`.
 #[cfg(target_arch = "x86_64")]
-fn past_the_cache(source: &[u8], target: &mut [u8]) {
-    use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+#[target_feature(enable = "avx")]
+unsafe fn past_the_cache(source: &[u8], target: &mut [MaybeUninit<u8>]) {
+    use std::arch::x86_64::{__m256i, _mm_sfence, _mm256_loadu_si256, _mm256_stream_si256};
 
     #[repr(C, align(64))]
-    struct Line([__m128i; 4]);
+    struct Lines([__m256i; 8]);
 
-    // SAFETY: any bytes are a valid `Line`, and any `Line` is valid bytes.
-    let (head, lines, tail) = unsafe { target.align_to_mut::<Line>() };
-    let (before, rest) = source.split_at(head.len());
-    let (middle, after) = rest.split_at(rest.len() - tail.len());
-    head.copy_from_slice(before);
-    tail.copy_from_slice(after);
-    for (line, bytes) in lines.iter_mut().zip(middle.as_chunks::<64>().0) {
-        for (word, bytes) in line.0.iter_mut().zip(bytes.as_chunks::<16>().0) {
-            // SAFETY: every x86-64 processor has SSE2. `bytes` are as many as a word, which is aligned.
-            // Nothing touches the word before the fence below.
-            unsafe { _mm_stream_si128(word, _mm_loadu_si128(bytes.as_ptr().cast())) };
+    // SAFETY: neither type asks anything of its bytes.
+    let (head, middle, tail) = unsafe { target.align_to_mut::<MaybeUninit<Lines>>() };
+    head.write_copy_of_slice(&source[..head.len()]);
+    tail.write_copy_of_slice(&source[source.len() - tail.len()..]);
+    let mut from = source[head.len()..].as_ptr().cast::<__m256i>();
+    for lines in middle {
+        let to = lines.as_mut_ptr().cast::<__m256i>();
+        macro_rules! stream {
+            ($($word:literal)*) => {$(
+                _mm256_stream_si256(to.add($word), _mm256_loadu_si256(from.add($word)));
+            )*};
+        }
+        // SAFETY: `to` is eight aligned words, and `source` has as many bytes at `from`. Nothing touches
+        // the words before the fence below.
+        unsafe {
+            stream!(0 1 2 3 4 5 6 7);
+            from = from.add(8);
         }
     }
-    // SAFETY: every x86-64 processor has SSE.
-    unsafe { _mm_sfence() };
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-fn past_the_cache(source: &[u8], target: &mut [u8]) {
-    target.copy_from_slice(source);
+    _mm_sfence();
 }
 
 #[cfg(test)]
@@ -52,11 +67,11 @@ mod tests {
 
     #[test]
     fn every_alignment_is_copied_exactly_and_nothing_beside_it() {
-        let source: Vec<u8> = (0..BYTES_MIN + 130)
+        let source: Vec<u8> = (0..BYTES_MIN + 260)
             .map(|at| (at % 251 + 1) as u8)
             .collect();
         for start in 0..64 {
-            for bytes in [0, BYTES_MIN - 1, BYTES_MIN, BYTES_MIN + 63, BYTES_MIN + 129] {
+            for bytes in [0, BYTES_MIN - 1, BYTES_MIN, BYTES_MIN + 63, BYTES_MIN + 259] {
                 let mut target = vec![0; source.len() + 64];
                 let mut expected = target.clone();
                 copy(&source[1..][..bytes], &mut target[start..][..bytes]);
