@@ -3,13 +3,13 @@
 
 use super::files::Files;
 use super::survey::Damage;
-use crate::QueueKey;
 use crate::directory::block_start;
 use crate::env::BLOCK_BYTES;
 use crate::error::Result;
 use crate::log::entry::{Entry, Meta, StoredTimer};
 use crate::log::frame::{FRAME_BYTES_MAX, HEADER_BYTES, Header};
 use crate::log::repairs::Note;
+use crate::{QueueKey, QueueOffset};
 
 #[derive(Default)]
 pub(super) struct Identified {
@@ -81,7 +81,17 @@ pub(super) async fn identify(files: &Files, damage: &Damage) -> Result<Identifie
                         });
                     }
                 }
-                None => found.held.push((meta, record.queue())),
+                None => {
+                    // It began its queue, which a later gap must still move on.
+                    if let Some(serial) = meta.destination().filter(|serial| serial.0 == at.0) {
+                        note(Meta::QueueEnd {
+                            serial,
+                            queue: record.queue(),
+                            next: QueueOffset(0),
+                        });
+                    }
+                    found.held.push((meta, record.queue()));
+                }
             }
             at = span.end();
         } else if Header::is_recognisable(at, rest) {

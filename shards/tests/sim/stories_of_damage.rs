@@ -5,11 +5,11 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use corestage_shards::inspect::{Loss, Problem};
-use corestage_shards::{Deferral, DelayLevel, LogPosition, ShardError};
+use corestage_shards::{Deferral, DelayLevel, LogPosition, Shard, ShardConfig, ShardError};
 
 use crate::clients::{Clients, Subject, queues};
 use crate::damage::{Rot, segments, timers_in};
-use crate::model::{Disorder, Fate, MessageId};
+use crate::model::{Disorder, Fate, MessageId, Restart};
 use crate::operator;
 use crate::stories::{rest, start, try_start};
 use crate::world::World;
@@ -402,4 +402,29 @@ fn damage_before_the_last_synchronous_write_is_corruption() {
     assert_eq!(operator::verify(&subject), []);
     Rot::inflict_at(&subject.machine, positions[11], BODY);
     assert_eq!(operator::verify(&subject), [Problem::TornTail]);
+}
+
+#[test]
+fn a_gap_is_no_loss_in_a_queue_that_began_with_a_damaged_held_message() {
+    let subject = Subject::new(&World::new(1, false));
+    let first = start(&subject);
+    let position = send(&first, 900, IN_AN_HOUR);
+    first.process.kill();
+
+    let process = subject.machine.start();
+    let config = ShardConfig {
+        takes_over: true,
+        ..first.config.clone()
+    };
+    let shard = process.finish(Shard::open(process.env(), config.clone()));
+    let (shard, mut restart) = (shard.unwrap(), Restart::default());
+    assert!(shard.range(&queues().next().unwrap()).max.0 > 0);
+    restart.may_skip_offsets = true;
+    subject.model.borrow_mut().restart(&shard, restart);
+    let second = Clients::new(&subject, process, shard, config);
+    send(&second, 900, Deferral::None);
+    second.process.kill();
+
+    let losses = operator::repair(&subject, damage(&subject, position, BODY));
+    assert!(matches!(losses[..], [Loss::Timer { .. }]), "{losses:?}");
 }

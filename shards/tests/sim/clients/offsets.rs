@@ -22,11 +22,17 @@ impl Clients {
             .commit_offset(group(), queue.clone(), offset)
             .unwrap();
         let number = self.model().commit(life, Some(offset));
-        let unread = self.model().offsets(life, offset, range.max).count() as u64;
-        assert_eq!(
-            self.shard.progress(&group(), &queue).lag,
-            unread,
-            "the lag in {queue}"
+        let (offsets, holes) = {
+            let model = self.model();
+            let unread = || model.offsets(life, offset, range.max);
+            let holes = unread().filter(|&it| model.is_hole(life, it));
+            (unread().count() as u64, holes.count() as u64)
+        };
+        // What a repair gave up is a gap only after a replay that has passed over it.
+        let lag = self.shard.progress(&group(), &queue).lag;
+        assert!(
+            (offsets - holes..=offsets).contains(&lag),
+            "the lag in {queue} is {lag}, for {offsets} offsets with {holes} holes"
         );
         if self.world.one_in(2) && self.excused(self.shard.secure_offsets().await).is_some() {
             self.world.count("offsets secured");
