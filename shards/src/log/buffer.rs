@@ -77,6 +77,15 @@ impl Buffer {
         }
     }
 
+    /// The last end of a recent frame that is not past `position`.
+    pub fn frame_end_within(&self, position: LogPosition) -> Option<LogPosition> {
+        if self.link.end <= position {
+            return Some(self.link.end);
+        }
+        let within = self.recent.partition_point(|link| link.end <= position);
+        Some(self.recent[within.checked_sub(1)?].end)
+    }
+
     pub fn has_open_frame(&self) -> bool {
         self.open.is_some()
     }

@@ -1,6 +1,6 @@
 //! One shard's append-only log.
 //!
-//! - `synced <= written <= framed <= accepted`, and none falls while the log is open.
+//! - `synced <= written <= framed <= accepted`, and none falls while the log is open. The first three are ends of frames.
 //! - What lies below [`Log::safe`] may be acknowledged and shown. It is never only in private memory.
 //! - A segment file gets its name only when the one before it is whole and synced. So only the last
 //!   segment can have a torn tail.
@@ -31,6 +31,7 @@ use self::exposure::{Witness, exposed_messages_max};
 use self::frame::{Frame, Link, Sequence, Term};
 use self::ring::Ring;
 use self::tail::Tail;
+use self::writer::WriteEnd;
 use crate::checksum::Salt;
 use crate::directory::{Directory, NamedFile, RING};
 use crate::env::{Clock, Env};
@@ -74,13 +75,14 @@ pub(crate) struct Log {
     salt: Salt,
     clock: Rc<dyn Clock>,
     supervisor: Rc<Supervisor>,
-    flush_mode: FlushMode,
     flush_interval: Duration,
     segment_bytes: u64,
     /// Without a reason to hurry, a write waits until it is this large.
     write_bytes_min: u64,
 
     buffer: RefCell<Buffer>,
+    /// Of the last write that was begun.
+    issued: Cell<WriteEnd>,
     written: Cell<LogPosition>,
     synced: Cell<LogPosition>,
     /// For a Raft member: the last committed frame, and the end of that or of an earlier one.
@@ -142,7 +144,6 @@ impl Log {
         let log = Rc::new(Self {
             clock: env.clock.clone(),
             supervisor: supervisor.clone(),
-            flush_mode: config.flush_mode,
             flush_interval: config.flush_interval,
             segment_bytes: config.segment_bytes,
             write_bytes_min: (config.ring_bytes as u64 / 8).min(writer::WRITE_BYTES / 2),
@@ -151,6 +152,7 @@ impl Log {
                 Tail::new(link.end, last_block, config.cache_bytes / 2),
                 link,
             )),
+            issued: Cell::new(WriteEnd::at_frame(written)),
             written: Cell::new(written),
             synced: Cell::new(written),
             committed: Cell::new(

@@ -1,7 +1,9 @@
 //! The tasks that take the log to the disk: one writes, one syncs, one keeps time and one allocates.
 //!
-//! - One write is in flight at a time, so a partly filled block is never written by two at once. It is
-//!   written again with the same prefix; a sector must hold its old or its new bytes after a power cut.
+//! - No block is written by two writes at once. A write that ends within a block is the last in flight, and
+//!   the block is written again with the same prefix; a sector must hold its old or its new bytes after a power cut.
+//! - Under `FlushMode::Async` large writes end with a block, so several can be in flight. They may land in any
+//!   order, and each counts only once all before it do.
 //! - One sync is in flight at a time, so its failure cannot be hidden by another's success.
 //! - Under `FlushMode::Sync` each write is its own sync, and the next group gathers while it is in flight.
 //!   It ends in a [mark](super::mark), since the checkpoint lags.
@@ -9,23 +11,45 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use futures_lite::future::or;
+use futures_util::stream::{FuturesOrdered, StreamExt};
 use smallvec::SmallVec;
 
 use super::mark::{self, MARK_BYTES};
 use super::{Log, NoSpare, Spare};
+use crate::LogPosition;
 use crate::directory::{NamedFile, SEGMENT, TEMPORARY, block_start, name_at};
 use crate::env::{Access, BLOCK_BYTES, Priority};
 use crate::error::Result;
-use crate::{FlushMode, LogPosition};
 
-/// A write ends with the chunk that takes it past this size.
+/// The size of a write, if that much is waiting. One that must end with a frame can be larger.
 pub(super) const WRITE_BYTES: u64 = 1 << 20;
+/// Two keep a disk busy. The others do so while the core is too busy to notice that one has ended.
+const WRITES_IN_FLIGHT_MAX: usize = 4;
 /// The first write to an allocated block also changes the file's metadata, which makes its sync take much
 /// longer. So a small synced write brings zeros for the blocks that the next few will need.
 const ZEROS_PER_BYTE: u64 = 16;
 static ZEROS: [u8; 64 << 10] = [0; _];
 /// How often to look whether space has come back.
 const SPACE_RETRY: Duration = Duration::from_millis(200);
+
+/// Where a write ends.
+#[derive(Clone, Copy)]
+pub(super) struct WriteEnd {
+    /// The end of a frame or of a block.
+    bytes: LogPosition,
+    /// The end of a frame, and not past `bytes`.
+    frames: LogPosition,
+}
+
+impl WriteEnd {
+    pub fn at_frame(end: LogPosition) -> Self {
+        Self {
+            bytes: end,
+            frames: end,
+        }
+    }
+}
 
 impl Log {
     /// Writes at least once, which zeroes whatever follows the log in its last block.
@@ -96,17 +120,21 @@ impl Log {
     }
 
     pub(super) fn has_write_work(&self) -> bool {
-        let (written, buffer) = (self.written.get(), self.buffer.borrow());
+        let (issued, buffer) = (self.issued.get(), self.buffer.borrow());
         let framed = buffer.link().end;
-        let is_due = match self.flush_mode {
-            FlushMode::Sync => true,
-            FlushMode::Async => {
-                framed - written >= self.write_bytes_min
-                    || self.sync_wanted.get() > written
-                    || buffer.staged() < Some(framed)
-            }
+        let is_due = || {
+            self.writes_through.get()
+                || framed - issued.bytes >= self.write_bytes_min
+                || self.sync_wanted.get() > issued.frames
+                || buffer.staged() < Some(framed)
         };
-        self.next_roll().is_some() || (framed > written && is_due)
+        self.next_roll().is_some() || (framed > issued.bytes && is_due())
+    }
+
+    /// How far the current segment can be written.
+    fn write_limit(&self) -> LogPosition {
+        self.next_roll()
+            .unwrap_or_else(|| self.buffer.borrow().link().end)
     }
 
     fn next_roll(&self) -> Option<LogPosition> {
@@ -118,7 +146,8 @@ impl Log {
             self.write_work.until(|| self.has_write_work()).await;
             let step = match self.next_roll() {
                 Some(base) if base == self.written.get() => self.switch_file(base).await,
-                _ => self.write_once().await,
+                _ if self.writes_through.get() => self.write_once().await,
+                _ => self.write_while_due().await,
             };
             let lacks_space = step.as_ref().is_err_and(|error| error.is_disk_full());
             let lacked_space = self.write_lacks_space.replace(lacks_space);
@@ -135,17 +164,92 @@ impl Log {
         }
     }
 
+    /// Keeps writes in flight for as long as any is due. None is in flight when this returns, unless the log has failed.
+    async fn write_while_due(&self) -> Result<()> {
+        let mut writes = FuturesOrdered::new();
+        loop {
+            while writes.len() < WRITES_IN_FLIGHT_MAX
+                && let Some(end) = self.plan_write()
+            {
+                let start = self.issued.replace(end).bytes;
+                writes.push_back(
+                    async move { self.write(start, end.bytes).await.map(|()| end.frames) },
+                );
+            }
+            if writes.is_empty() {
+                return Ok(());
+            }
+            let has_room = writes.len() < WRITES_IN_FLIGHT_MAX;
+            let another_is_due = async {
+                let is_due = || has_room && self.plan_write().is_some();
+                self.write_work.until(is_due).await;
+                None
+            };
+            match or(writes.next(), another_is_due).await {
+                None => {}
+                Some(Ok(end)) => {
+                    self.note_written(end);
+                    self.progress.notify();
+                }
+                Some(Err(mut error)) => {
+                    // The next try writes their blocks again.
+                    while error.is_disk_full()
+                        && let Some(later) = writes.next().await
+                    {
+                        error = later.err().unwrap_or(error);
+                    }
+                    self.issued.set(WriteEnd::at_frame(self.written.get()));
+                    return Err(error);
+                }
+            }
+        }
+    }
+
+    /// The next write, if one is due and shares no block with those in flight.
+    fn plan_write(&self) -> Option<WriteEnd> {
+        let (issued, base, limit) = (self.issued.get(), self.last_file(), self.write_limit());
+        let start = base + block_start(issued.bytes - base);
+        let shares_block = start < issued.bytes && issued.bytes > self.written.get();
+        if shares_block || limit == issued.bytes || !self.has_write_work() {
+            return None;
+        }
+        let bytes = base + block_start(limit.min(start + WRITE_BYTES) - base);
+        if limit - issued.bytes < self.write_bytes_min || bytes <= issued.bytes || bytes == limit {
+            return Some(WriteEnd::at_frame(limit));
+        }
+        let frames = self.buffer.borrow().frame_end_within(bytes);
+        Some(WriteEnd {
+            bytes,
+            frames: frames.unwrap_or_default().max(issued.frames),
+        })
+    }
+
+    /// Writes whole frames. No other write may be in flight.
     async fn write_once(&self) -> Result<()> {
+        let (start, started) = (self.written.get(), self.clock.uptime());
+        let chunk_end = self.buffer.borrow().tail.chunk_end(start + WRITE_BYTES);
+        let end = chunk_end.min(self.write_limit());
+        self.write(start, end).await?;
+        self.issued.set(WriteEnd::at_frame(end));
+        if self.writes_through.get() {
+            self.note_synced(end, started);
+        }
+        self.note_written(end);
+        Ok(())
+    }
+
+    fn note_written(&self, end: LogPosition) {
+        self.written.set(end);
+        self.buffer.borrow_mut().stage(end);
+        if self.has_sync_work() {
+            self.sync_work.notify();
+        }
+    }
+
+    /// Writes the log from the block that holds `start` up to `end`.
+    async fn write(&self, start: LogPosition, end: LogPosition) -> Result<()> {
         let (base, file) = self.segment.borrow().clone();
-        let end = {
-            let buffer = self.buffer.borrow();
-            let limit = self.next_roll().unwrap_or(buffer.link().end);
-            buffer
-                .tail
-                .chunk_end(self.written.get() + WRITE_BYTES)
-                .min(limit)
-        };
-        let (mut offset, started) = (block_start(self.written.get() - base), self.clock.uptime());
+        let mut offset = block_start(start - base);
         let mark = self.plan_mark(base, end);
         let write_end = mark.map_or(end, |(at, _)| at + MARK_BYTES as u64);
         let mut zeros = self.plan_zeros(base, end, write_end);
@@ -170,13 +274,6 @@ impl Log {
         if self.writes_through.get() && base + offset > self.sized.get() {
             file.sync().await?;
             self.sized.set(base + offset);
-        }
-        self.written.set(end);
-        self.buffer.borrow_mut().stage(end);
-        if self.writes_through.get() {
-            self.note_synced(end, started);
-        } else if self.has_sync_work() {
-            self.sync_work.notify();
         }
         Ok(())
     }

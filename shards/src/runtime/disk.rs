@@ -22,7 +22,7 @@ use crate::signal::{Permit, Semaphore};
 const LOCK_WAIT: Duration = Duration::from_secs(60);
 const LOCK_RETRY: Duration = Duration::from_millis(5);
 /// Somebody usually waits for a smaller write, which the disk gets sooner from the processor's cache.
-const STREAMED_BYTES_MIN: usize = 256 << 10;
+pub(super) const STREAMED_BYTES_MIN: usize = 256 << 10;
 
 pub(super) struct DmaDisk {
     directory: PathBuf,
@@ -138,7 +138,7 @@ pub(super) async fn lock(file: BorrowedFd<'_>) -> io::Result<()> {
 }
 
 /// Copies `parts` to the start of a write's buffer, and gives the rest of it.
-pub(super) fn gather<'a>(parts: &[&[u8]], buffer: &'a mut [u8]) -> &'a mut [u8] {
+fn gather<'a>(parts: &[&[u8]], buffer: &'a mut [u8]) -> &'a mut [u8] {
     let is_streamed = buffer.len() >= STREAMED_BYTES_MIN;
     let mut rest = buffer;
     for part in parts {

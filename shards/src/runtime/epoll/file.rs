@@ -1,23 +1,26 @@
 //! A file that is read and written with O_DIRECT by the threads of a pool.
 //!
 //! - A call owns its buffer and keeps the file open, and with it the file's lock, until it returns.
-//! - A change whose future is dropped is either never made, or made before any later one.
+//! - A change whose future is dropped is either never made, or made before any later one of the same bytes.
 
-use std::ops::{Deref, DerefMut};
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::rc::Rc;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::{fs, io, slice};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::{fs, io};
 
 use rustix::fs::{FallocateFlags, OFlags};
 use rustix::io::{Errno, retry_on_intr};
 
+use super::aligned::Aligned;
 use super::pool::Pools;
 use crate::env::{Access, BLOCK_BYTES, File, Io, ReadBytes};
-use crate::runtime::disk::{check_space, gather};
+use crate::runtime::disk::check_space;
 use crate::runtime::polling::awaiting_disk;
+
+const WHOLE_FILE: Range<u64> = 0..u64::MAX;
 
 pub(in crate::runtime) struct PooledFile {
     /// `None` only while this is dropped.
@@ -27,8 +30,25 @@ pub(in crate::runtime) struct PooledFile {
 
 struct Shared {
     file: fs::File,
-    /// Held by the thread that changes the file.
-    changing: Mutex<()>,
+    /// The bytes that threads are changing. No two ranges overlap.
+    changing: Mutex<Vec<Range<u64>>>,
+    changed: Condvar,
+}
+
+impl Shared {
+    /// Runs `change` while no other thread changes any of `range`.
+    fn exclusively<T>(&self, range: Range<u64>, change: impl FnOnce() -> T) -> T {
+        let changing = || (self.changing.lock()).unwrap_or_else(PoisonError::into_inner);
+        let overlaps = |other: &Range<u64>| other.start < range.end && range.start < other.end;
+        self.changed
+            .wait_while(changing(), |others| others.iter().any(overlaps))
+            .unwrap_or_else(PoisonError::into_inner)
+            .push(range.clone());
+        let result = change();
+        changing().retain(|other| *other != range);
+        self.changed.notify_all();
+        result
+    }
 }
 
 impl PooledFile {
@@ -51,8 +71,11 @@ impl PooledFile {
             if rustix::fs::fstatfs(&file)?.f_type as u32 != libc::TMPFS_MAGIC as u32 {
                 rustix::fs::fcntl_setfl(&file, OFlags::DIRECT)?;
             }
-            let changing = Mutex::new(());
-            Ok(Arc::new(Shared { file, changing }))
+            Ok(Arc::new(Shared {
+                file,
+                changing: Mutex::default(),
+                changed: Condvar::new(),
+            }))
         });
         let shared = Some(opened.await?);
         Ok(Self { shared, pools })
@@ -64,16 +87,16 @@ impl PooledFile {
 
     async fn change<T: Send + 'static>(
         &self,
+        range: Range<u64>,
         change: impl FnOnce(&fs::File) -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
         let (shared, waiter) = (self.shared().clone(), Arc::new(()));
         let awaited = Arc::downgrade(&waiter);
         let changed = self.pools.writes.run(move || {
-            let _turn = (shared.changing.lock()).unwrap_or_else(PoisonError::into_inner);
-            match awaited.upgrade() {
+            shared.exclusively(range, || match awaited.upgrade() {
                 Some(_) => change(&shared.file),
                 None => Err(Errno::CANCELED.into()),
-            }
+            })
         });
         changed.await
     }
@@ -96,17 +119,16 @@ impl Drop for PooledFile {
 impl File for PooledFile {
     fn read_at(&self, offset: u64, bytes: usize) -> Io<'_, ReadBytes> {
         Box::pin(async move {
-            let (shared, buffer) = (self.shared().clone(), Aligned::zeroed(bytes));
-            let read = move || read(&shared.file, offset, buffer);
+            let (shared, buffer) = (self.shared().clone(), Aligned::with_room(bytes));
+            let read = move || buffer.read(&shared.file, offset);
             Ok(Box::new(self.pools.reads.run(read).await?) as ReadBytes)
         })
     }
 
     fn write_at(&self, offset: u64, parts: &[&[u8]]) -> Io<'_, usize> {
-        let bytes: usize = parts.iter().map(|part| part.len()).sum();
-        let mut buffer = Aligned::zeroed(bytes.next_multiple_of(BLOCK_BYTES));
-        gather(parts, &mut buffer);
-        Box::pin(awaiting_disk(self.change(move |file| {
+        let buffer = Aligned::gather(parts);
+        let range = offset..offset + buffer.len() as u64;
+        Box::pin(awaiting_disk(self.change(range, move |file| {
             let written = retry_on_intr(|| rustix::io::pwrite(file, &buffer, offset))?;
             Ok(written - written % BLOCK_BYTES)
         })))
@@ -128,7 +150,7 @@ impl File for PooledFile {
     }
 
     fn allocate(&self, bytes: u64) -> Io<'_, ()> {
-        Box::pin(self.change(move |file| {
+        Box::pin(self.change(WHOLE_FILE, move |file| {
             check_space(file.as_fd(), bytes)?;
             match retry_on_intr(|| rustix::fs::fallocate(file, FallocateFlags::empty(), 0, bytes)) {
                 // Such a filesystem reports a full disk at the write instead.
@@ -139,63 +161,7 @@ impl File for PooledFile {
     }
 
     fn truncate(&self, bytes: u64) -> Io<'_, ()> {
-        Box::pin(self.change(move |file| file.set_len(bytes)))
-    }
-}
-
-/// Fills `buffer`, or cuts it where the file ends.
-fn read(file: &fs::File, offset: u64, mut buffer: Aligned) -> io::Result<Aligned> {
-    let mut filled = 0;
-    while filled < buffer.bytes {
-        let at = offset + filled as u64;
-        let bytes = retry_on_intr(|| rustix::io::pread(file, &mut buffer[filled..], at))?;
-        filled += bytes;
-        if bytes == 0 || !bytes.is_multiple_of(BLOCK_BYTES) {
-            buffer.bytes = filled;
-        }
-    }
-    Ok(buffer)
-}
-
-#[derive(Clone, Copy)]
-#[repr(C, align(4096))]
-struct Block([u8; BLOCK_BYTES]);
-
-const _: () = assert!(size_of::<Block>() == BLOCK_BYTES && align_of::<Block>() == BLOCK_BYTES);
-
-/// Memory as O_DIRECT needs it. It takes no more than its blocks, which is what the cache counts.
-struct Aligned {
-    blocks: Vec<Block>,
-    bytes: usize,
-}
-
-impl Aligned {
-    fn zeroed(bytes: usize) -> Self {
-        let blocks = vec![Block([0; BLOCK_BYTES]); bytes.div_ceil(BLOCK_BYTES)];
-        Self { blocks, bytes }
-    }
-}
-
-#[allow(unsafe_code)]
-impl Deref for Aligned {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        let blocks = self.blocks.as_slice();
-        // SAFETY: a block is initialised bytes with no padding, and these span exactly the blocks.
-        let all = unsafe { slice::from_raw_parts(blocks.as_ptr().cast(), size_of_val(blocks)) };
-        &all[..self.bytes]
-    }
-}
-
-#[allow(unsafe_code)]
-impl DerefMut for Aligned {
-    fn deref_mut(&mut self) -> &mut [u8] {
-        let blocks = self.blocks.as_mut_slice();
-        let bytes = size_of_val(blocks);
-        // SAFETY: as above, and any bytes are a valid block.
-        let all = unsafe { slice::from_raw_parts_mut(blocks.as_mut_ptr().cast(), bytes) };
-        &mut all[..self.bytes]
+        Box::pin(self.change(WHOLE_FILE, move |file| file.set_len(bytes)))
     }
 }
 
@@ -248,11 +214,33 @@ mod tests {
     }
 
     #[test]
+    fn a_write_waits_only_for_changes_of_its_own_bytes() {
+        const BLOCK: u64 = BLOCK_BYTES as u64;
+        with_file(Access::Write, async |file, path| {
+            let ((begin, begun), (end, ended)) = (flume::bounded(1), flume::bounded(1));
+            let mut slow = Box::pin(file.change(0..BLOCK, move |file| {
+                begin.send(()).unwrap();
+                ended.recv().unwrap();
+                Ok(rustix::io::pwrite(file, &Aligned::gather(&[b"old"]), 0)?)
+            }));
+            assert!(poll_once(&mut slow).await.is_none());
+            begun.recv().unwrap();
+            drop(slow);
+            let mut same = file.write_at(0, &[b"new"]);
+            assert!(poll_once(&mut same).await.is_none());
+            file.write_at(BLOCK, &[b"beside"]).await.unwrap();
+            end.send(()).unwrap();
+            same.await.unwrap();
+            assert!(fs::read(path).unwrap().starts_with(b"new"));
+        });
+    }
+
+    #[test]
     fn a_change_in_flight_keeps_the_lock_after_its_future_and_file_are_dropped() {
         with_file(Access::Write, async |file, path| {
             disk::lock(file.as_fd()).await.unwrap();
             let ((begin, begun), (end, ended)) = (flume::bounded(1), flume::bounded(1));
-            let mut change = Box::pin(file.change(move |file| {
+            let mut change = Box::pin(file.change(WHOLE_FILE, move |file| {
                 begin.send(()).unwrap();
                 file.set_len(ended.recv().unwrap())
             }));

@@ -6,6 +6,7 @@
 //!   in which they were woken, and a task that nothing can wake any more is dropped.
 //! - The kernel counts this sleep in milliseconds, so on an idle core a timer fires up to 1 ms late.
 
+mod aligned;
 mod file;
 mod inbox;
 mod pool;

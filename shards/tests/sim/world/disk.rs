@@ -1,12 +1,14 @@
 //! A disk that does everything that the traits in `env` allow, and fails on request.
 //!
 //! - Every operation takes its own time, so those in flight end in any order.
+//! - Two writes in flight must not share a block.
 //! - A sync covers what had ended when it began.
 //! - A power cut keeps or drops each unsynced creation, rename and removal on its own.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
+use std::ops::Range;
 use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
@@ -47,6 +49,8 @@ struct Device {
     copies_on_write: bool,
     capacity: Cell<usize>,
     power_cuts: Cell<u64>,
+    /// How many reads there have been, and their bytes.
+    reads: Cell<(usize, usize)>,
     names: RefCell<Names>,
     durable_names: RefCell<Names>,
     unsynced_names: RefCell<VecDeque<(u64, Naming)>>,
@@ -78,6 +82,7 @@ impl SimDisk {
             copies_on_write: world.one_in(4),
             capacity: Cell::new(usize::MAX),
             power_cuts: Cell::new(0),
+            reads: Cell::default(),
             names: RefCell::default(),
             durable_names: RefCell::default(),
             unsynced_names: RefCell::default(),
@@ -121,6 +126,11 @@ impl SimDisk {
         self.0
             .capacity
             .set(bytes.map_or(usize::MAX, |bytes| self.0.used() + bytes));
+    }
+
+    /// How many reads there have been since the last call, and their bytes.
+    pub fn take_reads(&self) -> (usize, usize) {
+        self.0.reads.take()
     }
 
     pub fn used_bytes(&self) -> usize {
@@ -414,12 +424,32 @@ struct SimFile {
 /// A write that becomes a late one if it is dropped before it has landed.
 struct InFlight<'a> {
     node: &'a Node,
-    write: Option<(usize, Vec<u8>)>,
+    range: Range<usize>,
+    bytes: Option<Vec<u8>>,
+}
+
+impl<'a> InFlight<'a> {
+    fn begin(node: &'a Node, offset: usize, bytes: Vec<u8>) -> Self {
+        let (range, others) = (
+            offset..offset + bytes.len(),
+            &mut node.borrow_mut().in_flight,
+        );
+        assert!(
+            (others.iter()).all(|other| other.end <= range.start || range.end <= other.start),
+            "a write of {range:?} beside those of {others:?}"
+        );
+        others.push(range.clone());
+        let bytes = Some(bytes);
+        Self { node, range, bytes }
+    }
 }
 
 impl Drop for InFlight<'_> {
     fn drop(&mut self) {
-        self.node.borrow_mut().late.extend(self.write.take());
+        let mut node = self.node.borrow_mut();
+        node.in_flight.retain(|other| *other != self.range);
+        let late = self.bytes.take().map(|bytes| (self.range.start, bytes));
+        node.late.extend(late);
     }
 }
 
@@ -475,6 +505,7 @@ impl File for SimFile {
             }
             let rest = node.bytes.get(offset..).unwrap_or_default();
             let mut read = rest[..bytes.min(rest.len())].to_vec();
+            (self.device.reads).update(|(count, total)| (count + 1, total + read.len()));
             trace!(
                 world,
                 "  read {} {offset}..{}",
@@ -505,16 +536,15 @@ impl File for SimFile {
             &[0; BLOCK_BYTES][..bytes.len().next_multiple_of(BLOCK_BYTES) - bytes.len()],
         );
         Box::pin(async move {
-            let mut in_flight = InFlight {
-                node: &self.node,
-                write: Some((offset as usize, bytes)),
-            };
-            let land = || {
-                let (offset, bytes) = in_flight.write.take().unwrap();
-                self.land(offset, &bytes)
-            };
+            let mut in_flight = InFlight::begin(&self.node, offset as usize, bytes);
+            let land = || self.land(offset as usize, &in_flight.bytes.take().unwrap());
             let size = self.node.borrow().bytes.len();
             let written = self.device.operate(Fault::IoError, land).await?;
+            if self.node.borrow().in_flight[0] != in_flight.range {
+                self.device
+                    .world
+                    .count("disk: writes that overtook another");
+            }
             if self.access == Access::WriteThrough && offset as usize + written <= size {
                 self.sync().await?;
             }

@@ -4,6 +4,7 @@
 //! at that sync, whatever became of its neighbours. Each change of size is kept or not in the same way.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use super::World;
 
@@ -16,6 +17,8 @@ pub(super) struct Inode {
     unsynced: VecDeque<Change>,
     /// Counts the changes that have left `unsynced`.
     settled: usize,
+    /// The writes that somebody waits for, in the order in which they began.
+    pub in_flight: Vec<Range<usize>>,
     /// Writes that were in flight when their process died.
     pub late: Vec<(usize, Vec<u8>)>,
     /// Every read of it fails.
@@ -61,6 +64,9 @@ impl Inode {
 
     /// Lands any part of each late write.
     pub fn land_late_writes(&mut self, world: &World) {
+        if self.late.len() > 1 {
+            world.count("disk: several writes in flight at a crash");
+        }
         for (offset, bytes) in std::mem::take(&mut self.late) {
             let luck = Luck::draw(world);
             for (number, sector) in bytes.chunks(SECTOR_BYTES).enumerate() {
