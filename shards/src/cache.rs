@@ -1,6 +1,8 @@
 //! Reads segments and indexes through a bounded cache, since O_DIRECT has no page cache.
 //!
 //! - Neighbouring blocks are read together, as one extent, and stay in the memory that the disk filled.
+//! - Reading more than was asked for pays only if somebody uses it while it is here. So it is done for ranges
+//!   that lie close together, and for others only while there is [credit](BlockCache::credit).
 //! - What is on its way is not read again. Extents can overlap, as when a file has grown.
 //! - Reads run at background priority, a few at a time.
 //! - Nothing is verified here. Whoever finds a block damaged calls [`BlockCache::forget`].
@@ -14,16 +16,20 @@ use std::rc::Rc;
 use hashlink::LruCache;
 
 use crate::LogPosition;
-use crate::directory::{Directory, INDEX, NamedFile, SEGMENT, name_at};
-use crate::env::{Access, Priority, ReadBytes, Tasks};
+use crate::directory::{Directory, INDEX, NamedFile, SEGMENT, block_start, name_at};
+use crate::env::{Access, BLOCK_BYTES, Priority, ReadBytes, Tasks};
 use crate::error::Result;
 use crate::prefetch::prefetch;
 use crate::signal::{Semaphore, Signal};
 
-const CACHE_BLOCK_BYTES: u64 = 16 << 10;
-const EXTENT_BYTES_MAX: u64 = 32 * CACHE_BLOCK_BYTES;
-/// Reading one block that nobody asked for is cheaper than a second read.
-const BRIDGED_BYTES_MAX: u64 = CACHE_BLOCK_BYTES;
+const BLOCK: u64 = BLOCK_BYTES as u64;
+/// A wide read is made of units of this size, and takes in one that nobody asked for to save a second read.
+const WIDE_BYTES: u64 = 16 << 10;
+const EXTENT_BYTES_MAX: u64 = 32 * WIDE_BYTES;
+/// This many ranges or more are dense if there is one in every `DENSE_STRIDE_MAX` bytes.
+const DENSE_RANGES_MIN: u64 = 8;
+const DENSE_STRIDE_MAX: u64 = 2 * WIDE_BYTES;
+const CREDIT_PER_BYTE: u64 = 2;
 const READS_IN_FLIGHT_MAX: usize = 16;
 /// Reading ahead stops while this much is on its way.
 const AHEAD_BYTES_MAX: u64 = 8 << 20;
@@ -51,6 +57,18 @@ pub(crate) struct Source {
     pub final_bytes: u64,
 }
 
+/// Parts of a file, in order.
+pub(crate) trait Ranges: Iterator<Item = Range<u64>> + Clone {}
+
+impl<T: Iterator<Item = Range<u64>> + Clone> Ranges for T {}
+
+/// How sure it is that what is read ahead will be fetched while the cache still has it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Need {
+    Certain,
+    Likely,
+}
+
 /// A file, and where in it an extent starts.
 type Key = (FileId, u64);
 
@@ -63,6 +81,11 @@ pub(crate) struct BlockCache {
     /// Counts calls of `forget`, so that a file which is opened across one is not kept.
     epoch: Cell<u64>,
     reads: Semaphore,
+    /// In bytes. What is fetched from a segment earns it, and what is read from one spends it. It runs out when
+    /// nobody comes for the neighbours in time, and returns when readers begin to share blocks.
+    credit: Cell<i64>,
+    /// It stays within this of 0, so that it follows a change of load.
+    credit_max: i64,
     /// In blocks.
     pub hits: Cell<u64>,
     pub misses: Cell<u64>,
@@ -88,6 +111,7 @@ struct Extent {
 
 impl BlockCache {
     pub fn new(directory: Directory, tasks: Rc<dyn Tasks>, bytes: usize) -> Rc<Self> {
+        let credit_max = bytes as i64 / 4;
         Rc::new(Self {
             directory,
             tasks,
@@ -101,18 +125,18 @@ impl BlockCache {
             files: RefCell::new(LruCache::new(OPEN_FILES_MAX)),
             epoch: Cell::new(0),
             reads: Semaphore::new(READS_IN_FLIGHT_MAX),
+            credit: Cell::new(credit_max),
+            credit_max,
             hits: Cell::new(0),
             misses: Cell::new(0),
         })
     }
 
-    /// The blocks that hold `ranges`, which must be in order.
-    pub async fn fetch(
-        self: &Rc<Self>,
-        source: Source,
-        ranges: impl Iterator<Item = Range<u64>>,
-    ) -> Result<Blocks> {
-        let (blocks, hits) = self.request(source, ranges);
+    /// The blocks that hold `ranges`.
+    pub async fn fetch(self: &Rc<Self>, source: Source, ranges: impl Ranges) -> Result<Blocks> {
+        let bytes: u64 = ranges.clone().map(|range| range.end - range.start).sum();
+        let (blocks, hits) = self.request(source, ranges.clone(), self.may_guess(ranges));
+        self.add_credit(source.file, (bytes * CREDIT_PER_BYTE) as i64);
         self.hits.set(self.hits.get() + hits);
         for (_, extent) in &blocks.0 {
             extent.done.until(|| extent.read.get().is_some()).await;
@@ -123,10 +147,30 @@ impl BlockCache {
         Ok(blocks)
     }
 
-    /// Starts to read what [`fetch`](Self::fetch) will soon be asked for, unless the disk is busy.
-    pub fn read_ahead(self: &Rc<Self>, source: Source, ranges: impl Iterator<Item = Range<u64>>) {
-        if self.loading_bytes.get() < AHEAD_BYTES_MAX.min(self.shelf.borrow().bytes_max / 2) {
-            self.request(source, ranges);
+    /// Starts to read what [`fetch`](Self::fetch) will be asked for, unless the disk is busy.
+    pub fn read_ahead(self: &Rc<Self>, source: Source, ranges: impl Ranges, need: Need) {
+        let may_guess = self.may_guess(ranges.clone());
+        if (may_guess || need == Need::Certain)
+            && self.loading_bytes.get() < AHEAD_BYTES_MAX.min(self.shelf.borrow().bytes_max / 2)
+        {
+            self.request(source, ranges, may_guess);
+        }
+    }
+
+    /// Whether to read more than these ranges need now.
+    fn may_guess(&self, ranges: impl Ranges) -> bool {
+        let is_dense = || {
+            let start = ranges.clone().next().map_or(0, |first| first.start);
+            let (count, end) = ranges.fold((0, 0), |(count, _), range| (count + 1, range.end));
+            count >= DENSE_RANGES_MIN && end.saturating_sub(start) <= count * DENSE_STRIDE_MAX
+        };
+        self.credit.get() > 0 || is_dense()
+    }
+
+    /// Indexes do not count, since a search fetches the same few pages again and again.
+    fn add_credit(&self, file: FileId, bytes: i64) {
+        if let FileId::Segment(_) = file {
+            (self.credit).update(|it| (it + bytes).clamp(-self.credit_max, self.credit_max));
         }
     }
 
@@ -144,35 +188,47 @@ impl BlockCache {
     fn request(
         self: &Rc<Self>,
         source: Source,
-        ranges: impl Iterator<Item = Range<u64>>,
+        ranges: impl Ranges,
+        is_wide: bool,
     ) -> (Blocks, u64) {
+        let (unit, bridged) = match is_wide {
+            true => (WIDE_BYTES, WIDE_BYTES),
+            false => (BLOCK, 0),
+        };
         let (mut extents, mut missing) = (Vec::new(), None::<Range<u64>>);
         let (mut covered, mut is_here) = (0, false);
         let (mut hits, mut counted) = (0, 0);
+        // Where the shelf is known to have nothing.
+        let mut gap = 0..0;
         for range in ranges {
             let mut at = range.start;
             while at < range.end {
                 if at >= covered {
-                    let found = self.shelf.borrow_mut().find(source.file, at);
-                    let block = at - at % CACHE_BLOCK_BYTES;
-                    covered = found
-                        .as_ref()
-                        .map_or(block + CACHE_BLOCK_BYTES, |it| it.end.get());
+                    let mut found = None;
+                    if !gap.contains(&at) {
+                        extents.extend(missing.take().map(|run| self.load(source, run)));
+                        match self.shelf.borrow_mut().find(source.file, at) {
+                            Ok(extent) => found = Some(extent),
+                            Err(around) => gap = around,
+                        }
+                    }
                     is_here = found.as_ref().is_some_and(|it| it.read.get().is_some());
-                    let ends_run = |run: &mut Range<u64>| {
-                        found.is_some()
-                            || block > run.end + BRIDGED_BYTES_MAX
-                            || covered - run.start > EXTENT_BYTES_MAX
-                    };
-                    extents.extend(missing.take_if(ends_run).map(|run| self.load(source, run)));
-                    match found {
-                        Some(extent) => extents.push((covered, extent)),
-                        None => missing.get_or_insert(block..covered).end = covered,
+                    if let Some(extent) = found {
+                        covered = extent.end.get();
+                        extents.push((covered, extent));
+                    } else {
+                        let start = gap.start.max(at - at % unit);
+                        covered = gap.end.min(at - at % unit + unit);
+                        let ends_run = |run: &mut Range<u64>| {
+                            start > run.end + bridged || covered - run.start > EXTENT_BYTES_MAX
+                        };
+                        extents.extend(missing.take_if(ends_run).map(|run| self.load(source, run)));
+                        missing.get_or_insert(start..covered).end = covered;
                     }
                 }
-                let first = (at / CACHE_BLOCK_BYTES).max(counted);
+                let first = (at / BLOCK).max(counted);
                 at = covered.min(range.end);
-                counted = at.div_ceil(CACHE_BLOCK_BYTES).max(first);
+                counted = at.div_ceil(BLOCK).max(first);
                 hits += u64::from(is_here) * (counted - first);
             }
         }
@@ -183,8 +239,8 @@ impl BlockCache {
     /// Starts to read whole blocks. Gives their end, and their extent.
     fn load(self: &Rc<Self>, source: Source, blocks: Range<u64>) -> (u64, Rc<Extent>) {
         let (key, bytes) = ((source.file, blocks.start), blocks.end - blocks.start);
-        self.misses
-            .set(self.misses.get() + bytes / CACHE_BLOCK_BYTES);
+        self.misses.set(self.misses.get() + bytes / BLOCK);
+        self.add_credit(source.file, -(bytes as i64));
         self.loading_bytes.set(self.loading_bytes.get() + bytes);
         let extent = Rc::new(Extent {
             start: blocks.start,
@@ -230,13 +286,19 @@ impl BlockCache {
 }
 
 impl Shelf {
-    /// An extent that holds the byte at `offset`, or will.
-    fn find(&mut self, file: FileId, offset: u64) -> Option<Rc<Extent>> {
-        let (key, extent) = self.extents.range((file, 0)..=(file, offset)).next_back()?;
-        (offset < extent.end.get()).then(|| {
+    /// An extent that holds the byte at `offset`, or will. Otherwise the blocks between the extents around it.
+    fn find(&mut self, file: FileId, offset: u64) -> Result<Rc<Extent>, Range<u64>> {
+        let before = self.extents.range((file, 0)..=(file, offset)).next_back();
+        if let Some((key, extent)) = before.filter(|(_, extent)| offset < extent.end.get()) {
             self.loaded.get(key);
-            extent.clone()
-        })
+            return Ok(extent.clone());
+        }
+        let after = self
+            .extents
+            .range((file, offset + 1)..=(file, u64::MAX))
+            .next();
+        let start = before.map_or(0, |(_, extent)| block_start(extent.end.get()));
+        Err(start..after.map_or(u64::MAX, |(key, _)| key.1))
     }
 
     fn expect(&mut self, key: Key, extent: Rc<Extent>) {
@@ -323,7 +385,7 @@ mod tests {
 
     const FILE: FileId = FileId::Segment(LogPosition(0));
     const FILE_BYTES: u64 = 3 * EXTENT_BYTES_MAX + 100;
-    const BLOCK: u64 = CACHE_BLOCK_BYTES;
+    const UNIT: u64 = WIDE_BYTES;
 
     fn content(range: Range<u64>) -> Vec<u8> {
         range.map(|at| (at % 251) as u8).collect()
@@ -353,17 +415,31 @@ mod tests {
         let ranges = [
             5..9,
             20..30,
-            2 * BLOCK..2 * BLOCK + 1,
-            9 * BLOCK - 1..9 * BLOCK + 1,
+            2 * UNIT..2 * UNIT + 1,
+            9 * UNIT - 1..9 * UNIT + 1,
         ];
         let counts = || (cache.hits.get(), cache.misses.get());
         assert_eq!(fetch(&cache, FILE_BYTES, &ranges).0.len(), 2);
-        assert_eq!(counts(), (0, 5));
+        assert_eq!(counts(), (0, 20));
         fetch(&cache, FILE_BYTES, &ranges);
-        assert_eq!(counts(), (4, 5));
+        assert_eq!(counts(), (4, 20));
         cache.forget(FILE);
         fetch(&cache, FILE_BYTES, &ranges);
-        assert_eq!(counts(), (4, 10));
+        assert_eq!(counts(), (4, 40));
+    }
+
+    #[test]
+    fn a_wide_read_leaves_out_what_a_narrow_one_has_brought() {
+        let (cache, _directory) = cache(FILE_BYTES);
+        let block = |number: u64| {
+            let range = number * BLOCK..number * BLOCK + 1;
+            fetch(&cache, FILE_BYTES, std::slice::from_ref(&range));
+            cache.misses.get()
+        };
+        cache.credit.set(0);
+        assert_eq!(block(1), 1);
+        cache.credit.set(cache.credit_max);
+        assert_eq!([0, 3, 2, 1].map(block), [2, 4, 4, 4]);
     }
 
     proptest! {
@@ -371,7 +447,7 @@ mod tests {
         #[test]
         fn what_is_final_is_served_and_nothing_else(
             bytes_max in 0..2 * FILE_BYTES,
-            steps in vec((0..FILE_BYTES / 4, 0..FILE_BYTES, vec((0..3 * BLOCK, 1..2 * BLOCK), 1..20)), 1..12),
+            steps in vec((0..FILE_BYTES / 4, 0..FILE_BYTES, vec((0..5 * UNIT, 1..2 * UNIT), 1..20)), 1..12),
         ) {
             let ((cache, _directory), mut final_bytes) = (cache(bytes_max), 0);
             for (growth, mut at, pieces) in steps {

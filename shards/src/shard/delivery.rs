@@ -12,6 +12,7 @@ use super::Shard;
 use super::append::Writer;
 use super::read::Copied;
 use super::unreadable::Reading;
+use crate::cache::Need;
 use crate::error::Result;
 use crate::index::rows::TimerRow;
 use crate::log::entry::{Held, Meta, Span, StoredTimer};
@@ -132,7 +133,7 @@ impl Shard {
             .collect();
         let mut spans: Vec<Span> = rows.iter().map(|row| row.span).collect();
         spans.sort_unstable();
-        self.read_ahead(&spans);
+        self.read_ahead(&spans, Need::Certain);
         let mut written = 0;
         for row in rows {
             let at = row.span.position;

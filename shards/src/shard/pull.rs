@@ -6,6 +6,7 @@ use futures_lite::future::or;
 
 use super::Shard;
 use super::read::Listed;
+use crate::cache::Need;
 use crate::consumers::parked::NotParked;
 use crate::env::Priority;
 use crate::error::Result;
@@ -205,7 +206,7 @@ impl Shard {
                 *bytes += message.span.bytes as usize;
                 (*bytes <= AHEAD_BYTES_MAX).then_some(message.span)
             });
-            self.read_ahead(&within_bound.collect::<Vec<_>>());
+            self.read_ahead(&within_bound.collect::<Vec<_>>(), Need::Likely);
         }
     }
 

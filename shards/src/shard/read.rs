@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::Shard;
-use crate::cache::{FileId, Source};
+use crate::cache::{FileId, Need, Ranges, Source};
 use crate::cursor::Cursor;
 use crate::env::Priority;
 use crate::error::Result;
@@ -232,11 +232,11 @@ impl Shard {
     }
 
     /// Starts to read those of `spans`, which must be in order, that are not in memory.
-    pub(super) fn read_ahead(&self, mut spans: &[Span]) {
+    pub(super) fn read_ahead(&self, mut spans: &[Span], need: Need) {
         while let Some((base, source, group)) = self.on_disk(spans) {
             self.segments
                 .cache
-                .read_ahead(source, file_ranges(base, group));
+                .read_ahead(source, file_ranges(base, group), need);
             spans = &spans[group.len()..];
         }
     }
@@ -335,7 +335,7 @@ impl Shard {
     }
 }
 
-fn file_ranges(base: LogPosition, spans: &[Span]) -> impl Iterator<Item = Range<u64>> {
+fn file_ranges(base: LogPosition, spans: &[Span]) -> impl Ranges {
     spans
         .iter()
         .map(move |span| span.position - base..span.end() - base)

@@ -18,6 +18,7 @@ mod mutated;
 mod mutation;
 mod operator;
 mod plan;
+mod reading;
 mod scenario;
 mod stories;
 mod stories_of_consumers;
@@ -54,8 +55,10 @@ const REACHED: &[&str] = &[
     "disk: failed syncs",
     "disk: misread bits",
     "disk: sectors dropped",
+    "disk: several writes in flight at a crash",
     "disk: short writes",
     "disk: writes in flight at a crash",
+    "disk: writes that overtook another",
     "full disks recovered from",
     "look-ups: found by id",
     "look-ups: found by key",
