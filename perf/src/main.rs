@@ -49,6 +49,10 @@ enum Command {
     Idle(scenario::Idle),
     /// Memory, restart time and lateness with many timers pending.
     Timers(scenario::Timers),
+    /// Bytes read from the disk for a backlog over many queues, and for timers that fall due in any order.
+    Scattered(scenario::Scattered),
+    /// The bandwidth and the stalls of large sends, against those of fio on the same disk.
+    Bandwidth(scenario::Bandwidth),
     /// Memory, key queries and restart time as a store grows.
     Store(scenario::Store),
     /// Memory, open files and restart time with many non-empty queues.
@@ -90,6 +94,8 @@ fn run(cli: Cli) -> Result<bool> {
         Command::Compare(command) => command.run(&mut report),
         Command::Idle(command) => command.run(&mut report),
         Command::Timers(command) => command.run(&mut report),
+        Command::Scattered(command) => command.run(&mut report),
+        Command::Bandwidth(command) => command.run(&mut report),
         Command::Store(command) => command.run(&mut report),
         Command::Queues(command) => command.run(&mut report),
         Command::Import(command) => command.run(&mut report),

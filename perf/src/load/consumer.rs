@@ -57,6 +57,8 @@ impl<'a> PullPlan<'a> {
 #[derive(Default)]
 pub struct Received {
     pub totals: Totals,
+    /// Of the messages as they were served, each with its header, topic and properties.
+    pub record_bytes: u64,
     /// For a backlog, from a pull's intended time to its reply. When following, from each message's
     /// intended send time or due time to its arrival.
     pub latencies: Latencies,
@@ -75,6 +77,7 @@ impl Received {
                 total.totals.add(&received.totals);
                 total.latencies.add(&received.latencies);
                 total.elapsed = total.elapsed.max(received.elapsed);
+                total.record_bytes += received.record_bytes;
                 total.early += received.early;
                 total.expired += received.expired;
                 total
@@ -246,6 +249,7 @@ impl Consumer {
             offset: Some(cursor.next),
         };
         self.received.totals.enter(&entry);
+        self.received.record_bytes += record.size() as u64;
         cursor.next = cursor.next + 1;
         if let (Some(stamp), Some(_)) = (stamp, &self.following) {
             match now.checked_sub(stamp.visible_from) {

@@ -35,6 +35,8 @@ pub struct SendPlan<'a> {
     pub in_flight: NonZeroU32,
     /// Messages a second over all connections; `None` is a closed loop.
     pub rate: Option<NonZeroU32>,
+    /// Whether each request picks its queue at random, as keys do, instead of taking the next.
+    pub at_random: bool,
 }
 
 impl<'a> SendPlan<'a> {
@@ -48,6 +50,7 @@ impl<'a> SendPlan<'a> {
             connections: NonZeroU32::MIN,
             in_flight,
             rate: None,
+            at_random: false,
         }
     }
 
@@ -132,6 +135,7 @@ pub(super) struct Producer {
     pace: Pace,
     window: Window<InFlight>,
     next_queue: usize,
+    at_random: bool,
     next_id: StampId,
     sent: Sent,
     /// Taken when this producer has finished.
@@ -165,6 +169,7 @@ impl Producer {
                 pace: Pace::new(plan.limit, request_rate, index, plan.connections),
                 window: Window::new(plan.in_flight),
                 next_queue: index as usize % plan.queues.len(),
+                at_random: plan.at_random,
                 next_id,
                 sent: Sent {
                     first_ids: vec![next_id],
@@ -189,7 +194,10 @@ impl Producer {
         );
         self.template
             .write(queue, opaque, first_id, intended, self.connection.output());
-        self.next_queue = (queue + 1) % self.template.queue_count();
+        self.next_queue = match self.at_random {
+            true => fastrand::usize(..self.template.queue_count()),
+            false => (queue + 1) % self.template.queue_count(),
+        };
         self.next_id = first_id.plus(self.template.shape.batch.get().into());
     }
 

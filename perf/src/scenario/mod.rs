@@ -1,12 +1,14 @@
 //! Measurements with targets. Each starts its own servers, and its defaults are the sizes that the
 //! targets are stated for.
 
+mod bandwidth;
 mod compare;
 mod idle;
 mod import;
 mod observed;
 mod parked;
 mod queues;
+mod scattered;
 mod soak;
 mod store;
 mod timers;
@@ -14,12 +16,14 @@ mod topics;
 
 use anyhow::{Result, ensure};
 
+pub use bandwidth::Bandwidth;
 pub use compare::Compare;
 pub use idle::Idle;
 pub use import::Import;
 pub use observed::Observed;
 pub use parked::Parked;
 pub use queues::Queues;
+pub use scattered::Scattered;
 pub use soak::Soak;
 pub use store::Store;
 pub use timers::Timers;
