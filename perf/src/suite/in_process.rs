@@ -1,4 +1,4 @@
-//! Shards driven directly, each by a task on its own core, with no socket in between.
+//! Shards driven directly, each by a task on its own core, with no socket in between and a disk that discards.
 
 use std::cell::{Cell, RefCell};
 use std::net::{Ipv4Addr, SocketAddr};
@@ -21,12 +21,15 @@ use corestage_shards::{
 };
 use rustix::thread::sched_setaffinity;
 
+use super::discarding::Discarding;
 use super::figure::{Figure, Sample};
 use super::work::{QUEUES, RUN_BYTES_MAX};
 use crate::load::{Stamp, StampId};
 use crate::server::{Bench, cpu_set};
 
 const IN_FLIGHT: u64 = 64;
+/// Of each queue. The log's tail in memory has that many.
+const READ_BACK_MESSAGES: u64 = 256;
 const HOST: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 10911);
 
 /// The rate of all shards together, from the first's start to the last's end.
@@ -70,7 +73,9 @@ pub fn run(bench: &Bench, cpus: &[usize], body_bytes: usize, length: Duration) -
 async fn open(path: &Path, id: ShardId) -> Result<Rc<Shard>> {
     std::fs::create_dir(path)?;
     let config = ShardConfig::new(id, StoreId(1), HOST);
-    Ok(Shard::open(runtime::env(path).await?, config).await?)
+    let mut env = runtime::env(path).await?;
+    env.disk = Rc::new(Discarding(env.disk));
+    Ok(Shard::open(env, config).await?)
 }
 
 fn queues() -> Vec<QueueKey> {
@@ -135,17 +140,19 @@ async fn send(shard: &Shard, body_bytes: usize, length: Duration) -> Result<(u64
     }
 }
 
-/// Checks that every message lies in its queue, in order and intact.
+/// Checks that the queues have as many messages as were sent, and that the newest are in order and intact.
 async fn read_back(shard: &Shard, sent: u64) -> Result<()> {
     let limit = PullLimit {
         messages: 256,
         bytes: 256 << 10,
     };
-    let mut cursors: Vec<_> = queues()
-        .into_iter()
-        .map(|it| (it, QueueOffset(0)))
-        .collect();
-    let (reader, mut read) = (Arc::default(), 0);
+    let newest = |queue| {
+        let end = shard.range(&queue).max;
+        (queue, QueueOffset(end.0.saturating_sub(READ_BACK_MESSAGES)))
+    };
+    let mut cursors: Vec<_> = queues().into_iter().map(newest).collect();
+    let reader = Arc::default();
+    let mut read: u64 = cursors.iter().map(|(_, start)| start.0).sum();
     while read < sent {
         let before = read;
         for (queue, offset) in &mut cursors {

@@ -6,6 +6,7 @@
 mod charts;
 mod contest;
 mod context;
+mod discarding;
 mod figure;
 mod host;
 mod in_process;

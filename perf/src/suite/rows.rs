@@ -227,15 +227,15 @@ pub static ROWS: &[Row] = &[
         id: "own-shards",
         title: "Two shards on two cores, driven in-process",
         kind: Kind::Own(Own::TwoShards { body_bytes: 1024 }),
-        goals: &[(Rate, Some(AtLeast(1.7)))],
-        note: "Both shards write to one disk. They are the ones built into corestage-perf, with default settings.",
+        goals: &[(Rate, Some(AtLeast(1.8)))],
+        note: "What is written to segments is discarded, so that no disk is the limit. The shards are the ones built into corestage-perf, with default settings.",
     },
     Row {
         id: "own-shards-128",
         title: "Two shards on two cores, in-process, 128 B",
         kind: Kind::Own(Own::TwoShards { body_bytes: 128 }),
         goals: REPORTED,
-        note: "Small messages ask less of the disk that the shards share.",
+        note: "Small messages ask less of the memory that the cores share.",
     },
     Row {
         id: "own-cross-core",
