@@ -63,6 +63,8 @@ enum Command {
     Topics(scenario::Topics),
     /// Memory for each connection with a parked pull.
     Parked(scenario::Parked),
+    /// The longest turn and the memory with a large group, large tables and long requests.
+    Crowd(scenario::Crowd),
     /// What a scrape every second and an open console cost of the send rate.
     Observed(scenario::Observed),
     /// Whether memory, open files and disk use stay flat under a mixed load.
@@ -101,6 +103,7 @@ fn run(cli: Cli) -> Result<bool> {
         Command::Import(command) => command.run(&mut report),
         Command::Topics(command) => command.run(&mut report),
         Command::Parked(command) => command.run(&mut report),
+        Command::Crowd(command) => command.run(&mut report),
         Command::Observed(command) => command.run(&mut report),
         Command::Soak(command) => command.run(&mut report),
     };

@@ -3,6 +3,7 @@
 
 mod bandwidth;
 mod compare;
+mod crowd;
 mod idle;
 mod import;
 mod observed;
@@ -18,6 +19,7 @@ use anyhow::{Result, ensure};
 
 pub use bandwidth::Bandwidth;
 pub use compare::Compare;
+pub use crowd::Crowd;
 pub use idle::Idle;
 pub use import::Import;
 pub use observed::Observed;
