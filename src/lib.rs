@@ -23,6 +23,7 @@ pub mod replication;
 mod retention;
 pub mod router;
 pub mod stats;
+mod steps;
 mod tasks;
 mod thread;
 pub mod tls;

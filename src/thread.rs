@@ -15,3 +15,10 @@ pub async fn run<T: Send + 'static>(
     blocking::unblock(move || answer.send(work()).is_ok()).detach();
     answered.await.map_err(io::Error::other)?
 }
+
+/// Frees a large table in that pool.
+pub fn discard(table: impl Send + 'static) {
+    if backend::installed().is_none() {
+        blocking::unblock(move || drop(table)).detach();
+    }
+}

@@ -1,5 +1,7 @@
 //! Topics, groups, members, offsets and their files, through the real binary.
 
+#[path = "control/bodies.rs"]
+mod bodies;
 mod common;
 #[path = "control/files.rs"]
 mod files;

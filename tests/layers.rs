@@ -19,7 +19,7 @@ const LAYERS: &[&[&str]] = &[
     &["tls", "logging"],
     &["protocol", "config"],
     &["model"],
-    &["json", "durable", "tasks", "thread", "warnings"],
+    &["json", "durable", "steps", "tasks", "thread", "warnings"],
 ];
 
 const WIRE_TYPES: [&str; 3] = ["Frame", "ResponseCode", "Refusal"];

@@ -70,6 +70,9 @@ fn check<T: Serialize + DeserializeOwned + PartialEq + Debug>(text: &[u8]) -> bo
     let Ok(value) = json::from_slice::<T>(text) else {
         return false;
     };
+    if let Ok(bounded) = json::from_peer::<T>(text) {
+        assert_eq!(bounded, value);
+    }
     for write in [json::to_vec, json::to_vec_pretty, json::to_vec_standard] {
         assert_eq!(json::from_slice::<T>(&write(&value)).unwrap(), value);
     }

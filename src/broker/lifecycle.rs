@@ -65,10 +65,13 @@ impl Broker {
 
     async fn sweep_counters(self: Rc<Self>) {
         while self.tasks.sleep(COUNTER_SWEEP_INTERVAL).await {
-            self.stats.counters.retain(
-                |topic| self.metadata.topic(topic.as_str()).is_some(),
-                |group| self.metadata.group(group.as_str()).is_some(),
-            );
+            self.stats
+                .counters
+                .retain(
+                    |topic| self.metadata.topic(topic.as_str()).is_some(),
+                    |group| self.metadata.group(group.as_str()).is_some(),
+                )
+                .await;
         }
     }
 }

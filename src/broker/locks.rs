@@ -10,10 +10,11 @@ use corestage_shards::{ClientId, Group, LockAnswer, LockError, QueueKey, Shard, 
 use futures_util::future::join_all;
 
 use super::{Broker, Session};
-use crate::auth::Principal;
+use crate::auth::{Access, Principal};
 use crate::clients::Notice;
 use crate::model::limits::{self, LOCK_QUEUES_MAX, Limit};
 use crate::model::{ErrorKind, MessageQueue, QueueLocks, Result, names};
+use crate::steps;
 
 /// The most groups for which one connection waits to be reminded.
 const REMINDERS_MAX: usize = 256;
@@ -29,49 +30,59 @@ impl Broker {
         session: &Rc<Session>,
         locks: QueueLocks,
     ) -> Result<Vec<MessageQueue>> {
-        let (group, client, shares) = self.admit_locks(who, locks)?;
+        let (group, client, shares) = self.admit_locks(who, locks).await?;
         self.known().await?;
         let mut answers = self.try_locks(&group, &client, &shares, Vec::new()).await?;
-        let mut departed = Vec::from_iter(holders(&answers).map(|(owner, _)| owner.clone()));
+        let mut departed = BTreeSet::new();
+        steps::each(holders(&answers), |(owner, _)| {
+            _ = departed.insert(owner.clone())
+        })
+        .await;
         if !departed.is_empty() {
             let members = self.clients.member_ids(session.peer, group.clone()).await;
-            let members = BTreeSet::from_iter(members.unwrap_or_default());
-            departed.retain(|owner| !members.contains(owner));
-            departed.sort_unstable();
-            departed.dedup();
+            let members = members.unwrap_or_default();
+            departed.retain(|owner| members.binary_search(owner).is_err());
         }
         if !departed.is_empty() {
             answers = self
-                .try_locks(&group, &client, &shares, departed.clone())
+                .try_locks(&group, &client, &shares, departed.iter().cloned().collect())
                 .await?;
-            let awaited = holders(&answers).filter(|(owner, _)| departed.contains(owner));
+            let awaited = holders(&answers).filter(|(owner, _)| departed.contains(*owner));
             if let Some(wait) = awaited.map(|(_, trusted_for)| trusted_for).max() {
                 self.remind_to_lock(session, group, wait);
             }
         }
         let queues = shares.into_values().flat_map(|(_, queues)| queues);
-        let granted = queues.zip(answers).filter(|it| it.1 == LockAnswer::Granted);
-        Ok(granted.map(|(queue, _)| queue).collect())
+        let if_granted = |(answer, queue)| (answer == LockAnswer::Granted).then_some(queue);
+        Ok(steps::filter_map(answers.into_iter().zip(queues), if_granted).await)
     }
 
     pub async fn unlock_queues(&self, who: &Principal, locks: QueueLocks) -> Result<()> {
-        let (group, client, shares) = self.admit_locks(who, locks)?;
+        let (group, client, shares) = self.admit_locks(who, locks).await?;
         let unlock = async move |shard: Rc<Shard>, queues: Vec<QueueKey>| {
             Ok(shard.unlock_queues(&group, &queues, &client).await?)
         };
         self.on_shards(&shares, unlock).await.map(drop)
     }
 
-    fn admit_locks(&self, who: &Principal, locks: QueueLocks) -> Result<(Group, ClientId, Shares)> {
-        let topics = locks.mq_set.iter().map(|it| &it.topic);
-        self.require_consumer(who, &locks.consumer_group, topics)?;
+    async fn admit_locks(
+        &self,
+        who: &Principal,
+        locks: QueueLocks,
+    ) -> Result<(Group, ClientId, Shares)> {
+        self.authorizer
+            .require(who, Access::Join(&locks.consumer_group))?;
+        let require =
+            |it: &MessageQueue| self.authorizer.require(who, Access::Subscribe(&it.topic));
+        steps::try_each(&locks.mq_set, require).await?;
         limits::check_client_id(&locks.client_id)?;
         if self.metadata.group(&locks.consumer_group).is_none() {
             names::check_group(&locks.consumer_group)?;
         }
         Limit::LockQueues.check(locks.mq_set.len() <= LOCK_QUEUES_MAX)?;
-        let mut shares = Shares::new();
-        for queue in BTreeSet::from_iter(locks.mq_set) {
+        let (mut distinct, mut shares) = (BTreeSet::new(), Shares::new());
+        steps::each(locks.mq_set, |it| _ = distinct.insert(it)).await;
+        let assign = |queue: MessageQueue| {
             if let Ok(id) = queue.queue_id.try_into()
                 && queue.topic.len() <= names::TOPIC_BYTES_MAX
             {
@@ -80,7 +91,8 @@ impl Broker {
                 keys.push(key);
                 queues.push(queue);
             }
-        }
+        };
+        steps::each(distinct, assign).await;
         let (group, client) = (&locks.consumer_group, &locks.client_id);
         Ok((Group::new(group), ClientId::new(client), shares))
     }

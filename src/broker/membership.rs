@@ -1,12 +1,16 @@
 //! Joining and leaving groups. Membership belongs to a connection.
 
+use std::iter;
+use std::sync::Arc;
+
 use corestage_shards::{ClientId, Group};
 
 use super::{Broker, Session};
 use crate::auth::{Access, Principal};
 use crate::clients::members::Client;
-use crate::clients::{Connected, Peer};
+use crate::clients::{Connected, MemberIds, Peer};
 use crate::model::{HeartbeatData, Language, Result, Version, excerpt, limits};
+use crate::steps;
 
 impl Broker {
     /// Producer groups have no permissions: a check-back goes only to a member that may send its message.
@@ -17,10 +21,12 @@ impl Broker {
         (language, version): (Language, Version),
         data: HeartbeatData,
     ) -> Result<()> {
-        for consumer in &data.consumer_data_set {
-            let topics = consumer.subscription_data_set.iter().map(|it| &it.topic);
-            self.require_consumer(&who, &consumer.group_name, topics)?;
-        }
+        let accesses = data.consumer_data_set.iter().flat_map(|consumer| {
+            let topics = consumer.subscription_data_set.iter();
+            iter::once(Access::Join(&consumer.group_name))
+                .chain(topics.map(|it| Access::Subscribe(&it.topic)))
+        });
+        steps::try_each(accesses, |it| self.authorizer.require(&who, it)).await?;
         limits::check_client_id(&data.client_id)?;
         if session.channel.is_closed() {
             bail!(ClientFailed, "the connection has closed");
@@ -57,7 +63,7 @@ impl Broker {
         who: &Principal,
         asker: Peer,
         group: Group,
-    ) -> Result<Vec<ClientId>> {
+    ) -> Result<Arc<MemberIds>> {
         self.require_manager(who, group.as_str(), [])?;
         self.members_known(&group).await?;
         let Some(ids) = self.clients.member_ids(asker, group.clone()).await else {

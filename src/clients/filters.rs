@@ -4,6 +4,7 @@
 //! the expressions again, so a damaged one does not stop the broker.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use corestage_shards::{Group, Timestamp, Topic};
@@ -11,26 +12,28 @@ use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use super::ClientRegistry;
+use super::members::ConsumerGroup;
 use crate::model::SubscriptionData;
 
 const DEAD_KEPT_FOR: Duration = Duration::from_secs(24 * 3600);
 /// Past this many, a filter is dropped as soon as it is no longer in use.
 const DEAD_FILTERS_MAX: usize = 1000;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SavedFilters {
-    filter_data_by_topic: BTreeMap<Topic, TopicFilters>,
+    /// Shared, so that a copy is made, and found unchanged, at no cost.
+    filter_data_by_topic: Arc<BTreeMap<Topic, TopicFilters>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct TopicFilters {
     group_filter_data: BTreeMap<Group, Entry>,
     topic: Topic,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Entry {
     born_time: Timestamp,
@@ -89,7 +92,7 @@ impl SavedFilters {
     }
 
     fn insert(&mut self, entry: Entry) {
-        let filters = self.filter_data_by_topic.entry(entry.topic.clone());
+        let filters = Arc::make_mut(&mut self.filter_data_by_topic).entry(entry.topic.clone());
         let filters = filters.or_insert_with(|| TopicFilters {
             group_filter_data: BTreeMap::new(),
             topic: entry.topic.clone(),
@@ -101,36 +104,40 @@ impl SavedFilters {
 
 impl ClientRegistry {
     pub fn saved_filters(&self) -> SavedFilters {
-        self.filters.content.borrow().clone()
+        SavedFilters::clone(&self.filters.content.borrow())
     }
 
     /// Takes the master's filters.
     pub async fn adopt_filters(&self, filters: SavedFilters) {
-        self.write_filters(|_| {
-            self.filters_revision.set(None);
-            Some(filters)
-        })
-        .await;
+        self.filters_revision.set(None);
+        self.write_filters(|_| filters).await;
     }
 
     pub(super) async fn save_filters(&self) {
-        let next = |saved: &SavedFilters| {
-            let consumers = self.consumers.borrow();
-            let live = consumers.groups().flat_map(|(name, group)| {
-                let subscriptions = group.subscriptions().by_topic.values();
+        let revision = Some(self.consumers.borrow().revision());
+        if !self.router.role.is_master() || self.filters_revision.replace(revision) == revision {
+            return;
+        }
+        let mut tables = BTreeMap::new();
+        let keep = |name: &Group, group: &ConsumerGroup| {
+            tables.insert(name.clone(), group.subscriptions().clone());
+        };
+        self.visit_groups(keep).await;
+        let next = move |saved: &SavedFilters| {
+            let live = tables.iter().flat_map(|(name, table)| {
+                let subscriptions = table.by_topic.values();
                 let sql = subscriptions.filter(|it| !it.data.filters_by_tag() && it.filter.is_ok());
                 sql.map(move |subscription| (name, &subscription.data))
             });
-            let revision = Some(consumers.revision());
-            let has_changed = self.filters_revision.replace(revision) != revision;
-            has_changed.then(|| saved.updated(live, Timestamp::now()))
+            saved.updated(live, Timestamp::now())
         };
-        if self.router.role.is_master() {
-            self.write_filters(next).await;
-        }
+        self.write_filters(next).await;
     }
 
-    async fn write_filters(&self, next: impl FnOnce(&SavedFilters) -> Option<SavedFilters>) {
+    async fn write_filters(
+        &self,
+        next: impl FnOnce(&SavedFilters) -> SavedFilters + Send + 'static,
+    ) {
         if let Err(error) = self.filters.save(next).await {
             self.filters_revision.set(None);
             tracing::warn!("{error}");

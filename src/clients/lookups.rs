@@ -7,9 +7,10 @@ use std::sync::Arc;
 use corestage_shards::{ClientId, Group, runtime};
 use indexmap::IndexMap;
 
-use super::members::{Member, Mismatch};
-use super::{ClientRegistry, Clients, Peer, Subscriptions};
+use super::members::{ConsumerGroup, Member, Mismatch};
+use super::{ClientRegistry, Clients, MemberIds, Peer, Subscriptions};
 use crate::model::{ConsumeFromWhere, ConsumeType};
+use crate::steps;
 
 /// A consumer group as it was at one moment. It has at least one member.
 pub struct OnlineGroup {
@@ -25,20 +26,27 @@ impl Clients {
     pub async fn online_group(&self, group: &Group) -> Option<OnlineGroup> {
         let group = group.clone();
         self.router
-            .ask_control(move |it| online_group(it, &group))
+            .ask_control(move |it: &ClientRegistry| {
+                let consumers = it.consumers.borrow();
+                Some(online_group(&group, consumers.group(group.as_str())?))
+            })
             .await
     }
 
     pub async fn online_groups(&self) -> BTreeMap<Group, OnlineGroup> {
         let all = self.router.call_control(async |it: Rc<ClientRegistry>| {
-            let names = Vec::from_iter(it.consumers.borrow().groups().map(|it| it.0.clone()));
-            describe_each(names, |name| online_group(&it, name)).await
+            let mut all = BTreeMap::new();
+            it.visit_groups(|name, group| {
+                drop(all.insert(name.clone(), online_group(name, group)))
+            })
+            .await;
+            all
         });
         all.await
     }
 
     /// The ids among which `asker` shares out the queues.
-    pub async fn member_ids(&self, asker: Peer, group: Group) -> Option<Vec<ClientId>> {
+    pub async fn member_ids(&self, asker: Peer, group: Group) -> Option<Arc<MemberIds>> {
         let list = move |it: &ClientRegistry| {
             let consumers = it.consumers.borrow();
             Some(consumers.group(group.as_str())?.client_ids_for(asker))
@@ -66,11 +74,18 @@ impl Clients {
         let all = self
             .router
             .call_control(async move |it: Rc<ClientRegistry>| {
-                let producers = || it.producers.borrow();
-                let names = Vec::from_iter(producers().groups().cloned());
-                let list =
-                    |name: &_| Some(producers().members(name)?.values().map(describe).collect());
-                describe_each(names, list).await
+                let (count, mut all) = (it.producers.borrow().groups().len(), BTreeMap::new());
+                let copy = |place| {
+                    let producers = it.producers.borrow();
+                    let (name, members) = producers.group_at(place)?;
+                    Some((name.clone(), Vec::from_iter(members.values().cloned())))
+                };
+                for (name, members) in steps::places(count).filter_map(copy) {
+                    let members = members.into_iter().map(|it| describe(&it));
+                    all.insert(name, steps::collect(members).await);
+                    runtime::yield_if_needed().await;
+                }
+                all
             });
         all.await
     }
@@ -81,28 +96,14 @@ impl Clients {
     }
 }
 
-fn online_group(registry: &ClientRegistry, name: &Group) -> Option<OnlineGroup> {
-    let consumers = registry.consumers.borrow();
-    let group = consumers.group(name.as_str())?;
+fn online_group(name: &Group, group: &ConsumerGroup) -> OnlineGroup {
     let members = group.members().map(|(peer, it)| (peer, it.clone()));
-    Some(OnlineGroup {
+    OnlineGroup {
         members: members.collect(),
         subscriptions: group.subscriptions().clone(),
         consume_type: group.consume_type,
         consume_from_where: group.consume_from_where,
         shared_ids: group.shared_ids().cloned().collect(),
         mismatch: group.mismatch(name),
-    })
-}
-
-async fn describe_each<T>(
-    names: Vec<Group>,
-    describe: impl Fn(&Group) -> Option<T>,
-) -> BTreeMap<Group, T> {
-    let mut all = BTreeMap::new();
-    for name in names {
-        all.extend(describe(&name).map(|it| (name, it)));
-        runtime::yield_if_needed().await;
     }
-    all
 }

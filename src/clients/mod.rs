@@ -10,6 +10,7 @@ mod expected;
 mod filters;
 mod lookups;
 pub mod members;
+mod notices;
 mod registry;
 mod saved_file;
 pub mod starts;
@@ -25,11 +26,11 @@ use foldhash::HashMap;
 pub use self::channel::{
     ClientChannel, ClientReport, ConsumerOffsets, Notice, Question, ReplyMessage, notify,
 };
-pub use self::expected::OnlineConsumers;
+pub use self::expected::{ConsumerNews, OnlineConsumers};
 pub use self::filters::SavedFilters;
 pub use self::lookups::OnlineGroup;
 use self::members::Client;
-pub use self::members::{Subscription, Subscriptions};
+pub use self::members::{MemberIds, Subscription, Subscriptions};
 pub use self::registry::ClientRegistry;
 use self::view::View;
 use crate::auth::Principal;
@@ -82,16 +83,17 @@ impl Clients {
     }
 
     pub async fn unregister(&self, peer: Peer, producer: Option<Group>, consumer: Option<Group>) {
-        let leave = move |it: &ClientRegistry| it.unregister(peer, producer, consumer);
-        self.router.ask_control(leave).await;
+        let leave =
+            async move |it: Rc<ClientRegistry>| it.unregister(peer, producer, consumer).await;
+        self.router.call_control(leave).await;
     }
 
     /// Call this on its own core for every connection that closes. A consumer that `was_cut_off` by a broker
     /// that stops still wants what is held for it.
     pub fn connection_closed(&self, peer: Peer, was_cut_off: bool) {
         if self.connections.borrow_mut().remove(&peer).is_some() {
-            let close = move |it: &ClientRegistry| it.close(peer, was_cut_off);
-            drop(self.router.ask_control(close));
+            let close = async move |it: Rc<ClientRegistry>| it.close(peer, was_cut_off).await;
+            drop(self.router.call_control(close));
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use corestage_shards::runtime;
 use corestage_shards::signal::Semaphore;
@@ -9,16 +10,16 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::metadata::{MetadataError, off_executor};
-use crate::{durable, json};
+use crate::{durable, json, thread};
 
 pub(super) struct SavedFile<T> {
     path: PathBuf,
     turn: Semaphore,
     /// What the file holds.
-    pub content: RefCell<T>,
+    pub content: RefCell<Arc<T>>,
 }
 
-impl<T: Default + PartialEq + Serialize + DeserializeOwned + Send + 'static> SavedFile<T> {
+impl<T: Default + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static> SavedFile<T> {
     /// `consequence` ends the warning about a file that cannot be read.
     pub async fn load(path: PathBuf, consequence: &str) -> Self {
         let from = path.clone();
@@ -29,19 +30,26 @@ impl<T: Default + PartialEq + Serialize + DeserializeOwned + Send + 'static> Sav
         Self {
             path,
             turn: Semaphore::new(1),
-            content: RefCell::new(loaded.ok().flatten().unwrap_or_default()),
+            content: RefCell::new(Arc::new(loaded.ok().flatten().unwrap_or_default())),
         }
     }
 
-    /// Writes what `next` makes of the content, if that differs. Saves take turns.
-    pub async fn save(&self, next: impl FnOnce(&T) -> Option<T>) -> Result<(), MetadataError> {
+    /// Writes what `next` makes of the content, if that differs. Saves take turns, and work off the executor.
+    pub async fn save(
+        &self,
+        next: impl FnOnce(&T) -> T + Send + 'static,
+    ) -> Result<(), MetadataError> {
         let _turn = self.turn.acquire().await;
-        let next = next(&self.content.borrow());
-        if let Some(next) = next.filter(|it| *it != *self.content.borrow()) {
-            let path = self.path.clone();
-            let save =
-                move || Ok(durable::save(&path, &json::to_vec_pretty(&next)).map(|()| next)?);
-            self.content.replace(off_executor(save).await?);
+        let (path, content) = (self.path.clone(), self.content.borrow().clone());
+        let save = move || {
+            let next = Some(next(&content)).filter(|it| *it != *content);
+            if let Some(next) = &next {
+                durable::save(&path, &json::to_vec_pretty(next))?;
+            }
+            Ok(next)
+        };
+        if let Some(next) = off_executor(save).await? {
+            thread::discard(self.content.replace(Arc::new(next)));
         }
         Ok(())
     }

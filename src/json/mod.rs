@@ -30,7 +30,18 @@ pub struct Error {
 /// and booleans in quotes and the reverse, field and enum names in any case, enums as ordinals,
 /// and `null` in place of an absent field.
 pub fn from_slice<'de, T: Deserialize<'de>>(text: &'de [u8]) -> Result<T, Error> {
-    read::Reader::new(text).document()
+    read::Reader::new(text, usize::MAX).document()
+}
+
+/// As [`from_slice`], for a peer's text. Three bytes of it can stand for an element of hundreds, so it fails as
+/// soon as its lists and maps outgrow [`list_bytes_max`].
+pub fn from_peer<'de, T: Deserialize<'de>>(text: &'de [u8]) -> Result<T, Error> {
+    read::Reader::new(text, list_bytes_max(text.len())).document()
+}
+
+/// A client's lists take under twice their text, and ones that are written by hand with a single field, ten times.
+pub fn list_bytes_max(text_bytes: usize) -> usize {
+    (text_bytes.saturating_mul(16)).clamp(64 << 10, 32 << 20)
 }
 
 /// Compact, with keys as fastjson writes them: the form of a body on the wire.

@@ -8,9 +8,17 @@ use serde::de::{self, Deserialize, DeserializeSeed, Visitor};
 use super::Error;
 use super::text::{self, Cursor, Syntax};
 
+/// The elements that a `Vec` and a `BTreeMap` make room for when they get their first.
+const FIRST_LIST_SLOTS: usize = 4;
+const FIRST_MAP_SLOTS: usize = 11;
+/// A `BTreeMap`'s nodes may be half empty.
+const MAP_SLOTS: usize = 2;
+
 pub struct Reader<'de> {
     cursor: Cursor<'de>,
     depth: usize,
+    /// The bytes of memory that further elements of lists and maps may take.
+    room: usize,
 }
 
 impl From<Syntax> for Error {
@@ -23,12 +31,13 @@ impl From<Syntax> for Error {
 }
 
 impl<'de> Reader<'de> {
-    pub fn new(text: &'de [u8]) -> Self {
+    pub fn new(text: &'de [u8], room: usize) -> Self {
         // Some editors start a file with a byte order mark.
         let text = text.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(text);
         Self {
             cursor: Cursor::new(text, 0),
             depth: 0,
+            room,
         }
     }
 
@@ -39,6 +48,13 @@ impl<'de> Reader<'de> {
         })?;
         self.cursor.finish()?;
         Ok(value)
+    }
+
+    fn take_room<T>(&mut self, slots: usize) -> Result<(), Error> {
+        let full =
+            || <Error as de::Error>::custom("its lists are too long for a text of this size");
+        self.room = (self.room.checked_sub(slots * size_of::<T>())).ok_or_else(full)?;
+        Ok(())
     }
 
     fn scalar(&mut self) -> Result<Cow<'de, str>, Error> {
@@ -77,6 +93,7 @@ impl<'de> Reader<'de> {
             fields,
             first: true,
             closed: false,
+            slots: 0,
         };
         let value = visit(&mut elements)?;
         if elements.advance()? {
@@ -208,6 +225,8 @@ struct Elements<'a, 'de> {
     fields: &'static [&'static str],
     first: bool,
     closed: bool,
+    /// What the map's current entry counts for. A struct's fields count for nothing.
+    slots: usize,
 }
 
 impl Elements<'_, '_> {
@@ -228,9 +247,12 @@ impl<'de> de::SeqAccess<'de> for Elements<'_, 'de> {
         &mut self,
         seed: S,
     ) -> Result<Option<S::Value>, Error> {
-        self.advance()?
-            .then(|| seed.deserialize(&mut *self.reader))
-            .transpose()
+        let slots = if self.first { FIRST_LIST_SLOTS } else { 1 };
+        if !self.advance()? {
+            return Ok(None);
+        }
+        self.reader.take_room::<S::Value>(slots)?;
+        seed.deserialize(&mut *self.reader).map(Some)
     }
 }
 
@@ -241,8 +263,15 @@ impl<'de> de::MapAccess<'de> for Elements<'_, 'de> {
         &mut self,
         seed: S,
     ) -> Result<Option<S::Value>, Error> {
+        let slots = if self.first {
+            FIRST_MAP_SLOTS
+        } else {
+            MAP_SLOTS
+        };
         while self.advance()? {
             if self.fields.is_empty() {
+                self.slots = slots;
+                self.reader.take_room::<S::Value>(slots)?;
                 let key = seed.deserialize(&mut *self.reader)?;
                 self.reader.cursor.require(b':', "a colon")?;
                 return Ok(Some(key));
@@ -270,6 +299,7 @@ impl<'de> de::MapAccess<'de> for Elements<'_, 'de> {
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Error> {
+        self.reader.take_room::<S::Value>(self.slots)?;
         seed.deserialize(&mut *self.reader)
     }
 }

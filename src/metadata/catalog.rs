@@ -25,7 +25,7 @@ pub enum Change {
     DeleteGroup(Group),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Table {
     Topics,
     Groups,

@@ -2,10 +2,12 @@
 //!
 //! - A change is in the journal before anyone sees it, and in every core's view before it is
 //!   acknowledged. Its cost does not follow the number of topics.
+//! - Changes are planned off the executor, and reach the views in steps. The views may show a part of a long list.
 //! - The JSON files follow in the background.
 //! - A deleted topic cannot be made again until its queues and offsets are gone from the disk.
 
 use std::cell::{Cell, Ref, RefCell};
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -21,19 +23,22 @@ use super::journal::{Journal, Record};
 use super::{Catalog, Change, Metadata, MetadataError, MetadataStore, files, off_executor};
 use crate::model::DataVersion;
 use crate::model::limits::{Limit, WAITING_CHANGES_MAX};
+use crate::steps;
 
 /// The least time between a change and the fold that takes it in.
 const FOLD_DELAY: Duration = Duration::from_secs(1);
 /// A fold costs as much as there are topics, so it rests this many times as long as it worked.
 const FOLD_REST_FACTOR: u32 = 20;
 const TABLES: [Table; 2] = [Table::Topics, Table::Groups];
+const CHANGES_AT_ONCE: usize = 256;
 
 type Outcome = Result<Vec<Change>, MetadataError>;
-type Plan = Box<dyn Fn(&Catalog) -> Outcome>;
+type Plan = Box<dyn Fn(&Catalog) -> Outcome + Send>;
+type Done = Box<dyn FnOnce(Outcome)>;
 
 struct Proposal {
     plan: Plan,
-    done: Box<dyn FnOnce(Outcome)>,
+    done: Done,
 }
 
 pub(super) struct Tables {
@@ -120,7 +125,7 @@ impl MetadataStore {
     /// `plan` may be asked more than once.
     pub async fn change(
         &self,
-        plan: impl Fn(&Catalog) -> Vec<Change> + 'static,
+        plan: impl Fn(&Catalog) -> Vec<Change> + Send + 'static,
     ) -> Result<(), MetadataError> {
         self.commit(plan).await.map(drop)
     }
@@ -128,7 +133,7 @@ impl MetadataStore {
     /// Like [`change`](Self::change), for a plan that may refuse. It waits briefly until the name servers have the topics too.
     pub async fn change_routes(
         &self,
-        plan: impl Fn(&Catalog) -> Result<Vec<Change>, MetadataError> + 'static,
+        plan: impl Fn(&Catalog) -> Result<Vec<Change>, MetadataError> + Send + 'static,
     ) -> Result<(), MetadataError> {
         self.propose(Box::new(plan)).await?;
         self.registration.settled().await;
@@ -148,14 +153,12 @@ impl MetadataStore {
     /// Removes what the shards hold of topics that the catalog lacks, as after an edit of its file.
     pub async fn purge_unlisted(&self) -> Result<(), MetadataError> {
         let _turn = self.tables.turn.acquire().await;
-        let mut topics = self
-            .router
-            .ask_shards(|shard| shard.topics())
-            .await
-            .concat();
-        topics.retain(|topic| self.catalog().topic(topic.as_str()).is_none());
-        topics.sort_unstable();
-        topics.dedup();
+        let held = self.router.ask_shards(|shard| shard.topics()).await;
+        let mut topics = BTreeSet::new();
+        let add_if_unlisted =
+            |it: Topic| topics.extend(self.catalog().topic(it.as_str()).is_none().then_some(it));
+        steps::each(held.into_iter().flatten(), add_if_unlisted).await;
+        let topics = Vec::from_iter(topics);
         self.purge(topics.clone()).await;
         let purging = self.tables.purging.borrow();
         topics
@@ -164,7 +167,7 @@ impl MetadataStore {
     }
 
     /// Gives the changes that altered something.
-    pub async fn commit(&self, plan: impl Fn(&Catalog) -> Vec<Change> + 'static) -> Outcome {
+    pub async fn commit(&self, plan: impl Fn(&Catalog) -> Vec<Change> + Send + 'static) -> Outcome {
         self.propose(Box::new(move |catalog| Ok(plan(catalog))))
             .await
     }
@@ -189,7 +192,7 @@ impl MetadataStore {
             tracing::warn!("{fault}");
         }
         self.router
-            .ask_all(move |view: &Rc<Metadata>| view.fill(&catalog))
+            .call_all(async move |view: Rc<Metadata>| view.fill(&catalog).await)
             .await;
         self.retry_purges().await;
     }
@@ -201,37 +204,66 @@ impl MetadataStore {
             let is_wanted = || !tables.proposals.borrow().is_empty();
             tables.proposed.until(is_wanted).await;
             let turn = tables.turn.acquire().await;
-            let (records, admitted) = self.next_batch();
+            let (records, admitted) = self.next_batch().await;
             let result = self.write_and_publish(records).await;
-            for (proposal, changes) in admitted {
-                (proposal.done)(result.clone().map(|()| changes));
-            }
+            steps::each(admitted, |(done, changes)| {
+                done(result.clone().map(|()| changes))
+            })
+            .await;
             drop(turn);
             // Lets a fold have the turn, however many changes wait.
             runtime::yield_now().await;
         }
     }
 
-    fn next_batch(&self) -> (Vec<Record>, Vec<(Proposal, Vec<Change>)>) {
-        let (catalog, purging) = (self.catalog(), self.tables.purging.borrow());
-        let mut batch = Batch::new(&catalog, &purging);
-        let mut admitted = Vec::new();
-        for proposal in self.tables.proposals.take() {
-            let admission = if self.tasks.is_stopping() {
-                Admission::Refused(MetadataError::Stopping)
-            } else if !self.router.role.may_change_catalog() {
-                Admission::Refused(MetadataError::NotMaster)
-            } else {
-                (proposal.plan)(&catalog).map_or_else(Admission::Refused, |it| batch.offer(it))
-            };
-            match admission {
-                Admission::Admitted(changes) if changes.is_empty() => (proposal.done)(Ok(changes)),
-                Admission::Admitted(changes) => admitted.push((proposal, changes)),
-                Admission::Deferred => self.tables.proposals.borrow_mut().push(proposal),
-                Admission::Refused(error) => (proposal.done)(Err(error)),
+    /// The caller holds the turn.
+    async fn next_batch(&self) -> (Vec<Record>, Vec<(Done, Vec<Change>)>) {
+        let proposals = self.tables.proposals.take().into_iter();
+        let (plans, dones): (_, Vec<_>) = proposals.map(|it| (it.plan, it.done)).unzip();
+        let (records, admissions) = match self.plan(plans).await {
+            Ok(planned) => planned,
+            Err(error) => {
+                steps::each(dones, |done| done(Err(error.clone()))).await;
+                return Default::default();
             }
+        };
+        let (mut admitted, mut deferred) = (Vec::new(), Vec::new());
+        let sort = |(done, (admission, plan)): (Done, (Admission, Option<Plan>))| match admission {
+            Admission::Admitted(changes) if changes.is_empty() => done(Ok(changes)),
+            Admission::Admitted(changes) => admitted.push((done, changes)),
+            Admission::Deferred => deferred.extend(plan.map(|plan| Proposal { plan, done })),
+            Admission::Refused(error) => done(Err(error)),
+        };
+        steps::each(dones.into_iter().zip(admissions), sort).await;
+        // They go before those that have come meanwhile.
+        self.tables.proposals.borrow_mut().splice(..0, deferred);
+        (records, admitted)
+    }
+
+    /// Gives a plan back only if it is deferred.
+    async fn plan(
+        &self,
+        plans: Vec<Plan>,
+    ) -> Result<(Vec<Record>, Vec<(Admission, Option<Plan>)>), MetadataError> {
+        if self.tasks.is_stopping() {
+            return Err(MetadataError::Stopping);
+        } else if !self.router.role.may_change_catalog() {
+            return Err(MetadataError::NotMaster);
         }
-        (batch.into_records(Timestamp::now()), admitted)
+        let (catalog, now) = (self.tables.catalog.borrow().clone(), Timestamp::now());
+        let purging = self.tables.purging.borrow().clone();
+        off_executor(move || {
+            let mut batch = Batch::new(&catalog, &purging);
+            let offer = |plan: Plan| {
+                let admission =
+                    plan(&catalog).map_or_else(Admission::Refused, |it| batch.offer(it));
+                let kept = matches!(admission, Admission::Deferred).then_some(plan);
+                (admission, kept)
+            };
+            let admissions = plans.into_iter().map(offer).collect();
+            Ok((batch.into_records(now), admissions))
+        })
+        .await
     }
 
     async fn write_and_publish(&self, records: Vec<Record>) -> Result<(), MetadataError> {
@@ -248,7 +280,16 @@ impl MetadataStore {
 
     /// Takes what is on disk to the catalog, the views and the name servers. Gives the deleted topics.
     pub(super) async fn publish_changes(&self, written: Vec<Record>) -> Vec<Topic> {
-        let (mut changes, mut deleted) = (Vec::new(), Vec::new());
+        let (mut written, mut deleted) = (written.into_iter(), Vec::new());
+        while written.len() > 0 {
+            self.publish_part(written.by_ref().take(CHANGES_AT_ONCE), &mut deleted)
+                .await;
+        }
+        deleted
+    }
+
+    async fn publish_part(&self, written: impl Iterator<Item = Record>, deleted: &mut Vec<Topic>) {
+        let mut changes = Vec::new();
         for record in written {
             if let Record::Changed { change, version } = record {
                 Arc::make_mut(&mut self.tables.catalog.borrow_mut()).apply(&change, version);
@@ -274,8 +315,8 @@ impl MetadataStore {
                 .borrow()
                 .iter()
                 .for_each(|listener| listener(change));
+            runtime::yield_if_needed().await;
         }
-        deleted
     }
 
     pub async fn retry_purges(&self) {
@@ -317,8 +358,11 @@ impl MetadataStore {
             self.router
                 .call_shards(|shard| async move { shard.delete_topic(&topic).await })
         };
-        for result in join_all(topics.iter().map(delete)).await.concat() {
-            result?;
+        for some in topics.chunks(CHANGES_AT_ONCE) {
+            for result in join_all(some.iter().map(delete)).await.concat() {
+                result?;
+            }
+            runtime::yield_if_needed().await;
         }
         // A full disk may have left some of the topic's offsets beside the log.
         self.secure_offsets().await?;

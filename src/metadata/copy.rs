@@ -3,19 +3,23 @@
 //! A follower removes no queues, because the leader's shards say so in their own logs. It does keep
 //! the list of deletions that are not finished, to finish them if it comes to lead.
 
-use corestage_shards::{Group, Timestamp, Topic};
-use foldhash::{HashMap, HashSet};
+use std::collections::BTreeMap;
 
+use corestage_shards::{Group, Timestamp, Topic};
+use foldhash::HashSet;
+
+use super::batch::{Purging, stamp};
 use super::catalog::{Subject, Table};
 use super::journal::Record;
-use super::{Catalog, Change, MetadataError, MetadataStore};
+use super::{Catalog, Change, MetadataError, MetadataStore, off_executor};
+use crate::{steps, thread};
 
 /// What a run of the leader's changes adds up to.
 #[derive(Default)]
 pub struct CatalogUpdate {
-    changes: HashMap<Subject, Change>,
+    changes: BTreeMap<Subject, Change>,
     /// Whether each of these topics may still have queues from before its deletion.
-    purging: HashMap<Topic, bool>,
+    purging: BTreeMap<Topic, bool>,
     /// After an image: whatever is neither here nor in `changes` is gone.
     survivors: Option<HashSet<Subject>>,
 }
@@ -64,6 +68,22 @@ impl CatalogUpdate {
         }
         changes
     }
+
+    /// The versions are this broker's own: they tell its files and name servers what is new.
+    fn records(&self, catalog: &Catalog, purging: &Purging, now: Timestamp) -> Vec<Record> {
+        let mut records = stamp(catalog, self.changes_to(catalog), now);
+        records.retain(|record| matches!(record, Record::Changed { .. }));
+        for (topic, &is_purging) in &self.purging {
+            match (purging.contains_key(topic), is_purging) {
+                (false, true) => records.push(Record::Purging(topic.clone())),
+                (true, false) => records.push(Record::Purged(topic.clone())),
+                _ => {}
+            }
+        }
+        let unnamed = purging.keys().filter(|it| self.drops(&subject_of(it)));
+        records.extend(unnamed.cloned().map(Record::Purged));
+        records
+    }
 }
 
 fn subject_of(topic: &Topic) -> Subject {
@@ -96,7 +116,7 @@ impl MetadataStore {
             return Ok(());
         }
         let _turn = self.tables.turn.acquire().await;
-        let records = self.records_of(update);
+        let records = self.records_of(update).await?;
         if !records.is_empty() {
             let records = self.tables.write(records).await?;
             for record in &records {
@@ -111,26 +131,18 @@ impl MetadataStore {
             }
             self.publish_changes(records).await;
         }
-        *update = CatalogUpdate::default();
+        thread::discard(std::mem::take(update));
         Ok(())
     }
 
-    /// The versions are this broker's own: they tell its files and name servers what is new.
-    fn records_of(&self, update: &CatalogUpdate) -> Vec<Record> {
-        let (catalog, purging) = (self.catalog(), self.tables.purging.borrow());
-        let mut records =
-            super::batch::stamp(&catalog, update.changes_to(&catalog), Timestamp::now());
-        records.retain(|record| matches!(record, Record::Changed { .. }));
-        for (topic, &is_purging) in &update.purging {
-            match (purging.contains_key(topic), is_purging) {
-                (false, true) => records.push(Record::Purging(topic.clone())),
-                (true, false) => records.push(Record::Purged(topic.clone())),
-                _ => {}
-            }
-        }
-        let unnamed = purging.keys().filter(|it| update.drops(&subject_of(it)));
-        records.extend(unnamed.cloned().map(Record::Purged));
-        records
+    /// The caller holds the turn.
+    async fn records_of(&self, update: &mut CatalogUpdate) -> Result<Vec<Record>, MetadataError> {
+        let (catalog, now) = (self.tables.catalog.borrow().clone(), Timestamp::now());
+        let (purging, lent) = (self.tables.purging.borrow().clone(), std::mem::take(update));
+        let records;
+        (records, *update) =
+            off_executor(move || Ok((lent.records(&catalog, &purging, now), lent))).await?;
+        Ok(records)
     }
 
     /// Writes this broker's own records, for the other replicas too. The caller holds the turn.
@@ -138,14 +150,13 @@ impl MetadataStore {
         let Some(log) = self.change_log.get() else {
             return self.tables.write(records).await;
         };
-        let (mut changes, mut purged) = (Vec::new(), Vec::new());
-        for record in &records {
-            match record {
-                Record::Changed { change, .. } => changes.push(change.clone()),
-                Record::Purged(topic) => purged.push(topic.clone()),
-                Record::Purging(_) => {}
-            }
-        }
+        let (mut changes, mut purged) = (Vec::with_capacity(records.len()), Vec::new());
+        let copy = |record: &Record| match record {
+            Record::Changed { change, .. } => changes.push(change.clone()),
+            Record::Purged(topic) => purged.push(topic.clone()),
+            Record::Purging(_) => {}
+        };
+        steps::each(&records, copy).await;
         let mut written = Vec::new();
         let journal = async { self.tables.write(records).await.map(|it| written = it) };
         log.record(changes, purged, Box::pin(journal)).await?;

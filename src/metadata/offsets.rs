@@ -20,6 +20,7 @@ use crate::{durable, json};
 
 /// An export costs as much as there are offsets, however few have changed, so it rests this long for each.
 const REST_PER_OFFSET: Duration = Duration::from_millis(1);
+const OFFSETS_PER_PART: usize = 4096;
 const FILE: &str = "consumerOffset.json";
 
 pub(super) struct OffsetFile {
@@ -218,10 +219,31 @@ impl MetadataStore {
         Ok(())
     }
 
-    /// Shard by shard.
-    pub async fn collect_offsets(&self) -> Vec<Vec<CommittedOffset>> {
-        let collect = async |shard: Rc<Shard>| shard.offsets().await;
-        self.router.call_shards(collect).await
+    /// In parts, since one list would be copied whole each time that it grows.
+    async fn collect_offsets(&self) -> Vec<Vec<CommittedOffset>> {
+        let collect = async |shard: Rc<Shard>| {
+            let (mut parts, mut part) = (Vec::new(), Vec::new());
+            let keep = |group: &Group, queue: &QueueKey, offset| {
+                let (group, queue) = (group.clone(), queue.clone());
+                part.push(CommittedOffset {
+                    group,
+                    queue,
+                    offset,
+                });
+                if part.len() == OFFSETS_PER_PART {
+                    parts.push(std::mem::take(&mut part));
+                }
+            };
+            shard.visit_offsets(keep).await;
+            parts.push(part);
+            parts
+        };
+        self.router
+            .call_shards(collect)
+            .await
+            .into_iter()
+            .flatten()
+            .collect()
     }
 }
 

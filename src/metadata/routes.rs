@@ -1,5 +1,6 @@
 //! The topics as registration sees them.
 
+use std::ops::Bound;
 use std::rc::Rc;
 
 use corestage_shards::runtime;
@@ -13,10 +14,14 @@ use crate::registration::TopicSource;
 pub(super) struct Topics(pub Rc<MetadataStore>);
 
 impl TopicSource for Topics {
-    fn topic_names(&self) -> Vec<SmolStr> {
-        let catalog = self.0.catalog();
-        let names = catalog.topics().map(|topic| topic.topic_name.clone());
-        names.collect()
+    fn topic_names(&self, after: Option<&str>, count: usize) -> Vec<SmolStr> {
+        let (catalog, start) = (
+            self.0.catalog(),
+            after.map_or(Bound::Unbounded, Bound::Excluded),
+        );
+        let table = &catalog.topic_table().topic_config_table;
+        let rest = table.range::<str, _>((start, Bound::Unbounded));
+        rest.take(count).map(|(name, _)| name.clone()).collect()
     }
 
     fn topic(&self, name: &str) -> Option<TopicConfig> {
@@ -28,9 +33,9 @@ impl TopicSource for Topics {
             return;
         }
         let follow = move |catalog: &Catalog| {
-            let is_listed = |topic: &TopicConfig| table.table.contains_key(&*topic.topic_name);
+            let listed = table.table.keys().filter_map(|name| catalog.topic(name));
             // The list never clears the flag, which an update of the topic may have set.
-            let unmarked = catalog.topics().filter(|it| !it.order && is_listed(it));
+            let unmarked = listed.filter(|it| !it.order);
             let mark = |topic: &TopicConfig| TopicConfig {
                 order: true,
                 ..topic.clone()

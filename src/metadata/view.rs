@@ -12,6 +12,7 @@ use foldhash::HashMap;
 use super::{Catalog, Change};
 use crate::model::{Error, Perm, SubscriptionGroupConfig, TopicConfig, TopicFilterType};
 use crate::router::Router;
+use crate::steps;
 
 pub struct Metadata {
     pub(super) router: Rc<Router>,
@@ -51,9 +52,11 @@ impl Metadata {
         self.groups.borrow().get(name).cloned()
     }
 
-    pub(super) fn fill(&self, catalog: &Catalog) {
-        catalog.topics().for_each(|topic| self.put_topic(topic));
-        catalog.groups().for_each(|group| self.put_group(group));
+    pub(super) async fn fill(&self, catalog: &Catalog) {
+        self.topics.borrow_mut().reserve(catalog.topics().len());
+        self.groups.borrow_mut().reserve(catalog.groups().len());
+        steps::each(catalog.topics(), |topic| self.put_topic(topic)).await;
+        steps::each(catalog.groups(), |group| self.put_group(group)).await;
     }
 
     pub(super) fn apply(&self, change: &Change) {

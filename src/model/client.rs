@@ -3,6 +3,8 @@
 use serde::{Deserialize, Deserializer, Serialize};
 use smol_str::SmolStr;
 
+use super::limits::{CONNECTION_GROUPS_MAX, GROUP_SUBSCRIPTIONS_MAX, LOCK_QUEUES_MAX, Limit};
+
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct MessageQueue {
@@ -16,7 +18,9 @@ pub struct MessageQueue {
 pub struct HeartbeatData {
     #[serde(rename = "clientID")]
     pub client_id: SmolStr,
+    #[serde(deserialize_with = "groups")]
     pub consumer_data_set: Vec<ConsumerData>,
+    #[serde(deserialize_with = "groups")]
     pub producer_data_set: Vec<ProducerData>,
 }
 
@@ -36,8 +40,21 @@ pub struct ConsumerData {
     pub group_name: SmolStr,
     #[serde(deserialize_with = "unknown_as_none")]
     pub message_model: Option<MessageModel>,
+    #[serde(deserialize_with = "subscriptions")]
     pub subscription_data_set: Vec<SubscriptionData>,
     pub unit_mode: bool,
+}
+
+fn groups<'de, D: Deserializer<'de>, T: Deserialize<'de>>(list: D) -> Result<Vec<T>, D::Error> {
+    Limit::ConnectionGroups.read_list(CONNECTION_GROUPS_MAX, list)
+}
+
+fn subscriptions<'de, D: Deserializer<'de>>(list: D) -> Result<Vec<SubscriptionData>, D::Error> {
+    Limit::GroupSubscriptions.read_list(GROUP_SUBSCRIPTIONS_MAX, list)
+}
+
+fn queues<'de, D: Deserializer<'de>>(list: D) -> Result<Vec<MessageQueue>, D::Error> {
+    Limit::LockQueues.read_list(LOCK_QUEUES_MAX, list)
 }
 
 /// A heartbeat is not refused for an enum name that only its client knows.
@@ -120,5 +137,6 @@ impl Default for SubscriptionData {
 pub struct QueueLocks {
     pub client_id: SmolStr,
     pub consumer_group: SmolStr,
+    #[serde(deserialize_with = "queues")]
     pub mq_set: Vec<MessageQueue>,
 }

@@ -1,5 +1,10 @@
 //! The bounds of the tables of topics, groups and members. Only growth is refused: what a store already holds is loaded.
 
+use std::fmt;
+use std::marker::PhantomData;
+
+use serde::de::{self, Deserialize, Deserializer, SeqAccess, Visitor};
+
 /// The largest frame that Java peers accept, length field included.
 pub const FRAME_BYTES_MAX: usize = 16 << 20;
 /// What a frame has left after the header of a bare success.
@@ -22,7 +27,7 @@ pub const WAITING_CHANGES_MAX: usize = 100_000;
 
 /// Pairs of a connection and a group, counted apart for consumers and for producers.
 pub const MEMBERS_MAX: usize = 500_000;
-/// Of one consumer group. Each is told whenever another joins or leaves.
+/// Of one consumer group. Each asks for the list of all whenever that has changed.
 pub const GROUP_MEMBERS_MAX: usize = 10_000;
 /// Groups that one connection is in, counted apart for consumers and for producers.
 pub const CONNECTION_GROUPS_MAX: usize = 10_000;
@@ -34,6 +39,8 @@ pub const SUBSCRIPTION_BYTES_MAX: usize = 256 << 20;
 pub const CLIENT_ID_BYTES_MAX: usize = 1024;
 /// Queues in one request to lock or unlock.
 pub const LOCK_QUEUES_MAX: usize = TOPIC_QUEUES_MAX as usize;
+/// A list that is written as one text: a header's field with many names, or changes to a config.
+pub const LIST_TEXT_BYTES_MAX: usize = 512 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Limit {
@@ -63,6 +70,8 @@ pub enum Limit {
     ClientId,
     #[error("one request locks or unlocks at most {LOCK_QUEUES_MAX} queues")]
     LockQueues,
+    #[error("a list of names or of settings takes at most {LIST_TEXT_BYTES_MAX} bytes")]
+    ListText,
 }
 
 impl Limit {
@@ -70,6 +79,40 @@ impl Limit {
     pub fn check(self, holds: bool) -> Result<(), Self> {
         holds.then_some(()).ok_or(self)
     }
+
+    /// Reads a list, and fails with this limit at the first element past `len_max`.
+    pub fn read_list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+        self,
+        len_max: usize,
+        list: D,
+    ) -> Result<Vec<T>, D::Error> {
+        list.deserialize_seq(BoundedList(self, len_max, PhantomData))
+    }
+}
+
+struct BoundedList<T>(Limit, usize, PhantomData<T>);
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for BoundedList<T> {
+    type Value = Vec<T>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut elements: A) -> Result<Vec<T>, A::Error> {
+        let (Self(limit, len_max, _), mut list) = (self, Vec::new());
+        while let Some(element) = elements.next_element()? {
+            limit
+                .check(list.len() < len_max)
+                .map_err(de::Error::custom)?;
+            list.push(element);
+        }
+        Ok(list)
+    }
+}
+
+pub fn check_list_text(bytes: usize) -> Result<(), Limit> {
+    Limit::ListText.check(bytes <= LIST_TEXT_BYTES_MAX)
 }
 
 pub fn check_client_id(id: &str) -> Result<(), Limit> {

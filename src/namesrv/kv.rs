@@ -5,22 +5,23 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use bytes::Bytes;
 use corestage_shards::runtime;
 use corestage_shards::signal::Semaphore;
 use serde::{Deserialize, Serialize};
 
 use crate::durable::{self, LoadError, SaveError};
-use crate::json;
 use crate::protocol::FRAME_BYTES_MAX;
-use crate::protocol::body::KvTable;
+use crate::{json, thread};
 
 /// Any namespace then fits a reply.
 const FILE_BYTES_MAX: usize = FRAME_BYTES_MAX / 2;
 
 pub struct KvConfig {
     path: PathBuf,
-    saved: RefCell<KvFile>,
+    saved: RefCell<Arc<Saved>>,
     changing: Semaphore,
 }
 
@@ -28,6 +29,23 @@ pub struct KvConfig {
 #[serde(default, rename_all = "camelCase")]
 struct KvFile {
     config_table: BTreeMap<String, BTreeMap<String, String>>,
+}
+
+struct Saved {
+    file: KvFile,
+    /// Each namespace as an answer's body. Every registration is answered with one.
+    bodies: BTreeMap<String, Bytes>,
+}
+
+impl Saved {
+    fn new(file: KvFile) -> Arc<Self> {
+        let body = |table| json::to_vec(&BTreeMap::from([("table", table)])).into();
+        let namespaces = file.config_table.iter();
+        let bodies = namespaces
+            .map(|(name, table)| (name.clone(), body(table)))
+            .collect();
+        Arc::new(Self { file, bodies })
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -44,7 +62,7 @@ impl KvConfig {
             durable::load(path, |text| json::from_slice::<KvFile>(text))?.unwrap_or_default();
         Ok(Self {
             path: path.to_owned(),
-            saved: RefCell::new(saved),
+            saved: RefCell::new(Saved::new(saved)),
             changing: Semaphore::new(1),
         })
     }
@@ -52,16 +70,16 @@ impl KvConfig {
     pub fn get(&self, namespace: &str, key: &str) -> Option<String> {
         self.saved
             .borrow()
+            .file
             .config_table
             .get(namespace)?
             .get(key)
             .cloned()
     }
 
-    /// A namespace outlives its last key: that is how brokers learn that no order topic is left.
-    pub fn namespace(&self, namespace: &str) -> Option<KvTable> {
-        let table = self.saved.borrow().config_table.get(namespace)?.clone();
-        Some(KvTable { table })
+    /// As a `KvTable` in JSON. A namespace outlives its last key: that is how brokers learn that no order topic is left.
+    pub fn namespace(&self, namespace: &str) -> Option<Bytes> {
+        self.saved.borrow().bodies.get(namespace).cloned()
     }
 
     /// Sets a key, or deletes it if `value` is `None`.
@@ -75,9 +93,9 @@ impl KvConfig {
         if self.get(&namespace, &key) == value {
             return Ok(());
         }
-        let (mut file, path) = (self.saved.borrow().clone(), self.path.clone());
+        let (saved, path) = (self.saved.borrow().clone(), self.path.clone());
         let save = move || {
-            let grows = value.is_some();
+            let (mut file, grows) = (saved.file.clone(), value.is_some());
             let table = file.config_table.entry(namespace).or_default();
             match value {
                 Some(value) => table.insert(key, value),
@@ -88,9 +106,10 @@ impl KvConfig {
                 return Err(KvError::Full);
             }
             durable::save(&path, &text)?;
-            Ok(file)
+            Ok(Saved::new(file))
         };
-        self.saved.replace(runtime::blocking(save).await?);
+        let saved = runtime::blocking(save).await?;
+        thread::discard(self.saved.replace(saved));
         Ok(())
     }
 }

@@ -53,10 +53,8 @@ pub fn start(
 
 impl NameServer {
     pub fn census(&self) -> Census {
-        let routes = self.server.service().routes.borrow();
-        let groups = routes.cluster_info().broker_addr_table;
         Census {
-            brokers: groups.values().map(|it| it.broker_addrs.len()).sum(),
+            brokers: self.server.service().routes.borrow().broker_count(),
             connections: self.server.connection_count(),
         }
     }

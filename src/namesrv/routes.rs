@@ -5,18 +5,23 @@
 //! - Only a master's registration changes topics. It adds and updates, and never removes, so its
 //!   cost follows its own size and not the table's.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+use corestage_shards::runtime;
 use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
 use smol_str::SmolStr;
 use tracing::{info, warn};
 
-use crate::model::{DataVersion, MASTER_ID, Perm};
+use crate::model::{DataVersion, MASTER_ID, Perm, TopicConfig};
 use crate::net::ConnectionId;
 use crate::protocol::body::{
     BrokerData, ClusterInfo, QueueData, RegisterBrokerBody, TopicList, TopicRouteData,
 };
+use crate::{steps, thread};
 
 /// A route request looks at every group, so this also bounds its cost.
 const BROKERS_MAX: usize = 4096;
@@ -38,7 +43,7 @@ pub struct RouteTable {
 #[derive(Default)]
 struct Group {
     members: BrokerData,
-    topics: HashMap<SmolStr, Queues>,
+    topics: IndexMap<SmolStr, Queues, RandomState>,
 }
 
 #[derive(Clone, Copy)]
@@ -69,6 +74,15 @@ pub struct Registration {
     pub body: RegisterBrokerBody,
 }
 
+/// What is left of a registration that was accepted.
+#[derive(Default)]
+pub struct Accepted {
+    /// For a slave: where its master, if there is one, listens for clients and for slaves.
+    pub master: Option<[SmolStr; 2]>,
+    /// To be [put](RouteTable::put_topic) before the next registration is made.
+    pub topics: BTreeMap<SmolStr, TopicConfig>,
+}
+
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum RegisterError {
     #[error("this name server already has {BROKERS_MAX} brokers")]
@@ -84,14 +98,13 @@ pub enum RegisterError {
 }
 
 impl RouteTable {
-    /// Applies all of a registration or none of it. A slave is told where its master, if there is one,
-    /// listens for clients and for slaves.
+    /// A registration that is refused changes nothing.
     pub fn register(
         &mut self,
         registration: Registration,
         connection: ConnectionId,
         now: Instant,
-    ) -> Result<Option<[SmolStr; 2]>, RegisterError> {
+    ) -> Result<Accepted, RegisterError> {
         self.check_bounds(&registration)?;
         let (name, id, address) = (registration.name, registration.id, registration.address);
         if (self.brokers.get(&address)).is_some_and(|known| known.name != name) {
@@ -134,23 +147,35 @@ impl RouteTable {
                 self.brokers.remove(&displaced);
             }
         }
+        let mut accepted = Accepted::default();
+        // An unchanged version must not undo a wiped permission or a deleted topic.
+        let has_news = is_new || before.is_some_and(|it| it.data_version != topics.data_version);
         if id != MASTER_ID {
             let both = |it: &SmolStr| [it.clone(), self.brokers[it].ha_address.clone()];
-            return Ok(group.members.master().map(both));
+            accepted.master = group.members.master().map(both);
         }
-        // An unchanged version must not undo a wiped permission or a deleted topic.
-        if is_new || before.is_some_and(|before| before.data_version != topics.data_version) {
-            for (name, topic) in topics.topic_config_table {
-                let queues = Queues {
-                    perm: topic.perm,
-                    read: topic.read_queue_nums,
-                    write: topic.write_queue_nums,
-                    sys_flag: topic.topic_sys_flag,
-                };
-                group.topics.insert(name, queues);
-            }
+        match id == MASTER_ID && has_news {
+            true => accepted.topics = topics.topic_config_table,
+            false => discard_if_large(topics.topic_config_table.len(), topics),
         }
-        Ok(None)
+        Ok(accepted)
+    }
+
+    /// It does nothing once the broker has left.
+    pub fn put_topic(&mut self, broker: &str, name: SmolStr, topic: &TopicConfig) {
+        let queues = Queues {
+            perm: topic.perm,
+            read: topic.read_queue_nums,
+            write: topic.write_queue_nums,
+            sys_flag: topic.topic_sys_flag,
+        };
+        if let Some(group) = self.groups.get_mut(broker) {
+            group.topics.insert(name, queues);
+        }
+    }
+
+    pub fn broker_count(&self) -> usize {
+        self.brokers.len()
     }
 
     fn check_bounds(&self, new: &Registration) -> Result<(), RegisterError> {
@@ -224,8 +249,10 @@ impl RouteTable {
             let group = self.groups.get_mut(&name);
             let members = &mut group.expect("every broker is in its group").members;
             members.broker_addrs.remove(&id);
-            if members.broker_addrs.is_empty() {
-                self.groups.remove(&name);
+            if members.broker_addrs.is_empty()
+                && let Some(group) = self.groups.remove(&name)
+            {
+                discard_if_large(group.topics.len(), group);
             }
             connections.push(broker.connection);
         }
@@ -236,7 +263,7 @@ impl RouteTable {
     pub fn delete_topic(&mut self, topic: &str, cluster: Option<&str>) {
         for group in self.groups.values_mut() {
             if cluster.is_none_or(|cluster| group.members.cluster == cluster) {
-                group.topics.remove(topic);
+                group.topics.swap_remove(topic);
             }
         }
     }
@@ -291,16 +318,27 @@ impl RouteTable {
         info
     }
 
-    /// The topics of one cluster, or of all, whose `topicSysFlag` is `wanted`.
-    pub fn topics(&self, cluster: Option<&str>, wanted: impl Fn(i32) -> bool) -> TopicList {
-        let is_near = |group: &&Group| cluster.is_none_or(|it| group.members.cluster == it);
-        let groups = self.groups.values().filter(is_near);
-        let topics = groups.flat_map(|group| &group.topics);
-        let topics = topics.filter(|(_, queues)| wanted(queues.sys_flag));
-        TopicList {
-            broker_addr: None,
-            topic_list: distinct(topics.map(|(name, _)| name)),
+    /// The topics of one cluster, or of all, whose `topicSysFlag` is `wanted`. They are read in steps.
+    pub async fn topics(
+        table: &RefCell<Self>,
+        cluster: Option<&str>,
+        wanted: impl Fn(i32) -> bool,
+    ) -> BTreeSet<SmolStr> {
+        let sizes = Vec::from_iter(table.borrow().groups.iter().filter_map(|(name, group)| {
+            let is_near = cluster.is_none_or(|it| group.members.cluster == it);
+            is_near.then(|| (name.clone(), group.topics.len()))
+        }));
+        let mut found = BTreeSet::new();
+        for (broker, size) in sizes {
+            let topic_at = |place| {
+                let table = table.borrow();
+                let (name, queues) = table.groups.get(&broker)?.topics.get_index(place)?;
+                wanted(queues.sys_flag).then(|| name.clone())
+            };
+            steps::each(steps::places(size), |place| found.extend(topic_at(place))).await;
+            runtime::yield_if_needed().await;
         }
+        found
     }
 
     /// The topics that are named after clusters and brokers, and a broker to ask for the others.
@@ -315,6 +353,12 @@ impl RouteTable {
     }
 }
 
+fn discard_if_large(topics: usize, table: impl Send + 'static) {
+    if topics > steps::ITEMS_AT_ONCE {
+        thread::discard(table);
+    }
+}
+
 fn distinct<'a>(names: impl Iterator<Item = &'a SmolStr>) -> Vec<SmolStr> {
     BTreeSet::from_iter(names).into_iter().cloned().collect()
 }
@@ -322,7 +366,6 @@ fn distinct<'a>(names: impl Iterator<Item = &'a SmolStr>) -> Vec<SmolStr> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::TopicConfig;
 
     const SILENCE: Duration = Duration::from_secs(120);
 
@@ -339,7 +382,9 @@ mod tests {
             body,
         };
         let registered = table.register(registration, ConnectionId(connection), now);
-        registered.unwrap();
+        for (name, topic) in registered.unwrap().topics {
+            table.put_topic(broker.0, name, &topic);
+        }
     }
 
     #[test]

@@ -3,6 +3,7 @@
 
 use std::borrow::Cow;
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Instant;
 
@@ -13,17 +14,14 @@ use smol_str::SmolStr;
 use super::kv::KvConfig;
 use super::routes::{Registration, RouteTable};
 use crate::config::NamesrvConfig;
-use crate::json;
 use crate::model::names::ORDER_TOPIC_NAMESPACE;
-use crate::model::{DataVersion, Perm, TopicConfig, Version, excerpt};
-use crate::net::{Connection, Flow, Responder, Service};
+use crate::model::{DataVersion, Perm, TopicConfig, Version, excerpt, limits};
+use crate::net::{Connection, Flow, Responder, Service, has_long_body, read_body};
 use crate::protocol::body::{
     RegisterBrokerBody, ZONE_MODE_FIELD, ZONE_NAME_FIELD, register_body_crc,
 };
 use crate::protocol::{Frame, Refusal, RequestCode, Response, ResponseCode};
-
-/// A larger registration is decoded on a helper thread, since this core may carry messages too.
-const INLINE_BODY_BYTES_MAX: usize = 16 << 10;
+use crate::{json, steps, thread};
 
 type Answer = Result<Response, Refusal>;
 
@@ -34,6 +32,10 @@ pub struct NamesrvService {
     reconfiguring: Semaphore,
     /// One large registration at a time bounds their memory, and leaves helper threads for others.
     decoding: Semaphore,
+    /// A registration's topics are put in steps, and no other may come between them.
+    registering: Semaphore,
+    /// One list of topics at a time bounds their memory.
+    listing: Semaphore,
 }
 
 impl Service for NamesrvService {
@@ -49,6 +51,16 @@ impl Service for NamesrvService {
             }
             RequestCode::UPDATE_NAMESRV_CONFIG => {
                 Flow::pause(async move { responder.send(this.update_config(&request).await) })
+            }
+            RequestCode::QUERY_DATA_VERSION => {
+                Flow::pause(async move { responder.send(this.check_version(&request).await) })
+            }
+            RequestCode::GET_ALL_TOPIC_LIST_FROM_NAMESERVER
+            | RequestCode::GET_TOPICS_BY_CLUSTER
+            | RequestCode::GET_UNIT_TOPIC_LIST
+            | RequestCode::GET_HAS_UNIT_SUB_TOPIC_LIST
+            | RequestCode::GET_HAS_UNIT_SUB_UNUNIT_TOPIC_LIST => {
+                Flow::pause(async move { responder.send(this.list_topics(&request).await) })
             }
             _ => {
                 responder.send(self.answer(&request));
@@ -70,6 +82,8 @@ impl NamesrvService {
             config: RefCell::new(config),
             reconfiguring: Semaphore::new(1),
             decoding: Semaphore::new(1),
+            registering: Semaphore::new(1),
+            listing: Semaphore::new(1),
         }
     }
 
@@ -81,13 +95,6 @@ impl NamesrvService {
         Ok(match request.request_code() {
             RequestCode::GET_ROUTEINFO_BY_TOPIC => self.route(routes, request)?,
             RequestCode::GET_BROKER_CLUSTER_INFO => ok.json_body(&routes.cluster_info()),
-            RequestCode::QUERY_DATA_VERSION => {
-                let claimed: DataVersion = request.json_body()?;
-                match routes.check_version(&text("brokerAddr")?, claimed, Instant::now()) {
-                    Some(known) => ok.field("changed", known != claimed).json_body(&known),
-                    None => ok.field("changed", true),
-                }
-            }
             RequestCode::UNREGISTER_BROKER => {
                 routes.unregister(&text("brokerName")?, &text("brokerAddr")?);
                 ok
@@ -108,18 +115,7 @@ impl NamesrvService {
                 routes.delete_topic(&text("topic")?, cluster.as_deref());
                 ok
             }
-            RequestCode::GET_ALL_TOPIC_LIST_FROM_NAMESERVER => flagged(routes, 0, 0),
-            RequestCode::GET_TOPICS_BY_CLUSTER => {
-                ok.json_body(&routes.topics(Some(&text("cluster")?), |_| true))
-            }
             RequestCode::GET_SYSTEM_TOPIC_LIST_FROM_NS => ok.json_body(&routes.system_topics()),
-            RequestCode::GET_UNIT_TOPIC_LIST => flagged(routes, TopicConfig::UNIT, 0),
-            RequestCode::GET_HAS_UNIT_SUB_TOPIC_LIST => {
-                flagged(routes, TopicConfig::UNIT_SUBSCRIBED, 0)
-            }
-            RequestCode::GET_HAS_UNIT_SUB_UNUNIT_TOPIC_LIST => {
-                flagged(routes, TopicConfig::UNIT_SUBSCRIBED, TopicConfig::UNIT)
-            }
             RequestCode::GET_KV_CONFIG => {
                 let (namespace, key) = (text("namespace")?, text("key")?);
                 let missing = || not_in_kv(&format!("key {key} in namespace {namespace}"));
@@ -128,7 +124,7 @@ impl NamesrvService {
             RequestCode::GET_KVLIST_BY_NAMESPACE => {
                 let namespace = text("namespace")?;
                 let table = self.kv.namespace(&namespace);
-                ok.json_body(&table.ok_or_else(|| not_in_kv(&format!("namespace {namespace}")))?)
+                ok.body(table.ok_or_else(|| not_in_kv(&format!("namespace {namespace}")))?)
             }
             RequestCode::GET_NAMESRV_CONFIG => ok.body(self.config.borrow().render()),
             code => return Err(Refusal::unsupported(code)),
@@ -164,25 +160,69 @@ impl NamesrvService {
         Ok(Response::success().body(body))
     }
 
-    async fn register(&self, request: Frame, connection: &Connection) -> Answer {
-        let registration = if request.body().len() <= INLINE_BODY_BYTES_MAX {
-            decode_registration(&request)?
-        } else {
-            let _turn = self.decoding.acquire().await;
-            runtime::blocking(move || decode_registration(&request)).await?
+    async fn check_version(&self, request: &Frame) -> Answer {
+        let claimed: DataVersion = read_body(request).await?;
+        let (address, ok) = (
+            request.required::<Cow<'_, str>>("brokerAddr")?,
+            Response::success(),
+        );
+        let known = self
+            .routes
+            .borrow_mut()
+            .check_version(&address, claimed, Instant::now());
+        Ok(match known {
+            Some(known) => ok.field("changed", known != claimed).json_body(&known),
+            None => ok.field("changed", true),
+        })
+    }
+
+    async fn list_topics(&self, request: &Frame) -> Answer {
+        const UNIT: i32 = TopicConfig::UNIT;
+        const SUBSCRIBED: i32 = TopicConfig::UNIT_SUBSCRIBED;
+        // The bits of `topicSysFlag` that a topic must have, and those that it must not.
+        let (cluster, set, clear): (Option<SmolStr>, _, _) = match request.request_code() {
+            RequestCode::GET_TOPICS_BY_CLUSTER => (Some(request.required("cluster")?), 0, 0),
+            RequestCode::GET_UNIT_TOPIC_LIST => (None, UNIT, 0),
+            RequestCode::GET_HAS_UNIT_SUB_TOPIC_LIST => (None, SUBSCRIBED, 0),
+            RequestCode::GET_HAS_UNIT_SUB_UNUNIT_TOPIC_LIST => (None, SUBSCRIBED, UNIT),
+            _ => (None, 0, 0),
         };
-        let master =
+        let _turn = self.listing.acquire().await;
+        let wanted = |flag| flag & (set | clear) == set;
+        let topics = RouteTable::topics(&self.routes, cluster.as_deref(), wanted).await;
+        let body = thread::run(move || Ok(json::to_vec(&BTreeMap::from([("topicList", topics)]))));
+        Ok(Response::success().body(body.await.map_err(Refusal::system_error)?))
+    }
+
+    async fn register(&self, request: Frame, connection: &Connection) -> Answer {
+        // A few compressed kilobytes can hold megabytes.
+        let is_large = has_long_body(&request) || request.optional("compressed")? == Some(true);
+        let (registration, _decoding) = match is_large {
+            false => (decode_registration(&request)?, None),
+            true => {
+                let turn = self.decoding.acquire().await;
+                (
+                    runtime::blocking(move || decode_registration(&request)).await?,
+                    Some(turn),
+                )
+            }
+        };
+        let (_turn, broker) = (self.registering.acquire().await, registration.name.clone());
+        let accepted =
             self.routes
                 .borrow_mut()
                 .register(registration, connection.id(), Instant::now());
+        let accepted = accepted.map_err(Refusal::system_error)?;
+        let put = |(name, topic)| self.routes.borrow_mut().put_topic(&broker, name, &topic);
+        steps::each(accepted.topics, put).await;
         let mut response = Response::success();
-        if let Some([for_clients, for_slaves]) = master.map_err(Refusal::system_error)? {
+        if let Some([for_clients, for_slaves]) = accepted.master {
             response = response
                 .field("masterAddr", for_clients)
                 .field("haServerAddr", for_slaves);
         }
         Ok(match self.kv.namespace(ORDER_TOPIC_NAMESPACE) {
-            Some(order_topics) => response.json_body(&order_topics),
+            Some(order_topics) => response.body(order_topics),
             None => response,
         })
     }
@@ -200,20 +240,14 @@ impl NamesrvService {
 
     async fn update_config(&self, request: &Frame) -> Answer {
         let _turn = self.reconfiguring.acquire().await;
-        let changed = self
-            .config
-            .borrow()
-            .with_tunables(request.body())
-            .map_err(Refusal::system_error)?;
+        limits::check_list_text(request.body().len()).map_err(Refusal::system_error)?;
+        let (config, changes) = (self.config.borrow().clone(), request.body().to_vec());
+        let changed = runtime::blocking(move || config.with_tunables(&changes)).await;
+        let changed = changed.map_err(Refusal::system_error)?;
         let saved = runtime::blocking(move || changed.save_overrides().map(|()| changed)).await;
         self.config.replace(saved.map_err(Refusal::system_error)?);
         Ok(Response::success())
     }
-}
-
-/// Lists the topics whose `topicSysFlag` has the bits in `set`, and none of those in `clear`.
-fn flagged(routes: &RouteTable, set: i32, clear: i32) -> Response {
-    Response::success().json_body(&routes.topics(None, |flag| flag & (set | clear) == set))
 }
 
 fn not_in_kv(what: &str) -> Refusal {
@@ -246,7 +280,7 @@ fn decode_registration(request: &Frame) -> Result<Registration, Refusal> {
         RegisterBrokerBody::default()
     } else if request.version() < Version::V3_0_11 {
         RegisterBrokerBody {
-            topics: request.json_body()?,
+            topics: json::from_peer(bytes)?,
             filter_server_list: Vec::new(),
         }
     } else {

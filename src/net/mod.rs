@@ -8,6 +8,7 @@
 //! - An idle connection holds no buffer.
 
 pub mod blocking;
+mod body;
 mod buffers;
 mod calls;
 mod client;
@@ -19,6 +20,7 @@ mod service;
 #[cfg(test)]
 mod tests;
 
+pub use body::{has_long_body, read_body};
 pub use calls::Calls;
 pub use client::{Client, resolve};
 pub use connection::{CallError, Connection, ConnectionId};

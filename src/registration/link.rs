@@ -43,9 +43,9 @@ impl Link {
         }
     }
 
-    pub fn take_changed(&self) -> Vec<SmolStr> {
+    pub fn take_changed(&self) -> BTreeSet<SmolStr> {
         let changed = self.changed.borrow_mut().as_mut().map(std::mem::take);
-        changed.into_iter().flatten().collect()
+        changed.unwrap_or_default()
     }
 
     pub fn has_work(&self) -> bool {

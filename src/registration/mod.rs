@@ -37,7 +37,8 @@ const LIFECYCLE_WAIT: Duration = Duration::from_secs(3);
 
 /// The broker's topics. No method is called from within a call to [`Registration`].
 pub trait TopicSource {
-    fn topic_names(&self) -> Vec<SmolStr>;
+    /// The next `count` names in their order, or all that are left.
+    fn topic_names(&self, after: Option<&str>, count: usize) -> Vec<SmolStr>;
     fn topic(&self, name: &str) -> Option<TopicConfig>;
     /// Hands over a name server's `ORDER_TOPIC_CONFIG` table, at most once a period.
     fn order_topics_received(&self, table: KvTable);

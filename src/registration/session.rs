@@ -133,9 +133,10 @@ impl Session {
         }
     }
 
-    fn topic_names(&self) -> Vec<SmolStr> {
+    /// Those for one request.
+    fn topic_names(&self, after: Option<&str>) -> Vec<SmolStr> {
         match self.owner.broker_id.get() {
-            MASTER_ID => self.source.topic_names(),
+            MASTER_ID => self.source.topic_names(after, TOPICS_PER_REQUEST),
             _ => Vec::new(),
         }
     }
@@ -158,9 +159,7 @@ impl Session {
             self.send_everything().await?;
         } else if self.owner.config().force_register {
             // The name server ignores topics under a version that it has, so one request will do.
-            let mut names = self.topic_names();
-            names.truncate(TOPICS_PER_REQUEST);
-            let reply = self.register(&names).await?;
+            let reply = self.register(&self.topic_names(None)).await?;
             self.pass_on_order_topics(&reply);
         }
         Ok(())
@@ -174,13 +173,15 @@ impl Session {
 
     async fn send_everything(&mut self) -> Result<(), Failure> {
         self.changed_since_full_round = false;
-        let names = self.topic_names();
-        let mut parts = names.chunks(TOPICS_PER_REQUEST);
+        let mut part = self.topic_names(None);
         // Even a broker without topics registers.
-        let mut reply = self.register_news(parts.next().unwrap_or_default()).await?;
-        for part in parts {
-            self.send_changes().await?;
-            reply = self.register_news(part).await?;
+        let mut reply = self.register_news(&part).await?;
+        while let Some(last) = part.pop() {
+            part = self.topic_names(Some(&last));
+            if !part.is_empty() {
+                self.send_changes().await?;
+                reply = self.register_news(&part).await?;
+            }
         }
         self.pass_on_order_topics(&reply);
         self.send_changes().await
@@ -188,9 +189,11 @@ impl Session {
 
     async fn send_changes(&mut self) -> Result<(), Failure> {
         let changes = self.owner.changes.get();
-        for part in self.link.take_changed().chunks(TOPICS_PER_REQUEST) {
+        let mut changed = self.link.take_changed().into_iter();
+        while changed.len() > 0 {
+            let part = Vec::from_iter(changed.by_ref().take(TOPICS_PER_REQUEST));
             self.changed_since_full_round = true;
-            self.register_news(part).await?;
+            self.register_news(&part).await?;
         }
         self.link.acknowledged.set(changes);
         self.owner.progress.notify();

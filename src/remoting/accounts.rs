@@ -9,7 +9,7 @@ use super::{Answer, Call};
 use crate::auth::{AclError, Change, Fields};
 use crate::broker::Admin;
 use crate::json;
-use crate::model::{ErrorKind, Result};
+use crate::model::{ErrorKind, Result, limits};
 use crate::protocol::signature::{ACCESS_KEY, SIGNATURE};
 use crate::protocol::{Frame, Refusal, Response, ResponseCode};
 
@@ -66,6 +66,7 @@ async fn change(admin: Admin, call: Call, parse: Parse, failure: ResponseCode) -
 
 /// All that the signature covers must be part of the change, except the fields that clients add to every request.
 fn read_change(frame: &Frame, parse: Parse) -> Result<Change> {
+    limits::check_list_text(frame.frame_bytes() - frame.body().len())?;
     let fields = frame
         .fields()
         .map(|(key, value)| (key.text(), value.text()));

@@ -4,10 +4,13 @@ use std::ops::Deref;
 use std::rc::Rc;
 
 use corestage_shards::{ClientId, Group, QueueKey, Topic};
+use serde::de::DeserializeOwned;
 use smol_str::SmolStr;
 
 use crate::auth::{Origin, Principal};
 use crate::broker::Session;
+use crate::model::{Error, limits};
+use crate::net;
 use crate::protocol::{FieldError, Frame, FromField, Refusal, Response, Value};
 
 pub struct Call {
@@ -46,6 +49,17 @@ impl Call {
             Some(name) if !name.trim().is_empty() => self.optional(key),
             _ => Ok(None),
         }
+    }
+
+    /// A field that lists several things, unless it is blank.
+    pub fn list_if_any(&self, key: &'static str) -> Result<Option<SmolStr>, Refusal> {
+        let bytes = self.field(key).map_or(0, |it| it.bytes().len());
+        limits::check_list_text(bytes).map_err(Error::from)?;
+        Ok(self.name_if_any(key)?)
+    }
+
+    pub async fn read_body<T: DeserializeOwned + Send + 'static>(&self) -> Result<T, Refusal> {
+        net::read_body(&self.frame).await
     }
 
     /// A flag that is off unless it is given.

@@ -12,7 +12,7 @@ use crate::clients::{
     ClientChannel, ClientReport, ConsumerOffsets, Notice, Question, ReplyMessage,
 };
 use crate::model::{ErrorKind, Result, excerpt};
-use crate::net::{CallError, Connection};
+use crate::net::{CallError, Connection, read_body};
 use crate::protocol::{Refusal, Request, RequestCode};
 
 const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
@@ -68,7 +68,7 @@ impl ClientChannel for Connection {
             .field("group", group.as_str());
         Box::pin(async move {
             let answer = self.call(&request, OFFSETS_TIMEOUT).await.ok()?;
-            let status: Status = answer.success().ok()?.json_body().ok()?;
+            let status: Status = read_body(&answer.success().ok()?).await.ok()?;
             Some(status.message_queue_table)
         })
     }

@@ -1,16 +1,21 @@
 //! What clients ask besides sending and pulling: membership, offsets and queue locks.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use corestage_shards::ClientId;
+
+use super::answers::listing;
 use super::{Answer, Call};
 use crate::broker::Broker;
 use crate::model::ErrorKind;
 use crate::protocol::Response;
-use crate::protocol::body::{CheckClientBody, ConsumerIdList, LockedQueues};
+use crate::protocol::body::{CheckClientBody, LockedQueues};
+use crate::{json, steps};
 
 /// The reply does not offer 5.x's short heartbeats, so every heartbeat lists its subscriptions.
 pub async fn heartbeat(broker: Rc<Broker>, call: Call) -> Answer {
-    let (release, data) = ((call.language(), call.version()), call.json_body()?);
+    let (release, data) = ((call.language(), call.version()), call.read_body().await?);
     broker
         .heartbeat(call.who, &call.session, release, data)
         .await?;
@@ -29,12 +34,12 @@ pub async fn unregister(broker: Rc<Broker>, call: Call) -> Answer {
 pub async fn consumer_list(broker: Rc<Broker>, call: Call) -> Answer {
     let (peer, group) = (call.session.peer, call.required("consumerGroup")?);
     let ids = broker.consumer_ids(&call.who, peer, group).await?;
-    let consumer_id_list = ids.iter().map(|id| id.as_str().into()).collect();
-    Ok(Response::success().json_body(&ConsumerIdList { consumer_id_list }))
+    let encode = |ids: &[ClientId]| json::to_vec(&BTreeMap::from([("consumerIdList", ids)]));
+    Ok(Response::success().body(ids.encoded(encode)))
 }
 
 pub async fn check_filter(broker: Rc<Broker>, call: Call) -> Answer {
-    let body: CheckClientBody = call.json_body()?;
+    let body: CheckClientBody = call.read_body().await?;
     broker.check_subscription(&call.who, &body.group, body.subscription_data.as_ref())?;
     Ok(Response::success())
 }
@@ -58,12 +63,17 @@ pub async fn commit_offset(broker: Rc<Broker>, call: Call) -> Answer {
 
 pub async fn lock_queues(broker: Rc<Broker>, call: Call) -> Answer {
     let locked = broker
-        .lock_queues(&call.who, &call.session, call.json_body()?)
+        .lock_queues(&call.who, &call.session, call.read_body().await?)
         .await?;
-    Ok(Response::success().json_body(&LockedQueues { locked }))
+    match locked.len() > steps::ITEMS_AT_ONCE {
+        true => listing(LockedQueues { locked }).await,
+        false => Ok(Response::success().json_body(&LockedQueues { locked })),
+    }
 }
 
 pub async fn unlock_queues(broker: Rc<Broker>, call: Call) -> Answer {
-    broker.unlock_queues(&call.who, call.json_body()?).await?;
+    broker
+        .unlock_queues(&call.who, call.read_body().await?)
+        .await?;
     Ok(Response::success())
 }

@@ -10,7 +10,7 @@ use super::{Answer, Call, Remoting};
 use crate::auth::{Authorizer, Origin, Principal};
 use crate::broker::Backpressure;
 use crate::model::Result;
-use crate::net::{Connection, Flow, Responder, Service};
+use crate::net::{Connection, Flow, Responder, Service, has_long_body};
 use crate::protocol::signature::{ACCESS_KEY, SigningKey};
 use crate::protocol::{Frame, Refusal};
 
@@ -74,6 +74,7 @@ impl Remoting {
     ) -> Flow {
         let (remoting, session) = (self.clone(), self.session(responder.connection()));
         let running = session.begin_handler(frame.frame_bytes());
+        let is_long = size == Size::Lists && has_long_body(&frame);
         let call = Call {
             session: session.client.clone(),
             who,
@@ -87,10 +88,16 @@ impl Remoting {
             Ok(handler) => handler,
             Err(denial) => return refuse(responder, denial),
         };
+        if is_long {
+            return Flow::pause(async move {
+                let (_running, _turn) = (running, remoting.long_requests.acquire().await);
+                answer(responder, handler.await);
+            });
+        }
         runtime::spawn(async move {
             // The whole guard, not only the field that is used.
             let running = running;
-            if size == Size::Small {
+            if matches!(size, Size::Small | Size::Lists) {
                 return answer(responder, handler.await);
             }
             let _own_turn = running.0.bulky_answers.acquire().await;

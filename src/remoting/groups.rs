@@ -2,27 +2,33 @@
 
 use std::rc::Rc;
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 use super::answers::whole_table;
 use super::{Answer, Call};
 use crate::broker::{Admin, Broker};
 use crate::model::SubscriptionGroupConfig;
+use crate::model::limits::{GROUPS_MAX, Limit};
 use crate::protocol::Response;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct GroupConfigList {
+    #[serde(deserialize_with = "groups")]
     group_config_list: Vec<SubscriptionGroupConfig>,
 }
 
+fn groups<'de, D: Deserializer<'de>>(list: D) -> Result<Vec<SubscriptionGroupConfig>, D::Error> {
+    Limit::Groups.read_list(GROUPS_MAX, list)
+}
+
 pub async fn put_group(admin: Admin, call: Call) -> Answer {
-    admin.put_groups(vec![call.json_body()?]).await?;
+    admin.put_groups(vec![call.read_body().await?]).await?;
     Ok(Response::success())
 }
 
 pub async fn put_groups(admin: Admin, call: Call) -> Answer {
-    let list: GroupConfigList = call.json_body()?;
+    let list: GroupConfigList = call.read_body().await?;
     admin.put_groups(list.group_config_list).await?;
     Ok(Response::success())
 }

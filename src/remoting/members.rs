@@ -47,7 +47,7 @@ pub async fn assignment(broker: Rc<Broker>, call: Call) -> Answer {
         message_queue,
         mode: "PULL",
     };
-    let (query, asker) = (call.json_body()?, call.session.peer);
+    let (query, asker) = (call.read_body().await?, call.session.peer);
     let queues = broker.assign_queues(&call.who, asker, &query).await?;
     let assignments = queues.map(|it| Vec::from_iter(it.into_iter().map(assign)));
     listing(BTreeMap::from_iter(

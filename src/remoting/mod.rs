@@ -41,6 +41,8 @@ use crate::tasks::TaskGroup;
 
 /// Answers of up to a frame that one core prepares at once.
 const BULKY_ANSWERS_MAX: usize = 4;
+/// Requests with long lists that one core has parsed and not yet answered.
+const LONG_REQUESTS_MAX: usize = 2;
 
 /// One core's connections.
 pub struct Remoting {
@@ -50,6 +52,7 @@ pub struct Remoting {
     /// A connection that only sends has none.
     sessions: RefCell<HashMap<ConnectionId, Rc<Session>>>,
     bulky_answers: Semaphore,
+    long_requests: Semaphore,
     /// For the text that a signature covers, and for a send's properties.
     scratch: RefCell<Vec<u8>>,
     listeners: TaskGroup,
@@ -63,6 +66,7 @@ impl Remoting {
             server: OnceCell::new(),
             sessions: RefCell::default(),
             bulky_answers: Semaphore::new(BULKY_ANSWERS_MAX),
+            long_requests: Semaphore::new(LONG_REQUESTS_MAX),
             scratch: RefCell::default(),
             listeners: TaskGroup::default(),
         })

@@ -1,9 +1,9 @@
 //! Requests about what queues hold and how far groups have come, and those that move a group.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use corestage_shards::{Group, QueueId, QueueOffset};
-use smol_str::SmolStr;
 
 use super::answers::{listing, listing_as};
 use super::{Answer, Call};
@@ -11,6 +11,7 @@ use crate::broker::admin::Reset;
 use crate::broker::{Admin, Broker};
 use crate::protocol::Response;
 use crate::protocol::body::TopicList;
+use crate::steps;
 
 pub async fn topic_stats(broker: Rc<Broker>, call: Call) -> Answer {
     let who = &call.who;
@@ -40,8 +41,8 @@ pub async fn clean_expired_queues(_: Admin, _: Call) -> Answer {
 
 pub async fn consume_stats(broker: Rc<Broker>, call: Call) -> Answer {
     let group = call.required("consumerGroup")?;
-    let listed: Option<SmolStr> = call.name_if_any("topicList")?;
-    let named = listed.or(call.name_if_any("topic")?);
+    let listed = call.list_if_any("topicList")?;
+    let named = listed.or(call.list_if_any("topic")?);
     let is_named = |name: &&str| !name.trim().is_empty();
     let topics = named.as_ref().map(|it| it.split(';').filter(is_named));
     let stats = broker.consume_stats(&call.who, group, topics).await?;
@@ -69,16 +70,17 @@ pub async fn topics_of_group(broker: Rc<Broker>, call: Call) -> Answer {
     let topics = broker.topics_of_group(&call.who, group).await?;
     let list = TopicList {
         broker_addr: Some(broker.config().advertised_addr().into()),
-        topic_list: topics.iter().map(|it| it.as_str().into()).collect(),
+        topic_list: steps::collect(topics.into_iter().map(|it| it.as_str().into())).await,
     };
     listing(list).await
 }
 
 pub async fn correction_offsets(admin: Admin, call: Call) -> Answer {
     let (topic, compared) = (call.topic()?, call.required("compareGroup")?);
-    let excluded: SmolStr = call.name_if_any("filterGroups")?.unwrap_or_default();
-    let excluded = excluded.split(',').map(Group::new).collect();
-    let offsets = admin.correction_offsets(topic, compared, excluded).await;
+    let excluded = call.list_if_any("filterGroups")?.unwrap_or_default();
+    let mut groups = BTreeSet::new();
+    steps::each(excluded.split(','), |it| _ = groups.insert(Group::new(it))).await;
+    let offsets = admin.correction_offsets(topic, compared, groups).await;
     listing_as("correctionOffsets", offsets).await
 }
 

@@ -40,6 +40,9 @@ pub(super) type Task = fn(&Rc<Broker>, Call) -> Result<LocalBoxFuture<'static, A
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Size {
     Small,
+    /// As `Small`, for a request whose body holds lists. A long body is read off the executor and handled in steps. Only
+    /// a few are at once on a core, and the connection waits meanwhile, so that no later request overtakes it.
+    Lists,
     /// The handler starts only when the client has read what it was sent before, and only a few run on a core,
     /// so that a run of small requests cannot fill memory with answers.
     Bulky,
@@ -90,14 +93,14 @@ requests! {
 
     PULL_MESSAGE:                             Account,     Direct, pull::pull;
     LITE_PULL_MESSAGE:                        Account,     Direct, pull::pull;
-    CHECK_CLIENT_CONFIG:                      Account,     Small,  consumers::check_filter;
-    HEART_BEAT:                               Account,     Small,  consumers::heartbeat;
+    CHECK_CLIENT_CONFIG:                      Account,     Lists,  consumers::check_filter;
+    HEART_BEAT:                               Account,     Lists,  consumers::heartbeat;
     UNREGISTER_CLIENT:                        Account,     Small,  consumers::unregister;
     GET_CONSUMER_LIST_BY_GROUP:               Account,     Small,  consumers::consumer_list;
     QUERY_CONSUMER_OFFSET:                    Account,     Small,  consumers::query_offset;
     UPDATE_CONSUMER_OFFSET:                   Account,     Small,  consumers::commit_offset;
-    LOCK_BATCH_MQ:                            Account,     Small,  consumers::lock_queues;
-    UNLOCK_BATCH_MQ:                          Account,     Small,  consumers::unlock_queues;
+    LOCK_BATCH_MQ:                            Account,     Lists,  consumers::lock_queues;
+    UNLOCK_BATCH_MQ:                          Account,     Lists,  consumers::unlock_queues;
 
     SEARCH_OFFSET_BY_TIMESTAMP:               Account,     Small,  queries::offset_by_time;
     GET_MAX_OFFSET:                           Account,     Small,  queries::max_offset;
@@ -107,7 +110,7 @@ requests! {
     VIEW_MESSAGE_BY_ID:                       Account,     Bulky,  queries::by_offset;
 
     UPDATE_AND_CREATE_TOPIC:                  Admin,       Small,  topics::put_topic;
-    UPDATE_AND_CREATE_TOPIC_LIST:             Admin,       Small,  topics::put_topics;
+    UPDATE_AND_CREATE_TOPIC_LIST:             Admin,       Lists,  topics::put_topics;
     DELETE_TOPIC_IN_BROKER:                   Admin,       Small,  topics::delete_topic;
     CLEAN_UNUSED_TOPIC:                       Admin,       Small,  topics::clean_unused_topics;
     GET_TOPIC_CONFIG:                         Account,     Small,  topics::topic_config;
@@ -115,8 +118,8 @@ requests! {
     GET_SYSTEM_TOPIC_LIST_FROM_BROKER:        Account,     Small,  topics::system_topics;
     DELETE_EXPIRED_COMMITLOG:                 Admin,       Small,  topics::delete_expired;
 
-    UPDATE_AND_CREATE_SUBSCRIPTIONGROUP:      Admin,       Small,  groups::put_group;
-    UPDATE_AND_CREATE_SUBSCRIPTIONGROUP_LIST: Admin,       Small,  groups::put_groups;
+    UPDATE_AND_CREATE_SUBSCRIPTIONGROUP:      Admin,       Lists,  groups::put_group;
+    UPDATE_AND_CREATE_SUBSCRIPTIONGROUP_LIST: Admin,       Lists,  groups::put_groups;
     DELETE_SUBSCRIPTIONGROUP:                 Admin,       Small,  groups::delete_group;
     GET_SUBSCRIPTIONGROUP_CONFIG:             Account,     Small,  groups::group_config;
     GET_ALL_SUBSCRIPTIONGROUP_CONFIG:         Admin,       Bulky,  groups::all_groups;

@@ -2,12 +2,13 @@
 
 use std::rc::Rc;
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use smol_str::SmolStr;
 
 use super::answers::whole_table;
 use super::{Answer, Call};
 use crate::broker::{Admin, Broker};
+use crate::model::limits::{Limit, TOPICS_MAX};
 use crate::model::{Perm, TopicConfig, TopicFilterType, attributes, excerpt};
 use crate::protocol::body::TopicList;
 use crate::protocol::{Refusal, Response};
@@ -15,7 +16,12 @@ use crate::protocol::{Refusal, Response};
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct TopicConfigList {
+    #[serde(deserialize_with = "topics")]
     topic_config_list: Vec<TopicConfig>,
+}
+
+fn topics<'de, D: Deserializer<'de>>(list: D) -> Result<Vec<TopicConfig>, D::Error> {
+    Limit::Topics.read_list(TOPICS_MAX, list)
 }
 
 pub async fn put_topic(admin: Admin, call: Call) -> Answer {
@@ -29,7 +35,7 @@ pub async fn put_topic(admin: Admin, call: Call) -> Answer {
         })?,
     };
     let name: SmolStr = call.required("topic")?;
-    let changes: String = call.optional("attributes")?.unwrap_or_default();
+    let changes = call.list_if_any("attributes")?.unwrap_or_default();
     let topic = TopicConfig {
         attributes: attributes::parse_changes(&changes).map_err(Refusal::system_error)?,
         order: call.optional("order")?.unwrap_or(admin.is_ordered(&name)),
@@ -45,7 +51,7 @@ pub async fn put_topic(admin: Admin, call: Call) -> Answer {
 }
 
 pub async fn put_topics(admin: Admin, call: Call) -> Answer {
-    let list: TopicConfigList = call.json_body()?;
+    let list: TopicConfigList = call.read_body().await?;
     admin.put_topics(list.topic_config_list).await?;
     Ok(Response::success())
 }

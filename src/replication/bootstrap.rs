@@ -343,7 +343,7 @@ impl Waiter {
 struct NoTopics;
 
 impl TopicSource for NoTopics {
-    fn topic_names(&self) -> Vec<SmolStr> {
+    fn topic_names(&self, _: Option<&str>, _: usize) -> Vec<SmolStr> {
         Vec::new()
     }
 

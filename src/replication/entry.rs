@@ -12,7 +12,7 @@ use foldhash::{HashMap, HashSet};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::clients::{OnlineConsumers, SavedFilters};
+use crate::clients::{ConsumerNews, OnlineConsumers, SavedFilters};
 use crate::metadata::{CatalogUpdate, Change, Subject};
 
 /// The body of one message in the control log. Its JSON form is part of the store format.
@@ -32,6 +32,8 @@ pub enum Entry {
     Mark(#[serde(deserialize_with = "ignore")] ()),
     Filters(SavedFilters),
     Consumers(OnlineConsumers),
+    /// Replaces only the groups that it names.
+    ConsumersOfGroups(OnlineConsumers),
     ImageBegins,
     /// The serials of the topics' oldest queues on a shard, in one or more parts. They tell a topic's lives apart.
     ImageQueues(ShardId, Vec<(Topic, QueueSerial)>),
@@ -68,7 +70,7 @@ pub(super) struct Summary {
 pub(super) struct News {
     pub catalog: CatalogUpdate,
     pub filters: Option<SavedFilters>,
-    pub consumers: Option<OnlineConsumers>,
+    pub consumers: Option<ConsumerNews>,
 }
 
 impl Summary {
@@ -92,7 +94,16 @@ impl Summary {
             }
             Entry::Mark(()) => {}
             Entry::Filters(saved) => *filters = Some(saved),
-            Entry::Consumers(online) => *consumers = Some(online),
+            Entry::Consumers(groups) => {
+                let replaces_all = true;
+                *consumers = Some(ConsumerNews {
+                    groups,
+                    replaces_all,
+                })
+            }
+            Entry::ConsumersOfGroups(groups) => {
+                consumers.get_or_insert_default().groups.extend(groups)
+            }
             Entry::ImagePlaces(_) => {}
             Entry::ImageQueues(shard, queues) => {
                 self.oldest_queues.entry(shard).or_default().extend(queues)

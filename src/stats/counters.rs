@@ -9,22 +9,41 @@ use std::ops::AddAssign;
 use std::rc::Rc;
 use std::time::Instant;
 
+use corestage_shards::signal::Semaphore;
 use corestage_shards::{Group, LatencyHistogram, Topic};
 use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
 
 use crate::model::ErrorKind;
+use crate::steps;
 
 /// The most entries in each table of one core. A full table takes about 12 MiB.
 pub const COUNTED_NAMES_MAX: usize = 114_688;
 
-#[derive(Default)]
-pub struct Counters(RefCell<Counts>);
+/// It can be walked in steps.
+pub type ByName<K, V> = IndexMap<K, V, RandomState>;
 
-#[derive(Clone, Debug, Default)]
+pub struct Counters {
+    counts: RefCell<Counts>,
+    /// Held to copy the tables or to remove from them, so that no copy has an entry twice.
+    walk: Semaphore,
+}
+
+impl Default for Counters {
+    fn default() -> Self {
+        Self {
+            counts: RefCell::default(),
+            walk: Semaphore::new(1),
+        }
+    }
+}
+
+#[derive(Debug, Default)]
 pub struct Counts {
     pub totals: Totals,
-    pub sent_by_topic: HashMap<Topic, Volume>,
-    pub consumed_by_subscription: HashMap<(Topic, Group), Consumed>,
+    pub sent_by_topic: ByName<Topic, Volume>,
+    pub consumed_by_subscription: ByName<(Topic, Group), Consumed>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -95,19 +114,53 @@ pub struct InFlight {
 impl Counters {
     /// Hold this across no `.await`.
     pub fn read(&self) -> Ref<'_, Counts> {
-        self.0.borrow()
+        self.counts.borrow()
+    }
+
+    /// A copy of both tables.
+    pub async fn by_name(&self) -> (Vec<(Topic, Volume)>, Vec<((Topic, Group), Consumed)>) {
+        let _walk = self.walk.acquire().await;
+        let sent = self.copy(|it| &it.sent_by_topic).await;
+        (sent, self.copy(|it| &it.consumed_by_subscription).await)
+    }
+
+    async fn copy<K: Clone, V: Copy>(&self, table: fn(&Counts) -> &ByName<K, V>) -> Vec<(K, V)> {
+        let len = table(&self.read()).len();
+        let entry = |place| {
+            table(&self.read())
+                .get_index(place)
+                .map(|(name, it)| (name.clone(), *it))
+        };
+        steps::filter_map(0..len, entry).await
     }
 
     /// Drops the entries of topics and groups that are gone.
-    pub fn retain(&self, topic: impl Fn(&Topic) -> bool, group: impl Fn(&Group) -> bool) {
-        let mut counts = self.0.borrow_mut();
-        counts.sent_by_topic.retain(|name, _| topic(name));
-        let consumed = &mut counts.consumed_by_subscription;
-        consumed.retain(|names, _| topic(&names.0) && group(&names.1));
+    pub async fn retain(&self, topic: impl Fn(&Topic) -> bool, group: impl Fn(&Group) -> bool) {
+        let _walk = self.walk.acquire().await;
+        self.retain_in(|it| &mut it.sent_by_topic, &topic).await;
+        let exist = |names: &(Topic, Group)| topic(&names.0) && group(&names.1);
+        self.retain_in(|it| &mut it.consumed_by_subscription, exist)
+            .await;
+    }
+
+    async fn retain_in<K, V>(
+        &self,
+        table: fn(&mut Counts) -> &mut ByName<K, V>,
+        stays: impl Fn(&K) -> bool,
+    ) {
+        let len = table(&mut self.counts.borrow_mut()).len();
+        let check = |place| {
+            let mut counts = self.counts.borrow_mut();
+            let table = table(&mut counts);
+            if table.get_index(place).is_some_and(|(name, _)| !stays(name)) {
+                table.swap_remove_index(place);
+            }
+        };
+        steps::each(steps::places(len), check).await;
     }
 
     pub fn begin(self: &Rc<Self>, operation: Operation) -> InFlight {
-        self.0.borrow_mut().totals.of(&operation).in_flight += 1;
+        self.counts.borrow_mut().totals.of(&operation).in_flight += 1;
         InFlight {
             counters: self.clone(),
             operation,
@@ -118,7 +171,7 @@ impl Counters {
 
 impl InFlight {
     pub fn end(self, outcome: Outcome<'_>) {
-        let counts = &mut *self.counters.0.borrow_mut();
+        let counts = &mut *self.counters.counts.borrow_mut();
         let requests = counts.totals.of(&self.operation);
         match outcome {
             Outcome::Nothing => requests.empty += 1,
@@ -133,7 +186,7 @@ impl InFlight {
 
 impl Drop for InFlight {
     fn drop(&mut self) {
-        let totals = &mut self.counters.0.borrow_mut().totals;
+        let totals = &mut self.counters.counts.borrow_mut().totals;
         totals.of(&self.operation).in_flight -= 1;
     }
 }
@@ -156,7 +209,7 @@ impl Counts {
 }
 
 fn update<K: Clone + Eq + Hash, V: Default>(
-    table: &mut HashMap<K, V>,
+    table: &mut ByName<K, V>,
     key: &K,
     change: impl FnOnce(&mut V),
 ) {
@@ -250,7 +303,9 @@ mod tests {
         assert_eq!(counters.read().sent_by_topic.len(), COUNTED_NAMES_MAX);
         let requests = counters.read().totals.sends.moved.requests;
         assert_eq!(requests, COUNTED_NAMES_MAX as u64 + 1);
-        counters.retain(|topic| topic.as_str() == "7", |_| true);
+        let swept = counters.clone();
+        let sweep = async move { swept.retain(|topic| topic.as_str() == "7", |_| true).await };
+        corestage_shards::runtime::block_on(sweep).unwrap();
         send(&counters, "New", None);
         assert_eq!(counters.read().sent_by_topic.len(), 2);
     }

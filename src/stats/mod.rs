@@ -9,7 +9,7 @@ pub mod counters;
 mod sample;
 mod series;
 
-use std::cell::RefCell;
+use std::cell::{Ref, RefCell};
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
@@ -84,6 +84,11 @@ struct Record {
     slot: Slot,
     sent: Series,
     pulled: Series,
+    by_name: Rc<SeriesByName>,
+}
+
+#[derive(Default)]
+struct SeriesByName {
     sent_by_topic: SeriesTable<Topic>,
     pulled_by_subscription: SeriesTable<(Topic, Group)>,
     sent_back_by_subscription: SeriesTable<(Topic, Group)>,
@@ -184,9 +189,9 @@ impl Stats {
     pub async fn periods(&self, subjects: &[Subject]) -> Vec<Option<Periods>> {
         /// Keeps each visit to a core short.
         const SUBJECTS_AT_ONCE: usize = 512;
-        let mut sums = vec![None::<Periods>; subjects.len()];
-        let batches = subjects.chunks(SUBJECTS_AT_ONCE);
-        for (subjects, sums) in batches.zip(sums.chunks_mut(SUBJECTS_AT_ONCE)) {
+        let mut all = Vec::with_capacity(subjects.len());
+        for subjects in subjects.chunks(SUBJECTS_AT_ONCE) {
+            let mut sums = vec![None::<Periods>; subjects.len()];
             let (subjects, now) = (subjects.to_vec(), uptime());
             let read = move |record: &Record, counts: &Counts| {
                 Vec::from_iter(subjects.iter().map(|it| record.periods(counts, it, now)))
@@ -198,15 +203,20 @@ impl Stats {
                     }
                 }
             }
+            all.extend(sums);
             runtime::yield_if_needed().await;
         }
-        sums
+        all
     }
 
     /// Samples this core's counters until `tasks` stop.
     pub async fn keep_sampling(self: Rc<Self>, tasks: TaskGroup) {
         loop {
-            self.record.borrow_mut().tick(&self.counters.read());
+            let ended = self.record.borrow_mut().tick(&self.counters.read());
+            if let Some(slot) = ended {
+                let by_name = self.record.borrow().by_name.clone();
+                by_name.close(slot, &self.counters).await;
+            }
             let into_second = Duration::from_nanos(uptime().subsec_nanos().into());
             if !tasks.sleep(Duration::from_secs(1) - into_second).await {
                 return;
@@ -224,14 +234,29 @@ impl Stats {
     }
 }
 
+impl SeriesByName {
+    async fn close(&self, slot: Slot, counters: &Counters) {
+        let sent = || Ref::map(counters.read(), |it| &it.sent_by_topic);
+        let consumed = || Ref::map(counters.read(), |it| &it.consumed_by_subscription);
+        self.sent_by_topic.close(slot, sent, |it| *it).await;
+        self.pulled_by_subscription
+            .close(slot, consumed, |it| it.pulled)
+            .await;
+        self.sent_back_by_subscription
+            .close(slot, consumed, |it| it.sent_back)
+            .await;
+    }
+}
+
 impl Record {
-    fn tick(&mut self, counts: &Counts) {
+    /// Gives the slot that has ended, if one has. The series by name have yet to close it.
+    fn tick(&mut self, counts: &Counts) -> Option<Slot> {
         self.busy = runtime::busy_time();
         let date = BOOT.zone.to_datetime(jiff::Timestamp::now()).date();
-        self.note(counts, uptime(), date);
+        self.note(counts, uptime(), date)
     }
 
-    fn note(&mut self, counts: &Counts, now: Duration, date: Date) {
+    fn note(&mut self, counts: &Counts, now: Duration, date: Date) -> Option<Slot> {
         // A core that was held up repeats its sample, so that all cores have the same seconds.
         let next = self.seconds.back().map_or(0, |it| it.uptime.as_secs() + 1);
         if now.as_secs() >= next {
@@ -248,9 +273,11 @@ impl Record {
             self.mornings.yesterday = std::mem::replace(&mut self.mornings.today, today);
         }
         let ended = std::mem::replace(&mut self.slot, Slot::at(now));
-        if ended != self.slot {
-            self.close_slot(ended, counts);
-        }
+        (ended != self.slot).then(|| {
+            self.sent.close(ended, counts.totals.sends.moved);
+            self.pulled.close(ended, counts.totals.pulls.moved);
+            ended
+        })
     }
 
     /// The second that has begun, and the latency of its sends, if it has any.
@@ -269,18 +296,6 @@ impl Record {
         self.latency_by_second = self.latency_by_second.split_off(&oldest);
     }
 
-    fn close_slot(&mut self, slot: Slot, counts: &Counts) {
-        self.sent.close(slot, counts.totals.sends.moved);
-        self.pulled.close(slot, counts.totals.pulls.moved);
-        let consumed = &counts.consumed_by_subscription;
-        self.sent_by_topic
-            .close(slot, &counts.sent_by_topic, |sent| *sent);
-        self.pulled_by_subscription
-            .close(slot, consumed, |it| it.pulled);
-        self.sent_back_by_subscription
-            .close(slot, consumed, |it| it.sent_back);
-    }
-
     fn periods(&self, counts: &Counts, subject: &Subject, now: Duration) -> Option<Periods> {
         let consumed = |table: &SeriesTable<_>, names, part: fn(&Consumed) -> Volume| {
             let total = part(counts.consumed_by_subscription.get(&names)?);
@@ -291,13 +306,15 @@ impl Record {
             Subject::AllPulled => Some(self.pulled.periods(counts.totals.pulls.moved, now)),
             Subject::Sent(topic) => {
                 let total = *counts.sent_by_topic.get(&topic)?;
-                self.sent_by_topic.periods(&topic, total, now)
+                self.by_name.sent_by_topic.periods(&topic, total, now)
             }
             Subject::Pulled(topic, group) => {
-                consumed(&self.pulled_by_subscription, (topic, group), |it| it.pulled)
+                consumed(&self.by_name.pulled_by_subscription, (topic, group), |it| {
+                    it.pulled
+                })
             }
             Subject::SentBack(topic, group) => {
-                let table = &self.sent_back_by_subscription;
+                let table = &self.by_name.sent_back_by_subscription;
                 consumed(table, (topic, group), |it| it.sent_back)
             }
         }

@@ -3,14 +3,14 @@
 //! A series notes the counter's value at the start of each step in which it moved. The value at the
 //! start of any step is thus that of the first note from there on, and a quiet name takes no notes.
 
+use std::cell::{Ref, RefCell};
 use std::collections::VecDeque;
 use std::hash::Hash;
 use std::time::Duration;
 
-use foldhash::HashMap;
-
-use super::counters::Volume;
+use super::counters::{ByName, Volume};
 use super::sample::per_second;
+use crate::steps;
 
 /// The most names with a series in each table of one core. A name takes 150 bytes, and 1.6 KiB after
 /// a day of steady traffic. One that finds no room reports its traffic since the start.
@@ -107,33 +107,48 @@ impl Series {
 }
 
 /// A series for each name of a table of counters.
-pub struct SeriesTable<K>(HashMap<K, Series>);
+pub struct SeriesTable<K>(RefCell<ByName<K, Series>>);
 
 impl<K> Default for SeriesTable<K> {
     fn default() -> Self {
-        Self(HashMap::default())
+        Self(RefCell::default())
     }
 }
 
 impl<K: Clone + Eq + Hash> SeriesTable<K> {
-    pub fn close<V>(&mut self, slot: Slot, counts: &HashMap<K, V>, part: fn(&V) -> Volume) {
-        let mut known = 0;
-        self.0.retain(|name, series| {
-            let total = counts.get(name).map(part);
-            known += usize::from(total.is_some());
-            total.map(|total| series.close(slot, total)).is_some()
-        });
-        if known == counts.len() {
-            return;
-        }
-        for (name, total) in counts.iter().map(|(name, counts)| (name, part(counts))) {
-            if self.0.len() == SERIES_MAX {
-                return;
+    /// It works in steps, and borrows `counts` anew for each name.
+    pub async fn close<'a, V: 'a>(
+        &self,
+        slot: Slot,
+        counts: impl Fn() -> Ref<'a, ByName<K, V>>,
+        part: fn(&V) -> Volume,
+    ) where
+        K: 'a,
+    {
+        let len = || self.0.borrow().len();
+        let close_or_forget = |place| {
+            let mut table = self.0.borrow_mut();
+            let (name, series) = table
+                .get_index_mut(place)
+                .expect("only this removes a series");
+            match counts().get(name).map(part) {
+                Some(total) => series.close(slot, total),
+                None => drop(table.swap_remove_index(place)),
             }
-            if total.requests > 0 && !self.0.contains_key(name) {
-                self.0.entry(name.clone()).or_default().close(slot, total);
+        };
+        steps::each(steps::places(len()), close_or_forget).await;
+        let add_if_new = |place| {
+            let (mut table, counts) = (self.0.borrow_mut(), counts());
+            if let Some((name, total)) = counts.get_index(place).map(|(name, it)| (name, part(it)))
+                && total.requests > 0
+                && !table.contains_key(name)
+            {
+                table.entry(name.clone()).or_default().close(slot, total);
             }
-        }
+        };
+        let names = counts().len();
+        let places = (0..names).take_while(|_| len() < SERIES_MAX.min(names));
+        steps::each(places, add_if_new).await;
     }
 
     pub fn periods(&self, name: &K, total: Volume, now: Duration) -> Option<Periods> {
@@ -141,9 +156,10 @@ impl<K: Clone + Eq + Hash> SeriesTable<K> {
             volume: total,
             length: now,
         };
-        (total.requests > 0).then(|| match self.0.get(name) {
+        let table = self.0.borrow();
+        (total.requests > 0).then(|| match table.get(name) {
             Some(series) => series.periods(total, now),
-            None if self.0.len() < SERIES_MAX => Series::default().periods(total, now),
+            None if table.len() < SERIES_MAX => Series::default().periods(total, now),
             None => Periods {
                 minute: whole,
                 hour: whole,
@@ -198,12 +214,18 @@ mod tests {
 
     #[test]
     fn a_table_forgets_the_names_that_are_gone_and_has_a_bound() {
-        let mut table = SeriesTable::default();
-        let many = HashMap::from_iter((0..=SERIES_MAX).map(|name| (name, volume(5))));
-        table.close(Slot(0), &many, |it| *it);
-        assert_eq!(table.0.len(), SERIES_MAX);
-        table.close(Slot(1), &HashMap::from_iter([(7, volume(2))]), |it| *it);
-        assert_eq!(table.0.len(), 1);
-        assert_eq!(sums(&table.0[&7], 2, 20), [2, 2, 2]);
+        let check = async {
+            let table = SeriesTable::default();
+            let counts = RefCell::new(ByName::from_iter(
+                (0..=SERIES_MAX).map(|name| (name, volume(5))),
+            ));
+            table.close(Slot(0), || counts.borrow(), |it| *it).await;
+            assert_eq!(table.0.borrow().len(), SERIES_MAX);
+            counts.replace(ByName::from_iter([(7, volume(2))]));
+            table.close(Slot(1), || counts.borrow(), |it| *it).await;
+            assert_eq!(table.0.borrow().len(), 1);
+            assert_eq!(sums(&table.0.borrow()[0], 2, 20), [2, 2, 2]);
+        };
+        corestage_shards::runtime::block_on(check).unwrap();
     }
 }

@@ -80,6 +80,141 @@ fn a_group_hears_of_each_member_that_joins_unregisters_or_drops() {
     assert_eq!(first.members(GROUP), ["a"]);
 }
 
+impl User {
+    /// Asks for the members after each notice, as a client does, until there are `count`. Gives the number of notices.
+    fn notices_until(&mut self, count: usize) -> usize {
+        let mut notices = 0;
+        loop {
+            self.notice();
+            notices += 1;
+            if self.members(GROUP).len() == count {
+                return notices + self.waiting_notices();
+            }
+        }
+    }
+
+    /// A small group of its own is told at once, so that notice ends those that are on their way.
+    fn waiting_notices(&mut self) -> usize {
+        self.ok(heartbeat("last", &["own"], "*"));
+        let count = std::iter::repeat_with(|| self.notice())
+            .take_while(|it| it == GROUP)
+            .count();
+        self.ok(Request::new(Code::UNREGISTER_CLIENT).field("consumerGroup", "own"));
+        count
+    }
+}
+
+#[test]
+fn a_large_group_hears_of_many_changes_in_one_notice_and_always_of_the_last() {
+    let (node, _) = started();
+    let mut members = Vec::from_iter((0..400).map(|_| User::of(&node)));
+    for (number, member) in members.iter_mut().enumerate() {
+        member
+            .send(&heartbeat(&format!("c{number}"), &[GROUP], "*"))
+            .unwrap();
+    }
+    let mut watcher = joined(&node, "watcher");
+    let of_joining = watcher.notices_until(401);
+    members.truncate(200);
+    let of_leaving = watcher.notices_until(201);
+    assert!(
+        of_leaving < 50 && of_joining < 100,
+        "{of_joining} and {of_leaving}"
+    );
+}
+
+#[test]
+fn a_long_heartbeat_counts_whole_and_is_not_overtaken() {
+    let (_node, mut user) = started();
+    let topics =
+        Vec::from_iter((0..10_000).map(|n| json!({"topic": format!("T{n}"), "subString": "*"})));
+    let consumer = json!({"groupName": GROUP, "subscriptionDataSet": topics});
+    let long = Request::new(Code::HEART_BEAT)
+        .json_body(&json!({"clientID": "a", "consumerDataSet": [consumer]}));
+    user.call_ok(&long).unwrap();
+    let online =
+        user.ok(Request::new(Code::GET_CONSUMER_CONNECTION_LIST).field("consumerGroup", GROUP));
+    let online: Value = online.json_body().unwrap();
+    assert_eq!(
+        online["subscriptionTable"].as_object().unwrap().len(),
+        10_000
+    );
+
+    let pending = user.send(&long).unwrap();
+    user.ok(unregister());
+    user.response(pending).unwrap().success().unwrap();
+    assert_eq!(user.members(GROUP), [""; 0]);
+}
+
+#[test]
+fn a_connection_that_closes_leaves_all_of_its_many_groups() {
+    let (node, mut user) = started_with(Node::serve().set("autoCreateSubscriptionGroup", false));
+    let groups = Vec::from_iter((0..3000).map(|n| format!("g{n}")));
+    let mut crowded = User::of(&node);
+    crowded.ok(heartbeat(
+        "a",
+        &Vec::from_iter(groups.iter().map(String::as_str)),
+        "*",
+    ));
+    let mut online = || {
+        let answer = user.ok(about_topic(Code::QUERY_TOPIC_CONSUME_BY_WHO, "T"));
+        answer.json_body::<Value>().unwrap()["groupList"]
+            .as_array()
+            .unwrap()
+            .len()
+    };
+    assert_eq!(online(), 3000);
+    drop(crowded);
+    wait_until("every group to be empty", || online() == 0);
+}
+
+#[test]
+fn a_list_that_is_too_long_is_refused_by_name() {
+    let (_node, mut user) = started();
+    let list = vec![r#"{"topic":"T","groupName":"g"}"#; 260_000].join(",");
+    for (code, before, after, words) in [
+        (
+            Code::HEART_BEAT,
+            r#"{"consumerDataSet":["#,
+            "]}",
+            "10000 groups",
+        ),
+        (
+            Code::HEART_BEAT,
+            r#"{"consumerDataSet":[{"subscriptionDataSet":["#,
+            "]}]}",
+            "10000 topics",
+        ),
+        (Code::UNLOCK_BATCH_MQ, r#"{"mqSet":["#, "]}", "65536 queues"),
+        (
+            Code::UPDATE_AND_CREATE_TOPIC_LIST,
+            r#"{"topicConfigList":["#,
+            "]}",
+            "250000 topics",
+        ),
+        (
+            Code::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP_LIST,
+            r#"{"groupConfigList":["#,
+            "]}",
+            "100000 consumer groups",
+        ),
+    ] {
+        user.assert_refused(
+            Request::new(code).body([before, &list, after].concat()),
+            1,
+            words,
+        );
+    }
+    let names = "T;".repeat(300_000);
+    let stats = Request::new(Code::GET_CONSUME_STATS).field("consumerGroup", GROUP);
+    user.assert_refused(stats.field("topicList", &names), 1, "524288 bytes");
+    user.assert_refused(
+        Request::new(Code::UPDATE_BROKER_CONFIG).body(names),
+        1,
+        "524288 bytes",
+    );
+}
+
 #[test]
 fn a_group_can_turn_its_notices_off() {
     let (_node, mut user) = started();

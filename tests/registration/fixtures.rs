@@ -54,8 +54,10 @@ impl Topics {
 }
 
 impl TopicSource for Topics {
-    fn topic_names(&self) -> Vec<SmolStr> {
-        self.table.lock().unwrap().keys().cloned().collect()
+    fn topic_names(&self, after: Option<&str>, count: usize) -> Vec<SmolStr> {
+        let table = self.table.lock().unwrap();
+        let rest = table.keys().skip_while(|name| Some(name.as_str()) <= after);
+        rest.take(count).cloned().collect()
     }
 
     fn topic(&self, name: &str) -> Option<TopicConfig> {

@@ -12,6 +12,7 @@ use crate::auth::Principal;
 use crate::broker::Broker;
 use crate::clients::Peer;
 use crate::model::{ErrorKind, MessageModel, MessageQueue, Result, excerpt, names};
+use crate::steps;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -87,7 +88,7 @@ impl Broker {
             topic: query.topic.clone(),
         };
         let share = strategy.share(queues.len(), member, members);
-        Ok(Some(share.map(queue).collect()))
+        Ok(Some(steps::collect(share.map(queue)).await))
     }
 }
 
@@ -105,8 +106,8 @@ async fn place(
     broker.members_known(&group).await?;
     let members = broker.clients.member_ids(asker, group).await;
     let members = members.unwrap_or_default();
-    let before = members.iter().filter(|id| **id < query.client_id).count();
-    let is_member = members.contains(&query.client_id);
+    let before = members.partition_point(|id| *id < query.client_id);
+    let is_member = members.get(before) == Some(&query.client_id);
     Ok(is_member.then_some((strategy, before, members.len())))
 }
 

@@ -6,10 +6,10 @@ use corestage_shards::Group;
 
 use crate::auth::Principal;
 use crate::broker::{Admin, Broker};
-use crate::json;
 use crate::metadata::{Catalog, Change, MetadataError};
 use crate::model::limits::{Limit, TOPIC_QUEUES_MAX};
 use crate::model::{Result, SubscriptionGroupConfig, excerpt, names};
+use crate::{json, steps};
 
 impl Broker {
     pub fn group_config(&self, who: &Principal, name: &str) -> Result<Rc<SubscriptionGroupConfig>> {
@@ -23,7 +23,7 @@ impl Admin {
     /// Creates or updates all of them, or none.
     pub async fn put_groups(&self, groups: Vec<SubscriptionGroupConfig>) -> Result<()> {
         self.require_master()?;
-        groups.iter().try_for_each(|group| check(self, group))?;
+        steps::try_each(&groups, |group| check(self, group)).await?;
         let plan = move |catalog: &Catalog| catalog.plan_groups(&groups);
         self.on_store(async |it| it.change_routes(plan).await).await
     }

@@ -1,6 +1,6 @@
 //! Traffic and lag of every topic and group, in one pass over the cores and the shards.
 //!
-//! - A core's counters are copied in one step. All else is walked at background priority with pauses.
+//! - Everything is walked at background priority with pauses. The tables are trees, which never move all at once.
 //! - Lag is the sum of [`Shard::progress`] over the same topics and queues as in the progress request:
 //!   those in which the group has an offset and which it has not left, and their read queues.
 
@@ -12,12 +12,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use corestage_shards::signal::completion;
-use corestage_shards::{Group, QueueKey, Shard, Timestamp, Topic, runtime};
-use foldhash::HashMap;
+use corestage_shards::{Group, QueueKey, Shard, ShardId, Timestamp, Topic, runtime};
 
 use super::survey::with_offsets_on;
 use crate::broker::{Admin, Broker};
+use crate::stats::Stats;
 use crate::stats::counters::Volume;
+use crate::{steps, thread};
 
 /// A report is used again for this long for each row that it read. A row takes under a microsecond,
 /// so however often it is asked for, reporting takes about a hundredth of a core.
@@ -29,8 +30,10 @@ const AGE_LOOKUPS_MAX: usize = 1024;
 const ROWS_PER_LOOKUP: usize = 20;
 
 pub struct LagReport {
-    pub sent: HashMap<Topic, Volume>,
+    pub sent: BTreeMap<Topic, Volume>,
     pub groups: BTreeMap<Group, BTreeMap<Topic, Progress>>,
+    /// What it took to make.
+    rows: usize,
     fresh_until: Instant,
 }
 
@@ -46,25 +49,110 @@ pub struct Progress {
     pub oldest_unread: Option<Timestamp>,
 }
 
+/// A queue in which a group has unread messages, after their number.
+type Behind = (u64, (Group, QueueKey));
+
+/// One shard's part of the lags of some pairs of a group and a topic.
+#[derive(Default)]
+struct Lags {
+    /// In the order of the pairs.
+    sums: Vec<Progress>,
+    furthest: Vec<Behind>,
+    rows: usize,
+}
+
 impl Admin {
     pub async fn lag_report(&self) -> LagReport {
         let mut report = LagReport {
-            sent: HashMap::default(),
+            sent: BTreeMap::new(),
             groups: BTreeMap::new(),
+            rows: 0,
             fresh_until: Instant::now(),
         };
-        let (router, mut rows) = (&self.router, 0);
-        for id in router.cores() {
-            let copy = |broker: &Rc<Broker>| broker.stats.counters.read().clone();
-            let counts = router.ask(id, copy).await;
-            rows += counts.sent_by_topic.len() + counts.consumed_by_subscription.len();
-            for (topic, volume) in counts.sent_by_topic {
+        self.add_readers(&mut report).await;
+        let furthest = self.add_lags(&mut report).await;
+        self.add_ages(&mut report, furthest).await;
+        self.add_traffic(&mut report).await;
+        let rows = u32::try_from(report.rows).unwrap_or(u32::MAX);
+        report.fresh_until = Instant::now() + (FRESH_PER_ROW * rows).min(FRESH_MAX);
+        report
+    }
+
+    async fn add_readers(&self, report: &mut LagReport) {
+        let found = self
+            .router
+            .call_shards(|it| in_background(with_offsets_on(it, |_, _| true)));
+        let add = |(group, topic)| {
+            report.rows += 1;
+            if self.lag_queues(&group, &topic).is_some() {
+                report.add(self, topic, group, Progress::default());
+            }
+        };
+        steps::each(found.await.into_iter().flatten(), add).await;
+    }
+
+    /// Gives each shard's queues that are furthest behind.
+    async fn add_lags(&self, report: &mut LagReport) -> Vec<Vec<Behind>> {
+        let shard_count = self.router.shard_count;
+        let mut furthest = vec![Vec::new(); shard_count];
+        let mut pairs = report.groups.iter_mut().flat_map(|(group, topics)| {
+            topics
+                .iter_mut()
+                .map(move |(topic, sum)| (group, topic, sum))
+        });
+        loop {
+            let mut page = Vec::from_iter(pairs.by_ref().take(steps::ITEMS_AT_ONCE));
+            if page.is_empty() {
+                return furthest;
+            }
+            let readers = Arc::from_iter(page.iter().map(|&(group, topic, _)| {
+                let queues = self.lag_queues(group, topic).unwrap_or(0);
+                (group.clone(), topic.clone(), queues)
+            }));
+            let lags = move |shard| in_background(lags_of(shard, shard_count, readers));
+            for (lags, furthest) in self
+                .router
+                .call_shards(lags)
+                .await
+                .into_iter()
+                .zip(&mut furthest)
+            {
+                page.iter_mut()
+                    .zip(lags.sums)
+                    .for_each(|(pair, sum)| *pair.2 += sum);
+                furthest.extend(lags.furthest);
+                keep_furthest(furthest);
+                report.rows += lags.rows;
                 runtime::yield_if_needed().await;
+            }
+        }
+    }
+
+    async fn add_ages(&self, report: &mut LagReport, furthest: Vec<Vec<Behind>>) {
+        for (id, behind) in ShardId::all(self.router.shard_count).zip(furthest) {
+            report.rows += behind.len() * ROWS_PER_LOOKUP;
+            let ages = self
+                .router
+                .call_shard(id, |shard| in_background(ages_of(shard, behind)));
+            for (group, topic, age) in ages.await {
+                report.add(self, topic, group, age);
+            }
+        }
+    }
+
+    async fn add_traffic(&self, report: &mut LagReport) {
+        for id in self.router.cores() {
+            let copy =
+                |stats: Rc<Stats>| in_background(async move { stats.counters.by_name().await });
+            let (sent, consumed) = self.router.call(id, copy).await;
+            report.rows += sent.len() + consumed.len();
+            let add_sent = |(topic, volume): (Topic, Volume)| {
                 if self.metadata.topic(topic.as_str()).is_some() {
                     *report.sent.entry(topic).or_default() += volume;
                 }
-            }
-            for ((topic, group), consumed) in counts.consumed_by_subscription {
+            };
+            steps::each(sent, add_sent).await;
+            for ((topic, group), consumed) in consumed {
                 runtime::yield_if_needed().await;
                 let progress = Progress {
                     pulled: consumed.pulled,
@@ -74,27 +162,17 @@ impl Admin {
                 report.add(self, topic, group, progress);
             }
         }
-        let mut readers = HashMap::default();
-        let found = router.call_shards(|it| in_background(with_offsets_on(it, |_, _| true)));
-        for (group, topic) in found.await.into_iter().flatten() {
-            runtime::yield_if_needed().await;
-            rows += 1;
-            if let Some(queues) = self.lag_queues(&group, &topic) {
-                readers.insert((topic, group), queues);
-            }
+    }
+}
+
+impl Drop for LagReport {
+    fn drop(&mut self) {
+        if self.rows > 8 * steps::ITEMS_AT_ONCE {
+            thread::discard((
+                std::mem::take(&mut self.sent),
+                std::mem::take(&mut self.groups),
+            ));
         }
-        let (readers, shard_count) = (Arc::new(readers), router.shard_count);
-        let lags = move |shard| in_background(lags_of(shard, shard_count, readers));
-        for (lags, read) in router.call_shards(lags).await {
-            rows += read + lags.len();
-            for ((topic, group), progress) in lags {
-                runtime::yield_if_needed().await;
-                report.add(self, topic, group, progress);
-            }
-        }
-        let rows = u32::try_from(rows).unwrap_or(u32::MAX);
-        report.fresh_until = Instant::now() + (FRESH_PER_ROW * rows).min(FRESH_MAX);
-        report
     }
 }
 
@@ -134,49 +212,52 @@ impl AddAssign for Progress {
     }
 }
 
-/// The lags on one shard, and the rows that it took to find them. `readers` has each one's count of queues.
+/// Each of the `readers` comes with its count of queues.
 async fn lags_of(
     shard: Rc<Shard>,
     shard_count: usize,
-    readers: Arc<HashMap<(Topic, Group), u32>>,
-) -> (HashMap<(Topic, Group), Progress>, usize) {
-    let mut lags = HashMap::<_, Progress>::default();
-    let (mut behind, mut rows) = (Vec::new(), readers.len());
-    for (names @ (topic, group), &count) in readers.iter() {
+    readers: Arc<[(Group, Topic, u32)]>,
+) -> Lags {
+    let mut lags = Lags::default();
+    for &(ref group, ref topic, count) in readers.iter() {
         runtime::yield_if_needed().await;
         let queue = |id| QueueKey::new(topic.as_str(), id);
         // A topic's queues go to the shards in turn.
         let first = (0..count).find(|&id| queue(id).shard(shard_count) == shard.id());
         let own = (first.unwrap_or(count)..count).step_by(shard_count);
-        rows += own.len();
-        for queue in own.map(queue) {
-            runtime::yield_if_needed().await;
+        lags.rows += 1 + own.len();
+        let mut sum = Progress::default();
+        let add = |queue| {
             let progress = shard.progress(group, &queue);
-            let sum = lags.entry(names.clone()).or_default();
             sum.lag += progress.lag;
             sum.held += progress.held_messages;
             if progress.lag > 0 {
-                behind.push((progress.lag, (group, queue)));
-                if behind.len() == 2 * AGE_LOOKUPS_MAX {
-                    keep_furthest(&mut behind);
+                lags.furthest.push((progress.lag, (group.clone(), queue)));
+                if lags.furthest.len() == 2 * AGE_LOOKUPS_MAX {
+                    keep_furthest(&mut lags.furthest);
                 }
             }
-        }
+        };
+        steps::each(own.map(queue), add).await;
+        lags.sums.push(sum);
     }
-    keep_furthest(&mut behind);
-    rows += behind.len() * ROWS_PER_LOOKUP;
+    lags
+}
+
+async fn ages_of(shard: Rc<Shard>, behind: Vec<Behind>) -> Vec<(Group, Topic, Progress)> {
+    let mut ages = Vec::new();
     for (_, (group, queue)) in behind {
         runtime::yield_if_needed().await;
         // The shard reports damage by itself, and the age stays unknown.
-        let next = shard.progress(group, &queue).next;
+        let next = shard.progress(&group, &queue).next;
         let found = shard.locations(&queue, next, 1).await;
-        let names = (queue.topic, group.clone());
-        *lags.entry(names).or_default() += Progress {
+        let age = Progress {
             oldest_unread: found.unwrap_or_default().first().map(|it| it.store_time),
             ..Progress::default()
         };
+        ages.push((group, queue.topic, age));
     }
-    (lags, rows)
+    ages
 }
 
 fn keep_furthest<T>(behind: &mut Vec<(u64, T)>) {

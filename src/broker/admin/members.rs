@@ -13,6 +13,7 @@ use crate::model::{
     ConsumeFromWhere, ConsumeType, Error, ErrorKind, MessageModel, Result, SubscriptionData,
     Version, excerpt,
 };
+use crate::steps;
 
 pub fn not_online(group: &Group) -> Error {
     let group = excerpt(group.as_str());
@@ -62,14 +63,17 @@ impl Broker {
         self.require_manager(who, group.as_str(), [])?;
         let online = self.clients.online_group(&group).await;
         let online = online.ok_or_else(|| not_online(&group))?;
-        let subscriptions = online.subscriptions.by_topic.iter();
-        let subscriptions = subscriptions.map(|(topic, it)| (topic.clone(), it.data.clone()));
+        let mut subscriptions = BTreeMap::new();
+        steps::each(&online.subscriptions.by_topic, |(topic, it)| {
+            subscriptions.insert(topic.clone(), it.data.clone());
+        })
+        .await;
         Ok(Connections {
-            connection_set: online.members.values().map(Connection::of).collect(),
+            connection_set: steps::collect(online.members.values().map(Connection::of)).await,
             consume_from_where: online.consume_from_where,
             consume_type: online.consume_type,
             message_model: online.subscriptions.model,
-            subscription_table: Some(subscriptions.collect()),
+            subscription_table: Some(subscriptions),
         })
     }
 
@@ -126,7 +130,7 @@ impl Admin {
             bail!(NotFound, "the producer group {group:?} is not online");
         }
         Ok(Connections {
-            connection_set: members.values().map(Connection::of).collect(),
+            connection_set: steps::collect(members.values().map(Connection::of)).await,
             ..Connections::default()
         })
     }

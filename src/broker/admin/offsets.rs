@@ -1,12 +1,14 @@
 //! Copying and comparing the offsets of groups.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use corestage_shards::{Group, QueueKey, QueueOffset, Shard, TableFull, Topic, runtime};
 
 use super::survey::with_offsets;
 use crate::broker::Admin;
 use crate::model::{ErrorKind, Result, names};
+use crate::steps;
 
 impl Admin {
     /// Resolves once the copies are secured. Unless `is_offline`, it leaves out the topics that a running source
@@ -26,12 +28,12 @@ impl Admin {
         let wanted = move |group: &Group, topic: &Topic| {
             *group == owner && only.as_ref().is_none_or(|only| only == topic)
         };
-        let topics = with_offsets(self, wanted)
-            .await?
-            .into_iter()
-            .map(|(_, topic)| topic);
-        let topics =
-            HashSet::from_iter(topics.filter(|it| is_offline || !self.has_left(&source, it)));
+        let mut topics = BTreeSet::new();
+        let keep = |(_, topic)| {
+            topics.extend((is_offline || !self.has_left(&source, &topic)).then_some(topic))
+        };
+        steps::each(with_offsets(self, wanted).await?, keep).await;
+        let topics = Arc::new(topics);
         let copied = self
             .router
             .call_shards(async move |shard| copy(&shard, &source, &target, &topics).await);
@@ -46,8 +48,9 @@ impl Admin {
         &self,
         topic: Topic,
         compared: Group,
-        excluded: HashSet<Group>,
+        excluded: BTreeSet<Group>,
     ) -> BTreeMap<u32, u64> {
+        let excluded = Arc::new(excluded);
         let shares = self.router.call_shards(async move |shard| {
             let mut lowest = BTreeMap::new();
             let note = |group: &Group, queue: &QueueKey, offset: QueueOffset| {
@@ -67,7 +70,12 @@ impl Admin {
             }
             lowest
         });
-        BTreeMap::from_iter(shares.await.into_iter().flatten())
+        let mut offsets = BTreeMap::new();
+        steps::each(shares.await.into_iter().flatten(), |(id, it)| {
+            _ = offsets.insert(id, it)
+        })
+        .await;
+        offsets
     }
 }
 
@@ -75,7 +83,7 @@ async fn copy(
     shard: &Shard,
     source: &Group,
     target: &Group,
-    topics: &HashSet<Topic>,
+    topics: &BTreeSet<Topic>,
 ) -> Result<(), TableFull> {
     let mut queues = Vec::new();
     let note = |group: &Group, queue: &QueueKey, _| {

@@ -1,6 +1,7 @@
 //! How far groups have come. A group that is online counts only in the topics that it subscribes to.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use corestage_shards::{Group, QueueKey, QueueOffset, Shard, Timestamp, Topic, runtime};
@@ -12,6 +13,7 @@ use crate::broker::{Admin, Broker};
 use crate::clients::ClientRegistry;
 use crate::model::{MessageQueue, Result};
 use crate::stats::Subject;
+use crate::steps;
 
 /// What RocketMQ's store answers for the time of a message that it does not have.
 const NO_TIME: Timestamp = Timestamp(-1);
@@ -50,23 +52,31 @@ impl Broker {
         group: Group,
         topics: Option<impl Iterator<Item = &'a str> + Clone>,
     ) -> Result<ConsumeStats> {
-        self.require_manager(who, group.as_str(), topics.clone().into_iter().flatten())?;
+        self.require_manager(who, group.as_str(), [])?;
+        let require = |topic| {
+            self.authorizer
+                .require_or_admin(who, Access::Subscribe(topic))
+        };
+        steps::try_each(topics.clone().into_iter().flatten(), require).await?;
         let pairs = match topics {
             Some(topics) => {
                 let mut pairs = BTreeSet::new();
-                for name in topics.filter(|name| self.metadata.topic(name).is_some()) {
-                    pairs.insert((group.clone(), Topic::new(name)));
+                for name in topics {
+                    if self.metadata.topic(name).is_some() {
+                        pairs.insert((group.clone(), Topic::new(name)));
+                    }
                     runtime::yield_if_needed().await;
                 }
                 pairs
             }
             None => with_offsets(self, move |owner, _| *owner == group).await?,
         };
-        let (mut consume_tps, mut places) = (0.0, Vec::new());
-        for (_, of_topic) in progress(self, pairs).await? {
-            consume_tps += of_topic.consume_tps;
-            places.extend(of_topic.offset_table.0);
-        }
+        let topics = progress(self, pairs).await?;
+        let consume_tps = topics.iter().fold(0.0, |sum, (_, it)| sum + it.consume_tps);
+        let mut places =
+            Vec::with_capacity(topics.iter().map(|(_, it)| it.offset_table.0.len()).sum());
+        let rows = topics.into_iter().flat_map(|(_, it)| it.offset_table.0);
+        steps::each(rows, |row| places.push(row)).await;
         Ok(ConsumeStats {
             consume_tps,
             offset_table: ByQueue(places),
@@ -104,7 +114,7 @@ impl Admin {
         }
         Ok(BrokerConsumeStats {
             broker_addr: self.config().advertised_addr(),
-            consume_stats_list: by_group.into_iter().map(|it| [it].into()).collect(),
+            consume_stats_list: steps::collect(by_group.into_iter().map(|it| [it].into())).await,
             total_diff,
         })
     }
@@ -115,7 +125,10 @@ async fn progress(
     broker: &Broker,
     pairs: BTreeSet<(Group, Topic)>,
 ) -> Result<Vec<(Group, ConsumeStats)>> {
-    let (mut readers, mut subjects) = (Vec::new(), Vec::new());
+    let (mut readers, mut subjects) = (
+        Vec::with_capacity(pairs.len()),
+        Vec::with_capacity(pairs.len()),
+    );
     for (group, topic) in pairs {
         if let Some(queues) = broker.lag_queues(&group, &topic) {
             subjects.push(Subject::Pulled(topic.clone(), group.clone()));
@@ -130,14 +143,16 @@ async fn progress(
     let found = readers
         .into_iter()
         .zip(broker.stats.periods(&subjects).await);
-    let entries = found.map(|((group, _, queues), traffic)| {
+    let mut entries = Vec::with_capacity(found.len());
+    for ((group, _, queues), traffic) in found {
         let stats = ConsumeStats {
             consume_tps: traffic.map_or(0.0, |it| it.minute.rate(it.minute.volume.messages)),
-            offset_table: ByQueue(places.by_ref().take(queues as usize).collect()),
+            offset_table: ByQueue(steps::collect(places.by_ref().take(queues as usize)).await),
         };
-        (group, stats)
-    });
-    Ok(entries.collect())
+        entries.push((group, stats));
+        runtime::yield_if_needed().await;
+    }
+    Ok(entries)
 }
 
 async fn place(shard: &Shard, queue: &QueueKey, group: &Group) -> Result<Place> {
@@ -203,7 +218,7 @@ impl Broker {
         let queues = queues_of(&topic, 0..count, group);
         let queues = queues.map(|(it, group)| (it.clone(), (group, self.message_queue(&it))));
         let spans = survey(self, queues, time_span).await?;
-        Ok(spans.0.into_iter().map(|(_, span)| span).collect())
+        Ok(steps::collect(spans.0.into_iter().map(|(_, span)| span)).await)
     }
 
     /// Those that subscribe to it now, and those with an offset in it.
@@ -211,22 +226,29 @@ impl Broker {
         self.authorizer
             .require_or_admin(who, Access::Subscribe(topic.as_str()))?;
         let subscribed = topic.clone();
-        let online = self.router.ask_control(move |registry: &ClientRegistry| {
-            let consumers = registry.consumers.borrow();
-            let groups = consumers.groups();
-            let groups =
-                groups.filter(|(_, it)| it.subscriptions().by_topic.contains_key(&subscribed));
-            Vec::from_iter(groups.map(|(name, _)| name.clone()))
-        });
+        let online = self
+            .router
+            .call_control(async move |registry: Rc<ClientRegistry>| {
+                let mut groups = BTreeSet::new();
+                registry
+                    .visit_groups(|name, group| {
+                        if group.subscriptions().by_topic.contains_key(&subscribed) {
+                            groups.insert(name.clone());
+                        }
+                    })
+                    .await;
+                groups
+            });
         let pairs = with_offsets(self, move |_, other| *other == topic).await?;
-        let groups = pairs.into_iter().map(|(group, _)| group);
-        Ok(groups.chain(online.await).collect())
+        let mut groups = online.await;
+        steps::each(pairs, |(group, _)| _ = groups.insert(group)).await;
+        Ok(groups)
     }
 
     /// Those in which it has an offset.
     pub async fn topics_of_group(&self, who: &Principal, group: Group) -> Result<Vec<Topic>> {
         self.require_manager(who, group.as_str(), [])?;
         let pairs = with_offsets(self, move |owner, _| *owner == group).await?;
-        Ok(pairs.into_iter().map(|(_, topic)| topic).collect())
+        Ok(steps::collect(pairs.into_iter().map(|(_, topic)| topic)).await)
     }
 }

@@ -76,6 +76,7 @@ impl Broker {
                     .call(peer, async |it| Ok(it.offsets(group, topic).await));
                 answers.push(async move { (client, answer.await) });
             }
+            runtime::yield_if_needed().await;
         }
         let (mut status, mut rows) = (BTreeMap::new(), 0);
         while let Some((client, offsets)) = answers.next().await {

@@ -11,11 +11,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use corestage_shards::{
-    Group, QueueId, QueueKey, QueueOffset, QueueRange, Shard, TimeSearch, Timestamp, Topic,
+    Group, QueueId, QueueKey, QueueOffset, QueueRange, Shard, TimeSearch, Timestamp, Topic, runtime,
 };
-use futures_util::future::join_all;
 use serde::Serialize;
-use serde_json::json;
+use smol_str::SmolStr;
 
 use super::members::require_version;
 use super::survey::{ByQueue, queues_of, render, survey, with_offsets};
@@ -23,6 +22,7 @@ use crate::auth::Principal;
 use crate::broker::Broker;
 use crate::clients::{ClientRegistry, Notice, OnlineGroup, notify};
 use crate::model::{ConsumeType, ErrorKind, Language, Result, Version, excerpt};
+use crate::steps;
 
 #[derive(Clone)]
 pub struct Reset {
@@ -34,6 +34,15 @@ pub struct Reset {
     pub only_queue: Option<QueueId>,
     /// For `only_queue`, instead of the time.
     pub offset: Option<QueueOffset>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ListedOffset {
+    broker_name: SmolStr,
+    offset: QueueOffset,
+    queue_id: i32,
+    topic: SmolStr,
 }
 
 impl Broker {
@@ -128,17 +137,23 @@ impl Reset {
         map: &Bytes,
     ) -> Result<()> {
         // C++ reads only a list. Java and Go read the map whose keys are queues.
-        let entries = targets.0.iter().map(|(queue, offset)| {
-            let mut entry = json!(queue);
-            entry["offset"] = json!(offset);
-            entry
-        });
+        let entries = targets
+            .0
+            .iter()
+            .cloned()
+            .map(|(queue, offset)| ListedOffset {
+                broker_name: queue.broker_name,
+                offset,
+                queue_id: queue.queue_id,
+                topic: queue.topic,
+            });
         let mut clients = members.values().map(|it| &it.client);
         let list = match clients.any(|it| it.language == Language::CPP) {
-            true => offset_table(Vec::from_iter(entries)).await?,
+            true => offset_table(steps::collect(entries).await).await?,
             false => Bytes::new(),
         };
-        let offers = members.iter().map(|(&peer, member)| {
+        let mut missed = Vec::new();
+        for (&peer, member) in &members {
             let is_cpp = member.client.language == Language::CPP;
             let notice = Notice::ResetOffsets {
                 group: self.group.clone(),
@@ -147,11 +162,12 @@ impl Reset {
                 may_skip: self.may_skip,
                 offsets: if is_cpp { list.clone() } else { map.clone() },
             };
-            notify(&broker.router, peer, notice)
-        });
-        let reached = members.values().zip(join_all(offers).await);
-        let missed = reached.filter(|(_, is_reached)| !is_reached);
-        let missed = Vec::from_iter(missed.map(|(it, _)| it.client.id.as_str()));
+            // One at a time, since each copies the whole table.
+            if !notify(&broker.router, peer, notice).await {
+                missed.push(member.client.id.as_str());
+            }
+            runtime::yield_if_needed().await;
+        }
         if let Some(client) = missed.first() {
             let (missed, all) = (missed.len(), members.len());
             bail!(

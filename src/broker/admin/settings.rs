@@ -10,7 +10,7 @@ use bytes::Bytes;
 use corestage_shards::runtime;
 
 use crate::broker::{Admin, Broker};
-use crate::model::{DataVersion, ErrorKind, Result};
+use crate::model::{DataVersion, ErrorKind, Result, limits};
 use crate::router::CONTROL_CORE;
 use crate::{logging, stats};
 
@@ -25,6 +25,7 @@ impl Admin {
 
     /// Takes a properties file of tunables, and gives the lines of the config that are new.
     pub async fn update_config(&self, changes: Bytes) -> Result<Vec<String>> {
+        limits::check_list_text(changes.len())?;
         self.router
             .call(CONTROL_CORE, |broker| change(broker, changes))
             .await
@@ -34,9 +35,9 @@ impl Admin {
 async fn change(broker: Rc<Broker>, changes: Bytes) -> Result<Vec<String>> {
     let _turn = broker.admin.config_turn.acquire().await;
     let old = broker.config();
-    let new = old
-        .with_tunables(&changes)
-        .map_err(|error| ErrorKind::InvalidArgument.because(error))?;
+    let current = old.clone();
+    let new = runtime::blocking(move || current.with_tunables(&changes)).await;
+    let new = new.map_err(|error| ErrorKind::InvalidArgument.because(error))?;
     let saved = runtime::blocking(move || new.save_overrides().map(|()| Arc::new(new))).await;
     let new = saved.map_err(|error| ErrorKind::Store.because(error))?;
     broker.router.set_config(new.clone()).await;

@@ -10,14 +10,13 @@ use std::rc::Rc;
 use corestage_shards::{
     Group, QueueKey, QueueOffset, Shard, ShardError, ShardId, Timestamp, Topic, runtime,
 };
-use foldhash::HashSet;
 use futures_util::future::try_join_all;
 use serde::{Serialize, Serializer};
 
 use crate::broker::Broker;
-use crate::json;
 use crate::model::limits::{ANSWER_BYTES_MAX, FRAME_BYTES_MAX};
 use crate::model::{Error, ErrorKind, MessageQueue, Result};
+use crate::{json, steps};
 
 /// No answer spends fewer bytes than this on a queue.
 const ROW_BYTES_MIN: usize = 64;
@@ -70,7 +69,7 @@ pub async fn survey<Q: Send + 'static, T: Send + 'static>(
     };
     let mut found = try_join_all(shards().zip(shares).map(ask)).await?;
     let row = |(queue, owner): (_, usize)| Some((queue, found[owner].next()?));
-    Ok(ByQueue(order.into_iter().filter_map(row).collect()))
+    Ok(ByQueue(steps::filter_map(order, row).await))
 }
 
 /// When the message at `offset` was stored, if the queue holds it.
@@ -93,11 +92,14 @@ pub async fn with_offsets(
     wanted: impl Fn(&Group, &Topic) -> bool + Clone + Send + 'static,
 ) -> Result<BTreeSet<(Group, Topic)>> {
     let shares = broker.router.call_shards(|it| with_offsets_on(it, wanted));
-    let mut found = BTreeSet::new();
-    for pair in shares.await.into_iter().flatten() {
+    let (mut found, mut pairs) = (BTreeSet::new(), shares.await.into_iter().flatten());
+    let add = |pair| {
         found.insert(pair);
-        check_rows(found.len())?;
-        runtime::yield_if_needed().await;
+        check_rows(found.len())
+    };
+    if let Err(too_many) = steps::try_each(&mut pairs, add).await {
+        steps::each(pairs.chain(found), drop).await;
+        return Err(too_many);
     }
     Ok(found)
 }
@@ -105,11 +107,14 @@ pub async fn with_offsets(
 pub async fn with_offsets_on(
     shard: Rc<Shard>,
     wanted: impl Fn(&Group, &Topic) -> bool,
-) -> HashSet<(Group, Topic)> {
-    let mut found = HashSet::default();
+) -> BTreeSet<(Group, Topic)> {
+    let (mut found, mut last) = (BTreeSet::new(), None::<(Group, Topic)>);
     let note = |group: &Group, queue: &QueueKey, _| {
-        if wanted(group, &queue.topic) {
-            found.insert((group.clone(), queue.topic.clone()));
+        let is_repeated = last
+            .as_ref()
+            .is_some_and(|it| it.0 == *group && it.1 == queue.topic);
+        if !is_repeated && wanted(group, &queue.topic) {
+            found.insert(last.insert((group.clone(), queue.topic.clone())).clone());
         }
     };
     shard.visit_offsets(note).await;

@@ -6,10 +6,10 @@ use corestage_shards::Topic;
 
 use crate::auth::Principal;
 use crate::broker::{Admin, Broker};
-use crate::json;
 use crate::metadata::Catalog;
 use crate::model::{Error, Result, TopicConfig, names};
 use crate::retention::Retention;
+use crate::{json, steps};
 
 /// Inherit, write, read and priority.
 const PERM_MAX: u32 = 15;
@@ -65,7 +65,7 @@ impl Admin {
     /// Creates or updates all of them, or none.
     pub async fn put_topics(&self, topics: Vec<TopicConfig>) -> Result<()> {
         self.require_master()?;
-        for topic in &topics {
+        let check = |topic: &TopicConfig| -> Result<()> {
             check_name(self, &topic.topic_name)?;
             if topic.perm.0 > PERM_MAX {
                 bail!(
@@ -74,7 +74,9 @@ impl Admin {
                     topic.perm.0
                 );
             }
-        }
+            Ok(())
+        };
+        steps::try_each(&topics, check).await?;
         let plan = move |catalog: &Catalog| catalog.plan_topics(&topics);
         self.on_store(async |it| it.change_routes(plan).await).await
     }

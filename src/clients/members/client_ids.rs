@@ -7,15 +7,30 @@
 //! - A client asks any one broker for the list, so all must give it the same place. Places go by the
 //!   client's IP address. Only within one address do they go by the order of joining, which may differ.
 
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::ops::Deref;
+use std::sync::{Arc, OnceLock};
 
+use bytes::Bytes;
 use corestage_shards::ClientId;
-use indexmap::IndexMap;
 
 use crate::clients::Peer;
 
 #[derive(Default)]
-pub(super) struct ClientIds(IndexMap<ClientId, Connections>);
+pub(super) struct ClientIds {
+    by_id: BTreeMap<ClientId, Connections>,
+    /// The list that every asker gets until the next change, or `None` while an id is shared.
+    common: OnceCell<Option<Arc<MemberIds>>>,
+}
+
+/// A group's members in the order of their ids. After a change every member asks for it, so they all get the same one.
+#[derive(Default)]
+pub struct MemberIds {
+    ids: Vec<ClientId>,
+    encoded: OnceLock<Bytes>,
+}
 
 #[derive(Default)]
 struct Connections {
@@ -42,52 +57,68 @@ pub(super) enum Heard {
 
 impl ClientIds {
     pub fn heartbeat(&mut self, id: &ClientId, peer: Peer, ip: IpAddr) -> Heard {
-        let connections = self.0.entry(id.clone()).or_default();
+        let connections = self.by_id.entry(id.clone()).or_default();
         let peers = &mut connections.peers;
         let Some(Connection { is_heard, .. }) = peers.iter_mut().find(|it| it.peer == peer) else {
             peers.iter_mut().for_each(|it| it.is_heard = false);
             let (ip, is_heard) = (ip.to_canonical(), false);
             let place = peers.partition_point(|it| it.ip <= ip);
             peers.insert(place, Connection { peer, ip, is_heard });
+            self.common.take();
             return Heard::Changed;
         };
         if std::mem::replace(is_heard, true) || !connections.is_shared() {
-            Heard::NothingNew
-        } else if std::mem::replace(&mut connections.is_reported, true) {
-            Heard::Changed
-        } else {
-            Heard::Shared
+            return Heard::NothingNew;
+        }
+        self.common.take();
+        match std::mem::replace(&mut connections.is_reported, true) {
+            true => Heard::Changed,
+            false => Heard::Shared,
         }
     }
 
     pub fn leave(&mut self, id: &ClientId, peer: Peer) {
-        if let Some(connections) = self.0.get_mut(id) {
+        self.common.take();
+        if let Some(connections) = self.by_id.get_mut(id) {
             connections.peers.retain(|it| it.peer != peer);
             connections.is_reported &= connections.peers.len() > 1;
             if connections.peers.is_empty() {
-                self.0.swap_remove(id);
+                self.by_id.remove(id);
             }
         }
     }
 
+    pub fn each_once(&self) -> impl Iterator<Item = &ClientId> {
+        self.by_id.keys()
+    }
+
+    pub fn contains(&self, id: &ClientId) -> bool {
+        self.by_id.contains_key(id)
+    }
+
     pub fn shared(&self) -> impl Iterator<Item = &ClientId> {
-        let shared = self.0.iter().filter(|(_, it)| it.is_shared());
+        let shared = self.by_id.iter().filter(|(_, it)| it.is_shared());
         shared.map(|(id, _)| id)
     }
 
     pub fn live(&self, id: &ClientId) -> impl Iterator<Item = Peer> {
-        self.0.get(id).into_iter().flat_map(Connections::live)
+        self.by_id.get(id).into_iter().flat_map(Connections::live)
     }
 
     /// The members as `asker` must see them. A connection that is none of them may belong to any, so
     /// it gets each id once: its client then reads too much rather than too little.
-    pub fn list_for(&self, asker: Peer) -> Vec<ClientId> {
+    pub fn list_for(&self, asker: Peer) -> Arc<MemberIds> {
+        let each_once = || MemberIds::new(self.by_id.keys().cloned().collect());
+        let common = || self.shared().next().is_none().then(each_once);
+        if let Some(common) = self.common.get_or_init(common) {
+            return common.clone();
+        }
         let has_asker = |it: &Connections| it.peers.iter().any(|it| it.peer == asker);
-        if !self.0.values().any(has_asker) {
-            return self.0.keys().cloned().collect();
+        if !self.by_id.values().any(has_asker) {
+            return each_once();
         }
         let mut list = Vec::new();
-        for (id, connections) in &self.0 {
+        for (id, connections) in &self.by_id {
             let before = connections.live().position(|it| it == asker).unwrap_or(0);
             for place in 0..connections.live().count().max(1) {
                 list.push(match place < before {
@@ -96,7 +127,30 @@ impl ClientIds {
                 });
             }
         }
-        list
+        list.sort();
+        MemberIds::new(list)
+    }
+}
+
+impl MemberIds {
+    fn new(ids: Vec<ClientId>) -> Arc<Self> {
+        let encoded = OnceLock::new();
+        Arc::new(Self { ids, encoded })
+    }
+
+    /// What the first caller's `encode` made of it.
+    pub fn encoded(&self, encode: impl FnOnce(&[ClientId]) -> Vec<u8>) -> Bytes {
+        self.encoded
+            .get_or_init(|| encode(&self.ids).into())
+            .clone()
+    }
+}
+
+impl Deref for MemberIds {
+    type Target = [ClientId];
+
+    fn deref(&self) -> &[ClientId] {
+        &self.ids
     }
 }
 

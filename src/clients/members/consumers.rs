@@ -13,6 +13,7 @@ use indexmap::IndexMap;
 
 use super::client_ids::Heard;
 use super::group::{Consumer, ConsumerGroup};
+use super::heartbeat::{Admitted, Compiled};
 use super::interest::{Interest, Mismatch};
 use super::subscriptions::{
     Disagreements, MemberSubscriptions, Subscription, Subscriptions, weigh,
@@ -28,11 +29,11 @@ pub type SavedDisagreements = BTreeMap<Group, Vec<SubscriptionData>>;
 
 #[derive(Default)]
 pub struct Consumers {
-    groups: HashMap<Group, ConsumerGroup>,
+    groups: IndexMap<Group, ConsumerGroup>,
     memberships: Memberships,
     disagreements: HashMap<Group, Arc<Disagreements>>,
     /// Those that were in dispute before the start, and that no heartbeat has brought since.
-    expected: HashMap<Group, Vec<Subscription>>,
+    expected: BTreeMap<Group, Vec<Subscription>>,
     expected_since: Option<Instant>,
     /// The weight of every member's and every group's subscriptions.
     bytes: usize,
@@ -81,51 +82,44 @@ impl Consumers {
         }
     }
 
-    /// What to [`expect`](Self::expect) after a restart.
-    pub fn disagreements(&self) -> SavedDisagreements {
-        let groups = self.disagreements.iter();
-        (groups.map(|(name, it)| (name.clone(), it.sources.clone()))).collect()
+    /// Their sources are what to [`expect`](Self::expect) after a restart.
+    pub fn disagreements(&self) -> HashMap<Group, Arc<Disagreements>> {
+        self.disagreements.clone()
     }
 
-    pub fn heartbeat(
-        &mut self,
-        peer: Peer,
-        member: Member,
-        data: &ConsumerData,
-    ) -> Result<(), Limit> {
+    pub fn admit(&self, peer: Peer, data: &ConsumerData) -> Result<Admitted, Limit> {
         let name = Group::new(&data.group_name);
         let listed = &data.subscription_data_set;
         let bytes = weigh(listed);
         self.check_room(peer, &name, listed.len(), bytes)?;
+        let group = self.groups.get(&name);
+        let earlier = group.and_then(|it| it.members.get(&peer));
+        Ok(Admitted {
+            bytes,
+            earlier: earlier.map(|it| (it.subscriptions.clone(), it.interest.clone())),
+            of_group: group.map_or_else(Arc::default, |it| it.subscriptions().clone()),
+            // A new member always moves the revision on.
+            free_id: MemberId(self.revision),
+        })
+    }
+
+    pub fn enter(&mut self, peer: Peer, member: Member, heartbeat: Compiled) -> Result<(), Limit> {
+        let (name, bytes) = (heartbeat.group, heartbeat.bytes);
         self.memberships.add(peer, &name)?;
 
         let group = self.groups.entry(name.clone()).or_default();
-        group.consume_type = data.consume_type;
-        group.consume_from_where = data.consume_from_where;
-        let (id, before) = (member.client.id.clone(), group.subscriptions().clone());
-        let earlier = group.members.get(&peer).map(|it| &it.subscriptions);
-        let unchanged = earlier.filter(|it| it.table.matches_heartbeat(data));
-        let has_changed = unchanged.is_none();
-        let subscriptions = unchanged.cloned().unwrap_or_else(|| {
-            Arc::new(MemberSubscriptions {
-                // A new member always moves the revision on.
-                id: earlier.map_or(MemberId(self.revision), |it| it.id),
-                table: Subscriptions::of_heartbeat(data, earlier.map_or(&before, |it| &it.table)),
-            })
-        });
-        let topics_changed = earlier.is_some_and(|it| {
-            let (old, new) = (&it.table.by_topic, &subscriptions.table.by_topic);
-            old.len() != new.len() || old.keys().any(|topic| !new.contains_key(topic))
-        });
-        let ip = member.client.address.ip();
+        group.consume_type = heartbeat.consume_type;
+        group.consume_from_where = heartbeat.consume_from_where;
+        let (id, ip) = (member.client.id.clone(), member.client.address.ip());
         let consumer = Consumer {
             member,
-            subscriptions,
-            interest: Interest::new(data),
+            subscriptions: heartbeat.subscriptions,
+            interest: heartbeat.interest,
             bytes,
         };
         self.bytes += bytes;
-        if let Some(earlier) = group.members.insert(peer, consumer) {
+        let earlier = group.members.insert(peer, consumer);
+        if let Some(earlier) = &earlier {
             self.bytes -= earlier.bytes;
             if earlier.member.client.id != id {
                 group.client_ids.leave(&earlier.member.client.id, peer);
@@ -133,11 +127,11 @@ impl Consumers {
         }
         let heard = group.client_ids.heartbeat(&id, peer, ip);
         let shared = (heard == Heard::Shared).then(|| group.shared_id(&name, &id));
-        if has_changed {
-            self.rebuild(&name, peer);
+        if heartbeat.has_changed {
+            self.rebuild(&name, peer, earlier.as_ref().map(|it| &*it.interest));
         }
         self.effects.extend(shared.map(Effect::WarnOfSharedId));
-        if topics_changed || heard != Heard::NothingNew {
+        if heartbeat.have_topics_changed || heard != Heard::NothingNew {
             self.effects.push(Effect::Rebalance(name));
         }
         Ok(())
@@ -149,24 +143,24 @@ impl Consumers {
         group.client_ids.leave(&consumer.member.client.id, peer);
         self.memberships.remove(peer, name);
         self.bytes -= consumer.bytes;
-        self.rebuild(name, peer);
+        self.rebuild(name, peer, Some(&consumer.interest));
         if self.groups.contains_key(name) {
             self.effects.push(Effect::Rebalance(name.clone()));
         }
         Some(consumer.member)
     }
 
-    /// Takes up that `peer` has joined, left or changed.
-    fn rebuild(&mut self, name: &Group, peer: Peer) {
+    /// Takes up that `peer` has joined, or has left or changed from its `earlier` interest.
+    fn rebuild(&mut self, name: &Group, peer: Peer, earlier: Option<&Interest>) {
         let Some(group) = self.groups.get_mut(name) else {
             return;
         };
         self.bytes -= group.subscriptions().weight();
-        let mismatch = group.rebuild(name, peer);
+        let mismatch = group.rebuild(name, peer, earlier);
         self.bytes += group.subscriptions().weight();
         let own = group.members.get(&peer).map(|it| it.subscriptions.clone());
         if group.members.is_empty() {
-            self.groups.remove(name);
+            self.groups.swap_remove(name);
         }
         if let Some((own, expected)) = own.as_ref().zip(self.expected.get_mut(name)) {
             expected.retain(|it| {
@@ -197,28 +191,20 @@ impl Consumers {
         self.revision += 1;
     }
 
-    pub fn close(&mut self, peer: Peer) {
-        for group in self.memberships.of(peer) {
-            self.leave(peer, &group);
-        }
+    /// Takes a connection out of one of its groups, and says whether it was in any.
+    pub fn leave_any(&mut self, peer: Peer) -> bool {
+        let group = self.memberships.first(peer);
+        group.is_some_and(|group| self.leave(peer, &group).is_some())
     }
 
-    /// Removes and gives the members that have been silent for longer than `timeout`.
-    pub fn expire(&mut self, now: Instant, timeout: Duration) -> Vec<(Group, Member)> {
-        let is_over = |since: &mut Instant| now.saturating_duration_since(*since) > timeout;
-        if self.expected_since.take_if(is_over).is_some() {
-            for name in std::mem::take(&mut self.expected).keys() {
-                self.publish(name, None);
-            }
+    /// Once `timeout` has passed since the start, gives up one group's expected members. Says whether it did.
+    pub fn give_up_expected(&mut self, now: Instant, timeout: Duration) -> bool {
+        let is_over = |since| now.saturating_duration_since(since) > timeout;
+        if !self.expected_since.is_some_and(is_over) {
+            return false;
         }
-        let mut silent = Vec::new();
-        for (name, group) in &self.groups {
-            let members = group.members();
-            let members = members.filter(|(_, member)| member.is_silent(now, timeout));
-            silent.extend(members.map(|(peer, _)| (peer, name.clone())));
-        }
-        let remove = |(peer, name)| self.leave(peer, &name).map(|member| (name, member));
-        silent.into_iter().filter_map(remove).collect()
+        let first = self.expected.pop_first();
+        first.map(|(name, _)| self.publish(&name, None)).is_some()
     }
 
     pub fn take_effects(&mut self) -> Vec<Effect> {
@@ -231,6 +217,11 @@ impl Consumers {
 
     pub fn groups(&self) -> impl ExactSizeIterator<Item = (&Group, &ConsumerGroup)> {
         self.groups.iter()
+    }
+
+    /// For a walk over the [places](crate::steps::places) of [`groups`](Self::groups).
+    pub fn group_at(&self, place: usize) -> Option<(&Group, &ConsumerGroup)> {
+        self.groups.get_index(place)
     }
 
     /// Changes whenever any group's subscriptions do.

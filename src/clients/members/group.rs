@@ -1,15 +1,15 @@
 //! One consumer group that is online.
 //!
 //! - Each member has the subscriptions of its own last heartbeat. The group's are made from those.
-//! - Unless the group is marked as mismatched, all of its members have the same interest.
+//! - Members with the same interest are taken together, so a change costs as much as the group has interests.
 
 use std::sync::Arc;
 
 use corestage_shards::{ClientId, Group};
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
 use super::Member;
-use super::client_ids::ClientIds;
+use super::client_ids::{ClientIds, MemberIds};
 use super::interest::{Interest, Mismatch};
 use super::subscriptions::{MemberSubscriptions, Subscriptions};
 use crate::clients::Peer;
@@ -26,13 +26,21 @@ pub struct ConsumerGroup {
     pub(super) members: IndexMap<Peer, Consumer>,
     pub(super) client_ids: ClientIds,
     subscriptions: Arc<Subscriptions>,
-    is_mismatched: bool,
+    by_interest: IndexMap<Arc<Interest>, Alike>,
+}
+
+/// The members that have one interest. There is at least one.
+#[derive(Default)]
+struct Alike {
+    peers: IndexSet<Peer>,
+    /// The newest subscriptions that any of them has brought. `None` while there is only one.
+    merged: Option<Arc<Subscriptions>>,
 }
 
 pub(super) struct Consumer {
     pub member: Member,
     pub subscriptions: Arc<MemberSubscriptions>,
-    pub interest: Interest,
+    pub interest: Arc<Interest>,
     pub bytes: usize,
 }
 
@@ -43,8 +51,17 @@ impl ConsumerGroup {
     }
 
     /// The list by which `asker` is to share out the queues.
-    pub fn client_ids_for(&self, asker: Peer) -> Vec<ClientId> {
+    pub fn client_ids_for(&self, asker: Peer) -> Arc<MemberIds> {
         self.client_ids.list_for(asker)
+    }
+
+    /// Each id once, in order.
+    pub fn client_ids(&self) -> impl Iterator<Item = &ClientId> {
+        self.client_ids.each_once()
+    }
+
+    pub fn has_client(&self, id: &ClientId) -> bool {
+        self.client_ids.contains(id)
     }
 
     /// The ids that several live connections have.
@@ -71,46 +88,85 @@ impl ConsumerGroup {
         &self.subscriptions
     }
 
+    /// One for each interest.
     pub(super) fn tables(&self) -> impl Iterator<Item = &Subscriptions> {
-        self.members.values().map(|it| &it.subscriptions.table)
+        self.by_interest.values().map(|it| it.table(&self.members))
     }
 
     /// Whether its members subscribe differently. Those that all broadcast share nothing, and may.
     pub fn is_mismatched(&self) -> bool {
-        self.is_mismatched && !self.subscriptions.is_broadcasting()
+        self.by_interest.len() > 1 && !self.subscriptions.is_broadcasting()
     }
 
-    /// How the first member differs from another, if it does.
+    /// How two of its members differ, if any do.
     pub fn mismatch(&self, name: &Group) -> Option<Mismatch> {
-        let mut members = self.members.values();
-        let first = members.next().filter(|_| self.is_mismatched())?;
-        let other = members.find(|other| other.interest != first.interest)?;
-        Some(first.mismatch_with(other, name))
+        let mut members = self.one_of_each().filter(|_| self.is_mismatched());
+        Some(members.next()?.mismatch_with(members.next()?, name))
     }
 
-    /// Takes up that `peer` has joined, left or changed. A mismatch is given once, and again only
-    /// after the members have agreed in between.
-    pub(super) fn rebuild(&mut self, name: &Group, peer: Peer) -> Option<Mismatch> {
-        let (this, was_mismatched) = (self.members.get(&peer), self.is_mismatched);
+    fn one_of_each(&self) -> impl Iterator<Item = &Consumer> {
+        self.by_interest
+            .values()
+            .map(|it| &self.members[&it.peers[0]])
+    }
+
+    /// Takes up that `peer` has joined, or has left or changed from its `earlier` interest. A mismatch is given once,
+    /// and again only after the members have agreed in between.
+    pub(super) fn rebuild(
+        &mut self,
+        name: &Group,
+        peer: Peer,
+        earlier: Option<&Interest>,
+    ) -> Option<Mismatch> {
         let was_reported = self.is_mismatched();
-        let mut others = self.members.iter().filter(|it| *it.0 != peer);
-        let other = others.next().map(|(_, other)| other);
-        let differs = |it: &Consumer| other.is_some_and(|other| other.interest != it.interest);
-        self.is_mismatched =
-            this.is_some_and(differs) || (was_mismatched && others.any(|(_, it)| differs(it)));
-        // Where all agree, the work does not grow with the group.
-        let is_uniform = !was_mismatched && !self.is_mismatched && self.members.len() > 1;
-        self.subscriptions = Arc::new(match is_uniform {
-            true => {
-                let own = this.map(|it| &it.subscriptions.table);
-                Subscriptions::union([&*self.subscriptions].into_iter().chain(own))
-            }
-            false => Subscriptions::union(self.tables()),
-        });
+        if let Some(earlier) = earlier {
+            self.leave_interest(peer, earlier);
+        }
+        self.join_interest(peer);
+        let only = self
+            .by_interest
+            .first()
+            .filter(|_| self.by_interest.len() == 1);
+        let merged = only.and_then(|(_, alike)| alike.merged.clone());
+        self.subscriptions =
+            merged.unwrap_or_else(|| Arc::new(Subscriptions::union(self.tables())));
+        let this = self.members.get(&peer);
         let this = this.filter(|_| self.is_mismatched() && !was_reported)?;
-        let mut members = self.members.values();
-        let other = members.find(|other| other.interest != this.interest)?;
+        let other = self.one_of_each().find(|it| it.interest != this.interest)?;
         Some(other.mismatch_with(this, name))
+    }
+
+    fn leave_interest(&mut self, peer: Peer, interest: &Interest) {
+        let Some(alike) = self.by_interest.get_mut(interest) else {
+            return;
+        };
+        alike.peers.swap_remove(&peer);
+        match alike.peers.len() {
+            0 => drop(self.by_interest.swap_remove(interest)),
+            1 => alike.merged = None,
+            _ => {}
+        }
+    }
+
+    fn join_interest(&mut self, peer: Peer) {
+        let Some(consumer) = self.members.get_mut(&peer) else {
+            return;
+        };
+        let entry = self.by_interest.entry(consumer.interest.clone());
+        consumer.interest = entry.key().clone();
+        let (alike, own) = (entry.or_default(), consumer.subscriptions.clone());
+        if !alike.peers.is_empty() {
+            let merged = Subscriptions::union([alike.table(&self.members), &own.table]);
+            alike.merged = Some(Arc::new(merged));
+        }
+        alike.peers.insert(peer);
+    }
+}
+
+impl Alike {
+    fn table<'a>(&'a self, members: &'a IndexMap<Peer, Consumer>) -> &'a Subscriptions {
+        let of_the_only = || &members[&self.peers[0]].subscriptions.table;
+        self.merged.as_deref().unwrap_or_else(of_the_only)
     }
 }
 

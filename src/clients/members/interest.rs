@@ -12,15 +12,17 @@ use crate::model::{ConsumerData, MessageModel, SubscriptionData, excerpt, names}
 const DIFFERENCES_SHOWN_MAX: usize = 5;
 
 /// Two that select the same by the same words are equal.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct Interest {
     is_broadcasting: bool,
     by_topic: BTreeMap<SmolStr, Expression>,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct Expression {
     is_tags: bool,
+    /// What the text is written in, as a warning names it.
+    language: &'static str,
     text: SmolStr,
 }
 
@@ -80,7 +82,17 @@ impl Expression {
             }
             text => text.into(),
         };
-        Self { is_tags, text }
+        let language = match &*data.expression_type {
+            _ if data.class_filter_mode => "the class",
+            _ if is_tags => "tags",
+            SubscriptionData::SQL92 => "SQL92",
+            _ => "an unknown type of expression",
+        };
+        Self {
+            is_tags,
+            language,
+            text,
+        }
     }
 
     pub fn id(&self) -> SelectionId {
@@ -90,8 +102,7 @@ impl Expression {
 
 impl fmt::Display for Expression {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kind = if self.is_tags { "tags" } else { "SQL92" };
-        write!(f, "{kind} {:?}", excerpt(&self.text))
+        write!(f, "{} {:?}", self.language, excerpt(&self.text))
     }
 }
 

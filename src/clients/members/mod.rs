@@ -6,18 +6,21 @@
 mod client_ids;
 mod consumers;
 mod group;
+mod heartbeat;
 mod interest;
 mod producers;
 mod subscriptions;
 mod versions;
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use corestage_shards::{ClientId, Group};
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
+pub use self::client_ids::MemberIds;
 pub use self::consumers::{Consumers, Effect, Publication, SavedDisagreements};
 pub use self::group::ConsumerGroup;
 pub use self::interest::Mismatch;
@@ -45,7 +48,7 @@ pub struct Member {
 }
 
 impl Member {
-    fn is_silent(&self, now: Instant, timeout: Duration) -> bool {
+    pub fn is_silent(&self, now: Instant, timeout: Duration) -> bool {
         now.saturating_duration_since(self.last_heartbeat) > timeout
     }
 }
@@ -53,7 +56,7 @@ impl Member {
 /// The groups that each connection is in.
 #[derive(Default)]
 struct Memberships {
-    by_peer: HashMap<Peer, HashSet<Group>>,
+    by_peer: HashMap<Peer, BTreeSet<Group>>,
     count: usize,
 }
 
@@ -63,7 +66,7 @@ impl Memberships {
         if groups.is_some_and(|groups| groups.contains(group)) {
             return Ok(());
         }
-        Limit::ConnectionGroups.check(groups.map_or(0, HashSet::len) < CONNECTION_GROUPS_MAX)?;
+        Limit::ConnectionGroups.check(groups.map_or(0, BTreeSet::len) < CONNECTION_GROUPS_MAX)?;
         Limit::Members.check(self.count < MEMBERS_MAX)?;
         self.by_peer.entry(peer).or_default().insert(group.clone());
         self.count += 1;
@@ -79,9 +82,8 @@ impl Memberships {
         }
     }
 
-    fn of(&self, peer: Peer) -> Vec<Group> {
-        let groups = self.by_peer.get(&peer);
-        groups.into_iter().flatten().cloned().collect()
+    fn first(&self, peer: Peer) -> Option<Group> {
+        self.by_peer.get(&peer)?.first().cloned()
     }
 }
 

@@ -1,7 +1,5 @@
 //! The producers, by group for transaction checks and by client id for replies.
 
-use std::time::{Duration, Instant};
-
 use corestage_shards::{ClientId, Group};
 use foldhash::HashMap;
 use indexmap::IndexMap;
@@ -12,7 +10,7 @@ use crate::model::limits::Limit;
 
 #[derive(Default)]
 pub struct Producers {
-    groups: HashMap<Group, ProducerGroup>,
+    groups: IndexMap<Group, ProducerGroup>,
     memberships: Memberships,
     /// The connections that use an id, oldest first, and in how many groups each does.
     by_client: HashMap<ClientId, IndexMap<Peer, usize>>,
@@ -44,28 +42,16 @@ impl Producers {
             return;
         };
         if group.members.is_empty() {
-            self.groups.remove(name);
+            self.groups.swap_remove(name);
         }
         self.memberships.remove(peer, name);
         self.release_id(peer, &member.client.id);
     }
 
-    pub fn close(&mut self, peer: Peer) {
-        for group in self.memberships.of(peer) {
-            self.leave(peer, &group);
-        }
-    }
-
-    pub fn expire(&mut self, now: Instant, timeout: Duration) {
-        let mut silent = Vec::new();
-        for (name, group) in &self.groups {
-            let members = group.members.iter();
-            let members = members.filter(|(_, member)| member.is_silent(now, timeout));
-            silent.extend(members.map(|(&peer, _)| (peer, name.clone())));
-        }
-        for (peer, group) in silent {
-            self.leave(peer, &group);
-        }
+    /// Takes a connection out of one of its groups, and says whether it was in any.
+    pub fn leave_any(&mut self, peer: Peer) -> bool {
+        let group = self.memberships.first(peer);
+        group.map(|group| self.leave(peer, &group)).is_some()
     }
 
     /// One of the group's connections, each in turn.
@@ -83,6 +69,12 @@ impl Producers {
 
     pub fn groups(&self) -> impl ExactSizeIterator<Item = &Group> {
         self.groups.keys()
+    }
+
+    /// For a walk over the [places](crate::steps::places) of [`groups`](Self::groups).
+    pub fn group_at(&self, place: usize) -> Option<(&Group, &IndexMap<Peer, Member>)> {
+        let (name, group) = self.groups.get_index(place)?;
+        Some((name, &group.members))
     }
 
     pub fn members(&self, group: &Group) -> Option<&IndexMap<Peer, Member>> {

@@ -40,6 +40,17 @@ fn data(subscriptions: &[(&str, &str, i64)]) -> ConsumerData {
     }
 }
 
+impl Consumers {
+    fn heartbeat(&mut self, peer: Peer, member: Member, data: &ConsumerData) -> Result<(), Limit> {
+        let compiled = self.admit(peer, data)?.compile(data);
+        self.enter(peer, member, compiled)
+    }
+
+    fn close(&mut self, peer: Peer) {
+        while self.leave_any(peer) {}
+    }
+}
+
 fn effects(consumers: &mut Consumers) -> Vec<String> {
     let describe = |effect| match effect {
         Effect::Publish(Publication { subscriptions, .. }) => {
@@ -100,7 +111,7 @@ fn a_groups_table_is_made_of_those_of_the_members_that_are_left() {
     beat(all, 1, &[("T", "paid", 1)]);
     let joined = beat(all, 2, &[("T", "debug", 2), ("U", "*", 2)]);
     assert_eq!(joined[0], "publish T=debug U=*");
-    assert_eq!(all.disagreements()["g"].len(), 2);
+    assert_eq!(all.disagreements()["g"].sources.len(), 2);
     all.close(peer(2));
     assert_eq!(effects(all), ["publish T=paid", "rebalance"]);
     assert!(all.disagreements().is_empty() && !all.group("g").unwrap().is_mismatched());
@@ -123,24 +134,52 @@ fn a_member_that_broadcasts_holds_no_offset() {
 }
 
 #[test]
-fn only_the_silent_expire() {
-    let start = Instant::now();
-    let (mut consumers, mut producers) = (Consumers::default(), Producers::default());
-    for (n, id) in [(0, "silent"), (1, "alive")] {
-        let member = member(id, start + Duration::from_secs(n as u64));
-        let group = Group::new("p");
-        producers.heartbeat(peer(n), member.clone(), group).unwrap();
-        consumers.heartbeat(peer(n), member, &data(&[])).unwrap();
+fn a_change_reads_one_table_for_each_interest_however_many_members_have_it() {
+    let all = &mut Consumers::default();
+    for n in 0..1000 {
+        beat(all, n, &[("T", ["old", "new"][n % 2], n as i64)]);
     }
-    assert!(consumers.expire(start + TIMEOUT, TIMEOUT).is_empty());
+    assert_eq!(all.group("g").unwrap().tables().count(), 2);
+    assert_eq!(all.disagreements()["g"].sources.len(), 2);
+    (0..1000)
+        .skip(1)
+        .step_by(2)
+        .for_each(|n| all.close(peer(n)));
+    assert_eq!(effects(all)[998..], ["publish T=old", "rebalance"]);
+    assert!(all.disagreements().is_empty());
+}
 
-    let now = start + TIMEOUT + Duration::from_secs(1);
-    let expired = consumers.expire(now, TIMEOUT);
-    let ids: Vec<_> = expired.iter().map(|it| it.1.client.id.as_str()).collect();
-    assert_eq!(ids, ["silent"]);
-    producers.expire(now, TIMEOUT);
-    assert_eq!(producers.find(&ClientId::new("silent")), None);
-    assert_eq!(producers.find(&ClientId::new("alive")), Some(peer(1)));
+#[test]
+fn an_expression_that_does_not_compile_hides_no_other_with_its_text() {
+    let all = &mut Consumers::default();
+    for (n, kind, text) in [(1, "TAG", "a"), (2, "SQL92", "a > 1"), (3, "SQL", "a > 1")] {
+        let mut data = data(&[("T", text, n as i64)]);
+        data.subscription_data_set[0].expression_type = kind.into();
+        all.heartbeat(peer(n), member("c", Instant::now()), &data)
+            .unwrap();
+    }
+    assert_eq!(all.disagreements()["g"].sources.len(), 2);
+}
+
+#[test]
+fn all_members_get_one_list_until_it_changes() {
+    let all = &mut Consumers::default();
+    let list = |all: &Consumers, n| all.group("g").unwrap().client_ids_for(peer(n));
+    beat(all, 2, &[]);
+    beat(all, 1, &[]);
+    let before = list(all, 1);
+    assert_eq!(**before, ["client-1", "client-2"].map(ClientId::new));
+    beat(all, 2, &[]);
+    assert!(Arc::ptr_eq(&before, &list(all, 2)));
+    all.close(peer(1));
+    assert_eq!(**list(all, 2), [ClientId::new("client-2")]);
+}
+
+#[test]
+fn a_member_is_silent_only_once_the_timeout_has_passed() {
+    let start = Instant::now();
+    let is_silent = |time| member("c", start).is_silent(start + time, TIMEOUT);
+    assert_eq!([TIMEOUT, TIMEOUT * 2].map(is_silent), [false, true]);
 }
 
 #[test]
@@ -153,9 +192,9 @@ fn producers_take_turns_and_an_id_finds_its_newest_connection() {
     let picks = [(); 4].map(|()| all.pick(&group).unwrap());
     assert_eq!(picks, [2, 1, 2, 1].map(peer));
     assert_eq!(all.find(&id), Some(peer(2)));
-    all.close(peer(2));
+    assert!(all.leave_any(peer(2)) && !all.leave_any(peer(2)));
     assert_eq!(all.find(&id), Some(peer(1)));
-    all.close(peer(1));
+    all.leave_any(peer(1));
     assert_eq!((all.find(&id), all.pick(&group)), (None, None));
 }
 

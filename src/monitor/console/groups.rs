@@ -13,6 +13,7 @@ use crate::clients::members::Mismatch;
 use crate::model::names::BUILTIN_GROUPS;
 use crate::monitor::Failure;
 use crate::monitor::metrics::{self, Monitor};
+use crate::steps;
 
 /// The longest list in the description of one group or topic.
 const ROWS_MAX: usize = 200;
@@ -59,20 +60,29 @@ pub(super) async fn describe(monitor: &Monitor, query: Query<'_>) -> Json {
         )));
     }
     let topics = topics.into_iter().flatten();
+    let topics = steps::collect(topics.map(|(topic, it)| (topic.as_str(), it))).await;
     Ok(json!({
         "name": name,
         "mayConsume": config.is_some_and(|it| it.consume_enable),
-        "topics": furthest_behind(topics.map(|(topic, it)| (topic.as_str(), it)).collect()),
+        "topics": furthest_behind(topics),
         "online": online.as_ref().map(membership),
         "mismatch": online.and_then(|it| it.mismatch).map(mismatch_row),
     }))
 }
 
 pub(super) async fn mismatches(admin: &Admin) -> Value {
-    let groups = admin.online_groups().await.into_values();
-    let all = Vec::from_iter(groups.filter_map(|it| it.mismatch));
-    let (total, rows) = (all.len(), all.into_iter().take(ROWS_MAX).map(mismatch_row));
-    json!({"rows": Vec::from_iter(rows), "total": total})
+    let (mut total, mut rows) = (0, Vec::new());
+    for group in admin.online_groups().await.into_values() {
+        total += usize::from(group.mismatch.is_some());
+        rows.extend(
+            group
+                .mismatch
+                .filter(|_| total <= ROWS_MAX)
+                .map(mismatch_row),
+        );
+        runtime::yield_if_needed().await;
+    }
+    json!({"rows": rows, "total": total})
 }
 
 /// The rows of those with the most lag, and how many there are in all.

@@ -22,6 +22,7 @@ pub(super) async fn write_producers(page: &mut Page, admin: &Admin) {
     for ([language, version], &count) in &counts.0 {
         let labels: Labels = &[language, version, &"remoting"];
         page.put(rocketmq_producer_connections, labels, count as f64);
+        runtime::yield_if_needed().await;
     }
 }
 
@@ -37,13 +38,14 @@ pub(super) async fn write_consumers(page: &mut Page, admin: &Admin) {
                 version_name(member.client.version),
                 consume_mode(group.consume_type).to_owned(),
             ]);
+            runtime::yield_if_needed().await;
         }
-        runtime::yield_if_needed().await;
     }
     for ([group, language, version, mode], &count) in &counts.0 {
         let is_system = is_system_group(group);
         let labels: Labels = &[group, language, version, mode, &"remoting", &is_system];
         page.put(rocketmq_consumer_connections, labels, count as f64);
+        runtime::yield_if_needed().await;
     }
     page.set(corestage_mismatched_groups, mismatched);
     page.set(corestage_shared_client_ids, shared_ids as f64);

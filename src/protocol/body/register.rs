@@ -19,6 +19,8 @@ use crate::model::{DataVersion, Perm, TopicConfig, TopicConfigWrapper, TopicFilt
 
 /// How far a compressed registration may inflate: room for 400,000 topics with the longest names.
 pub const REGISTER_INFLATED_BYTES_MAX: usize = 64 << 20;
+/// Short lines would let far more into those bytes, and each takes several times its text in memory.
+const REGISTER_TOPICS_MAX: u32 = 400_000;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -52,6 +54,8 @@ pub enum RegisterBodyError {
     Inflate(#[from] std::io::Error),
     #[error("the compressed registration inflates to over {REGISTER_INFLATED_BYTES_MAX} bytes")]
     TooLarge,
+    #[error("the compressed registration lists more than {REGISTER_TOPICS_MAX} topics")]
+    TooManyTopics,
     #[error("the compressed registration ends early")]
     Truncated,
     #[error(
@@ -99,14 +103,17 @@ impl RegisterBrokerBody {
         }
         let rest = &mut plain.as_slice();
         let mut decoded = Self::default();
-        decoded.topics.data_version = json::from_slice(take_text(rest)?)?;
+        decoded.topics.data_version = json::from_peer(take_text(rest)?)?;
         let count = rest.try_get_u32().or(Err(RegisterBodyError::Truncated))?;
+        if count > REGISTER_TOPICS_MAX {
+            return Err(RegisterBodyError::TooManyTopics);
+        }
         let table = &mut decoded.topics.topic_config_table;
         for index in 0..count {
             let topic = parse_topic(take_text(rest)?).ok_or(RegisterBodyError::Topic { index })?;
             table.insert(topic.topic_name.clone(), topic);
         }
-        decoded.filter_server_list = json::from_slice(take_text(rest)?)?;
+        decoded.filter_server_list = json::from_peer(take_text(rest)?)?;
         match rest.try_get_u32() {
             Ok(1..) => Err(RegisterBodyError::StaticTopics),
             _ => Ok(decoded),
@@ -114,7 +121,7 @@ impl RegisterBrokerBody {
     }
 
     fn decode_plain(body: &[u8]) -> Result<Self, RegisterBodyError> {
-        let received: Received = json::from_slice(body)?;
+        let received: Received = json::from_peer(body)?;
         let topics = received.topic_config_serialize_wrapper;
         if !topics.topic_queue_mapping_info_map.is_empty() {
             return Err(RegisterBodyError::StaticTopics);

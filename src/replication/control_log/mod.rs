@@ -29,7 +29,7 @@ use self::reading::Reading;
 use super::entry::Entry;
 use super::slaves::{Choice, ConfirmingSlave};
 use super::{CONTROL_SHARD, ReplicatedShard, ReplicationError};
-use crate::clients::{OnlineConsumers, SavedFilters};
+use crate::clients::{ConsumerNews, SavedFilters};
 use crate::config::{BrokerConfig, Part};
 use crate::metadata::{Change, ChangeLog, MetadataError, Writing};
 use crate::replication::Replication;
@@ -63,8 +63,6 @@ pub struct ControlLog {
     /// On a replica: it has applied all that its master's log had at some time.
     has_caught_up: Cell<bool>,
     confirming_slave: Cell<Option<ConfirmingSlave>>,
-    /// As they were last published.
-    consumers: RefCell<Option<OnlineConsumers>>,
     /// Held while filters are compared with the log, or taken from it.
     turn: Semaphore,
     filters: RefCell<Option<SavedFilters>>,
@@ -154,7 +152,6 @@ impl ControlLog {
                 replication.part == Part::Slave && !replication.is_copying.get(),
             ),
             confirming_slave: Cell::new(None),
-            consumers: RefCell::default(),
             turn: Semaphore::new(1),
             filters: RefCell::default(),
             fault: RefCell::default(),
@@ -286,7 +283,6 @@ impl ControlLog {
                 }
                 reading.skip();
                 self.has_caught_up.set(true);
-                self.consumers.take();
                 self.replication.clients().await_expected_consumers();
                 self.writable_term.set(Some(status.term));
                 self.replication.leaders_changed.notify();
@@ -334,7 +330,7 @@ impl ControlLog {
             .describe_catalog(ITEMS_PER_ENTRY, write)
             .await?;
         self.write_filters(true).await?;
-        self.consumers.take();
+        self.replication.clients().list_all_consumers_next();
         self.write_consumers().await?;
         self.write_confirming_slave().await?;
         self.write_oldest_queues().await?;
@@ -376,17 +372,18 @@ impl ControlLog {
     }
 
     async fn write_consumers(&self) -> Result<(), MetadataError> {
-        let online = self.replication.clients().online_consumers();
-        if self.consumers.borrow().as_ref() != Some(&online) {
-            match self.append(&Entry::Consumers(online.clone())).await {
-                // Too many for one entry must not hold up the rest.
-                Ok(_) | Err(MetadataError::Store(ShardError::Refused(AppendError::Illegal(_)))) => {
-                }
-                Err(error) => return Err(error),
+        let write = async |news: ConsumerNews| {
+            let entry = match news.replaces_all {
+                true => Entry::Consumers(news.groups),
+                false => Entry::ConsumersOfGroups(news.groups),
+            };
+            match self.append(&entry).await {
+                // A group that is too large for one entry must not hold up the rest.
+                Err(MetadataError::Store(ShardError::Refused(AppendError::Illegal(_)))) => Ok(()),
+                appended => appended.map(drop),
             }
-            self.consumers.replace(Some(online));
-        }
-        Ok(())
+        };
+        self.replication.clients().list_consumers(write).await
     }
 
     async fn write_filters(&self, is_image: bool) -> Result<(), MetadataError> {

@@ -54,7 +54,7 @@ impl ControlLog {
             self.replication.clients().adopt_filters(filters).await;
         }
         if let Some(online) = news.consumers.take() {
-            self.replication.clients().expect_consumers(online);
+            self.replication.clients().expect_consumers(online).await;
         }
         if is_at_end && has_all && self.image.get().is_some() {
             self.has_caught_up.set(true);

@@ -10,12 +10,13 @@ use smol_str::SmolStr;
 
 use super::{Error, Queue, Result};
 use crate::model::compression::{self, codec_of};
+use crate::model::limits::FRAME_BYTES_MAX;
 use crate::protocol::{Frame, PullOffsets, Refusal, ResponseCode};
 
 /// Every broker has this group, so reading as it creates nothing.
 pub(super) const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
-/// Four times the largest frame. A few stored kilobytes can claim to hold gigabytes.
-const INFLATED_BYTES_MAX: usize = 64 << 20;
+/// What a message could hold without compression. A few stored kilobytes can claim to hold gigabytes.
+const INFLATED_BYTES_MAX: usize = FRAME_BYTES_MAX;
 
 /// One message.
 pub struct Delivery {
@@ -105,7 +106,7 @@ mod tests {
         bomb.truncate(6);
         bomb.extend([0x02, 0x00, 0x10, b'x'].repeat(1024));
         let error = inflate(2, &bomb).unwrap_err();
-        assert_eq!(error.to_string(), "it inflates to over 64 MiB");
+        assert_eq!(error.to_string(), "it inflates to over 16 MiB");
     }
 
     #[test]
