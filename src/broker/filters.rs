@@ -1,11 +1,9 @@
-//! Which filter a pull gets: its own, compiled once for each core, or that of its member's heartbeat.
+//! Which filter a pull gets if it brings no [expression](super::expressions): that of its member's heartbeat.
 
-use std::cell::{Cell, RefCell};
-
-use corestage_shards::filter::{Filter, FilterError};
+use corestage_shards::filter::Filter;
 use corestage_shards::record::Record;
 use corestage_shards::{
-    Group, PullStatus, Pulled, QueueOffset, Selection, SelectionId, Topic, properties,
+    Group, PullStatus, Pulled, QueueOffset, Selection, SelectionId, Topic, properties, runtime,
 };
 use foldhash::HashMap;
 
@@ -14,69 +12,6 @@ use crate::auth::Principal;
 use crate::clients::{Clients, Subscriptions};
 use crate::config::BrokerConfig;
 use crate::model::{ErrorKind, Result, SubscriptionData, SubscriptionGroupConfig, property};
-
-/// Past either bound the cache starts anew.
-const CACHED_EXPRESSIONS_MAX: usize = 4096;
-const CACHED_TEXT_BYTES_MAX: usize = 1 << 20;
-
-/// What came of compiling an expression.
-#[derive(Clone)]
-pub struct Expression {
-    is_sql: bool,
-    filter: Result<Filter, FilterError>,
-}
-
-impl Expression {
-    fn compile(is_sql: bool, text: &str) -> Self {
-        let filter = if is_sql {
-            Filter::sql(text)
-        } else {
-            Filter::tags(text)
-        };
-        Self { is_sql, filter }
-    }
-
-    pub fn filter(&self, config: &BrokerConfig) -> Result<Filter> {
-        if self.is_sql {
-            check_sql_enabled(config)?;
-        }
-        self.filter
-            .clone()
-            .map_err(|error| ErrorKind::InvalidFilter.because(error))
-    }
-}
-
-/// The expressions that came with one core's pulls.
-#[derive(Default)]
-pub struct FilterCache {
-    /// Tag expressions, then SQL92 ones.
-    tables: RefCell<[HashMap<Box<str>, Expression>; 2]>,
-    text_bytes: Cell<usize>,
-}
-
-impl FilterCache {
-    /// As upstream, any kind but `TAG` is read as SQL92.
-    pub fn compile(&self, kind: &str, text: &str) -> Expression {
-        let is_sql = kind != SubscriptionData::TAG;
-        let mut tables = self.tables.borrow_mut();
-        if let Some(expression) = tables[usize::from(is_sql)].get(text) {
-            return expression.clone();
-        }
-        let expression = Expression::compile(is_sql, text);
-        if expression.filter.is_ok() {
-            let count: usize = tables.iter().map(HashMap::len).sum();
-            if count == CACHED_EXPRESSIONS_MAX
-                || self.text_bytes.get() + text.len() > CACHED_TEXT_BYTES_MAX
-            {
-                tables.iter_mut().for_each(HashMap::clear);
-                self.text_bytes.set(0);
-            }
-            self.text_bytes.update(|bytes| bytes + text.len());
-            tables[usize::from(is_sql)].insert(text.into(), expression.clone());
-        }
-        expression
-    }
-}
 
 /// The filter that heartbeats give a pull of `topic`, with its version and its selection. `asked` is
 /// the pull's version.
@@ -171,9 +106,9 @@ pub fn selection_of(own: Option<&Subscriptions>, topic: &Topic) -> Option<Select
 
 /// Drops the retried messages that every member's SQL92 filter for the topic that they came from fails.
 /// A retry that one member does not want has no other way to the member that does.
-pub fn filter_retries(clients: &Clients, group: &Group, pulled: &mut Pulled) {
+pub async fn filter_retries(clients: &Clients, group: &Group, pulled: &mut Pulled) {
     let mut selections = HashMap::default();
-    let is_wanted = |record: &Record<'_>| {
+    let mut is_wanted = |record: &Record<'_>| {
         let origin = properties::get_str(record.properties, property::RETRY_TOPIC);
         origin.map(Topic::new).is_none_or(|topic| {
             let of_topic = selections.entry(topic);
@@ -184,12 +119,12 @@ pub fn filter_retries(clients: &Clients, group: &Group, pulled: &mut Pulled) {
     };
     let mut kept = Vec::new();
     pulled.message_count = 0;
-    for record in Record::parse_all(&pulled.records)
-        .flatten()
-        .filter(is_wanted)
-    {
-        record.encode(&mut kept);
-        pulled.message_count += 1;
+    for record in Record::parse_all(&pulled.records).flatten() {
+        if is_wanted(&record) {
+            record.encode(&mut kept);
+            pulled.message_count += 1;
+        }
+        runtime::yield_if_needed().await;
     }
     if pulled.status == PullStatus::Found && kept.is_empty() {
         pulled.status = PullStatus::NoMatch;
@@ -207,13 +142,15 @@ impl Broker {
     ) -> Result<()> {
         self.require_consumer(who, group, subscription.map(|it| &it.topic))?;
         if let Some(subscription) = subscription.filter(|data| !data.filters_by_tag()) {
-            Expression::compile(true, &subscription.sub_string).filter(&self.config())?;
+            check_sql_enabled(&self.config())?;
+            Filter::sql(&subscription.sub_string)
+                .map_err(|why| ErrorKind::InvalidFilter.because(why))?;
         }
         Ok(())
     }
 }
 
-fn check_sql_enabled(config: &BrokerConfig) -> Result<()> {
+pub(super) fn check_sql_enabled(config: &BrokerConfig) -> Result<()> {
     if !config.enable_property_filter {
         bail!(
             Unsupported,
@@ -221,36 +158,4 @@ fn check_sql_enabled(config: &BrokerConfig) -> Result<()> {
         );
     }
     Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use std::sync::Arc;
-
-    use super::*;
-
-    #[test]
-    fn an_expression_is_compiled_once_and_not_mistaken_for_one_of_the_other_kind() {
-        let cache = FilterCache::default();
-        let compile = |kind| cache.compile(kind, "a = 1").filter.unwrap();
-        match [compile("SQL92"), compile("TAG"), compile("SQL92")] {
-            [Filter::Sql(first), Filter::Tags(_), Filter::Sql(second)] => {
-                assert!(Arc::ptr_eq(&first, &second))
-            }
-            other => panic!("{other:?}"),
-        }
-    }
-
-    #[test]
-    fn the_cache_stays_within_its_bounds() {
-        let cache = FilterCache::default();
-        for (width, count) in [(1, 2 * CACHED_EXPRESSIONS_MAX), (50_000, 50)] {
-            for number in 0..count {
-                cache.compile("TAG", &format!("{number:0width$}"));
-            }
-            let tags = &cache.tables.borrow()[0];
-            assert!(tags.len() <= CACHED_EXPRESSIONS_MAX);
-            assert!(tags.keys().map(|text| text.len()).sum::<usize>() <= CACHED_TEXT_BYTES_MAX);
-        }
-    }
 }

@@ -19,6 +19,7 @@ mod budget;
 mod checker;
 pub(crate) mod deferral;
 mod delays;
+mod expressions;
 mod filters;
 mod follower;
 mod holding;
@@ -47,7 +48,7 @@ use corestage_shards::env::LocalBoxFuture;
 use corestage_shards::signal::Semaphore;
 
 use self::budget::Budget;
-use self::filters::FilterCache;
+use self::expressions::Expressions;
 pub use self::lifecycle::cold_distance_bytes;
 pub use self::produce::Produced;
 pub use self::pull::{Delivery, PullReceiver, PullRequest};
@@ -84,7 +85,7 @@ pub struct Broker {
     /// One for each shard of the store.
     budgets: Vec<Budget>,
     buffers: PropertyBuffers,
-    filters: FilterCache,
+    filters: Expressions,
     copies: Semaphore,
     tasks: TaskGroup,
 }
@@ -116,7 +117,7 @@ impl Broker {
             admin: admin::State::default(),
             budgets: (0..router.shard_count).map(budget).collect(),
             buffers: PropertyBuffers::default(),
-            filters: FilterCache::default(),
+            filters: Expressions::default(),
             copies: Semaphore::new(COPIES_MAX),
             tasks: TaskGroup::default(),
         })

@@ -18,8 +18,8 @@ use corestage_shards::{
     QueueRange, Reader, SelectionId, Shard, runtime,
 };
 
-use super::filters::{self, Expression};
-use super::{Backpressure, Broker, Session, follower, offset_moved, slow_groups};
+use super::expressions::Expression;
+use super::{Backpressure, Broker, Session, filters, follower, offset_moved, slow_groups};
 use crate::auth::Principal;
 use crate::model::limits::RECORDS_BYTES_MAX;
 use crate::model::{Perm, Result, names};
@@ -268,12 +268,12 @@ impl PendingPull {
             subscribed = self.check()?;
             let (now, start) = (subscribed.selection, self.start());
             if let Some(nothing) = filters::if_resubscribed(began_with, now, start, &pulled) {
-                return Ok(self.finish(nothing));
+                return Ok(self.finish(nothing).await);
             }
             let is_sent_back = pulled.status == PullStatus::NoMatch && pulled.next_offset < start;
             let is_current = subscribed.identity() == used || is_sent_back;
             if pulled.status != PullStatus::Throttled && is_current {
-                return Ok(self.finish(pulled));
+                return Ok(self.finish(pulled).await);
             }
         }
     }
@@ -405,7 +405,7 @@ impl PendingPull {
         })
     }
 
-    fn finish(&self, mut pulled: Pulled) -> Pulled {
+    async fn finish(&self, mut pulled: Pulled) -> Pulled {
         if self.request.offset < 0 {
             (pulled.status, pulled.next_offset) = (PullStatus::OffsetTooSmall, pulled.range.min);
         }
@@ -413,7 +413,8 @@ impl PendingPull {
         if let Some(owner) = topic.strip_prefix(names::RETRY_PREFIX)
             && self.broker.config().filter_support_retry
         {
-            filters::filter_retries(&self.broker.clients, &Group::new(owner), &mut pulled);
+            let (clients, owner) = (&self.broker.clients, Group::new(owner));
+            Box::pin(filters::filter_retries(clients, &owner, &mut pulled)).await;
         }
         pulled
     }

@@ -9,11 +9,16 @@ mod tag;
 
 use std::sync::Arc;
 
+use crate::properties;
+
 pub use sql::{DEPTH_MAX, Selector};
 pub use tag::{TagHash, TagSet};
 
 /// The longest expression of either kind. It leaves room for a list of a few thousand ids.
 pub const EXPRESSION_BYTES_MAX: usize = 64 * 1024;
+
+/// How much [work](Filter::work) a task may do before it gives way. A unit takes some nanoseconds.
+pub const WORK_AT_ONCE: usize = 32 * 1024;
 
 /// A compiled subscription expression. Clones share it.
 #[derive(Clone, Debug, Default)]
@@ -38,6 +43,25 @@ impl Filter {
     pub fn sql(expression: &str) -> Result<Self, FilterError> {
         check_length(expression)?;
         Ok(Self::Sql(Arc::new(Selector::compile(expression)?)))
+    }
+
+    /// What all clones together take.
+    pub fn memory_bytes(&self) -> usize {
+        match self {
+            Self::Everything => 0,
+            Self::Tags(tags) => tags.memory_bytes(),
+            Self::Sql(selector) => selector.memory_bytes(),
+        }
+    }
+
+    /// A bound on the work of [`admits_properties`](Self::admits_properties), for a record of this size.
+    pub fn work(&self, record_bytes: usize) -> usize {
+        match self {
+            Self::Sql(selector) => {
+                selector.count_nodes() + record_bytes.min(properties::BYTES_MAX) / 4
+            }
+            Self::Everything | Self::Tags(_) => 0,
+        }
     }
 
     /// Tags that share a hash all pass: the client compares the text.

@@ -47,6 +47,10 @@ impl TagSet {
         Ok(Self(hashes.into()))
     }
 
+    pub(super) fn memory_bytes(&self) -> usize {
+        size_of_val(&*self.0)
+    }
+
     pub(super) fn contains(&self, tag: TagHash) -> bool {
         self.0.binary_search(&tag).is_ok()
     }

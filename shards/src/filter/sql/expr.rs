@@ -1,14 +1,8 @@
-//! The compiled tree and its evaluation.
-//!
-//! Logic has three values, with `None` for unknown. Operands are evaluated from the left and only
-//! as far as needed. That order is visible, because a [`Mismatch`] fails the whole expression.
+//! The tree that the parser builds. A [program](super::program) is made of it.
 
 use std::cmp::Ordering;
 
-use super::value::{Mismatch, Number, Value};
-use crate::properties;
-
-type Truth = Result<Option<bool>, Mismatch>;
+use super::value::Number;
 
 #[derive(Debug)]
 pub(super) enum Expr {
@@ -51,87 +45,33 @@ impl Expr {
         }
     }
 
-    /// The number of operators on the longest path to a leaf.
-    pub(super) fn height(&self) -> usize {
-        let operands: &[Self] = match self {
+    pub(super) fn operands(&self) -> &[Self] {
+        match self {
             Self::Minus(operand) | Self::Not(operand) => std::slice::from_ref(operand),
             Self::All(terms) | Self::Any(terms) => terms,
             Self::Equal(sides) | Self::Order(_, sides) => &sides[..],
             Self::Between(parts) => &parts[..],
             _ => &[],
-        };
-        operands
-            .iter()
-            .map(|operand| operand.height() + 1)
-            .max()
-            .unwrap_or(0)
+        }
     }
 
-    pub(super) fn truth(&self, properties: &[u8]) -> Truth {
-        Ok(match self.value(properties)? {
-            Some(Value::Bool(truth)) => Some(truth),
-            _ => None,
-        })
+    /// The number of operators on the longest path to a leaf.
+    pub(super) fn height(&self) -> usize {
+        let heights = self.operands().iter().map(|operand| operand.height() + 1);
+        heights.max().unwrap_or(0)
     }
 
-    fn value<'a>(&'a self, properties: &'a [u8]) -> Result<Option<Value<'a>>, Mismatch> {
-        let property = |name| properties::get(properties, name);
-        let truth = match self {
-            Self::Null => None,
-            Self::Bool(truth) => Some(*truth),
-            Self::Number(number) => return Ok(Some(Value::Number(*number))),
-            Self::Text(text) => return Ok(Some(Value::Text(text))),
-            Self::Property(name) => return Ok(property(name).map(Value::Text)),
-            Self::Minus(operand) => return Ok(operand.value(properties)?.and_then(Value::negated)),
-            Self::Bare(name) => property(name).map(|_| false),
-            Self::Not(operand) => operand.truth(properties)?.map(|truth| !truth),
-            Self::All(terms) => decide(false, terms.iter().map(|term| term.truth(properties)))?,
-            Self::Any(terms) => decide(true, terms.iter().map(|term| term.truth(properties)))?,
-            Self::Equal(sides) => {
-                match (sides[0].value(properties)?, sides[1].value(properties)?) {
-                    (None, None) => Some(true),
-                    (None, Some(_)) => None,
-                    (Some(_), None) => Some(false),
-                    (Some(left), Some(right)) => Some(left.equals(right)?),
-                }
-            }
-            Self::Order(relation, sides) => {
-                relation.test(sides[0].value(properties)?, &sides[1], properties)?
-            }
-            Self::Between(parts) => {
-                let [value, low, high] = &**parts;
-                let value = value.value(properties)?;
-                let tests = [
-                    (Relation::GreaterOrEqual, low),
-                    (Relation::LessOrEqual, high),
-                ];
-                decide(
-                    false,
-                    tests
-                        .iter()
-                        .map(|(relation, bound)| relation.test(value, bound, properties)),
-                )?
-            }
-            Self::In { name, members } => property(name).map(|text| {
-                members
-                    .binary_search_by(|member| (**member).cmp(text))
-                    .is_ok()
-            }),
-        };
-        Ok(truth.map(Value::Bool))
+    /// Adds the name of each property that it reads.
+    pub(super) fn add_names<'a>(&'a self, names: &mut Vec<&'a str>) {
+        match self {
+            Self::Property(name) | Self::Bare(name) | Self::In { name, .. } => names.push(name),
+            _ => self.operands().iter().for_each(|it| it.add_names(names)),
+        }
     }
 }
 
 impl Relation {
-    fn test(self, left: Option<Value>, right: &Expr, properties: &[u8]) -> Truth {
-        let Some(left) = left else { return Ok(None) };
-        let Some(right) = right.value(properties)? else {
-            return Ok(None);
-        };
-        Ok(Some(self.holds(left.order(right)?)))
-    }
-
-    fn holds(self, ordering: Ordering) -> bool {
+    pub(super) fn holds(self, ordering: Ordering) -> bool {
         match self {
             Self::Less => ordering.is_lt(),
             Self::LessOrEqual => ordering.is_le(),
@@ -139,17 +79,4 @@ impl Relation {
             Self::GreaterOrEqual => ordering.is_ge(),
         }
     }
-}
-
-/// AND, which the first false term decides, or OR, which the first true term decides.
-fn decide(decisive: bool, terms: impl Iterator<Item = Truth>) -> Truth {
-    let mut undecided = Some(!decisive);
-    for term in terms {
-        match term? {
-            Some(truth) if truth == decisive => return Ok(Some(decisive)),
-            Some(_) => {}
-            None => undecided = None,
-        }
-    }
-    Ok(undecided)
 }

@@ -1,6 +1,7 @@
 //! How values of different types compare. Every property is text, and is read as the type of
 //! what it is compared with.
 
+use std::cell::OnceCell;
 use std::cmp::Ordering;
 
 use super::number::{parse_double, parse_long};
@@ -9,7 +10,32 @@ use super::number::{parse_double, parse_long};
 pub(super) enum Value<'a> {
     Bool(bool),
     Number(Number),
-    Text(&'a [u8]),
+    Text(Text<'a>),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Text<'a> {
+    pub bytes: &'a [u8],
+    /// A property has them, since thousands of terms may compare it.
+    pub readings: Option<&'a Readings>,
+}
+
+/// What a text has turned out to be as a number.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Readings {
+    long: OnceCell<Option<i64>>,
+    double: OnceCell<Option<f64>>,
+}
+
+impl Text<'_> {
+    fn read<T: Copy>(
+        self,
+        reading: Option<&OnceCell<Option<T>>>,
+        parse: fn(&str) -> Option<T>,
+    ) -> Option<T> {
+        let read = || parse(str::from_utf8(self.bytes).ok()?);
+        reading.map_or_else(read, |it| *it.get_or_init(read))
+    }
 }
 
 /// Width matters: text that is compared with an `Int` must itself fit in 32 bits.
@@ -34,10 +60,10 @@ impl Value<'_> {
 
     pub(super) fn equals(self, other: Self) -> Result<bool, Mismatch> {
         match (self, other) {
-            (Self::Text(left), Self::Text(right)) => Ok(left == right),
+            (Self::Text(left), Self::Text(right)) => Ok(left.bytes == right.bytes),
             (Self::Bool(left), Self::Bool(right)) => Ok(left == right),
             (Self::Text(text), Self::Bool(truth)) => {
-                Ok(text.eq_ignore_ascii_case(b"true") == truth)
+                Ok(text.bytes.eq_ignore_ascii_case(b"true") == truth)
             }
             (Self::Bool(_), Self::Number(_)) | (Self::Number(_), Self::Bool(_)) => Ok(false),
             _ => self.order(other).map(Ordering::is_eq),
@@ -77,14 +103,13 @@ impl Number {
     }
 
     /// Reads `text` as a number of the same type as `self`.
-    fn read_alike(self, text: &[u8]) -> Result<Self, Mismatch> {
-        let text = str::from_utf8(text).map_err(|_| Mismatch)?;
+    fn read_alike(self, text: Text<'_>) -> Result<Self, Mismatch> {
+        let long = || text.read(text.readings.map(|it| &it.long), parse_long);
+        let double = || text.read(text.readings.map(|it| &it.double), parse_double);
         match self {
-            Self::Int(_) => parse_long(text)
-                .and_then(|long| long.try_into().ok())
-                .map(Self::Int),
-            Self::Long(_) => parse_long(text).map(Self::Long),
-            Self::Double(_) => parse_double(text).map(Self::Double),
+            Self::Int(_) => long().and_then(|long| long.try_into().ok()).map(Self::Int),
+            Self::Long(_) => long().map(Self::Long),
+            Self::Double(_) => double().map(Self::Double),
         }
         .ok_or(Mismatch)
     }
