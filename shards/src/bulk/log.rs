@@ -100,11 +100,11 @@ impl Log {
         queue: &QueueKey,
         next: QueueOffset,
     ) -> Result<(), LoadError> {
-        let serial = match self.state.queues.0.get(queue) {
+        let serial = match self.state.queues.get(queue) {
             Some(known) if known.next >= next => return Ok(()),
             Some(known) => known.serial,
             // A serial before the log's start says that the queue's first messages may have expired.
-            None => QueueSerial(self.state.queues.0.len() as u64),
+            None => QueueSerial(self.state.queues.len() as u64),
         };
         let queue = queue.clone();
         let meta = Meta::QueueEnd {
@@ -132,7 +132,7 @@ impl Log {
         let known = self
             .state
             .queues
-            .get(record.topic, record.queue_id)
+            .named(record.topic, record.queue_id)
             .copied();
         self.make_room(output, bytes)?;
         if let Some(queue) = known.filter(|_| item.place == Place::Queue) {

@@ -4,9 +4,8 @@
 //! every lease as just renewed. A lease belongs to a client id and outlives its connection, and even its topic:
 //! the client goes on trusting it for a while.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
-
-use foldhash::HashMap;
 
 use crate::{AppendError, ClientId, Group, QueueKey};
 
@@ -44,14 +43,14 @@ pub enum LockError {
 #[derive(Default)]
 pub(crate) struct Leases {
     leading_since: Duration,
-    renewals: HashMap<(Group, QueueKey), Duration>,
+    renewals: BTreeMap<(Group, QueueKey), Duration>,
 }
 
 impl Leases {
     pub fn since(now: Duration) -> Self {
         Self {
             leading_since: now,
-            renewals: HashMap::default(),
+            renewals: BTreeMap::default(),
         }
     }
 

@@ -2,9 +2,9 @@
 //!
 //! Where a group's members disagree, its stored offset follows its [`Cursors`].
 
-use foldhash::HashMap;
-use foldhash::fast::RandomState;
-use indexmap::IndexMap;
+use std::collections::BTreeMap;
+use std::ops::{Bound, RangeInclusive};
+
 use serde::{Deserialize, Serialize};
 
 use super::cursors::Cursors;
@@ -13,8 +13,9 @@ use crate::directory::{COMMITS, Directory};
 use crate::log::entry::GroupValue;
 use crate::state::State;
 use crate::state::group_table::GroupTable;
-use crate::{Consumer, Group, QueueKey, QueueOffset, QueueSerial, Selection, Topic};
+use crate::{Consumer, Group, QueueId, QueueKey, QueueOffset, QueueSerial, Selection, Topic};
 
+pub(crate) type Subject = (QueueKey, Group);
 type Logged = GroupTable<QueueOffset>;
 
 /// The most pairs of group and queue with an offset on one shard.
@@ -37,9 +38,9 @@ pub enum TableFull {
 #[derive(Default)]
 pub(crate) struct Offsets {
     /// `None` is an offset that was dropped.
-    changes: IndexMap<(Group, QueueKey), Option<QueueOffset>, RandomState>,
+    changes: BTreeMap<Subject, Option<QueueOffset>>,
     /// Has no group without a queue.
-    disputed: HashMap<Group, HashMap<QueueKey, Cursors>>,
+    disputed: BTreeMap<Group, BTreeMap<QueueKey, Cursors>>,
     disputed_count: usize,
     /// Rises whenever an offset changes, here or in the log.
     pub version: u64,
@@ -122,7 +123,11 @@ impl Offsets {
     }
 
     pub fn select(&mut self, group: &Group, online: impl Fn(&Topic) -> Vec<Selection>) {
-        let queues = self.disputed.get(group).into_iter().flat_map(HashMap::keys);
+        let queues = self
+            .disputed
+            .get(group)
+            .into_iter()
+            .flat_map(BTreeMap::keys);
         for queue in Vec::from_iter(queues.cloned()) {
             self.change_cursors(group, &queue, |it| it.select(&online(&queue.topic)));
         }
@@ -144,7 +149,7 @@ impl Offsets {
     }
 
     fn store(&mut self, group: Group, queue: QueueKey, offset: Option<QueueOffset>) {
-        self.version += u64::from(self.changes.insert((group, queue), offset) != Some(offset));
+        self.version += u64::from(self.changes.insert((queue, group), offset) != Some(offset));
     }
 
     pub fn get(&self, logged: &Logged, group: &Group, queue: &QueueKey) -> Option<QueueOffset> {
@@ -153,17 +158,24 @@ impl Offsets {
     }
 
     pub fn change(&self, group: &Group, queue: &QueueKey) -> Option<Option<QueueOffset>> {
-        self.changes.get(&(group.clone(), queue.clone())).copied()
+        self.changes.get(&(queue.clone(), group.clone())).copied()
     }
 
-    pub fn changed(&self) -> Vec<(Group, QueueKey)> {
-        Vec::from_iter(self.changes.keys().cloned())
+    pub fn changed(&self) -> impl ExactSizeIterator<Item = &Subject> {
+        self.changes.keys()
+    }
+
+    /// The first change that follows `after`, or the first of all.
+    pub fn next_changed(&self, after: Option<&Subject>) -> Option<Subject> {
+        let start = after.map_or(Bound::Unbounded, Bound::Excluded);
+        let (next, _) = self.changes.range((start, Bound::Unbounded)).next()?;
+        Some(next.clone())
     }
 
     /// The log now says the same.
     pub fn logged(&mut self, group: &Group, queue: &QueueKey) {
-        let key = (group.clone(), queue.clone());
-        self.version += u64::from(self.changes.swap_remove(&key).is_some());
+        let key = (queue.clone(), group.clone());
+        self.version += u64::from(self.changes.remove(&key).is_some());
     }
 
     /// Takes a leader's entry, before it is applied. Consumers also commit to a follower, above all while the master
@@ -183,28 +195,32 @@ impl Offsets {
         self.version += 1;
     }
 
-    pub fn forget(&mut self, is_gone: impl Fn(&Group, &QueueKey) -> bool) {
-        self.disputed.retain(|group, queues| {
-            queues.retain(|queue, _| !is_gone(group, queue));
+    pub fn forget_topic(&mut self, topic: &Topic) {
+        self.disputed.retain(|_, queues| {
+            self.disputed_count -= queues.extract_if(queues_of(topic), |_, _| true).count();
             !queues.is_empty()
         });
-        self.disputed_count = self.disputed.values().map(HashMap::len).sum();
-        self.changes
-            .retain(|(group, queue), _| !is_gone(group, queue));
+        let first = (queues_of(topic).into_inner().0, Group::new(""));
+        let later = self.changes.range(first..).map(|(subject, _)| subject);
+        for subject in Vec::from_iter(later.take_while(|it| it.0.topic == *topic).cloned()) {
+            self.changes.remove(&subject);
+        }
         self.version += 1;
     }
 
-    /// Drops the commits that say no more than the log, and lists the others.
-    pub fn unlogged(&mut self, state: &State) -> Unlogged {
-        let mut commits = Vec::new();
-        self.changes.retain(|(group, queue), &mut offset| {
-            let basis = Basis::of(state, group, queue);
-            commits.extend(
-                (basis.logged != offset).then(|| (GroupValue::new(group, queue, offset), basis)),
-            );
-            basis.logged != offset
-        });
-        Unlogged(commits)
+    pub fn forget_disputes(&mut self, group: &Group) {
+        self.disputed_count -= self.disputed.remove(group).map_or(0, |queues| queues.len());
+    }
+
+    /// A row of the `commits` file. A commit that says no more than the log has none, and is dropped.
+    pub fn unlogged(&mut self, state: &State, subject: &Subject) -> Option<SavedCommit> {
+        let ((queue, group), offset) = (subject, *self.changes.get(subject)?);
+        let basis = Basis::of(state, group, queue);
+        if basis.logged == offset {
+            self.changes.remove(subject);
+            return None;
+        }
+        Some((GroupValue::new(group, queue, offset), basis))
     }
 
     /// Takes those of the saved commits that the log has not overtaken.
@@ -220,9 +236,19 @@ impl Offsets {
     }
 }
 
+fn queues_of(topic: &Topic) -> RangeInclusive<QueueKey> {
+    let queue = |id| QueueKey {
+        topic: topic.clone(),
+        id: QueueId(id),
+    };
+    queue(0)..=queue(u32::MAX)
+}
+
 /// The content of the `commits` file.
-#[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Unlogged(pub Vec<(Box<GroupValue<QueueOffset>>, Basis)>);
+#[derive(Default, Deserialize)]
+pub(crate) struct Unlogged(pub Vec<SavedCommit>);
+
+pub(crate) type SavedCommit = (Box<GroupValue<QueueOffset>>, Basis);
 
 /// What the log said when a commit was saved beside it.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -234,7 +260,7 @@ pub(crate) struct Basis {
 impl Basis {
     fn of(state: &State, group: &Group, queue: &QueueKey) -> Self {
         Self {
-            serial: state.queues.0.get(queue).map(|queue| queue.serial),
+            serial: state.queues.get(queue).map(|queue| queue.serial),
             logged: state.offsets.get(group, queue).copied(),
         }
     }
@@ -254,9 +280,5 @@ impl Unlogged {
             })
         };
         Ok(directory.read(COMMITS).await?.map(parse))
-    }
-
-    pub fn encode(&self, salt: Salt) -> Vec<u8> {
-        salt.wrap(&postcard::to_stdvec(self).expect("commits are plain data"))
     }
 }

@@ -9,23 +9,35 @@
 //! | Gone | dropping the slot, in either state | |
 //!
 //! A woken waiter is not told why. It looks at its queues again, and parks anew if they have nothing for it.
+//!
+//! Only so many are woken at a time, and each that goes wakes the next. So a message for 100,000 waiters neither
+//! makes a long turn, nor puts 100,000 tasks ahead of the next request.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use foldhash::HashMap;
 use slab::Slab;
 
-use crate::{PARKED_PULLS_MAX, QueueKey, Reader, Topic};
+use crate::pace::Pace;
+use crate::tables::SplitMap;
+use crate::{PARKED_PULLS_MAX, QueueId, QueueKey, Reader, Topic};
+
+const WOKEN_MAX: usize = 128;
+
+/// The keys in the table that a message in each queue of a topic would wake. No set is empty.
+type ByQueue = BTreeMap<QueueId, BTreeSet<usize>>;
 
 #[derive(Default)]
 pub(crate) struct ParkedPulls {
     waiters: RefCell<Slab<Waiter>>,
-    /// The keys in `waiters` that a message in each queue would wake. No set is empty.
-    by_queue: RefCell<HashMap<QueueKey, BTreeSet<usize>>>,
+    by_topic: RefCell<SplitMap<Topic, ByQueue>>,
+    /// The keys of those that are yet to be woken. One may have passed to a later waiter, which then looks in vain.
+    due: RefCell<VecDeque<Box<dyn Iterator<Item = usize>>>>,
+    woken: Cell<usize>,
+    is_waking: Cell<bool>,
     is_released: Cell<bool>,
 }
 
@@ -69,9 +81,10 @@ impl ParkedPulls {
             reader: reader.clone(),
             state: State::Waiting(None),
         });
-        let mut by_queue = self.by_queue.borrow_mut();
+        let mut by_topic = self.by_topic.borrow_mut();
         for queue in queues {
-            by_queue.entry(queue.clone()).or_default().insert(key);
+            let by_queue = by_topic.get_or_insert_with(queue.topic.clone(), ByQueue::new);
+            by_queue.entry(queue.id).or_default().insert(key);
         }
         Ok(ParkedSlot {
             table: self,
@@ -83,43 +96,83 @@ impl ParkedPulls {
     /// Further messages cost nothing until somebody parks on the queue again.
     #[inline]
     pub fn wake(&self, queue: &QueueKey) {
-        let mut by_queue = self.by_queue.borrow_mut();
-        if !by_queue.is_empty()
-            && let Some(keys) = by_queue.remove(queue)
+        if self.len() > 0
+            && let Some(keys) = self.change_topic(&queue.topic, |it| it.remove(&queue.id))
         {
-            let mut waiters = self.waiters.borrow_mut();
-            keys.into_iter().for_each(|key| waiters[key].wake());
+            self.wake_all(keys.into_iter());
         }
     }
 
     pub fn wake_topic(&self, topic: &Topic) {
-        let mut by_queue = self.by_queue.borrow_mut();
-        let of_topic = by_queue.extract_if(|queue, _| queue.topic == *topic);
-        // In an order that does not depend on the hasher.
-        for key in BTreeSet::from_iter(of_topic.flat_map(|(_, keys)| keys)) {
-            self.waiters.borrow_mut()[key].wake();
-        }
+        let by_queue = self.by_topic.borrow_mut().remove(topic);
+        self.wake_all(by_queue.unwrap_or_default().into_values().flatten());
     }
 
-    pub fn wake_readers(&self, chosen: impl Fn(&Reader) -> bool) {
-        for (_, waiter) in self.waiters.borrow_mut().iter_mut() {
-            if chosen(&waiter.reader) {
-                waiter.wake();
-            }
+    pub async fn wake_gone_readers(&self, pace: &mut Pace<'_>) {
+        let (mut gone, end) = (Vec::new(), self.waiters.borrow().capacity());
+        let is_gone = |key: &usize| {
+            let waiters = self.waiters.borrow();
+            waiters.get(*key).is_some_and(|it| it.reader.is_gone())
+        };
+        for first in (0..end).step_by(16).take_while(|_| self.len() > 0) {
+            gone.extend((first..first + 16).filter(is_gone));
+            pace.step().await;
         }
+        self.wake_all(gone.into_iter());
     }
 
     /// Wakes every waiter, and parks no more.
     pub fn release(&self) {
         self.is_released.set(true);
-        self.wake_readers(|_| true);
+        let end = self.waiters.borrow().capacity();
+        self.wake_all(0..end);
     }
-}
 
-impl Waiter {
-    fn wake(&mut self) {
-        if let State::Waiting(Some(waker)) = std::mem::replace(&mut self.state, State::Woken) {
-            waker.wake();
+    /// Drops the topic if that leaves it no queue.
+    fn change_topic<T>(
+        &self,
+        topic: &Topic,
+        change: impl FnOnce(&mut ByQueue) -> Option<T>,
+    ) -> Option<T> {
+        let mut by_topic = self.by_topic.borrow_mut();
+        let by_queue = by_topic.get_mut(topic)?;
+        let result = change(by_queue);
+        if by_queue.is_empty() {
+            by_topic.remove(topic);
+        }
+        result
+    }
+
+    fn wake_all(&self, keys: impl Iterator<Item = usize> + 'static) {
+        self.due.borrow_mut().push_back(Box::new(keys));
+        self.wake_due();
+    }
+
+    fn wake_due(&self) {
+        // A waker may drop its task, and so a slot, which comes back here.
+        if self.is_waking.replace(true) {
+            return;
+        }
+        while self.woken.get() < WOKEN_MAX
+            && let Some(key) = self.next_due()
+        {
+            let wake = |waiter: &mut Waiter| std::mem::replace(&mut waiter.state, State::Woken);
+            let before = self.waiters.borrow_mut().get_mut(key).map(wake);
+            if let Some(State::Waiting(waker)) = before {
+                self.woken.update(|count| count + 1);
+                waker.into_iter().for_each(Waker::wake);
+            }
+        }
+        self.is_waking.set(false);
+    }
+
+    fn next_due(&self) -> Option<usize> {
+        let mut due = self.due.borrow_mut();
+        loop {
+            match due.front_mut()?.next() {
+                None => due.pop_front(),
+                key => return key,
+            };
         }
     }
 }
@@ -147,15 +200,16 @@ impl Future for ParkedSlot<'_> {
 
 impl Drop for ParkedSlot<'_> {
     fn drop(&mut self) {
-        self.table.waiters.borrow_mut().remove(self.key);
-        let mut by_queue = self.table.by_queue.borrow_mut();
+        let waiter = self.table.waiters.borrow_mut().remove(self.key);
         for queue in self.queues {
-            if let Some(keys) = by_queue.get_mut(queue)
-                && keys.remove(&self.key)
-                && keys.is_empty()
-            {
-                by_queue.remove(queue);
-            }
+            self.table.change_topic(&queue.topic, |by_queue| {
+                let keys = by_queue.get_mut(&queue.id)?;
+                (keys.remove(&self.key) && keys.is_empty()).then(|| by_queue.remove(&queue.id))
+            });
+        }
+        if let State::Woken = waiter.state {
+            self.table.woken.update(|count| count - 1);
+            self.table.wake_due();
         }
     }
 }
@@ -165,6 +219,7 @@ mod tests {
     use futures_lite::future::{block_on, poll_once};
 
     use super::*;
+    use crate::bulk::blocking::Inline;
 
     fn is_woken(slot: &mut ParkedSlot<'_>) -> bool {
         block_on(poll_once(slot)).is_some()
@@ -202,7 +257,26 @@ mod tests {
         table.wake_topic(&queues[0].topic);
         assert!(is_woken(&mut other));
         drop(other);
-        assert_eq!((table.len(), table.by_queue.borrow().len()), (0, 0));
+        assert_eq!(
+            (table.len(), table.by_topic.borrow().iter().count()),
+            (0, 0)
+        );
+    }
+
+    #[test]
+    fn a_crowd_is_woken_a_few_at_a_time_and_to_the_last() {
+        let (table, queues, reader) = (ParkedPulls::default(), queues(), Arc::default());
+        let park = |_| table.park(&queues[..1], &reader).unwrap();
+        let mut slots = Vec::from_iter((0..10 * WOKEN_MAX).map(park));
+        table.wake(&queues[0]);
+        // Some leave before their turn.
+        slots.drain(2 * WOKEN_MAX..3 * WOKEN_MAX);
+        while !slots.is_empty() {
+            let woken = slots.iter_mut().map(is_woken).filter(|&it| it).count();
+            assert_eq!(woken, WOKEN_MAX);
+            slots.drain(..WOKEN_MAX);
+        }
+        assert_eq!((table.woken.get(), table.due.borrow().len()), (0, 0));
     }
 
     #[test]
@@ -212,7 +286,7 @@ mod tests {
         let park = |reader| table.park(&queues, reader);
         let mut slots = readers.each_ref().map(|it| park(it).unwrap());
         readers[0].leave();
-        table.wake_readers(Reader::is_gone);
+        block_on(table.wake_gone_readers(&mut Pace::new(&Inline)));
         assert_eq!(slots.each_mut().map(is_woken), [true, false]);
         assert_eq!(park(&readers[0]).err(), Some(NotParked::Released));
         table.release();

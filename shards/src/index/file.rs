@@ -25,7 +25,7 @@ use crate::{LogPosition, QueueSerial};
 const PAGE_BYTES: usize = BLOCK_BYTES;
 const PAYLOAD_BYTES: usize = PAGE_BYTES - 4;
 /// Building an index lets other tasks in after this many pages.
-const PAGES_PER_BREATH: usize = 16;
+const PAGES_PER_BREATH: usize = 4;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Header {
@@ -71,6 +71,10 @@ impl<R: Row> Table<R> {
         }
     }
 
+    fn pages_for(rows: usize) -> usize {
+        rows.div_ceil(Self::ROWS_PER_PAGE)
+    }
+
     fn len(&self) -> usize {
         self.rows as usize
     }
@@ -83,18 +87,25 @@ pub(crate) async fn build(
     salt: Salt,
     tasks: &dyn Tasks,
 ) -> Vec<u8> {
-    let mut image = vec![0; PAGE_BYTES];
+    // Growing the image would copy it in one step. Only a repaired segment can have more slots than records.
+    let pages = 1
+        + Table::<Run>::pages_for(index.queue_ends.count())
+        + Table::<Slot>::pages_for(index.starts.len())
+        + Table::<KeyRow>::pages_for(index.keys.iter().map(Vec::len).sum())
+        + Table::<SegmentOffset>::pages_for(index.starts.len())
+        + Table::<TimerRow>::pages_for(index.count_timers());
+    let mut image = Vec::with_capacity(pages * PAGE_BYTES);
+    image.resize(PAGE_BYTES, 0);
+    let mut slots = Vec::with_capacity(index.queue_ends.count().min(index.starts.len()));
     let runs = index.sealed_runs().scan(0, |next_slot: &mut u32, run| {
+        slots.extend((run.count > 0).then(|| index.slots(run.serial)));
         Some(Run {
             first_slot: std::mem::replace(next_slot, *next_slot + run.count),
             ..run
         })
     });
-    let slots = index
-        .queue_ends
-        .iter()
-        .flat_map(|end| index.slots(end.0))
-        .copied();
+    let runs = Table::build(&mut image, tasks, runs).await;
+    let slots = slots.into_iter().flatten().copied();
     let keys = index.keys.iter().flat_map(|bucket| {
         let mut sorted = bucket.clone();
         sorted.sort_unstable();
@@ -104,7 +115,7 @@ pub(crate) async fn build(
         base: index.base,
         end,
         times: index.times,
-        runs: Table::build(&mut image, tasks, runs).await,
+        runs,
         slots: Table::build(&mut image, tasks, slots).await,
         keys: Table::build(&mut image, tasks, keys).await,
         starts: Table::build(&mut image, tasks, index.starts.iter().copied()).await,
@@ -178,6 +189,17 @@ impl FileIndex {
     pub async fn runs(&self) -> Result<Vec<Run>> {
         self.pages
             .rows(self.header.runs, 0..self.header.runs.len())
+            .await
+    }
+
+    pub async fn runs_from(&self, first: QueueSerial, count: usize) -> Result<Vec<Run>> {
+        let runs = self.header.runs;
+        let (start, _) = self
+            .pages
+            .search(runs, None, |run| run.serial < first)
+            .await?;
+        self.pages
+            .rows(runs, start..runs.len().min(start + count))
             .await
     }
 

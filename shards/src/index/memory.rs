@@ -6,15 +6,15 @@
 use std::collections::BTreeMap;
 use std::ops::Bound;
 
-use foldhash::fast::RandomState;
-use indexmap::IndexMap;
-
 use super::StoreTimes;
 use super::rows::{KeyHash, KeyRow, Run, SegmentOffset, Slot, TimerRow};
+use crate::env::Tasks;
 use crate::filter::TagHash;
 use crate::log::entry::{Entry, Held, Meta, Span, TimerKey};
+use crate::pace::Pace;
 use crate::properties::Labels;
 use crate::record::{self, Record};
+use crate::tables::{ChunkedMap, SplitMap};
 use crate::{DelayLevel, LogPosition, QueueOffset, QueueSerial};
 
 /// Keys are kept apart by their first bits, so that they can be sorted a little at a time.
@@ -24,20 +24,45 @@ const ROWS_MAX: usize = 1_200_000;
 
 pub(crate) struct MemoryIndex {
     pub base: LogPosition,
-    pub(super) runs: IndexMap<QueueSerial, OpenRun, RandomState>,
+    runs: SplitMap<QueueSerial, OpenRun>,
     pub(super) keys: Vec<Vec<KeyRow>>,
     pub(super) starts: Vec<SegmentOffset>,
     timers: BTreeMap<TimerKey, (Span, DelayLevel)>,
     pub times: Option<StoreTimes>,
     /// Every live queue with its next offset at the seal, by serial. Empty until then.
-    pub(super) queue_ends: Vec<(QueueSerial, QueueOffset)>,
+    pub(super) queue_ends: Box<dyn QueueEnds>,
     /// The queues have skipped offsets. A run has no gaps, so the segment takes no more messages.
     pub has_gap: bool,
     rows: usize,
     lost_slots: u64,
 }
 
-pub(super) struct OpenRun {
+/// The next offset of every queue that was live at a seal.
+pub(crate) trait QueueEnds: Send + Sync {
+    fn count(&self) -> usize;
+    /// By serial.
+    fn starting_at(
+        &self,
+        first: QueueSerial,
+    ) -> Box<dyn Iterator<Item = (QueueSerial, QueueOffset)> + '_>;
+}
+
+type ListedEnds = ChunkedMap<QueueSerial, QueueOffset>;
+
+impl QueueEnds for ListedEnds {
+    fn count(&self) -> usize {
+        self.len()
+    }
+
+    fn starting_at(
+        &self,
+        first: QueueSerial,
+    ) -> Box<dyn Iterator<Item = (QueueSerial, QueueOffset)> + '_> {
+        Box::new(self.range(first..).map(|(&serial, &end)| (serial, end)))
+    }
+}
+
+struct OpenRun {
     pub first: QueueOffset,
     pub slots: Vec<Slot>,
 }
@@ -46,12 +71,12 @@ impl MemoryIndex {
     pub fn new(base: LogPosition) -> Self {
         Self {
             base,
-            runs: IndexMap::default(),
+            runs: SplitMap::default(),
             keys: vec![Vec::new(); 1 << KEY_BUCKET_BITS],
             starts: Vec::new(),
             timers: BTreeMap::new(),
             times: None,
-            queue_ends: Vec::new(),
+            queue_ends: Box::<ListedEnds>::default(),
             has_gap: false,
             rows: 0,
             lost_slots: 0,
@@ -91,7 +116,7 @@ impl MemoryIndex {
                 self.timers.remove(&key);
             }
             Meta::QueueEnd { serial, next, .. } => {
-                self.runs.entry(serial).or_insert(OpenRun {
+                self.runs.get_or_insert_with(serial, || OpenRun {
                     first: next,
                     slots: Vec::new(),
                 });
@@ -117,7 +142,7 @@ impl MemoryIndex {
         entry: &Entry<'_>,
         record: &Record<'_>,
     ) -> Option<()> {
-        let run = self.runs.entry(serial).or_insert(OpenRun {
+        let run = self.runs.get_or_insert_with(serial, || OpenRun {
             first: record.queue_offset,
             slots: Vec::new(),
         });
@@ -150,41 +175,61 @@ impl MemoryIndex {
 
     /// Seals the index with the next offset of every live queue.
     pub fn finish(&mut self, queue_ends: impl Iterator<Item = (QueueSerial, QueueOffset)>) {
-        self.queue_ends = queue_ends.collect();
-        self.queue_ends.sort_unstable();
+        self.finish_with(ListedEnds::from_iter(queue_ends));
     }
 
-    /// The queues that the segment has entries for, each with its next offset.
+    pub fn finish_with(&mut self, queue_ends: impl QueueEnds + 'static) {
+        self.queue_ends = Box::new(queue_ends);
+    }
+
+    /// Frees the index a little at a time: it has an allocation for each queue with a message.
+    pub async fn free(self, tasks: &dyn Tasks) {
+        let mut pace = Pace::new(tasks);
+        let (runs, timers) = (self.runs.into_rows(), self.timers.into_iter());
+        for () in runs.map(drop).chain(timers.map(drop)) {
+            pace.step().await;
+        }
+    }
+
+    /// The queues that the segment has entries for, each with its next offset, in no order.
     pub fn own_queue_ends(&self) -> impl Iterator<Item = (QueueSerial, QueueOffset)> {
         self.runs
             .iter()
-            .map(|(&serial, run)| (serial, run.first + run.slots.len() as u64))
+            .map(|(serial, run)| (*serial, run.first + run.slots.len() as u64))
     }
 
     /// Before the seal, only a queue with entries in the segment has a run. `first_slot` is always 0.
     pub fn run(&self, serial: QueueSerial) -> Option<Run> {
-        let (first, count) = match self.runs.get(&serial) {
-            Some(run) => (run.first, run.slots.len() as u32),
-            None => (
-                self.queue_ends[self
-                    .queue_ends
-                    .binary_search_by_key(&serial, |end| end.0)
-                    .ok()?]
-                .1,
-                0,
-            ),
-        };
-        Some(Run {
+        self.own_run(serial).or_else(|| {
+            let first = self.runs_from(serial).next();
+            first.filter(|run| run.serial == serial)
+        })
+    }
+
+    fn own_run(&self, serial: QueueSerial) -> Option<Run> {
+        self.runs.get(&serial).map(|run| Run {
             serial,
-            first,
-            count,
+            first: run.first,
+            count: run.slots.len() as u32,
             first_slot: 0,
         })
     }
 
     /// The run of every queue that was live at the seal, by serial.
     pub fn sealed_runs(&self) -> impl Iterator<Item = Run> {
-        self.queue_ends.iter().filter_map(|end| self.run(end.0))
+        self.runs_from(QueueSerial(0))
+    }
+
+    /// Those of the [sealed runs](Self::sealed_runs) that have this serial or a later one.
+    pub fn runs_from(&self, first: QueueSerial) -> impl Iterator<Item = Run> {
+        self.queue_ends.starting_at(first).map(|(serial, end)| {
+            self.own_run(serial).unwrap_or(Run {
+                serial,
+                first: end,
+                count: 0,
+                first_slot: 0,
+            })
+        })
     }
 
     /// A run's slots, from its first.
@@ -222,6 +267,10 @@ impl MemoryIndex {
             Bound::Unbounded,
         ));
         rows.map(|(&key, &(span, level))| TimerRow { key, span, level })
+    }
+
+    pub(super) fn count_timers(&self) -> usize {
+        self.timers.len()
     }
 
     pub fn has_timer(&self, key: TimerKey) -> bool {

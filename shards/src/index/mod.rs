@@ -69,6 +69,14 @@ impl SealedIndex {
         }
     }
 
+    /// The first `count` runs that have this serial or a later one.
+    pub async fn runs_from(&self, first: QueueSerial, count: usize) -> Result<Vec<Run>> {
+        match self {
+            Self::Memory(index) => Ok(index.runs_from(first).take(count).collect()),
+            Self::File(index) => index.runs_from(first, count).await,
+        }
+    }
+
     /// These slots of a run that this same index gave, counted from its first.
     pub async fn slots(&self, run: Run, range: Range<usize>) -> Result<Vec<Slot>> {
         match self {

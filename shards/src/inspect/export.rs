@@ -147,9 +147,9 @@ impl Export {
         let unchanged = logged
             .iter()
             .filter(|it| self.commits.change(it.group, &it.queue).is_none());
-        let changed = changed.into_iter().filter_map(|(group, queue)| {
-            let offset = self.commits.get(logged, &group, &queue)?;
-            Some(GroupValue::new(&group, &queue, Some(offset)))
+        let changed = changed.filter_map(|(queue, group)| {
+            let offset = self.commits.get(logged, group, queue)?;
+            Some(GroupValue::new(group, queue, Some(offset)))
         });
         unchanged
             .map(|it| it.restated())
@@ -186,7 +186,7 @@ impl Export {
         let State { gaps, queues, .. } = &self.last;
         let count = |(key, offsets): (QueueKey, Range<QueueOffset>)| match gaps.floor.offset.0 {
             0 => offsets.end - offsets.start,
-            _ => gaps.count_messages(queues.0[&key].serial, offsets),
+            _ => (queues.get(&key)).map_or(0, |it| gaps.count_messages(it.serial, offsets)),
         };
         self.queues()
             .into_iter()
@@ -229,7 +229,7 @@ impl Export {
     pub fn queues(&self) -> Vec<(QueueKey, Range<QueueOffset>)> {
         let runs = self.ask_index(async |index| index.runs().await);
         let runs = runs.unwrap_or_default();
-        let queues = self.last.queues.0.iter().map(|(key, queue)| {
+        let queues = self.last.queues.iter().map(|(key, queue)| {
             let first = match runs.binary_search_by_key(&queue.serial, |run| run.serial) {
                 Ok(found) => runs[found].first,
                 Err(_) => queue.min,
@@ -315,7 +315,7 @@ impl Export {
 fn is_deleted(last: &State, entry: &Entry<'_>, count: &mut u64) -> bool {
     let queue = entry
         .record
-        .and_then(|record| last.queues.get(record.topic, record.queue_id));
+        .and_then(|record| last.queues.named(record.topic, record.queue_id));
     let is_deleted = queue.map(|queue| queue.serial) != entry.meta.destination();
     *count += u64::from(is_deleted);
     is_deleted

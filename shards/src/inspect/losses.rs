@@ -203,7 +203,13 @@ impl LossTracker {
             }
         }
         self.runs.clear();
-        for queue in self.state.queues.0.values().filter(|it| !it.is_unplaced) {
+        for queue in self
+            .state
+            .queues
+            .iter()
+            .map(|it| it.1)
+            .filter(|it| !it.is_unplaced)
+        {
             self.just_listed.remove(&queue.serial);
             self.next.insert(queue.serial, queue.next);
         }
@@ -217,7 +223,7 @@ impl LossTracker {
 
     /// Notes, as the last thing before `end`, the queues that have got further than the log tells.
     fn learn_ends(&mut self, runs: &[Run], end: LogPosition) {
-        let live = self.state.queues.0.iter();
+        let live = self.state.queues.iter();
         let names = BTreeMap::from_iter(live.map(|(key, queue)| (queue.serial, key.clone())));
         for run in runs {
             let from = self.next.get(&run.serial).copied().unwrap_or_default();
@@ -259,20 +265,19 @@ impl LossTracker {
 
     /// Takes the snapshot that was made at `end`, where the log has been read to. False if the two differ.
     pub fn learn_from_snapshot(&mut self, snapshot: &State, end: LogPosition) -> bool {
-        let (known, open) = (&snapshot.queues.0, &snapshot.transactions.open);
+        let (known, open) = (&snapshot.queues, &snapshot.transactions.open);
         let deleted = self
             .state
             .queues
-            .0
             .iter()
-            .filter(|(key, _)| !known.contains_key(*key));
+            .filter(|(key, _)| known.get(key).is_none());
         let deleted: BTreeMap<_, _> = deleted
             .map(|(key, queue)| (key.topic.clone(), queue.last_entry))
             .collect();
         let ahead: Vec<_> = known
             .iter()
             .filter(|(key, queue)| {
-                let ours = self.state.queues.0.get(*key);
+                let ours = self.state.queues.get(key);
                 ours.is_none_or(|ours| (ours.serial, ours.next) != (queue.serial, queue.next))
             })
             .collect();
@@ -330,10 +335,11 @@ impl LossTracker {
                 .rfind(is_between)
                 .map(|range| range.start)
             {
-                self.state
-                    .queues
-                    .0
-                    .retain(|key, _| key.topic != topic || known.contains_key(key));
+                let keys = self.state.queues.iter().map(|it| it.0);
+                let gone = keys.filter(|key| key.topic == topic && known.get(key).is_none());
+                for key in Vec::from_iter(gone.cloned()) {
+                    self.state.queues.remove(&key);
+                }
                 self.notes.push(Note {
                     at,
                     meta: Meta::TopicDeleted { topic },
@@ -416,10 +422,7 @@ impl LossTracker {
             ..
         } = &self.state;
         self.gaps.retain(|(serial, key, _)| {
-            queues
-                .0
-                .get(key)
-                .is_some_and(|queue| queue.serial == *serial)
+            queues.get(key).is_some_and(|queue| queue.serial == *serial)
         });
         self.gaps
             .sort_by(|a, b| (&a.1, a.2.start).cmp(&(&b.1, b.2.start)));

@@ -131,7 +131,7 @@ impl Shard {
             .await?;
         let is_logged = {
             let state = self.state.borrow();
-            state.offsets.has_topic(topic) || state.queues.0.keys().any(|key| key.topic == *topic)
+            state.offsets.has_topic(topic) || state.queues.has_topic(topic)
         };
         if is_logged {
             self.room(NOTE_BYTES_MAX, Writer::Cleaner).await?;
@@ -148,8 +148,7 @@ impl Shard {
 
     /// Drops what is kept of a deleted topic beside the log.
     pub(super) fn forget_topic(&self, topic: &Topic) {
-        let mut offsets = self.offsets.borrow_mut();
-        offsets.forget(|_, queue| queue.topic == *topic);
+        self.offsets.borrow_mut().forget_topic(topic);
         self.parked.wake_topic(topic);
     }
 
@@ -310,8 +309,7 @@ impl Shard {
                 return done(Err(AppendError::TooManyTransactions));
             }
         }
-        let known =
-            (self.state.borrow().queues.0.get(&append.queue)).map(|it| (it.serial, it.next));
+        let known = (self.state.borrow().queues.get(&append.queue)).map(|it| (it.serial, it.next));
         let known = known.or_else(|| self.start_queue(&append.queue));
         let (origin, store_time) = (self.log.reserve(bytes), self.env.clock.now());
         let (serial, next) = known.unwrap_or((QueueSerial(origin.0), QueueOffset(0)));
@@ -471,7 +469,6 @@ impl Shard {
                     .state
                     .borrow_mut()
                     .queues
-                    .0
                     .get_mut(&key)
                     .filter(|queue| queue.serial == serial)
                 {

@@ -56,7 +56,7 @@ pub(super) struct UnreadLetters {
     expired_by: Timestamp,
     first_unread: QueueOffset,
     unlisted: Range<QueueOffset>,
-    copied: Range<QueueOffset>,
+    copied: Vec<Range<QueueOffset>>,
     listed: VecDeque<Listed>,
 }
 
@@ -85,7 +85,7 @@ impl UnreadLetters {
             }
             match self.listed.pop_front_if(|it| it.span.position < end) {
                 Some(letter) if letter.store_time <= self.expired_by => {}
-                Some(letter) if self.copied.contains(&letter.offset) => {}
+                Some(letter) if self.copied.iter().any(|it| it.contains(&letter.offset)) => {}
                 letter => return Ok(letter),
             }
         }
@@ -119,53 +119,56 @@ impl Shard {
         let Keep::Protected { demand, expired_by } = keep else {
             return Ok(Vec::new());
         };
-        let mut walks = Vec::new();
-        for (key, queue) in &self.state.borrow().queues.0 {
+        let (mut concerned, mut queues) = (Vec::new(), self.walk_queues());
+        while let Some((key, queue)) = queues.next().await {
             let topic = demand.0.get(&key.topic);
             let Some(topic) = topic.filter(|it| it.kind == TopicKind::DeadLetters) else {
                 continue;
             };
             let readers = topic.readers.iter();
-            let read = readers.filter_map(|it| self.committed_offset(&it.group, key));
+            let read = readers.filter_map(|it| self.committed_offset(&it.group, &key));
             let first_unread = read.fold(queue.min, QueueOffset::max);
-            walks.push(UnreadLetters {
-                queue: key.clone(),
+            queues.pace.count(topic.readers.len());
+            let mut walk = UnreadLetters {
+                queue: key,
                 serial: queue.serial,
                 expired_by: *expired_by,
                 first_unread,
                 unlisted: first_unread..queue.next,
-                copied: Range::default(),
+                copied: Vec::new(),
                 listed: VecDeque::new(),
-            });
-        }
-        let mut concerned = Vec::new();
-        for mut walk in walks {
+            };
             let first = self
                 .list(walk.serial, walk.unlisted.clone(), 1)
                 .await?
                 .pop();
             if first.is_some_and(|it| it.span.position < end) {
-                walk.copied = self.last_copied(&walk).await?;
+                walk.copied = self.find_copied(&walk).await?;
                 concerned.push(walk);
             }
+            self.env.tasks.yield_if_needed().await;
         }
         Ok(concerned)
     }
 
-    /// The letters that the queue's newest copy says have been copied.
-    async fn last_copied(&self, walk: &UnreadLetters) -> Result<Range<QueueOffset>> {
+    /// The letters that the queue's copies say have been copied. After a reset, the newest tells only of some.
+    async fn find_copied(&self, walk: &UnreadLetters) -> Result<Vec<Range<QueueOffset>>> {
+        let mut copied = Vec::<Range<QueueOffset>>::new();
         let earlier = |&end: &QueueOffset| self.message_before(&walk.queue, end);
         let newest_first = std::iter::successors(earlier(&walk.unlisted.end), earlier);
         let unread = newest_first.take_while(|&offset| offset >= walk.first_unread);
         for offset in unread.take(SEARCHED_MAX) {
             if let Some(letter) = self.list(walk.serial, offset..offset + 1, 1).await?.pop()
                 && let Some(source) = Source::of(&self.copy(letter.span).await?.record())
+                && copied
+                    .last()
+                    .is_none_or(|it| it.start > source.copied_from || it.end <= source.offset)
             {
-                return Ok(source.copied_from..source.offset + 1);
+                copied.push(source.copied_from..source.offset + 1);
             }
             self.env.tasks.yield_if_needed().await;
         }
-        Ok(Range::default())
+        Ok(copied)
     }
 
     /// Whether the log before `end` has dead letters that `keep` protects and that have no copy.

@@ -3,37 +3,28 @@
 //! Every index lists the end of every queue, and ends only rise. So "this segment or an earlier one holds a
 //! message that is kept" turns true once along the log, and is found by halves.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::Shard;
 use crate::error::Result;
 use crate::index::SealedIndex;
-use crate::index::rows::Run;
 use crate::log::entry::Meta;
+use crate::pace::Pace;
 use crate::segments::Segment;
+use crate::state::queues::Queue;
 use crate::state::timers::ROWS_AHEAD;
+use crate::tables::ChunkedMap;
 use crate::{
-    DeletableSegment, DeletionQuery, HeldLog, Holder, Keep, LogPosition, QueueOffset, QueueSerial,
-    Timestamp, TopicDemand, TopicKind,
+    DeletableSegment, DeletionQuery, Group, HeldLog, Holder, Keep, LogPosition, QueueKey,
+    QueueOffset, QueueSerial, Timestamp, TopicDemand, TopicKind,
 };
 
 /// Deleting a segment is futile if more than this share of it is written again.
 const CARRIED_PERCENT_MAX: u64 = 90;
 
-/// A queue's messages from some offset on, which must be kept.
-pub(super) struct Claim {
-    pub serial: QueueSerial,
-    pub from: QueueOffset,
-    holder: Holder,
-}
-
-impl Claim {
-    /// Whether the segment with these runs, or an earlier one, has a message of the claim.
-    fn reaches(&self, runs: &[Run]) -> bool {
-        let found = runs.binary_search_by_key(&self.serial, |run| run.serial);
-        found.is_ok_and(|found| runs[found].end() > self.from)
-    }
-}
+/// The offset from which each queue's messages must be kept, for the queues that have such messages.
+type Claims = ChunkedMap<QueueSerial, QueueOffset>;
 
 impl Shard {
     /// The segments that could go, oldest first.
@@ -48,7 +39,8 @@ impl Shard {
             Some(oldest) if has_expired(self.last_store_time(oldest).await?) => {}
             _ => return Ok(found),
         }
-        let unclaimed = self.count_unclaimed(list, &self.claims(&query.keep)).await;
+        let claims = self.claims(&query.keep).await;
+        let unclaimed = self.count_unclaimed(list, &claims).await;
         let end = list[..unclaimed].last().map_or(LogPosition(0), |it| it.end);
         let mut dead_letters = self.unread_dead_letters(end, &query.keep).await?;
         let mut restated_bytes = vec![0; unclaimed];
@@ -90,72 +82,128 @@ impl Shard {
     /// What `keep` makes the log hold on to. It is empty if every sealed segment could go.
     pub async fn held_log(&self, keep: &Keep) -> Result<HeldLog> {
         let _turn = self.retention_turn.acquire().await;
-        let (list, claims) = (self.segments.list(), self.claims(keep));
+        let (list, claims) = (self.segments.list(), self.claims(keep).await);
         let Some(segment) = list.get(self.count_unclaimed(&list, &claims).await) else {
             return Ok(HeldLog::default());
         };
-        let runs = self.segments.ask(segment, SealedIndex::runs).await?;
-        let claims = claims.into_iter().filter(|claim| claim.reaches(&runs));
-        let mut holders: Vec<Holder> = claims.map(|claim| claim.holder).collect();
-        holders.sort_unstable();
-        holders.dedup();
+        let (mut queues, mut runs) = (self.walk_queues(), self.walk_runs(segment));
+        let mut found = BTreeSet::new();
+        while let Some((key, queue)) = queues.next().await {
+            if claims.contains_key(&queue.serial)
+                && let Some(run) = runs.find(queue.serial).await?
+            {
+                self.visit_claims(&key, &queue, keep, &mut queues.pace, |group, from| {
+                    found.extend((from < run.end()).then(|| Holder {
+                        topic: key.topic.clone(),
+                        group: group.cloned(),
+                    }));
+                });
+            }
+        }
+        let mut holders = Vec::with_capacity(found.len());
+        for holder in found {
+            holders.push(holder);
+            queues.pace.step().await;
+        }
         Ok(HeldLog {
             bytes: self.log.accepted() - segment.base,
             holders,
         })
     }
 
-    pub(super) fn claims(&self, keep: &Keep) -> Vec<Claim> {
-        let (demand, is_early) = match keep {
-            Keep::Nothing => return Vec::new(),
-            Keep::Awaited(demand) => (demand, false),
-            Keep::Protected { demand, .. } => (demand, true),
-        };
-        let (unlisted, mut claims) = (TopicDemand::default(), Vec::new());
-        for (key, queue) in &self.state.borrow().queues.0 {
-            let topic = demand.0.get(&key.topic).unwrap_or(&unlisted);
-            let mut claim = |group, from: QueueOffset| {
-                let from = self.skip_gap(key, from.max(queue.min));
-                if from < queue.next {
-                    let topic = key.topic.clone();
-                    claims.push(Claim {
-                        serial: queue.serial,
-                        from,
-                        holder: Holder { topic, group },
-                    });
-                }
-            };
-            match topic.kind {
-                TopicKind::NeverRead if is_early => claim(None, queue.min),
-                TopicKind::System if is_early => {}
-                _ => {
-                    for reader in topic.readers.iter().filter(|it| it.is_active || !is_early) {
-                        let offset = self.committed_offset(&reader.group, key);
-                        claim(Some(reader.group.clone()), offset.unwrap_or(queue.min));
-                    }
-                }
+    async fn claims(&self, keep: &Keep) -> Claims {
+        let (mut claims, mut queues) = (Claims::default(), self.walk_queues());
+        while !matches!(keep, Keep::Nothing)
+            && let Some((key, queue)) = queues.next().await
+        {
+            let mut first = queue.next;
+            let note = |_: Option<&Group>, from| first = first.min(from);
+            self.visit_claims(&key, &queue, keep, &mut queues.pace, note);
+            if first < queue.next {
+                claims.insert(queue.serial, first);
             }
         }
         claims
     }
 
-    /// How many of the oldest segments no claim reaches. One whose index cannot be read counts as reached.
-    async fn count_unclaimed(&self, list: &[Rc<Segment>], claims: &[Claim]) -> usize {
-        if claims.is_empty() {
-            return list.len();
+    /// Whether `keep` spares a message of the queue that lies before `end`.
+    pub(super) fn is_claimed_below(
+        &self,
+        end: QueueOffset,
+        key: &QueueKey,
+        queue: &Queue,
+        keep: &Keep,
+        pace: &mut Pace<'_>,
+    ) -> bool {
+        let mut is_claimed = false;
+        if end > queue.min {
+            self.visit_claims(key, queue, keep, pace, |_, from| is_claimed |= from < end);
         }
+        is_claimed
+    }
+
+    /// Shows `visit` each group for which `keep` spares messages of the queue, with the first of those. No group
+    /// means that nobody reads the topic.
+    fn visit_claims(
+        &self,
+        key: &QueueKey,
+        queue: &Queue,
+        keep: &Keep,
+        pace: &mut Pace<'_>,
+        mut visit: impl FnMut(Option<&Group>, QueueOffset),
+    ) {
+        let (demand, is_early) = match keep {
+            Keep::Nothing => return,
+            Keep::Awaited(demand) => (demand, false),
+            Keep::Protected { demand, .. } => (demand, true),
+        };
+        let unlisted = TopicDemand::default();
+        let topic = demand.0.get(&key.topic).unwrap_or(&unlisted);
+        let mut claim = |group: Option<&Group>, from: QueueOffset| {
+            let from = self
+                .state
+                .borrow()
+                .gaps
+                .skip(queue.serial, from.max(queue.min));
+            if from < queue.next {
+                visit(group, from);
+            }
+        };
+        match topic.kind {
+            TopicKind::NeverRead if is_early => claim(None, queue.min),
+            TopicKind::System if is_early => {}
+            _ => {
+                for reader in topic.readers.iter().filter(|it| it.is_active || !is_early) {
+                    let offset = self.committed_offset(&reader.group, key);
+                    claim(Some(&reader.group), offset.unwrap_or(queue.min));
+                }
+                pace.count(topic.readers.len());
+            }
+        }
+    }
+
+    /// How many of the oldest segments no claim reaches. One whose index cannot be read counts as reached.
+    async fn count_unclaimed(&self, list: &[Rc<Segment>], claims: &Claims) -> usize {
         let mut candidates = 0..list.len();
         while !candidates.is_empty() {
             let middle = candidates.start + candidates.len() / 2;
-            match self.segments.ask(&list[middle], SealedIndex::runs).await {
-                Ok(runs) if !claims.iter().any(|claim| claim.reaches(&runs)) => {
-                    candidates.start = middle + 1
-                }
+            match self.is_reached(&list[middle], claims).await {
+                Ok(false) => candidates.start = middle + 1,
                 _ => candidates.end = middle,
             }
-            self.env.tasks.yield_if_needed().await;
         }
         candidates.start
+    }
+
+    /// Whether this segment or an earlier one has a message that is claimed.
+    async fn is_reached(&self, segment: &Rc<Segment>, claims: &Claims) -> Result<bool> {
+        let mut runs = self.walk_runs(segment);
+        for (&serial, &from) in claims.iter() {
+            if runs.find(serial).await?.is_some_and(|run| run.end() > from) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     async fn last_store_time(&self, segment: &Rc<Segment>) -> Result<Option<Timestamp>> {
@@ -164,8 +212,16 @@ impl Shard {
     }
 
     async fn has_queued_messages(&self, segment: &Rc<Segment>) -> Result<bool> {
-        let runs = self.segments.ask(segment, SealedIndex::runs).await?;
-        Ok(runs.iter().any(|run| run.count > 0))
+        let (mut runs, mut next) = (self.walk_runs(segment), Some(QueueSerial(0)));
+        while let Some(serial) = next
+            && let Some(run) = runs.first_from(serial).await?
+        {
+            if run.count > 0 {
+                return Ok(true);
+            }
+            next = run.serial.max(serial).0.checked_add(1).map(QueueSerial);
+        }
+        Ok(false)
     }
 
     /// The bytes of the segment's pending timers and open transactions.

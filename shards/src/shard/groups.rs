@@ -7,7 +7,8 @@ mod saving;
 pub(super) use self::saving::CommitsFile;
 use super::Shard;
 use crate::consumers::cursors::Cursors;
-use crate::{CommittedOffset, Group, QueueKey, QueueOffset, QueueProgress, TableFull};
+use crate::consumers::offsets::Subject;
+use crate::{CommittedOffset, Group, QueueKey, QueueOffset, QueueProgress, TableFull, Topic};
 
 impl Shard {
     /// Overwrites the offset with no check, even backwards, and whatever held it.
@@ -68,10 +69,13 @@ impl Shard {
     /// Shows `visit` the committed offsets, a few at a time so that the core can do other work. One
     /// that exists throughout is shown at least once. `visit` must not change offsets.
     pub async fn visit_offsets(&self, mut visit: impl FnMut(&Group, &QueueKey, QueueOffset)) {
-        for (group, queue) in self.first_commits() {
-            if let Some(offset) = self.committed_offset(&group, &queue) {
-                visit(&group, &queue, offset);
+        let (mut subject, mut pace) = (None, self.pace());
+        while let Some((queue, group)) = self.next_changed(&mut subject) {
+            let is_logged = self.state.borrow().offsets.get(group, queue).is_some();
+            if !is_logged && let Some(offset) = self.committed_offset(group, queue) {
+                visit(group, queue, offset);
             }
+            pace.step().await;
         }
         let mut after = None;
         loop {
@@ -88,18 +92,16 @@ impl Shard {
         }
     }
 
-    /// The offsets of which the log knows nothing yet.
-    pub(super) fn first_commits(&self) -> Vec<(Group, QueueKey)> {
-        let (logged, mut changed) = (
-            &self.state.borrow().offsets,
-            self.offsets.borrow().changed(),
-        );
-        changed.retain(|(group, queue)| logged.get(group, queue).is_none());
-        changed
+    /// Moves `subject` on to the next offset that has changed since it was logged. `None` is the start and the end.
+    fn next_changed<'a>(&self, subject: &'a mut Option<Subject>) -> Option<&'a Subject> {
+        *subject = self.offsets.borrow().next_changed(subject.as_ref());
+        subject.as_ref()
     }
 
     pub async fn offsets(&self) -> Vec<CommittedOffset> {
-        let mut offsets = Vec::new();
+        // With room for those that come meanwhile, since growing would copy the list in one step.
+        let count = self.state.borrow().offsets.len() + self.offsets.borrow().changed().len();
+        let mut offsets = Vec::with_capacity(2 * count);
         let keep = |group: &Group, queue: &QueueKey, offset| {
             let (group, queue) = (group.clone(), queue.clone());
             offsets.push(CommittedOffset {
@@ -141,16 +143,33 @@ impl Shard {
         count
     }
 
+    /// It looks once at each topic, and not at the other groups' offsets in the log.
     pub async fn forget_offsets(&self, group: &Group) {
-        let mut queues = Vec::new();
-        let note = |owner: &Group, queue: &QueueKey, _| {
-            queues.extend((owner == group).then(|| queue.clone()));
+        let forget = |queue| {
+            self.offsets
+                .borrow_mut()
+                .replace(group.clone(), queue, None)
         };
-        self.visit_offsets(note).await;
-        let mut offsets = self.offsets.borrow_mut();
-        offsets.forget(|owner, _| owner == group);
-        for queue in queues {
-            offsets.replace(group.clone(), queue, None);
+        self.offsets.borrow_mut().forget_disputes(group);
+        let (mut subject, mut pace) = (None, self.pace());
+        while let Some((queue, owner)) = self.next_changed(&mut subject) {
+            if owner == group {
+                forget(queue.clone());
+            }
+            pace.step().await;
+        }
+        let next_topic =
+            |after: Option<&Topic>| self.state.borrow().offsets.next_topic(after).cloned();
+        let mut next = next_topic(None);
+        while let Some(topic) = next {
+            let ids = self.state.borrow().offsets.queues_of(&topic, group);
+            for id in ids {
+                let topic = topic.clone();
+                forget(QueueKey { topic, id });
+                pace.step().await;
+            }
+            pace.step().await;
+            next = next_topic(Some(&topic));
         }
     }
 }

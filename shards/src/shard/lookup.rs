@@ -247,7 +247,7 @@ impl Shard {
         count: usize,
     ) -> Result<Vec<Listed>> {
         self.despite_retention(async || {
-            let Some(queue) = self.state.borrow().queues.0.get(queue).copied() else {
+            let Some(queue) = self.state.borrow().queues.get(queue).copied() else {
                 return Ok(Vec::new());
             };
             self.list(queue.serial, from.max(queue.min)..queue.visible, count)
@@ -259,7 +259,7 @@ impl Shard {
     /// The next offset of the queue that a copied entry is for, unless that queue's life is over.
     pub(super) fn destination_end(&self, copied: &Copied) -> Option<QueueOffset> {
         let (record, state) = (copied.record(), self.state.borrow());
-        let queue = state.queues.get(record.topic, record.queue_id)?;
+        let queue = state.queues.named(record.topic, record.queue_id)?;
         (copied.meta.destination() == Some(queue.serial)).then_some(queue.next)
     }
 

@@ -25,14 +25,13 @@ mod seal;
 mod slave_acks;
 mod transactions;
 mod unreadable;
+mod walks;
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
-
-use indexmap::IndexSet;
 
 pub(crate) use self::leadership::Leadership;
 pub use self::places::{LogPlace, Reach};
@@ -49,7 +48,7 @@ use crate::signal::{Semaphore, Signal};
 use crate::state::State;
 use crate::supervisor::Supervisor;
 use crate::{
-    FlushMode, LevelProgress, LogPosition, PhysicalOffset, Reader, Role, SEGMENT_BYTES_MAX,
+    FlushMode, LevelProgress, LogPosition, PhysicalOffset, Role, SEGMENT_BYTES_MAX,
     SEGMENT_BYTES_MIN, ShardConfig, ShardError, ShardId, ShardStats, Timestamp, Topic,
 };
 
@@ -152,7 +151,7 @@ impl Shard {
             state.apply(&gap).expect("a gap can lie anywhere");
         }
         // The log has synced all of this.
-        for queue in state.queues.0.values_mut() {
+        for queue in state.queues.values_mut() {
             queue.visible = queue.next;
         }
         let (commits_file, now) = (
@@ -290,23 +289,14 @@ impl Shard {
 
     /// The topics that have a queue or a committed offset here.
     pub fn topics(&self) -> Vec<Topic> {
-        let mut topics: IndexSet<Topic> = self
-            .state
-            .borrow()
-            .queues
-            .0
-            .keys()
-            .map(|key| key.topic.clone())
-            .collect();
-        topics.extend(
-            self.state
-                .borrow()
-                .offsets
-                .iter()
-                .map(|row| row.queue.topic),
-        );
-        topics.extend(self.first_commits().into_iter().map(|it| it.1.topic));
-        topics.into_iter().collect()
+        let (state, changed) = (self.state.borrow(), self.offsets.borrow());
+        let next = |topic: &&Topic| state.offsets.next_topic(Some(topic));
+        let with_offsets = std::iter::successors(state.offsets.next_topic(None), next);
+        let mut topics = Vec::from_iter(state.queues.topics().map(|it| it.0).chain(with_offsets));
+        topics.extend(changed.changed().map(|(queue, _)| &queue.topic));
+        topics.sort();
+        topics.dedup();
+        topics.into_iter().cloned().collect()
     }
 
     pub fn delay_progress(&self) -> Vec<LevelProgress> {
@@ -324,7 +314,7 @@ impl Shard {
             log_end: self.log.accepted(),
             log_synced: self.log.synced(),
             segments: self.segments.list().len() + 1,
-            queues: state.queues.0.len(),
+            queues: state.queues.len(),
             waiting_appends: waiting.len(),
             longest_wait: waiting.front().map_or(Duration::ZERO, |first| {
                 self.env.clock.uptime() - first.since
@@ -348,14 +338,14 @@ impl Shard {
 
     /// What a member recovers may have been overruled meanwhile.
     fn hide_until_committed(&self) {
-        for queue in self.state.borrow_mut().queues.0.values_mut() {
+        for queue in self.state.borrow_mut().queues.values_mut() {
             queue.visible = queue.min;
         }
         self.show_all_when_safe();
     }
 
     fn show_all_when_safe(&self) {
-        for (key, queue) in &self.state.borrow().queues.0 {
+        for (key, queue) in self.state.borrow().queues.iter() {
             self.show_when_safe(key.clone(), queue.serial, queue.next);
         }
     }
@@ -388,7 +378,7 @@ impl Shard {
         loop {
             self.env.clock.sleep(HOUSEKEEPING_PERIOD).await;
             self.roll_if_old();
-            self.parked.wake_readers(Reader::is_gone);
+            self.parked.wake_gone_readers(&mut self.pace()).await;
         }
     }
 }

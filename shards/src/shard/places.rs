@@ -1,6 +1,5 @@
 //! Places in the log that another log can refer to, so that a replica can tell whether it has got that far.
 
-use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::Shard;
@@ -34,12 +33,11 @@ impl Shard {
 
     /// The serial of each topic's oldest queue. Only a deletion of the topic changes it.
     pub fn oldest_queues(&self) -> Vec<(Topic, QueueSerial)> {
-        let mut oldest = IndexMap::new();
-        for (key, queue) in &self.state.borrow().queues.0 {
-            let serial = oldest.entry(key.topic.clone()).or_insert(queue.serial);
-            *serial = queue.serial.min(*serial);
-        }
-        oldest.into_iter().collect()
+        let state = self.state.borrow();
+        let topics = state.queues.topics();
+        topics
+            .map(|(topic, serial)| (topic.clone(), serial))
+            .collect()
     }
 
     /// For a slave that takes over and is [behind](Reach::Behind) a place. Its clock, from which its term comes, is behind its

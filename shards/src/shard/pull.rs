@@ -10,6 +10,7 @@ use crate::cache::Need;
 use crate::consumers::parked::NotParked;
 use crate::env::Priority;
 use crate::error::Result;
+use crate::filter::{Filter, WORK_AT_ONCE};
 use crate::log::entry::{Entry, Span};
 use crate::{Pull, PullLimit, PullStatus, Pulled, QueueOffset, QueueRange, QueueSerial};
 
@@ -63,7 +64,7 @@ impl Shard {
         }
         // Boxed, so that a parked pull does not carry the memory of a read.
         Box::pin(self.despite_retention(async || {
-            let queue = self.state.borrow().queues.0.get(&pull.queue).copied();
+            let queue = self.state.borrow().queues.get(&pull.queue).copied();
             let range = queue.map_or_else(|| self.range(&pull.queue), |queue| queue.range());
             let past_gap = queue.map_or(range.min, |it| {
                 self.state.borrow().gaps.skip(it.serial, offset)
@@ -191,7 +192,36 @@ impl Shard {
             (pulled.next_offset, expected) = (offset + 1, &expected[1..]);
             Some(())
         };
-        self.read(&spans, Priority::Background, copy).await
+        self.read_filtered(&spans, &[&pull.filter], copy).await
+    }
+
+    /// [`read`](Self::read) for a `visit` that applies `filters`. It gives way whenever they have worked for a while.
+    pub(super) async fn read_filtered(
+        &self,
+        mut spans: &[Span],
+        filters: &[&Filter],
+        mut visit: impl FnMut(&Entry<'_>, &[u8]) -> Option<()>,
+    ) -> Result<()> {
+        let work = |bytes: u32| -> usize { filters.iter().map(|it| it.work(bytes as usize)).sum() };
+        let (is_work, mut has_read_ahead) = (work(0) > 0, false);
+        while !spans.is_empty() {
+            let mut done = 0;
+            let is_last = |span: &Span| {
+                done += work(span.bytes);
+                done >= WORK_AT_ONCE
+            };
+            let last = is_work.then(|| spans.iter().position(is_last)).flatten();
+            let (now, later) = spans.split_at(last.map_or(spans.len(), |last| last + 1));
+            if !later.is_empty() && !std::mem::replace(&mut has_read_ahead, true) {
+                self.read_ahead(spans, Need::Certain);
+            }
+            self.read(now, Priority::Background, &mut visit).await?;
+            if is_work {
+                self.env.tasks.yield_if_needed().await;
+            }
+            spans = later;
+        }
+        Ok(())
     }
 
     fn read_ahead_for(&self, pull: &Pull, next: &[Listed]) {

@@ -14,7 +14,7 @@ impl Shard {
     /// `offset`, or the end of the gap that it lies in.
     pub fn skip_gap(&self, queue: &QueueKey, offset: QueueOffset) -> QueueOffset {
         let state = self.state.borrow();
-        match state.queues.0.get(queue) {
+        match state.queues.get(queue) {
             Some(queue) => state.gaps.skip(queue.serial, offset),
             None => offset.max(state.gaps.start(queue)),
         }
@@ -34,14 +34,14 @@ impl Shard {
     /// The offset of the last message before `end`, whether or not retention has taken it.
     pub fn message_before(&self, queue: &QueueKey, end: QueueOffset) -> Option<QueueOffset> {
         let state = self.state.borrow();
-        let end = state.gaps.skip_back(state.queues.0.get(queue)?.serial, end);
+        let end = state.gaps.skip_back(state.queues.get(queue)?.serial, end);
         end.0.checked_sub(1).map(QueueOffset)
     }
 
     /// How many offsets of `range` lie in no gap.
     pub fn count_messages(&self, queue: &QueueKey, range: Range<QueueOffset>) -> u64 {
         let state = self.state.borrow();
-        let queue = state.queues.0.get(queue);
+        let queue = state.queues.get(queue);
         queue.map_or(0, |queue| state.gaps.count_messages(queue.serial, range))
     }
 

@@ -6,16 +6,76 @@ use super::append::Writer;
 use crate::error::Result;
 use crate::log::entry::{GroupValue, Meta};
 use crate::state::State;
-use crate::{AppendError, LogPosition, ShardError};
+use crate::state::group_table::Visited;
+use crate::{AppendError, LogPosition, QueueKey, QueueSerial, ShardError};
+
+const ROWS_AT_ONCE: usize = 256;
+
+/// The table that a search for stale rows has got to, and the last row that it has seen there.
+///
+/// A queue that is deleted meanwhile moves to a later table, and so does a deleted one that is forgotten.
+enum Search {
+    Queues(Option<QueueSerial>),
+    Deleted(Option<QueueKey>),
+    Offsets(Option<Visited>),
+    Owners(Option<Visited>),
+    Done,
+}
+
+impl Search {
+    /// Looks at the next few rows. For each whose last entry is before `end`, it gives that position and an entry
+    /// that would say the row again.
+    fn step(&mut self, state: &State, end: LogPosition) -> Option<Vec<(LogPosition, Meta)>> {
+        let mut stale = Vec::new();
+        let mut note = |at, meta: &dyn Fn() -> Meta| stale.extend((at < end).then(|| (at, meta())));
+        *self = match std::mem::replace(self, Self::Done) {
+            Self::Queues(after) => {
+                let mut last = None;
+                for (key, queue) in state.queues.after(after).take(ROWS_AT_ONCE) {
+                    note(queue.last_entry, &|| queue.restated(key));
+                    last = Some(queue.serial);
+                }
+                last.map_or(Self::Deleted(None), |last| Self::Queues(Some(last)))
+            }
+            Self::Deleted(after) => {
+                let mut last = None;
+                for (key, start) in state.gaps.deleted.after(after).take(ROWS_AT_ONCE) {
+                    note(start.last_entry, &|| Meta::QueueDeleted {
+                        queue: key.clone(),
+                        next: start.offset,
+                    });
+                    last = Some(key);
+                }
+                if last.is_none() && state.gaps.floor.offset.0 > 0 {
+                    note(state.gaps.floor.last_entry, &|| restated_floor(state));
+                }
+                last.map_or(Self::Offsets(None), |last| {
+                    Self::Deleted(Some(last.clone()))
+                })
+            }
+            Self::Offsets(after) => {
+                let last = state.offsets.visit_after(after, |row| {
+                    note(row.last_entry, &|| Meta::Offset(row.restated()))
+                });
+                last.map_or(Self::Owners(None), |last| Self::Offsets(Some(last)))
+            }
+            Self::Owners(after) => {
+                let last = state.owners.visit_after(after, |row| {
+                    note(row.last_entry, &|| Meta::Owner(row.restated()))
+                });
+                last.map_or(Self::Done, |last| Self::Owners(Some(last)))
+            }
+            Self::Done => return None,
+        };
+        Some(stale)
+    }
+}
 
 impl Shard {
     /// On a full disk they may not fit in what is left of the last segment, however few they are: an earlier pass may
     /// have filled it and deleted nothing. The snapshot has them too, so they wait for the space that the deletion frees.
     pub(super) async fn restate_before(&self, end: LogPosition) -> Result<()> {
-        let mut stale = Vec::new();
-        self.visit_restatements(end, |_, meta| stale.push(meta))
-            .await;
-        match self.restate(stale).await {
+        match self.restate(end).await {
             Err(ShardError::Refused(AppendError::DiskFull)) => {
                 self.may_owe_restatements.set(true);
                 Ok(())
@@ -33,14 +93,25 @@ impl Shard {
         }
     }
 
-    async fn restate(&self, stale: Vec<Meta>) -> Result<()> {
-        for meta in stale {
-            while !self.try_restate(&meta)? {
-                self.log_moved().await?;
+    async fn restate(&self, end: LogPosition) -> Result<()> {
+        let mut search = Search::Queues(None);
+        while let Some(stale) = self.next_stale(&mut search, end).await {
+            for (_, meta) in stale {
+                while !self.try_restate(&meta)? {
+                    self.log_moved().await?;
+                }
             }
-            self.env.tasks.yield_if_needed().await;
         }
         Ok(())
+    }
+
+    async fn next_stale(
+        &self,
+        search: &mut Search,
+        end: LogPosition,
+    ) -> Option<Vec<(LogPosition, Meta)>> {
+        self.env.tasks.yield_if_needed().await;
+        search.step(&self.state.borrow(), end)
     }
 
     /// False if there is no room yet.
@@ -62,36 +133,9 @@ impl Shard {
         end: LogPosition,
         mut visit: impl FnMut(LogPosition, Meta),
     ) {
-        let (offsets, owners) = {
-            let state = self.state.borrow();
-            for (key, queue) in state.queues.0.iter().filter(|it| it.1.last_entry < end) {
-                visit(queue.last_entry, queue.restated(key));
-            }
-            for (key, start) in state.gaps.deleted.iter().filter(|it| it.1.last_entry < end) {
-                let (queue, next) = (key.clone(), start.offset);
-                visit(start.last_entry, Meta::QueueDeleted { queue, next });
-            }
-            let floor = state.gaps.floor;
-            if floor.offset.0 > 0 && floor.last_entry < end {
-                visit(floor.last_entry, restated_floor(&state));
-            }
-            (state.offsets.clone(), state.owners.clone())
-        };
-        let offsets = offsets.iter().map(|row| {
-            let is_stale = row.last_entry < end;
-            is_stale.then(|| (row.last_entry, Meta::Offset(row.restated())))
-        });
-        let owners = owners.iter().map(|row| {
-            let is_stale = row.last_entry < end;
-            is_stale.then(|| (row.last_entry, Meta::Owner(row.restated())))
-        });
-        for (number, stale) in offsets.chain(owners).enumerate() {
-            if let Some((position, meta)) = stale {
-                visit(position, meta);
-            }
-            if number % 1024 == 1023 {
-                self.env.tasks.yield_if_needed().await;
-            }
+        let mut search = Search::Queues(None);
+        while let Some(stale) = self.next_stale(&mut search, end).await {
+            stale.into_iter().for_each(|(at, meta)| visit(at, meta));
         }
     }
 }
@@ -108,7 +152,7 @@ fn restated_floor(state: &State) -> Meta {
 fn up_to_date(state: &State, meta: &Meta) -> Option<Meta> {
     Some(match meta {
         Meta::QueueEnd { queue, .. } | Meta::QueueDeleted { queue, .. } => {
-            match state.queues.0.get(queue) {
+            match state.queues.get(queue) {
                 Some(live) => live.restated(queue),
                 None => Meta::QueueDeleted {
                     next: state.gaps.deleted.get(queue)?.offset,

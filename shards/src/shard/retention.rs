@@ -6,20 +6,20 @@
 
 use std::rc::Rc;
 
-use foldhash::HashMap;
 use futures_lite::future::or;
 
 use super::Shard;
 use super::append::Writer;
 use super::delivery::Fate;
-use super::demand::Claim;
 use super::unreadable::Reading;
+use super::walks::RunWalk;
 use crate::error::Result;
-use crate::index::SealedIndex;
 use crate::log::entry::{Held, Meta};
 use crate::record::Record;
 use crate::segments::Segment;
 use crate::state::State;
+use crate::state::queues::Queue;
+use crate::tables::ChunkedMap;
 use crate::{
     DeletedSegment, Group, Keep, LogPosition, OldestSegment, QueueKey, QueueOffset, QueueSerial,
 };
@@ -28,7 +28,7 @@ use crate::{
 const COMMIT_WAIT: std::time::Duration = std::time::Duration::from_secs(30);
 
 /// The first offset that each queue has from some segment on.
-type Minimums = HashMap<QueueSerial, QueueOffset>;
+type Minimums = ChunkedMap<QueueSerial, QueueOffset>;
 
 impl Shard {
     /// `None` while no segment can go.
@@ -86,12 +86,9 @@ impl Shard {
         let minimums = self.minimums_from(segment.end).await?;
         let unconsumed_messages = self.unconsumed(&minimums).await;
 
-        // Nothing waits from here to the deletion, so no offset can be reset in between.
-        let is_lost = |claim: &Claim| minimums.get(&claim.serial) > Some(&claim.from);
-        if self.claims(keep).iter().any(is_lost) {
+        if self.would_lose(&minimums, keep).await || !self.raise_minimums(&minimums, keep).await {
             return Ok(None);
         }
-        self.raise_minimums(&minimums);
         // A file that stays while a later one goes would leave a gap in the log.
         self.segments
             .delete_oldest()
@@ -108,7 +105,7 @@ impl Shard {
     pub(super) async fn find_minimums(&self) {
         if self.log_start() > LogPosition(0) {
             match self.minimums_from(self.log_start()).await {
-                Ok(minimums) => self.raise_minimums(&minimums),
+                Ok(minimums) => _ = self.raise_minimums(&minimums, &Keep::Nothing).await,
                 Err(error) => {
                     tracing::warn!("queues may report a minimum offset that has expired: {error}")
                 }
@@ -237,67 +234,92 @@ impl Shard {
 
     /// `start` is the base of a segment.
     async fn minimums_from(&self, start: LogPosition) -> Result<Minimums> {
-        let older: Vec<(QueueSerial, QueueOffset)> = {
-            let state = self.state.borrow();
-            state
-                .queues
-                .0
-                .values()
-                .filter(|queue| queue.serial.0 < start.0)
-                .map(|queue| (queue.serial, queue.next))
-                .collect()
-        };
-        let (mut minimums, mut unknown) = (Minimums::default(), older);
-        let mut base = start;
-        // The first index lists every queue, unless it was rebuilt with none before it.
-        while let Some(segment) = self
-            .segments
-            .containing(base)
-            .filter(|_| !unknown.is_empty())
+        let (mut minimums, mut queues) = (Minimums::default(), self.walk_queues());
+        let mut indexes = Vec::new();
+        while let Some((_, queue)) = queues.next().await
+            && queue.serial.0 < start.0
         {
-            let runs = self.segments.ask(&segment, SealedIndex::runs).await?;
-            unknown.retain(|&(serial, _)| {
-                match runs.binary_search_by_key(&serial, |run| run.serial) {
-                    Ok(found) => minimums.insert(serial, runs[found].first).is_some(),
-                    Err(_) => true,
-                }
-            });
-            base = segment.end;
+            let first = self.first_offset_from(start, &queue, &mut indexes).await?;
+            minimums.insert(queue.serial, first);
+            queues.pace.count(indexes.len());
         }
-        let active = &self.state.borrow().index;
-        minimums.extend(
-            unknown
-                .into_iter()
-                .map(|(serial, next)| (serial, active.run(serial).map_or(next, |run| run.first))),
-        );
         Ok(minimums)
     }
 
-    fn raise_minimums(&self, minimums: &Minimums) {
-        let State { queues, gaps, .. } = &mut *self.state.borrow_mut();
-        for queue in queues.0.values_mut() {
-            if let Some(&minimum) = minimums.get(&queue.serial) {
+    /// `indexes` are those from `start` on that earlier queues have needed.
+    async fn first_offset_from<'a>(
+        &'a self,
+        start: LogPosition,
+        queue: &Queue,
+        indexes: &mut Vec<RunWalk<'a>>,
+    ) -> Result<QueueOffset> {
+        // The first index lists every queue, unless it was rebuilt with none before it.
+        for number in 0.. {
+            if number == indexes.len() {
+                let base = indexes.last().map_or(start, |it| it.segment.end);
+                let Some(segment) = self.segments.containing(base) else {
+                    break;
+                };
+                indexes.push(self.walk_runs(&segment));
+            }
+            if let Some(run) = indexes[number].find(queue.serial).await? {
+                return Ok(run.first);
+            }
+        }
+        let active = self.state.borrow().index.run(queue.serial);
+        Ok(active.map_or(queue.next, |run| run.first))
+    }
+
+    /// Whether some queue has a message below its minimum that `keep` spares.
+    async fn would_lose(&self, minimums: &Minimums, keep: &Keep) -> bool {
+        let mut queues = self.walk_queues();
+        while !matches!(keep, Keep::Nothing)
+            && let Some((key, queue)) = queues.next().await
+        {
+            if let Some(&minimum) = minimums.get(&queue.serial)
+                && self.is_claimed_below(minimum, &key, &queue, keep, &mut queues.pace)
+            {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Each queue is checked again in the step that raises its minimum, since an offset may have been reset
+    /// meanwhile. The walk then ends with false. The queues before that one have given up only what could go.
+    async fn raise_minimums(&self, minimums: &Minimums, keep: &Keep) -> bool {
+        let mut walk = self.walk_queues();
+        while let Some((key, queue)) = walk.next().await {
+            let Some(&minimum) = minimums.get(&queue.serial) else {
+                continue;
+            };
+            if self.is_claimed_below(minimum, &key, &queue, keep, &mut walk.pace) {
+                return false;
+            }
+            let State { queues, gaps, .. } = &mut *self.state.borrow_mut();
+            if let Some(queue) = queues.get_mut(&key) {
                 let minimum = gaps.skip(queue.serial, minimum);
                 queue.min = queue.min.max(minimum.min(queue.visible));
                 gaps.drop_before(queue.serial, queue.min);
             }
         }
+        true
     }
 
     /// How many of the messages below `minimums` the slowest group of each queue has yet to read.
     async fn unconsumed(&self, minimums: &Minimums) -> u64 {
-        let mut by_queue = HashMap::<QueueSerial, u64>::default();
+        let (mut by_queue, mut sum) = (ChunkedMap::<QueueSerial, u64>::default(), 0_u64);
         let note = |_: &Group, key: &QueueKey, offset: QueueOffset| {
-            if let Some(queue) = self.state.borrow().queues.0.get(key)
+            if let Some(queue) = self.state.borrow().queues.get(key)
                 && let Some(&minimum) = minimums.get(&queue.serial)
+                && let unread @ 1.. = self.count_messages(key, offset.max(queue.min)..minimum)
             {
-                let unread = by_queue.entry(queue.serial).or_default();
-                *unread = self
-                    .count_messages(key, offset.max(queue.min)..minimum)
-                    .max(*unread);
+                let most = by_queue.get_or_default(queue.serial);
+                sum = sum.saturating_add(unread.saturating_sub(*most));
+                *most = unread.max(*most);
             }
         };
         self.visit_offsets(note).await;
-        by_queue.values().sum()
+        sum
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! A snapshot is written only when the log is synced and committed up to it, and every segment before it has its index.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Duration;
@@ -37,11 +37,12 @@ pub(super) struct Seals {
 
 struct Seal {
     segment: Rc<Segment>,
-    index: Rc<MemoryIndex>,
     link: Link,
-    /// From then on a reader may rebuild the file, so a second try must not write it too.
-    has_index_file: Cell<bool>,
-    snapshot: Snapshot,
+    /// Until its file is written. From then on a reader may rebuild that, so a second try must not write it too.
+    index: RefCell<Option<Rc<MemoryIndex>>>,
+    /// Until it is encoded.
+    snapshot: Cell<Option<Snapshot>>,
+    encoded: OnceCell<Vec<u8>>,
 }
 
 impl Seals {
@@ -67,10 +68,10 @@ impl Seals {
         let segment = segments.push(index.clone(), link.end);
         self.unfinished.borrow_mut().push_back(Rc::new(Seal {
             segment,
-            index,
             link,
-            has_index_file: Cell::new(false),
-            snapshot,
+            index: RefCell::new(Some(index)),
+            snapshot: Cell::new(Some(snapshot)),
+            encoded: OnceCell::new(),
         }));
         self.added.notify();
     }
@@ -80,12 +81,21 @@ impl Seals {
         let _turn = self.turn.acquire().await;
         let seal = self.unfinished.borrow()[0].clone();
         let write = async {
-            if !seal.has_index_file.get() {
-                segments.write_index(&seal.segment, &seal.index).await?;
-                seal.has_index_file.set(true);
+            let (index, tasks) = (seal.index.borrow().clone(), &*segments.tasks);
+            if let Some(index) = index {
+                segments.write_index(&seal.segment, &index).await?;
+                seal.index.take();
+                if let Some(index) = Rc::into_inner(index) {
+                    index.free(tasks).await;
+                }
             }
-            let snapshot = seal.snapshot.encode(segments.salt, &*segments.tasks).await;
-            segments.directory.replace(SNAPSHOT, &snapshot).await
+            if let Some(snapshot) = seal.snapshot.take() {
+                let encoded = snapshot.encode(segments.salt, tasks).await;
+                seal.encoded.get_or_init(|| encoded);
+            }
+            let encoded = seal.encoded.get();
+            let encoded = encoded.expect("only the end of the shard cuts a seal short");
+            segments.directory.replace(SNAPSHOT, encoded).await
         };
         match write.await {
             Ok(()) => {

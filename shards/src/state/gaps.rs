@@ -4,11 +4,11 @@
 //! grown past it. So an offset that may have been given out is never given out again: where messages may be gone,
 //! the queue goes on behind a gap.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use crate::tables::ChunkedMap;
 use crate::{LogPosition, QueueKey, QueueOffset, QueueSerial, Timestamp};
 
 /// The most deleted queues whose ends one shard remembers. Past it, every new queue starts behind the lowest of them.
@@ -22,11 +22,11 @@ pub(crate) struct Start {
     pub last_entry: LogPosition,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Deserialize)]
 pub(crate) struct Gaps {
     /// Those of each live queue, in order and apart. Retention drops the ones that it has passed.
-    by_queue: BTreeMap<QueueSerial, Vec<Range<QueueOffset>>>,
-    pub deleted: BTreeMap<QueueKey, Start>,
+    pub(super) by_queue: ChunkedMap<QueueSerial, Vec<Range<QueueOffset>>>,
+    pub deleted: ChunkedMap<QueueKey, Start>,
     /// For every queue that does not exist. A log that has lost its end may have lost whole queues.
     pub floor: Start,
     /// When the log was last found to have lost its end.
@@ -45,7 +45,7 @@ impl Gaps {
         if gap.is_empty() {
             return;
         }
-        let gaps = self.by_queue.entry(serial).or_default();
+        let gaps = self.by_queue.get_or_default(serial);
         match gaps.last_mut() {
             Some(last) if last.end >= gap.start => last.end = last.end.max(gap.end),
             _ => gaps.push(gap),
@@ -105,7 +105,8 @@ impl Gaps {
         if self.deleted.len() > DELETED_QUEUES_MAX {
             let mut ends = Vec::from_iter(self.deleted.values().map(|it| it.offset));
             let median = *ends.select_nth_unstable(DELETED_QUEUES_MAX / 2).1;
-            self.deleted.retain(|_, it| it.offset > median);
+            let all = std::mem::take(&mut self.deleted).into_rows();
+            self.deleted = all.filter(|(_, it)| it.offset > median).collect();
             // A replay may not arrive at this floor by itself, so retention restates it at once.
             self.floor = Start {
                 offset: self.floor.offset.max(median),

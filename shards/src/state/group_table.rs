@@ -1,31 +1,29 @@
 //! What the log says of each group in each queue, such as its offset.
-//!
-//! A clone shares its rows with the original until one of them changes. So a snapshot takes one at the seal,
-//! and encodes it later in steps.
 
-use std::collections::BTreeMap;
-use std::ops::Bound;
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::env::Tasks;
 use crate::log::entry::GroupValue;
+use crate::tables::ChunkedMap;
 use crate::{Group, LogPosition, QueueId, QueueKey, Topic};
 
-/// A walk gives way to other tasks after about this many rows.
-const ROWS_AT_ONCE: usize = 1024;
+/// A walk gives way to other tasks after this many rows.
+const ROWS_AT_ONCE: usize = 256;
 
-type Pairs<T> = BTreeMap<(Topic, Group), Rc<Vec<Row<T>>>>;
+type Pairs<T> = ChunkedMap<(Topic, Group), Rc<Vec<Row<T>>>>;
+
+/// The last row that a walk has visited.
+pub(crate) struct Visited((Topic, Group), QueueId);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Row<T> {
+pub(super) struct Row<T> {
     id: QueueId,
     value: T,
     last_entry: LogPosition,
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Deserialize)]
 #[serde(from = "Pairs<T>")]
 pub(crate) struct GroupTable<T> {
     /// The rows of a pair are in the order of their queues, and there is at least one.
@@ -44,7 +42,7 @@ pub(crate) struct Listed<'a, T> {
 
 impl<T> Default for GroupTable<T> {
     fn default() -> Self {
-        Pairs::new().into()
+        Pairs::default().into()
     }
 }
 
@@ -55,7 +53,12 @@ impl<T> From<Pairs<T>> for GroupTable<T> {
     }
 }
 
-impl<T: Clone + Serialize> GroupTable<T> {
+impl<T: Clone> GroupTable<T> {
+    /// The rows as they are now, without copying them.
+    pub(super) fn share(&mut self) -> Pairs<T> {
+        self.pairs.share()
+    }
+
     pub fn len(&self) -> usize {
         self.len
     }
@@ -72,7 +75,7 @@ impl<T: Clone + Serialize> GroupTable<T> {
             (entry.queue.topic.clone(), entry.group.clone()),
             entry.queue.id,
         );
-        let rows = Rc::make_mut(self.pairs.entry(pair.clone()).or_default());
+        let rows = Rc::make_mut(self.pairs.get_or_default(pair.clone()));
         let row = entry.value.clone().map(|value| Row {
             id,
             value,
@@ -92,64 +95,67 @@ impl<T: Clone + Serialize> GroupTable<T> {
     }
 
     pub fn has_topic(&self, topic: &Topic) -> bool {
-        self.pairs_of(topic).next().is_some()
+        self.first_topic_from(topic.clone()) == Some(topic)
+    }
+
+    /// The first topic that follows `after`, or the first of all.
+    pub fn next_topic(&self, after: Option<&Topic>) -> Option<&Topic> {
+        // No name lies between a name and this one.
+        let least = after.map_or(String::new(), |after| format!("{after}\0"));
+        self.first_topic_from(Topic::new(&least))
+    }
+
+    fn first_topic_from(&self, least: Topic) -> Option<&Topic> {
+        let ((topic, _), _) = self.pairs.range((least, Group::new(""))..).next()?;
+        Some(topic)
+    }
+
+    /// The queues of `topic` in which the group has a row.
+    pub fn queues_of(&self, topic: &Topic, group: &Group) -> Vec<QueueId> {
+        let rows = self.pairs.get(&(topic.clone(), group.clone()));
+        rows.map_or(Vec::new(), |rows| rows.iter().map(|row| row.id).collect())
     }
 
     pub fn forget_topic(&mut self, topic: &Topic) {
-        for pair in Vec::from_iter(self.pairs_of(topic).cloned()) {
-            self.len -= self.pairs.remove(&pair).map_or(0, |rows| rows.len());
-        }
-    }
-
-    fn pairs_of<'a>(&'a self, topic: &'a Topic) -> impl Iterator<Item = &'a (Topic, Group)> {
-        let from_topic = self.pairs.range((topic.clone(), Group::new(""))..);
-        let pairs = from_topic.map(|(pair, _)| pair);
-        pairs.take_while(move |pair| pair.0 == *topic)
+        let first = (topic.clone(), Group::new(""));
+        self.pairs.remove_from(&first, |pair, rows| {
+            let is_gone = pair.0 == *topic;
+            self.len -= if is_gone { rows.len() } else { 0 };
+            is_gone
+        });
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Listed<'_, T>> {
-        self.pairs.iter().flat_map(|(pair, rows)| list(pair, rows))
+        let pairs = self.pairs.iter();
+        pairs.flat_map(|(pair, rows)| rows.iter().map(move |row| list(pair, row)))
     }
 
     /// Visits the next few rows, and gives where to go on. `None` is both the start and the end.
     pub fn visit_after(
         &self,
-        after: Option<(Topic, Group)>,
+        after: Option<Visited>,
         mut visit: impl FnMut(Listed<'_, T>),
-    ) -> Option<(Topic, Group)> {
-        let (start, mut count) = (after.map_or(Bound::Unbounded, Bound::Excluded), 0);
-        for (pair, rows) in self.pairs.range((start, Bound::Unbounded)) {
-            list(pair, rows).for_each(&mut visit);
-            count += rows.len();
-            if count >= ROWS_AT_ONCE {
-                return Some(pair.clone());
+    ) -> Option<Visited> {
+        let least = || (Topic::new(""), Group::new(""));
+        let first = after.as_ref().map_or_else(least, |it| it.0.clone());
+        let mut count = 0;
+        for (pair, rows) in self.pairs.range(first..) {
+            let begun = after.as_ref().filter(|it| it.0 == *pair);
+            let passed = begun.map_or(0, |it| rows.partition_point(|row| row.id <= it.1));
+            for row in &rows[passed..] {
+                visit(list(pair, row));
+                count += 1;
+                if count == ROWS_AT_ONCE {
+                    return Some(Visited(pair.clone(), row.id));
+                }
             }
         }
         None
     }
-
-    /// Appends what postcard would, a little at a time.
-    pub async fn encode(&self, mut out: Vec<u8>, tasks: &dyn Tasks) -> Vec<u8> {
-        const PLAIN: &str = "the table is plain data";
-        out = postcard::to_extend(&self.pairs.len(), out).expect(PLAIN);
-        let mut count = 0;
-        for pair in &self.pairs {
-            out = postcard::to_extend(&pair, out).expect(PLAIN);
-            count += pair.1.len();
-            if count >= ROWS_AT_ONCE {
-                count = 0;
-                tasks.yield_if_needed().await;
-            }
-        }
-        out
-    }
 }
 
-fn list<'a, T>(
-    (topic, group): &'a (Topic, Group),
-    rows: &'a [Row<T>],
-) -> impl Iterator<Item = Listed<'a, T>> {
-    rows.iter().map(move |row| Listed {
+fn list<'a, T>((topic, group): &'a (Topic, Group), row: &'a Row<T>) -> Listed<'a, T> {
+    Listed {
         group,
         queue: QueueKey {
             topic: topic.clone(),
@@ -157,7 +163,7 @@ fn list<'a, T>(
         },
         value: &row.value,
         last_entry: row.last_entry,
-    })
+    }
 }
 
 impl<T: Clone> Listed<'_, T> {

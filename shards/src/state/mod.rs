@@ -58,7 +58,7 @@ impl State {
     }
 
     pub fn range(&self, queue: &QueueKey) -> QueueRange {
-        match self.queues.0.get(queue) {
+        match self.queues.get(queue) {
             Some(queue) => queue.range(),
             None => {
                 let start = self.gaps.start(queue);
@@ -74,12 +74,7 @@ impl State {
     pub fn seal(&mut self, link: Link) -> (MemoryIndex, Snapshot) {
         self.timers.seal(&self.index, link.end);
         let mut index = std::mem::replace(&mut self.index, MemoryIndex::new(link.end));
-        index.finish(
-            self.queues
-                .0
-                .values()
-                .map(|queue| (queue.serial, queue.next)),
-        );
+        index.finish_with(self.queues.share());
         self.segment_ended = false;
         (index, Snapshot::of(self, link))
     }
@@ -196,7 +191,7 @@ impl State {
                 };
                 self.gaps.move_starts(count, floor, time);
                 if count > 0 {
-                    for queue in self.queues.0.values_mut() {
+                    for queue in self.queues.values_mut() {
                         queue.skip(count, &mut self.gaps);
                     }
                     (self.owners, self.owners_are_unknown) = (GroupTable::default(), true);
@@ -210,16 +205,13 @@ impl State {
     }
 
     fn delete_topic(&mut self, topic: &Topic) {
-        self.queues.0.retain(|key, queue| {
-            if key.topic == *topic {
-                let end = Start {
-                    offset: queue.next,
-                    last_entry: queue.last_entry,
-                };
-                self.gaps.forget(queue.serial);
-                self.gaps.note_deleted(key.clone(), end);
-            }
-            key.topic != *topic
+        self.queues.remove_topic(topic, |key, queue| {
+            let end = Start {
+                offset: queue.next,
+                last_entry: queue.last_entry,
+            };
+            self.gaps.forget(queue.serial);
+            self.gaps.note_deleted(key, end);
         });
         self.offsets.forget_topic(topic);
     }

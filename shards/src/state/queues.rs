@@ -1,11 +1,18 @@
 //! The live queues of a shard.
+//!
+//! They are kept in the order of their serials, which is that of an index and does not depend on a hasher.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 
 use foldhash::fast::RandomState;
-use indexmap::{Equivalent, IndexMap};
 use serde::{Deserialize, Serialize};
 
 use super::gaps::Gaps;
+use crate::index::memory::QueueEnds;
 use crate::log::entry::Meta;
+use crate::tables::{ChunkedMap, Place, SplitTable};
 use crate::{LogPosition, QueueId, QueueKey, QueueOffset, QueueRange, QueueSerial, Topic};
 
 /// `min <= visible <= next`.
@@ -68,29 +75,120 @@ impl Queue {
     }
 }
 
-/// In the order they were made, so that nothing depends on the hasher.
-#[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Queues(
-    #[serde(with = "indexmap::map::serde_seq")] pub IndexMap<QueueKey, Queue, RandomState>,
-);
+pub(crate) type Rows = ChunkedMap<QueueSerial, (QueueKey, Queue)>;
 
-/// Hashes as a [`QueueKey`] does.
-#[derive(Hash)]
-struct Name<'a>(&'a str, QueueId);
+#[derive(Default, Deserialize)]
+#[serde(from = "Vec<(QueueKey, Queue)>")]
+pub(crate) struct Queues {
+    rows: Rows,
+    by_name: SplitTable<Named>,
+    hasher: RandomState,
+    /// Each list is sorted, and none is empty.
+    by_topic: BTreeMap<Topic, Vec<QueueSerial>>,
+}
 
-impl Equivalent<QueueKey> for Name<'_> {
-    fn equivalent(&self, key: &QueueKey) -> bool {
-        self.0 == key.topic.as_str() && self.1 == key.id
+struct Named {
+    hash: u64,
+    serial: QueueSerial,
+    /// Where the row was last seen, so that a send need not search for it.
+    place: Cell<Place>,
+}
+
+impl Named {
+    #[inline]
+    fn row<'a>(&self, rows: &'a Rows) -> Option<&'a (QueueKey, Queue)> {
+        match rows.at(self.place.get()) {
+            Some((serial, row)) if *serial == self.serial => Some(row),
+            _ => self.search(rows),
+        }
+    }
+
+    #[cold]
+    fn search<'a>(&self, rows: &'a Rows) -> Option<&'a (QueueKey, Queue)> {
+        self.place.set(rows.find(&self.serial).ok()?);
+        Some(&rows.at(self.place.get())?.1)
+    }
+}
+
+impl From<Vec<(QueueKey, Queue)>> for Queues {
+    fn from(rows: Vec<(QueueKey, Queue)>) -> Self {
+        let mut queues = Self::default();
+        for (key, queue) in rows {
+            queues.remove(&key);
+            queues.insert(key, queue);
+        }
+        queues
     }
 }
 
 impl Queues {
-    pub fn get(&self, topic: &str, id: QueueId) -> Option<&Queue> {
-        self.0.get(&Name(topic, id))
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    #[inline]
+    pub fn get(&self, key: &QueueKey) -> Option<&Queue> {
+        self.named(key.topic.as_str(), key.id)
+    }
+
+    #[inline]
+    pub fn named(&self, topic: &str, id: QueueId) -> Option<&Queue> {
+        Some(self.find(topic, id)?.1)
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self, key: &QueueKey) -> Option<&mut Queue> {
+        let (place, _) = self.find(key.topic.as_str(), key.id)?;
+        Some(&mut self.rows.at_mut(place)?.1)
+    }
+
+    fn find(&self, topic: &str, id: QueueId) -> Option<(Place, &Queue)> {
+        let (hash, mut found) = (self.hash(topic, id), None);
+        let named = self.by_name.part(hash).find(hash, |named| {
+            found = named.row(&self.rows);
+            found.is_some_and(|(key, _)| key.id == id && key.topic.as_str() == topic)
+        });
+        Some((named?.place.get(), &found?.1))
+    }
+
+    #[inline]
+    fn hash(&self, topic: &str, id: QueueId) -> u64 {
+        self.hasher.hash_one((topic, id))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&QueueKey, &Queue)> {
+        self.after(None)
+    }
+
+    pub fn after(&self, serial: Option<QueueSerial>) -> impl Iterator<Item = (&QueueKey, &Queue)> {
+        self.rows
+            .after(serial)
+            .map(|(_, (key, queue))| (key, queue))
+    }
+
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut Queue> {
+        self.rows.values_mut().map(|(_, queue)| queue)
+    }
+
+    /// Each topic, with the serial of its oldest queue.
+    pub fn topics(&self) -> impl ExactSizeIterator<Item = (&Topic, QueueSerial)> {
+        self.by_topic
+            .iter()
+            .map(|(topic, serials)| (topic, serials[0]))
+    }
+
+    pub fn has_topic(&self, topic: &Topic) -> bool {
+        self.by_topic.contains_key(topic)
+    }
+
+    /// The queues as they are now, without copying them.
+    pub fn share(&mut self) -> Rows {
+        self.rows.share()
     }
 
     /// The queue that the entry at `position` names, made if this is the first that is known of it.
     /// `None` if that life of the queue is over.
+    #[inline]
     pub fn enter(
         &mut self,
         topic: &str,
@@ -99,28 +197,129 @@ impl Queues {
         position: LogPosition,
         gaps: &mut Gaps,
     ) -> Option<&mut Queue> {
-        let zero = QueueOffset(0);
-        let index = match self.0.get_full(&Name(topic, id)) {
-            Some((index, _, queue)) if queue.serial >= serial => index,
-            _ => {
-                let queue = Queue {
-                    serial,
-                    min: zero,
-                    next: zero,
-                    last_entry: position,
-                    visible: zero,
-                    is_unplaced: position.0 != serial.0,
-                };
-                let topic = Topic::new(topic);
-                let key = QueueKey { topic, id };
-                gaps.deleted.remove(&key);
-                let (index, earlier) = self.0.insert_full(key, queue);
-                if let Some(earlier) = earlier {
-                    gaps.forget(earlier.serial);
-                }
-                index
-            }
+        let place = match self.find(topic, id) {
+            Some((place, queue)) if queue.serial == serial => place,
+            Some((_, queue)) if queue.serial > serial => return None,
+            _ => self.begin(QueueKey::new(topic, id.0), serial, position, gaps)?,
         };
-        Some(&mut self.0[index]).filter(|queue| queue.serial == serial)
+        Some(&mut self.rows.at_mut(place)?.1)
+    }
+
+    #[cold]
+    fn begin(
+        &mut self,
+        key: QueueKey,
+        serial: QueueSerial,
+        position: LogPosition,
+        gaps: &mut Gaps,
+    ) -> Option<Place> {
+        let zero = QueueOffset(0);
+        let queue = Queue {
+            serial,
+            min: zero,
+            next: zero,
+            last_entry: position,
+            visible: zero,
+            is_unplaced: position.0 != serial.0,
+        };
+        gaps.deleted.remove(&key);
+        if let Some(earlier) = self.remove(&key) {
+            gaps.forget(earlier.serial);
+        }
+        self.insert(key, queue)
+    }
+
+    /// The name must be free. `None` if the serial is not, which no shard can have written.
+    fn insert(&mut self, key: QueueKey, queue: Queue) -> Option<Place> {
+        let (hash, serial) = (self.hash(key.topic.as_str(), key.id), queue.serial);
+        if self.rows.contains_key(&serial) {
+            return None;
+        }
+        let serials = self.by_topic.entry(key.topic.clone()).or_default();
+        serials.insert(serials.partition_point(|&it| it < serial), serial);
+        self.rows.insert(serial, (key, queue));
+        let place = self.rows.find(&serial).ok()?;
+        let named = Named {
+            hash,
+            serial,
+            place: Cell::new(place),
+        };
+        (self.by_name.part_mut(hash)).insert_unique(hash, named, |it| it.hash);
+        Some(place)
+    }
+
+    pub fn remove(&mut self, key: &QueueKey) -> Option<Queue> {
+        let serial = self.get(key)?.serial;
+        let serials = self.by_topic.get_mut(&key.topic)?;
+        serials.remove(serials.binary_search(&serial).ok()?);
+        if serials.is_empty() {
+            self.by_topic.remove(&key.topic);
+        }
+        Some(self.remove_row(serial)?.1)
+    }
+
+    pub fn remove_topic(&mut self, topic: &Topic, mut removed: impl FnMut(QueueKey, Queue)) {
+        // From the end, where a removal moves the fewest rows.
+        for serial in self.by_topic.remove(topic).into_iter().flatten().rev() {
+            if let Some((key, queue)) = self.remove_row(serial) {
+                removed(key, queue);
+            }
+        }
+    }
+
+    fn remove_row(&mut self, serial: QueueSerial) -> Option<(QueueKey, Queue)> {
+        let (key, queue) = self.rows.remove(&serial)?;
+        let hash = self.hash(key.topic.as_str(), key.id);
+        let named = (self.by_name.part_mut(hash)).find_entry(hash, |it| it.serial == serial);
+        named.ok()?.remove();
+        Some((key, queue))
+    }
+}
+
+impl QueueEnds for Rows {
+    fn count(&self) -> usize {
+        self.len()
+    }
+
+    fn starting_at(
+        &self,
+        first: QueueSerial,
+    ) -> Box<dyn Iterator<Item = (QueueSerial, QueueOffset)> + '_> {
+        Box::new(
+            self.range(first..)
+                .map(|(&serial, (_, queue))| (serial, queue.next)),
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_queue_is_found_by_name_while_others_come_and_go() {
+        let (mut queues, gaps) = (Queues::default(), &mut Gaps::default());
+        let key = |number: u32| QueueKey::new(&format!("T{}", number % 3), number);
+        // Out of order, as a replay from the middle of the log meets them.
+        let serial = |number: u32| QueueSerial(u64::from(number) * 7919 % 3001);
+        for number in 0..3000 {
+            let (key, at) = (key(number), LogPosition(5000));
+            assert!(
+                queues
+                    .enter(key.topic.as_str(), key.id, serial(number), at, gaps)
+                    .is_some()
+            );
+        }
+        let mut removed = 0;
+        queues.remove_topic(&Topic::new("T1"), |_, _| removed += 1);
+        assert_eq!(
+            (removed, queues.len(), queues.topics().len()),
+            (1000, 2000, 2)
+        );
+        for number in 0..3000 {
+            let found = queues.get(&key(number)).map(|queue| queue.serial);
+            assert_eq!(found, (number % 3 != 1).then(|| serial(number)));
+        }
+        assert!(queues.iter().map(|it| it.1.serial).is_sorted());
     }
 }

@@ -3,50 +3,74 @@
 //! Postcard encodes it, so the order of these fields and of theirs is part of the store format. Each format
 //! adds its part at the end, so the snapshot of an earlier one is simply shorter.
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::State;
-use super::group_table::GroupTable;
 use super::transactions::Transactions;
 use crate::checksum::Salt;
+use crate::encoder::{Encoder, encode};
 use crate::env::Tasks;
 use crate::log::frame::Link;
-use crate::{ClientId, QueueOffset};
+use crate::tables::ChunkedMap;
 
 /// The format whose parts a snapshot has. It follows those of format 1, which had no such number.
 const VERSION: u32 = 2;
 
-/// A snapshot whose large tables have yet to be encoded.
-pub(crate) struct Snapshot {
-    encoded: Vec<u8>,
-    offsets: GroupTable<QueueOffset>,
-    owners: GroupTable<ClientId>,
-}
+/// A snapshot whose large tables have yet to be encoded. They share their rows with the state until those change.
+pub(crate) struct Snapshot(Vec<Part>);
+
+/// Encodes its next value, and says whether it had one.
+type Part = Box<dyn FnMut(&mut Encoder<'_>) -> bool>;
 
 impl Snapshot {
-    pub fn of(state: &State, link: Link) -> Self {
-        let parts = (
-            link,
-            &state.history,
-            &state.queues,
-            &state.timers,
-            &state.transactions,
-            &state.timers.supplement,
-            VERSION,
-            &state.gaps,
-            state.owners_are_unknown,
-        );
-        Self {
-            encoded: postcard::to_stdvec(&parts).expect("the state is plain data"),
-            offsets: state.offsets.clone(),
-            owners: state.owners.clone(),
-        }
+    pub fn of(state: &mut State, link: Link) -> Self {
+        let mut snapshot = Self(Vec::new());
+        let queues = state.queues.share();
+        snapshot.add(&(link, &state.history));
+        snapshot.add_list(queues.len(), queues.into_rows().map(|(_, named)| named));
+        snapshot.add(&state.timers);
+        snapshot.add_table(state.transactions.open.share());
+        let supplement = &state.timers.supplement;
+        snapshot.add(&(state.transactions.next_number, supplement, VERSION));
+        snapshot.add_table(state.gaps.by_queue.share());
+        snapshot.add_table(state.gaps.deleted.share());
+        snapshot.add(&(state.gaps.floor, state.gaps.time, state.owners_are_unknown));
+        snapshot.add_table(state.offsets.share());
+        snapshot.add_table(state.owners.share());
+        snapshot
     }
 
-    /// The content of the file.
-    pub async fn encode(&self, salt: Salt, tasks: &dyn Tasks) -> Vec<u8> {
-        let payload = self.offsets.encode(self.encoded.clone(), tasks).await;
-        salt.wrap(&self.owners.encode(payload, tasks).await)
+    fn add(&mut self, value: &impl Serialize) {
+        let mut bytes = Some(encode(value, Vec::new()));
+        let part =
+            move |out: &mut Encoder<'_>| bytes.take().map(|it| out.put_encoded(&it)).is_some();
+        self.0.push(Box::new(part));
+    }
+
+    fn add_list(&mut self, len: usize, mut rows: impl Iterator<Item: Serialize> + 'static) {
+        self.add(&len);
+        let part = move |out: &mut Encoder<'_>| rows.next().map(|it| out.put(&it)).is_some();
+        self.0.push(Box::new(part));
+    }
+
+    fn add_table<K, V>(&mut self, table: ChunkedMap<K, V>)
+    where
+        K: Serialize + Ord + Clone + 'static,
+        V: Serialize + Clone + 'static,
+    {
+        self.add_list(table.len(), table.into_rows());
+    }
+
+    /// The content of the file. The rows that only the snapshot still has are freed as it goes.
+    pub async fn encode(self, salt: Salt, tasks: &dyn Tasks) -> Vec<u8> {
+        let mut encoder = Encoder::new(tasks);
+        for mut part in self.0 {
+            while part(&mut encoder) {
+                encoder.pause().await;
+            }
+        }
+        encoder.wrap(salt).await
     }
 }
 

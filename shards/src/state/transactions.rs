@@ -3,27 +3,27 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::log::entry::{Checks, Span};
+use crate::tables::ChunkedMap;
 use crate::{Group, LogPosition, OPEN_TRANSACTIONS_MAX, QueueOffset, Timestamp};
 
 /// A producer group may hold this many transactions for each place that is still free. So one that never
 /// answers stops at four fifths of the shard's places, and the next at four fifths of the rest.
 const HELD_PER_FREE: usize = 4;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Deserialize)]
 pub(crate) struct Transactions {
     /// By origin: where the half message was first stored.
-    pub open: BTreeMap<LogPosition, Transaction>,
+    pub open: ChunkedMap<LogPosition, Transaction>,
     pub next_number: QueueOffset,
     /// Those of `open` whose half message failed to be read when that was last tried.
     #[serde(skip)]
     pub unreadable: BTreeSet<LogPosition>,
     /// How many of `open` each producer group has, if any.
     #[serde(skip)]
-    held: HashMap<Group, usize>,
+    held: BTreeMap<Group, usize>,
 }
 
 impl Transactions {
@@ -128,7 +128,11 @@ mod tests {
             transactions.insert(LogPosition(origin), half(&group));
         }
         assert_eq!(transactions.held[&group], 2);
-        let snapshot = postcard::to_stdvec(&transactions).unwrap();
+        let parts = (
+            Vec::from_iter(transactions.open.iter()),
+            transactions.next_number,
+        );
+        let snapshot = postcard::to_stdvec(&parts).unwrap();
         let mut transactions = postcard::from_bytes::<Transactions>(&snapshot)
             .unwrap()
             .counted();

@@ -467,3 +467,112 @@ fn retention_frees_a_full_disk_after_a_pass_that_filled_the_last_segment_and_del
         assert!(groups().all(|it| broker.shard.committed_offset(&it, &queue()).is_some()));
     }
 }
+
+/// More queues than any walk takes at once, each with a message that has been read, in a segment that can go.
+fn with_many_queues(seed: u64) -> (Broker, Vec<QueueKey>) {
+    let config = ShardConfig {
+        segment_bytes: 512 << 10,
+        ..config()
+    };
+    let broker = Broker::open(Machine::new(&World::new(seed, false)), config);
+    let queues = Vec::from_iter((0..1500).map(|id| QueueKey::new("Orders", id)));
+    for queue in &queues {
+        broker.try_send(queue.clone(), 10).unwrap();
+        let committed = broker
+            .shard
+            .commit_offset(group(), queue.clone(), QueueOffset(1));
+        committed.unwrap();
+    }
+    while broker.shard.stats().segments < 3 {
+        broker.wait(2);
+        broker
+            .try_send(QueueKey::new("Filler", 0), 200_000)
+            .unwrap();
+    }
+    broker.wait(2);
+    (broker, queues)
+}
+
+#[test]
+fn tables_that_are_walked_in_steps_lose_no_row_to_a_seal_or_to_retention() {
+    for keeps_snapshot in [true, false] {
+        let (broker, queues) = with_many_queues(1);
+        broker.ask(async |shard| shard.delete_oldest_segment().await.unwrap().unwrap());
+        let broker = broker.restart(|machine| {
+            if !keeps_snapshot {
+                machine.disk.delete("snapshot");
+            }
+        });
+        for queue in &queues {
+            let (range, one) = (broker.shard.range(queue), QueueOffset(1));
+            let offset = broker.shard.committed_offset(&group(), queue);
+            assert_eq!((range.min, range.max, offset), (one, one, Some(one)));
+        }
+        broker.ask(async |shard| shard.forget_offsets(&group()).await);
+        assert!(broker.ask(async |shard| shard.offsets().await).is_empty());
+    }
+}
+
+#[test]
+fn an_offset_that_is_reset_while_retention_raises_the_minimums_keeps_its_message() {
+    use corestage_shards::{Demand, TopicDemand, TopicKind, TopicReader};
+    let is_reset_midway = |seed| {
+        let (broker, queues) = with_many_queues(seed);
+        let read = TopicDemand {
+            kind: TopicKind::Ordinary,
+            readers: vec![TopicReader {
+                group: group(),
+                is_active: true,
+            }],
+        };
+        let demand = Demand([(Topic::new("Orders"), read)].into_iter().collect());
+        let (keep, last) = (Keep::Awaited(demand.into()), queues[1499].clone());
+        broker.ask(async move |shard| {
+            let (mut deletion, mut is_reset) = (Box::pin(shard.delete_oldest_unless(&keep)), false);
+            let deleted = std::future::poll_fn(|context| {
+                if !shard.has_first_message(&queue()) && shard.has_first_message(&last) {
+                    is_reset = shard
+                        .commit_offset(group(), last.clone(), QueueOffset(0))
+                        .is_ok();
+                }
+                deletion.as_mut().poll(context)
+            });
+            let is_deleted = deleted.await.unwrap().is_some();
+            assert_eq!(
+                (is_deleted, shard.has_first_message(&last)),
+                (!is_reset, is_reset)
+            );
+            is_reset
+        })
+    };
+    assert!((0..10).any(is_reset_midway));
+}
+
+#[test]
+fn a_reset_between_passes_makes_no_second_copy_of_a_dead_letter() {
+    use corestage_shards::{Demand, TopicDemand, TopicKind, TopicReader};
+    let broker = Broker::new(1);
+    (0..10).for_each(|_| _ = broker.send());
+    while broker.shard.stats().segments < 3 {
+        broker.try_send(QueueKey::new("Filler", 0), 12_000).unwrap();
+        broker.wait(2);
+    }
+    let dead = TopicDemand {
+        kind: TopicKind::DeadLetters,
+        readers: vec![TopicReader {
+            group: group(),
+            is_active: true,
+        }],
+    };
+    let keep = Keep::Protected {
+        demand: Demand([(Topic::new("Orders"), dead)].into_iter().collect()).into(),
+        expired_by: Timestamp(0),
+    };
+    for (offset, end) in [(6, 14), (0, 20), (0, 20)] {
+        broker.commit(offset);
+        let keep = keep.clone();
+        let deleted = broker.ask(async move |shard| shard.delete_oldest_unless(&keep).await);
+        assert!(deleted.unwrap().is_none());
+        assert_eq!(broker.shard.range(&queue()).max, QueueOffset(end));
+    }
+}

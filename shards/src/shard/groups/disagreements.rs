@@ -4,7 +4,6 @@
 //! selection wants. Until the messages have been looked at, it stays where it was.
 
 use crate::consumers::cursors::{Found, Search};
-use crate::env::Priority;
 use crate::error::Result;
 use crate::filter::Filter;
 use crate::log::entry::Entry;
@@ -87,7 +86,7 @@ impl Shard {
 
     /// Looks at the first messages of the search's range.
     async fn search(&self, key: &QueueKey, search: &Search) -> Result<Found> {
-        let queue = self.state.borrow().queues.0.get(key).copied();
+        let queue = self.state.borrow().queues.get(key).copied();
         let takes_all = matches!(search.taken, Filter::Everything);
         let Some(queue) = queue.filter(|_| !takes_all) else {
             return Ok(Found::NothingBefore(search.range.end));
@@ -131,7 +130,7 @@ impl Shard {
             }
             Some(())
         };
-        self.read(&spans, Priority::Background, look).await?;
+        self.read_filtered(&spans, &[wanted, taken], look).await?;
         Ok(first)
     }
 }

@@ -10,6 +10,7 @@ use std::time::Duration;
 use futures_lite::future::or;
 
 use crate::directory::COMMITS;
+use crate::encoder::Encoder;
 use crate::error::Result;
 use crate::log::entry::{GroupValue, Meta};
 use crate::shard::Shard;
@@ -20,7 +21,6 @@ use crate::{AppendError, CommittedOffset, Group, QueueKey, Role, ShardError};
 const SAVE_PERIOD: Duration = Duration::from_secs(1);
 /// For the slave of a synchronous master. Clients give a request 3 s.
 const SLAVE_PATIENCE: Duration = Duration::from_secs(1);
-const ENTRIES_AT_ONCE: usize = 256;
 
 /// The file of the commits that are not in the log.
 pub(in crate::shard) struct CommitsFile {
@@ -106,22 +106,20 @@ impl Shard {
         if !self.is_leading() {
             return Err(AppendError::NotLeader);
         }
-        let changed = self.offsets.borrow().changed();
-        for part in changed.chunks(ENTRIES_AT_ONCE) {
-            for (group, queue) in part {
-                while !self.log_offset(group, queue)? {
-                    self.log_moved().await?;
-                }
+        let (mut subject, mut pace) = (None, self.pace());
+        while let Some((queue, group)) = self.next_changed(&mut subject) {
+            while !self.log_offset(group, queue)? {
+                self.log_moved().await?;
             }
-            self.env.tasks.yield_if_needed().await;
+            pace.step().await;
         }
         Ok(())
     }
 
     /// Logs as many commits as the log takes without a wait.
     pub(in crate::shard) fn log_offsets_now(&self) {
-        let changed = self.offsets.borrow().changed();
-        for (group, queue) in &changed {
+        let mut subject = None;
+        while let Some((queue, group)) = self.next_changed(&mut subject) {
             if self.log_offset(group, queue) != Ok(true) {
                 return;
             }
@@ -157,11 +155,21 @@ impl Shard {
         if saved.get() == Some(version) {
             return Ok(());
         }
-        let unlogged = self.offsets.borrow_mut().unlogged(&self.state.borrow());
-        if !unlogged.0.is_empty() {
-            directory
-                .replace(COMMITS, &unlogged.encode(self.salt()))
-                .await?;
+        let (mut subject, mut pace) = (None, self.pace());
+        let (mut encoder, mut count) = (Encoder::new(&*self.env.tasks), 0_usize);
+        while let Some(subject) = self.next_changed(&mut subject) {
+            let commit = (self.offsets.borrow_mut()).unlogged(&self.state.borrow(), subject);
+            if let Some(commit) = commit {
+                encoder.put(&commit);
+                count += 1;
+            }
+            encoder.pause().await;
+            pace.step().await;
+        }
+        if count > 0 {
+            encoder.put_first(&count);
+            let content = encoder.wrap(self.salt()).await;
+            directory.replace(COMMITS, &content).await?;
             saved.set(Some(version));
         } else if saved.get().is_some() {
             directory.remove(COMMITS).await?;
