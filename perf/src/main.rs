@@ -22,6 +22,10 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 
 use report::Report;
 
+/// The broker's, since some rows run its shards in this process.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Load generators and benchmarks for RocketMQ brokers.
 #[derive(Parser)]
 #[command(version)]

@@ -44,15 +44,27 @@ pub fn run(bench: &Bench, cpus: &[usize], body_bytes: usize, length: Duration) -
                 // The executor's helper threads inherit this.
                 sched_setaffinity(None, &cpu_set(cpus))?;
                 let main = async move || {
-                    let opened = open(&path, ShardId(id)).await;
-                    together.wait();
-                    let sent = match &opened {
-                        Ok(shard) => send(shard, body_bytes, length).await,
-                        Err(_) => Ok(Default::default()),
+                    let warmed = async {
+                        let shard = open(&path, ShardId(id)).await?;
+                        // Until then the shard keeps touching new memory, and the process's threads share its page tables.
+                        let has_sealed_two = |_| shard.stats().segments > 2;
+                        let sent = send(&shard, body_bytes, 0, has_sealed_two).await?;
+                        anyhow::Ok((shard, sent))
                     };
+                    let warmed = warmed.await;
                     together.wait();
-                    let (shard, (sent, elapsed)) = (opened?, sent?);
-                    read_back(&shard, sent).await?;
+                    let start = Instant::now();
+                    let is_over = |sent| {
+                        start.elapsed() >= length || sent * body_bytes as u64 >= RUN_BYTES_MAX
+                    };
+                    let sent = match &warmed {
+                        Ok((shard, before)) => send(shard, body_bytes, *before, is_over).await,
+                        Err(_) => Ok(0),
+                    };
+                    let elapsed = start.elapsed();
+                    together.wait();
+                    let ((shard, before), sent) = (warmed?, sent?);
+                    read_back(&shard, before + sent).await?;
                     shard.close().await?;
                     anyhow::Ok((sent, elapsed))
                 };
@@ -89,18 +101,23 @@ struct Answers {
     arrived: Signal,
 }
 
-/// Returns how many messages were acknowledged, and how long that took.
-async fn send(shard: &Shard, body_bytes: usize, length: Duration) -> Result<(u64, Duration)> {
+/// Sends until `is_over` for the number sent so far, and returns that number. The shard has `before` messages.
+async fn send(
+    shard: &Shard,
+    body_bytes: usize,
+    before: u64,
+    is_over: impl Fn(u64) -> bool,
+) -> Result<u64> {
     let (queues, body) = (queues(), Bytes::from(Stamp::blank_body(body_bytes)));
     let mut pattern = Vec::new();
     properties::push(&mut pattern, properties::TAGS, "TagA");
     properties::push(&mut pattern, properties::UNIQUE_KEY, "0".repeat(32));
     let id_at = memchr::memrchr(b'0', &pattern).expect("the key is there") + 1 - 16;
-    let (answers, start, mut sent) = (Rc::new(Answers::default()), Instant::now(), 0);
-    while start.elapsed() < length && sent * (body_bytes as u64) < RUN_BYTES_MAX {
+    let (answers, mut sent) = (Rc::new(Answers::default()), 0);
+    while !is_over(sent) {
         let mut arena = bytes::BytesMut::with_capacity(pattern.len() * IN_FLIGHT as usize);
         while sent - answers.count.get() < IN_FLIGHT && arena.capacity() >= pattern.len() {
-            pattern[id_at..][..16].copy_from_slice(&StampId(sent).to_hex());
+            pattern[id_at..][..16].copy_from_slice(&StampId(before + sent).to_hex());
             arena.extend_from_slice(&pattern);
             let content = Content {
                 flag: 0,
@@ -108,7 +125,7 @@ async fn send(shard: &Shard, body_bytes: usize, length: Duration) -> Result<(u64
                 properties: arena.split().freeze(),
             };
             let append = Append {
-                queue: queues[sent as usize % queues.len()].clone(),
+                queue: queues[(before + sent) as usize % queues.len()].clone(),
                 sys_flag: 0,
                 born_time: Timestamp(0),
                 born_host: HOST,
@@ -136,7 +153,7 @@ async fn send(shard: &Shard, body_bytes: usize, length: Duration) -> Result<(u64
     answers.arrived.until(|| answers.count.get() == sent).await;
     match answers.refusal.take() {
         Some(refusal) => Err(anyhow!("a shard refused a message: {refusal}")),
-        None => Ok((sent, start.elapsed())),
+        None => Ok(sent),
     }
 }
 
