@@ -221,3 +221,25 @@ fn a_shortened_level_holds_no_new_timer_behind_an_old_one() {
         clients.process.kill();
     }
 }
+
+#[test]
+fn a_failed_sync_of_the_commits_file_or_its_directory_stops_the_shard() {
+    for syncs_before in 0..2 {
+        let clients = start(&Subject::new(&World::new(1, false)));
+        rest(&clients);
+        (clients.subject.machine.disk).arm(Fault::FailedSync, syncs_before);
+        let shard = clients.shard.clone();
+        let offset = corestage_shards::CommittedOffset {
+            group: corestage_shards::Group::new("readers"),
+            queue: queues().next().unwrap(),
+            offset: QueueOffset(0),
+        };
+        let (saved, next) = clients.process.finish(async move {
+            let saved = shard.take_in_offsets(vec![offset]).await;
+            (saved, shard.durable().await)
+        });
+        assert!(matches!(saved, Err(ShardError::SyncFailed { .. })));
+        assert_eq!(next, Err(corestage_shards::AppendError::Failed));
+        clients.process.kill();
+    }
+}

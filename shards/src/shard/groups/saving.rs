@@ -142,10 +142,15 @@ impl Shard {
 
     async fn save_commits(&self) -> Result<()> {
         let _turn = self.commits_file.turn.acquire().await;
-        match self.supervisor.refusal() {
-            Some(refusal) => Err(refusal.into()),
-            None => self.write_commits().await,
+        if let Some(refusal) = self.supervisor.refusal() {
+            return Err(refusal.into());
         }
+        let saved = self.write_commits().await;
+        // The next sync, which may be the log's, could hide this failure.
+        if let Err(error @ ShardError::SyncFailed { .. }) = &saved {
+            self.supervisor.fail(error.clone());
+        }
+        saved
     }
 
     /// The caller holds the file's turn.
