@@ -1,9 +1,16 @@
 //! Keeps the table of [readers](super::readers) up to date and on disk, and tells the shards what it means.
+//!
+//! The table can have a million rows. So the cores only list what they see, and a helper thread works on it.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::{Arc, Mutex, MutexGuard};
 
-use corestage_shards::{Demand, Group, Shard, Timestamp, Topic, TopicDemand, TopicKind};
+use corestage_shards::{Demand, Group, Shard, Timestamp, Topic, TopicDemand, TopicKind, runtime};
+use foldhash::{HashMap, HashSet};
+use smol_str::SmolStr;
 
 use super::readers::{Readers, Sightings, State};
 use super::{Retention, RetentionView};
@@ -14,13 +21,34 @@ use crate::model::names::{self, BUILTIN_GROUPS};
 use crate::model::{ConsumeType, MessageModel};
 
 const FILE: &str = "topicReaders.json";
+/// A list of sums is kept in parts of this length, since growing it would copy it in one step.
+const SUMS_PER_PART: usize = 1024;
+
+/// Sums of offsets. A pair of topic and group may have several.
+type Sums = Vec<Vec<((Topic, Group), u64)>>;
+
+/// Only one job works on it at a time, so nobody waits for the lock.
+pub struct ReaderTable {
+    readers: Arc<Mutex<Readers>>,
+    /// The deletions that the next job tells the table of.
+    deleted_topics: RefCell<BTreeSet<Topic>>,
+    deleted_groups: RefCell<BTreeSet<Group>>,
+}
+
+/// How the groups that are online read.
+#[derive(Default)]
+struct Online {
+    subscribed: Vec<((Topic, Group), State)>,
+    /// A pull consumer that picks its own queues names no topic in its heartbeats.
+    unsubscribed: Vec<(Group, State)>,
+}
 
 fn path(directory: &Path) -> PathBuf {
     directory.join(FILE)
 }
 
 /// It blocks. Without the file every group with an offset counts as active, so damage loses no message.
-pub fn load(directory: &Path) -> Readers {
+fn load(directory: &Path) -> Readers {
     let loaded = durable::load(&path(directory), |content| serde_json::from_slice(content));
     let loaded = loaded.inspect_err(|error| {
         let (path, fault) = (error.path.display(), &error.fault);
@@ -29,101 +57,163 @@ pub fn load(directory: &Path) -> Readers {
     loaded.ok().flatten().unwrap_or_default()
 }
 
+fn lock(readers: &Mutex<Readers>) -> MutexGuard<'_, Readers> {
+    readers.lock().expect("a panic ends the process")
+}
+
+impl ReaderTable {
+    pub async fn load(directory: PathBuf) -> Self {
+        let readers = runtime::blocking(move || load(&directory)).await;
+        Self {
+            readers: Arc::new(readers.into()),
+            deleted_topics: RefCell::default(),
+            deleted_groups: RefCell::default(),
+        }
+    }
+
+    pub fn topic_deleted(&self, topic: &Topic) {
+        self.deleted_topics.borrow_mut().insert(topic.clone());
+    }
+
+    pub fn group_deleted(&self, group: &Group) {
+        self.deleted_groups.borrow_mut().insert(group.clone());
+    }
+
+    async fn work<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut Readers) -> T + Send + 'static,
+    ) -> T {
+        let (topics, groups) = (self.deleted_topics.take(), self.deleted_groups.take());
+        let readers = self.readers.clone();
+        runtime::blocking(move || {
+            let readers = &mut *lock(&readers);
+            topics.iter().for_each(|topic| readers.topic_deleted(topic));
+            if !groups.is_empty() {
+                readers.groups_deleted(&groups);
+            }
+            job(readers)
+        })
+        .await
+    }
+}
+
 impl Retention {
     /// Looks at the offsets and the members, and saves what has changed.
     pub(super) async fn observe_readers(&self) {
-        let mut sightings = self.sight_offsets().await;
+        let sums = self.router.call_shards(sum_offsets).await;
         let traced = self
             .router
             .ask_all(|it: &Rc<RetentionView>| it.traced.take())
             .await;
-        self.sight_members(&mut sightings);
-        let config = self.router.config();
-        let changed = {
-            let (catalog, mut readers) = (self.metadata.catalog(), self.readers.borrow_mut());
-            let exists = |topic: &Topic| catalog.topic(topic.as_str()).is_some();
+        let (online, topics) = (self.sight_members(), self.topic_names());
+        let (config, now) = (self.router.config(), Timestamp::now());
+        let retention = config.file_reserved_time;
+        let observe = move |readers: &mut Readers| {
+            let (topics, mut sightings) = (HashSet::from_iter(topics), sightings(sums, online));
+            let exists = |topic: &Topic| topics.contains(topic.as_str());
             sightings.retain(|(topic, group), _| exists(topic) && !only_browses(group));
             traced
                 .into_iter()
                 .flatten()
                 .for_each(|topic| readers.needs_no_reader(topic));
             readers.retain_topics(exists);
-            readers.observe(sightings, Timestamp::now(), config.file_reserved_time);
-            std::mem::take(&mut readers.is_unsaved).then(|| readers.clone())
+            readers.observe(sightings, now, retention);
+            std::mem::take(&mut readers.is_unsaved)
         };
-        let Some(readers) = changed else { return };
+        if !self.readers.work(observe).await {
+            return;
+        }
+        let readers = self.readers.readers.clone();
         let save = move || {
-            let content = serde_json::to_vec(&readers).expect("the keys are strings");
+            let content = serde_json::to_vec(&*lock(&readers)).expect("the keys are strings");
             Ok(durable::save(&path(&config.metadata_dir()), &content)?)
         };
         if let Err(error) = off_executor(save).await {
-            self.readers.borrow_mut().is_unsaved = true;
+            lock(&self.readers.readers).is_unsaved = true;
             self.warnings.warn(error.to_string());
         }
     }
 
-    async fn sight_offsets(&self) -> Sightings {
-        let add = |sightings: &mut Sightings, key, more: u64| {
-            let sum = sightings.entry(key).or_default().progress.get_or_insert(0);
-            *sum = sum.wrapping_add(more);
-        };
-        let sum_up = move |shard: Rc<Shard>| async move {
-            let mut sums = Sightings::default();
-            let visit = shard.visit_offsets(|group, queue, offset| {
-                add(&mut sums, (queue.topic.clone(), group.clone()), offset.0)
-            });
-            visit.await;
-            sums
-        };
-        let mut sightings = Sightings::default();
-        for sums in self.router.call_shards(sum_up).await {
-            for (key, sum) in sums {
-                add(&mut sightings, key, sum.progress.unwrap_or(0));
-            }
-            corestage_shards::runtime::yield_if_needed().await;
-        }
-        sightings
+    fn topic_names(&self) -> Vec<SmolStr> {
+        let catalog = self.metadata.catalog();
+        catalog.topics().map(|it| it.topic_name.clone()).collect()
     }
 
-    fn sight_members(&self, sightings: &mut Sightings) {
+    fn sight_members(&self) -> Online {
         let (consumers, catalog) = (self.clients.consumers.borrow(), self.metadata.catalog());
-        let state = |model| match model {
-            Some(MessageModel::Broadcasting) => State::Broadcasting,
-            Some(MessageModel::Clustering) | None => State::Clustering,
-        };
-        // A pull consumer that picks its own queues names no topic in its heartbeats.
-        for ((_, name), seen) in sightings.iter_mut() {
-            let group = consumers.group(name.as_str());
-            let group = group.filter(|it| it.consume_type == Some(ConsumeType::ConsumeActively));
-            let group = group.filter(|it| it.subscriptions().by_topic.is_empty());
-            seen.online = group.map(|it| state(it.subscriptions().model));
-        }
-        // The members of a group that does not exist cannot pull.
-        for (name, group) in consumers
-            .groups()
-            .filter(|it| catalog.group(it.0.as_str()).is_some())
-        {
-            for topic in group.subscriptions().by_topic.keys() {
-                let seen = sightings.entry((topic.clone(), name.clone())).or_default();
-                seen.online = Some(state(group.subscriptions().model));
+        let mut online = Online::default();
+        for (name, group) in consumers.groups() {
+            let subscriptions = group.subscriptions();
+            let state = match subscriptions.model {
+                Some(MessageModel::Broadcasting) => State::Broadcasting,
+                Some(MessageModel::Clustering) | None => State::Clustering,
+            };
+            if subscriptions.by_topic.is_empty() {
+                let pulls = group.consume_type == Some(ConsumeType::ConsumeActively);
+                online
+                    .unsubscribed
+                    .extend(pulls.then(|| (name.clone(), state)));
+            } else if catalog.group(name.as_str()).is_some() {
+                // The members of a group that does not exist cannot pull.
+                let topics = subscriptions.by_topic.keys();
+                let pairs = topics.map(|topic| ((topic.clone(), name.clone()), state));
+                online.subscribed.extend(pairs);
             }
         }
+        online
     }
 
-    pub(super) fn demand(&self) -> Demand {
+    pub(super) async fn demand(&self) -> Demand {
         let (config, now) = (self.router.config(), Timestamp::now());
-        let (catalog, readers) = (self.metadata.catalog(), self.readers.borrow());
-        let demand = |name: &str| {
-            let readers = readers.of(name, now, config.file_reserved_time);
-            TopicDemand {
-                kind: kind(&config, name, readers.is_some()),
-                readers: readers.unwrap_or_default(),
-            }
+        let topics = self.topic_names();
+        let list = move |readers: &mut Readers| {
+            let demand = |name: &str| {
+                let readers = readers.of(name, now, config.file_reserved_time);
+                TopicDemand {
+                    kind: kind(&config, name, readers.is_some()),
+                    readers: readers.unwrap_or_default(),
+                }
+            };
+            let listed = topics.iter().map(|name| (Topic::new(name), demand(name)));
+            Demand(listed.filter(|it| it.1 != TopicDemand::default()).collect())
         };
-        let names = catalog.topics().map(|topic| topic.topic_name.as_str());
-        let listed = names.map(|name| (Topic::new(name), demand(name)));
-        Demand(listed.filter(|it| it.1 != TopicDemand::default()).collect())
+        self.readers.work(list).await
     }
+}
+
+async fn sum_offsets(shard: Rc<Shard>) -> Sums {
+    let (mut sums, mut part) = (Sums::new(), Vec::<((Topic, Group), u64)>::new());
+    let visit = shard.visit_offsets(|group, queue, offset| {
+        match part.last_mut() {
+            Some((pair, sum)) if pair.0 == queue.topic && pair.1 == *group => {
+                *sum = sum.wrapping_add(offset.0)
+            }
+            _ => part.push(((queue.topic.clone(), group.clone()), offset.0)),
+        }
+        if part.len() == SUMS_PER_PART {
+            sums.push(std::mem::take(&mut part));
+        }
+    });
+    visit.await;
+    sums.push(part);
+    sums
+}
+
+fn sightings(sums: Vec<Sums>, online: Online) -> Sightings {
+    let (mut sightings, unsubscribed) = (
+        Sightings::default(),
+        HashMap::from_iter(online.unsubscribed),
+    );
+    for (pair, more) in sums.into_iter().flatten().flatten() {
+        let online = unsubscribed.get(&pair.1).copied();
+        let seen = sightings.entry(pair).or_default();
+        seen.progress = Some(seen.progress.unwrap_or(0).wrapping_add(more));
+        seen.online = online;
+    }
+    for (pair, state) in online.subscribed {
+        sightings.entry(pair).or_default().online = Some(state);
+    }
+    sightings
 }
 
 /// mqadmin, dashboards and our own commands look at messages under these groups.

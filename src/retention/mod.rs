@@ -14,7 +14,7 @@ mod readers;
 mod reservation;
 mod view;
 
-use std::cell::{Cell, LazyCell, RefCell};
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -26,10 +26,10 @@ use corestage_shards::{
 };
 use futures_util::future::join_all;
 
+use self::demand::ReaderTable;
 use self::holders::Holders;
 use self::host::Volume;
 use self::policy::{Situation, Step};
-use self::readers::Readers;
 pub use self::reservation::Reservation;
 pub use self::view::RetentionView;
 pub use self::{host::disk, policy::Disk, policy::refusal as disk_refusal};
@@ -50,7 +50,7 @@ pub struct Retention {
     clients: Rc<ClientRegistry>,
     tasks: TaskGroup,
     turn: Semaphore,
-    readers: Rc<RefCell<Readers>>,
+    readers: Rc<ReaderTable>,
     /// Found while a disk is filling, and otherwise empty.
     holders: RefCell<Holders>,
     /// The dead letters that kept the last pass from freeing enough.
@@ -73,9 +73,7 @@ impl Retention {
         clients: &Rc<ClientRegistry>,
     ) -> Rc<Self> {
         let directory = router.config().metadata_dir();
-        let readers = Rc::new(RefCell::new(
-            runtime::blocking(move || demand::load(&directory)).await,
-        ));
+        let readers = Rc::new(ReaderTable::load(directory).await);
         let retention = router.provide(Self {
             router: router.clone(),
             metadata: metadata.clone(),
@@ -89,8 +87,8 @@ impl Retention {
             warnings: RepeatedWarnings::default(),
         });
         metadata.listen(move |change| match change {
-            Change::DeleteTopic(topic) => readers.borrow_mut().topic_deleted(topic),
-            Change::DeleteGroup(group) => readers.borrow_mut().group_deleted(group),
+            Change::DeleteTopic(topic) => readers.topic_deleted(topic),
+            Change::DeleteGroup(group) => readers.group_deleted(group),
             Change::PutTopic(_) | Change::PutGroup(_) => {}
         });
         retention.observe_readers().await;
@@ -200,7 +198,7 @@ impl Retention {
             return None;
         }
         let mut query = DeletionQuery {
-            keep: self.keep(step),
+            keep: self.keep(step).await,
             expired_by: matches!(step, Step::Unawaited | Step::Expired)
                 .then(|| expired_by(&config)),
             bytes_wanted,
@@ -223,7 +221,7 @@ impl Retention {
             if looked.elapsed() > LOOK_AGAIN_AFTER {
                 self.observe_readers().await;
                 self.check_disks().await;
-                (query.keep, looked) = (self.keep(step), Instant::now());
+                (query.keep, looked) = (self.keep(step).await, Instant::now());
             }
             let keep = query.keep.clone();
             // A member may lead a shard without being the master, or have become the master during the pass.
@@ -247,11 +245,11 @@ impl Retention {
         None
     }
 
-    fn keep(&self, step: Step) -> Keep {
+    async fn keep(&self, step: Step) -> Keep {
         match step {
-            Step::Unawaited => Keep::Awaited(Arc::new(self.demand())),
+            Step::Unawaited => Keep::Awaited(Arc::new(self.demand().await)),
             Step::Early => Keep::Protected {
-                demand: Arc::new(self.demand()),
+                demand: Arc::new(self.demand().await),
                 expired_by: expired_by(&self.router.config()),
             },
             Step::Expired | Step::Forced | Step::Surplus => Keep::Nothing,
@@ -315,7 +313,10 @@ impl Retention {
                     .disk
                     .is_some_and(|it| policy::is_worth_watching(config, it))
         };
-        let keep = LazyCell::new(|| self.keep(Step::Early));
+        let keep = match volumes.iter().any(|it| is_watched(&it)) {
+            true => self.keep(Step::Early).await,
+            false => Keep::Nothing,
+        };
         let look = |&id| {
             let keep = keep.clone();
             self.router.call_shard(id, |shard| async move {
@@ -329,7 +330,10 @@ impl Retention {
         let (sizes, mut held): (Vec<u64>, Vec<HeldLog>) =
             join_all(shards.map(look)).await.into_iter().unzip();
         held.extend_from_slice(&self.dead_letters.borrow());
-        let holders = Holders::of(held);
+        let holders = match held.is_empty() {
+            true => Holders::default(),
+            false => runtime::blocking(|| Holders::of(held)).await,
+        };
         let is_alarming = holders.most_bytes() > sizes.iter().sum::<u64>() / 2;
         let has_warned = self.has_warned_of_holders.replace(is_alarming);
         if let Some(text) = holders.describe().filter(|_| is_alarming && !has_warned) {

@@ -4,7 +4,7 @@
 //! - A group is active on a topic while it subscribes to it, and whenever its offsets there move.
 //! - Whatever is not known counts towards keeping messages: a group that is seen for the first time is active.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use corestage_shards::{Group, Timestamp, Topic, TopicReader};
@@ -17,7 +17,7 @@ const TIME_STEP_MILLIS: i64 = 600_000;
 const READERS_MAX: usize = 1_000_000;
 
 /// Its JSON form is the file `topicReaders.json`.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Readers {
     topics: BTreeMap<Topic, BTreeMap<Group, Reader>>,
     #[serde(skip)]
@@ -115,8 +115,9 @@ impl Readers {
         self.is_unsaved |= self.topics.remove(topic).is_some();
     }
 
-    pub fn group_deleted(&mut self, group: &Group) {
-        for reader in self.topics.values_mut().filter_map(|it| it.get_mut(group)) {
+    pub fn groups_deleted(&mut self, groups: &BTreeSet<Group>) {
+        let readers = self.topics.values_mut().flatten();
+        for (_, reader) in readers.filter(|it| groups.contains(it.0)) {
             reader.state = State::Deleted;
             // What it committed before its deletion is no sign of a new life.
             reader.progress = None;
@@ -230,7 +231,7 @@ mod tests {
     fn a_deleted_group_lets_go_until_it_reads_again() {
         let readers = &mut Readers::default();
         look(readers, 0, Some(1), None);
-        readers.group_deleted(&Group::new("G"));
+        readers.groups_deleted(&[Group::new("G")].into());
         assert_eq!(look(readers, 1, Some(2), None), None);
         assert_eq!(look(readers, 2, Some(3), None), Some(true));
     }
