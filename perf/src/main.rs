@@ -69,6 +69,8 @@ enum Command {
     Parked(scenario::Parked),
     /// The longest turn and the memory with a large group, large tables and long requests.
     Crowd(scenario::Crowd),
+    /// The longest turn of a core with large tables, many parked pulls and long filters.
+    Stalls(scenario::Stalls),
     /// What a scrape every second and an open console cost of the send rate.
     Observed(scenario::Observed),
     /// Whether memory, open files and disk use stay flat under a mixed load.
@@ -108,6 +110,7 @@ fn run(cli: Cli) -> Result<bool> {
         Command::Topics(command) => command.run(&mut report),
         Command::Parked(command) => command.run(&mut report),
         Command::Crowd(command) => command.run(&mut report),
+        Command::Stalls(command) => command.run(&mut report),
         Command::Observed(command) => command.run(&mut report),
         Command::Soak(command) => command.run(&mut report),
     };
