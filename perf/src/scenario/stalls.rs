@@ -102,6 +102,8 @@ impl Stalls {
         broker.phase(report, "retention", || {
             let expire = Request::new(RequestCode::UPDATE_BROKER_CONFIG).body("fileReservedTime=0");
             broker.call_all([expire])?;
+            // The broker closes a connection that has been silent for two minutes.
+            let mut admin = cluster.generator.admin()?;
             // A segment can go only once the snapshot behind it is written.
             for _ in 0..100 {
                 broker.call_all([Request::new(RequestCode::DELETE_EXPIRED_COMMITLOG)])?;
@@ -117,7 +119,7 @@ impl Stalls {
             broker.call_all([delete.field("topic", queues[0].topic.as_str())])
         })?;
 
-        let (awaited, mut connections) = (admin.create_topic("awaited", 1)?, Vec::new());
+        let (awaited, mut connections) = (cluster.create_topic("awaited", 1)?, Vec::new());
         broker.phase(report, "pulls are parked", || {
             for first in (0..self.pulls.get()).step_by(PULLS_PER_CONNECTION as usize) {
                 let count = PULLS_PER_CONNECTION.min(self.pulls.get() - first);
