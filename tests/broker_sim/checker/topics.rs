@@ -33,6 +33,8 @@ struct Topic {
     deleted: Life,
     /// What `deleted` was when each broker last answered as the master. Any other may lag.
     known: BTreeMap<SocketAddr, Life>,
+    /// The last life in which each broker was seen to have the topic.
+    listed: BTreeMap<SocketAddr, Life>,
 }
 
 impl Topics {
@@ -70,10 +72,15 @@ impl Topics {
         topic.known.insert(master, topic.deleted);
     }
 
+    pub fn note_listed(&mut self, topic: usize, broker: SocketAddr, life: Life) {
+        self.0[topic].listed.insert(broker, life);
+    }
+
     /// The broker has lost its store, or its part.
     pub fn forget(&mut self, broker: SocketAddr) {
         for topic in &mut self.0 {
             topic.known.remove(&broker);
+            topic.listed.remove(&broker);
         }
     }
 }
@@ -102,7 +109,12 @@ impl Checker {
         note!("the new master has {} in {life:?}", TOPICS[topic]);
         let Some(life) = life else {
             self.messages.borrow_mut().release(|it| it.topic == topic);
-            return self.deleted(topic, master);
+            self.deleted(topic, master);
+            // Of a life that it never listed, it may have missed both the creation and the deletion.
+            let mut topics = self.topics.borrow_mut();
+            let own = &mut topics.0[topic];
+            own.deleted = (own.listed.get(&master).copied().unwrap_or_default()).min(own.doomed);
+            return topics.note_master(topic, master);
         };
         let newest = self.topics.borrow().newest_life(topic);
         if life != newest || self.topics.borrow().state(topic) == TopicState::Absent {

@@ -35,7 +35,8 @@ impl Operator {
         }
         note!("the slaves' queues end at {slaves:?}");
         slaves.sort_by_key(|it| it.0 != wanted);
-        self.check_confirming_slave(&slaves).await;
+        let named = self.check_confirming_slave(&slaves).await;
+        slaves.sort_by_key(|it| Some(it.0) != named);
         let Some((new, offsets)) = self.choose(slaves) else {
             return;
         };
@@ -46,7 +47,7 @@ impl Operator {
         note!("TAKE OVER by {}", self.brokers[new].host.name);
         self.world.count("take-overs");
         self.stop_broker(new, Stop::Clean).await;
-        let promised = self.promised_to_slave();
+        let promised = named.map_or_else(Vec::new, |_| self.promised_to_slave());
         self.accept_losses(|it| !holds(&offsets, it) || lacking.contains(&it.number));
         (self.checker.topics.borrow_mut()).forget(self.brokers[old].address);
         self.may_diverge.set(true);
@@ -90,32 +91,29 @@ impl Operator {
     }
 
     /// The slave that `corestage status` would name, where the manual says to trust that.
-    async fn check_confirming_slave(&self, slaves: &[(usize, Offsets)]) {
+    async fn check_confirming_slave(&self, slaves: &[(usize, Offsets)]) -> Option<usize> {
         if slaves.len() + 1 < self.brokers.len() {
-            return;
+            return None;
         }
         let mut reports = Vec::new();
         for &(place, _) in slaves {
-            let Some(status) = self.status(place).await else {
-                return;
-            };
+            let status = self.status(place).await?;
             let number = |key| status.table.get(key).map(|it| it.parse::<i64>().unwrap());
             let since = number("replicationConfirmingSince");
             reports.extend(since.zip(number("replicationConfirmingSlave")));
         }
         let named = reports.into_iter().max().map(|(_, id)| id as usize - 1);
-        let Some((place, offsets)) = slaves.iter().find(|it| Some(it.0) == named) else {
-            return;
-        };
+        let (place, offsets) = slaves.iter().find(|it| Some(it.0) == named)?;
         self.world.count("take-overs: confirming slaves checked");
         let messages = self.checker.messages.borrow();
         let mut promised = messages.iter().filter(|it| it.promised_at().is_some());
         if let Some(message) = promised.find(|it| it.is_replicated && !holds(offsets, it)) {
             panic!("lost: broker{place} is named as the confirming slave, and lacks {message}");
         }
+        named
     }
 
-    /// The topics and descriptions of the messages that whoever takes over must have.
+    /// The topics and descriptions of the messages that the confirming slave must have.
     fn promised_to_slave(&self) -> Vec<(usize, String)> {
         let messages = self.checker.messages.borrow();
         let promised = messages.iter().filter(|it| {

@@ -1,7 +1,10 @@
 //! Deleting topics and making them again, as mqadmin does.
 
+use std::time::Duration;
+
 use corestage::model::TopicConfig;
 use corestage::protocol::{Request, RequestCode, ResponseCode};
+use corestage_shards::runtime;
 
 use super::{ADMIN_TIMEOUT, Operator};
 use crate::checker::{Life, TopicState};
@@ -10,6 +13,7 @@ use crate::trace::note;
 
 /// A topic carries the number of its life in `topicSysFlag`, above the bits that mean something.
 const LIFE_SHIFT: usize = 8;
+const LISTING_PATIENCE: Duration = Duration::from_millis(20);
 
 impl Operator {
     /// Makes one attempt at what comes next: a topic that is there is deleted, and one that is not is created.
@@ -19,6 +23,7 @@ impl Operator {
         let named = |code| Request::new(code).field("topic", TOPICS[topic]);
         let state = self.checker.topics.borrow().state(topic);
         if matches!(state, TopicState::Live | TopicState::Deleting) {
+            self.note_who_lists(topic).await;
             note!("DELETE {} at {master}", TOPICS[topic]);
             self.disturb();
             self.checker.begin_deletion(topic);
@@ -41,6 +46,16 @@ impl Operator {
         }
         note!("{} is changed", TOPICS[topic]);
         Some(())
+    }
+
+    async fn note_who_lists(&self, topic: usize) {
+        let running = self.brokers.iter().enumerate();
+        for (place, broker) in running.filter(|it| self.plan().has_slaves() && it.1.is_running()) {
+            let life = runtime::timeout(LISTING_PATIENCE, self.find_life(place, topic)).await;
+            if let Some(life) = life.flatten().flatten() {
+                (self.checker.topics.borrow_mut()).note_listed(topic, broker.address, life);
+            }
+        }
     }
 
     /// Takes each topic on from where it is until it is there. The master must be able to do that.
