@@ -6,6 +6,7 @@
 //! - What does not fit in a channel waits on the sending core, and the mesh sets no bound on that. Whoever takes
 //!   work from outside does: it counts what it has in flight, or waits for [`Mesh::room`] before it takes more.
 //!   The requests bound the waiting replies.
+//! - Frequent requests are [gathered](Mesh::gather) into one [`Job`], which goes there and back with no allocation.
 //! - A core is woken once for all that was sent to it in one turn.
 
 use std::any::Any;
@@ -26,14 +27,24 @@ use crate::signal::{Signal, completion};
 
 const CHANNEL_CAPACITY: usize = 1024;
 
-type Job<S> = Box<dyn FnOnce(&Rc<Mesh<S>>, &Rc<S>) + Send>;
+type Closure<S> = Box<dyn FnOnce(&Rc<Mesh<S>>, &Rc<S>) + Send>;
 type Answer = Box<dyn Any + Send>;
 type Callback = Box<dyn FnOnce(Answer)>;
 
-struct Reply {
-    ticket: usize,
-    /// `None` if the reply_sender was dropped.
-    answer: Option<Answer>,
+/// It runs on the core that it is sent to, and again on the one that it is [given back](Mesh::give_back) to.
+pub trait Job<S>: Any + Send {
+    fn run(self: Box<Self>, state: &Rc<S>);
+}
+
+enum Request<S> {
+    Closure(Closure<S>),
+    Job(Box<dyn Job<S>>),
+}
+
+enum Reply<S> {
+    /// For a ticket. `None` if the [`ReplySender`] was dropped.
+    Answer(usize, Option<Answer>),
+    Job(Box<dyn Job<S>>),
 }
 
 /// Makes the ends of a mesh between `cores` cores, each of which has a state of type `S`.
@@ -55,6 +66,7 @@ pub fn ports<S>(cores: usize) -> Vec<Port<S>> {
             ports[from].outboxes.push(Outbox {
                 requests,
                 replies,
+                gathering: None,
                 unannounced: false,
             });
             ports[to].inboxes.push(Inbox {
@@ -126,7 +138,7 @@ impl<S: 'static> Mesh<S> {
             job(self.state());
         } else {
             self.send(core, |outbox| {
-                outbox.requests.push(Box::new(|_, state| job(state)))
+                outbox.request(Box::new(|_, state| job(state)))
             });
         }
     }
@@ -145,12 +157,12 @@ impl<S: 'static> Mesh<S> {
             done(
                 *answer
                     .downcast()
-                    .expect("a reply_sender has its callback's type"),
+                    .expect("an answer has its callback's type"),
             )
         };
         let ticket = self.callbacks.borrow_mut().insert(Box::new(callback));
         let origin = self.core;
-        let job: Job<S> = Box::new(move |mesh, state| {
+        let job: Closure<S> = Box::new(move |mesh, state| {
             job(
                 state,
                 ReplySender(Some(Route::Back {
@@ -160,7 +172,34 @@ impl<S: 'static> Mesh<S> {
                 })),
             );
         });
-        self.send(core, |outbox| outbox.requests.push(job));
+        self.send(core, |outbox| outbox.request(job));
+    }
+
+    /// Adds to the last request for another `core`, if that was gathered in this turn too and `fits`, and else to a `new`
+    /// one. None of the closures may use the mesh.
+    pub fn gather<J: Job<S>>(
+        &self,
+        core: CoreId,
+        fits: impl FnOnce(&J) -> bool,
+        new: impl FnOnce() -> Box<J>,
+        add: impl FnOnce(&mut J),
+    ) {
+        self.send(core, |outbox| {
+            let last = outbox.gathering.as_deref_mut();
+            let last = last.and_then(|job| (job as &mut dyn Any).downcast_mut::<J>());
+            if let Some(job) = last.filter(|job| fits(job)) {
+                return add(job);
+            }
+            outbox.end_gathering();
+            let mut job = new();
+            add(&mut job);
+            outbox.gathering = Some(job);
+        });
+    }
+
+    /// Sends a job back to the core that gathered it, as a reply.
+    pub fn give_back(&self, core: CoreId, job: Box<dyn Job<S>>) {
+        self.send(core, |outbox| outbox.replies.push(Reply::Job(job)));
     }
 
     /// Runs `job` on `core` and gives its result. The request is made now, not at the first poll.
@@ -170,11 +209,7 @@ impl<S: 'static> Mesh<S> {
         J: FnOnce(&Rc<S>) -> T + Send + 'static,
     {
         let (done, answer) = completion();
-        self.request(
-            core,
-            |state, reply_sender| reply_sender.answer(job(state)),
-            done,
-        );
+        self.request(core, |state, reply| reply.answer(job(state)), done);
         answer
     }
 
@@ -186,9 +221,9 @@ impl<S: 'static> Mesh<S> {
         J: FnOnce(Rc<S>) -> F + Send + 'static,
     {
         let (done, answer) = completion();
-        let start = |state: &Rc<S>, reply_sender: ReplySender<T>| {
+        let start = |state: &Rc<S>, reply: ReplySender<T>| {
             let work = job(state.clone());
-            runtime::spawn(async move { reply_sender.answer(work.await) });
+            runtime::spawn(async move { reply.answer(work.await) });
         };
         self.request(core, start, done);
         answer
@@ -235,14 +270,20 @@ impl<S: 'static> Mesh<S> {
 
     fn receive(self: &Rc<Self>, inboxes: &mut [Inbox<S>]) {
         for (inbox, sender) in inboxes.iter_mut().zip(&*self.wakeups) {
-            let mut taken = drain(&mut inbox.replies, |reply| {
-                let callback = self.callbacks.borrow_mut().remove(reply.ticket);
-                if let Some(answer) = reply.answer {
-                    callback(answer);
+            let mut taken = drain(&mut inbox.replies, |reply| match reply {
+                Reply::Answer(ticket, answer) => {
+                    let callback = self.callbacks.borrow_mut().remove(ticket);
+                    if let Some(answer) = answer {
+                        callback(answer);
+                    }
                 }
+                Reply::Job(job) => job.run(self.state()),
             });
             if let Some(state) = self.state.get() {
-                taken += drain(&mut inbox.requests, |job| job(self, state));
+                taken += drain(&mut inbox.requests, |request| match request {
+                    Request::Closure(job) => job(self, state),
+                    Request::Job(job) => job.run(state),
+                });
             }
             if taken > 0 {
                 runtime::expect_more();
@@ -257,6 +298,7 @@ impl<S: 'static> Mesh<S> {
     /// Moves waiting messages into their channels and wakes the cores that have news.
     fn announce(&self) {
         let mut outboxes = self.outboxes.borrow_mut();
+        outboxes.iter_mut().for_each(Outbox::end_gathering);
         let needs_room = &self.wakeups[self.core.0].needs_room;
         if outboxes.iter().any(Outbox::is_backed_up) {
             // Pairs with the fence in `receive`: either we see the room, or the receiver sees the flag.
@@ -307,13 +349,7 @@ impl<T: Send + 'static> ReplySender<T> {
                 origin,
                 ticket,
             }) => {
-                mesh.reply(
-                    origin,
-                    Reply {
-                        ticket,
-                        answer: Some(Box::new(value)),
-                    },
-                );
+                mesh.reply(origin, ticket, Some(Box::new(value)));
             }
             None => unreachable!("only this method and `drop` take the route"),
         }
@@ -328,25 +364,21 @@ impl<T> Drop for ReplySender<T> {
             ticket,
         }) = self.0.take()
         {
-            mesh.reply(
-                origin,
-                Reply {
-                    ticket,
-                    answer: None,
-                },
-            );
+            mesh.reply(origin, ticket, None);
         }
     }
 }
 
 /// Hides the state's type from [`ReplySender`].
 trait Replies {
-    fn reply(&self, core: CoreId, reply: Reply);
+    fn reply(&self, core: CoreId, ticket: usize, answer: Option<Answer>);
 }
 
 impl<S: 'static> Replies for Mesh<S> {
-    fn reply(&self, core: CoreId, reply: Reply) {
-        self.send(core, |outbox| outbox.replies.push(reply));
+    fn reply(&self, core: CoreId, ticket: usize, answer: Option<Answer>) {
+        self.send(core, |outbox| {
+            outbox.replies.push(Reply::Answer(ticket, answer))
+        });
     }
 }
 
@@ -358,17 +390,30 @@ struct Wakeup {
 }
 
 struct Inbox<S> {
-    requests: Consumer<Job<S>>,
-    replies: Consumer<Reply>,
+    requests: Consumer<Request<S>>,
+    replies: Consumer<Reply<S>>,
 }
 
 struct Outbox<S> {
-    requests: Channel<Job<S>>,
-    replies: Channel<Reply>,
+    requests: Channel<Request<S>>,
+    replies: Channel<Reply<S>>,
+    /// The newest request, while more may be added to it.
+    gathering: Option<Box<dyn Job<S>>>,
     unannounced: bool,
 }
 
 impl<S> Outbox<S> {
+    fn request(&mut self, job: Closure<S>) {
+        self.end_gathering();
+        self.requests.push(Request::Closure(job));
+    }
+
+    fn end_gathering(&mut self) {
+        if let Some(job) = self.gathering.take() {
+            self.requests.push(Request::Job(job));
+        }
+    }
+
     fn is_backed_up(&self) -> bool {
         !self.requests.waiting.is_empty() || !self.replies.waiting.is_empty()
     }
@@ -453,6 +498,31 @@ mod tests {
         cores
             .into_iter()
             .for_each(|core| assert_eq!(core.join(), REQUESTS));
+    }
+
+    #[test]
+    fn gathered_requests_travel_together_and_keep_their_place_among_the_others() {
+        type Runs = RefCell<Vec<Vec<u8>>>;
+        struct Numbers(Vec<u8>);
+        impl Job<Runs> for Numbers {
+            fn run(self: Box<Self>, runs: &Rc<Runs>) {
+                runs.borrow_mut().push(self.0);
+            }
+        }
+        let runs = runtime::block_on(async {
+            let meshes = Vec::from_iter(ports::<Runs>(2).into_iter().map(Port::open));
+            meshes.iter().for_each(|mesh| mesh.serve(Rc::default()));
+            let (mesh, peer) = (&meshes[0], CoreId(1));
+            let gather = |number| {
+                let (fits, new) = (|it: &Numbers| it.0.len() < 3, || Box::new(Numbers(vec![])));
+                mesh.gather(peer, fits, new, |it| it.0.push(number));
+            };
+            (1..=4).for_each(gather);
+            mesh.post(peer, |runs| runs.borrow_mut().push(vec![0]));
+            (5..=6).for_each(gather);
+            mesh.ask(peer, |runs| runs.take()).await
+        });
+        assert_eq!(runs.unwrap(), [&[1, 2, 3][..], &[4], &[0], &[5, 6]]);
     }
 
     #[test]

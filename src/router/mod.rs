@@ -7,6 +7,7 @@
 //!   drops the answer and not the job.
 //! - A replica replaces its shard when its log is shortened: ask for the shard again for each job.
 
+mod appends;
 mod role;
 mod services;
 
@@ -18,10 +19,11 @@ use std::sync::Arc;
 use corestage_shards::mesh::Mesh;
 use corestage_shards::replica::Replica;
 use corestage_shards::runtime::CoreId;
-use corestage_shards::{Append, AppendError, QueueKey, Shard, ShardError, ShardId, Stored};
+use corestage_shards::{QueueKey, Shard, ShardError, ShardId};
 use foldhash::HashMap;
 use futures_util::future::join_all;
 
+use self::appends::Batches;
 pub use self::role::Role;
 use crate::auth::Security;
 use crate::config::BrokerConfig;
@@ -40,6 +42,7 @@ pub struct Router {
     /// In the order of their ids.
     replicas: Vec<Rc<Replica>>,
     services: RefCell<HashMap<TypeId, Rc<dyn Any>>>,
+    batches: Batches,
 }
 
 /// The shards that `core` hosts.
@@ -70,6 +73,7 @@ impl Router {
             security,
             replicas,
             services: RefCell::default(),
+            batches: Batches::default(),
         })
     }
 
@@ -129,24 +133,6 @@ impl Router {
 
     pub async fn room(&self, core: CoreId) {
         self.mesh.room(core).await;
-    }
-
-    /// Hands an append to its shard with no task. `done` runs on this core.
-    pub fn append(
-        &self,
-        shard: ShardId,
-        append: Append,
-        done: impl FnOnce(Result<Stored, AppendError>) + 'static,
-    ) {
-        let owner = self.core_of(shard);
-        if owner == self.core() {
-            return self.shard(shard).append(append, done);
-        }
-        self.mesh.request(
-            owner,
-            move |router, reply| router.shard(shard).append(append, |it| reply.answer(it)),
-            done,
-        );
     }
 
     /// Resolves once all that any core had sent to another before the call has arrived.

@@ -1,6 +1,7 @@
 //! Storing messages and settling transactions.
 
 use std::net::SocketAddr;
+use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -61,6 +62,26 @@ pub struct Stored {
     pub physical_offsets: SmallVec<[PhysicalOffset; 1]>,
     pub store_time: Timestamp,
     pub replicated: Replicated,
+}
+
+/// Where the result of an append goes.
+pub enum Done {
+    Call(Box<dyn FnOnce(Result<Stored, AppendError>)>),
+    /// With the key of a batch and a place in it. This allocates nothing.
+    Numbered(Rc<dyn AppendResults>, usize, usize),
+}
+
+pub trait AppendResults {
+    fn take(&self, key: usize, index: usize, result: Result<Stored, AppendError>);
+}
+
+impl Done {
+    pub(crate) fn give(self, result: Result<Stored, AppendError>) {
+        match self {
+            Self::Call(call) => call(result),
+            Self::Numbered(results, key, index) => results.take(key, index, result),
+        }
+    }
 }
 
 /// Whether a slave has a stored append, where the role promises that.

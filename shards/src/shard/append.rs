@@ -18,9 +18,9 @@ use crate::signal::completion;
 use crate::state::timers::NO_LEVEL;
 use crate::state::transactions::producer_group;
 use crate::{
-    APPEND_BYTES_MAX, APPEND_MESSAGES_MAX, Append, AppendError, Deferral, DelayLevel, LogPosition,
-    PhysicalOffset, QueueKey, QueueOffset, QueueSerial, Replicated, Stored, Timestamp, Topic,
-    properties,
+    APPEND_BYTES_MAX, APPEND_MESSAGES_MAX, Append, AppendError, Deferral, DelayLevel, Done,
+    LogPosition, PhysicalOffset, QueueKey, QueueOffset, QueueSerial, Replicated, Stored, Timestamp,
+    Topic, properties,
 };
 
 /// How far the accepted bytes may run ahead of the disk, beyond what the ring holds.
@@ -30,8 +30,6 @@ const SLACK_BYTES: usize = 3 * HEADER_BYTES + 2 * NOTE_BYTES_MAX;
 const GROUP_BYTES_MAX: usize = 255;
 /// The most that a record's two hosts can add to [`record::FIXED_BYTES`].
 const WIDE_HOSTS_BYTES: usize = 24;
-
-pub(super) type Done = Box<dyn FnOnce(Result<Stored, AppendError>)>;
 
 pub(super) struct Waiting {
     append: Append,
@@ -82,9 +80,14 @@ impl Shard {
     /// Stores a message or a batch. `done` runs once it is as safe as the flush mode promises, or at
     /// once if it is refused. The caller bounds how much it has in flight.
     pub fn append(&self, append: Append, done: impl FnOnce(Result<Stored, AppendError>) + 'static) {
-        let bytes = match measure(&append) {
+        self.append_borrowed(&append, Done::Call(Box::new(done)));
+    }
+
+    /// [`append`](Self::append), for a caller that frees the append itself. One that has to wait is cloned.
+    pub fn append_borrowed(&self, append: &Append, done: Done) {
+        let bytes = match measure(append) {
             Ok(bytes) => bytes,
-            Err(refusal) => return done(Err(refusal)),
+            Err(refusal) => return done.give(Err(refusal)),
         };
         let is_first = self.waiting.borrow().is_empty();
         match if is_first {
@@ -92,14 +95,14 @@ impl Shard {
         } else {
             Admission::Later
         } {
-            Admission::Now => self.accept(append, bytes, Box::new(done)),
-            Admission::Never(refusal) => done(Err(refusal)),
+            Admission::Now => self.accept(append, bytes, done),
+            Admission::Never(refusal) => done.give(Err(refusal)),
             Admission::Later => {
                 let since = self.env.clock.uptime();
                 self.waiting.borrow_mut().push_back(Waiting {
-                    append,
+                    append: append.clone(),
                     bytes,
-                    done: Box::new(done),
+                    done,
                     since,
                 });
             }
@@ -302,11 +305,11 @@ impl Shard {
         }
     }
 
-    fn accept(&self, append: Append, bytes: usize, done: Done) {
+    fn accept(&self, append: &Append, bytes: usize, done: Done) {
         if matches!(append.deferral, Deferral::Transaction { .. }) {
             let group = producer_group(&append.messages[0].properties);
             if !self.state.borrow().transactions.has_room_for(&group) {
-                return done(Err(AppendError::TooManyTransactions));
+                return done.give(Err(AppendError::TooManyTransactions));
             }
         }
         let known = (self.state.borrow().queues.get(&append.queue)).map(|it| (it.serial, it.next));
@@ -352,7 +355,7 @@ impl Shard {
             physical_offsets.push(self.write(meta.clone(), Some(record)));
         }
         let shows = (append.deferral == Deferral::None).then_some((
-            append.queue,
+            append.queue.clone(),
             serial,
             next + physical_offsets.len() as u64,
         ));
@@ -432,7 +435,7 @@ impl Shard {
         self.abandon_answers(AppendError::Failed);
         self.answer_copied();
         for waiting in self.waiting.take() {
-            (waiting.done)(Err(refusal.clone()));
+            waiting.done.give(Err(refusal.clone()));
         }
     }
 
@@ -445,7 +448,7 @@ impl Shard {
             .filter_map(|accepted| accepted.answer.take())
             .collect();
         for (_, done) in answers {
-            done(Err(refusal.clone()));
+            done.give(Err(refusal.clone()));
         }
     }
 
@@ -499,8 +502,8 @@ impl Shard {
                 .expect("it was just seen");
             self.log.progress.notify();
             match refusal {
-                None => self.accept(append, bytes, done),
-                Some(refusal) => done(Err(refusal)),
+                None => self.accept(&append, bytes, done),
+                Some(refusal) => done.give(Err(refusal)),
             }
         }
     }

@@ -12,10 +12,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use slab::Slab;
 
-use super::append::Done;
 use super::{LogPlace, Shard};
 use crate::error::Result;
-use crate::{LogPosition, Replicated, Role, Stored};
+use crate::{Done, LogPosition, Replicated, Role, Stored};
 
 const TIMEOUT_PRECISION: Duration = Duration::from_millis(50);
 
@@ -119,7 +118,7 @@ impl Shard {
     /// Answers an append that is safe here, at once or when a slave has it.
     pub(super) fn answer(&self, end: LogPosition, stored: Stored, done: Done) {
         if !matches!(self.config.role, Role::SyncMaster { .. }) {
-            return done(Ok(stored));
+            return done.give(Ok(stored));
         }
         self.slaves.unconfirmed.borrow_mut().push_back(Unconfirmed {
             end,
@@ -142,7 +141,7 @@ impl Shard {
             if replicated == Replicated::AsPromised {
                 self.slaves.confirmed.update(|end| end.max(first.end));
             }
-            (first.done)(Ok(Stored {
+            first.done.give(Ok(Stored {
                 replicated,
                 ..first.stored
             }));

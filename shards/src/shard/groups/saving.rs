@@ -16,7 +16,7 @@ use crate::log::entry::{GroupValue, Meta};
 use crate::shard::Shard;
 use crate::shard::append::Writer;
 use crate::signal::{Semaphore, completion};
-use crate::{AppendError, CommittedOffset, Group, QueueKey, Role, ShardError};
+use crate::{AppendError, CommittedOffset, Done, Group, QueueKey, Role, ShardError};
 
 const SAVE_PERIOD: Duration = Duration::from_secs(1);
 /// For the slave of a synchronous master. Clients give a request 3 s.
@@ -54,7 +54,11 @@ impl Shard {
             Err(refusal) => return Err(refusal.into()),
         }
         let (done, answered) = completion();
-        self.answer(self.log.safe(), Default::default(), Box::new(done));
+        self.answer(
+            self.log.safe(),
+            Default::default(),
+            Done::Call(Box::new(done)),
+        );
         or(
             async { drop(answered.await) },
             self.env.clock.sleep(SLAVE_PATIENCE),
