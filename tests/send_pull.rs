@@ -544,6 +544,39 @@ fn a_consumer_that_stops_reading_holds_little_memory_and_loses_nothing() {
 }
 
 #[test]
+fn a_large_message_reaches_many_waiting_consumers_within_a_small_budget() {
+    let node = Node::broker(&[]).set("memoryBudgetBytes", 64 << 20);
+    let node = node.set("shardCount", 2).start();
+    let mut producer = User::of(&node);
+    producer.create_topic("T", 1);
+    let consumers = Vec::from_iter((0..100).map(|_| {
+        let mut consumer = User::of(&node);
+        let opaque = consumer.start_pull(&long_poll("T", 0, 0));
+        consumer.max_offset("T", 0);
+        (consumer, opaque)
+    }));
+    let before = peak_memory_bytes(&node);
+    producer.produce(draft("T", 0, vec![b'x'; 4 << 20]));
+    thread::scope(|scope| {
+        for (mut consumer, opaque) in consumers {
+            let node = &node;
+            scope.spawn(move || {
+                // On a busy machine a consumer can pass for stuck, and then connects again as clients do.
+                let mut answer = consumer.response(opaque);
+                while answer.is_err() {
+                    let mut consumer = User::of(node);
+                    let opaque = consumer.start_pull(&pull("T", 0, 0));
+                    answer = consumer.response(opaque);
+                }
+                assert_eq!(Message::all_of(&answer.unwrap())[0].text().len(), 4 << 20);
+            });
+        }
+    });
+    let growth = peak_memory_bytes(&node) - before;
+    assert!(growth < 200 << 20, "{growth}");
+}
+
+#[test]
 fn a_flood_is_slowed_but_never_refused_and_starves_nobody() {
     let node = broker().set("flushDiskType", "SYNC_FLUSH").start();
     let mut quiet = User::of(&node);

@@ -49,6 +49,10 @@ enum Command {
     Suite(Box<suite::Suite>),
     /// Corestage's send rate against Apache RocketMQ's, or against another build's.
     Compare(scenario::Compare),
+    /// Producers and consumers together for a minute, against Apache RocketMQ.
+    Sustained(scenario::Sustained),
+    /// What a second core and the epoll back end cost a send.
+    Cores(scenario::Cores),
     /// CPU and memory with no load.
     Idle(scenario::Idle),
     /// Memory, restart time and lateness with many timers pending.
@@ -71,6 +75,8 @@ enum Command {
     Crowd(scenario::Crowd),
     /// The longest turn of a core with large tables, many parked pulls and long filters.
     Stalls(scenario::Stalls),
+    /// Memory with large messages and with clients that are stuck.
+    Memory(scenario::Memory),
     /// What a scrape every second and an open console cost of the send rate.
     Observed(scenario::Observed),
     /// Whether memory, open files and disk use stay flat under a mixed load.
@@ -100,6 +106,8 @@ fn run(cli: Cli) -> Result<bool> {
         Command::EndToEnd(command) => command.run(&mut report),
         Command::Suite(command) => command.run(&mut report),
         Command::Compare(command) => command.run(&mut report),
+        Command::Sustained(command) => command.run(&mut report),
+        Command::Cores(command) => command.run(&mut report),
         Command::Idle(command) => command.run(&mut report),
         Command::Timers(command) => command.run(&mut report),
         Command::Scattered(command) => command.run(&mut report),
@@ -111,6 +119,7 @@ fn run(cli: Cli) -> Result<bool> {
         Command::Parked(command) => command.run(&mut report),
         Command::Crowd(command) => command.run(&mut report),
         Command::Stalls(command) => command.run(&mut report),
+        Command::Memory(command) => command.run(&mut report),
         Command::Observed(command) => command.run(&mut report),
         Command::Soak(command) => command.run(&mut report),
     };

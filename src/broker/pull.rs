@@ -3,19 +3,18 @@
 //! - A pull that waits holds up nothing on its connection, and keeps no part of its request's frame.
 //! - Its offset is committed once, when it arrives.
 //! - It is answered under the permissions and the subscription that hold when it ends.
-//! - Records count against the connection's [`Reader`] for as long as the connection is congested,
-//!   so a consumer that stops reading holds a few MiB however many of its pulls wake.
+//! - Records count against the connection's reader and its core's budget from before they are read, so a consumer
+//!   that stops reading holds a few MiB however many of its pulls wake.
 
 use std::cell::Cell;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
 use corestage_shards::filter::Filter;
 use corestage_shards::signal::{Semaphore, Signal};
 use corestage_shards::{
     Consumer, Group, PARKED_PULLS_MAX, Pull, PullLimit, PullStatus, Pulled, QueueKey, QueueOffset,
-    QueueRange, Reader, SelectionId, Shard, runtime,
+    QueueRange, SelectionId, Shard, runtime,
 };
 
 use super::expressions::Expression;
@@ -27,8 +26,6 @@ use crate::stats::counters::{Operation, Outcome};
 
 /// The most long polls that one connection may have open. A client has one for each queue that it reads.
 const LONG_POLLS_MAX: usize = 32_768;
-/// A shard may drop a charge without a word to this core, so a throttled pull also looks this often.
-const THROTTLE_RECHECK: Duration = Duration::from_millis(50);
 /// How far a pull checks its commit for messages that other members want, before it goes on.
 const COMMIT_CHECK_STEPS: usize = 16;
 
@@ -63,11 +60,10 @@ pub trait PullReceiver: 'static {
 
 /// What the pulls of one connection share.
 pub struct ConnectionPulls {
-    reader: Arc<Reader>,
     long_polls: Cell<usize>,
     /// Throttled pulls try again one at a time, in order.
     throttled: Semaphore,
-    /// A long poll has been answered, or records have left for the socket.
+    /// A long poll has been answered.
     eased: Signal,
 }
 
@@ -77,7 +73,6 @@ struct LongPollPermit<'a>(&'a ConnectionPulls);
 impl Default for ConnectionPulls {
     fn default() -> Self {
         Self {
-            reader: Arc::default(),
             long_polls: Cell::new(0),
             throttled: Semaphore::new(1),
             eased: Signal::default(),
@@ -86,10 +81,6 @@ impl Default for ConnectionPulls {
 }
 
 impl ConnectionPulls {
-    pub fn leave(&self) {
-        self.reader.leave();
-    }
-
     pub async fn long_polls_answered(&self) {
         self.eased.until(|| self.long_polls.get() == 0).await;
     }
@@ -244,25 +235,25 @@ impl PendingPull {
         }
         in_flight.end(Outcome::moved(topic, pulled.message_count, bytes));
         slow_groups::note_lag(broker, group, pulled.behind_bytes);
-        if session.channel.is_congested() {
-            session.channel.decongested().await;
-        }
-        drop(pulled);
-        session.pulls.eased.notify();
     }
 
     /// Reads until it has an answer that fits the member's present subscription. Only the first read waits and commits.
     async fn fetch(&self, mut wait: Option<Duration>) -> Result<Pulled> {
         let mut subscribed = self.check()?;
         let (mut commit, mut turn, began_with) = (self.request.commit, None, subscribed.selection);
+        let mut room = None;
         loop {
             let used = subscribed.identity();
             let pulled = self.read(subscribed, wait.take(), commit.take()).await?;
+            drop(room.take());
             if pulled.status == PullStatus::Throttled {
                 if turn.is_none() {
                     turn = Some(self.session.pulls.throttled.acquire().await);
                 }
-                self.room_for_records().await?;
+                room = Some(self.session.channel.room_for_records().await);
+                if self.session.channel.is_closed() {
+                    bail!(ClientFailed, "the connection is closed");
+                }
             }
             // Under an outdated filter the pull may have passed messages that the member now wants.
             subscribed = self.check()?;
@@ -276,19 +267,6 @@ impl PendingPull {
                 return Ok(self.finish(pulled).await);
             }
         }
-    }
-
-    async fn room_for_records(&self) -> Result<()> {
-        let (pulls, channel) = (&self.session.pulls, &self.session.channel);
-        while !pulls.reader.has_room() && !channel.is_closed() {
-            channel.decongested().await;
-            let eased = pulls.eased.until(|| pulls.reader.has_room());
-            runtime::timeout(THROTTLE_RECHECK, eased).await;
-        }
-        if channel.is_closed() {
-            bail!(ClientFailed, "the connection is closed");
-        }
-        Ok(())
     }
 
     async fn read(
@@ -315,7 +293,7 @@ impl PendingPull {
                 config.max_transfer_bytes_on_message_in_disk,
             ),
             wait: wait.unwrap_or_default(),
-            reader: self.session.pulls.reader.clone(),
+            reader: self.session.channel.reader().clone(),
         };
         let (group, consumer) = (self.request.group.clone(), subscribed.consumer);
         let id = broker.router.shard_of(&pull.queue);

@@ -41,7 +41,7 @@ impl Session {
 impl Broker {
     /// Call this once its connection has closed.
     pub fn close_session(&self, session: &Session) {
-        session.pulls.leave();
+        session.channel.reader().leave();
         self.clients
             .connection_closed(session.peer, self.is_stopping());
     }

@@ -1,12 +1,14 @@
 //! Calls from the broker to a client, in no protocol's terms. Each front end gives its connections a channel.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use corestage_shards::env::LocalBoxFuture;
-use corestage_shards::{ClientId, Group, QueueOffset, Timestamp, Topic};
+use corestage_shards::{ClientId, Group, QueueOffset, Reader, Timestamp, Topic};
 
 use super::{Clients, Connected, Peer};
 use crate::model::{ErrorKind, MessageId, MessageQueue, Produce, Result};
@@ -33,11 +35,12 @@ pub trait ClientChannel {
 
     fn is_closed(&self) -> bool;
 
-    /// Whether the client has yet to read much of what it was sent.
-    fn is_congested(&self) -> bool;
+    /// What is on its way to the client.
+    fn reader(&self) -> &Arc<Reader>;
 
-    /// Resolves once it is no longer congested, or is closed.
-    fn decongested(&self) -> LocalBoxFuture<'_, ()>;
+    /// Resolves once a pull that was throttled is worth trying again, or the connection is closed. Hold the result
+    /// during that try.
+    fn room_for_records(&self) -> LocalBoxFuture<'_, Box<dyn Any>>;
 }
 
 /// What a client is told, with no answer expected.

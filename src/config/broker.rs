@@ -23,7 +23,6 @@ const INT_MAX: u32 = i32::MAX as u32;
 const LONG_MAX: u64 = i64::MAX as u64;
 
 const SEGMENT_BYTES_MAX: u64 = 128 * MIB;
-const CACHE_BYTES_PER_SHARD: u64 = 64 * MIB;
 /// The VIP port is this far below `listenPort`.
 const VIP_PORT_DISTANCE: u16 = 2;
 const METRICS_PORT: &str = "5557";
@@ -104,11 +103,11 @@ table! {
     store_path_root_dir: PathBuf = "storePathRootDir", PATH, Text("~/corestage-store"), Restart;
     /// Directories for the shards' logs, dealt out in turn. Empty is `shards` in the store.
     store_path_commit_log: Vec<PathBuf> = "storePathCommitLog", PATH_LIST, Text(""), Restart;
-    /// Shards of a new store; an existing one keeps its count. 0 is one per usable core, at most 16.
+    /// Shards of a new store; an existing one keeps its count. 0 is one per usable core, at most 16, and at most one for each 192 MiB of `memoryBudgetBytes`.
     shard_count: usize = "shardCount", Number(0, SHARDS_MAX), Text("0"), Restart;
     /// The [I/O back end](install.md#without-io_uring). `auto` is io_uring where that works, and else epoll; `uring` refuses to start without it.
     io_backend: IoBackend = "ioBackend", choice::<IoBackend>(), Text("auto"), Restart;
-    /// How long a core looks for more work after a request before it sleeps; it tries less often while that finds none. Raise it for cores that run nothing else, and set 0 to spend no CPU on it.
+    /// How long a core looks for more work after a request before it sleeps; it tries less often while that finds none. Raise it for cores that run nothing else, and set 0 to spend no CPU on it. Under a CPU quota the default is 0.
     busy_poll: Duration = "busyPollMicros", MICROS, Text("100"), Restart;
     /// `SYNC_FLUSH` acknowledges a send once it is synced, `ASYNC_FLUSH` once it would survive kill -9.
     flush_disk_type: FlushDiskType = "flushDiskType", choice::<FlushDiskType>(), Text("ASYNC_FLUSH"), Restart;
@@ -120,7 +119,9 @@ table! {
     segment_roll_interval: Duration = "segmentRollIntervalMillis", millis_from(100), Text("3600000"), Restart;
     /// Bytes in each shard's staging ring. Unless this key is set, the ring is at most an eighth of a segment.
     staging_ring_bytes: u64 = "stagingRingBytes", Number(64 * KIB, 1024 * MIB), Text("16777216"), Restart;
-    /// Bytes of cache for all shards together. 0 is 64 MiB for each shard.
+    /// The memory from which the [caches and buffers](limits.md#memory) get their sizes. 0 is the limit of the broker's cgroup, or else the machine's memory.
+    memory_budget_bytes: u64 = "memoryBudgetBytes", Number(0, LONG_MAX), Text("0"), Restart;
+    /// Bytes of cache for all shards together. 0 is 64 MiB for each shard, and at most an eighth of `memoryBudgetBytes`.
     cache_memory_bytes: u64 = "cacheMemoryBytes", Number(0, LONG_MAX), Text("0"), Restart;
     /// The largest message, in bytes. A request can never exceed 16 MiB.
     max_message_size: u32 = "maxMessageSize", Number(1, INT_MAX), Text("4194304"), Restart;
@@ -318,10 +319,11 @@ impl BrokerConfig {
         self.mapped_file_size_commit_log.min(SEGMENT_BYTES_MAX)
     }
 
-    pub fn cache_bytes_per_shard(&self, shard_count: usize) -> u64 {
-        match self.cache_memory_bytes {
-            0 => CACHE_BYTES_PER_SHARD,
-            total => total / shard_count as u64,
+    /// Polling under a quota would spend time that requests then lack.
+    pub fn busy_poll_time(&self, has_cpu_quota: bool) -> Duration {
+        match has_cpu_quota && !self.is_configured("busyPollMicros") {
+            true => Duration::ZERO,
+            false => self.busy_poll,
         }
     }
 

@@ -15,7 +15,7 @@ use corestage_shards::signal::completion;
 
 use self::kv::KvConfig;
 use self::service::NamesrvService;
-use crate::config::NamesrvConfig;
+use crate::config::{NamesrvConfig, buffer_bytes_per_core, usable_memory_bytes};
 use crate::durable::LoadError;
 use crate::model::Census;
 use crate::net::{self, ConnectionLimit, Server};
@@ -38,7 +38,13 @@ pub fn start(
 ) -> Result<NameServer, LoadError> {
     let kv = KvConfig::load(&config.kv_config_path)?;
     let service = Rc::new(NamesrvService::new(config.clone(), kv));
-    let server = Server::new(service, config.server_channel_max_idle_time, tls);
+    let buffer_bytes = buffer_bytes_per_core(usable_memory_bytes(), 1);
+    let server = Server::new(
+        service,
+        config.server_channel_max_idle_time,
+        buffer_bytes,
+        tls,
+    );
     let limit = ConnectionLimit::new(config.max_connections, runtime::usable_cpus().len());
     let (stop_accepting, stopped) = completion();
     let acceptor = server.clone();

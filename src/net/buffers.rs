@@ -19,14 +19,16 @@ thread_local! {
     static SPARES: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Appends what `stream` has to `input`. The copy costs some 30 ns for each KiB, and in return
+/// Appends up to `bytes_max` of what `stream` has to `input`. The copy costs some 30 ns for each KiB, and in return
 /// `input`, which its frames keep alive, grows only by the bytes that have really arrived.
 pub fn poll_read(
     stream: &mut (impl AsyncRead + Unpin),
     context: &mut Context<'_>,
     input: &mut BytesMut,
+    bytes_max: usize,
 ) -> Poll<io::Result<usize>> {
     SCRATCH.with_borrow_mut(|scratch| {
+        let scratch = &mut scratch[..bytes_max.min(READ_BYTES_MAX)];
         let bytes = ready!(Pin::new(stream).poll_read(context, scratch))?;
         input.extend_from_slice(&scratch[..bytes]);
         Poll::Ready(Ok(bytes))

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use corestage_shards::runtime;
 
-use super::{Connection, Flow, Responder, Service, driver};
+use super::{Connection, Flow, Memory, Responder, Service, driver};
 use crate::protocol::{Frame, Refusal};
 use crate::thread;
 use crate::tls::{Tls, Transport};
@@ -51,7 +51,7 @@ impl Client {
             Some((tls, name)) => tls.call(stream, name, timeout).await?,
             None => Transport::plain(stream),
         };
-        let connection = Rc::new(Connection::new(address, local));
+        let connection = Rc::new(Connection::new(address, local, Memory::new(usize::MAX)));
         let client = Self(connection.clone());
         runtime::spawn(async move { driver::drive(stream, &connection, &service).await });
         Ok(client)

@@ -3,18 +3,24 @@
 //!
 //! - The queue holds only whole frames, none larger than a peer accepts.
 //! - `unsent_bytes` counts the queue and the part of the current write that is still to go.
+//! - Output that is not small is charged to the connection's reader until its buffer is given back.
 //! - The phase only moves forward, and a closed connection has no call waiting.
 
 use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use corestage_shards::runtime;
 use corestage_shards::signal::{Signal, completion};
+use corestage_shards::{Charge, READER_BYTES_MAX, Reader, runtime};
+use futures_lite::future::or;
 
-use super::{Calls, buffers};
+use super::allowance::Share;
+use super::memory::SMALL_BYTES;
+use super::{Calls, Memory, buffers};
 use crate::protocol::{FRAME_BYTES_MAX, Frame, Refusal, Reply, ReplyTo, Request};
 
 /// With this much unsent, no further request is handled. It is about what a socket can buffer.
@@ -26,6 +32,8 @@ const UNSENT_BYTES_MAX: usize = 512 << 20;
 pub(super) const IN_FLIGHT_MAX: usize = 16_384;
 /// The most calls that may wait for the peer's answer.
 const CALLS_MAX: usize = 65_536;
+/// A shard may drop a charge without a word to this core.
+const READER_RECHECK: Duration = Duration::from_millis(50);
 
 /// Unique in this process, across cores and for all time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -37,7 +45,11 @@ pub struct Connection {
     local: SocketAddr,
     pub(super) has_checked_certificate: Cell<bool>,
     phase: Cell<Phase>,
-    queue: RefCell<Vec<u8>>,
+    pub(super) memory: Rc<Memory>,
+    reader: Arc<Reader>,
+    /// How many [`FrameRoom`]s it has.
+    large_frames: Rc<Cell<usize>>,
+    queue: RefCell<Output>,
     unsent_bytes: Cell<usize>,
     in_flight: Cell<usize>,
     /// How many idle sweeps have passed since a byte was read or written.
@@ -47,6 +59,25 @@ pub struct Connection {
     /// Unsent bytes or requests in flight have fallen.
     relieved: Signal,
     phase_changed: Signal,
+}
+
+/// Frames to be written.
+#[derive(Default)]
+pub(super) struct Output {
+    pub bytes: Vec<u8>,
+    charge: Option<Charge>,
+}
+
+/// The memory for one frame that is not small.
+pub(super) struct FrameRoom {
+    _share: Share,
+    count: Rc<Cell<usize>>,
+}
+
+impl Drop for FrameRoom {
+    fn drop(&mut self) {
+        self.count.update(|count| count - 1);
+    }
 }
 
 type Answer = Box<dyn FnOnce(Result<Frame, CallError>)>;
@@ -73,7 +104,7 @@ pub enum CallError {
 }
 
 impl Connection {
-    pub(super) fn new(peer: SocketAddr, local: SocketAddr) -> Self {
+    pub(super) fn new(peer: SocketAddr, local: SocketAddr, memory: Rc<Memory>) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         Self {
             id: ConnectionId(NEXT_ID.fetch_add(1, Ordering::Relaxed)),
@@ -81,6 +112,9 @@ impl Connection {
             local: canonical(local),
             has_checked_certificate: Cell::new(false),
             phase: Cell::new(Phase::Open),
+            reader: memory.new_reader(),
+            memory,
+            large_frames: Rc::default(),
             queue: RefCell::default(),
             unsent_bytes: Cell::new(0),
             in_flight: Cell::new(0),
@@ -134,7 +168,37 @@ impl Connection {
 
     /// Whether the peer is so far behind that no large reply should be prepared for it now.
     pub fn is_congested(&self) -> bool {
-        self.unsent_bytes() >= UNSENT_BYTES_PAUSE && !self.is_closed()
+        let is_behind = match self.unsent_bytes() {
+            ..SMALL_BYTES => false,
+            UNSENT_BYTES_PAUSE.. => true,
+            _ => self.memory.is_short_for_replies(),
+        };
+        is_behind && !self.is_closed()
+    }
+
+    /// What pulls are charged to.
+    pub fn reader(&self) -> &Arc<Reader> {
+        &self.reader
+    }
+
+    /// Waits until a large reply is worth preparing, or the connection is closed. Hold the result until it is counted.
+    pub async fn room_for_reply(&self) -> Option<Share> {
+        let charged_below = async |bytes: usize| {
+            let is_below = || self.reader.charged_bytes() < bytes || self.is_closed();
+            while !is_below() {
+                runtime::timeout(READER_RECHECK, self.relieved.until(is_below)).await;
+            }
+        };
+        charged_below(READER_BYTES_MAX).await;
+        // One that has stopped reading must not take the turns of those that have not.
+        if self.reader.charged_bytes() > 0 && self.memory.is_short_for_replies() {
+            charged_below(1).await;
+        }
+        let closed = async {
+            self.closed().await;
+            None
+        };
+        or(closed, async { Some(self.memory.room_for_reply().await) }).await
     }
 
     /// Waits until the connection is no longer [congested](Self::is_congested), or is closed.
@@ -196,17 +260,25 @@ impl Connection {
         if self.is_closed() {
             return Err(CallError::Closed);
         }
-        let mut queue = self.queue.borrow_mut();
+        let Output {
+            bytes: queue,
+            charge,
+        } = &mut *self.queue.borrow_mut();
         if queue.capacity() == 0 {
             *queue = buffers::take();
         }
         let start = queue.len();
-        let written = write_frame(&mut queue);
+        let written = write_frame(queue);
         let bytes = queue.len() - start;
         if bytes > FRAME_BYTES_MAX {
             queue.truncate(start);
             queue.shrink_to_fit();
             return Err(CallError::TooLarge { bytes });
+        }
+        if queue.len() >= SMALL_BYTES {
+            // In steps, since the count is shared with other cores.
+            let charge = charge.get_or_insert_with(|| self.reader.charge_anyway(0));
+            charge.resize(queue.len() / SMALL_BYTES * SMALL_BYTES);
         }
         self.unsent_bytes.set(self.unsent_bytes() + bytes);
         self.queued.notify();
@@ -261,11 +333,24 @@ impl Connection {
     }
 
     /// All that is queued; `None` once the connection is closed and nothing is left.
-    pub(super) async fn next_output(&self) -> Option<Vec<u8>> {
+    pub(super) async fn next_output(&self) -> Option<Output> {
         self.queued
-            .until(|| !self.queue.borrow().is_empty() || self.is_closed())
+            .until(|| !self.queue.borrow().bytes.is_empty() || self.is_closed())
             .await;
-        Some(self.queue.take()).filter(|output| !output.is_empty())
+        Some(self.queue.take()).filter(|output| !output.bytes.is_empty())
+    }
+
+    pub(super) async fn room_for_frame(&self, bytes: usize) -> Box<FrameRoom> {
+        let _share = self.memory.room_for_frame(bytes).await;
+        let count = self.large_frames.clone();
+        count.update(|count| count + 1);
+        Box::new(FrameRoom { _share, count })
+    }
+
+    /// Whether it holds memory that other connections wait for.
+    pub(super) fn is_in_the_way(&self) -> bool {
+        (self.large_frames.get() > 0 && self.memory.is_short_for_frames())
+            || (self.reader.charged_bytes() > 0 && self.memory.is_short_for_replies())
     }
 
     pub(super) fn note_sent(&self, bytes: usize) {

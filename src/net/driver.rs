@@ -4,7 +4,7 @@
 //! - A failed write does not end reading: a peer may send its last messages and hang up at once.
 //! - Responses are never held back by congestion, so two peers that both pipeline cannot deadlock.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
@@ -17,7 +17,8 @@ use futures_lite::future::{or, poll_once, yield_now, zip};
 use futures_lite::{AsyncRead, AsyncWrite};
 
 use super::buffers::{self, READ_BYTES_MAX};
-use super::connection::Phase;
+use super::connection::{FrameRoom, Phase};
+use super::memory::{ReadAhead, SMALL_BYTES, STUCK_BYTES, STUCK_TIME};
 use super::{Connection, Flow, Responder, Service};
 use crate::protocol::{Frame, FrameError};
 
@@ -46,6 +47,8 @@ pub(super) async fn drive<S: Service>(
     let driver = Driver {
         stream: RefCell::new(stream),
         connection,
+        read_bytes: Cell::new(0),
+        written_bytes: Cell::new(0),
     };
     let reading = async {
         let peer = connection.peer();
@@ -66,50 +69,116 @@ struct Driver<'a, Stream> {
     /// Borrowed only within one poll.
     stream: RefCell<Stream>,
     connection: &'a Rc<Connection>,
+    read_bytes: Cell<usize>,
+    written_bytes: Cell<usize>,
 }
 
 impl<Stream: AsyncRead + AsyncWrite + Unpin> Driver<'_, Stream> {
     async fn read_frames<S: Service>(&self, service: &Rc<S>) -> Result<(), Fault> {
-        let mut input = BytesMut::new();
-        let mut turn_bytes = 0;
+        let (connection, mut input, mut room) = (self.connection, BytesMut::new(), None);
+        let (mut read_ahead, mut yielded_at) = (ReadAhead::new(&connection.memory), 0);
         loop {
             let stopped = async {
-                self.connection.reached(Phase::Draining).await;
+                connection.reached(Phase::Draining).await;
                 None
             };
-            match or(stopped, async { Some(self.read(&mut input).await) })
-                .await
-                .transpose()?
-            {
+            let read = self.read_on(&mut input, &mut room, &mut read_ahead);
+            match or(stopped, async { Some(read.await) }).await.transpose()? {
                 None => return Ok(self.drain().await?),
                 Some(0) => return Ok(()),
-                Some(bytes) => turn_bytes += bytes,
+                Some(_) => connection.note_activity(),
             }
-            self.connection.note_activity();
-            self.dispatch(&mut input, service).await?;
-            if input.is_empty() {
-                input = BytesMut::new();
+            self.dispatch(&mut input, &mut room, service).await?;
+            // The start of the next frame would keep the whole buffer alive for as long as the peer likes.
+            if input.len() < SMALL_BYTES {
+                input = BytesMut::from(&input[..]);
+                read_ahead.set(0);
             }
-            if turn_bytes >= READ_BYTES_MAX {
-                turn_bytes = 0;
+            if self.read_bytes.get() - yielded_at >= READ_BYTES_MAX {
+                yielded_at = self.read_bytes.get();
                 runtime::yield_now().await;
             }
         }
     }
 
-    async fn read(&self, input: &mut BytesMut) -> io::Result<usize> {
-        poll_fn(|context| buffers::poll_read(&mut *self.stream.borrow_mut(), context, input)).await
+    /// Reads at least once, as far as there is memory for it. `input` holds no whole frame. Gives 0 at the stream's end.
+    async fn read_on(
+        &self,
+        input: &mut BytesMut,
+        room: &mut Option<Box<FrameRoom>>,
+        read_ahead: &mut ReadAhead<'_>,
+    ) -> Result<usize, Fault> {
+        let memory = &self.connection.memory;
+        let frame_bytes = match Frame::announced_bytes(input)? {
+            Some(bytes) if input.len() >= SMALL_BYTES => bytes,
+            _ => {
+                let bytes_max = |held| match memory.may_read_ahead() {
+                    true => READ_BYTES_MAX,
+                    false => SMALL_BYTES - held,
+                };
+                let bytes = self.read(input, bytes_max).await?;
+                read_ahead.set(input.len().saturating_sub(SMALL_BYTES));
+                return Ok(bytes);
+            }
+        };
+        *room = Some(self.connection.room_for_frame(frame_bytes).await);
+        let begun = std::mem::replace(input, BytesMut::with_capacity(frame_bytes));
+        input.extend_from_slice(&begun);
+        drop(begun);
+        read_ahead.set(0);
+        let rest = async {
+            while input.len() < frame_bytes {
+                if self.read(input, |held| frame_bytes - held).await? == 0 {
+                    return Ok(0);
+                }
+                self.connection.note_activity();
+                runtime::yield_if_needed().await;
+            }
+            Ok(frame_bytes)
+        };
+        Ok(or(rest, self.close_if_stuck(&self.read_bytes)).await?)
+    }
+
+    /// `bytes_max` is asked with the length of `input` when there is something to read.
+    async fn read(
+        &self,
+        input: &mut BytesMut,
+        bytes_max: impl Fn(usize) -> usize,
+    ) -> io::Result<usize> {
+        let read = poll_fn(|context| {
+            let (stream, bytes_max) = (&mut *self.stream.borrow_mut(), bytes_max(input.len()));
+            buffers::poll_read(stream, context, input, bytes_max)
+        });
+        let bytes = read.await?;
+        self.read_bytes.update(|count| count + bytes);
+        Ok(bytes)
+    }
+
+    /// Runs beside a read or a write that waits for the peer. `moved_bytes` counts its progress.
+    async fn close_if_stuck<T>(&self, moved_bytes: &Cell<usize>) -> io::Result<T> {
+        loop {
+            let before = moved_bytes.get();
+            runtime::sleep(STUCK_TIME).await;
+            if moved_bytes.get() - before < STUCK_BYTES && self.connection.is_in_the_way() {
+                let peer = self.connection.peer();
+                tracing::warn!(%peer, "closing a connection that is stuck while others wait for its memory");
+                self.connection.close();
+                return Err(io::ErrorKind::TimedOut.into());
+            }
+        }
     }
 
     /// Passes on every whole frame in `input`.
     async fn dispatch<S: Service>(
         &self,
         input: &mut BytesMut,
+        room: &mut Option<Box<FrameRoom>>,
         service: &Rc<S>,
     ) -> Result<(), FrameError> {
         let connection = self.connection;
         let (mut frames, mut half) = (0, input.len() / 2);
         while let Some(frame) = Frame::decode(input)? {
+            let room = room.take();
             if frame.is_response() {
                 connection.deliver(frame);
                 continue;
@@ -120,7 +189,7 @@ impl<Stream: AsyncRead + AsyncWrite + Unpin> Driver<'_, Stream> {
             if connection.is_closed() {
                 break;
             }
-            let responder = Responder::new(connection.clone(), frame.reply_to());
+            let responder = Responder::new(connection.clone(), frame.reply_to(), room);
             if let Flow::Pause(pause) = service.handle(frame, responder) {
                 pause.await;
             }
@@ -142,7 +211,7 @@ impl<Stream: AsyncRead + AsyncWrite + Unpin> Driver<'_, Stream> {
             self.connection.settled().await;
             self.end_output().await?;
             while let Some(Ok(1..)) =
-                runtime::timeout(LINGER, self.read(&mut BytesMut::new())).await
+                runtime::timeout(LINGER, self.read(&mut BytesMut::new(), |_| READ_BYTES_MAX)).await
             {
                 runtime::yield_now().await;
             }
@@ -163,10 +232,11 @@ impl<Stream: AsyncRead + AsyncWrite + Unpin> Driver<'_, Stream> {
     async fn write_frames(&self) {
         let mut broken = false;
         while let Some(output) = self.connection.next_output().await {
-            let mut rest = output.as_slice();
-            broken = broken || or(self.write(&mut rest), self.aborted()).await.is_err();
+            let mut rest = output.bytes.as_slice();
+            let given_up = or(self.aborted(), self.close_if_stuck(&self.written_bytes));
+            broken = broken || or(self.write(&mut rest), given_up).await.is_err();
             self.connection.note_sent(rest.len());
-            buffers::give_back(output);
+            buffers::give_back(output.bytes);
         }
         // The peer learns of the close now, even if a pause keeps the socket open for longer.
         let _ = poll_once(self.end_output()).await;
@@ -182,6 +252,7 @@ impl<Stream: AsyncRead + AsyncWrite + Unpin> Driver<'_, Stream> {
                 return Err(io::ErrorKind::WriteZero.into());
             }
             *rest = &rest[bytes..];
+            self.written_bytes.update(|count| count + bytes);
             self.connection.note_sent(bytes);
         }
         poll_fn(|context| Pin::new(&mut *self.stream.borrow_mut()).poll_flush(context)).await

@@ -5,8 +5,9 @@
 //!
 //! - A connection lives on one core, and its requests reach the service in the order of arrival.
 //! - Whatever one peer sends, or fails to read, stalls or closes only its own connection.
-//! - An idle connection holds no buffer.
+//! - An idle connection holds no buffer, and the others share their core's [`Memory`].
 
+mod allowance;
 pub mod blocking;
 mod body;
 mod buffers;
@@ -15,15 +16,21 @@ mod client;
 mod connection;
 mod driver;
 mod listen;
+mod memory;
 mod server;
 mod service;
 #[cfg(test)]
 mod tests;
 
+<<<<<<< HEAD
 pub use body::{has_long_body, read_body};
+=======
+pub use allowance::Share;
+>>>>>>> 6586aeb (Give the process one budget of memory)
 pub use calls::Calls;
 pub use client::{Client, resolve};
 pub use connection::{CallError, Connection, ConnectionId};
 pub use listen::{Accepted, BindError, ConnectionLimit, accept, bind, bind_once};
+pub use memory::Memory;
 pub use server::Server;
 pub use service::{Flow, Responder, Service};

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use futures_lite::future::or;
 
 use super::connection::Phase;
-use super::{Accepted, Connection, ConnectionId, Service, driver};
+use super::{Accepted, Connection, ConnectionId, Memory, Service, driver};
 use crate::tls::Tls;
 
 /// An idle connection is closed after between 1 and 1 + 1/this times the idle time. One sweep for
@@ -20,17 +20,19 @@ const SWEEPS_PER_IDLE_TIME: u32 = 8;
 pub struct Server<S> {
     service: Rc<S>,
     tls: Tls,
+    memory: Rc<Memory>,
     connections: RefCell<HashMap<ConnectionId, Rc<Connection>>>,
     draining: Cell<bool>,
     removed: Signal,
 }
 
 impl<S: Service> Server<S> {
-    /// Connections with no traffic for `idle_time` are closed; zero means never.
-    pub fn new(service: Rc<S>, idle_time: Duration, tls: Tls) -> Rc<Self> {
+    /// Connections with no traffic for `idle_time` are closed; zero means never. All together hold about `buffer_bytes`.
+    pub fn new(service: Rc<S>, idle_time: Duration, buffer_bytes: usize, tls: Tls) -> Rc<Self> {
         let server = Rc::new(Self {
             service,
             tls,
+            memory: Memory::new(buffer_bytes),
             connections: RefCell::default(),
             draining: Cell::new(false),
             removed: Signal::default(),
@@ -46,7 +48,11 @@ impl<S: Service> Server<S> {
         if self.draining.get() {
             return;
         }
-        let connection = Rc::new(Connection::new(accepted.peer, accepted.local));
+        let connection = Rc::new(Connection::new(
+            accepted.peer,
+            accepted.local,
+            self.memory.clone(),
+        ));
         let (stream, permit) = (accepted.stream, accepted.permit);
         self.connections
             .borrow_mut()
@@ -83,6 +89,10 @@ impl<S: Service> Server<S> {
 
     pub fn connection(&self, id: ConnectionId) -> Option<Rc<Connection>> {
         self.connections.borrow().get(&id).cloned()
+    }
+
+    pub fn buffered_bytes(&self) -> usize {
+        self.memory.used_bytes()
     }
 
     pub fn connection_count(&self) -> usize {

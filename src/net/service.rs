@@ -4,6 +4,7 @@ use std::pin::Pin;
 use std::rc::Rc;
 
 use super::Connection;
+use super::connection::FrameRoom;
 use crate::protocol::{Frame, Refusal, Reply, ReplyTo};
 
 /// One core's handler of requests.
@@ -38,15 +39,22 @@ pub struct Responder {
     /// `None` for a one-way request, and once it has been answered.
     to: Option<ReplyTo>,
     in_flight: bool,
+    /// What a large request was given.
+    room: Option<Box<FrameRoom>>,
 }
 
 impl Responder {
-    pub(super) fn new(connection: Rc<Connection>, to: Option<ReplyTo>) -> Self {
+    pub(super) fn new(
+        connection: Rc<Connection>,
+        to: Option<ReplyTo>,
+        room: Option<Box<FrameRoom>>,
+    ) -> Self {
         connection.begin_request();
         Self {
             connection,
             to,
             in_flight: true,
+            room,
         }
     }
 
@@ -66,6 +74,7 @@ impl Responder {
     pub fn park(&mut self) {
         if std::mem::take(&mut self.in_flight) {
             self.connection.end_request();
+            self.room = None;
         }
     }
 }

@@ -16,6 +16,9 @@ use crate::protocol::{
 
 const PATIENCE: Duration = Duration::from_secs(120);
 
+/// Three eighths are for requests, and half is for replies.
+const BUFFER_BYTES: usize = 32 << 20;
+
 const ECHO: RequestCode = RequestCode(1);
 /// Kept unanswered in `held`.
 const HOLD: RequestCode = RequestCode(2);
@@ -104,7 +107,7 @@ impl Rig {
     fn with(idle_time: Duration, connections_max: usize) -> Self {
         let listener = bind(([127, 0, 0, 1], 0).into(), 128, "listenPort").unwrap();
         let (address, probe) = (listener.local_addr().unwrap(), Rc::<Probe>::default());
-        let server = Server::new(probe.clone(), idle_time, Default::default());
+        let server = Server::new(probe.clone(), idle_time, BUFFER_BYTES, Default::default());
         let (acceptor, limit) = (server.clone(), ConnectionLimit::new(connections_max, 0));
         let place = async move |accepted| acceptor.serve(accepted);
         runtime::spawn(accept(listener, limit, std::future::pending(), place));
@@ -253,6 +256,67 @@ fn a_peer_that_does_not_read_is_not_read_from_until_it_does() {
         rig.assert_serves_others().await;
         assert!(connection.unsent_bytes() < 6 << 20 && rig.probe.count() < 100);
         runtime::blocking(move || peer.response(200).map(drop).unwrap()).await;
+    });
+}
+
+#[test]
+fn large_requests_wait_for_memory_until_earlier_ones_are_answered() {
+    run(async {
+        let (rig, mut clients) = (Rig::new(), Vec::new());
+        for _ in 0..8 {
+            let client = rig.client().await;
+            let request = Request::new(HOLD).body(vec![0; 5 << 20]);
+            client.send_one_way(&request).unwrap();
+            clients.push(client);
+        }
+        for handled in 2..=8 {
+            rig.probe.has_handled(handled).await;
+            assert_eq!(rig.probe.held.borrow().len(), 2);
+            assert!(rig.server.buffered_bytes() < 12 << 20);
+            rig.probe.held.borrow_mut().pop();
+        }
+        rig.probe.held.take();
+        assert_eq!(rig.server.buffered_bytes(), 0);
+    });
+}
+
+#[test]
+fn a_half_sent_frame_is_closed_once_another_needs_its_memory() {
+    run(async {
+        let rig = Rig::new();
+        let mut half = vec![0; 100 << 10];
+        half[..4].copy_from_slice(&(12u32 << 20).to_be_bytes());
+        let mut stuck = runtime::connect(rig.address, PATIENCE).await.unwrap();
+        futures_lite::AsyncWriteExt::write_all(&mut stuck, &half)
+            .await
+            .unwrap();
+        while rig.server.buffered_bytes() < 12 << 20 {
+            runtime::sleep(Duration::from_millis(1)).await;
+        }
+        let client = rig.client().await;
+        assert_echoes(&client).await;
+        assert_eq!(rig.probe.closed.get(), 0);
+
+        let request = Request::new(ECHO).body(vec![0; 1 << 20]);
+        let reply = client.call(&request, PATIENCE).await.unwrap();
+        assert_eq!((reply.body().len(), rig.probe.closed.get()), (1 << 20, 1));
+    });
+}
+
+#[test]
+fn a_peer_that_does_not_read_is_closed_once_its_replies_make_memory_short() {
+    run(async {
+        let rig = Rig::new();
+        let request = Request::new(FILL).field("bytes", 15 << 20);
+        let ask = move |mut peer: blocking::Client| peer.send(&request).map(|_| peer);
+        let _stuck = rig.peer(ask).await.unwrap();
+        rig.probe.has_handled(1).await;
+        let client = rig.client().await;
+        assert_echoes(&client).await;
+        let healthy = rig.probe.has_handled(2).await;
+        drop(healthy.room_for_reply().await);
+        rig.probe.has_closed_one().await;
+        assert!(!healthy.is_closed() && rig.server.buffered_bytes() == 0);
     });
 }
 
@@ -421,7 +485,9 @@ fn a_taken_port_is_refused_with_the_remedy() {
 fn a_mapped_peer_is_reported_as_ipv4() {
     let mapped = "[::ffff:127.0.0.1]:5".parse().unwrap();
     assert_eq!(
-        Connection::new(mapped, mapped).peer().to_string(),
+        Connection::new(mapped, mapped, Memory::new(0))
+            .peer()
+            .to_string(),
         "127.0.0.1:5"
     );
 }

@@ -1,11 +1,13 @@
 //! The broker's calls to a client, as requests on that client's connection.
 
+use std::any::Any;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use corestage_shards::env::LocalBoxFuture;
-use corestage_shards::{ClientId, Group, Topic};
+use corestage_shards::{ClientId, Group, Reader, Topic};
 use serde::Deserialize;
 
 use crate::clients::{
@@ -77,12 +79,12 @@ impl ClientChannel for Connection {
         self.is_closed()
     }
 
-    fn is_congested(&self) -> bool {
-        self.is_congested()
+    fn reader(&self) -> &Arc<Reader> {
+        self.reader()
     }
 
-    fn decongested(&self) -> LocalBoxFuture<'_, ()> {
-        Box::pin(self.decongested())
+    fn room_for_records(&self) -> LocalBoxFuture<'_, Box<dyn Any>> {
+        Box::pin(async { Box::new(self.room_for_reply().await) as Box<dyn Any> })
     }
 }
 

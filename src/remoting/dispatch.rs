@@ -101,7 +101,7 @@ impl Remoting {
                 return answer(responder, handler.await);
             }
             let _own_turn = running.0.bulky_answers.acquire().await;
-            responder.connection().decongested().await;
+            drop(responder.connection().room_for_reply().await);
             if !responder.connection().is_closed() {
                 let _turn = match size {
                     Size::Bulky => Some(remoting.bulky_answers.acquire().await),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use corestage_shards::runtime::{self, CoreId};
 
 use super::Remoting;
-use crate::config::BrokerConfig;
+use crate::config::{BrokerConfig, buffer_bytes_per_core};
 use crate::net::{self, BindError, ConnectionLimit, Server};
 use crate::stats::Load;
 
@@ -68,16 +68,19 @@ impl Remoting {
 fn start_here(remoting: &Rc<Remoting>) {
     let config = remoting.router.config();
     let idle_time = config.server_channel_max_idle_time;
+    let buffer_bytes = buffer_bytes_per_core(config.memory_budget(), remoting.router.cores().len());
     remoting.server.get_or_init(|| {
         Server::new(
             remoting.clone(),
             idle_time,
+            buffer_bytes,
             remoting.router.security.tls.clone(),
         )
     });
     let watched = remoting.clone();
     remoting.broker.watch_front_end(move || Load {
         connections: watched.server().connection_count(),
+        buffered_bytes: watched.server().buffered_bytes(),
         waiting_queries: watched.bulky_answers.waiting() as u64,
         queries_max: super::BULKY_ANSWERS_MAX,
     });

@@ -64,6 +64,8 @@ pub struct Stats {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Load {
     pub connections: usize,
+    /// What they hold of requests and replies, small ones aside.
+    pub buffered_bytes: usize,
     /// Requests with large answers that wait for their turn.
     pub waiting_queries: u64,
     /// How many of those can be at work at once.
@@ -132,6 +134,7 @@ impl Stats {
         let loads = self.router.ask_all(look).await.concat();
         Load {
             connections: loads.iter().map(|it| it.connections).sum(),
+            buffered_bytes: loads.iter().map(|it| it.buffered_bytes).sum(),
             waiting_queries: loads.iter().map(|it| it.waiting_queries).sum(),
             queries_max: loads.iter().map(|it| it.queries_max).sum(),
         }

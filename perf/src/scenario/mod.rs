@@ -3,9 +3,11 @@
 
 mod bandwidth;
 mod compare;
+mod cores;
 mod crowd;
 mod idle;
 mod import;
+mod memory;
 mod observed;
 mod parked;
 mod queues;
@@ -13,6 +15,7 @@ mod scattered;
 mod soak;
 mod stalls;
 mod store;
+mod sustained;
 mod timers;
 mod topics;
 
@@ -20,9 +23,11 @@ use anyhow::{Result, ensure};
 
 pub use bandwidth::Bandwidth;
 pub use compare::Compare;
+pub use cores::Cores;
 pub use crowd::Crowd;
 pub use idle::Idle;
 pub use import::Import;
+pub use memory::Memory;
 pub use observed::Observed;
 pub use parked::Parked;
 pub use queues::Queues;
@@ -30,6 +35,7 @@ pub use scattered::Scattered;
 pub use soak::Soak;
 pub use stalls::Stalls;
 pub use store::Store;
+pub use sustained::Sustained;
 pub use timers::Timers;
 pub use topics::Topics;
 

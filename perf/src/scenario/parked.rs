@@ -85,7 +85,7 @@ impl Parked {
 }
 
 /// A parked pull gets no answer, so a second request shows when the broker has read it.
-fn park(connection: &mut Connection, queue: &QueueKey) -> Result<()> {
+pub(super) fn park(connection: &mut Connection, queue: &QueueKey) -> Result<()> {
     let topic = queue.topic.as_str();
     PullHeader {
         suspend_timeout_millis: Some(PARK_MILLIS),

@@ -41,13 +41,32 @@ impl Pid {
 
     /// The CPU time of the living threads whose names `is_counted` takes.
     pub fn threads_cpu_time(self, is_counted: impl Fn(&str) -> bool) -> Result<Duration> {
-        let mut total = Duration::ZERO;
+        let nanos = |text: &str| text.split(' ').next()?.parse().ok();
+        let total = self.sum_over_threads(is_counted, "schedstat", nanos);
+        total.map(Duration::from_nanos)
+    }
+
+    /// How often those threads have gone to sleep.
+    pub fn threads_sleeps(self, is_counted: impl Fn(&str) -> bool) -> Result<u64> {
+        self.sum_over_threads(is_counted, "status", |text| {
+            let mut lines = text.lines();
+            let count = lines.find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
+            count?.trim().parse().ok()
+        })
+    }
+
+    fn sum_over_threads(
+        self,
+        is_counted: impl Fn(&str) -> bool,
+        file: &str,
+        number: impl Fn(&str) -> Option<u64>,
+    ) -> Result<u64> {
+        let mut total = 0;
         for thread in fs::read_dir(format!("/proc/{}/task", self.0))? {
             let thread = thread?.path();
             let read = |file| fs::read_to_string(thread.join(file)).unwrap_or_default();
             if is_counted(read("comm").trim_end()) {
-                let nanos = read("schedstat").split(' ').next().map(str::parse);
-                total += Duration::from_nanos(nanos.and_then(Result::ok).unwrap_or(0));
+                total += number(&read(file)).unwrap_or(0);
             }
         }
         Ok(total)

@@ -2,6 +2,7 @@
 
 mod config;
 mod pull;
+mod reader;
 mod retention;
 mod stats;
 mod write;
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 pub use config::*;
 pub use pull::*;
+pub use reader::*;
 pub use retention::*;
 pub use stats::*;
 pub use write::*;

@@ -46,6 +46,12 @@ pub fn usable_cpus() -> Vec<Cpu> {
     if cpus.is_empty() { vec![Cpu(0)] } else { cpus }
 }
 
+/// Whether a cgroup quota pays for fewer CPUs than the CPU set has. Other processes then run on those CPUs too.
+pub fn has_cpu_quota() -> bool {
+    let allowed = || core_affinity::get_core_ids().map_or(0, |it| it.len());
+    backend::installed().is_none() && usable_cpus().len() < allowed()
+}
+
 /// Makes a panic on any thread end the process. One dead executor would leave its peers waiting for ever.
 pub fn abort_on_panic() {
     let report = std::panic::take_hook();

@@ -64,6 +64,7 @@ fn write_state(page: &mut Page, admin: &Admin, status: &Status) {
     page.set(corestage_ready, health.problems.is_empty());
     page.set(corestage_disk_full, health.is_disk_full);
     page.set(corestage_connections, status.load.connections as f64);
+    page.set(corestage_buffered_bytes, status.load.buffered_bytes as f64);
     page.set(corestage_connections_max, config.max_connections as f64);
     page.set(corestage_name_servers, health.name_servers.len() as f64);
     page.set(corestage_name_servers_registered, registered.count() as f64);

@@ -25,6 +25,7 @@ families! {
     corestage_ready(): "1 while the broker is ready.";
     corestage_disk_full(): "1 while sends are refused for lack of space.";
     corestage_connections(): "Open client connections.";
+    corestage_buffered_bytes(): "Requests and replies in the buffers that connections share.";
     corestage_connections_max(): "The setting maxConnections.";
     corestage_name_servers(): "Name servers that the broker registers with.";
     corestage_name_servers_registered(): "Name servers that have the broker's routes.";

@@ -23,7 +23,7 @@ use super::supervisor::{Reporter, Supervised, Supervisor};
 use crate::auth::{self, AclFiles, Security};
 use crate::broker::{self, Broker};
 use crate::clients::ClientRegistry;
-use crate::config::{BrokerConfig, FlushDiskType};
+use crate::config::{BrokerConfig, FlushDiskType, buffer_bytes_per_core};
 use crate::logging::{self, LIFECYCLE};
 use crate::metadata::MetadataStore;
 use crate::monitor;
@@ -34,9 +34,6 @@ use crate::replication::{self, Bootstrap, Replication};
 use crate::retention::{Reservation, Retention};
 use crate::router::{self, CONTROL_CORE, Router};
 use crate::tls::Tls;
-
-/// A new store gets no more shards than this unless `shardCount` asks for them.
-const DEFAULT_SHARDS_MAX: usize = 16;
 
 pub(super) struct Prepared {
     config: Arc<BrokerConfig>,
@@ -92,6 +89,7 @@ pub(super) async fn prepare(
     logging::set_level(config.log_level);
     logging::write_notes(notes);
     describe_store(&store, &cpus);
+    describe_memory(&config, store.manifest().shard_count, cpus.len());
     fit_to_disk(&mut config, &store);
     Ok(Some(Prepared {
         config: Arc::new(config),
@@ -118,7 +116,7 @@ pub fn store_options(config: &BrokerConfig) -> StoreOptions {
         root: config.store_path_root_dir.clone(),
         log_directories: config.store_path_commit_log.clone(),
         shard_count: Some(config.shard_count).filter(|&count| count > 0),
-        shard_count_default: runtime::usable_cpus().len().min(DEFAULT_SHARDS_MAX),
+        shard_count_default: config.default_shard_count(runtime::usable_cpus().len()),
     }
 }
 
@@ -159,9 +157,26 @@ fn describe_store(store: &Store, cpus: &[Cpu]) {
         count => format!("{count} shards"),
     };
     let cpus: Vec<_> = cpus.iter().map(|cpu| cpu.0).collect();
-    tracing::info!(target: LIFECYCLE, "store {root}: {shards} on CPUs {cpus:?}");
+    let place = match runtime::has_cpu_quota() {
+        true => format!("{} unpinned threads, because of a CPU quota", cpus.len()),
+        false => format!("CPUs {cpus:?}"),
+    };
+    tracing::info!(target: LIFECYCLE, "store {root}: {shards} on {place}");
     if store.is_volatile() {
         tracing::warn!(target: LIFECYCLE, "the store {root} is on tmpfs and will not survive a reboot");
+    }
+}
+
+fn describe_memory(config: &BrokerConfig, shard_count: usize, cores: usize) {
+    let (budget, cache) = (
+        config.memory_budget(),
+        config.cache_bytes_per_shard(shard_count),
+    );
+    let buffers = buffer_bytes_per_core(budget, cores) >> 20;
+    let (budget, cache) = (budget >> 20, cache >> 20);
+    tracing::info!(target: LIFECYCLE, "memory budget {budget} MiB: {cache} MiB of cache for each shard, and {buffers} MiB of buffers for each core");
+    if config.affordable_shards() < shard_count {
+        tracing::warn!(target: LIFECYCLE, "that is little for {shard_count} shards, and the broker may need more under load");
     }
 }
 
@@ -180,15 +195,16 @@ impl Prepared {
             reporter: supervised.reporter.clone(),
         };
         let mut leader = Some((self.listeners, self.bootstrap, supervised));
+        let has_cpu_quota = runtime::has_cpu_quota();
         let ports = mesh::ports(self.cpus.len());
         for (index, (port, cpu)) in ports.into_iter().zip(self.cpus).enumerate() {
             let host = host.clone();
             let leader = leader.take_if(|_| index == CONTROL_CORE.0);
             let monitoring = monitoring.take_if(|_| index == CONTROL_CORE.0);
-            let busy_poll = host.config.busy_poll;
+            let busy_poll = host.config.busy_poll_time(has_cpu_quota);
             runtime::start_core(
                 &format!("core-{index}"),
-                Some(cpu),
+                Some(cpu).filter(|_| !has_cpu_quota),
                 busy_poll,
                 async move || {
                     let site =

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use corestage_shards::Reader;
 use corestage_shards::env::LocalBoxFuture;
 use corestage_shards::record::Record;
 use corestage_shards::signal::completion;
@@ -28,7 +29,8 @@ const WHO: Principal = Principal::Trusted;
 const PATIENCE: Duration = Duration::from_secs(120);
 
 /// A client that reads all that it is sent, and is asked nothing.
-struct Listener;
+#[derive(Default)]
+struct Listener(Arc<Reader>);
 
 impl ClientChannel for Listener {
     fn offer(&self, _: &Notice) -> bool {
@@ -56,12 +58,12 @@ impl ClientChannel for Listener {
         false
     }
 
-    fn is_congested(&self) -> bool {
-        false
+    fn reader(&self) -> &Arc<Reader> {
+        &self.0
     }
 
-    fn decongested(&self) -> LocalBoxFuture<'_, ()> {
-        Box::pin(async {})
+    fn room_for_records(&self) -> LocalBoxFuture<'_, Box<dyn std::any::Any>> {
+        unreachable!()
     }
 }
 
@@ -180,7 +182,7 @@ async fn pull(
         subscription_version: 0,
     };
     let (session, (done, result)) = (
-        Session::new(peer, address(), Rc::new(Listener)),
+        Session::new(peer, address(), Rc::new(Listener::default())),
         completion(),
     );
     run(broker.pull(WHO, session, request, Some(("TAG", "*")), Receiver(done))).await;
