@@ -22,11 +22,8 @@ mod service;
 #[cfg(test)]
 mod tests;
 
-<<<<<<< HEAD
-pub use body::{has_long_body, read_body};
-=======
 pub use allowance::Share;
->>>>>>> 6586aeb (Give the process one budget of memory)
+pub use body::{has_long_body, read_body};
 pub use calls::Calls;
 pub use client::{Client, resolve};
 pub use connection::{CallError, Connection, ConnectionId};
