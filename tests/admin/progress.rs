@@ -51,6 +51,34 @@ fn a_running_group_shows_only_the_topics_that_it_subscribes_to() {
 }
 
 #[test]
+fn a_question_about_one_group_or_topic_finds_its_offsets_among_those_of_similar_names() {
+    let (mut node, mut user) = stocked(Node::serve());
+    ["S", "T0"]
+        .into_iter()
+        .for_each(|topic| user.create_topic(topic, 2));
+    for (group, topic) in [
+        (GROUP, "S"),
+        (GROUP, "T0"),
+        ("a", "T"),
+        ("a0", "T"),
+        ("b", "T0"),
+    ] {
+        user.commit_as(group, topic, 1, 0);
+    }
+    let check = |user: &mut User| {
+        let groups = user.value(about(Code::QUERY_TOPIC_CONSUME_BY_WHO, "T"));
+        assert_eq!(groups["groupList"], json!(["a", "a0"]));
+        let topics = user.value(about(Code::QUERY_TOPICS_BY_CONSUMER, ""));
+        assert_eq!(topics["topicList"], json!(["S", "T0"]));
+    };
+    check(&mut user);
+    // Now they come from the log.
+    assert!(node.terminate().success());
+    node.restart();
+    check(&mut User::of(&node));
+}
+
+#[test]
 fn the_widest_topic_is_listed_and_an_answer_past_the_frame_limit_is_refused() {
     let (_node, mut user) = stocked(Node::serve());
     let long = "L".repeat(127);

@@ -92,6 +92,53 @@ impl Shard {
         }
     }
 
+    /// As [`visit_offsets`](Self::visit_offsets), for one group, one topic or both. It reads no other's rows in the log's
+    /// table, and looks once at each topic if none is named.
+    pub async fn visit_offsets_of(
+        &self,
+        only_group: Option<&Group>,
+        only_topic: Option<&Topic>,
+        mut visit: impl FnMut(&Group, &QueueKey, QueueOffset),
+    ) {
+        if only_group.is_none() && only_topic.is_none() {
+            return self.visit_offsets(visit).await;
+        }
+        let mut show = |group: &Group, queue: &QueueKey| {
+            if let Some(offset) = self.committed_offset(group, queue) {
+                visit(group, queue, offset);
+            }
+        };
+        let (mut subject, mut pace) = (None, self.pace());
+        while let Some((queue, group)) = self.next_changed(&mut subject) {
+            if only_group.is_none_or(|it| it == group)
+                && only_topic.is_none_or(|it| *it == queue.topic)
+            {
+                show(group, queue);
+            }
+            pace.step().await;
+        }
+        let next_topic =
+            |after: Option<&Topic>| self.state.borrow().offsets.next_topic(after).cloned();
+        for topic in one_or_all(only_topic, next_topic) {
+            let next_group = |after: Option<&Group>| {
+                self.state
+                    .borrow()
+                    .offsets
+                    .next_group(&topic, after)
+                    .cloned()
+            };
+            for group in one_or_all(only_group, next_group) {
+                let ids = self.state.borrow().offsets.queues_of(&topic, &group);
+                for id in ids {
+                    let topic = topic.clone();
+                    show(&group, &QueueKey { topic, id });
+                    pace.step().await;
+                }
+                pace.step().await;
+            }
+        }
+    }
+
     /// Moves `subject` on to the next offset that has changed since it was logged. `None` is the start and the end.
     fn next_changed<'a>(&self, subject: &'a mut Option<Subject>) -> Option<&'a Subject> {
         *subject = self.offsets.borrow().next_changed(subject.as_ref());
@@ -172,4 +219,13 @@ impl Shard {
             next = next_topic(Some(&topic));
         }
     }
+}
+
+/// The name that is given, or else each that `next` finds after the one before.
+fn one_or_all<T: Clone>(
+    only: Option<&T>,
+    next: impl Fn(Option<&T>) -> Option<T>,
+) -> impl Iterator<Item = T> {
+    let (first, goes_on) = (only.cloned().or_else(|| next(None)), only.is_none());
+    std::iter::successors(first, move |last| goes_on.then(|| next(Some(last)))?)
 }

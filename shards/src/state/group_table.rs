@@ -110,6 +110,16 @@ impl<T: Clone> GroupTable<T> {
         Some(topic)
     }
 
+    /// The first group with a row in `topic` that follows `after`, or the first of all.
+    pub fn next_group(&self, topic: &Topic, after: Option<&Group>) -> Option<&Group> {
+        let least = after.map_or(String::new(), |after| format!("{after}\0"));
+        let (pair, _) = self
+            .pairs
+            .range((topic.clone(), Group::new(&least))..)
+            .next()?;
+        (pair.0 == *topic).then_some(&pair.1)
+    }
+
     /// The queues of `topic` in which the group has a row.
     pub fn queues_of(&self, topic: &Topic, group: &Group) -> Vec<QueueId> {
         let rows = self.pairs.get(&(topic.clone(), group.clone()));

@@ -81,7 +81,7 @@ impl Admin {
     async fn add_readers(&self, report: &mut LagReport) {
         let found = self
             .router
-            .call_shards(|it| in_background(with_offsets_on(it, |_, _| true)));
+            .call_shards(|it| in_background(with_offsets_on(it, None, None)));
         let add = |(group, topic)| {
             report.rows += 1;
             if self.lag_queues(&group, &topic).is_some() {

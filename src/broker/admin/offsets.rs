@@ -24,15 +24,11 @@ impl Admin {
         if self.metadata.group(target.as_str()).is_none() {
             names::check_group(target.as_str())?;
         }
-        let owner = source.clone();
-        let wanted = move |group: &Group, topic: &Topic| {
-            *group == owner && only.as_ref().is_none_or(|only| only == topic)
-        };
         let mut topics = BTreeSet::new();
         let keep = |(_, topic)| {
             topics.extend((is_offline || !self.has_left(&source, &topic)).then_some(topic))
         };
-        steps::each(with_offsets(self, wanted).await?, keep).await;
+        steps::each(with_offsets(self, Some(source.clone()), only).await?, keep).await;
         let topics = Arc::new(topics);
         let copied = self
             .router
@@ -54,13 +50,13 @@ impl Admin {
         let shares = self.router.call_shards(async move |shard| {
             let mut lowest = BTreeMap::new();
             let note = |group: &Group, queue: &QueueKey, offset: QueueOffset| {
-                let counts = queue.topic == topic && !excluded.contains(group);
+                let counts = !excluded.contains(group);
                 if counts && offset >= shard.range(queue).min {
                     let lowest = lowest.entry(queue.id.0).or_insert(offset.0);
                     *lowest = offset.0.min(*lowest);
                 }
             };
-            shard.visit_offsets(note).await;
+            shard.visit_offsets_of(None, Some(&topic), note).await;
             for (&id, lowest) in &mut lowest {
                 let own = shard.committed_offset(&compared, &QueueKey::new(topic.as_str(), id));
                 if own.is_some_and(|own| own.0 < *lowest) {
@@ -85,13 +81,12 @@ async fn copy(
     target: &Group,
     topics: &BTreeSet<Topic>,
 ) -> Result<(), TableFull> {
-    let mut queues = Vec::new();
-    let note = |group: &Group, queue: &QueueKey, _| {
-        if group == source && topics.contains(&queue.topic) {
-            queues.push(queue.clone());
-        }
+    let mut queues = BTreeSet::new();
+    let note = |_: &Group, queue: &QueueKey, _| {
+        queues.extend(topics.contains(&queue.topic).then(|| queue.clone()));
     };
-    shard.visit_offsets(note).await;
+    let only = topics.first().filter(|_| topics.len() == 1);
+    shard.visit_offsets_of(Some(source), only, note).await;
     for queue in queues {
         // Read again: an offset must not outlive a topic that has been deleted meanwhile.
         if let Some(offset) = shard.committed_offset(source, &queue) {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use corestage_shards::{Group, QueueKey, QueueOffset, Shard, Timestamp, Topic, runtime};
 use serde::Serialize;
 
-use super::survey::{ByQueue, queues_of, store_time, survey, with_offsets};
+use super::survey::{ByQueue, check_rows, queues_of, store_time, survey, with_offsets};
 use crate::auth::{Access, Principal};
 use crate::broker::{Admin, Broker};
 use crate::clients::ClientRegistry;
@@ -69,7 +69,7 @@ impl Broker {
                 }
                 pairs
             }
-            None => with_offsets(self, move |owner, _| *owner == group).await?,
+            None => with_offsets(self, Some(group), None).await?,
         };
         let topics = progress(self, pairs).await?;
         let consume_tps = topics.iter().fold(0.0, |sum, (_, it)| sum + it.consume_tps);
@@ -96,7 +96,7 @@ impl Admin {
     /// Groups without offsets are left out.
     pub async fn all_consume_stats(&self, only_ordered: bool) -> Result<BrokerConsumeStats> {
         let mut pairs = BTreeSet::new();
-        for (group, topic) in with_offsets(self, |_, _| true).await? {
+        for (group, topic) in with_offsets(self, None, None).await? {
             let exists = self.metadata.group(group.as_str()).is_some();
             if exists && (!only_ordered || self.is_ordered(topic.as_str())) {
                 pairs.insert((group, topic));
@@ -136,9 +136,13 @@ async fn progress(
         }
         runtime::yield_if_needed().await;
     }
-    let queues = readers.iter();
-    let queues =
-        queues.flat_map(|(group, topic, count)| queues_of(topic, 0..*count, group.clone()));
+    let count = readers.iter().map(|(_, _, queues)| *queues as usize).sum();
+    check_rows(count)?;
+    let mut queues = Vec::with_capacity(count);
+    let all = readers
+        .iter()
+        .flat_map(|(group, topic, count)| queues_of(topic, 0..*count, group.clone()));
+    steps::each(all, |it| queues.push(it)).await;
     let mut places = survey(broker, queues, place).await?.0.into_iter();
     let found = readers
         .into_iter()
@@ -239,7 +243,7 @@ impl Broker {
                     .await;
                 groups
             });
-        let pairs = with_offsets(self, move |_, other| *other == topic).await?;
+        let pairs = with_offsets(self, None, Some(topic)).await?;
         let mut groups = online.await;
         steps::each(pairs, |(group, _)| _ = groups.insert(group)).await;
         Ok(groups)
@@ -248,7 +252,7 @@ impl Broker {
     /// Those in which it has an offset.
     pub async fn topics_of_group(&self, who: &Principal, group: Group) -> Result<Vec<Topic>> {
         self.require_manager(who, group.as_str(), [])?;
-        let pairs = with_offsets(self, move |owner, _| *owner == group).await?;
+        let pairs = with_offsets(self, Some(group), None).await?;
         Ok(steps::collect(pairs.into_iter().map(|(_, topic)| topic)).await)
     }
 }

@@ -42,7 +42,7 @@ pub struct Extent {
 impl Admin {
     pub async fn queue_states(
         &self,
-        queues: impl Iterator<Item = (QueueKey, Option<Group>)>,
+        queues: impl ExactSizeIterator<Item = (QueueKey, Option<Group>)>,
     ) -> Result<Vec<QueueState>> {
         let states = survey(self, queues, queue_state).await?;
         Ok(states.0.into_iter().map(|(_, state)| state).collect())

@@ -110,8 +110,7 @@ impl Reset {
     }
 
     async fn check_group_exists(&self, broker: &Broker) -> Result<()> {
-        let owner = self.group.clone();
-        let offsets = with_offsets(broker, move |it, _| *it == owner);
+        let offsets = with_offsets(broker, Some(self.group.clone()), None);
         if broker.metadata.group(self.group.as_str()).is_none() && offsets.await?.is_empty() {
             let group = excerpt(self.group.as_str());
             bail!(

@@ -37,22 +37,29 @@ pub fn queues_of<Q: Clone>(
     topic: &Topic,
     ids: Range<u32>,
     question: Q,
-) -> impl Iterator<Item = (QueueKey, Q)> {
+) -> impl ExactSizeIterator<Item = (QueueKey, Q)> {
     ids.map(move |id| (QueueKey::new(topic.as_str(), id), question.clone()))
 }
 
 /// What `probe` makes of each queue and its question, on that queue's shard. The rows keep their order.
 pub async fn survey<Q: Send + 'static, T: Send + 'static>(
     broker: &Broker,
-    questions: impl IntoIterator<Item = (QueueKey, Q)>,
+    questions: impl IntoIterator<Item = (QueueKey, Q), IntoIter: ExactSizeIterator>,
     probe: impl AsyncFn(&Shard, &QueueKey, &Q) -> Result<T> + Copy + Send + 'static,
 ) -> Result<ByQueue<T>> {
     let shards = || ShardId::all(broker.router.shard_count);
-    let (mut shares, mut order) = (Vec::from_iter(shards().map(|_| Vec::new())), Vec::new());
+    // Growing would copy a long list in one step. A topic's queues are spread evenly.
+    let (questions, shard_count) = (questions.into_iter(), broker.router.shard_count);
+    let count = questions.len();
+    check_rows(count)?;
+    let share = |_| Vec::with_capacity(count.min(2 * count.div_ceil(shard_count)));
+    let (mut shares, mut order) = (
+        Vec::from_iter(shards().map(share)),
+        Vec::with_capacity(count),
+    );
     for (queue, question) in questions {
         let owner = broker.router.shard_of(&queue).index();
         order.push((broker.message_queue(&queue), owner));
-        check_rows(order.len())?;
         shares[owner].push((queue, question));
         runtime::yield_if_needed().await;
     }
@@ -86,12 +93,15 @@ pub async fn store_time(
     Ok(found.first().map(|message| message.store_time))
 }
 
-/// The groups and topics that `wanted` picks among those with a committed offset.
+/// The pairs of a group and a topic that have a committed offset. Naming either leaves out the others.
 pub async fn with_offsets(
     broker: &Broker,
-    wanted: impl Fn(&Group, &Topic) -> bool + Clone + Send + 'static,
+    group: Option<Group>,
+    topic: Option<Topic>,
 ) -> Result<BTreeSet<(Group, Topic)>> {
-    let shares = broker.router.call_shards(|it| with_offsets_on(it, wanted));
+    let shares = broker
+        .router
+        .call_shards(|it| with_offsets_on(it, group, topic));
     let (mut found, mut pairs) = (BTreeSet::new(), shares.await.into_iter().flatten());
     let add = |pair| {
         found.insert(pair);
@@ -106,18 +116,21 @@ pub async fn with_offsets(
 
 pub async fn with_offsets_on(
     shard: Rc<Shard>,
-    wanted: impl Fn(&Group, &Topic) -> bool,
+    group: Option<Group>,
+    topic: Option<Topic>,
 ) -> BTreeSet<(Group, Topic)> {
     let (mut found, mut last) = (BTreeSet::new(), None::<(Group, Topic)>);
     let note = |group: &Group, queue: &QueueKey, _| {
         let is_repeated = last
             .as_ref()
             .is_some_and(|it| it.0 == *group && it.1 == queue.topic);
-        if !is_repeated && wanted(group, &queue.topic) {
+        if !is_repeated {
             found.insert(last.insert((group.clone(), queue.topic.clone())).clone());
         }
     };
-    shard.visit_offsets(note).await;
+    shard
+        .visit_offsets_of(group.as_ref(), topic.as_ref(), note)
+        .await;
     found
 }
 
