@@ -22,8 +22,8 @@ use super::memory::{ReadAhead, SMALL_BYTES, STUCK_BYTES, STUCK_TIME};
 use super::{Connection, Flow, Responder, Service};
 use crate::protocol::{Frame, FrameError};
 
-/// After this many frames the task checks whether its time slice is used up.
-const FRAMES_PER_BREATH: usize = 32;
+/// After this many small frames, and after each other one, the task checks whether its time slice is used up.
+const FRAMES_PER_CHECK: usize = 32;
 /// The first half of a long read is answered before the second is handled, so that a peer which
 /// waits for answers can work meanwhile. Fewer frames would not repay the extra write.
 const FRAMES_BEFORE_HALFWAY_MIN: usize = 16;
@@ -178,7 +178,7 @@ impl<Stream: AsyncRead + AsyncWrite + Unpin> Driver<'_, Stream> {
         let connection = self.connection;
         let (mut frames, mut half) = (0, input.len() / 2);
         while let Some(frame) = Frame::decode(input)? {
-            let room = room.take();
+            let (room, is_small) = (room.take(), frame.frame_bytes() < SMALL_BYTES);
             if frame.is_response() {
                 connection.deliver(frame);
                 continue;
@@ -197,7 +197,7 @@ impl<Stream: AsyncRead + AsyncWrite + Unpin> Driver<'_, Stream> {
             if frames >= FRAMES_BEFORE_HALFWAY_MIN && (1..=half).contains(&input.len()) {
                 half = 0;
                 yield_now().await;
-            } else if frames % FRAMES_PER_BREATH == 0 {
+            } else if frames % FRAMES_PER_CHECK == 0 || !is_small {
                 runtime::yield_if_needed().await;
             }
         }
