@@ -250,7 +250,12 @@ impl PendingPull {
                 if turn.is_none() {
                     turn = Some(self.session.pulls.throttled.acquire().await);
                 }
-                room = Some(self.session.channel.room_for_records().await);
+                room = Some(
+                    self.session
+                        .channel
+                        .room_for_records(pulled.wanted_bytes)
+                        .await,
+                );
                 if self.session.channel.is_closed() {
                     bail!(ClientFailed, "the connection is closed");
                 }

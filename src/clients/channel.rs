@@ -38,9 +38,9 @@ pub trait ClientChannel {
     /// What is on its way to the client.
     fn reader(&self) -> &Arc<Reader>;
 
-    /// Resolves once a pull that was throttled is worth trying again, or the connection is closed. Hold the result
+    /// Resolves once a pull that lacked room for `bytes` is worth trying again, or the connection is closed. Hold the result
     /// during that try.
-    fn room_for_records(&self) -> LocalBoxFuture<'_, Box<dyn Any>>;
+    fn room_for_records(&self, bytes: usize) -> LocalBoxFuture<'_, Box<dyn Any>>;
 }
 
 /// What a client is told, with no answer expected.

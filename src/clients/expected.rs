@@ -14,7 +14,7 @@ use crate::steps;
 
 /// A Java client learns of a broker within 30 s, and sends it a heartbeat within 30 s more.
 const PATIENCE: Duration = Duration::from_secs(60);
-/// A part of the news ends with the group that takes it past this.
+/// A part of the news of changes ends with the group that takes it past this.
 const PART_BYTES: usize = 256 << 10;
 
 /// Its JSON form is part of the store format.
@@ -132,7 +132,8 @@ impl ClientRegistry {
             bytes +=
                 group.as_str().len() + clients.iter().map(|it| it.as_str().len()).sum::<usize>();
             part.groups.insert(group, clients);
-            if bytes >= PART_BYTES {
+            // Half of a list that replaces all would tell a successor that the other groups have nobody.
+            if bytes >= PART_BYTES && !part.replaces_all {
                 bytes = 0;
                 write(std::mem::take(&mut part)).await?;
             }

@@ -36,7 +36,15 @@ pub fn from_slice<'de, T: Deserialize<'de>>(text: &'de [u8]) -> Result<T, Error>
 /// As [`from_slice`], for a peer's text. Three bytes of it can stand for an element of hundreds, so it fails as
 /// soon as its lists and maps outgrow [`list_bytes_max`].
 pub fn from_peer<'de, T: Deserialize<'de>>(text: &'de [u8]) -> Result<T, Error> {
-    read::Reader::new(text, list_bytes_max(text.len())).document()
+    from_peer_within(text, list_bytes_max(text.len()))
+}
+
+/// As [`from_peer`], where real lists can take more.
+pub fn from_peer_within<'de, T: Deserialize<'de>>(
+    text: &'de [u8],
+    list_bytes_max: usize,
+) -> Result<T, Error> {
+    read::Reader::new(text, list_bytes_max).document()
 }
 
 /// A client's lists take under twice their text, and ones that are written by hand with a single field, ten times.

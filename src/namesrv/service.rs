@@ -49,6 +49,13 @@ impl Service for NamesrvService {
             RequestCode::PUT_KV_CONFIG | RequestCode::DELETE_KV_CONFIG => {
                 Flow::pause(async move { responder.send(this.change_kv(&request).await) })
             }
+            // The rest of a registration that is under way would undo these.
+            RequestCode::WIPE_WRITE_PERM_OF_BROKER
+            | RequestCode::ADD_WRITE_PERM_OF_BROKER
+            | RequestCode::DELETE_TOPIC_IN_NAMESRV => Flow::pause(async move {
+                let _turn = this.registering.acquire().await;
+                responder.send(this.answer(&request));
+            }),
             RequestCode::UPDATE_NAMESRV_CONFIG => {
                 Flow::pause(async move { responder.send(this.update_config(&request).await) })
             }

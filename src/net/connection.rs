@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use corestage_shards::signal::{Signal, completion};
-use corestage_shards::{Charge, READER_BYTES_MAX, Reader, runtime};
+use corestage_shards::{Charge, Reader, SMALL_REPLY_BYTES, runtime};
 use futures_lite::future::or;
 
 use super::allowance::Share;
@@ -181,18 +181,20 @@ impl Connection {
         &self.reader
     }
 
-    /// Waits until a large reply is worth preparing, or the connection is closed. Hold the result until it is counted.
-    pub async fn room_for_reply(&self) -> Option<Share> {
-        let charged_below = async |bytes: usize| {
-            let is_below = || self.reader.charged_bytes() < bytes || self.is_closed();
-            while !is_below() {
-                runtime::timeout(READER_RECHECK, self.relieved.until(is_below)).await;
-            }
-        };
-        charged_below(READER_BYTES_MAX).await;
+    /// Waits until a reply of `bytes` is worth preparing, or the connection is closed. Hold the result until it is counted.
+    pub async fn room_for_reply(&self, bytes: usize) -> Option<Share> {
+        let (reader, is_small) = (&self.reader, bytes <= SMALL_REPLY_BYTES);
         // One that has stopped reading must not take the turns of those that have not.
-        if self.reader.charged_bytes() > 0 && self.memory.is_short_for_replies() {
-            charged_below(1).await;
+        let is_due = || {
+            reader.has_room_for(bytes)
+                || (!is_small && reader.charged_bytes() == 0)
+                || self.is_closed()
+        };
+        while !is_due() {
+            runtime::timeout(READER_RECHECK, self.relieved.until(is_due)).await;
+        }
+        if is_small {
+            return None;
         }
         let closed = async {
             self.closed().await;

@@ -86,6 +86,9 @@ pub fn bind_once(address: SocketAddr, backlog: u32) -> io::Result<TcpListener> {
     socket.set_reuse_address(true)?;
     // Accepted sockets inherit this. Replies are coalesced before they reach the kernel.
     socket.set_tcp_nodelay(true)?;
+    // And this, with which a slow reader's progress shows in small steps, so that it does not pass for stuck.
+    // A sandbox may lack the option.
+    let _ = socket.set_tcp_notsent_lowat(2 * super::memory::STUCK_BYTES as u32);
     if address.is_ipv6() {
         socket.set_only_v6(false)?;
     }

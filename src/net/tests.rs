@@ -314,7 +314,9 @@ fn a_peer_that_does_not_read_is_closed_once_its_replies_make_memory_short() {
         let client = rig.client().await;
         assert_echoes(&client).await;
         let healthy = rig.probe.has_handled(2).await;
-        drop(healthy.room_for_reply().await);
+        let small = futures_lite::future::poll_once(healthy.room_for_reply(1000));
+        assert!(small.await.is_some());
+        drop(healthy.room_for_reply(4 << 20).await);
         rig.probe.has_closed_one().await;
         assert!(!healthy.is_closed() && rig.server.buffered_bytes() == 0);
     });

@@ -83,8 +83,8 @@ impl ClientChannel for Connection {
         self.reader()
     }
 
-    fn room_for_records(&self) -> LocalBoxFuture<'_, Box<dyn Any>> {
-        Box::pin(async { Box::new(self.room_for_reply().await) as Box<dyn Any> })
+    fn room_for_records(&self, bytes: usize) -> LocalBoxFuture<'_, Box<dyn Any>> {
+        Box::pin(async move { Box::new(self.room_for_reply(bytes).await) as Box<dyn Any> })
     }
 }
 

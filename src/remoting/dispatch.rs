@@ -1,9 +1,12 @@
 //! Takes each request through its row of the table: who asks, and the handler.
 
+use std::future::pending;
 use std::net::IpAddr;
 use std::rc::Rc;
+use std::time::Duration;
 
 use corestage_shards::runtime;
+use futures_lite::future::or;
 
 use super::table::{self, Handler, Size, Task};
 use super::{Answer, Call, Remoting};
@@ -13,6 +16,9 @@ use crate::model::Result;
 use crate::net::{Connection, Flow, Responder, Service, has_long_body};
 use crate::protocol::signature::{ACCESS_KEY, SigningKey};
 use crate::protocol::{Frame, Refusal};
+
+/// Enough to read a long body. A handler that takes longer waits for something, and must not hold up other clients.
+const LONG_REQUEST_TURN: Duration = Duration::from_millis(200);
 
 impl Service for Remoting {
     fn handle(self: &Rc<Self>, frame: Frame, responder: Responder) -> Flow {
@@ -90,8 +96,13 @@ impl Remoting {
         };
         if is_long {
             return Flow::pause(async move {
-                let (_running, _turn) = (running, remoting.long_requests.acquire().await);
-                answer(responder, handler.await);
+                let (_running, turn) = (running, remoting.long_requests.acquire().await);
+                let give_way = async {
+                    runtime::sleep(LONG_REQUEST_TURN).await;
+                    drop(turn);
+                    pending().await
+                };
+                answer(responder, or(handler, give_way).await);
             });
         }
         runtime::spawn(async move {
@@ -101,7 +112,7 @@ impl Remoting {
                 return answer(responder, handler.await);
             }
             let _own_turn = running.0.bulky_answers.acquire().await;
-            drop(responder.connection().room_for_reply().await);
+            drop(responder.connection().room_for_reply(0).await);
             if !responder.connection().is_closed() {
                 let _turn = match size {
                     Size::Bulky => Some(remoting.bulky_answers.acquire().await),

@@ -41,9 +41,9 @@ pub(super) type Task = fn(&Rc<Broker>, Call) -> Result<LocalBoxFuture<'static, A
 pub(super) enum Size {
     Small,
     /// As `Small`, for a request whose body holds lists. A long body is read off the executor and handled in steps. Only
-    /// a few are at once on a core, and the connection waits meanwhile, so that no later request overtakes it.
+    /// a few are read at once on a core, and the connection waits meanwhile, so that no later request overtakes it.
     Lists,
-    /// The handler starts only when the client has read what it was sent before, and only a few run on a core,
+    /// The handler starts only when the client has read what it was sent before and the buffers are not full. Only a few run on a core,
     /// so that a run of small requests cannot fill memory with answers.
     Bulky,
     /// As `Bulky`, for a handler that waits for another machine and so must not keep others from their turn.

@@ -1,7 +1,7 @@
 //! Takes appends to a shard on another core, and their results back.
 //!
-//! A producer sends to all queues over one connection, so on many cores nearly every send comes this way. All that a
-//! core has for a shard in one turn travel as one batch. The batch returns with the results and the appends, so
+//! A producer sends to all queues over one connection, so on many cores nearly every send comes this way. Consecutive
+//! ones that a core has for a shard in one turn travel as one batch. The batch returns with the results and the appends, so
 //! memory is freed on the core that allocated it, and it is then used again.
 
 use std::cell::RefCell;

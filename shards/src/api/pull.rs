@@ -42,6 +42,8 @@ pub struct Pulled {
     pub behind_bytes: u64,
     /// Counts `records` against the reader. Keep it until the connection counts them.
     pub charge: Option<Charge>,
+    /// The room that a throttled pull lacked.
+    pub wanted_bytes: usize,
 }
 
 impl Pulled {
@@ -54,6 +56,7 @@ impl Pulled {
             message_count: 0,
             behind_bytes: 0,
             charge: None,
+            wanted_bytes: 0,
         }
     }
 }

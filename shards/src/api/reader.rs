@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 /// A [`Reader`] with this much on its way gets no more. One reply may pass it.
 pub const READER_BYTES_MAX: usize = 4 << 20;
 /// What a pull asks for at most with RocketMQ's default settings, unless it is one message.
-const SMALL_REPLY_BYTES: usize = 256 << 10;
+pub const SMALL_REPLY_BYTES: usize = 256 << 10;
 
 /// What may be on its way to several [`Reader`]s together. One reply from each shard may pass it.
 ///
@@ -74,13 +74,16 @@ impl Reader {
         self.gone.load(Ordering::Relaxed)
     }
 
-    /// `None` if there is no room for a reply of this size.
-    pub(crate) fn charge(self: &Arc<Self>, bytes: usize) -> Option<Charge> {
-        let has_room = match self.charged_bytes() {
+    pub fn has_room_for(&self, bytes: usize) -> bool {
+        match self.charged_bytes() {
             0 if bytes <= SMALL_REPLY_BYTES => self.budget.charged_bytes() < self.budget.bytes_max,
             own => own < READER_BYTES_MAX && !self.budget.is_short(),
-        };
-        has_room.then(|| self.charge_anyway(bytes))
+        }
+    }
+
+    /// `None` if there is no room for a reply of this size.
+    pub(crate) fn charge(self: &Arc<Self>, bytes: usize) -> Option<Charge> {
+        self.has_room_for(bytes).then(|| self.charge_anyway(bytes))
     }
 
     /// For bytes that are in memory already.

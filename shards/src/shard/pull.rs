@@ -142,7 +142,10 @@ impl Shard {
             if bytes > 0 && pulled.charge.is_none() {
                 pulled.charge = pull.reader.charge(bytes);
                 if pulled.charge.is_none() {
-                    return Ok(Pulled::nothing(PullStatus::Throttled, offset, range));
+                    return Ok(Pulled {
+                        wanted_bytes: bytes,
+                        ..Pulled::nothing(PullStatus::Throttled, offset, range)
+                    });
                 }
             }
             scanned_bytes += bytes;

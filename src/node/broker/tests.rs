@@ -62,7 +62,7 @@ impl ClientChannel for Listener {
         &self.0
     }
 
-    fn room_for_records(&self) -> LocalBoxFuture<'_, Box<dyn std::any::Any>> {
+    fn room_for_records(&self, _: usize) -> LocalBoxFuture<'_, Box<dyn std::any::Any>> {
         unreachable!()
     }
 }

@@ -21,6 +21,8 @@ use crate::model::{DataVersion, Perm, TopicConfig, TopicConfigWrapper, TopicFilt
 pub const REGISTER_INFLATED_BYTES_MAX: usize = 64 << 20;
 /// Short lines would let far more into those bytes, and each takes several times its text in memory.
 const REGISTER_TOPICS_MAX: u32 = 400_000;
+/// For a frame full of topics with attributes, as a 5.x broker has them.
+const REGISTER_LIST_BYTES_MAX: usize = 96 << 20;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -121,7 +123,7 @@ impl RegisterBrokerBody {
     }
 
     fn decode_plain(body: &[u8]) -> Result<Self, RegisterBodyError> {
-        let received: Received = json::from_peer(body)?;
+        let received: Received = json::from_peer_within(body, REGISTER_LIST_BYTES_MAX)?;
         let topics = received.topic_config_serialize_wrapper;
         if !topics.topic_queue_mapping_info_map.is_empty() {
             return Err(RegisterBodyError::StaticTopics);

@@ -28,7 +28,7 @@ impl Reading {
 }
 
 impl ControlLog {
-    /// Applies all that is visible in one step, so that nobody sees the states in between. It stops at an entry
+    /// Adds up all that is visible, and applies only the outcome, so that no earlier state comes back. It stops at an entry
     /// whose places the shards have not reached, and says whether it got to the end.
     pub(super) async fn catch_up(&self, reading: &mut Reading) -> Result<bool, MetadataError> {
         let shard = self.shard.replica.shard();
