@@ -165,9 +165,6 @@ impl Shard {
                     .is_none_or(|it| it.start > source.copied_from || it.end <= source.offset)
             {
                 copied.push(source.copied_from..source.offset + 1);
-                if source.copied_from <= walk.first_unread {
-                    break;
-                }
             }
             self.env.tasks.yield_if_needed().await;
         }
