@@ -138,6 +138,7 @@ impl Shard {
         };
         if is_logged {
             self.room(NOTE_BYTES_MAX, Writer::Cleaner).await?;
+            self.note_deletion(topic, self.log.accepted());
             self.write(
                 Meta::TopicDeleted {
                     topic: topic.clone(),
@@ -378,7 +379,7 @@ impl Shard {
     /// Begins a queue that cannot start at offset 0. Any other begins with its first entry.
     #[cold]
     fn start_queue(&self, queue: &QueueKey) -> Option<(QueueSerial, QueueOffset)> {
-        let first = Some(self.range(queue).max).filter(|first| first.0 > 0)?;
+        let first = Some(self.state.borrow().range(queue).max).filter(|first| first.0 > 0)?;
         let (serial, queue) = (
             QueueSerial(self.log.reserve(NOTE_BYTES_MAX).0),
             queue.clone(),

@@ -215,7 +215,10 @@ impl Shard {
                         .offsets
                         .borrow_mut()
                         .follow(&self.state.borrow().offsets, it),
-                    Meta::TopicDeleted { topic } => self.forget_topic(topic),
+                    Meta::TopicDeleted { topic } => {
+                        self.note_deletion(topic, entry.span.position);
+                        self.forget_topic(topic);
+                    }
                     _ => {}
                 }
             }

@@ -69,6 +69,8 @@ pub struct Shard {
     /// Appends that wait to be accepted, and accepted entries that wait to be safe. Both are in order.
     waiting: RefCell<VecDeque<append::Waiting>>,
     unsafe_yet: RefCell<VecDeque<append::Accepted>>,
+    /// The deletions of topics that may not be safe yet, in order.
+    recent_deletions: RefCell<VecDeque<(LogPosition, Topic)>>,
     /// An uptime.
     opened: Duration,
     closing: Cell<bool>,
@@ -178,6 +180,7 @@ impl Shard {
             state: RefCell::new(state),
             waiting: RefCell::default(),
             unsafe_yet: RefCell::default(),
+            recent_deletions: RefCell::default(),
             opened: now,
             closing: Cell::new(false),
             seals,

@@ -3,12 +3,33 @@
 use std::ops::Range;
 
 use super::Shard;
-use crate::{QueueKey, QueueOffset, QueueRange};
+use crate::{LogPosition, QueueKey, QueueOffset, QueueRange, Topic};
 
 impl Shard {
     /// A queue that does not exist is empty, at the offset that its first message will get.
     pub fn range(&self, queue: &QueueKey) -> QueueRange {
-        self.state.borrow().range(queue)
+        let (min, max) = Default::default();
+        match self.is_end_unsure(queue) {
+            true => QueueRange { min, max },
+            false => self.state.borrow().range(queue),
+        }
+    }
+
+    /// Call this with the position of each entry that deletes a topic.
+    pub(super) fn note_deletion(&self, topic: &Topic, position: LogPosition) {
+        let mut deletions = self.recent_deletions.borrow_mut();
+        let safe = deletions.partition_point(|&(at, _)| at < self.log.safe());
+        deletions.drain(..safe);
+        deletions.push_back((position, topic.clone()));
+    }
+
+    /// Whether the queue's deletion is not safe yet. Where it ended may then count messages that are not safe either. If
+    /// they are lost, their offsets are given out again, so no consumer may learn of that end.
+    fn is_end_unsure(&self, queue: &QueueKey) -> bool {
+        let deletions = self.recent_deletions.borrow();
+        let mut not_safe = (deletions.iter().rev()).take_while(|it| it.0 >= self.log.safe());
+        not_safe.any(|(_, topic)| *topic == queue.topic)
+            && self.state.borrow().queues.get(queue).is_none()
     }
 
     /// `offset`, or the end of the gap that it lies in.
@@ -16,7 +37,7 @@ impl Shard {
         let state = self.state.borrow();
         match state.queues.get(queue) {
             Some(queue) => state.gaps.skip(queue.serial, offset),
-            None => offset.max(state.gaps.start(queue)),
+            None => offset.max(self.range(queue).min),
         }
     }
 

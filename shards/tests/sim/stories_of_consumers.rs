@@ -36,6 +36,23 @@ fn group() -> Group {
     Group::new("readers")
 }
 
+fn append(queue: QueueKey, bytes: usize) -> Append {
+    let content = Content {
+        flag: 0,
+        body: vec![7; bytes].into(),
+        properties: Default::default(),
+    };
+    Append {
+        queue,
+        sys_flag: 0,
+        born_time: Timestamp(0),
+        born_host: "127.0.0.1:1".parse().unwrap(),
+        reconsume_times: 0,
+        messages: [content].into(),
+        deferral: Deferral::None,
+    }
+}
+
 impl Broker {
     fn new(seed: u64) -> Self {
         Self::open(Machine::new(&World::new(seed, false)), config())
@@ -67,20 +84,7 @@ impl Broker {
     }
 
     fn try_send(&self, queue: QueueKey, bytes: usize) -> Result<QueueOffset, AppendError> {
-        let content = Content {
-            flag: 0,
-            body: vec![7; bytes].into(),
-            properties: Default::default(),
-        };
-        let append = Append {
-            queue,
-            sys_flag: 0,
-            born_time: Timestamp(0),
-            born_host: "127.0.0.1:1".parse().unwrap(),
-            reconsume_times: 0,
-            messages: [content].into(),
-            deferral: Deferral::None,
-        };
+        let append = append(queue, bytes);
         self.ask(async |shard| Ok(shard.store(append).await?.queue_offset))
     }
 
@@ -575,4 +579,24 @@ fn a_reset_between_passes_makes_no_second_copy_of_a_dead_letter() {
         assert!(deleted.unwrap().is_none());
         assert_eq!(broker.shard.range(&queue()).max, QueueOffset(end));
     }
+}
+
+#[test]
+fn a_deletion_that_is_not_safe_shows_no_end_past_a_message_that_may_be_lost() {
+    let config = ShardConfig {
+        flush_mode: FlushMode::Sync,
+        ..config()
+    };
+    let broker = Broker::open(Machine::new(&World::new(1, false)), config);
+    broker.send();
+    broker.ask(async |shard| {
+        let (queue, _not_safe) = (queue(), shard.store(append(queue(), 10)));
+        let mut deletion = std::pin::pin!(shard.delete_topic(&queue.topic));
+        let first_poll = futures_lite::future::poll_once(&mut deletion).await;
+        assert!(first_poll.is_none());
+        assert!(shard.range(&queue).max <= QueueOffset(1));
+        assert!(shard.skip_gap(&queue, QueueOffset(0)) <= QueueOffset(1));
+        deletion.await.unwrap();
+        assert_eq!(shard.range(&queue).max, QueueOffset(2));
+    });
 }
