@@ -63,12 +63,16 @@ pub async fn status(replication: &Replication) -> Status {
     let of_shards =
         |it: &Rc<Replication>| Vec::from_iter(it.message_shards().iter().map(|it| of_shard(it)));
     let shards = Vec::from_iter(router.ask_all(of_shards).await.into_iter().flatten());
-    let of_log = |it: &Rc<Replication>| {
-        it.control_log()
-            .map(|log| (log.fault(), log.confirming_slave()))
+    let of_log = async |it: Rc<Replication>| {
+        let log = it.control_log()?;
+        // A slave confirms the record before it reads it. If it cannot be read, the log has a fault to show.
+        if it.part == Part::Slave {
+            let _ = log.read_confirming_slave().await;
+        }
+        Some((log.fault(), log.confirming_slave()))
     };
     let (control_fault, confirming_slave) =
-        router.ask(CONTROL_CORE, of_log).await.unwrap_or_default();
+        router.call(CONTROL_CORE, of_log).await.unwrap_or_default();
     let confirmer = |it: &Rc<Replication>| it.choice.confirmer();
     let confirmer = router.ask(CONTROL_CORE, confirmer).await;
     let has_caught_up = super::has_caught_up(replication).await;

@@ -42,7 +42,7 @@ impl ControlLog {
         self.store(queue(), &self.confirming_slave.get()).await
     }
 
-    pub(super) async fn read_confirming_slave(&self) -> Result<(), MetadataError> {
+    pub(in crate::replication) async fn read_confirming_slave(&self) -> Result<(), MetadataError> {
         let shard = self.shard.replica.shard();
         let last = QueueOffset(shard.range(&queue()).max.0.saturating_sub(1));
         let pulled = shard.pull(pull(queue(), last)).await?;

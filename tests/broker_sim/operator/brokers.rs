@@ -112,6 +112,7 @@ impl Operator {
         };
         note!("STOP {}: {how:?}", broker.host.name);
         self.disturb();
+        self.allow_late_starts(how);
         let now = self.world.now();
         if process.is_running() && now > process.started.max(broker.freed_at.get()) + RECOVERY_MAX {
             broker.synced_until.set(now - UNSYNCED_MAX);

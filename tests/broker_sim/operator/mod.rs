@@ -49,6 +49,8 @@ pub struct Operator {
     is_calm: Cell<bool>,
     /// A master may have lost messages that a slave has.
     may_diverge: Cell<bool>,
+    /// When retention last had cause to delete on a master.
+    trimmed_at: Cell<Option<Duration>>,
     has_wiped: Cell<bool>,
     processes: RefCell<Vec<Rc<Process>>>,
 }
@@ -71,6 +73,7 @@ impl Operator {
             changing_topics: Semaphore::new(1),
             is_calm: Cell::new(true),
             may_diverge: Cell::new(false),
+            trimmed_at: Cell::new(None),
             has_wiped: Cell::new(false),
         })
     }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use corestage_shards::runtime;
 
 use super::Operator;
+use super::brokers::Stop;
 use super::servers::RETENTION_HOURS;
 use crate::plan::Kind;
 use crate::trace::note;
@@ -14,6 +15,8 @@ use crate::trace::note;
 const LOOK_PERIOD: Duration = Duration::from_millis(100);
 /// For a pass that has begun to end.
 const PASS_MAX: Duration = Duration::from_millis(500);
+/// For a commit to be logged and synced.
+const FIRST_COMMIT_MAX: Duration = Duration::from_secs(2);
 
 impl Operator {
     /// What a replica deletes for itself excuses nothing, since the master may still hold it.
@@ -93,6 +96,7 @@ impl Operator {
             let master = self.find_master().await;
             if master.is_none_or(|it| it == place) {
                 self.checker.messages.borrow_mut().allow_trimming();
+                self.trimmed_at.set(Some(self.world.now()));
                 for group in groups
                     .clone()
                     .filter(|&it| deletes_unread || !has_offsets[it])
@@ -116,6 +120,20 @@ impl Operator {
         restore();
         watch(PASS_MAX).await;
         excuse().await;
+    }
+
+    /// Call this when a broker stops. A crash or a take-over may lose a group's first commits. If retention has taken a
+    /// queue's first message, such a group then starts at the end, unless it is set to start at the first.
+    pub(super) fn allow_late_starts(&self, how: Stop) {
+        let is_recent = |at| self.world.now() < at + FIRST_COMMIT_MAX && how != Stop::Clean;
+        let may_lose = |at| is_recent(at) || self.plan().has_slaves();
+        if self.trimmed_at.get().is_some_and(may_lose) {
+            for (group, plan) in self.plan().groups.iter().enumerate() {
+                if !plan.starts_at_first && plan.kind != Kind::Broadcast {
+                    self.checker.allow_expiry(group, false);
+                }
+            }
+        }
     }
 
     /// Retention knows that a group reads a topic from its offsets.
