@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use corestage_shards::replica::{SlaveId, StreamError};
-use corestage_shards::runtime;
+use corestage_shards::{ShardError, runtime};
 use futures_lite::future::or;
 
 use super::handshake::{self, Holding, Identity, SharedStore};
@@ -132,8 +132,11 @@ async fn follow(replication: &Rc<Replication>, shard: &ReplicatedShard) -> Strin
         Ok(())
     };
     match closing_at_stop(replication, &link, shard.replica.follow(&link, agreed)).await {
-        StreamError::Diverged { .. } if shard.id == CONTROL_SHARD => start_over(shard).await,
-        error @ StreamError::Diverged { .. } => {
+        error
+        @ (StreamError::Diverged { .. } | StreamError::Shard(ShardError::Diverged { .. })) => {
+            if shard.id == CONTROL_SHARD {
+                return start_over(shard).await;
+            }
             shard.has_diverged.set(true);
             format!("{shard}: {error}")
         }

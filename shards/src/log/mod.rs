@@ -180,12 +180,14 @@ impl Log {
         });
         let mut entry = None;
         if config.role.is_master() {
-            // From the clock, so that an old master and the slave that took its place never pick the same.
+            // From the clock, so that an old master and the slave that took its place never pick the same. If
+            // their clocks are behind the last term, the milliseconds still keep them apart.
             let now = env.clock.now().0.max(0) as u64;
-            log.open_term(
-                Term(link.term.0.saturating_add(1).max(now)),
-                gap.as_ref().map_or(0, Meta::entry_bytes),
-            );
+            let term = match now > link.term.0 {
+                true => now,
+                false => link.term.0.saturating_add(1 + now % 1000),
+            };
+            log.open_term(Term(term), gap.as_ref().map_or(0, Meta::entry_bytes));
             entry = gap.map(|gap| log.append(gap, None));
             log.close_frame();
         }

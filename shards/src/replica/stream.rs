@@ -175,8 +175,9 @@ impl Replica {
         on_agreement: impl AsyncFnOnce() -> Result<(), StreamError>,
     ) -> Result<(), StreamError> {
         let shard = self.shard();
-        let end = shard.log.link().end;
-        let agreed = match shard.history().agreement(end, &history, master_end) {
+        let (link, end) = (shard.log.link(), shard.log.link().end);
+        let agreement = shard.history().agreement(end, &history, master_end);
+        let agreed = match agreement {
             Some(agreed) => agreed,
             // The master has forgotten the terms of so long ago.
             None if end <= start.end && history.starts_from(end) => end,
@@ -188,7 +189,10 @@ impl Replica {
                 bytes: end - agreed,
             });
         }
-        let starts_over = end < start.end;
+        // An empty log can begin at a place in another master's.
+        let is_unrelated =
+            agreement.is_none() && end == shard.log_start() && end.0 > 0 && link != start;
+        let starts_over = end < start.end || is_unrelated;
         self.has_caught_up.update(|it| it && !starts_over);
         on_agreement().await?;
         if starts_over {

@@ -232,6 +232,13 @@ impl Checker {
         }
     }
 
+    /// No group need be given these, though the master must keep them.
+    pub fn allow_skipping(&self, is_meant: impl Fn(&Message) -> bool) {
+        for group in 0..self.plan.groups.len() {
+            self.messages.borrow_mut().drop_claims(group, &is_meant);
+        }
+    }
+
     /// Retention may delete what has been sent so far before the group reads it.
     pub fn allow_expiry(&self, group: usize, has_offsets: bool) {
         self.messages.borrow_mut().drop_claims(group, |_| true);

@@ -136,6 +136,7 @@ impl Operator {
                 process.cut_power();
                 if !self.plan().flushes_sync && self.plan().mode != Mode::Raft {
                     broker.has_lost_tail.set(true);
+                    self.allow_for_another_gap();
                     if place != self.master.get() {
                         let since = broker.synced_until.get();
                         let mut messages = self.checker.messages.borrow_mut();

@@ -11,6 +11,7 @@ mod take_over;
 mod topics;
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
@@ -49,6 +50,11 @@ pub struct Operator {
     is_calm: Cell<bool>,
     /// A master may have lost messages that a slave has.
     may_diverge: Cell<bool>,
+    has_taken_over: Cell<bool>,
+    /// The highest end of each queue that a master has had just after it took over.
+    highest_ends: RefCell<BTreeMap<(usize, usize), i64>>,
+    /// When a store took over whose queues stayed below offsets that another master had given out.
+    fell_behind_at: Cell<Option<Duration>>,
     /// When retention last had cause to delete on a master.
     trimmed_at: Cell<Option<Duration>>,
     has_wiped: Cell<bool>,
@@ -73,6 +79,9 @@ impl Operator {
             changing_topics: Semaphore::new(1),
             is_calm: Cell::new(true),
             may_diverge: Cell::new(false),
+            has_taken_over: Cell::new(false),
+            highest_ends: RefCell::default(),
+            fell_behind_at: Cell::new(None),
             trimmed_at: Cell::new(None),
             has_wiped: Cell::new(false),
         })

@@ -51,6 +51,8 @@ impl Operator {
         self.accept_losses(|it| !holds(&offsets, it) || lacking.contains(&it.number));
         (self.checker.topics.borrow_mut()).forget(self.brokers[old].address);
         self.may_diverge.set(true);
+        self.allow_for_another_gap();
+        let began = self.world.now();
         self.master.set(new);
         self.start_broker(new);
         if self.world.one_in(6) {
@@ -70,6 +72,42 @@ impl Operator {
                 );
             }
             (self.checker).found_after_take_over(topic, self.brokers[new].address, life);
+        }
+        let silent = || "the new master does not serve".to_owned();
+        let ends = self.until(async || self.max_offsets(new).await.ok_or_else(silent));
+        self.note_ends(&ends.await, began);
+    }
+
+    fn note_ends(&self, ends: &Offsets, began: Duration) {
+        let (mut highest, messages) = (
+            self.highest_ends.borrow_mut(),
+            self.checker.messages.borrow(),
+        );
+        let is_past_end =
+            |it: &Message| it.ack.is_some_and(|ack| ack.0 < began) && !holds(ends, it);
+        let mut is_behind = messages.iter().any(is_past_end);
+        for (topic, queue) in self.queues() {
+            let (end, highest) = (
+                ends[topic][queue],
+                highest.entry((topic, queue)).or_default(),
+            );
+            is_behind |= end < *highest;
+            *highest = end.max(*highest);
+        }
+        // The first take-over skips past all that the first master gave out.
+        if self.has_taken_over.replace(true) && is_behind {
+            self.fell_behind_at.update(|at| at.or(Some(began)));
+        }
+    }
+
+    /// Such a store sends back a consumer with the other master's offset, but only until a further gap covers that
+    /// offset. The manual has the operator see to those consumers first.
+    pub(super) fn allow_for_another_gap(&self) {
+        if let Some(since) = self.fell_behind_at.get() {
+            self.world
+                .count("take-overs: gaps over another master's offsets");
+            self.checker
+                .allow_skipping(|it| it.is_acknowledged_after(since));
         }
     }
 
