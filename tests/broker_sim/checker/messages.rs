@@ -39,6 +39,8 @@ pub struct Messages {
     all: Vec<Message>,
     /// Retention has had cause to delete segments.
     may_be_trimmed: bool,
+    /// A former master may tell offsets past the ends of this one's queues, from which this one sends consumers back.
+    pub has_other_offsets: bool,
 }
 
 impl Message {
@@ -165,6 +167,9 @@ impl Checker {
 
     /// `source` says who holds `offset` for the group.
     pub fn check_offset(&self, group: usize, queue: usize, offset: i64, source: &str) {
+        if self.messages.borrow().has_other_offsets && self.is_past_end(group, queue, offset) {
+            return;
+        }
         let messages = self.messages.borrow();
         let passed = messages.iter().find(|it| {
             it.claims[group] == Claim::Firm
@@ -181,15 +186,17 @@ impl Checker {
 
     /// A commit past the queue's end is not yet the group's offset, since the broker may refuse it.
     pub fn check_commit(&self, group: usize, queue: usize, offset: i64) {
+        if !self.is_past_end(group, queue, offset) {
+            self.check_offset(group, queue, offset, "a consumer's commit");
+        }
+    }
+
+    fn is_past_end(&self, group: usize, queue: usize, offset: i64) -> bool {
         let (messages, topic) = (self.messages.borrow(), self.plan.groups[group].topic);
         let sent = messages.all.iter().rev();
         let mut sent = sent.filter(|it| (it.topic, it.queue) == (topic, queue));
-        if sent
-            .find_map(|it| it.ack)
-            .is_some_and(|(_, last)| offset <= last + 1)
-        {
-            self.check_offset(group, queue, offset, "a consumer's commit");
-        }
+        sent.find_map(|it| it.ack)
+            .is_none_or(|(_, last)| offset > last + 1)
     }
 
     /// A message that some group still waits for.

@@ -97,6 +97,8 @@ impl Operator {
         // The first take-over skips past all that the first master gave out.
         if self.has_taken_over.replace(true) && is_behind {
             self.fell_behind_at.update(|at| at.or(Some(began)));
+            drop(messages);
+            self.checker.messages.borrow_mut().has_other_offsets = true;
         }
     }
 
