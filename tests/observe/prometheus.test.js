@@ -66,6 +66,8 @@ test("Prometheus", async (t) => {
   const families = new Set([...text.matchAll(/^# TYPE (\S+)/gm)].map((match) => match[1]));
   // It has series only while a disk is filling. tests/retention/awaited.rs fills one and looks for this name.
   families.add("corestage_retention_held_bytes");
+  // It has series only on a master with slaves. tests/replication/confirming.rs reads it.
+  families.add("corestage_replication_slave_lag_bytes");
 
   await t.test("promtool has no remark on the metrics", () => {
     assert.equal(promtool(["check", "metrics"], text), "");

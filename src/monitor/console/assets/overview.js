@@ -87,7 +87,9 @@ function describeRole({ role, term, peers, lagBytes }) {
 /** @param {Replication} replication */
 function describeSlaves({ slaves, confirmingSlave }) {
   const lags = slaves.map(({ brokerId, lagBytes }) =>
-    lagBytes === null ? `slave ${brokerId} does not follow every shard` : `slave ${brokerId} is ${bytes(lagBytes)} behind`,
+    lagBytes === null
+      ? `slave ${brokerId} does not follow every shard`
+      : `slave ${brokerId} is ${bytes(lagBytes)} behind`,
   );
   return confirmingSlave ? [...lags, `slave ${confirmingSlave.brokerId} has all that got SEND_OK`] : lags;
 }
