@@ -19,6 +19,7 @@ PULLS_PER_WINDOW = 4
 # Far less than a round's messages take, so that every round must read them from the disk.
 SMALL_CACHE_BYTES = 4 << 20
 IDLE_SECONDS = 2
+IDLE_COUNTS = 3
 
 
 class Round(NamedTuple):
@@ -99,8 +100,12 @@ def _count(broker: Broker, messages: int, load: Callable[[int], None]) -> list[R
     """Counts rounds of `load`, less what an idle broker runs in the same time."""
     load(messages)
     broker.take_count()
-    time.sleep(IDLE_SECONDS)
-    idle = broker.take_count()
+    # On a busy machine, what the warm-up has left to do can reach into the first of these.
+    idle_counts = []
+    for _ in range(IDLE_COUNTS):
+        time.sleep(IDLE_SECONDS)
+        idle_counts.append(broker.take_count())
+    idle = min(idle_counts, key=lambda count: count.instructions / count.seconds)
     rounds = []
     for _ in range(ROUNDS):
         load(messages)
