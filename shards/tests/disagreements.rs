@@ -72,6 +72,8 @@ struct Run {
     messages: Vec<(&'static str, bool)>,
     /// What the owner has pulled and not yet consumed.
     unconsumed: BTreeSet<QueueOffset>,
+    /// A member that is sent back takes the queue anew, as a push consumer does. A pull consumer just reads on from there.
+    is_push: bool,
     holds_seen: usize,
 }
 
@@ -107,6 +109,7 @@ impl Run {
             online_since: BTreeMap::new(),
             messages: Vec::new(),
             unconsumed: BTreeSet::new(),
+            is_push: seed % 2 == 1,
             holds_seen: 0,
         }
     }
@@ -187,7 +190,11 @@ impl Run {
     fn take_queue(&mut self, index: usize) {
         self.members.swap(0, index);
         self.unconsumed.clear();
-        let stored = self.progress().stored.unwrap();
+        let consumer = self.consumer(Some(self.members[0]).filter(|it| !it.is_anonymous));
+        let stored = self
+            .shard
+            .offset_to_start(&consumer, &self.group, &self.queue)
+            .unwrap();
         (self.members[0].offset, self.members[0].next_pull) = (Some(stored), stored);
     }
 
@@ -217,6 +224,11 @@ impl Run {
         let consumer = self.consumer(Some(member));
         if let Some(missed) = shard.note_pull(&consumer, &group, &queue, member.next_pull) {
             self.members[0].next_pull = missed;
+            if self.is_push {
+                self.members[0].offset = Some(missed);
+                self.commit(0, false);
+                self.take_queue(0);
+            }
             return;
         }
         let limit = PullLimit {
@@ -347,8 +359,8 @@ fn run(seed: u64) -> usize {
         run.leave(world.below(run.members.len()));
     }
     run.drain();
-    // Only a later commit shows that a member which was sent back has consumed what it read again.
-    if seed % 3 == 2 {
+    // Only a later commit shows that a pull consumer which was sent back has consumed what it read again.
+    if seed % 3 == 2 && !run.is_push {
         run.send("a");
         run.drain();
     }

@@ -91,12 +91,7 @@ pub fn if_resubscribed(
     start: QueueOffset,
     pulled: &Pulled,
 ) -> Option<Pulled> {
-    // One that was sent back is told so only once.
-    let next = match pulled.status {
-        PullStatus::NoMatch => start.min(pulled.next_offset),
-        _ => start,
-    };
-    (began_with? != now?).then(|| Pulled::nothing(PullStatus::NoMatch, next, pulled.range))
+    (began_with? != now?).then(|| Pulled::nothing(PullStatus::NoMatch, start, pulled.range))
 }
 
 /// What a member takes from `topic` by its heartbeats, whatever expression its pull carries.

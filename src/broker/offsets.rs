@@ -1,6 +1,8 @@
 //! Reading and committing a group's offset on one queue.
 
-use corestage_shards::{Group, QueueKey, QueueOffset, Shard, TableFull, TimeSearch, Timestamp};
+use corestage_shards::{
+    Consumer, Group, QueueKey, QueueOffset, Shard, TableFull, TimeSearch, Timestamp,
+};
 
 use crate::auth::Principal;
 use crate::broker::Broker;
@@ -19,17 +21,19 @@ impl Broker {
     pub async fn consumer_offset(
         &self,
         who: &Principal,
+        peer: Peer,
         group: Group,
         queue: QueueKey,
         wants_start: bool,
     ) -> Result<Option<QueueOffset>> {
         self.require_inspector(who, queue.topic.as_str())?;
         self.known().await?;
+        let consumer = self.consumer(peer, &group, &queue);
         let asked = (group.clone(), queue.clone());
         let stored = self
             .router
             .ask_shard(self.router.shard_of(&queue), move |shard| {
-                shard.committed_offset(&asked.0, &asked.1)
+                shard.offset_to_start(&consumer, &asked.0, &asked.1)
             });
         Ok(match stored.await {
             None if wants_start => first_offset(self, group, queue).await,
@@ -57,10 +61,7 @@ impl Broker {
         if self.metadata.group(group.as_str()).is_none() {
             names::check_group(group.as_str())?;
         }
-        let member = self.clients.member(peer, &group);
-        let consumer = self
-            .clients
-            .consumer(member.as_deref(), &group, &queue.topic);
+        let consumer = self.consumer(peer, &group, &queue);
         let committed = self
             .router
             .call_shard(self.router.shard_of(&queue), async move |shard| {
@@ -72,6 +73,12 @@ impl Broker {
         committed
             .await
             .map_err(|full| ErrorKind::LimitExceeded.because(full))
+    }
+
+    fn consumer(&self, peer: Peer, group: &Group, queue: &QueueKey) -> Consumer {
+        let member = self.clients.member(peer, group);
+        self.clients
+            .consumer(member.as_deref(), group, &queue.topic)
     }
 }
 

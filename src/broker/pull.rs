@@ -216,7 +216,8 @@ impl PendingPull {
                 return receiver.answer(Err(error));
             }
         };
-        if let PullStatus::OffsetTooSmall | PullStatus::OffsetTooLarge = pulled.status
+        if let PullStatus::OffsetTooSmall | PullStatus::OffsetTooLarge | PullStatus::SentBack =
+            pulled.status
             && broker.router.role.is_master()
         {
             Box::pin(offset_moved::record(broker, request, pulled.next_offset)).await;
@@ -246,6 +247,10 @@ impl PendingPull {
             let used = subscribed.identity();
             let pulled = self.read(subscribed, wait.take(), commit.take()).await?;
             drop(room.take());
+            // The shard says so only once.
+            if pulled.status == PullStatus::SentBack {
+                return Ok(self.finish(pulled).await);
+            }
             if pulled.status == PullStatus::Throttled {
                 if turn.is_none() {
                     turn = Some(self.session.pulls.throttled.acquire().await);
@@ -266,9 +271,7 @@ impl PendingPull {
             if let Some(nothing) = filters::if_resubscribed(began_with, now, start, &pulled) {
                 return Ok(self.finish(nothing).await);
             }
-            let is_sent_back = pulled.status == PullStatus::NoMatch && pulled.next_offset < start;
-            let is_current = subscribed.identity() == used || is_sent_back;
-            if pulled.status != PullStatus::Throttled && is_current {
+            if pulled.status != PullStatus::Throttled && subscribed.identity() == used {
                 return Ok(self.finish(pulled).await);
             }
         }
@@ -312,7 +315,7 @@ impl PendingPull {
             }
             if let Some(missed) = shard.note_pull(&consumer, &group, queue, pull.offset) {
                 let range = shard.range(queue);
-                return Ok(Pulled::nothing(PullStatus::NoMatch, missed, range));
+                return Ok(Pulled::nothing(PullStatus::SentBack, missed, range));
             }
             if committed == Some(Ok(true)) || consumer.disagreement.is_some() {
                 Box::pin(shard.check_commit(&group, queue, COMMIT_CHECK_STEPS)).await;

@@ -47,7 +47,7 @@ pub async fn check_filter(broker: Rc<Broker>, call: Call) -> Answer {
 pub async fn query_offset(broker: Rc<Broker>, call: Call) -> Answer {
     let (group, queue) = (call.required("consumerGroup")?, call.queue()?);
     let wants_start = call.optional("setZeroIfNotFound")?.unwrap_or(true);
-    let offset = broker.consumer_offset(&call.who, group, queue, wants_start);
+    let offset = broker.consumer_offset(&call.who, call.session.peer, group, queue, wants_start);
     let absent = || ErrorKind::NoMatch.because("the group has committed no offset on this queue");
     Ok(Response::success().field("offset", offset.await?.ok_or_else(absent)?))
 }

@@ -95,5 +95,6 @@ fn status(status: PullStatus) -> (ResponseCode, &'static str) {
         PullStatus::AtEnd => (ResponseCode::PULL_NOT_FOUND, "OFFSET_OVERFLOW_ONE"),
         PullStatus::OffsetTooSmall => (ResponseCode::PULL_OFFSET_MOVED, "OFFSET_TOO_SMALL"),
         PullStatus::OffsetTooLarge => (ResponseCode::PULL_OFFSET_MOVED, "OFFSET_OVERFLOW_BADLY"),
+        PullStatus::SentBack => (ResponseCode::PULL_OFFSET_MOVED, "OFFSET_RESET"),
     }
 }

@@ -330,15 +330,31 @@ fn the_offset_is_let_go_once_nobody_online_wants_the_message() {
     wait_until("the release", || user.committed("T", 0) == Some(5));
 }
 
-#[test]
-fn a_member_that_comes_to_want_what_it_passed_over_is_sent_back_for_it() {
-    let (_node, mut user, [_paid, mut debug]) = held(Node::serve());
+/// The member has passed over the messages 2 and 3, and comes to want them.
+fn send_back(user: &mut User, debug: &mut User) {
     debug.ok(heartbeat("debug", "T", "paid"));
     debug.ok(commit("T", 0, 5));
     assert_eq!(user.committed("T", 0), Some(2));
     let answer = debug.pull(bare_pull("T", 5));
-    assert_eq!(answer.response_code(), ResponseCode::PULL_RETRY_IMMEDIATELY);
+    assert_eq!(answer.response_code(), ResponseCode::PULL_OFFSET_MOVED);
     assert_eq!(answer.required::<i64>("nextBeginOffset").unwrap(), 2);
+}
+
+#[test]
+fn a_push_consumer_that_is_sent_back_leaves_no_lag_in_an_idle_queue() {
+    let (node, mut user, [_paid, mut debug]) = held(Node::serve());
+    send_back(&mut user, &mut debug);
+    debug.ok(commit("T", 0, 5));
+    assert_eq!(debug.start(0), Some(2));
+    assert_eq!(debug.take("T", 2), ["paid"; 2]);
+    debug.ok(commit("T", 0, 5));
+    assert_lag(&node, 0);
+}
+
+#[test]
+fn a_pull_consumer_that_is_sent_back_holds_the_offset_until_it_commits_further() {
+    let (_node, mut user, [_paid, mut debug]) = held(Node::serve());
+    send_back(&mut user, &mut debug);
     assert_eq!(debug.take("T", 2), ["paid"; 2]);
     assert_eq!(debug.pull_code(bare_pull("T", 5)), 19);
     // It commits this whether or not it has consumed the two.

@@ -72,6 +72,8 @@ pub enum PullStatus {
     OffsetTooSmall,
     /// `next_offset` is the queue's end.
     OffsetTooLarge,
+    /// The reader has come to want a message that it passed over. `next_offset` is its group's stored offset.
+    SentBack,
     /// There are messages, but the reader or its budget has too much on its way. Ask again when it has less.
     Throttled,
     /// The pull would wait, but [`PARKED_PULLS_MAX`] already do.

@@ -5,8 +5,9 @@
 //! - The stored offset is the lowest of the cursors and the last commit.
 //! - A member starts at the stored offset, so its commit vouches for every message up to there that
 //!   its own selection takes. It moves that cursor, and a [`Search`] moves the others as far as it can.
-//! - A member that was sent back goes on committing the offset that it had reached. Its pulls do not
-//!   say what it has consumed, so only a commit past that offset vouches for what it read again.
+//! - A member that was sent back may go on committing the offset that it had reached, and its pulls do not
+//!   say what it has consumed. Its commits count again once it has asked for the stored offset, as a push
+//!   consumer then does, or has committed past the offset that it had reached.
 //! - Nothing but the stored offset has to be saved: searches find the cursors again.
 
 use std::ops::Range;
@@ -159,6 +160,13 @@ impl Cursors {
             self.vouch(member, own, committed.min(offset));
         }
         missed
+    }
+
+    /// The member has asked for the stored offset, which replaces the one in its memory.
+    pub fn restart(&mut self, member: MemberId) {
+        if let Some(reader) = self.readers.iter_mut().find(|it| it.member == member) {
+            reader.sent_back_from = None;
+        }
     }
 
     /// An operator's move, which nothing holds back.

@@ -25,6 +25,10 @@ use crate::config::Sources;
 use crate::model::{self, ErrorKind, TopicConfig};
 use crate::net::ConnectionId;
 
+const PEER: Peer = Peer {
+    core: CONTROL_CORE,
+    connection: ConnectionId(1),
+};
 const WHO: Principal = Principal::Trusted;
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -164,10 +168,6 @@ async fn pull(
     offset: i64,
     wait: Option<Duration>,
 ) -> impl Future<Output = model::Result<Delivery>> {
-    let peer = Peer {
-        core: CONTROL_CORE,
-        connection: ConnectionId(1),
-    };
     let request = PullRequest {
         group: Group::new("Readers"),
         queue: QueueKey::new("Orders", 0),
@@ -182,7 +182,7 @@ async fn pull(
         subscription_version: 0,
     };
     let (session, (done, result)) = (
-        Session::new(peer, address(), Rc::new(Listener::default())),
+        Session::new(PEER, address(), Rc::new(Listener::default())),
         completion(),
     );
     run(broker.pull(WHO, session, request, Some(("TAG", "*")), Receiver(done))).await;
@@ -217,6 +217,7 @@ fn a_topic_is_created_written_and_read() {
         assert_eq!(bodies(&parked.await.unwrap()), [b"second"]);
         let stored = broker.consumer_offset(
             &WHO,
+            PEER,
             Group::new("Readers"),
             QueueKey::new("Orders", 0),
             false,

@@ -39,6 +39,19 @@ impl Shard {
         Ok(true)
     }
 
+    /// The stored offset, for a consumer that is to go on from there.
+    pub fn offset_to_start(
+        &self,
+        consumer: &Consumer,
+        group: &Group,
+        queue: &QueueKey,
+    ) -> Option<QueueOffset> {
+        if let Some((member, _)) = consumer.member {
+            (self.offsets.borrow_mut()).change_cursors(group, queue, |it| it.restart(member));
+        }
+        self.committed_offset(group, queue)
+    }
+
     /// Call it before each pull. `Some` is an earlier offset that the consumer should go on from.
     pub fn note_pull(
         &self,

@@ -39,6 +39,12 @@ final class Subscriptions {
             return start(f, consumer -> consumer.subscribe(f.topic, selector));
         }
 
+        /** A client takes up queues one by one, so until it has all of them, two would say nothing of its share. */
+        Reader withAllQueues() throws InterruptedException {
+            awaitEqual(QUEUES, () -> queues().size(), "the queues of the only member");
+            return this;
+        }
+
         @SuppressWarnings("deprecation")
         Set<Integer> queues() {
             return consumer.getDefaultMQPushConsumerImpl().getRebalanceImpl().getProcessQueueTable().keySet().stream()
@@ -120,7 +126,7 @@ final class Subscriptions {
     private static void roll(Fixture f, MessageSelector from, MessageSelector to) throws Exception {
         f.createTopic(QUEUES);
         DefaultMQProducer producer = f.producer();
-        Reader before = Reader.of(f, from);
+        Reader before = Reader.of(f, from).withAllQueues();
         Reader after = Reader.of(f, to);
         awaitHalves(before, after);
         List<String> wanted = sendRound(f, producer, "new", "new");
@@ -142,7 +148,7 @@ final class Subscriptions {
     static void subscriptionChangesInPlace(Fixture f) throws Exception {
         f.createTopic(QUEUES);
         DefaultMQProducer producer = f.producer();
-        Reader early = Reader.of(f, MessageSelector.byTag("old || new"));
+        Reader early = Reader.of(f, MessageSelector.byTag("old || new")).withAllQueues();
         Reader late = Reader.of(f, MessageSelector.byTag("old"));
         awaitHalves(early, late);
         List<String> wanted = sendRound(f, producer, "new", "new");
@@ -155,9 +161,6 @@ final class Subscriptions {
 
         late.consumer.subscribe(f.topic, "old || new");
         late.inbox.awaitAll(late.share(wanted));
-        // The client commits the same offset as before, so only a later one shows that it has consumed these.
-        awaitLag(f, 2 * 2);
-        late.inbox.awaitAll(late.share(sendRound(f, producer, "next", "new")));
         awaitLag(f, 0);
     }
 
@@ -166,7 +169,7 @@ final class Subscriptions {
         f.createTopic(QUEUES);
         String other = f.topic + "-other";
         Cluster.createTopic(other, QUEUES, Cluster.READ_WRITE);
-        Reader reader = Reader.of(f, MessageSelector.byTag("*"));
+        Reader reader = Reader.of(f, MessageSelector.byTag("*")).withAllQueues();
         Reader stranger = Reader.start(f, consumer -> {
             consumer.unsubscribe(f.topic);
             consumer.subscribe(other, "*");
@@ -190,6 +193,9 @@ final class Subscriptions {
                 // As in another process, the second does not find the first one's connections.
                 MQClientManager.getInstance().removeClientFactory(consumer.buildMQClientId());
             }));
+            if (n == 0) {
+                twins.get(0).withAllQueues();
+            }
         }
         awaitHalves(twins.get(0), twins.get(1));
         List<String> round = sendRound(f, f.producer(), "any", "any");
