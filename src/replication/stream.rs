@@ -113,6 +113,9 @@ async fn follow(replication: &Rc<Replication>, shard: &ReplicatedShard) -> Strin
         Some(Err(error)) => return format!("not following the master at {address}: {error}"),
         None => return "the broker is stopping".to_owned(),
     };
+    if run.is_some() && shard.contradicted_by.get() == run {
+        return shard.fault.borrow().clone().unwrap_or_default();
+    }
     if shard.id == CONTROL_SHARD && !shards_agree(replication, run).await {
         return "topics and groups stay as they are until every shard follows the master"
             .to_owned();
@@ -137,6 +140,10 @@ async fn follow(replication: &Rc<Replication>, shard: &ReplicatedShard) -> Strin
             if shard.id == CONTROL_SHARD {
                 return start_over(shard).await;
             }
+            if matches!(error, StreamError::Shard(_)) {
+                shard.contradicted_by.set(run);
+            }
+            shard.agrees_with.set(None);
             shard.has_diverged.set(true);
             format!("{shard}: {error}")
         }

@@ -108,3 +108,24 @@ fn a_slave_confirms_nothing_while_it_lacks_what_was_confirmed_before_a_restart_o
         "only on the first"
     );
 }
+
+#[test]
+fn a_slave_shows_a_new_choice_as_soon_as_a_send_has_relied_on_it() {
+    let site = Site::new();
+    let mut master = master(&site, "SYNC_MASTER").start();
+    let (slave, _relay) = relayed_slave(&site, &master, 1);
+    User::of(&master).create_topic(TOPIC, 2);
+    let mut last: Option<i64> = None;
+    // Each run of the master chooses anew. The slave's periodic read of its log may be in time once, but not always.
+    for run in 0..10 {
+        if run > 0 {
+            master.kill();
+            master.restart();
+        }
+        insist(&mut User::of(&master), 0, "confirmed");
+        let since = info(&slave, "replicationConfirmingSince");
+        let since: Option<i64> = since.map(|it| it.parse().unwrap());
+        assert!(since > last, "run {run} shows {since:?} after {last:?}");
+        last = since;
+    }
+}

@@ -8,7 +8,7 @@ use rustix::process::Signal;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use crate::common::{Node, wait_until};
-use crate::relay::Relay;
+use crate::relay::{CONTROL_LOG, Relay, shard_of};
 use crate::traffic::{GROUP, Receipt, User, about_queue, draft, pull, subscription, texts};
 use crate::{
     SECRET, Site, TOPIC, assert_copies, info, registered, shown_status, wait_for_info, web_page,
@@ -442,4 +442,57 @@ fn without_a_secret_a_slave_at_an_unregistered_address_gets_nothing() {
     master.wait_for_log("not that of a broker in this group");
     assert!(slave.terminate().success());
     assert!(!slave.store().join("manifest.json").exists());
+}
+
+#[test]
+fn an_empty_slave_whose_log_began_in_a_term_that_the_master_never_saw_starts_over() {
+    empty_slave_starts_over(true);
+}
+
+#[test]
+fn an_empty_slave_whose_log_began_past_the_masters_end_of_a_term_starts_over() {
+    empty_slave_starts_over(false);
+}
+
+fn empty_slave_starts_over(in_new_term: bool) {
+    let (site, mut old, mut new) = pair("ASYNC_MASTER", |node| {
+        node.set("mappedFileSizeCommitLog", 64 << 10)
+            .set("fileReservedTime", 0)
+            .set("keepExpiredUntilConsumed", false)
+    });
+    // The old master's log comes to start past the new one's end.
+    assert!(new.terminate().success());
+    if in_new_term {
+        assert!(old.terminate().success());
+        old.restart();
+    }
+    let mut user = User::of(&old);
+    for _ in 0..20 {
+        user.produce_all(&"x".repeat(20_000));
+    }
+    wait_until("retention", || {
+        user.code(Request::new(RequestCode::DELETE_EXPIRED_COMMITLOG));
+        user.number(about_queue(RequestCode::GET_MIN_OFFSET, TOPIC, 0), "offset") > 10
+    });
+
+    // This slave learns where that log starts, and gets none of its frames.
+    let relay = Relay::to(&old);
+    for shard in [shard_of(0), shard_of(1), CONTROL_LOG] {
+        relay.hold(shard);
+    }
+    let mut empty = slave(&site, 2)
+        .set("haMasterAddress", relay.address)
+        .start();
+    wait_for_info(&old, "replicationPeers", "1");
+    old.kill();
+    assert!(empty.terminate().success());
+
+    restart_as(&mut new, "ASYNC_MASTER", 0);
+    User::of(&new).produce_all("second");
+    empty.configure("haMasterAddress", new.ports.replication());
+    empty.restart();
+    wait_for_info(&new, "replicationPeers", "1");
+    wait_for_info(&empty, "replicationCaughtUp", "true");
+    assert_copies(&empty, &new);
+    User::of(&empty).assert_holds(&["first", "second"]);
 }

@@ -183,20 +183,20 @@ impl Replica {
             None if end <= start.end && history.starts_from(end) => end,
             None => shard.log_start(),
         };
-        if agreed < end {
+        let is_empty = end == shard.log_start();
+        if agreed < end && !is_empty {
             return Err(StreamError::Diverged {
                 at: agreed,
                 bytes: end - agreed,
             });
         }
         // An empty log can begin at a place in another master's.
-        let is_unrelated =
-            agreement.is_none() && end == shard.log_start() && end.0 > 0 && link != start;
+        let is_unrelated = is_empty && end.0 > 0 && link != start && agreement < Some(end);
         let starts_over = end < start.end || is_unrelated;
         self.has_caught_up.update(|it| it && !starts_over);
         on_agreement().await?;
         if starts_over {
-            if end > shard.log_start() {
+            if !is_empty {
                 tracing::warn!(
                     "the master's log starts at {}, past this slave's end at {end}; the {} bytes here have \
                      expired there, and are dropped to start over",

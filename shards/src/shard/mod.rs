@@ -71,6 +71,8 @@ pub struct Shard {
     unsafe_yet: RefCell<VecDeque<append::Accepted>>,
     /// The deletions of topics that may not be safe yet, in order.
     recent_deletions: RefCell<VecDeque<(LogPosition, Topic)>>,
+    /// Deletions before this were recovered, and are not among those.
+    recovered_end: Cell<LogPosition>,
     /// An uptime.
     opened: Duration,
     closing: Cell<bool>,
@@ -181,6 +183,7 @@ impl Shard {
             waiting: RefCell::default(),
             unsafe_yet: RefCell::default(),
             recent_deletions: RefCell::default(),
+            recovered_end: Cell::default(),
             opened: now,
             closing: Cell::new(false),
             seals,
@@ -341,6 +344,7 @@ impl Shard {
 
     /// What a member recovers may have been overruled meanwhile.
     fn hide_until_committed(&self) {
+        self.recovered_end.set(self.log.accepted());
         for queue in self.state.borrow_mut().queues.values_mut() {
             queue.visible = queue.min;
         }

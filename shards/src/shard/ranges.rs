@@ -28,7 +28,7 @@ impl Shard {
     fn is_end_unsure(&self, queue: &QueueKey) -> bool {
         let deletions = self.recent_deletions.borrow();
         let mut not_safe = (deletions.iter().rev()).take_while(|it| it.0 >= self.log.safe());
-        not_safe.any(|(_, topic)| *topic == queue.topic)
+        (self.log.safe() < self.recovered_end.get() || not_safe.any(|it| it.1 == queue.topic))
             && self.state.borrow().queues.get(queue).is_none()
     }
 

@@ -600,3 +600,18 @@ fn a_deletion_that_is_not_safe_shows_no_end_past_a_message_that_may_be_lost() {
         assert_eq!(shard.range(&queue).max, QueueOffset(2));
     });
 }
+
+#[test]
+fn a_member_that_restarts_shows_no_end_of_a_deleted_queue_that_may_be_overruled() {
+    let broker = Broker::new(1);
+    broker.send();
+    broker.ask(async |shard| shard.delete_topic(&queue().topic).await.unwrap());
+    assert_eq!(broker.shard.range(&queue()).max, QueueOffset(1));
+    broker.process.kill();
+    let config = ShardConfig {
+        role: Role::Member,
+        ..config()
+    };
+    let member = Broker::open(broker.machine, config);
+    assert_eq!(member.shard.range(&queue()).max, QueueOffset(0));
+}

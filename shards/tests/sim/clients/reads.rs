@@ -154,7 +154,7 @@ impl Clients {
                 self.world.count("pulls: below the minimum");
             }
             PullStatus::OffsetTooLarge => assert!(offset > next && next == before.max),
-            PullStatus::Throttled | PullStatus::TooManyParked => {
+            PullStatus::Throttled | PullStatus::TooManyParked | PullStatus::SentBack => {
                 panic!("a lone pull got {status:?}")
             }
         }
