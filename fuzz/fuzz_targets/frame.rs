@@ -5,13 +5,19 @@
 use bytes::BytesMut;
 use corestage::model::MessageId;
 use corestage::protocol::{
-    Encoding, Envelope, Frame, FrameWriter, PullHeader, PullOffsets, SendHeader, SendReceipt,
+    Encoding, Envelope, Frame, FrameWriter, PullHeader, PullOffsets, RecentHeaders, SendHeader,
+    SendReceipt,
 };
 use corestage_fuzz::{captured, plant, with_header};
 
 libfuzzer_sys::fuzz_target!(init: plant("frame", seeds()), |input: &[u8]| {
-    let mut stream = BytesMut::from(input);
-    while let Ok(Some(frame)) = Frame::decode(&mut stream) {
+    let (mut stream, mut again) = (BytesMut::from(input), BytesMut::from(input));
+    let mut recent = RecentHeaders::default();
+    loop {
+        let decoded = Frame::decode(&mut stream);
+        let compared = Frame::decode_with(&mut again, &mut recent);
+        assert_eq!(format!("{decoded:?}"), format!("{compared:?}"));
+        let Ok(Some(frame)) = decoded else { break };
         check(&frame);
     }
     // A mutation that changes a header's length would otherwise never get past the prefix.
@@ -25,7 +31,8 @@ libfuzzer_sys::fuzz_target!(init: plant("frame", seeds()), |input: &[u8]| {
 fn seeds() -> impl Iterator<Item = Vec<u8>> {
     captured().flat_map(|(header, _)| {
         let frame = with_header(0, header.as_bytes()).unwrap();
-        [Encoding::Json, Encoding::Binary].map(|encoding| rewrite(&frame, encoding))
+        let [json, binary] = [Encoding::Json, Encoding::Binary].map(|it| rewrite(&frame, it));
+        [json.repeat(2), json, binary]
     })
 }
 

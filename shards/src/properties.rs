@@ -15,6 +15,7 @@ pub const UNIQUE_KEY: &str = "UNIQ_KEY";
 pub const PRODUCER_GROUP: &str = "PGROUP";
 
 /// The `(name, value)` pairs in order, duplicates included.
+#[inline]
 pub fn pairs(properties: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
     let mut rest = properties;
     std::iter::from_fn(move || {
@@ -46,6 +47,7 @@ pub fn get_str<'a>(properties: &'a [u8], name: &str) -> Option<&'a str> {
 }
 
 /// Appends a pair, which hides any earlier one of that name.
+#[inline]
 pub fn push(properties: &mut Vec<u8>, name: impl AsRef<[u8]>, value: impl AsRef<[u8]>) {
     if properties.last().is_some_and(|&last| last != PAIR_END) {
         properties.push(PAIR_END);

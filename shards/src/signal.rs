@@ -18,10 +18,15 @@ pub struct Signal {
 
 impl Signal {
     /// Wakes every current waiter. They run later, so the caller may hold borrows.
+    #[inline]
     pub fn notify(&self) {
-        if !self.unwoken.replace(false) {
-            return;
+        if self.unwoken.get() {
+            self.wake_all();
         }
+    }
+
+    fn wake_all(&self) {
+        self.unwoken.set(false);
         for (_, waker) in self.waiters.borrow_mut().iter_mut() {
             if let Some(waker) = waker.take() {
                 waker.wake();

@@ -69,6 +69,38 @@ impl<'a> Cursor<'a> {
         false
     }
 
+    /// Passes `bytes` if they come next, with no white space before them.
+    #[inline(always)]
+    pub fn eat_all<const N: usize>(&mut self, bytes: &[u8; N]) -> bool {
+        let found = self.text[self.at..].first_chunk() == Some(bytes);
+        if found {
+            self.at += N;
+        }
+        found
+    }
+
+    /// A bare integer that ends a member. Anything else is left where it is.
+    #[inline(always)]
+    pub fn eat_i32(&mut self) -> Option<i32> {
+        let (sign, digits) = match &self.text[self.at..] {
+            [b'-', digits @ ..] => (-1, digits),
+            digits => (1, digits),
+        };
+        let mut magnitude = 0i64;
+        for (count, &byte) in digits.iter().enumerate().take(11) {
+            match byte {
+                b'0'..=b'9' => magnitude = magnitude * 10 + i64::from(byte - b'0'),
+                b',' | b'}' if count > 0 => {
+                    let number = (sign * magnitude).try_into().ok()?;
+                    self.at = self.text.len() - digits.len() + count;
+                    return Some(number);
+                }
+                _ => break,
+            }
+        }
+        None
+    }
+
     #[inline(always)]
     pub fn require(&mut self, byte: u8, expected: &'static str) -> Result<(), Syntax> {
         if self.eat(byte) {
@@ -123,23 +155,22 @@ impl<'a> Cursor<'a> {
         })
     }
 
+    /// A string whose opening quote has been passed.
     #[inline(always)]
-    fn rest_of_string(&mut self) -> Result<Token, Syntax> {
-        let (start, mut end, mut escaped) = (self.at, self.at, false);
-        loop {
-            end = find_quote_or_backslash(self.text, end)
-                .ok_or_else(|| self.expected("a closing quote"))?;
-            if self.text[end] == b'"' {
-                self.at = end + 1;
-                return Ok(Token {
-                    start,
-                    end,
-                    escaped,
-                });
-            }
-            escaped = true;
-            end += 2;
+    pub fn rest_of_string(&mut self) -> Result<Token, Syntax> {
+        let start = self.at;
+        let unclosed = || self.expected("a closing quote");
+        let mut end = find_any(self.text, start, *b"\"\\").ok_or_else(unclosed)?;
+        let escaped = self.text[end] != b'"';
+        if escaped {
+            end = find_unescaped_quote(self.text, end).ok_or_else(unclosed)?;
         }
+        self.at = end + 1;
+        Ok(Token {
+            start,
+            end,
+            escaped,
+        })
     }
 
     /// The key and value of `,"k":"…"`, which is most of a send's header. Anything else is left where it is.
@@ -192,28 +223,41 @@ impl<'a> Cursor<'a> {
     }
 }
 
-/// Looks at eight bytes at a time. Header strings are too short to repay a call to `memchr`.
+/// The place of the first of `word`'s bytes that is one of `wanted`.
 #[inline(always)]
-fn find_quote_or_backslash(text: &[u8], mut at: usize) -> Option<usize> {
+fn find_in_word<const N: usize>(word: [u8; 8], wanted: [u8; N]) -> Option<usize> {
     const ONES: u64 = u64::from_le_bytes([1; 8]);
-    // The lowest bit set in the result marks the first byte of `word` that equals `byte`.
-    let equal = |word: u64, byte: u8| {
-        let difference = word ^ (ONES * u64::from(byte));
-        difference.wrapping_sub(ONES) & !difference & (ONES << 7)
+    // The lowest bit that this sets marks the first byte that equals `byte`.
+    let mark = |marks: u64, byte: u8| {
+        let difference = u64::from_le_bytes(word) ^ (ONES * u64::from(byte));
+        marks | (difference.wrapping_sub(ONES) & !difference)
     };
-    while let Some(chunk) = text.get(at..)?.first_chunk() {
-        let word = u64::from_le_bytes(*chunk);
-        let found = equal(word, b'"') | equal(word, b'\\');
-        if found != 0 {
-            return Some(at + found.trailing_zeros() as usize / 8);
+    let marks = wanted.into_iter().fold(0, mark) & (ONES << 7);
+    (marks != 0).then(|| marks.trailing_zeros() as usize / 8)
+}
+
+/// Looks at eight bytes at a time. Most header strings are too short to repay a call to `memchr`.
+#[inline(always)]
+fn find_any<const N: usize>(text: &[u8], mut at: usize, wanted: [u8; N]) -> Option<usize> {
+    while let Some(&word) = text[at..].first_chunk() {
+        if let Some(place) = find_in_word(word, wanted) {
+            return Some(at + place);
         }
         at += 8;
     }
-    Some(
-        at + text[at..]
-            .iter()
-            .position(|byte| matches!(byte, b'"' | b'\\'))?,
-    )
+    Some(at + text[at..].iter().position(|byte| wanted.contains(byte))?)
+}
+
+/// No escape may be open at `at`.
+fn find_unescaped_quote(text: &[u8], mut at: usize) -> Option<usize> {
+    loop {
+        let quote = at + memchr::memchr(b'"', &text[at..])?;
+        let before = text[at..quote].iter().rev();
+        if before.take_while(|&&byte| byte == b'\\').count() % 2 == 0 {
+            return Some(quote);
+        }
+        at = quote + 1;
+    }
 }
 
 /// The text of a token. As in Java, what is not UTF-8 becomes U+FFFD.
@@ -232,25 +276,45 @@ pub fn decode(raw: &[u8], escaped: bool) -> Cow<'_, str> {
 
 /// Appends `raw` with its escapes resolved. A broken `\u` escape becomes U+FFFD.
 pub fn unescape_into(mut raw: &[u8], out: &mut Vec<u8>) {
-    while let Some(at) = find_quote_or_backslash(raw, 0) {
-        out.extend_from_slice(&raw[..at]);
-        // The separators of message properties.
-        if let [
-            b'\\',
-            b'u',
-            b'0',
-            b'0',
-            b'0',
-            digit @ (b'1' | b'2'),
-            rest @ ..,
-        ] = &raw[at..]
-        {
-            out.push(digit - b'0');
-            raw = rest;
-            continue;
-        }
-        let Some(&kind) = raw.get(at + 1) else { return };
-        raw = &raw[at + 2..];
+    out.reserve(raw.len());
+    loop {
+        // A whole word is copied with one store, and what does not belong is taken back.
+        let plain = match raw.first_chunk() {
+            Some(&word) => {
+                let length = out.len();
+                out.extend_from_slice(&word);
+                let Some(plain) = find_in_word(word, *b"\\") else {
+                    raw = &raw[8..];
+                    continue;
+                };
+                out.truncate(length + plain);
+                plain
+            }
+            None => {
+                let plain = raw.iter().take_while(|&&byte| byte != b'\\').count();
+                out.extend_from_slice(&raw[..plain]);
+                plain
+            }
+        };
+        let kind;
+        (kind, raw) = match raw[plain..] {
+            // The separators of message properties.
+            [
+                _,
+                b'u',
+                b'0',
+                b'0',
+                b'0',
+                digit @ (b'1' | b'2'),
+                ref rest @ ..,
+            ] => {
+                out.push(digit - b'0');
+                raw = rest;
+                continue;
+            }
+            [_, kind, ref rest @ ..] => (kind, rest),
+            _ => return,
+        };
         match kind {
             b'b' => out.push(0x08),
             b'f' => out.push(0x0C),
@@ -264,7 +328,6 @@ pub fn unescape_into(mut raw: &[u8], out: &mut Vec<u8>) {
             other => out.push(other),
         }
     }
-    out.extend_from_slice(raw);
 }
 
 fn unicode_escape(raw: &mut &[u8]) -> Option<char> {
@@ -292,9 +355,18 @@ fn utf16_unit(raw: &mut &[u8]) -> Option<u16> {
 #[inline]
 pub fn escape_into(mut text: &[u8], out: &mut Vec<u8>) {
     const HEX: &[u8; 16] = b"0123456789ABCDEF";
+    const NEEDS_ESCAPE: [bool; 256] = {
+        let (mut needs, mut control) = ([false; 256], 0);
+        while control < 0x20 {
+            needs[control] = true;
+            control += 1;
+        }
+        (needs[b'"' as usize], needs[b'\\' as usize]) = (true, true);
+        needs
+    };
     while let Some(at) = text
         .iter()
-        .position(|byte| matches!(byte, 0..0x20 | b'"' | b'\\'))
+        .position(|&byte| NEEDS_ESCAPE[usize::from(byte)])
     {
         out.extend_from_slice(&text[..at]);
         match text[at] {
@@ -331,7 +403,7 @@ fn parse_longer(text: &[u8]) -> Option<i64> {
     }
     let magnitude = digits.iter().try_fold(0u64, |sum, digit| {
         let digit = digit.is_ascii_digit().then(|| digit - b'0')?;
-        sum.checked_mul(10)?.checked_add(digit.into())
+        (sum <= i64::MAX as u64 / 10).then(|| sum * 10 + u64::from(digit))
     })?;
     if negative {
         0i64.checked_sub_unsigned(magnitude)

@@ -29,23 +29,37 @@ impl MessageId {
     }
 
     /// Shows `write` the text, which takes no allocation.
+    #[inline]
     pub fn with_text(&self, write: impl FnOnce(&[u8])) {
-        const HEX: &[u8; 16] = b"0123456789ABCDEF";
-        let (mut text, mut length) = ([0; TEXT_BYTES_MAX], 0);
-        let mut push = |bytes: &[u8]| {
-            for byte in bytes {
-                text[length] = HEX[usize::from(byte >> 4)];
-                text[length + 1] = HEX[usize::from(byte & 15)];
-                length += 2;
-            }
-        };
+        let mut text = [0; TEXT_BYTES_MAX];
+        let (ip, rest) = text.split_at_mut(32);
+        put_hex(u32::from(self.store_host.port()).to_be_bytes(), rest);
+        put_hex(self.physical_offset.0.to_be_bytes(), &mut rest[8..]);
         match self.store_host.ip() {
-            IpAddr::V4(ip) => push(&ip.octets()),
-            IpAddr::V6(ip) => push(&ip.octets()),
+            IpAddr::V4(address) => {
+                put_hex(address.octets(), &mut ip[24..]);
+                write(&text[24..]);
+            }
+            IpAddr::V6(address) => {
+                put_hex(address.octets(), ip);
+                write(&text);
+            }
         }
-        push(&u32::from(self.store_host.port()).to_be_bytes());
-        push(&self.physical_offset.0.to_be_bytes());
-        write(&text[..length]);
+    }
+}
+
+#[inline(always)]
+fn put_hex<const N: usize>(bytes: [u8; N], text: &mut [u8]) {
+    const DIGITS: [[u8; 2]; 256] = {
+        let (hex, mut digits, mut byte) = (b"0123456789ABCDEF", [[0; 2]; 256], 0);
+        while byte < 256 {
+            digits[byte] = [hex[byte >> 4], hex[byte & 15]];
+            byte += 1;
+        }
+        digits
+    };
+    for (pair, byte) in text.as_chunks_mut().0.iter_mut().zip(bytes) {
+        *pair = DIGITS[usize::from(byte)];
     }
 }
 

@@ -8,6 +8,8 @@ use std::task::{Context, Poll, ready};
 use bytes::BytesMut;
 use futures_lite::AsyncRead;
 
+use crate::protocol::{Frame, FrameError, RecentHeaders};
+
 /// The most that one read takes from a socket.
 pub const READ_BYTES_MAX: usize = 128 << 10;
 const SPARES_MAX: usize = 16;
@@ -16,6 +18,7 @@ const SPARE_BYTES_MAX: usize = 8 << 20;
 
 thread_local! {
     static SCRATCH: RefCell<Vec<u8>> = RefCell::new(vec![0; READ_BYTES_MAX]);
+    static RECENT: RefCell<RecentHeaders> = RefCell::default();
     static SPARES: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
 }
 
@@ -33,6 +36,12 @@ pub fn poll_read(
         input.extend_from_slice(&scratch[..bytes]);
         Poll::Ready(Ok(bytes))
     })
+}
+
+/// Takes the first frame off `input`, with the help of the headers that this core has seen.
+#[inline]
+pub fn decode(input: &mut BytesMut) -> Result<Option<Frame>, FrameError> {
+    RECENT.with_borrow_mut(|recent| Frame::decode_with(input, recent))
 }
 
 /// An empty output buffer.

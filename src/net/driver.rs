@@ -25,7 +25,8 @@ use crate::protocol::{Frame, FrameError};
 /// After this many small frames, and after each other one, the task checks whether its time slice is used up.
 const FRAMES_PER_CHECK: usize = 32;
 /// The first half of a long read is answered before the second is handled, so that a peer which
-/// waits for answers can work meanwhile. Fewer frames would not repay the extra write.
+/// waits for answers can work meanwhile. Fewer frames would not repay the extra write, and
+/// nothing repays waking another core twice.
 const FRAMES_BEFORE_HALFWAY_MIN: usize = 16;
 /// How long a drained connection must be silent before its socket is closed.
 const LINGER: Duration = Duration::from_millis(50);
@@ -176,8 +177,13 @@ impl<Stream: AsyncRead + AsyncWrite + Unpin> Driver<'_, Stream> {
         service: &Rc<S>,
     ) -> Result<(), FrameError> {
         let connection = self.connection;
-        let (mut frames, mut half) = (0, input.len() / 2);
-        while let Some(frame) = Frame::decode(input)? {
+        let mut frames = 0;
+        let mut half = if service.uses_other_cores() {
+            0
+        } else {
+            input.len() / 2
+        };
+        while let Some(frame) = buffers::decode(input)? {
             let (room, is_small) = (room.take(), frame.frame_bytes() < SMALL_BYTES);
             if frame.is_response() {
                 connection.deliver(frame);

@@ -13,6 +13,11 @@ pub trait Service: 'static {
     /// keeps `responder` for later, or returns [`Flow::Pause`].
     fn handle(self: &Rc<Self>, request: Frame, responder: Responder) -> Flow;
 
+    /// Whether it hands most requests on to other cores.
+    fn uses_other_cores(&self) -> bool {
+        false
+    }
+
     /// Called once for each connection, after its last [`Self::handle`] and any pause of that.
     fn closed(self: &Rc<Self>, _connection: &Rc<Connection>) {}
 }

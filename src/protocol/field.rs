@@ -177,16 +177,20 @@ typed_integer_fields!(
 
 /// As in Java, anything unknown is false. Old C++ clients write true as `1`.
 impl FromField<'_> for bool {
-    #[inline]
+    #[inline(always)]
     fn from_field(value: Value<'_>) -> Option<Self> {
-        let word = value.bytes();
-        Some(word.eq_ignore_ascii_case(b"true") || *word == *b"1")
+        let is_true = |word: &[u8]| word.eq_ignore_ascii_case(b"true") || word == b"1";
+        Some(match value.escaped {
+            false => is_true(value.raw),
+            true => is_true(&value.bytes()),
+        })
     }
 }
 
 impl ToField for bool {
     const PLAIN: bool = true;
 
+    #[inline(always)]
     fn with_text(&self, write: impl FnOnce(&[u8])) {
         write(if *self { b"true" } else { b"false" });
     }

@@ -1,6 +1,6 @@
 //! A received frame: a request or a response, with either header encoding.
 //!
-//! - Decoding copies nothing and, up to [`FIELDS_INLINE`] fields, allocates nothing: a field is a
+//! - Decoding copies nothing and, for the fields of a send or a pull, allocates nothing: a field is a
 //!   pair of ranges in the frame's bytes.
 //! - Every key keeps its last value as it was received, known or not: a signature covers them all.
 //! - A frame keeps the whole buffer that it was read into alive. Whoever waits for long copies out
@@ -11,17 +11,16 @@ use std::fmt;
 
 use bytes::{Bytes, BytesMut};
 use serde::Deserialize;
-use smallvec::SmallVec;
 
-use super::field::{FieldError, FromField, Value};
-use super::{Refusal, RequestCode, ResponseCode, header};
+use super::field::{FieldError, FromField, Slot, Value};
+use super::spans::{Fields, Span};
+use super::{RecentHeaders, Refusal, RequestCode, ResponseCode, header};
 use crate::json;
 use crate::model::{Language, Version};
 
 pub use crate::model::limits::FRAME_BYTES_MAX;
 /// The most fields in one header. A signed 5.x send has about 20.
 pub const FIELDS_MAX: usize = 256;
-const FIELDS_INLINE: usize = 16;
 
 /// The length, the encoding and the header's length.
 pub(super) const PREFIX_BYTES: usize = 8;
@@ -74,30 +73,26 @@ pub(super) struct Header {
     pub language: Language,
     pub version: Version,
     pub opaque: i32,
+    /// Only as the scanner found them in a JSON header.
+    pub opaque_digits: Option<Span>,
     pub flag: i32,
     pub remark: Option<Span>,
-    pub fields: SmallVec<[(Span, Span); FIELDS_INLINE]>,
+    pub fields: Fields,
 }
 
-/// A range of the frame, and whether it holds JSON escapes. It is one word, so that a pair of them
-/// travels in registers: from the top, 32 bits of start, 31 of length, and one for "escaped".
-#[derive(Clone, Copy)]
-pub(super) struct Span(u64);
-
-impl Span {
+impl Default for Header {
     #[inline]
-    pub fn new(start: usize, end: usize, escaped: bool) -> Self {
-        Self((start as u64) << 32 | ((end - start) as u64) << 1 | u64::from(escaped))
-    }
-
-    #[inline]
-    pub fn raw(self, frame: &[u8]) -> &[u8] {
-        &frame[(self.0 >> 32) as usize..][..(self.0 as u32 >> 1) as usize]
-    }
-
-    #[inline]
-    fn of(self, frame: &[u8]) -> Value<'_> {
-        Value::new(self.raw(frame), self.0 & 1 == 1)
+    fn default() -> Self {
+        Self {
+            code: 0,
+            language: Language::JAVA,
+            version: Version(0),
+            opaque: 0,
+            opaque_digits: None,
+            flag: 0,
+            remark: None,
+            fields: Fields::default(),
+        }
     }
 }
 
@@ -120,8 +115,24 @@ impl Frame {
     }
 
     /// Takes the first frame off `stream`, or nothing if it has not fully arrived.
-    #[inline]
     pub fn decode(stream: &mut BytesMut) -> Result<Option<Self>, FrameError> {
+        Self::decode_by(stream, header::scan_json)
+    }
+
+    /// Gives what [`decode`](Self::decode) does, and is faster for a header that is like a recent one.
+    #[inline]
+    pub fn decode_with(
+        stream: &mut BytesMut,
+        recent: &mut RecentHeaders,
+    ) -> Result<Option<Self>, FrameError> {
+        Self::decode_by(stream, |text, header| recent.scan(text, header))
+    }
+
+    #[inline(always)]
+    fn decode_by(
+        stream: &mut BytesMut,
+        scan_json: impl FnOnce(&[u8], &mut Header) -> Result<(), FrameError>,
+    ) -> Result<Option<Self>, FrameError> {
         let frame_bytes = match Self::announced_bytes(stream)? {
             Some(bytes) if bytes <= stream.len() => bytes,
             _ => return Ok(None),
@@ -134,22 +145,14 @@ impl Frame {
                 header_bytes,
             });
         }
-        let mut header = Header {
-            code: 0,
-            language: Language::JAVA,
-            version: Version(0),
-            opaque: 0,
-            flag: 0,
-            remark: None,
-            fields: SmallVec::new(),
-        };
+        let mut header = Header::default();
         let encoding = if stream[4] == 0 {
             Encoding::Json
         } else {
             Encoding::Binary
         };
         match encoding {
-            Encoding::Json => header::scan_json(&stream[..body_start], &mut header)?,
+            Encoding::Json => scan_json(&stream[..body_start], &mut header)?,
             Encoding::Binary => header::scan_binary(&stream[..body_start], &mut header)?,
         }
         let bytes = stream.split_to(frame_bytes).freeze();
@@ -241,8 +244,20 @@ impl Frame {
         let bytes = &*self.bytes;
         self.header
             .fields
+            .as_slice()
             .iter()
             .map(move |(key, value)| (key.of(bytes), value.of(bytes)))
+    }
+
+    /// The field whose key is the letter at this place in the alphabet.
+    #[inline(always)]
+    pub(super) fn lettered(&self, place: usize) -> Slot<'_> {
+        Slot(
+            self.header
+                .fields
+                .lettered(place)
+                .map(|it| it.of(&self.bytes)),
+        )
     }
 
     pub fn field(&self, key: &str) -> Option<Value<'_>> {

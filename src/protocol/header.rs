@@ -2,7 +2,8 @@
 //!
 //! Each is given a frame up to the end of its header, and every span that it records lies inside.
 
-use super::frame::{FIELDS_MAX, FrameError, Header, PREFIX_BYTES, Span};
+use super::frame::{FIELDS_MAX, FrameError, Header, PREFIX_BYTES};
+use super::spans::Span;
 use crate::json::text::{self, Cursor, Syntax, Token};
 use crate::model::{Language, Version};
 
@@ -18,49 +19,94 @@ impl From<Token> for Span {
     }
 }
 
-impl Header {
-    #[inline(always)]
-    fn push_field(&mut self, key: Span, value: Span) -> Result<(), FrameError> {
-        if self.fields.len() == FIELDS_MAX {
-            return Err(FrameError::TooManyFields);
-        }
-        self.fields.push((key, value));
-        Ok(())
-    }
-}
-
 pub(super) fn scan_json(frame: &[u8], header: &mut Header) -> Result<(), FrameError> {
     let cursor = &mut Cursor::new(frame, PREFIX_BYTES);
     cursor.require(b'{', "an object")?;
     let mut first = true;
     while cursor.next_element(&mut first, b'}')? {
-        let Some(key) = member_key(cursor)? else {
-            continue;
-        };
-        match cursor.raw(key) {
-            b"code" => header.code = integer(cursor)?,
-            b"flag" => header.flag = integer(cursor)?,
-            b"opaque" => header.opaque = integer(cursor)?,
-            b"version" => header.version = Version(integer(cursor)?),
-            b"language" => header.language = language(cursor)?,
-            b"remark" => header.remark = Some(cursor.scalar()?.into()),
-            b"extFields" => {
+        match next_member(cursor)? {
+            Member::Code => header.code = integer(cursor)?,
+            Member::Flag => header.flag = integer(cursor)?,
+            Member::Opaque => {
+                let start = cursor.position();
+                header.opaque = integer(cursor)?;
+                let digits = Span::new(start, cursor.position(), false);
+                header.opaque_digits =
+                    Some(digits).filter(|_| matches!(frame[start], b'-' | b'0'..=b'9'));
+            }
+            Member::Version => header.version = Version(integer(cursor)?),
+            Member::Language => header.language = language(cursor)?,
+            Member::Remark => header.remark = Some(cursor.scalar()?.into()),
+            Member::Fields => {
                 cursor.require(b'{', "an object")?;
                 let mut first = true;
                 while cursor.next_element(&mut first, b'}')? {
                     // C++ writes some values as numbers; their text serves as well.
                     if let Some(key) = member_key(cursor)? {
-                        header.push_field(key.into(), cursor.scalar()?.into())?;
+                        header
+                            .fields
+                            .push(frame, key.into(), cursor.scalar()?.into())?;
                     }
                     while let Some((key, value)) = cursor.next_lettered_string()? {
-                        header.push_field(key.into(), value.into())?;
+                        header.fields.push(frame, key.into(), value.into())?;
                     }
                 }
             }
-            _ => *cursor = past_value(*cursor)?,
+            Member::Unknown => *cursor = past_value(*cursor)?,
+            Member::Passed => {}
         }
     }
     Ok(cursor.finish()?)
+}
+
+enum Member {
+    Code,
+    Flag,
+    Opaque,
+    Version,
+    Language,
+    Remark,
+    Fields,
+    Unknown,
+    /// Its value says nothing, and has been read too.
+    Passed,
+}
+
+/// Reads up to the value of one of the header's own members. The spellings that clients use take one comparison each.
+#[inline(always)]
+fn next_member(cursor: &mut Cursor<'_>) -> Result<Member, Syntax> {
+    let member = if cursor.eat_all(br#""code":"#) {
+        Member::Code
+    } else if cursor.eat_all(br#""extFields":"#) {
+        Member::Fields
+    } else if cursor.eat_all(br#""flag":"#) {
+        Member::Flag
+    } else if cursor.eat_all(br#""language":"#) {
+        Member::Language
+    } else if cursor.eat_all(br#""opaque":"#) {
+        Member::Opaque
+    } else if cursor.eat_all(br#""version":"#) {
+        Member::Version
+    } else if cursor.eat_all(br#""serializeTypeCurrentRPC":"JSON""#) {
+        return Ok(Member::Passed);
+    } else {
+        return Ok(match member_key(cursor)?.map(|key| cursor.raw(key)) {
+            Some(b"code") => Member::Code,
+            Some(b"extFields") => Member::Fields,
+            Some(b"flag") => Member::Flag,
+            Some(b"language") => Member::Language,
+            Some(b"opaque") => Member::Opaque,
+            Some(b"remark") => Member::Remark,
+            Some(b"version") => Member::Version,
+            Some(_) => Member::Unknown,
+            None => Member::Passed,
+        });
+    };
+    Ok(if cursor.eat_null() {
+        Member::Passed
+    } else {
+        member
+    })
 }
 
 /// By value, so that the caller's cursor can stay in registers.
@@ -79,6 +125,9 @@ fn member_key(cursor: &mut Cursor<'_>) -> Result<Option<Token>, Syntax> {
 
 #[inline(always)]
 fn integer(cursor: &mut Cursor<'_>) -> Result<i32, Syntax> {
+    if let Some(number) = cursor.eat_i32() {
+        return Ok(number);
+    }
     let token = cursor.scalar()?;
     let number = text::parse_i64(cursor.raw(token)).and_then(|number| number.try_into().ok());
     number.ok_or_else(|| cursor.expected("a 32-bit integer"))
@@ -86,6 +135,9 @@ fn integer(cursor: &mut Cursor<'_>) -> Result<i32, Syntax> {
 
 #[inline(always)]
 fn language(cursor: &mut Cursor<'_>) -> Result<Language, Syntax> {
+    if cursor.eat_all(br#""JAVA""#) {
+        return Ok(Language::JAVA);
+    }
     let token = cursor.scalar()?;
     let word = cursor.raw(token);
     let ordinal = text::parse_i64(word).and_then(|ordinal| ordinal.try_into().ok());
@@ -113,7 +165,6 @@ pub(super) fn scan_binary(frame: &[u8], header: &mut Header) -> Result<(), Frame
     };
     // A signing Java client writes each field of a send twice, and twice as many do not fit inline.
     // So a key of one letter keeps its first place.
-    let mut places = [None::<u8>; 26];
     for _ in 0..FIELDS_MAX {
         if input.at == input.frame.len() {
             break;
@@ -122,15 +173,7 @@ pub(super) fn scan_binary(frame: &[u8], header: &mut Header) -> Result<(), Frame
         let key = input.span(key_bytes.into())?;
         let value_bytes = input.length()?;
         let value = input.span(value_bytes)?;
-        if let &[letter @ b'a'..=b'z'] = key.raw(frame) {
-            let place = &mut places[usize::from(letter - b'a')];
-            if let Some(place) = *place {
-                header.fields[usize::from(place)].1 = value;
-                continue;
-            }
-            *place = u8::try_from(header.fields.len()).ok();
-        }
-        header.push_field(key, value)?;
+        header.fields.put(frame, key, value)?;
     }
     if input.at < input.frame.len() {
         return Err(FrameError::TooManyFields);

@@ -10,8 +10,10 @@ mod frame;
 mod header;
 mod outgoing;
 mod pull;
+mod recent;
 mod send;
 pub mod signature;
+mod spans;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -21,5 +23,6 @@ pub use field::{FieldError, FromField, ToField, Value};
 pub use frame::{Encoding, FIELDS_MAX, FRAME_BYTES_MAX, Frame, FrameError, ReplyTo};
 pub use outgoing::{Outgoing, Refusal, Reply, Request, Response, code_label};
 pub use pull::{PullHeader, PullOffsets, PullReply};
+pub use recent::RecentHeaders;
 pub use send::{SendHeader, SendReceipt, SendReply};
 pub use writer::{Envelope, FrameWriter};

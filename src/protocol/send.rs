@@ -82,32 +82,41 @@ impl<'a> SendHeader<'a> {
     }
 
     pub fn parse(frame: &'a Frame) -> Result<Self, FieldError> {
-        let short = has_short_keys(frame.request_code());
-        let mut slots = [Slot::default(); KEYS.len()];
-        for (key, value) in frame.fields() {
-            let position = match &*key.bytes() {
-                [letter] if short => Some(usize::from(letter.wrapping_sub(b'a'))),
-                _ if short => None,
-                key => KEYS.iter().position(|known| known.as_bytes() == key),
-            };
-            if let Some(slot) = position.and_then(|position| slots.get_mut(position)) {
-                *slot = Slot(Some(value));
+        match has_short_keys(frame.request_code()) {
+            true => Self::of_slots(
+                #[inline(always)]
+                |place| frame.lettered(place),
+            ),
+            false => {
+                let mut slots = [Slot::default(); KEYS.len()];
+                for (key, value) in frame.fields() {
+                    let key = key.bytes();
+                    if let Some(place) = KEYS.iter().position(|it| *it.as_bytes() == *key) {
+                        slots[place] = Slot(Some(value));
+                    }
+                }
+                Self::of_slots(|place| slots[place])
             }
         }
+    }
+
+    /// `slot` gives the field at a place in [`KEYS`].
+    #[inline(always)]
+    fn of_slots(slot: impl Fn(usize) -> Slot<'a>) -> Result<Self, FieldError> {
         Ok(Self {
-            producer_group: slots[0].0.unwrap_or_default(),
-            topic: slots[1].required(KEYS[1])?,
-            default_topic: slots[2].0.unwrap_or_default(),
-            default_topic_queue_nums: slots[3].or_default(KEYS[3])?,
-            queue_id: slots[4].required(KEYS[4])?,
-            sys_flag: slots[5].or_default(KEYS[5])?,
-            born_timestamp: slots[6].or_default(KEYS[6])?,
-            flag: slots[7].or_default(KEYS[7])?,
-            properties: slots[8].0.unwrap_or_default(),
-            reconsume_times: slots[9].or_default(KEYS[9])?,
-            unit_mode: slots[10].or_default(KEYS[10])?,
-            max_reconsume_times: slots[11].optional(KEYS[11])?,
-            batch: slots[12].or_default(KEYS[12])?,
+            producer_group: slot(0).0.unwrap_or_default(),
+            topic: slot(1).required(KEYS[1])?,
+            default_topic: slot(2).0.unwrap_or_default(),
+            default_topic_queue_nums: slot(3).or_default(KEYS[3])?,
+            queue_id: slot(4).required(KEYS[4])?,
+            sys_flag: slot(5).or_default(KEYS[5])?,
+            born_timestamp: slot(6).or_default(KEYS[6])?,
+            flag: slot(7).or_default(KEYS[7])?,
+            properties: slot(8).0.unwrap_or_default(),
+            reconsume_times: slot(9).or_default(KEYS[9])?,
+            unit_mode: slot(10).or_default(KEYS[10])?,
+            max_reconsume_times: slot(11).optional(KEYS[11])?,
+            batch: slot(12).or_default(KEYS[12])?,
         })
     }
 

@@ -14,6 +14,7 @@ use crate::model::{Language, Version};
 const LANGUAGE: Language = Language::JAVA;
 /// The last member only repeats the prefix, but rocketmq-rust hangs up on a header without it.
 const JSON_END: &[u8] = br#"},"serializeTypeCurrentRPC":"JSON"}"#;
+const KNOWN_KEY_BYTES_MAX: usize = 27;
 
 #[must_use = "the frame is incomplete until it is finished"]
 pub struct FrameWriter<'a> {
@@ -62,6 +63,7 @@ impl<'a> FrameWriter<'a> {
         Self::begin(out, to.encoding, code.0, to.opaque, FLAG_RESPONSE, remark)
     }
 
+    #[inline(always)]
     fn begin(
         out: &'a mut Vec<u8>,
         encoding: Encoding,
@@ -86,14 +88,18 @@ impl<'a> FrameWriter<'a> {
             }
             // The codes of POP do not fit a binary header.
             _ => {
-                let mut member = |prefix: &[u8], number: i32| {
-                    out.extend_from_slice(prefix);
-                    number.with_text(|digits| out.extend_from_slice(digits));
-                };
-                member(br#"{"code":"#, code);
-                member(br#","flag":"#, flag);
-                member(br#","language":"JAVA","opaque":"#, opaque);
-                member(br#","version":"#, Version::OURS.0);
+                if (code, flag) == (ResponseCode::SUCCESS.0, FLAG_RESPONSE) {
+                    number_member(
+                        out,
+                        br#"{"code":0,"flag":1,"language":"JAVA","opaque":"#,
+                        opaque,
+                    );
+                } else {
+                    number_member(out, br#"{"code":"#, code);
+                    number_member(out, br#","flag":"#, flag);
+                    number_member(out, br#","language":"JAVA","opaque":"#, opaque);
+                }
+                number_member(out, br#","version":"#, Version::OURS.0);
                 if !remark.is_empty() {
                     out.extend_from_slice(br#","remark":""#);
                     escape_into(remark.as_bytes(), out);
@@ -113,14 +119,26 @@ impl<'a> FrameWriter<'a> {
 
     #[inline]
     pub fn field<V: ToField>(mut self, key: &str, value: V) -> Self {
-        self.key(key, escape_into);
+        self.key(key);
         self.value(value)
     }
 
-    /// [`field`](Self::field) for the replies that are most frequent. `key` must need no escaping.
+    /// [`field`](Self::field) for the replies that are most frequent. `key` must be short and need no escaping.
     #[inline(always)]
     pub(super) fn known_field<V: ToField>(mut self, key: &'static str, value: V) -> Self {
-        self.key(key, |key, out| out.extend_from_slice(key));
+        match self.encoding {
+            Encoding::Json => {
+                // With a constant key, this is one check for room and a few stores.
+                let mut text = [b'"'; KNOWN_KEY_BYTES_MAX + 5];
+                (text[0], text[key.len() + 3]) = (b',', b':');
+                text[2..][..key.len()].copy_from_slice(key.as_bytes());
+                match self.out.len() > self.fields_start {
+                    true => self.out.extend_from_slice(&text[..key.len() + 5]),
+                    false => self.out.extend_from_slice(&text[1..key.len() + 5]),
+                }
+            }
+            Encoding::Binary => self.key(key),
+        }
         self.value(value)
     }
 
@@ -152,15 +170,14 @@ impl<'a> FrameWriter<'a> {
         }
     }
 
-    #[inline(always)]
-    fn key(&mut self, key: &str, write_json: impl FnOnce(&[u8], &mut Vec<u8>)) {
+    fn key(&mut self, key: &str) {
         match self.encoding {
             Encoding::Json => {
                 if self.out.len() > self.fields_start {
                     self.out.push(b',');
                 }
                 self.out.push(b'"');
-                write_json(key.as_bytes(), self.out);
+                escape_into(key.as_bytes(), self.out);
                 self.out.extend_from_slice(b"\":\"");
             }
             Encoding::Binary => {
@@ -193,6 +210,12 @@ impl<'a> FrameWriter<'a> {
         write_body(out);
         patch_length(out, frame_start);
     }
+}
+
+#[inline(always)]
+fn number_member<const N: usize>(out: &mut Vec<u8>, start: &[u8; N], number: i32) {
+    out.extend_from_slice(start);
+    number.with_text(|digits| out.extend_from_slice(digits));
 }
 
 /// Writes at `at` how many bytes follow those four.

@@ -38,6 +38,10 @@ impl Service for Remoting {
         }
     }
 
+    fn uses_other_cores(&self) -> bool {
+        self.router.cores().len() > 1
+    }
+
     fn closed(self: &Rc<Self>, connection: &Rc<Connection>) {
         let session = self.sessions.borrow_mut().remove(&connection.id());
         if let Some(session) = session {

@@ -10,7 +10,7 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use corestage_shards::signal::Semaphore;
-use corestage_shards::{Group, LatencyHistogram, Topic};
+use corestage_shards::{Group, LatencyHistogram, Topic, runtime};
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
@@ -164,7 +164,7 @@ impl Counters {
         InFlight {
             counters: self.clone(),
             operation,
-            started: Instant::now(),
+            started: runtime::recent_time(),
         }
     }
 }
@@ -197,7 +197,9 @@ impl Counts {
         let names = |group: &Group| (topic.clone(), group.clone());
         match &request.operation {
             Operation::Send => {
-                self.totals.send_latency.record(request.started.elapsed());
+                self.totals
+                    .send_latency
+                    .record(runtime::recent_time() - request.started);
                 update(&mut self.sent_by_topic, topic, |it| *it += volume);
             }
             Operation::Pull(group) => update(consumed, &names(group), |it| it.pulled += volume),

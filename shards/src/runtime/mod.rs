@@ -44,7 +44,7 @@ pub use io_backend::{IoBackend, choose_io_backend, io_backend_name};
 pub(crate) use mapping::mapping_id;
 pub(crate) use polling::expect_more;
 pub use preflight::{RuntimeError, check_io_uring, check_memlock};
-pub use slices::busy_time;
+pub use slices::{busy_time, recent_time};
 pub use socket::{TcpListener, adopt_listener, connect};
 pub use space::{Space, space};
 pub use stream::{TcpStream, adopt_stream};

@@ -80,6 +80,12 @@ pub(super) fn count() {
     }
 }
 
+/// When the running task last looked at the clock, which it does at least once in each poll.
+#[inline]
+pub fn recent_time() -> Instant {
+    RUNNING_SINCE.get().unwrap_or_else(Instant::now)
+}
+
 /// The time that this core has spent running tasks. Polling for work is not in it.
 pub fn busy_time() -> Duration {
     BUSY.get()

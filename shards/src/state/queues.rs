@@ -83,6 +83,8 @@ pub(crate) struct Queues {
     rows: Rows,
     by_name: SplitTable<Named>,
     hasher: RandomState,
+    /// An append looks for its queue twice.
+    last_found: Cell<Place>,
     /// Each list is sorted, and none is empty.
     by_topic: BTreeMap<Topic, Vec<QueueSerial>>,
 }
@@ -142,13 +144,25 @@ impl Queues {
         Some(&mut self.rows.at_mut(place)?.1)
     }
 
+    #[inline]
     fn find(&self, topic: &str, id: QueueId) -> Option<(Place, &Queue)> {
+        let last = self.last_found.get();
+        match self.rows.at(last) {
+            Some((_, (key, queue))) if key.id == id && key.topic.as_str() == topic => {
+                Some((last, queue))
+            }
+            _ => self.find_by_hash(topic, id),
+        }
+    }
+
+    fn find_by_hash(&self, topic: &str, id: QueueId) -> Option<(Place, &Queue)> {
         let (hash, mut found) = (self.hash(topic, id), None);
         let named = self.by_name.part(hash).find(hash, |named| {
             found = named.row(&self.rows);
             found.is_some_and(|(key, _)| key.id == id && key.topic.as_str() == topic)
         });
-        Some((named?.place.get(), &found?.1))
+        self.last_found.set(named?.place.get());
+        Some((self.last_found.get(), &found?.1))
     }
 
     #[inline]
