@@ -2,7 +2,7 @@
 //!
 //! The table can have a million rows. So the cores only list what they see, and a helper thread works on it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -33,6 +33,8 @@ pub struct ReaderTable {
     /// The deletions that the next job tells the table of.
     deleted_topics: RefCell<BTreeSet<Topic>>,
     deleted_groups: RefCell<BTreeSet<Group>>,
+    /// Freeing it takes a step for each topic, so it is left to the job that makes the next.
+    last_demand: Cell<Option<Arc<Demand>>>,
 }
 
 /// How the groups that are online read.
@@ -68,6 +70,7 @@ impl ReaderTable {
             readers: Arc::new(readers.into()),
             deleted_topics: RefCell::default(),
             deleted_groups: RefCell::default(),
+            last_demand: Cell::default(),
         }
     }
 
@@ -163,10 +166,11 @@ impl Retention {
         online
     }
 
-    pub(super) async fn demand(&self) -> Demand {
+    pub(super) async fn demand(&self) -> Arc<Demand> {
         let (config, now) = (self.router.config(), Timestamp::now());
-        let topics = self.topic_names();
+        let (topics, last) = (self.topic_names(), self.readers.last_demand.take());
         let list = move |readers: &mut Readers| {
+            drop(last);
             let demand = |name: &str| {
                 let readers = readers.of(name, now, config.file_reserved_time);
                 TopicDemand {
@@ -177,7 +181,9 @@ impl Retention {
             let listed = topics.iter().map(|name| (Topic::new(name), demand(name)));
             Demand(listed.filter(|it| it.1 != TopicDemand::default()).collect())
         };
-        self.readers.work(list).await
+        let demand = Arc::new(self.readers.work(list).await);
+        self.readers.last_demand.set(Some(demand.clone()));
+        demand
     }
 }
 

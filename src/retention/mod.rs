@@ -219,6 +219,7 @@ impl Retention {
         let mut looked = Instant::now();
         for turn in turns.into_iter().take_while(|_| !self.tasks.is_stopping()) {
             if looked.elapsed() > LOOK_AGAIN_AFTER {
+                query.keep = Keep::Nothing;
                 self.observe_readers().await;
                 self.check_disks().await;
                 (query.keep, looked) = (self.keep(step).await, Instant::now());
@@ -247,9 +248,9 @@ impl Retention {
 
     async fn keep(&self, step: Step) -> Keep {
         match step {
-            Step::Unawaited => Keep::Awaited(Arc::new(self.demand().await)),
+            Step::Unawaited => Keep::Awaited(self.demand().await),
             Step::Early => Keep::Protected {
-                demand: Arc::new(self.demand().await),
+                demand: self.demand().await,
                 expired_by: expired_by(&self.router.config()),
             },
             Step::Expired | Step::Forced | Step::Surplus => Keep::Nothing,
