@@ -12,13 +12,12 @@ use foldhash::fast::RandomState;
 use crate::config::BrokerConfig;
 use crate::model::{ErrorKind, Result, SubscriptionData};
 
-/// For the texts and the compiled forms of long expressions, on all cores together.
-const LONG_BYTES_MAX: usize = 64 << 20;
 /// An expression that takes no more is about as large as its pull. The limits on pulls bound those.
 const SHORT_BYTES_MAX: usize = 1024;
 /// The latest expressions are kept after their pulls, for the next ones.
 const RECENT_BYTES_MAX: usize = 2 << 20;
 
+/// The texts and the compiled forms of long expressions, on all cores together.
 static LONG_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 /// By the hash of the kind and the text.
@@ -32,7 +31,6 @@ pub struct Expression {
 
 /// It leaves the table, and gives its bytes back, when its last holder drops it.
 struct Compiled {
-    is_sql: bool,
     text: Box<str>,
     filter: Filter,
     hash: u64,
@@ -84,27 +82,28 @@ pub struct Expressions {
     recent: RefCell<VecDeque<Rc<Compiled>>>,
     recent_bytes: Cell<usize>,
     long_bytes: &'static AtomicUsize,
+    long_bytes_max: usize,
 }
 
-impl Default for Expressions {
-    fn default() -> Self {
+impl Expressions {
+    pub fn new(long_bytes_max: usize) -> Self {
         Self {
             table: Rc::default(),
             hasher: RandomState::default(),
             recent: RefCell::default(),
             recent_bytes: Cell::new(0),
             long_bytes: &LONG_BYTES,
+            long_bytes_max,
         }
     }
-}
 
-impl Expressions {
     /// As upstream, any kind but `TAG` is read as SQL92.
     pub fn compile(&self, kind: &str, text: &str) -> Expression {
         let is_sql = kind != SubscriptionData::TAG;
         let hash = self.hasher.hash_one((is_sql, text));
         let known = self.table.borrow().get(&hash).and_then(Weak::upgrade);
-        let known = known.filter(|it| it.is_sql == is_sql && *it.text == *text);
+        let known =
+            known.filter(|it| matches!(it.filter, Filter::Sql(_)) == is_sql && *it.text == *text);
         let compiled = known.map_or_else(|| self.add(is_sql, text, hash), Ok);
         Expression { is_sql, compiled }
     }
@@ -117,7 +116,6 @@ impl Expressions {
     ) -> Result<Rc<Compiled>, (ErrorKind, String)> {
         let parse = if is_sql { Filter::sql } else { Filter::tags };
         let compiled = Rc::new(Compiled {
-            is_sql,
             filter: parse(text).map_err(|why| (ErrorKind::InvalidFilter, why.to_string()))?,
             text: text.into(),
             hash,
@@ -125,14 +123,14 @@ impl Expressions {
             long_bytes: self.long_bytes,
         });
         if let Some(bytes) = compiled.counted_bytes()
-            && self.long_bytes.fetch_add(bytes, Ordering::Relaxed) + bytes > LONG_BYTES_MAX
+            && self.long_bytes.fetch_add(bytes, Ordering::Relaxed) + bytes > self.long_bytes_max
         {
             // What is kept only for later pulls must not stand in the way of the next try.
             self.keep_recent(0);
             let why = format!(
                 "the long filter expressions of the pulls in progress already take {} MiB; \
                  use fewer different ones, or shorter ones",
-                LONG_BYTES_MAX >> 20
+                self.long_bytes_max >> 20
             );
             return Err((ErrorKind::LimitExceeded, why));
         }
@@ -156,10 +154,12 @@ impl Expressions {
 mod tests {
     use super::*;
 
+    const LONG_BYTES_MAX: usize = 8 << 20;
+
     fn expressions() -> Expressions {
         Expressions {
             long_bytes: Box::leak(Box::default()),
-            ..Expressions::default()
+            ..Expressions::new(LONG_BYTES_MAX)
         }
     }
 

@@ -1,13 +1,12 @@
 //! Starting and stopping the broker's own tasks on all cores. Both are done from the control core.
 
 use std::rc::Rc;
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use corestage_shards::runtime;
 
 use super::{Broker, admin, checker, delays, follower};
-use crate::config::BrokerConfig;
+use crate::config::{BrokerConfig, machine_memory_bytes};
 
 const COUNTER_SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -78,9 +77,6 @@ impl Broker {
 
 /// A message that lies further than this behind its shard's end is far behind.
 pub fn cold_distance_bytes(config: &BrokerConfig, shard_count: usize) -> u64 {
-    static MEMORY_BYTES: LazyLock<u64> = LazyLock::new(|| {
-        let system = rustix::system::sysinfo();
-        system.totalram * u64::from(system.mem_unit)
-    });
-    *MEMORY_BYTES / 100 * u64::from(config.access_message_in_memory_max_ratio) / shard_count as u64
+    machine_memory_bytes() / 100 * u64::from(config.access_message_in_memory_max_ratio)
+        / shard_count as u64
 }

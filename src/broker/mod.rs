@@ -117,7 +117,7 @@ impl Broker {
             admin: admin::State::default(),
             budgets: (0..router.shard_count).map(budget).collect(),
             buffers: PropertyBuffers::default(),
-            filters: Expressions::default(),
+            filters: Expressions::new(router.config().expression_bytes_max()),
             copies: Semaphore::new(COPIES_MAX),
             tasks: TaskGroup::default(),
         })

@@ -105,6 +105,8 @@ table! {
     store_path_commit_log: Vec<PathBuf> = "storePathCommitLog", PATH_LIST, Text(""), Restart;
     /// Shards of a new store; an existing one keeps its count. 0 is one per usable core, at most 16, and at most one for each 192 MiB of `memoryBudgetBytes`.
     shard_count: usize = "shardCount", Number(0, SHARDS_MAX), Text("0"), Restart;
+    /// Threads that run the shards, and at most one for each shard. 0 is one for each usable CPU. If there are more threads than CPUs, they share them.
+    core_count: usize = "coreCount", Number(0, SHARDS_MAX), Text("0"), Restart;
     /// The [I/O back end](install.md#without-io_uring). `auto` is io_uring where that works, and else epoll; `uring` refuses to start without it.
     io_backend: IoBackend = "ioBackend", choice::<IoBackend>(), Text("auto"), Restart;
     /// How long a core looks for more work after a request before it sleeps; it tries less often while that finds none. Raise it for cores that run nothing else, and set 0 to spend no CPU on it. Under a CPU quota the default is 0.

@@ -11,14 +11,22 @@ const CACHE_BYTES_PER_SHARD: u64 = 64 * MIB;
 const BYTES_PER_SHARD: u64 = 192 * MIB;
 /// A new store gets no more shards than this unless `shardCount` asks for them.
 const DEFAULT_SHARDS_MAX: usize = 16;
+const EXPRESSION_BYTES_MAX: u64 = 64 * MIB;
 const BUFFER_BYTES_MIN: u64 = 8 * MIB;
 const BUFFER_BYTES_MAX: u64 = 96 * MIB;
+
+pub fn machine_memory_bytes() -> u64 {
+    static BYTES: LazyLock<u64> = LazyLock::new(|| {
+        let system = rustix::system::sysinfo();
+        system.totalram * u64::from(system.mem_unit)
+    });
+    *BYTES
+}
 
 /// The machine's memory, or the limit of this process's cgroup if that is lower.
 pub fn usable_memory_bytes() -> u64 {
     static BYTES: LazyLock<u64> = LazyLock::new(|| {
-        let system = rustix::system::sysinfo();
-        let of_machine = system.totalram * u64::from(system.mem_unit);
+        let of_machine = machine_memory_bytes();
         let memberships = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
         let limit = cgroup_limit(Path::new("/sys/fs/cgroup"), &memberships);
         limit.map_or(of_machine, |limit| limit.min(of_machine))
@@ -68,6 +76,11 @@ impl BrokerConfig {
     pub fn default_shard_count(&self, cpus: usize) -> usize {
         cpus.min(self.affordable_shards())
             .clamp(1, DEFAULT_SHARDS_MAX)
+    }
+
+    /// For the long filter expressions of the pulls in progress, on all cores together.
+    pub fn expression_bytes_max(&self) -> usize {
+        EXPRESSION_BYTES_MAX.min(self.memory_budget() / 16) as usize
     }
 
     pub fn cache_bytes_per_shard(&self, shard_count: usize) -> u64 {

@@ -36,7 +36,7 @@ pub use java::{java_options, java_property};
 pub use kinds::{EarlyDeletion, FlushDiskType, IoBackend, LogFormat, LogLevel};
 pub use listeners::dialable;
 pub use load::Loaded;
-pub use memory::{buffer_bytes_per_core, usable_memory_bytes};
+pub use memory::{buffer_bytes_per_core, machine_memory_bytes, usable_memory_bytes};
 pub use namesrv::NamesrvConfig;
 pub use reference::reference_tables;
 pub use replication::{BrokerRole, GroupMember, Part, Secret};

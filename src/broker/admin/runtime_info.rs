@@ -45,15 +45,16 @@ impl Table {
         let seconds = seconds % 60;
         let runtime =
             format!("[ {days} days, {hours} hours, {minutes} minutes, {seconds} seconds ]");
-        let system = rustix::system::sysinfo();
-        let memory_bytes = system.totalram * u64::from(system.mem_unit);
         self.set("runtime", runtime);
         self.set("bootTimestamp", stats::boot_time());
         self.set("brokerVersion", Version::OURS.0);
         self.set("brokerVersionDesc", "V4_9_4");
         self.set("corestageVersion", env!("CARGO_PKG_VERSION"));
         self.set("ioBackend", corestage_shards::runtime::io_backend_name());
-        self.set("totalMemKBytes", memory_bytes / 1024);
+        self.set(
+            "totalMemKBytes",
+            crate::config::machine_memory_bytes() / 1024,
+        );
         // Features that this broker lacks, as RocketMQ reports them when they are off.
         self.set("startAcceptSendRequestTimeStamp", 0);
         self.set("remainTransientStoreBufferNumbs", i32::MAX);

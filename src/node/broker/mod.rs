@@ -63,6 +63,9 @@ pub(super) async fn prepare(
     let monitoring = monitor::Port::bind((host, port).into(), config.metrics_port_is_configured())?;
 
     let mut cpus = runtime::usable_cpus();
+    if config.core_count > 0 {
+        cpus = cpus.into_iter().cycle().take(config.core_count).collect();
+    }
     let options = store_options(&config);
     let mut bootstrap = Bootstrap::new(&config, security.clone(), Store::exists(&options)?)?;
     if bootstrap.needs_peers() {
