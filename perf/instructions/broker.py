@@ -26,11 +26,15 @@ _QUIET = {
     "transactionCheckInterval": _HOUR_MILLIS,
     "channelExpiredTimeout": _HOUR_MILLIS,
 }
+# Valgrind counts the one instruction that the C library uses for a long copy once for each byte.
+_PLAIN_COPIES = {"GLIBC_TUNABLES": f"glibc.cpu.x86_rep_movsb_threshold={1 << 30}"}
+_ALLOCATION = re.compile(rb"^cfn=mi_(?:m|z|re)alloc_aligned\ncalls=(\d+) ", re.MULTILINE)
 _LOG_LINES_SHOWN = 20
 
 
 class Count(NamedTuple):
     instructions: int
+    allocations: int
     seconds: float
     profile: Path
 
@@ -54,10 +58,12 @@ class Broker:
         self.dumps += 1
         since, self.dumped_at = self.dumped_at, time.monotonic()
         profile = self.home / f"profile.{self.dumps}"
-        total = re.search(rb"^totals: (\d+)$", profile.read_bytes(), re.MULTILINE)
+        text = profile.read_bytes()
+        total = re.search(rb"^totals: (\d+)$", text, re.MULTILINE)
         if not total:
             raise Failure("callgrind wrote no total")
-        return Count(int(total[1]), self.dumped_at - since, profile)
+        allocations = sum(map(int, _ALLOCATION.findall(text)))
+        return Count(int(total[1]), allocations, self.dumped_at - since, profile)
 
     def metric(self, name: str) -> dict[str, float]:
         """The values of a shard's metric, by core."""
@@ -95,6 +101,7 @@ def start(
         "valgrind",
         "--quiet",
         "--tool=callgrind",
+        "--compress-strings=no",
         f"--callgrind-out-file={home}/profile",
         f"--vgdb-prefix={home}/vgdb",
         "--vgdb-poll=100",
@@ -103,6 +110,7 @@ def start(
         *(f"--set={key}={value}" for key, value in {**own, **_QUIET, **settings}.items()),
     ]
     environment = {key: value for key, value in os.environ.items() if key != "NAMESRV_ADDR"}
+    environment |= _PLAIN_COPIES
     log = home / "log"
     with log.open("w") as output:
         process = subprocess.Popen(

@@ -1,4 +1,4 @@
-"""Counts a broker's instructions for each message, and holds the counts against their limits."""
+"""Counts a broker's instructions and allocations, and holds the counts against their limits."""
 
 import argparse
 import platform
@@ -7,14 +7,22 @@ import signal
 import sys
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 from paths import PATHS, median
 from wire import Failure
 
 # Room for another version of the compiler or of the C library.
 HEADROOM_PERCENT = 8
+# For 1,000 messages. It is half of what one more allocation for each message would add.
+HEADROOM_ALLOCATIONS = 500
 LIMITS = Path(__file__).with_name(f"limits-{platform.machine()}.txt")
 UPDATE = "perf/instructions/run --update"
+
+
+class Limit(NamedTuple):
+    instructions: int
+    allocations: int
 
 
 def main() -> int:
@@ -41,33 +49,40 @@ def main() -> int:
             rounds = sorted(PATHS[name](options.binary.resolve(), Path(home).resolve()))
             middle = median(rounds)
             shutil.copy(middle.profile, options.profiles / f"{name}.callgrind")
-        counted = middle.instructions
+        counted, allocations = middle.instructions, min(it.allocations for it in rounds)
         if options.update:
-            limits[name] = counted * (100 + HEADROOM_PERCENT) // 100
-        is_over |= counted > limits[name]
+            limits[name] = Limit(
+                counted * (100 + HEADROOM_PERCENT) // 100, allocations + HEADROOM_ALLOCATIONS
+            )
+        limit = limits[name]
+        is_path_over = counted > limit.instructions or allocations > limit.allocations
+        is_over |= is_path_over
         print(
-            f"{name:<15} {counted:6} instructions for each message"
-            f" (rounds {rounds[0].instructions} to {rounds[-1].instructions}),"
-            f" limit {limits[name]:6}: {verdict(counted, limits[name])}",
+            f"{name:<21} {counted:6} instructions"
+            f" (rounds {rounds[0].instructions} to {rounds[-1].instructions},"
+            f" limit {limit.instructions}) and {allocations / 1000:.2f} allocations"
+            f" (limit {limit.allocations / 1000:.2f}) for each message:"
+            f" {verdict(is_path_over, counted, limit.instructions)}",
             flush=True,
         )
     if options.update:
-        LIMITS.write_text("".join(f"{name} {limits[name]}\n" for name in PATHS if name in limits))
+        rows = ((name, *limits[name]) for name in PATHS if name in limits)
+        LIMITS.write_text("".join(" ".join(map(str, row)) + "\n" for row in rows))
     return int(is_over)
 
 
-def read_limits() -> dict[str, int]:
+def read_limits() -> dict[str, Limit]:
     limits = {}
     for line in LIMITS.read_text().splitlines() if LIMITS.exists() else []:
-        name, _, limit = line.partition(" ")
-        if not limit.isdecimal():
-            raise Failure(f"{LIMITS} has the line {line!r}, which is not a path and a number")
-        limits[name] = int(limit)
+        name, *numbers = line.split(" ")
+        if len(numbers) != len(Limit._fields) or not all(map(str.isdecimal, numbers)):
+            raise Failure(f"{LIMITS} has the line {line!r}, which is not a path and two numbers")
+        limits[name] = Limit(*map(int, numbers))
     return limits
 
 
-def verdict(counted: int, limit: int) -> str:
-    if counted > limit:
+def verdict(is_over: bool, counted: int, limit: int) -> str:
+    if is_over:
         return f"OVER; if that is meant, run {UPDATE}"
     if counted * (100 + 3 * HEADROOM_PERCENT) // 100 < limit:
         return f"ok, and far below; keep the gain with {UPDATE}"

@@ -25,6 +25,8 @@ IDLE_COUNTS = 3
 class Round(NamedTuple):
     instructions: int
     """For each message."""
+    allocations: int
+    """For 1,000 messages."""
     profile: Path
 
 
@@ -32,8 +34,10 @@ def median(rounds: list[Round]) -> Round:
     return sorted(rounds)[len(rounds) // 2]
 
 
-def send(binary: Path, home: Path, account: Account | None = None) -> list[Round]:
-    with start(binary, home, {}, account) as broker:
+def send(
+    binary: Path, home: Path, account: Account | None = None, back_end: str = "auto"
+) -> list[Round]:
+    with start(binary, home, {"ioBackend": back_end}, account) as broker:
         return _count_sends(broker, range(QUEUES))
 
 
@@ -41,19 +45,21 @@ def send_acl(binary: Path, home: Path) -> list[Round]:
     return send(binary, home, Account("counted", secrets.token_hex(16)))
 
 
-def send_cross_core(binary: Path, home: Path) -> list[Round]:
-    """Even and odd queues are on different cores. The dearer ones are not on the connection's."""
-    with start(binary, home, {"shardCount": 2}) as broker:
-        even = _count_sends(broker, range(0, QUEUES, 2))
-        stored = broker.metric("corestage_shard_messages_total")
-        if len(stored) != 2:
-            raise Failure("a send cannot cross cores unless two are usable")
-        if min(stored.values()) > 0:
-            raise Failure("the even queues are not all on one core")
-        odd = _count_sends(broker, range(1, QUEUES, 2))
-        if len(set(broker.metric("corestage_shard_messages_total").values())) != 1:
-            raise Failure("the odd queues are not all on the other core")
-        return max(even, odd, key=median)
+def send_cross_core(binary: Path, home: Path, cores: int, back_end: str = "auto") -> list[Round]:
+    """Sends to the queues of one shard, which is not on the core of the broker's first connection."""
+    settings = {"shardCount": cores, "coreCount": cores, "ioBackend": back_end}
+    with start(binary, home, settings) as broker:
+        for first in range(cores):
+            broker.client.send([first])
+            if broker.metric("corestage_shard_messages_total")["1"] > 0:
+                return _count_sends(broker, range(first, QUEUES, cores))
+        raise Failure("no queue is on the second core")
+
+
+def send_to_all_cores(binary: Path, home: Path) -> list[Round]:
+    """Each queue has a core of its own, so a core is woken for two sends."""
+    with start(binary, home, {"shardCount": QUEUES, "coreCount": QUEUES}) as broker:
+        return _count_sends(broker, range(QUEUES))
 
 
 def pull(binary: Path, home: Path, *, from_disk: bool) -> list[Round]:
@@ -74,7 +80,11 @@ def pull(binary: Path, home: Path, *, from_disk: bool) -> list[Round]:
 PATHS: dict[str, Callable[[Path, Path], list[Round]]] = {
     "send": send,
     "send-acl": send_acl,
-    "send-cross-core": send_cross_core,
+    "send-cross-core": partial(send_cross_core, cores=2),
+    "send-cross-core-16": partial(send_cross_core, cores=16),
+    "send-all-cores-16": send_to_all_cores,
+    "send-epoll": partial(send, back_end="epoll"),
+    "send-cross-core-epoll": partial(send_cross_core, cores=2, back_end="epoll"),
     "pull-tail": partial(pull, from_disk=False),
     "pull-backlog": partial(pull, from_disk=True),
 }
@@ -110,8 +120,12 @@ def _count(broker: Broker, messages: int, load: Callable[[int], None]) -> list[R
     for _ in range(ROUNDS):
         load(messages)
         count = broker.take_count()
-        own = count.instructions - idle.instructions * count.seconds / idle.seconds
+        idle_share = count.seconds / idle.seconds
+        own = count.instructions - idle.instructions * idle_share
+        allocations = count.allocations - idle.allocations * idle_share
         if own < messages:
             raise Failure("a round cost no more than an idle broker")
-        rounds.append(Round(int(own / messages), count.profile))
+        if count.allocations == 0:
+            raise Failure("the profile names no call of the allocator")
+        rounds.append(Round(int(own / messages), int(1000 * allocations / messages), count.profile))
     return rounds

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use super::layout::{ACCESS_KEY, SECRET_KEY};
 use super::{Layout, Role, Topology};
 
-const VERSION: &str = "4.9.4";
+const VERSION: &str = "4.9.7";
 const BUILD_CLASSPATH: &str =
     "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:build-classpath";
 

@@ -11,7 +11,7 @@ use super::contest::Contest;
 use super::figure::{Figure, Sample};
 use super::host::{Host, Server};
 use super::results::{Part, Series};
-use super::rows::{Own, SEND, SEND_TO_MANY_QUEUES, SINGLE};
+use super::rows::{MANY_CONNECTIONS, Own, SEND, SEND_TO_MANY_QUEUES, SINGLE};
 use super::tuning::Bed;
 use super::work::{self, BODY_BYTES, Job, QUEUES, RUN_BYTES_MAX, Work};
 use super::{Context, in_process};
@@ -56,6 +56,17 @@ pub fn enter<'a>(own: Own, contest: &mut Contest<'a>, context: &'a Context) -> R
                 let run = warmed(if polls { &polling } else { &sleeping }, SINGLE)?;
                 contest.enter(series, || Ok(Box::new(run)));
             }
+        }
+        Own::DoingNothing => {
+            let (layout, work) = (Bed::Async.layout(), MANY_CONNECTIONS);
+            let [(ours, _), (null, _)] = lanes("Corestage", "doing nothing");
+            let (run, security) = (warmed(&layout, work)?, layout.security());
+            contest.enter(ours, || Ok(Box::new(run)));
+            let run = move || {
+                let rate = work.rate_of_null(context, security, length)?;
+                Ok(Sample::default().with(Figure::Rate, rate.context("it takes no sends")?))
+            };
+            contest.enter(null, || Ok(Box::new(run)));
         }
         Own::WhileDraining => {
             let host = start(&Bed::Async.layout())?;

@@ -35,6 +35,7 @@ pub enum Own {
     TwoShards { body_bytes: usize },
     CrossCore,
     Polling,
+    DoingNothing,
 }
 
 const PIPELINED: Sends = Sends {
@@ -54,6 +55,11 @@ pub const SINGLE: Work = Work::Send(Sends {
     in_flight: 1,
     ..PIPELINED
 });
+pub const MANY_CONNECTIONS: Work = Work::Send(Sends {
+    connections: 64,
+    in_flight: 1,
+    ..PIPELINED
+});
 const REPORTED: &[(Figure, Option<Target>)] = &[(Rate, None)];
 
 const fn load(bed: Bed, work: Work, tuned_by: &'static str) -> Kind {
@@ -70,13 +76,13 @@ pub static ROWS: &[Row] = &[
         id: "send",
         title: "ASYNC_FLUSH sends, one connection, 64 in flight",
         kind: load(Bed::Async, SEND, "send"),
-        goals: &[(Rate, Some(AtLeast(8.0))), (Cpu, None)],
+        goals: &[(Rate, Some(AtLeast(10.0))), (Cpu, None)],
         note: "",
     },
     Row {
         id: "send-connections",
         title: "ASYNC_FLUSH sends, 64 connections, 1 in flight each",
-        kind: load(Bed::Async, Work::Send(Sends { connections: 64, in_flight: 1, ..PIPELINED }), "send-connections"),
+        kind: load(Bed::Async, MANY_CONNECTIONS, "send-connections"),
         goals: &[(Rate, Some(AtLeast(3.0)))],
         note: "",
     },
@@ -162,7 +168,7 @@ pub static ROWS: &[Row] = &[
         id: "sync",
         title: "SYNC_FLUSH sends, 64 in flight",
         kind: load(Bed::Sync, SEND, "sync"),
-        goals: &[(Rate, Some(AtLeast(4.0)))],
+        goals: &[(Rate, Some(AtLeast(5.0)))],
         note: "",
     },
     Row {
@@ -244,6 +250,13 @@ pub static ROWS: &[Row] = &[
         goals: &[(Cpu, Some(AtMost(1.3)))],
         note: "One broker has two shards, on the server's core and on the generator's. CPU is that of both. \
                They do not poll, which would count waiting as work.",
+    },
+    Row {
+        id: "own-connections",
+        title: "64 connections, 1 in flight each, against a server that does nothing",
+        kind: Kind::Own(Own::DoingNothing),
+        goals: &[(Rate, Some(AtLeast(0.8)))],
+        note: "That server reads each request and writes a reply. It stores nothing, and never sleeps.",
     },
     Row {
         id: "own-polling",

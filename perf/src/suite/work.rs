@@ -72,13 +72,21 @@ impl Work {
 
     /// The generator's rate against a server that does nothing, where that can be told.
     pub fn ceiling(self, context: &Context, security: Security) -> Result<Option<f64>> {
+        self.rate_of_null(context, security, SLICE.min(context.length) / 2)
+    }
+
+    pub fn rate_of_null(
+        self,
+        context: &Context,
+        security: Security,
+        length: Duration,
+    ) -> Result<Option<f64>> {
         let null = NullBroker::start(cpu_set(&context.bench.server_cpus()?), BODY_BYTES)?;
         let generator = Generator {
             security,
             ..null.generator()
         };
         let queues: Vec<_> = (0..QUEUES).map(|id| QueueKey::new("null", id)).collect();
-        let length = SLICE.min(context.length) / 2;
         Ok(Some(match self {
             Self::Send(sends) if !sends.tls => generator
                 .send(&sends.plan(&queues, length))?
