@@ -103,7 +103,7 @@ table! {
     store_path_root_dir: PathBuf = "storePathRootDir", PATH, Text("~/corestage-store"), Restart;
     /// Directories for the shards' logs, dealt out in turn. Empty is `shards` in the store.
     store_path_commit_log: Vec<PathBuf> = "storePathCommitLog", PATH_LIST, Text(""), Restart;
-    /// Shards of a new store; an existing one keeps its count. 0 is one per usable core, at most 16, and at most one for each 192 MiB of `memoryBudgetBytes`.
+    /// Shards of a new store; an existing one keeps its count. 0 is one for each of `coreCount`, at most 16, and at most one for each 192 MiB of `memoryBudgetBytes`.
     shard_count: usize = "shardCount", Number(0, SHARDS_MAX), Text("0"), Restart;
     /// Threads that run the shards, and at most one for each shard. 0 is one for each usable CPU. If there are more threads than CPUs, they share them.
     core_count: usize = "coreCount", Number(0, SHARDS_MAX), Text("0"), Restart;

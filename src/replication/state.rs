@@ -65,8 +65,8 @@ pub(super) struct ReplicatedShard {
     pub has_diverged: Cell<bool>,
     /// On a slave: the last run of a master whose log was found to continue this one.
     pub agrees_with: Cell<Option<u64>>,
-    /// On a slave: a run whose terms agree with this log's, but whose frames do not continue it.
-    pub contradicted_by: Cell<Option<u64>>,
+    /// On a slave: a run whose terms agree with this log's, but whose frames do not continue it, and how that showed.
+    pub contradicted_by: RefCell<Option<(u64, String)>>,
 }
 
 impl ReplicatedShard {
@@ -79,7 +79,7 @@ impl ReplicatedShard {
             fault: RefCell::default(),
             has_diverged: Cell::new(false),
             agrees_with: Cell::new(None),
-            contradicted_by: Cell::new(None),
+            contradicted_by: RefCell::default(),
         })
     }
 }

@@ -113,8 +113,9 @@ async fn follow(replication: &Rc<Replication>, shard: &ReplicatedShard) -> Strin
         Some(Err(error)) => return format!("not following the master at {address}: {error}"),
         None => return "the broker is stopping".to_owned(),
     };
-    if run.is_some() && shard.contradicted_by.get() == run {
-        return shard.fault.borrow().clone().unwrap_or_default();
+    let contradiction = shard.contradicted_by.borrow().clone();
+    if let Some((_, fault)) = contradiction.filter(|it| Some(it.0) == run) {
+        return fault;
     }
     if shard.id == CONTROL_SHARD && !shards_agree(replication, run).await {
         return "topics and groups stay as they are until every shard follows the master"
@@ -140,12 +141,13 @@ async fn follow(replication: &Rc<Replication>, shard: &ReplicatedShard) -> Strin
             if shard.id == CONTROL_SHARD {
                 return start_over(shard).await;
             }
+            let fault = format!("{shard}: {error}");
             if matches!(error, StreamError::Shard(_)) {
-                shard.contradicted_by.set(run);
+                *shard.contradicted_by.borrow_mut() = run.zip(Some(fault.clone()));
             }
             shard.agrees_with.set(None);
             shard.has_diverged.set(true);
-            format!("{shard}: {error}")
+            fault
         }
         error => format!("no longer following the master at {address}: {error}"),
     }

@@ -62,10 +62,7 @@ pub(super) async fn prepare(
     );
     let monitoring = monitor::Port::bind((host, port).into(), config.metrics_port_is_configured())?;
 
-    let mut cpus = runtime::usable_cpus();
-    if config.core_count > 0 {
-        cpus = cpus.into_iter().cycle().take(config.core_count).collect();
-    }
+    let mut cpus = cpus_of_cores(&config);
     let options = store_options(&config);
     let mut bootstrap = Bootstrap::new(&config, security.clone(), Store::exists(&options)?)?;
     if bootstrap.needs_peers() {
@@ -119,7 +116,7 @@ pub fn store_options(config: &BrokerConfig) -> StoreOptions {
         root: config.store_path_root_dir.clone(),
         log_directories: config.store_path_commit_log.clone(),
         shard_count: Some(config.shard_count).filter(|&count| count > 0),
-        shard_count_default: config.default_shard_count(runtime::usable_cpus().len()),
+        shard_count_default: config.default_shard_count(cpus_of_cores(config).len()),
     }
 }
 
@@ -136,6 +133,15 @@ pub fn check_for_apache_store(config: &BrokerConfig) -> Result<(), NodeError> {
             Err(NodeError::ApacheStoreLeftBehind(theirs.root, own.root))
         }
         _ => Ok(()),
+    }
+}
+
+/// A CPU for each core that the broker may have.
+fn cpus_of_cores(config: &BrokerConfig) -> Vec<Cpu> {
+    let usable = runtime::usable_cpus();
+    match config.core_count {
+        0 => usable,
+        count => usable.into_iter().cycle().take(count).collect(),
     }
 }
 
