@@ -7,6 +7,7 @@
 //!   and unregister.
 //! - `Ok` means that everything acknowledged is synced and saved.
 
+mod allocator;
 mod broker;
 mod namesrv;
 mod process;
@@ -83,13 +84,17 @@ impl NodeError {
 /// Runs until SIGTERM, Ctrl-C or a failure. The caller must then exit, as executors still run.
 pub fn run(roles: Roles) -> Result<(), NodeError> {
     runtime::abort_on_panic();
+    allocator::purge_in_background().map_err(|source| NodeError::System {
+        action: "start the thread that frees memory",
+        source,
+    })?;
     let stop_signals = process::stop_signals().map_err(|source| NodeError::System {
         action: "watch for signals",
         source,
     })?;
     process::raise_open_files_limit();
     if let Some(obstacle) = runtime::choose_io_backend(roles.io_backend().into())? {
-        tracing::warn!(target: LIFECYCLE, "running on the slower epoll back end, because {obstacle}");
+        tracing::warn!(target: LIFECYCLE, "running on the epoll back end, because {obstacle}");
     }
     futures_lite::future::block_on(supervise(roles, stop_signals))
 }

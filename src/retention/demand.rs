@@ -4,6 +4,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
+use std::ops::Bound;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -19,6 +20,7 @@ use crate::durable;
 use crate::metadata::{is_reserved_topic, off_executor};
 use crate::model::names::{self, BUILTIN_GROUPS};
 use crate::model::{ConsumeType, MessageModel};
+use crate::steps::ITEMS_AT_ONCE;
 
 const FILE: &str = "topicReaders.json";
 /// A list of sums is kept in parts of this length, since growing it would copy it in one step.
@@ -108,7 +110,7 @@ impl Retention {
             .router
             .ask_all(|it: &Rc<RetentionView>| it.traced.take())
             .await;
-        let (online, topics) = (self.sight_members(), self.topic_names());
+        let (online, topics) = (self.sight_members(), self.topic_names().await);
         let (config, now) = (self.router.config(), Timestamp::now());
         let retention = config.file_reserved_time;
         let observe = move |readers: &mut Readers| {
@@ -137,9 +139,25 @@ impl Retention {
         }
     }
 
-    fn topic_names(&self) -> Vec<SmolStr> {
-        let catalog = self.metadata.catalog();
-        catalog.topics().map(|it| it.topic_name.clone()).collect()
+    /// It has every topic that exists throughout.
+    async fn topic_names(&self) -> Vec<SmolStr> {
+        let mut names = Vec::<SmolStr>::with_capacity(self.metadata.catalog().topics().len());
+        loop {
+            let (count, last) = (names.len(), names.last().cloned());
+            let rest = (
+                last.map_or(Bound::Unbounded, Bound::Excluded),
+                Bound::Unbounded,
+            );
+            {
+                let catalog = self.metadata.catalog();
+                let next = catalog.topic_table().topic_config_table.range(rest);
+                names.extend(next.take(ITEMS_AT_ONCE).map(|(name, _)| name.clone()));
+            }
+            if names.len() < count + ITEMS_AT_ONCE {
+                return names;
+            }
+            runtime::yield_if_needed().await;
+        }
     }
 
     fn sight_members(&self) -> Online {
@@ -168,7 +186,7 @@ impl Retention {
 
     pub(super) async fn demand(&self) -> Arc<Demand> {
         let (config, now) = (self.router.config(), Timestamp::now());
-        let (topics, last) = (self.topic_names(), self.readers.last_demand.take());
+        let (topics, last) = (self.topic_names().await, self.readers.last_demand.take());
         let list = move |readers: &mut Readers| {
             drop(last);
             let demand = |name: &str| {
