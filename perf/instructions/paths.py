@@ -46,7 +46,7 @@ def send_acl(binary: Path, home: Path) -> list[Round]:
 
 
 def send_cross_core(binary: Path, home: Path, cores: int, back_end: str = "auto") -> list[Round]:
-    """Sends to the queues of one shard, which is not on the core of the broker's first connection."""
+    """Sends to the queues of one shard, on another core than the broker's first connection."""
     settings = {"shardCount": cores, "coreCount": cores, "ioBackend": back_end}
     with start(binary, home, settings) as broker:
         for first in range(cores):
