@@ -147,7 +147,6 @@ fn delayed_messages_come_in_order_never_early_and_are_counted() {
         assert_eq!(properties, ["4", "T", &queue.to_string()]);
     }
     assert_eq!(user.delay_offsets()[&4], 6);
-    assert_eq!(user.code(Request::new(RequestCode::RECALL_MESSAGE)), 16);
     assert!(node.terminate().success());
     let file = std::fs::read(node.store().join("config/delayOffset.json")).unwrap();
     let saved: BTreeMap<String, BTreeMap<u32, u64>> = corestage::json::from_slice(&file).unwrap();

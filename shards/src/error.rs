@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::AppendError;
+use crate::{AppendError, TableFull};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum ShardError {
@@ -44,6 +44,8 @@ pub enum ShardError {
     },
     #[error(transparent)]
     Refused(#[from] AppendError),
+    #[error(transparent)]
+    Full(#[from] TableFull),
 }
 
 impl ShardError {

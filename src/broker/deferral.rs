@@ -22,6 +22,8 @@ pub struct DeliveryOptions<'a> {
     timer_millis: Option<&'a [u8]>,
     timer_time: Option<&'a [u8]>,
     timer_has_fired: bool,
+    /// The unique key of a timer message that this send recalls.
+    pub recalled_key: Option<&'a [u8]>,
     priority: Option<&'a [u8]>,
     has_sharding_key: bool,
     /// A property that asks for something that this broker does not have, and what it lacks.
@@ -59,7 +61,7 @@ impl<'a> DeliveryOptions<'a> {
         } else if is(SHARDING_KEY) {
             self.has_sharding_key = true;
         } else if is(TIMER_CANCEL) {
-            self.unsupported = Some(&(TIMER_CANCEL, "cannot cancel a timer message"));
+            self.recalled_key = Some(value);
         } else if is(LITE_TOPIC) {
             self.unsupported = Some(&(LITE_TOPIC, "has no lite topics"));
         } else if is(MULTI_DISPATCH) {

@@ -9,8 +9,6 @@ use corestage_shards::{QueueRange, runtime};
 use serde::Serialize;
 
 use super::{Admin, Broker};
-use crate::auth::{Access, Principal};
-use crate::model::{ErrorKind, Result};
 use crate::{durable, json};
 
 #[derive(PartialEq, Serialize)]
@@ -23,14 +21,6 @@ pub struct Progress {
 impl Admin {
     pub async fn delay_progress(&self) -> Progress {
         progress(self).await
-    }
-}
-
-impl Broker {
-    /// Refused as a 5.x broker does by default.
-    pub fn recall(&self, who: &Principal, topic: &str) -> Result<()> {
-        self.authorizer.require(who, Access::Publish(topic))?;
-        Err(ErrorKind::Forbidden.because("this broker does not recall timer messages"))
     }
 }
 

@@ -6,6 +6,7 @@ use std::hash::BuildHasher;
 use std::rc::{Rc, Weak};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use corestage_shards::SelectionId;
 use corestage_shards::filter::Filter;
 use foldhash::fast::RandomState;
 
@@ -24,6 +25,7 @@ static LONG_BYTES: AtomicUsize = AtomicUsize::new(0);
 type Table = RefCell<BTreeMap<u64, Weak<Compiled>>>;
 
 /// What came of compiling an expression.
+#[derive(Clone)]
 pub struct Expression {
     is_sql: bool,
     compiled: Result<Rc<Compiled>, (ErrorKind, String)>,
@@ -33,6 +35,7 @@ pub struct Expression {
 struct Compiled {
     text: Box<str>,
     filter: Filter,
+    id: SelectionId,
     hash: u64,
     table: Rc<Table>,
     long_bytes: &'static AtomicUsize,
@@ -64,6 +67,13 @@ impl Drop for Compiled {
 }
 
 impl Expression {
+    /// Equal for equal expressions.
+    pub fn id(&self) -> SelectionId {
+        self.compiled
+            .as_ref()
+            .map_or_else(|_| SelectionId::of(""), |it| it.id)
+    }
+
     pub fn filter(&self, config: &BrokerConfig) -> Result<Filter> {
         if self.is_sql {
             super::filters::check_sql_enabled(config)?;
@@ -118,6 +128,7 @@ impl Expressions {
         let compiled = Rc::new(Compiled {
             filter: parse(text).map_err(|why| (ErrorKind::InvalidFilter, why.to_string()))?,
             text: text.into(),
+            id: SelectionId::of(&format!("{is_sql} {text}")),
             hash,
             table: self.table.clone(),
             long_bytes: self.long_bytes,

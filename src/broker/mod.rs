@@ -28,10 +28,12 @@ mod locks;
 mod membership;
 mod offset_moved;
 mod offsets;
+mod pop;
 mod produce;
 mod pull;
 mod query;
 mod queues;
+mod recall;
 mod reply;
 mod retry;
 mod session;
@@ -48,8 +50,10 @@ use corestage_shards::env::LocalBoxFuture;
 use corestage_shards::signal::Semaphore;
 
 use self::budget::Budget;
+pub use self::expressions::Expression;
 use self::expressions::Expressions;
 pub use self::lifecycle::cold_distance_bytes;
+pub use self::pop::{Found, POP_MESSAGES_MAX, PopRequest};
 pub use self::produce::Produced;
 pub use self::pull::{Delivery, PullReceiver, PullRequest};
 pub use self::query::Index;
@@ -87,6 +91,7 @@ pub struct Broker {
     buffers: PropertyBuffers,
     filters: Expressions,
     copies: Semaphore,
+    lines: pop::Lines,
     tasks: TaskGroup,
 }
 
@@ -119,6 +124,7 @@ impl Broker {
             buffers: PropertyBuffers::default(),
             filters: Expressions::new(router.config().expression_bytes_max()),
             copies: Semaphore::new(COPIES_MAX),
+            lines: pop::Lines::default(),
             tasks: TaskGroup::default(),
         })
     }

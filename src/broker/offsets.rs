@@ -83,7 +83,11 @@ impl Broker {
 }
 
 /// Where a group with no offset in the queue starts. `None` leaves it to the client.
-async fn first_offset(broker: &Broker, group: Group, queue: QueueKey) -> Option<QueueOffset> {
+pub(super) async fn first_offset(
+    broker: &Broker,
+    group: Group,
+    queue: QueueKey,
+) -> Option<QueueOffset> {
     let (name, topic, now) = (group.clone(), queue.topic.clone(), Timestamp::now());
     let is_known = broker.router.ask_shards(move |shard| {
         let mut queues = (0..QUEUES_SEARCHED_MAX).map(|id| QueueKey::new(topic.as_str(), id));

@@ -9,7 +9,9 @@ use std::rc::Rc;
 
 use corestage_shards::record::Record;
 use corestage_shards::signal::completion;
-use corestage_shards::{Append, AppendError, Content, Deferral, QueueKey, Replicated, Stored};
+use corestage_shards::{
+    Append, AppendError, Content, Deferral, QueueKey, Recall, Replicated, Stored, properties,
+};
 use futures_lite::future::or;
 use smallvec::smallvec;
 
@@ -17,7 +19,7 @@ use super::validate::{self, Invalid};
 use super::{Backpressure, Broker};
 use crate::auth::{Access, Principal};
 use crate::config::BrokerConfig;
-use crate::model::{Error, ErrorKind, Produce, Result};
+use crate::model::{Error, ErrorKind, Produce, RecallHandle, Result};
 use crate::stats::counters::{InFlight, Operation, Outcome};
 
 /// A send that is as safe as the flush mode promises.
@@ -25,6 +27,8 @@ pub struct Produced<'a> {
     pub stored: &'a Stored,
     pub queue: &'a QueueKey,
     pub config: &'a BrokerConfig,
+    /// For a timer message with a unique key.
+    pub recall_handle: Option<&'a RecallHandle>,
 }
 
 /// Takes the result of one send, on the caller's core. It may run before [`Broker::produce`] returns.
@@ -57,6 +61,7 @@ impl Broker {
                 send.refuse(error);
                 Backpressure::None
             }
+            Err(Invalid::Recall(recall)) => send.recall(recall, request.queue_id),
             Err(Invalid::Missing(_)) => send.submit_creating(request.into_owned()),
         }
     }
@@ -73,11 +78,31 @@ impl Broker {
 
     /// [`store`](Self::store), for an operation whose success promises as much as a send's does.
     pub(super) async fn store_replicated(&self, append: Append) -> Result<()> {
-        match self.store(append).await?.replicated {
-            Replicated::AsPromised => Ok(()),
-            Replicated::NoSlave | Replicated::SlaveTimeout => Err(ErrorKind::NotReplicated
-                .because("the master has stored the message, but no slave has confirmed it")),
-        }
+        check_replicated(self.store(append).await?.replicated)
+    }
+
+    /// It has yet to be told where the message is stored.
+    #[cold]
+    fn recall_handle(&self, append: &Append) -> Option<Box<RecallHandle>> {
+        let Deferral::Until(due) = append.deferral else {
+            return None;
+        };
+        let key = properties::get_str(&append.messages[0].properties, properties::UNIQUE_KEY);
+        Some(Box::new(RecallHandle {
+            topic: append.queue.topic.clone(),
+            broker_name: self.config().broker_name.clone(),
+            due,
+            unique_key: key.filter(|it| !it.contains(' '))?.to_owned(),
+            origin: None,
+        }))
+    }
+}
+
+pub(super) fn check_replicated(replicated: Replicated) -> Result<()> {
+    match replicated {
+        Replicated::AsPromised => Ok(()),
+        Replicated::NoSlave | Replicated::SlaveTimeout => Err(ErrorKind::NotReplicated
+            .because("the master has stored this, but no slave has confirmed it")),
     }
 }
 
@@ -94,9 +119,13 @@ impl<S: SendSink> Pending<S> {
         let (queue, bytes) = (append.queue.clone(), validate::record_bytes(&append));
         let (shard, cost) = (broker.router.shard_of(&queue), bytes.max(memory_bytes));
         let has_room = broker.budgets[shard.index()].spend(cost);
+        let handle = match append.deferral {
+            Deferral::None => None,
+            _ => broker.recall_handle(&append),
+        };
         let finish = move |result| {
             self.broker.budgets[shard.index()].refund(cost);
-            self.answer(&queue, bytes, result);
+            self.answer(&queue, bytes, handle, result);
         };
         if has_room {
             broker.router.append(shard, append, finish);
@@ -124,16 +153,46 @@ impl<S: SendSink> Pending<S> {
         })
     }
 
-    fn answer(self, queue: &QueueKey, bytes: usize, result: Result<Stored, AppendError>) {
+    /// It is answered as the recalled message was.
+    #[cold]
+    fn recall(self, recall: Box<Recall>, queue_id: i32) -> Backpressure {
+        let queue = QueueKey::new(recall.topic.as_str(), queue_id.max(0) as u32);
+        Backpressure::wait(async move {
+            match self.broker.recall_anywhere(*recall).await {
+                Ok(stored) => {
+                    (self.sink)(Ok(Produced {
+                        stored: &stored,
+                        queue: &queue,
+                        config: &self.broker.config(),
+                        recall_handle: None,
+                    }));
+                    self.counted.end(Outcome::Nothing);
+                }
+                Err(error) => self.refuse(error),
+            }
+        })
+    }
+
+    fn answer(
+        self,
+        queue: &QueueKey,
+        bytes: usize,
+        mut handle: Option<Box<RecallHandle>>,
+        result: Result<Stored, AppendError>,
+    ) {
         let stored = match &result {
             Ok(stored) => stored,
             Err(error) => return self.refuse(error.clone().into()),
         };
         let config = &self.broker.config();
+        if let Some(handle) = &mut handle {
+            handle.origin = stored.physical_offsets.first().copied();
+        }
         (self.sink)(Ok(Produced {
             stored,
             queue,
             config,
+            recall_handle: handle.as_deref(),
         }));
         let moved = Outcome::moved(&queue.topic, stored.physical_offsets.len(), bytes);
         self.counted.end(moved);

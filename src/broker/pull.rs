@@ -13,15 +13,16 @@ use std::time::Duration;
 use corestage_shards::filter::Filter;
 use corestage_shards::signal::{Semaphore, Signal};
 use corestage_shards::{
-    Consumer, Group, PARKED_PULLS_MAX, Pull, PullLimit, PullStatus, Pulled, QueueKey, QueueOffset,
-    QueueRange, SelectionId, Shard, runtime,
+    Consumer, Group, PARKED_PULLS_MAX, Pull, PullLimit, PullStatus, Pulled, QueueId, QueueKey,
+    QueueOffset, QueueRange, SelectionId, Shard, Topic, runtime,
 };
 
 use super::expressions::Expression;
 use super::{Backpressure, Broker, Session, filters, follower, offset_moved, slow_groups};
 use crate::auth::Principal;
+use crate::metadata::TopicView;
 use crate::model::limits::RECORDS_BYTES_MAX;
-use crate::model::{Perm, Result, names};
+use crate::model::{Error, ErrorKind, Perm, Result, SubscriptionGroupConfig, names};
 use crate::stats::counters::{Operation, Outcome};
 
 /// The most long polls that one connection may have open. A client has one for each queue that it reads.
@@ -68,7 +69,7 @@ pub struct ConnectionPulls {
 }
 
 /// Stands in for a long poll's place among its connection's requests in flight, until it is answered.
-struct LongPollPermit<'a>(&'a ConnectionPulls);
+pub(super) struct LongPollPermit<'a>(&'a ConnectionPulls);
 
 impl Default for ConnectionPulls {
     fn default() -> Self {
@@ -83,6 +84,11 @@ impl Default for ConnectionPulls {
 impl ConnectionPulls {
     pub async fn long_polls_answered(&self) {
         self.eased.until(|| self.long_polls.get() == 0).await;
+    }
+
+    pub(super) fn require_long_poll(&self) -> Result<LongPollPermit<'_>> {
+        self.admit_long_poll()
+            .ok_or_else(|| too_many_waiting(LONG_POLLS_MAX, "connection"))
     }
 
     fn admit_long_poll(&self) -> Option<LongPollPermit<'_>> {
@@ -203,10 +209,7 @@ impl PendingPull {
                 PullStatus::TooManyParked => (PARKED_PULLS_MAX, "shard"),
                 _ => return Ok(pulled),
             };
-            bail!(
-                LimitExceeded,
-                "{count} pulls are already waiting on this {place}"
-            )
+            Err(too_many_waiting(count, place))
         }
         .await;
         let mut pulled = match result {
@@ -320,7 +323,12 @@ impl PendingPull {
             if committed == Some(Ok(true)) || consumer.disagreement.is_some() {
                 Box::pin(shard.check_commit(&group, queue, COMMIT_CHECK_STEPS)).await;
             }
-            shard.pull(pull).await
+            let popped = shard.is_popped(&group, queue).then(|| queue.clone());
+            let mut pulled = shard.pull(pull).await;
+            if let (Some(queue), Ok(pulled)) = (popped, &mut pulled) {
+                shard.leave_out_acked(&group, &queue, pulled);
+            }
+            pulled
         };
         Ok(match broker.router.core_of(id) == broker.router.core() {
             true => job(broker.router.shard(id)).await?,
@@ -346,27 +354,7 @@ impl PendingPull {
     fn check(&self) -> Result<Subscribed> {
         let (broker, request) = (&self.broker, &self.request);
         let (group, QueueKey { topic, id }) = (&request.group, &request.queue);
-        check_readable(broker)?;
-        let Some(settings) = broker.metadata.group(group.as_str()) else {
-            bail!(NoGroup, "the group {group} has been deleted");
-        };
-        if !settings.consume_enable {
-            bail!(
-                Forbidden,
-                "the group {group} may not consume (consumeEnable)"
-            );
-        }
-        let view = broker.metadata.known_topic(topic.as_str())?;
-        if !view.perm.contains(Perm::READ) {
-            bail!(Forbidden, "the topic {topic} may not be read");
-        }
-        if id.0 >= view.read_queues {
-            let (id, count) = (id.0 as i32, view.read_queues);
-            bail!(
-                InvalidQueue,
-                "queueId {id} is illegal: the topic {topic} has {count} read queues"
-            );
-        }
+        let (settings, _) = check_consumable(broker, group, topic, Some(*id))?;
         let member = broker.clients.member(self.session.peer, group);
         let consumer = broker.clients.consumer(member.as_deref(), group, topic);
         let own = member.as_ref().map(|it| &it.table);
@@ -404,6 +392,44 @@ impl PendingPull {
         }
         pulled
     }
+}
+
+fn too_many_waiting(count: usize, place: &str) -> Error {
+    ErrorKind::LimitExceeded.because(format_args!(
+        "{count} pulls are already waiting on this {place}"
+    ))
+}
+
+/// Whether the settings of the broker, the group and the topic let the group read the topic, or that queue of it.
+#[inline]
+pub(super) fn check_consumable(
+    broker: &Broker,
+    group: &Group,
+    topic: &Topic,
+    queue: Option<QueueId>,
+) -> Result<(Rc<SubscriptionGroupConfig>, TopicView)> {
+    check_readable(broker)?;
+    let Some(settings) = broker.metadata.group(group.as_str()) else {
+        bail!(NoGroup, "the group {group} has been deleted");
+    };
+    if !settings.consume_enable {
+        bail!(
+            Forbidden,
+            "the group {group} may not consume (consumeEnable)"
+        );
+    }
+    let view = broker.metadata.known_topic(topic.as_str())?;
+    if !view.perm.contains(Perm::READ) {
+        bail!(Forbidden, "the topic {topic} may not be read");
+    }
+    if let Some(id) = queue.filter(|id| id.0 >= view.read_queues) {
+        let (id, count) = (id.0 as i32, view.read_queues);
+        bail!(
+            InvalidQueue,
+            "queueId {id} is illegal: the topic {topic} has {count} read queues"
+        );
+    }
+    Ok((settings, view))
 }
 
 fn check_readable(broker: &Broker) -> Result<()> {

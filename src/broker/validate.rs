@@ -7,12 +7,13 @@ use std::cell::RefCell;
 use bytes::{Bytes, BytesMut};
 use corestage_shards::record::{self, sys_flag};
 use corestage_shards::{
-    APPEND_BYTES_MAX, APPEND_MESSAGES_MAX, Append, Content, Deferral, QueueId, QueueKey, properties,
+    APPEND_BYTES_MAX, APPEND_MESSAGES_MAX, Append, Content, Deferral, QueueId, QueueKey, Recall,
+    properties,
 };
 use smallvec::{SmallVec, smallvec};
 
 use super::deferral::{self, DeliveryOptions, illegal};
-use super::{Broker, Payload, Produce, retry};
+use super::{Broker, Payload, Produce, recall, retry};
 use crate::config::BrokerConfig;
 use crate::metadata::TopicView;
 use crate::model::limits::RECORDS_BYTES_MAX;
@@ -41,6 +42,8 @@ pub enum Invalid {
     Refused(Error),
     /// Create it and try again.
     Missing(Missing),
+    /// It asks for this, and is not to be stored.
+    Recall(Box<Recall>),
 }
 
 pub enum Missing {
@@ -68,6 +71,7 @@ impl Broker {
             match self.validate(request) {
                 Ok(append) => return Ok(append),
                 Err(Invalid::Refused(error)) => return Err(error),
+                Err(Invalid::Recall(_)) => return Err(recall::not_pending()),
                 Err(Invalid::Missing(missing)) => self.create(missing, request).await?,
             }
         }
@@ -155,6 +159,9 @@ impl Broker {
                 return Err(properties_too_long().into());
             }
             append.deferral = options.deferral(config, false)?;
+            if let Some(key) = options.recalled_key {
+                return Err(as_recall(request, key, append.deferral));
+            }
             if let Some(priority) = options
                 .priority()
                 .filter(|_| request.payload == Payload::Message)
@@ -209,6 +216,20 @@ impl Broker {
             bail!(Forbidden, "only the broker writes to the topic {name}");
         }
         topic.ok_or(Invalid::Missing(Missing::Topic))
+    }
+}
+
+#[cold]
+fn as_recall(request: &Produce<'_>, key: &[u8], deferral: Deferral) -> Invalid {
+    match (request.payload, deferral) {
+        (Payload::Message, Deferral::Until(due)) => {
+            let key = String::from_utf8_lossy(key);
+            Invalid::Recall(Box::new(recall::by_key(request.topic.clone(), &key, due)))
+        }
+        _ => Invalid::Refused(ErrorKind::NotRecalled.because(format_args!(
+            "a message with {} must be sent alone, with the time of the message that it recalls, and before that time",
+            property::TIMER_CANCEL
+        ))),
     }
 }
 
@@ -297,6 +318,12 @@ fn split_batch(
     for entry in batch {
         let options = DeliveryOptions::of(entry.properties);
         options.check_supported()?;
+        if options.recalled_key.is_some() {
+            return Err(illegal(format_args!(
+                "a message in a batch cannot recall another ({})",
+                property::TIMER_CANCEL
+            )));
+        }
         if options.priority().is_some() {
             return Err(illegal(format_args!(
                 "a message in a batch cannot have a priority ({})",

@@ -38,8 +38,6 @@ pub(super) const UNSUPPORTED: &[Unsupported] = &[
     lacking("light message queues", &["enableLmq", "enableMultiDispatch"], &["false"]),
     lacking("store plug-ins", &["messageStorePlugIn"], &[""]),
     lacking("filter servers", &["filterServerNums"], &["0"]),
-    lacking("POP consumption", &["defaultMessageRequestMode"], &["PULL"]),
-    lacking("recalling messages", &["recallMessageEnable"], &["false"]),
     lacking("turning pull consumers away", &["rejectPullConsumerEnable"], &["false"]),
     lacking("turning lite pull consumers away", &["litePullMessageEnable"], &["true"]),
     lacking("switching timers off", &["timerWheelEnable"], &["true"]),

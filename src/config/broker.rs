@@ -16,6 +16,7 @@ use super::table::DefaultValue::{Computed, Text};
 use super::table::{Table, table};
 use super::{host, overrides, properties};
 use crate::durable::SaveError;
+use crate::model::RequestMode;
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
@@ -178,6 +179,10 @@ table! {
     enable_property_filter: bool = "enablePropertyFilter", BOOL, Text("false"), Live;
     /// Apply a group's SQL92 filter to its retried messages too.
     filter_support_retry: bool = "filterSupportRetry", BOOL, Text("false"), Live;
+    /// How a consumer that leaves its rebalancing to the broker reads a topic for which `mqadmin setConsumeMode` has set nothing.
+    default_message_request_mode: RequestMode = "defaultMessageRequestMode", choice::<RequestMode>(), Text("PULL"), Live;
+    /// If that is `POP`, a member pops the queues of this many others beside its own. With 0 or less, it pops all.
+    default_pop_share_queue_num: i32 = "defaultPopShareQueueNum", Number(-1i32, i32::MAX), Text("-1"), Live;
     /// The most messages in the answer to a query by key.
     max_msgs_num_batch: u32 = "maxMsgsNumBatch", Number(1u32, 65_536), Text("64"), Live;
     /// The most messages in the answer to a query by unique key.
@@ -188,6 +193,8 @@ table! {
     message_delay_level: Vec<Duration> = "messageDelayLevel", DELAY_LEVELS, Text("1s 5s 10s 30s 1m 2m 3m 4m 5m 6m 7m 8m 9m 10m 20m 30m 1h 2h"), Restart;
     /// The longest delay that a timer message may ask for.
     timer_max_delay: Duration = "timerMaxDelaySec", seconds_from(1), Text("259200"), Live;
+    /// Let producers recall a timer message that is not yet due.
+    recall_message_enable: bool = "recallMessageEnable", BOOL, Text("true"), Live;
     /// Time between saves of `delayOffset.json`.
     flush_delay_offset_interval: Duration = "flushDelayOffsetInterval", millis_from(1), Text("10000"), Restart;
     /// Refuse transactional messages.

@@ -3,6 +3,8 @@
 use std::path::Path;
 use std::sync::LazyLock;
 
+use corestage_shards::{RECALLED_MAX, RECALLED_TIMER_BYTES, UNACKED_MAX, UNACKED_MESSAGE_BYTES};
+
 use super::BrokerConfig;
 
 const MIB: u64 = 1 << 20;
@@ -81,6 +83,20 @@ impl BrokerConfig {
     /// For the long filter expressions of the pulls in progress, on all cores together.
     pub fn expression_bytes_max(&self) -> usize {
         EXPRESSION_BYTES_MAX.min(self.memory_budget() / 16) as usize
+    }
+
+    /// Of popped messages that are not acknowledged.
+    pub fn unacked_per_shard(&self, shard_count: usize) -> usize {
+        self.rows_per_shard(shard_count, 8 * UNACKED_MESSAGE_BYTES, UNACKED_MAX)
+    }
+
+    /// Of recalled timers that are not yet due.
+    pub fn recalled_per_shard(&self, shard_count: usize) -> usize {
+        self.rows_per_shard(shard_count, 32 * RECALLED_TIMER_BYTES, RECALLED_MAX)
+    }
+
+    fn rows_per_shard(&self, shard_count: usize, budget_per_row: usize, max: usize) -> usize {
+        max.min((self.memory_budget() / (shard_count * budget_per_row) as u64) as usize)
     }
 
     pub fn cache_bytes_per_shard(&self, shard_count: usize) -> u64 {

@@ -25,6 +25,7 @@ const CRC_DIGITS: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+#[expect(clippy::large_enum_variant, reason = "nearly every record is a change")]
 pub(super) enum Record {
     Changed {
         change: Change,

@@ -53,6 +53,10 @@ pub enum ErrorKind {
     NotFound,
     /// A search found nothing.
     NoMatch,
+    /// The popped message has another lease by now, or none.
+    StaleReceipt,
+    /// A recall is too late, or names no timer message of this broker.
+    NotRecalled,
 
     /// This broker cannot do it now, and another may: the disk is full, it is stopping, or it is not the master.
     Unavailable,
@@ -61,7 +65,7 @@ pub enum ErrorKind {
     /// This broker does not know the answer yet. A client would take any error for one, so a front end closes the
     /// connection instead.
     NotKnown,
-    /// The master has the message, and no slave has confirmed it.
+    /// The master has the message or the change, and no slave has confirmed it.
     NotReplicated,
     /// A client that the broker had to ask failed or is gone.
     ClientFailed,
@@ -121,6 +125,7 @@ impl From<ShardError> for Error {
     fn from(error: ShardError) -> Self {
         match error {
             ShardError::Refused(cause) => cause.into(),
+            ShardError::Full(cause) => ErrorKind::LimitExceeded.because(cause),
             error => ErrorKind::Store.because(error),
         }
     }

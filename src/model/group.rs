@@ -31,6 +31,9 @@ pub struct SubscriptionGroupConfig {
     #[serde(skip_serializing_if = "is_default")]
     pub group_sys_flag: i32,
     pub notify_consumer_ids_changed_enable: bool,
+    /// Ours alone, by topic. Only `setConsumeMode` changes them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub request_modes: BTreeMap<SmolStr, RequestModeSetting>,
     pub retry_max_times: i32,
     pub retry_queue_nums: i32,
     #[serde(skip_serializing_if = "is_default")]
@@ -53,6 +56,7 @@ impl SubscriptionGroupConfig {
             group_retry_policy: GroupRetryPolicy::default(),
             group_sys_flag: 0,
             notify_consumer_ids_changed_enable: true,
+            request_modes: BTreeMap::new(),
             retry_max_times: 16,
             retry_queue_nums: 1,
             subscription_data_set: None,
@@ -65,6 +69,23 @@ impl Default for SubscriptionGroupConfig {
     fn default() -> Self {
         Self::new("")
     }
+}
+
+/// How a consumer that leaves its rebalancing to the broker is told to read a topic.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+#[value(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum RequestMode {
+    Pull,
+    Pop,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RequestModeSetting {
+    pub mode: RequestMode,
+    /// A member pops the queues of this many others beside its own. With 0 or less, it pops all.
+    pub pop_share_queue_num: i32,
 }
 
 /// When a gRPC consumer gets a failed message again. What is `None` has RocketMQ's default.

@@ -39,6 +39,8 @@ pub const SUBSCRIPTION_BYTES_MAX: usize = 256 << 20;
 pub const CLIENT_ID_BYTES_MAX: usize = 1024;
 /// Queues in one request to lock or unlock.
 pub const LOCK_QUEUES_MAX: usize = TOPIC_QUEUES_MAX as usize;
+/// Elements of one batch ack.
+pub const BATCH_ACKS_MAX: usize = 65_536;
 /// A list that is written as one text: a header's field with many names, or changes to a config.
 pub const LIST_TEXT_BYTES_MAX: usize = 512 << 10;
 
@@ -70,6 +72,8 @@ pub enum Limit {
     ClientId,
     #[error("one request locks or unlocks at most {LOCK_QUEUES_MAX} queues")]
     LockQueues,
+    #[error("one batch has at most {BATCH_ACKS_MAX} acks")]
+    BatchAcks,
     #[error("a list of names or of settings takes at most {LIST_TEXT_BYTES_MAX} bytes")]
     ListText,
 }

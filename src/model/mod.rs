@@ -17,6 +17,7 @@ mod message_id;
 pub mod names;
 mod produce;
 pub mod property;
+mod recall_handle;
 mod release;
 mod topic;
 
@@ -26,6 +27,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use group::*;
 pub use message_id::{MessageId, MessageIdError};
 pub use produce::{Payload, Produce};
+pub use recall_handle::RecallHandle;
 pub(crate) use release::codes;
 pub use release::{Language, Version};
 pub use topic::*;

@@ -104,6 +104,7 @@ codes! {
     POP_MESSAGE = 200050,
     ACK_MESSAGE = 200051,
     CHANGE_MESSAGE_INVISIBLETIME = 200053,
+    NOTIFICATION = 200054,
     BATCH_ACK_MESSAGE = 200151,
 }
 
@@ -145,4 +146,9 @@ codes! {
     FLOW_CONTROL = 215,
     ILLEGAL_OPERATION = 604,
     GO_AWAY = 1500,
+}
+
+impl ResponseCode {
+    /// To a pop that has found nothing. 4.x has another name for this number.
+    pub const POLLING_TIMEOUT: Self = Self::DELETE_ACL_CONFIG_FAILED;
 }

@@ -9,6 +9,7 @@ mod field;
 mod frame;
 mod header;
 mod outgoing;
+pub mod pop;
 mod pull;
 mod recent;
 mod send;

@@ -181,6 +181,8 @@ impl From<ErrorKind> for ResponseCode {
             StaleSubscription => Self::SUBSCRIPTION_NOT_LATEST,
             GroupOffline => Self::CONSUMER_NOT_ONLINE,
             NoMatch => Self::QUERY_NOT_FOUND,
+            StaleReceipt => Self::NO_MESSAGE,
+            NotRecalled => Self::ILLEGAL_OPERATION,
             ClientTimeout => Self::CONSUME_MSG_TIMEOUT,
             // Producers answer this code by trying another broker.
             Unavailable | NotKnown => Self::SERVICE_NOT_AVAILABLE,

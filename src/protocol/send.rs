@@ -10,7 +10,7 @@ use super::{
     Envelope, FieldError, Frame, FrameWriter, Reply, ReplyTo, RequestCode, ResponseCode, ToField,
     Value,
 };
-use crate::model::{MessageId, names};
+use crate::model::{MessageId, RecallHandle, names};
 
 #[derive(Debug, Clone)]
 pub struct SendHeader<'a> {
@@ -165,6 +165,7 @@ pub struct SendReply<'a> {
     pub queue_offset: QueueOffset,
     pub region: &'a str,
     pub trace_on: bool,
+    pub recall_handle: Option<&'a RecallHandle>,
 }
 
 impl Reply for SendReply<'_> {
@@ -175,6 +176,7 @@ impl Reply for SendReply<'_> {
             .known_field("queueOffset", self.queue_offset)
             .known_field("MSG_REGION", self.region)
             .known_field("TRACE_ON", self.trace_on)
+            .optional_field("recallHandle", self.recall_handle.map(ToString::to_string))
             .finish(&[]);
     }
 }

@@ -10,7 +10,7 @@ use super::answers::{listing, listing_as};
 use super::{Answer, Call};
 use crate::broker::{Admin, Broker};
 use crate::clients::ClientReport;
-use crate::model::MessageQueue;
+use crate::model::{MessageQueue, RequestMode};
 use crate::protocol::{Response, ResponseCode};
 
 pub async fn consumer_connections(broker: Rc<Broker>, call: Call) -> Answer {
@@ -41,15 +41,17 @@ pub async fn assignment(broker: Rc<Broker>, call: Call) -> Answer {
     #[serde(rename_all = "camelCase")]
     struct Assignment {
         message_queue: MessageQueue,
-        mode: &'static str,
+        mode: RequestMode,
     }
-    let assign = |message_queue| Assignment {
-        message_queue,
-        mode: "PULL",
-    };
     let (query, asker) = (call.read_body().await?, call.session.peer);
     let queues = broker.assign_queues(&call.who, asker, &query).await?;
-    let assignments = queues.map(|it| Vec::from_iter(it.into_iter().map(assign)));
+    let assignments = queues.map(|(queues, mode)| {
+        let assign = |message_queue| Assignment {
+            message_queue,
+            mode,
+        };
+        Vec::from_iter(queues.into_iter().map(assign))
+    });
     listing(BTreeMap::from_iter(
         assignments.map(|it| ("messageQueueAssignments", it)),
     ))

@@ -14,6 +14,7 @@ mod dispatch;
 mod groups;
 mod listen;
 mod members;
+mod pop;
 mod progress;
 mod pull;
 mod queries;

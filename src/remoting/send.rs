@@ -77,9 +77,9 @@ pub async fn send_back(broker: Rc<Broker>, call: Call) -> Answer {
 }
 
 pub async fn recall(broker: Rc<Broker>, call: Call) -> Answer {
-    let topic: Option<SmolStr> = call.optional("topic")?;
-    broker.recall(&call.who, &topic.unwrap_or_default())?;
-    Ok(Response::success())
+    let (topic, handle) = (call.topic()?, call.required::<SmolStr>("recallHandle")?);
+    let unique_key = broker.recall(&call.who, &topic, &handle).await?;
+    Ok(Response::success().field("msgId", unique_key))
 }
 
 pub async fn delay_progress(admin: Admin, _: Call) -> Answer {
@@ -135,6 +135,7 @@ fn encode(produced: Produced<'_>) -> SendReply<'_> {
         queue_offset: stored.queue_offset,
         region: &config.region_id,
         trace_on: config.trace_on,
+        recall_handle: produced.recall_handle,
     }
 }
 

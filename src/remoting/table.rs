@@ -11,8 +11,8 @@ use std::rc::Rc;
 use corestage_shards::env::LocalBoxFuture;
 
 use super::{
-    Answer, Call, Remoting, accounts, consumers, groups, members, progress, pull, queries, send,
-    settings, topics, transactions,
+    Answer, Call, Remoting, accounts, consumers, groups, members, pop, progress, pull, queries,
+    send, settings, topics, transactions,
 };
 use crate::auth::Principal;
 use crate::broker::{Admin, Broker};
@@ -102,6 +102,13 @@ requests! {
     LOCK_BATCH_MQ:                            Account,     Lists,  consumers::lock_queues;
     UNLOCK_BATCH_MQ:                          Account,     Lists,  consumers::unlock_queues;
 
+    POP_MESSAGE:                              Account,     Direct, pop::pop;
+    NOTIFICATION:                             Account,     Direct, pop::pop;
+    ACK_MESSAGE:                              Account,     Small,  pop::ack;
+    BATCH_ACK_MESSAGE:                        Account,     Lists,  pop::ack_batch;
+    CHANGE_MESSAGE_INVISIBLETIME:             Account,     Small,  pop::change_invisible_time;
+    SET_MESSAGE_REQUEST_MODE:                 Admin,       Lists,  pop::set_request_mode;
+
     SEARCH_OFFSET_BY_TIMESTAMP:               Account,     Small,  queries::offset_by_time;
     GET_MAX_OFFSET:                           Account,     Small,  queries::max_offset;
     GET_MIN_OFFSET:                           Account,     Small,  queries::min_offset;
@@ -187,12 +194,6 @@ pub const NOT_SERVED: &[RequestCode] = &[
     RequestCode::RESET_CONSUMER_CLIENT_OFFSET,
     RequestCode::GET_CONSUMER_STATUS_FROM_CLIENT,
     RequestCode::PUSH_REPLY_MESSAGE_TO_CLIENT,
-    // POP.
-    RequestCode::SET_MESSAGE_REQUEST_MODE,
-    RequestCode::POP_MESSAGE,
-    RequestCode::ACK_MESSAGE,
-    RequestCode::BATCH_ACK_MESSAGE,
-    RequestCode::CHANGE_MESSAGE_INVISIBLETIME,
     // Filter servers.
     RequestCode::REGISTER_FILTER_SERVER,
     RequestCode::REGISTER_MESSAGE_FILTER_CLASS,

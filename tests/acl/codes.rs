@@ -25,8 +25,9 @@ const NEED_SUB: [i32; 2] = [12, 300];
 /// A consumer that was refused 14 and served 30 would skip its backlog.
 const NEED_EITHER: [i32; 7] = [14, 29, 30, 31, 32, 202, 351];
 const NEED_GROUP: [i32; 7] = [35, 36, 38, 203, 309, 343, 352];
-const NEED_GROUP_AND_SUB: [i32; 14] = [
-    11, 15, 34, 41, 42, 46, 208, 222, 223, 303, 321, 345, 361, 400,
+const NEED_GROUP_AND_SUB: [i32; 19] = [
+    11, 15, 34, 41, 42, 46, 208, 222, 223, 303, 321, 345, 361, 400, 200050, 200051, 200053, 200054,
+    200151,
 ];
 
 /// All that have a name, and a few that nobody knows.
@@ -42,6 +43,7 @@ fn request(code: Code, topic: &str, group: &str) -> Request {
         "clientId": "client", "topic": topic,
         "consumerGroup": group, "group": group, "subscriptionData": subscription,
         "consumerDataSet": [{"groupName": group, "subscriptionDataSet": [subscription]}],
+        "acks": [{"c": group, "t": topic, "q": 0, "so": 0, "pt": 0, "b": "AQ=="}],
         "mqSet": [{"topic": topic, "queueId": 0}],
     });
     let numbers = [
@@ -58,10 +60,14 @@ fn request(code: Code, topic: &str, group: &str) -> Request {
         "count",
         "offset",
         "delayLevel",
+        "invisibleTime",
+        "pollTime",
     ];
     let request = Request::new(code)
         .json_body(&body)
         .field("key", "key")
+        .field("extraInfo", "0 0 0 0")
+        .field("recallHandle", "handle")
         .field("clientId", "client")
         .field("msgId", "7F00000100002A9F0000000000000000");
     let request = numbers.iter().fold(request, |it, key| it.field(key, 0));

@@ -28,11 +28,16 @@ const STACK_BYTES: usize = 8 << 20;
 
 /// What the default seeds must reach, or the simulator has gone soft.
 const REACHED: &[&str] = &[
+    "clients: acks",
     "clients: commits",
     "clients: deliveries",
+    "clients: expiries timed",
     "clients: locks granted",
     "clients: locks refused",
+    "clients: messages popped again",
     "clients: pulls from a replica",
+    "clients: recalls",
+    "clients: recalls too late",
     "consumers: groups stopped",
     "consumers: kills",
     "consumers: new subscriptions",

@@ -37,6 +37,8 @@ pub struct Plan {
     pub topics: usize,
     pub queues: usize,
     pub groups: Vec<GroupPlan>,
+    /// The producer also sends timer messages, and recalls them.
+    pub recalls: bool,
     pub timers: Timers,
     pub steps: usize,
 }
@@ -56,6 +58,8 @@ pub enum Kind {
     Orderly,
     /// It has one member, since each would be a reader of its own.
     Broadcast,
+    Pop,
+    OrderlyPop,
 }
 
 /// The periods that a Java client lets its user set.
@@ -104,6 +108,10 @@ impl Plan {
         if world.one_in(3) {
             groups.push(group("Caches", Kind::Broadcast, 0, 1));
         }
+        if world.one_in(3) {
+            let kind = world.pick(&[Kind::Pop, Kind::Pop, Kind::OrderlyPop]);
+            groups.push(group("Poppers", kind, 0, 1 + world.below(2)));
+        }
         let period = Duration::from_millis(match is_orderly {
             true => 3000,
             false => world.pick(&[700, 1500]),
@@ -120,6 +128,7 @@ impl Plan {
             topics,
             queues: world.pick(&[2, 2, 3]),
             groups,
+            recalls: world.one_in(4),
             timers: match has_defaults {
                 true => Timers::DEFAULT,
                 false => Timers::every(period),

@@ -235,12 +235,7 @@ fn a_send_that_asks_for_what_the_broker_lacks_is_refused_by_name() {
     let mut refused = |sent: Draft<'_>, cause| {
         assert_eq!(refusal(user.try_produce(&sent).unwrap(), cause), 13);
     };
-    let names = [
-        "TIMER_DEL_UNIQKEY",
-        "__LITE_TOPIC",
-        "INNER_MULTI_DISPATCH",
-        "INNER_NUM",
-    ];
+    let names = ["__LITE_TOPIC", "INNER_MULTI_DISPATCH", "INNER_NUM"];
     for name in names {
         refused(draft("T", 0, "x").with(name, 1), name);
         refused(
@@ -249,6 +244,7 @@ fn a_send_that_asks_for_what_the_broker_lacks_is_refused_by_name() {
         );
         refused(batch_of_one(&format!("{name}\x011")), name);
     }
+    refused(batch_of_one("TIMER_DEL_UNIQKEY\x011"), "TIMER_DEL_UNIQKEY");
     refused(
         batch_of_one("_SYS_MSG_PRIORITY_\x011"),
         "_SYS_MSG_PRIORITY_",

@@ -143,6 +143,7 @@ impl Answers {
             queue_offset: QueueOffset(0),
             region: "DefaultRegion",
             trace_on: true,
+            recall_handle: None,
         }
         .encode(to, out);
         Ok(())

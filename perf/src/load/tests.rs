@@ -106,6 +106,7 @@ impl Broker {
             queue_offset: QueueOffset(offset as u64),
             region: "here",
             trace_on: false,
+            recall_handle: None,
         }
         .encode(to, out);
     }

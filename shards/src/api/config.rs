@@ -3,8 +3,8 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use crate::ShardId;
 use crate::store::StoreId;
+use crate::{RECALLED_MAX, ShardId, UNACKED_MAX};
 
 /// Bounds the active segment's index, which is in memory, and the work of a restart.
 pub const SEGMENT_BYTES_MAX: u64 = 128 << 20;
@@ -61,6 +61,10 @@ pub struct ShardConfig {
     pub cache_bytes: usize,
     /// A message that lies further than this behind the log's end is cold.
     pub cold_distance_bytes: u64,
+    /// The most messages that groups have popped and not acknowledged.
+    pub unacked_max: usize,
+    /// The most recalled timers that are not yet due.
+    pub recalled_max: usize,
     /// No timer fires before [`release_timers`](crate::Shard::release_timers). A delivery before the saved
     /// offsets are checked would hide that one of them lies past its queue's end.
     pub holds_timers: bool,
@@ -83,6 +87,8 @@ impl ShardConfig {
             ring_bytes: 16 << 20,
             cache_bytes: 64 << 20,
             cold_distance_bytes: 4 << 30,
+            unacked_max: UNACKED_MAX,
+            recalled_max: RECALLED_MAX,
             holds_timers: false,
             takes_over: false,
         }

@@ -1,6 +1,7 @@
 //! What goes into a [`Shard`](crate::Shard) and what comes out. All of it can cross the mesh.
 
 mod config;
+mod pop;
 mod pull;
 mod reader;
 mod retention;
@@ -10,6 +11,7 @@ mod write;
 use std::time::Duration;
 
 pub use config::*;
+pub use pop::*;
 pub use pull::*;
 pub use reader::*;
 pub use retention::*;

@@ -21,6 +21,8 @@ pub struct ShardStats {
     pub parked_pulls: usize,
     pub pending_timers: u64,
     pub open_transactions: usize,
+    /// Popped and not acknowledged, by all groups.
+    pub unacked_messages: usize,
     /// Those of the pending timers and open transactions whose message could not be read, and is tried again.
     pub unreadable_held: usize,
     /// Since the store was made.

@@ -1,13 +1,14 @@
-//! Storing messages and settling transactions.
+//! Storing messages, recalling timers and settling transactions.
 
 use std::net::SocketAddr;
+use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use smallvec::SmallVec;
 
-use crate::{DelayLevel, PhysicalOffset, QueueKey, QueueOffset, Timestamp};
+use crate::{DelayLevel, LogPosition, PhysicalOffset, QueueKey, QueueOffset, Timestamp, Topic};
 
 /// The most that one append may put in the log, all of its records together.
 pub const APPEND_BYTES_MAX: usize = 32 << 20;
@@ -16,6 +17,9 @@ pub const APPEND_MESSAGES_MAX: usize = 65_536;
 /// The most open transactions on one shard. Each takes about 100 bytes of memory and of the snapshot.
 /// No one producer group gets them all.
 pub const OPEN_TRANSACTIONS_MAX: usize = 500_000;
+/// The most recalled timers that are not yet due on one shard, however much memory there is, and what each takes.
+pub const RECALLED_MAX: usize = 4_000_000;
+pub const RECALLED_TIMER_BYTES: usize = 48;
 
 /// One message or one batch for one queue. It is stored whole or not at all.
 #[derive(Clone, Debug)]
@@ -111,6 +115,26 @@ pub enum AppendError {
     Stopping,
     #[error("the store has failed and the broker is stopping")]
     Failed,
+}
+
+/// Names a timer that was given a time and not a level.
+#[derive(Clone, Debug)]
+pub struct Recall {
+    pub topic: Topic,
+    pub unique_key: String,
+    pub due: RangeInclusive<Timestamp>,
+    /// Where it was first stored. Without this, every timer that is due then has to be read.
+    pub origin: Option<LogPosition>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Recalled {
+    /// It will not be delivered. This is what its send was answered with, and whether a slave has the recall.
+    Done(Stored),
+    /// It has been delivered or discarded, or was never here.
+    NotPending,
+    /// The shard has this many recalled timers that are not yet due.
+    TooMany(usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

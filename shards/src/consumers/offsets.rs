@@ -178,6 +178,13 @@ impl Offsets {
         self.version += u64::from(self.changes.remove(&key).is_some());
     }
 
+    /// A pop's entry sets the offset, whatever was committed or held before.
+    pub fn supersede(&mut self, group: &Group, queue: &QueueKey) {
+        self.drop_cursors(group, queue);
+        self.logged(group, queue);
+        self.version += 1;
+    }
+
     /// Takes a leader's entry, before it is applied. Consumers also commit to a follower, above all while the master
     /// is down. Such a commit stays while it is ahead of an offset that the leader has only moved on.
     pub fn follow(&mut self, logged: &Logged, entry: &GroupValue<QueueOffset>) {

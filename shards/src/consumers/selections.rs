@@ -47,8 +47,12 @@ pub struct QueueProgress {
     /// The first message that the group has yet to pass and that the queue still has, or `end`.
     pub next: QueueOffset,
     pub end: QueueOffset,
-    /// The messages from `next` to `end`. Gaps do not count.
+    /// The messages from `next` to `end`. Gaps do not count, nor do messages that were popped and acknowledged.
     pub lag: u64,
+    /// The part of the lag that is hidden by leases.
+    pub in_flight: u64,
+    /// The part that has been popped, is not hidden any more and waits to be popped again.
+    pub retrying: u64,
     /// The part of the lag that the queue's reader has passed already.
     pub held_messages: u64,
     pub held: Option<HeldOffset>,

@@ -96,7 +96,11 @@ impl MemoryIndex {
     pub fn add(&mut self, entry: &Entry<'_>) -> Option<()> {
         let offset = SegmentOffset::of(entry.span.position, self.base)?;
         match entry.meta {
-            Meta::Offset(_) | Meta::Owner(_) | Meta::OwnersUnknown(_) => return Some(()),
+            Meta::Offset(_)
+            | Meta::Owner(_)
+            | Meta::OwnersUnknown(_)
+            | Meta::Window(_)
+            | Meta::Recall { .. } => return Some(()),
             Meta::Gap { count, .. } => {
                 self.has_gap |= count > 0;
                 return Some(());

@@ -40,6 +40,8 @@ pub enum Kind {
     TimerDropped,
     /// Its message could not be read. It is still owed.
     TimerSetAside,
+    /// It is dropped when its turn comes.
+    TimerRecalled,
     Half,
     Checked,
     Commit,
@@ -52,6 +54,8 @@ pub enum Kind {
     /// The log may have lost its end here.
     Gap,
     Offset,
+    /// Messages were popped or acknowledged, or their leases changed.
+    Leases,
     Lock,
     Unlock,
     OwnersUnknown,
@@ -146,6 +150,8 @@ impl<'a> Item<'a> {
             Meta::QueueDeleted { .. } => (Kind::QueueDeleted, None, None),
             Meta::Gap { .. } => (Kind::Gap, None, None),
             Meta::Offset(_) => (Kind::Offset, None, None),
+            Meta::Window(_) => (Kind::Leases, None, None),
+            Meta::Recall { key } => (Kind::TimerRecalled, Some(key.origin), Some(key.due)),
             Meta::Owner(ref it) if it.value.is_some() => (Kind::Lock, None, None),
             Meta::Owner(_) => (Kind::Unlock, None, None),
             Meta::OwnersUnknown(true) => (Kind::OwnersUnknown, None, None),
@@ -162,6 +168,7 @@ impl<'a> Item<'a> {
             | Meta::QueueDeleted { next, .. }
             | Meta::Gap { floor: next, .. } => (Some(*next), None, None),
             Meta::Offset(it) => (it.value, Some(&it.group), None),
+            Meta::Window(it) => (Some(it.offset), Some(&it.group), None),
             Meta::Owner(it) => (None, Some(&it.group), it.value.as_ref()),
             meta => (
                 meta.enqueues().and(entry.record).map(|it| it.queue_offset),

@@ -285,7 +285,10 @@ impl Export {
                 _ => true,
             };
             self.held_found += u64::from(is_alive && item.place != Place::Queue);
-            match is_alive && !is_deleted(&self.last, entry, &mut self.deleted) {
+            match is_alive
+                && !is_recalled(&self.last, entry)
+                && !is_deleted(&self.last, entry, &mut self.deleted)
+            {
                 true => take(&item),
                 false => Ok(()),
             }
@@ -304,12 +307,18 @@ impl Export {
             let bytes = block_on(file.read_at(position - segment.base, bytes as usize))?;
             let entry = Entry::verify(self.files.salt, position, &bytes);
             let entry = entry.ok_or_else(|| corrupt(&self.files, segment, position))?;
-            if !is_deleted(&self.last, &entry, &mut self.deleted) {
+            if !is_recalled(&self.last, &entry)
+                && !is_deleted(&self.last, &entry, &mut self.deleted)
+            {
                 Item::of(&entry).iter().try_for_each(&mut take)?;
             }
         }
         Ok(())
     }
+}
+
+fn is_recalled(last: &State, entry: &Entry<'_>) -> bool {
+    matches!(entry.meta, Meta::Timer { key, .. } if last.timers.is_recalled(key))
 }
 
 fn is_deleted(last: &State, entry: &Entry<'_>, count: &mut u64) -> bool {

@@ -352,6 +352,11 @@ impl LossTracker {
             }
         }
         self.learn_offsets(snapshot, end);
+        for (&key, ()) in snapshot.timers.recalled.iter() {
+            if !self.state.timers.is_recalled(key) {
+                self.note(end, Meta::Recall { key });
+            }
+        }
         for settles in settled {
             self.note(end, self.lost_entry(settles));
         }

@@ -12,13 +12,14 @@ use crate::checksum::Salt;
 use crate::cursor::Cursor;
 use crate::record::Record;
 use crate::{
-    ClientId, DelayLevel, Group, LogPosition, QueueKey, QueueOffset, QueueSerial, Timestamp, Topic,
+    AttemptId, ClientId, DelayLevel, Group, LeaseId, LogPosition, QueueKey, QueueOffset,
+    QueueSerial, Timestamp, Topic,
 };
 
 pub(crate) const HEAD_BYTES: usize = 8;
 /// The most that comes before a record.
 pub(crate) const PREFIX_BYTES_MAX: usize = 80;
-/// The largest entry with no record and no [`GroupValue`].
+/// The largest entry with no record that names no group.
 pub(crate) const NOTE_BYTES_MAX: usize = 192;
 /// In the position of a timer that a [`Meta::Discard`] names. No real position has this bit.
 const SET_ASIDE: u64 = 1 << 63;
@@ -80,6 +81,35 @@ pub(crate) enum Meta {
     Owner(Box<GroupValue<ClientId>>),
     /// Says whether clients may trust locks of which the log knows nothing.
     OwnersUnknown(bool),
+    /// Leases or acknowledges messages for a group that pops, and sets its offset.
+    Window(Box<WindowChange>),
+    /// Says that a pending timer is to be discarded when its turn comes.
+    Recall { key: TimerKey },
+}
+
+/// From here on, the group has leases only between `offset` and `end`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct WindowChange {
+    pub group: Group,
+    pub queue: QueueKey,
+    pub offset: QueueOffset,
+    /// The `end` of the entry before, by which a replay notices that one is lost.
+    pub former_end: QueueOffset,
+    /// The first message that no pop has looked at.
+    pub end: QueueOffset,
+    pub orderly: Option<AttemptId>,
+    /// `None` ends a lease.
+    pub leases: Vec<(QueueOffset, Option<Lease>)>,
+}
+
+/// Says that a message is unacknowledged, and until when the group's pops pass over it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Lease {
+    pub id: LeaseId,
+    pub deadline: Timestamp,
+    /// From the grant to the deadline.
+    pub millis: u32,
+    pub deliveries: u32,
 }
 
 /// What a group has in a queue from here on.
@@ -169,6 +199,7 @@ impl Meta {
             | Self::QueueDeleted { queue, .. } => Some(queue),
             Self::Offset(offset) => Some(&offset.queue),
             Self::Owner(owner) => Some(&owner.queue),
+            Self::Window(change) => Some(&change.queue),
             _ => None,
         }
     }

@@ -198,6 +198,21 @@ impl Shard {
         Ok(())
     }
 
+    /// Resolves when an append that was accepted now would be answered.
+    pub(super) async fn confirmed(&self) -> Result<Replicated, AppendError> {
+        if !self.is_leading() {
+            return Err(AppendError::NotLeader);
+        }
+        let (done, answered) = completion();
+        self.unsafe_yet.borrow_mut().push_back(Accepted {
+            end: self.log.accepted(),
+            shows: None,
+            answer: Some((Stored::default(), Done::Call(Box::new(done)))),
+        });
+        self.acknowledge();
+        Ok(self.supervisor.unless_ended(answered).await??.replicated)
+    }
+
     /// Appends an entry in reserved space. A record gets its place and the store's address here.
     pub(super) fn write(&self, meta: Meta, record: Option<Record<'_>>) -> PhysicalOffset {
         let physical_offset = self.physical(self.log.accepted());

@@ -160,6 +160,7 @@ impl Shard {
             };
             let settles = timer.held();
             match (reading, fate) {
+                _ if self.is_recalled(timer) => drop(self.write(Meta::Discard { settles }, None)),
                 (Reading::Unreadable(cause), _) => self.set_aside(timer, cause)?,
                 (Reading::Intact(copied), Fate::CarryForward) => {
                     written += self.carry_timer(&copied, timer);
@@ -175,10 +176,14 @@ impl Shard {
         Ok(written)
     }
 
-    /// Writes `timer` again in reserved space, or discards it if its queue has been deleted. Gives the
+    fn is_recalled(&self, timer: StoredTimer) -> bool {
+        self.state.borrow().timers.is_recalled(timer.key)
+    }
+
+    /// Writes `timer` again in reserved space, or discards it if it is recalled or its queue has been deleted. Gives the
     /// bytes of the record that it wrote.
     pub(super) fn carry_timer(&self, copied: &Copied, timer: StoredTimer) -> u64 {
-        let live = self.destination_end(copied);
+        let live = (self.destination_end(copied)).filter(|_| !self.is_recalled(timer));
         let Some(serial) = live.and(copied.meta.destination()) else {
             let settles = timer.held();
             self.write(Meta::Discard { settles }, None);

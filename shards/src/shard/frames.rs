@@ -215,6 +215,7 @@ impl Shard {
                         .offsets
                         .borrow_mut()
                         .follow(&self.state.borrow().offsets, it),
+                    Meta::Window(it) => self.offsets.borrow_mut().supersede(&it.group, &it.queue),
                     Meta::TopicDeleted { topic } => {
                         self.note_deletion(topic, entry.span.position);
                         self.forget_topic(topic);

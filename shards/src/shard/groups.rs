@@ -34,11 +34,16 @@ impl Shard {
             .cursors(group, queue)
             .and_then(Cursors::held);
         let passed = held.as_ref().map_or(next, |held| held.committed);
+        let window = self.window(group, queue);
+        let (unacked, in_flight) = window.map_or((0, 0), |it| self.count_unacked(it, next));
+        let unseen = window.map_or(next, |it| it.end.max(next));
         QueueProgress {
             stored,
             next: next.min(range.max),
             end: range.max,
-            lag: self.count_messages(queue, next..range.max),
+            lag: unacked + self.count_messages(queue, unseen..range.max),
+            in_flight,
+            retrying: unacked - in_flight,
             held_messages: self.count_messages(queue, next..passed.min(range.max)),
             held,
         }

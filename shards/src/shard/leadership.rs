@@ -34,6 +34,7 @@ impl Shard {
         }
         if before == Leadership::Following {
             self.leases.replace(Leases::since(self.env.clock.uptime()));
+            self.left_to_others.take();
             self.may_owe_restatements.set(true);
             self.timer_added.notify();
         }

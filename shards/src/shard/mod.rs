@@ -15,9 +15,11 @@ mod leadership;
 mod lookup;
 mod lost_end;
 mod places;
+mod pops;
 mod pull;
 mod ranges;
 mod read;
+mod recall;
 mod recovery;
 mod restating;
 mod retention;
@@ -37,6 +39,7 @@ pub(crate) use self::leadership::Leadership;
 pub use self::places::{LogPlace, Reach};
 pub use self::slave_acks::{Confirmer, SlaveId, SlaveProgress};
 use crate::checksum::Salt;
+use crate::consumers::left::LeftToOthers;
 use crate::consumers::locks::Leases;
 use crate::consumers::offsets::Offsets;
 use crate::consumers::parked::ParkedPulls;
@@ -99,6 +102,7 @@ pub struct Shard {
     leases: RefCell<Leases>,
     /// Keeps the requests for locks in order while one waits for room in the log.
     lock_turn: Semaphore,
+    left_to_others: RefCell<LeftToOthers>,
     parked: ParkedPulls,
     counters: RefCell<Counters>,
 }
@@ -201,6 +205,7 @@ impl Shard {
             commits_file,
             leases: RefCell::new(Leases::since(now)),
             lock_turn: Semaphore::new(1),
+            left_to_others: RefCell::default(),
             parked: ParkedPulls::default(),
             counters: RefCell::new(Counters {
                 last_store_time,
@@ -326,7 +331,9 @@ impl Shard {
                 self.env.clock.uptime() - first.since
             }),
             parked_pulls: self.parked.len(),
-            pending_timers: state.timers.pending(),
+            pending_timers: (state.timers.pending())
+                .saturating_sub(state.timers.recalled.len() as u64),
+            unacked_messages: state.pops.unacked(),
             open_transactions: state.transactions.open.len(),
             unreadable_held: state.timers.aside().len() + state.transactions.unreadable.len(),
             begun_transactions: state.transactions.next_number.0,

@@ -94,6 +94,8 @@ impl Shard {
             .delete_oldest()
             .await
             .inspect_err(|error| self.supervisor.fail(error.clone()))?;
+        // What a follower or a full disk cannot log now, a later deletion or the next pop does.
+        self.end_deleted_leases().await.ok();
         Ok(Some(DeletedSegment {
             bytes: segment.end - segment.base,
             carried_bytes,

@@ -1,4 +1,4 @@
-//! What a shard knows from its log: queues, timers, transactions, offsets, lock owners and the active segment's index.
+//! What a shard knows from its log: queues, timers, transactions, offsets, leases, lock owners and the active segment's index.
 //!
 //! [`State::apply`] is the only way that an entry changes it, whether the entry is new or replayed. So a
 //! replay from a snapshot, or from the oldest retained segment, arrives at the state that was lost.
@@ -6,6 +6,7 @@
 pub(crate) mod aside;
 pub(crate) mod gaps;
 pub(crate) mod group_table;
+pub(crate) mod pops;
 pub(crate) mod queues;
 pub(crate) mod snapshot;
 pub(crate) mod timers;
@@ -13,12 +14,13 @@ pub(crate) mod transactions;
 
 use self::gaps::{Gaps, Start};
 use self::group_table::GroupTable;
+use self::pops::Pops;
 use self::queues::Queues;
 use self::snapshot::Snapshot;
 use self::timers::Timers;
 use self::transactions::{Transaction, Transactions, producer_group};
 use crate::index::memory::MemoryIndex;
-use crate::log::entry::{Entry, Held, Meta};
+use crate::log::entry::{Entry, GroupValue, Held, Meta};
 use crate::log::frame::{Frame, Header, Link};
 use crate::log::history::History;
 use crate::segments::Replay;
@@ -30,6 +32,7 @@ pub(crate) struct State {
     pub transactions: Transactions,
     pub gaps: Gaps,
     pub offsets: GroupTable<QueueOffset>,
+    pub pops: Pops,
     pub owners: GroupTable<ClientId>,
     /// Clients may trust locks that are not in `owners`.
     pub owners_are_unknown: bool,
@@ -49,6 +52,7 @@ impl State {
             transactions: Transactions::default(),
             gaps: Gaps::default(),
             offsets: GroupTable::default(),
+            pops: Pops::default(),
             owners: GroupTable::default(),
             owners_are_unknown: false,
             history: History::default(),
@@ -109,7 +113,10 @@ impl State {
             &Meta::Delivery { settles, .. } | &Meta::Discard { settles } => match settles {
                 Held::Timer { at, key, level } => match entry.meta.sets_aside() {
                     Some(timer) => self.timers.set_aside(timer, &self.index),
-                    None => self.timers.settle(at, key, level, &self.index),
+                    None => {
+                        self.timers.recalled.remove(&key);
+                        self.timers.settle(at, key, level, &self.index)
+                    }
                 },
                 Held::Transaction { origin } => self.transactions.close(origin),
             },
@@ -197,7 +204,18 @@ impl State {
                     (self.owners, self.owners_are_unknown) = (GroupTable::default(), true);
                 }
             }
-            Meta::Offset(offset) => self.offsets.set(offset, position),
+            Meta::Offset(offset) => {
+                let before = self.offsets.get(&offset.group, &offset.queue).copied();
+                self.pops.follow_commit(offset, before);
+                self.offsets.set(offset, position);
+            }
+            Meta::Window(change) => {
+                let may_lack_entries = self.timers.given_up.iter().any(|it| it.start < position);
+                self.pops.apply(change, position, may_lack_entries);
+                let offset = GroupValue::new(&change.group, &change.queue, Some(change.offset));
+                self.offsets.set(&offset, position);
+            }
+            &Meta::Recall { key } => _ = self.timers.recalled.insert(key, ()),
             Meta::Owner(owner) => self.owners.set(owner, position),
             &Meta::OwnersUnknown(are_unknown) => self.owners_are_unknown = are_unknown,
         }
@@ -214,6 +232,7 @@ impl State {
             self.gaps.note_deleted(key, end);
         });
         self.offsets.forget_topic(topic);
+        self.pops.forget_topic(topic);
     }
 }
 

@@ -38,6 +38,9 @@ impl Snapshot {
         snapshot.add(&(state.gaps.floor, state.gaps.time, state.owners_are_unknown));
         snapshot.add_table(state.offsets.share());
         snapshot.add_table(state.owners.share());
+        snapshot.add_table(state.pops.windows.share());
+        snapshot.add_table(state.pops.leases.share());
+        snapshot.add_table(state.timers.recalled.share());
         snapshot
     }
 
@@ -89,6 +92,7 @@ impl State {
             take::<u32>(rest).filter(|&version| version == VERSION)?;
             (state.gaps, state.owners_are_unknown) = take(rest)?;
             (state.offsets, state.owners) = take(rest)?;
+            (state.pops, state.timers.recalled) = take(rest)?;
         }
         Some((state, link))
     }

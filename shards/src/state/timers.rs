@@ -15,6 +15,7 @@ use super::aside::Aside;
 use crate::index::memory::MemoryIndex;
 use crate::index::rows::TimerRow;
 use crate::log::entry::{StoredTimer, TimerKey};
+use crate::tables::ChunkedMap;
 use crate::{DelayLevel, LevelProgress, LogPosition, QueueOffset, Timestamp};
 
 /// The level of a timer that has a time instead.
@@ -32,6 +33,9 @@ pub(crate) struct Timers {
     levels: BTreeMap<DelayLevel, Level>,
     #[serde(skip)]
     pub(super) supplement: Supplement,
+    /// Those of the pending timers that are to be discarded.
+    #[serde(skip)]
+    pub recalled: ChunkedMap<TimerKey, ()>,
     /// What repairs have given up. No replay has met the timers in there, so none is counted as pending.
     #[serde(skip)]
     pub given_up: Vec<Range<LogPosition>>,
@@ -131,6 +135,10 @@ impl Timers {
     pub fn set_aside(&mut self, timer: StoredTimer, active: &MemoryIndex) {
         self.unlist(timer, active);
         self.supplement.aside.add(timer);
+    }
+
+    pub fn is_recalled(&self, key: TimerKey) -> bool {
+        self.recalled.contains_key(&key)
     }
 
     pub fn aside(&self) -> &Aside {
@@ -280,6 +288,7 @@ impl Timers {
             .collect()
     }
 
+    /// With those that are recalled.
     pub fn pending(&self) -> u64 {
         let listed = self.levels.values().map(|level| level.pending);
         listed.fold(self.aside().len() as u64, u64::saturating_add)

@@ -23,6 +23,7 @@ mod scenario;
 mod stories;
 mod stories_of_consumers;
 mod stories_of_damage;
+mod stories_of_pops;
 // The simulator of the whole broker uses the rest.
 #[allow(dead_code)]
 mod world;

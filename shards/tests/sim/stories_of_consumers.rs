@@ -12,13 +12,13 @@ use corestage_shards::{
 use crate::plan::{SHARD, STORE};
 use crate::world::{Machine, Process, World};
 
-struct Broker {
+pub struct Broker {
     machine: Rc<Machine>,
-    process: Rc<Process>,
-    shard: Rc<Shard>,
+    pub process: Rc<Process>,
+    pub shard: Rc<Shard>,
 }
 
-fn config() -> ShardConfig {
+pub fn config() -> ShardConfig {
     ShardConfig {
         flush_mode: FlushMode::Async,
         flush_interval: Duration::from_secs(3600),
@@ -28,15 +28,15 @@ fn config() -> ShardConfig {
     }
 }
 
-fn queue() -> QueueKey {
+pub fn queue() -> QueueKey {
     QueueKey::new("Orders", 0)
 }
 
-fn group() -> Group {
+pub fn group() -> Group {
     Group::new("readers")
 }
 
-fn append(queue: QueueKey, bytes: usize) -> Append {
+pub fn append(queue: QueueKey, bytes: usize) -> Append {
     let content = Content {
         flag: 0,
         body: vec![7; bytes].into(),
@@ -54,11 +54,11 @@ fn append(queue: QueueKey, bytes: usize) -> Append {
 }
 
 impl Broker {
-    fn new(seed: u64) -> Self {
+    pub fn new(seed: u64) -> Self {
         Self::open(Machine::new(&World::new(seed, false)), config())
     }
 
-    fn open(machine: Rc<Machine>, config: ShardConfig) -> Self {
+    pub fn open(machine: Rc<Machine>, config: ShardConfig) -> Self {
         let process = machine.start();
         let shard = process.finish(Shard::open(process.env(), config)).unwrap();
         Self {
@@ -68,22 +68,22 @@ impl Broker {
         }
     }
 
-    fn restart(self, meanwhile: impl FnOnce(&Machine)) -> Self {
+    pub fn restart(self, meanwhile: impl FnOnce(&Machine)) -> Self {
         self.process.kill();
         meanwhile(&self.machine);
         Self::open(self.machine, config())
     }
 
-    fn ask<T: 'static>(&self, question: impl AsyncFnOnce(Rc<Shard>) -> T + 'static) -> T {
+    pub fn ask<T: 'static>(&self, question: impl AsyncFnOnce(Rc<Shard>) -> T + 'static) -> T {
         self.process.finish(question(self.shard.clone()))
     }
 
-    fn wait(&self, seconds: u64) {
+    pub fn wait(&self, seconds: u64) {
         let world = &self.machine.world;
         world.run_until(Duration::from_secs(seconds), || false);
     }
 
-    fn try_send(&self, queue: QueueKey, bytes: usize) -> Result<QueueOffset, AppendError> {
+    pub fn try_send(&self, queue: QueueKey, bytes: usize) -> Result<QueueOffset, AppendError> {
         let append = append(queue, bytes);
         self.ask(async |shard| Ok(shard.store(append).await?.queue_offset))
     }

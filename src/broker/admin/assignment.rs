@@ -11,8 +11,13 @@ use super::survey::check_rows;
 use crate::auth::Principal;
 use crate::broker::Broker;
 use crate::clients::Peer;
-use crate::model::{ErrorKind, MessageModel, MessageQueue, Result, excerpt, names};
+use crate::model::{
+    ErrorKind, MessageModel, MessageQueue, RequestMode, RequestModeSetting, Result, excerpt, names,
+};
 use crate::steps;
+
+/// The id by which a pop asks for all of a broker's queues.
+const ALL_QUEUES: i32 = -1;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -54,13 +59,13 @@ impl Strategy {
 }
 
 impl Broker {
-    /// The client's queues. With `None`, as opposed to an empty list, it keeps what it has.
+    /// The client's queues, and how it is to read them. With `None`, as opposed to an empty list, it keeps what it has.
     pub async fn assign_queues(
         &self,
         who: &Principal,
         asker: Peer,
         query: &AssignmentQuery,
-    ) -> Result<Option<Vec<MessageQueue>>> {
+    ) -> Result<Option<(Vec<MessageQueue>, RequestMode)>> {
         self.require_consumer(who, query.consumer_group.as_str(), [&query.topic])?;
         names::check_topic(&query.topic)?;
         let name_servers = async {
@@ -77,18 +82,53 @@ impl Broker {
         else {
             return Ok(None);
         };
+        let setting = self.request_mode(&query.consumer_group, &query.topic);
+        let is_broadcast = query.message_model == Some(MessageModel::Broadcasting);
+        let mode = if is_broadcast {
+            RequestMode::Pull
+        } else {
+            setting.mode
+        };
+        let queue = |broker_name: &SmolStr, queue_id| MessageQueue {
+            broker_name: broker_name.clone(),
+            queue_id,
+            topic: query.topic.clone(),
+        };
+        let others = match (mode, usize::try_from(setting.pop_share_queue_num)) {
+            (RequestMode::Pull, _) => 0,
+            (RequestMode::Pop, Ok(others @ 1..)) if others + 1 < members => others,
+            (RequestMode::Pop, _) => {
+                let all = brokers.iter().map(|(name, _)| queue(name, ALL_QUEUES));
+                return Ok(Some((all.collect(), mode)));
+            }
+        };
         check_rows(brokers.iter().map(|(_, count)| *count as usize).sum())?;
         let queues = brokers
             .iter()
             .flat_map(|(name, count)| (0..*count).map(move |id| (name, id)));
         let queues = Vec::from_iter(queues);
-        let queue = |index: usize| MessageQueue {
-            broker_name: queues[index].0.clone(),
-            queue_id: queues[index].1 as i32,
-            topic: query.topic.clone(),
-        };
-        let share = strategy.share(queues.len(), member, members);
-        Ok(Some(steps::collect(share.map(queue)).await))
+        let (count, sharers) = (queues.len(), member..=member + others);
+        // A member that would have no queue pops one together with another.
+        let spare =
+            (mode == RequestMode::Pop && (1..members).contains(&count)).then(|| member % count);
+        let shares = sharers.filter(|_| spare.is_none());
+        let shares = shares.flat_map(|it| strategy.share(count, it % members, members));
+        let assigned = shares
+            .chain(spare)
+            .map(|at| queue(queues[at].0, queues[at].1 as i32));
+        Ok(Some((steps::collect(assigned).await, mode)))
+    }
+
+    pub(super) fn request_mode(&self, group: &Group, topic: &str) -> RequestModeSetting {
+        let (config, group) = (self.config(), self.metadata.group(group.as_str()));
+        let own = group.and_then(|it| it.request_modes.get(topic).copied());
+        own.unwrap_or(RequestModeSetting {
+            mode: match topic.starts_with(names::RETRY_PREFIX) {
+                true => RequestMode::Pull,
+                false => config.default_message_request_mode,
+            },
+            pop_share_queue_num: config.default_pop_share_queue_num,
+        })
     }
 }
 

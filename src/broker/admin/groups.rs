@@ -3,12 +3,13 @@
 use std::rc::Rc;
 
 use corestage_shards::Group;
+use smol_str::SmolStr;
 
 use crate::auth::Principal;
 use crate::broker::{Admin, Broker};
 use crate::metadata::{Catalog, Change, MetadataError};
 use crate::model::limits::{Limit, TOPIC_QUEUES_MAX};
-use crate::model::{Result, SubscriptionGroupConfig, excerpt, names};
+use crate::model::{RequestModeSetting, Result, SubscriptionGroupConfig, excerpt, names};
 use crate::{json, steps};
 
 impl Broker {
@@ -25,6 +26,22 @@ impl Admin {
         self.require_master()?;
         steps::try_each(&groups, |group| check(self, group)).await?;
         let plan = move |catalog: &Catalog| catalog.plan_groups(&groups);
+        self.on_store(async |it| it.change_routes(plan).await).await
+    }
+
+    pub async fn set_request_mode(
+        &self,
+        group: SmolStr,
+        topic: SmolStr,
+        setting: RequestModeSetting,
+    ) -> Result<()> {
+        self.require_master()?;
+        if topic.starts_with(names::RETRY_PREFIX) {
+            bail!(Forbidden, "a retry topic is always pulled");
+        }
+        self.metadata.known_topic(&topic)?;
+        self.metadata.ensure_group(&group).await?;
+        let plan = move |catalog: &Catalog| catalog.plan_request_mode(&group, &topic, setting);
         self.on_store(async |it| it.change_routes(plan).await).await
     }
 

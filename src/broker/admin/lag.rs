@@ -45,6 +45,9 @@ pub struct Progress {
     pub lag: u64,
     /// The part of the lag that is held for members that subscribe differently.
     pub held: u64,
+    /// The parts that have been popped: what is still hidden, and what waits to be popped again.
+    pub in_flight: u64,
+    pub retrying: u64,
     /// When the oldest unread message was stored, if it was looked up.
     pub oldest_unread: Option<Timestamp>,
 }
@@ -207,6 +210,8 @@ impl AddAssign for Progress {
         self.sent_back += more.sent_back;
         self.lag += more.lag;
         self.held += more.held;
+        self.in_flight += more.in_flight;
+        self.retrying += more.retrying;
         let times = [self.oldest_unread, more.oldest_unread];
         self.oldest_unread = times.into_iter().flatten().min();
     }
@@ -231,6 +236,8 @@ async fn lags_of(
             let progress = shard.progress(group, &queue);
             sum.lag += progress.lag;
             sum.held += progress.held_messages;
+            sum.in_flight += progress.in_flight;
+            sum.retrying += progress.retrying;
             if progress.lag > 0 {
                 lags.furthest.push((progress.lag, (group.clone(), queue)));
                 if lags.furthest.len() == 2 * AGE_LOOKUPS_MAX {

@@ -21,7 +21,7 @@ const NO_TIME: Timestamp = Timestamp(-1);
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Place {
-    /// Without the gaps ahead of the group, since tools subtract its offset from this to get its lag.
+    /// Without the gaps and the acknowledged messages ahead of the group, since tools subtract its offset from this to get its lag.
     broker_offset: QueueOffset,
     /// Within the queue, so that tools which subtract it count no deleted message.
     consumer_offset: QueueOffset,
@@ -29,7 +29,7 @@ pub struct Place {
     last_timestamp: Timestamp,
     /// 5.x tools show what lies between this and the committed offset as in flight.
     pull_offset: QueueOffset,
-    /// Ours alone: the queue's end, where gaps make it differ from `broker_offset`.
+    /// Ours alone: the queue's end, where those make it differ from `broker_offset`.
     #[serde(skip_serializing_if = "Option::is_none")]
     max_offset: Option<QueueOffset>,
     /// Ours alone: the subscription that the offset is held for.
@@ -168,7 +168,7 @@ async fn place(shard: &Shard, queue: &QueueKey, group: &Group) -> Result<Place> 
         max_offset: Some(progress.end).filter(|&end| end != broker_offset),
         consumer_offset: progress.next,
         last_timestamp: last.unwrap_or_default(),
-        pull_offset: progress.next,
+        pull_offset: progress.next + progress.in_flight,
         held_for: progress.held.map(|held| held.wanted_by),
     })
 }

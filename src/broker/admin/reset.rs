@@ -4,6 +4,7 @@
 //!   move, in the form that its own language reads, and commits the new offset itself.
 //! - With no consumer online it fails with `GroupOffline`, upon which tools commit the offsets themselves. The
 //!   exception is 5.x's request for one queue, which tools expect the broker to carry out.
+//! - Consumers that pop hold no offset, so the broker moves their group itself, online or not.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -21,7 +22,7 @@ use super::survey::{ByQueue, queues_of, render, survey, with_offsets};
 use crate::auth::Principal;
 use crate::broker::Broker;
 use crate::clients::{ClientRegistry, Notice, OnlineGroup, notify};
-use crate::model::{ConsumeType, ErrorKind, Language, Result, Version, excerpt};
+use crate::model::{ConsumeType, ErrorKind, Language, RequestMode, Result, Version, excerpt};
 use crate::steps;
 
 #[derive(Clone)]
@@ -59,7 +60,12 @@ impl Broker {
             Some(online) => reset.check_members(online)?,
             None => reset.check_group_exists(self).await?,
         }
-        if online.is_none() && reset.only_queue.is_none() {
+        // A topic that is being shrunk is still read in queues that take no more writes.
+        let count = view.read_queues.max(view.write_queues);
+        let popped = survey(self, queues_of(topic, 0..count, group.clone()), is_popped).await?;
+        let is_told_to_pop = self.request_mode(group, topic.as_str()).mode == RequestMode::Pop;
+        let pops = popped.0.iter().any(|it| it.1);
+        if online.is_none() && reset.only_queue.is_none() && !pops {
             reset.stop_expecting_members(self).await;
             let group = excerpt(group.as_str());
             bail!(
@@ -67,8 +73,6 @@ impl Broker {
                 "no consumer of {group:?} is online for {topic}"
             );
         }
-        // A topic that is being shrunk is still read in queues that take no more writes.
-        let count = view.read_queues.max(view.write_queues);
         let ids = match reset.only_queue {
             None => 0..count,
             Some(QueueId(id)) if id < count => id..id + 1,
@@ -83,12 +87,14 @@ impl Broker {
                 (group.clone(), *offset),
             )
         });
-        match online {
-            Some(online) => {
-                survey(self, moves, move_held_offset).await?;
-                reset.tell(self, online, &targets, &body).await?;
-            }
-            None => commit(self, moves).await?,
+        match online.is_none() || pops {
+            true => commit(self, moves).await?,
+            false => drop(survey(self, moves, move_held_offset).await?),
+        }
+        // A Java consumer pauses for seconds when it is told, also one that pops.
+        let pops_all = is_told_to_pop && popped.0.iter().all(|it| it.1);
+        if let Some(online) = online.filter(|_| !pops_all) {
+            reset.tell(self, online, &targets, &body).await?;
         }
         Ok(body)
     }
@@ -178,6 +184,10 @@ impl Reset {
     }
 }
 
+async fn is_popped(shard: &Shard, queue: &QueueKey, group: &Group) -> Result<bool> {
+    Ok(shard.is_popped(group, queue))
+}
+
 async fn target(shard: &Shard, queue: &QueueKey, reset: &Arc<Reset>) -> Result<QueueOffset> {
     let (QueueRange { min, max }, search) = (shard.range(queue), TimeSearch::AtOrAfter);
     let wanted = match reset.offset {
@@ -216,9 +226,8 @@ async fn commit(
     for (queue, (group, offset)) in moves {
         broker.metadata.known_topic(queue.topic.as_str())?;
         let owner = broker.router.shard_of(&queue);
-        let commit = move |shard: &Rc<Shard>| shard.commit_offset(group, queue, offset);
-        let committed = broker.router.ask_shard(owner, commit).await;
-        committed.map_err(|full| ErrorKind::LimitExceeded.because(full))?;
+        let reset = async move |shard: Rc<Shard>| shard.reset_offset(&group, &queue, offset).await;
+        broker.router.call_shard(owner, reset).await?;
     }
     broker.on_store(async |it| it.secure_offsets().await).await
 }

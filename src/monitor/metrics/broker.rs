@@ -163,6 +163,7 @@ fn write_shard(page: &mut Page, labels: Labels<'_>, it: &ShardStats) {
     put(corestage_shard_waiting_appends, it.waiting_appends as u64);
     put(corestage_shard_parked_pulls, it.parked_pulls as u64);
     put(corestage_shard_pending_timers, it.pending_timers);
+    put(corestage_shard_unacked_messages, it.unacked_messages as u64);
     put(
         corestage_shard_open_transactions,
         it.open_transactions as u64,

@@ -75,6 +75,7 @@ families! {
     corestage_shard_append_wait_seconds(shard, core): "How long the first waiting append has waited.";
     corestage_shard_parked_pulls(shard, core): "Long polls that wait for a message.";
     corestage_shard_pending_timers(shard, core): "Delayed messages that are yet to be delivered.";
+    corestage_shard_unacked_messages(shard, core): "Messages that have been popped and not acknowledged.";
     corestage_shard_open_transactions(shard, core): "Half messages that are neither committed nor rolled back.";
     corestage_shard_unreadable_held_messages(shard, core):
         "Delayed and half messages that could not be read, and are tried again.";
@@ -92,9 +93,13 @@ families! {
     rocketmq_throughput_out_total(topic, is_system, consumer_group, is_retry): "Bytes of the records handed out.";
     corestage_messages_sent_back_total(topic, is_system, consumer_group, is_retry):
         "Messages that consumers gave back, for a retry or as dead letters.";
-    rocketmq_consumer_lag_messages(topic, is_system, consumer_group, is_retry): "Retained messages past the stored offsets.";
+    rocketmq_consumer_lag_messages(topic, is_system, consumer_group, is_retry): "Retained messages that the group has yet to consume.";
     corestage_consumer_held_messages(topic, is_system, consumer_group, is_retry):
         "The part of the lag that is held for members that subscribe differently.";
+    rocketmq_consumer_inflight_messages(topic, is_system, consumer_group, is_retry):
+        "The part of the lag that has been popped and is still invisible.";
+    corestage_consumer_retrying_messages(topic, is_system, consumer_group, is_retry):
+        "The part of the lag that has been popped, is visible again and waits for another pop.";
     rocketmq_consumer_lag_latency(topic, is_system, consumer_group, is_retry):
         "Age of the oldest message past the committed offsets, in milliseconds.";
 

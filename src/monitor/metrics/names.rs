@@ -85,6 +85,8 @@ async fn write_lag(page: &mut Page, report: &LagReport) {
         let mut put = |family, count| put_by_group(page, family, names, count);
         put(rocketmq_consumer_lag_messages, it.lag);
         put(corestage_consumer_held_messages, it.held);
+        put(rocketmq_consumer_inflight_messages, it.in_flight);
+        put(corestage_consumer_retrying_messages, it.retrying);
         if let Some(age) = it.age() {
             put(rocketmq_consumer_lag_latency, age.as_millis() as u64);
         }

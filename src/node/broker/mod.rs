@@ -348,6 +348,8 @@ fn shard_config(config: &BrokerConfig, id: ShardId, manifest: Manifest) -> Shard
         ring_bytes: config.staging_ring_bytes as usize,
         cache_bytes: config.cache_bytes_per_shard(manifest.shard_count) as usize,
         cold_distance_bytes: broker::cold_distance_bytes(config, manifest.shard_count),
+        unacked_max: config.unacked_per_shard(manifest.shard_count),
+        recalled_max: config.recalled_per_shard(manifest.shard_count),
         holds_timers: true,
         ..ShardConfig::new(id, manifest.store_id, config.store_host())
     }

@@ -220,6 +220,7 @@ fn replies_have_the_fields_of_apaches() {
                 queue_offset: QueueOffset(first),
                 region: "DefaultRegion",
                 trace_on: true,
+                recall_handle: None,
             };
             let frame = decode(&encoded(reply, encoding));
             assert_eq!(fields(&frame), fields(&response(code)));

@@ -94,6 +94,10 @@ impl Messages {
         meant.for_each(|it| it.is_replicated = false);
     }
 
+    pub(super) fn may_be_trimmed(&self) -> bool {
+        self.may_be_trimmed
+    }
+
     /// Retention may delete segments, and a slave that lacks those starts over.
     pub fn allow_trimming(&mut self) {
         self.may_be_trimmed = true;
@@ -232,6 +236,7 @@ impl Checker {
 
     /// A member may lose its connection, and then nothing is held back for it.
     pub fn disturb(&self) {
+        self.leases.borrow_mut().is_disturbed = true;
         for (place, group) in self.subscriptions.borrow_mut().iter_mut().enumerate() {
             group.is_newest_online = false;
             let is_held = |it: &Message| it.claims[place] == Claim::HeldBack;

@@ -4,9 +4,12 @@
 //! - A group's offset never passes such a message before the group was given it.
 //! - No two clients trust one lock at once.
 //! - A deleted topic's messages never return.
+//! - A popped message does not come again before its deadline or after its ack, and comes soon after its deadline.
+//! - A recalled timer never fires, and one whose recall came too late has fired once.
 //!
 //! Nothing is excused unless a fault says so at the time that it strikes.
 
+mod leases;
 mod locks;
 mod messages;
 mod subscriptions;
@@ -15,6 +18,7 @@ mod topics;
 use std::cell::RefCell;
 use std::rc::Rc;
 
+pub use self::leases::{Fate, Leases, Popped, Timer};
 pub use self::locks::{LOCK_TRUST, Locks};
 pub use self::messages::{Message, Messages};
 pub use self::subscriptions::{Subscription, Subscriptions, TAGS};
@@ -30,6 +34,7 @@ pub struct Checker {
     pub subscriptions: RefCell<Vec<Subscriptions>>,
     pub topics: RefCell<Topics>,
     pub locks: RefCell<Locks>,
+    pub leases: RefCell<Leases>,
 }
 
 impl Checker {
@@ -41,6 +46,7 @@ impl Checker {
             subscriptions: RefCell::new(subscriptions.collect()),
             topics: RefCell::default(),
             locks: RefCell::default(),
+            leases: RefCell::default(),
             plan,
         })
     }

@@ -34,6 +34,7 @@ pub struct Consumer {
     pub(super) file: OffsetFile,
     /// Held while queues are taken up or given up.
     pub(super) rebalancing: Semaphore,
+    pub(super) has_popped: Cell<bool>,
     pub(super) is_stopping: Cell<bool>,
     pub(super) stop_asked: Signal,
 }
@@ -69,6 +70,7 @@ impl Consumer {
             offsets: RefCell::default(),
             file,
             rebalancing: Semaphore::new(1),
+            has_popped: Cell::new(false),
             is_stopping: Cell::new(false),
             stop_asked: Signal::default(),
         })
@@ -86,7 +88,10 @@ impl Consumer {
         if self.plan.kind == Kind::Orderly {
             runtime::spawn(self.clone().keep_locks());
         }
-        runtime::spawn(self.clone().keep_rebalancing());
+        match self.plan.kind {
+            Kind::Pop | Kind::OrderlyPop => runtime::spawn(self.clone().keep_popping()),
+            _ => runtime::spawn(self.clone().keep_rebalancing()),
+        }
         self.stop_asked.until(|| self.is_stopping.get()).await;
         self.shut_down().await;
     }
@@ -97,7 +102,10 @@ impl Consumer {
     }
 
     pub fn queue_count(&self) -> usize {
-        self.queues.borrow().len()
+        match self.has_popped.get() {
+            true => self.checker.plan.queues,
+            false => self.queues.borrow().len(),
+        }
     }
 
     pub async fn subscribe(&self, subscription: Rc<Subscription>) {
@@ -152,7 +160,7 @@ impl Consumer {
             group_name: self.plan.name.into(),
             message_model: Some(match self.plan.kind {
                 Kind::Broadcast => MessageModel::Broadcasting,
-                Kind::Concurrent | Kind::Orderly => MessageModel::Clustering,
+                _ => MessageModel::Clustering,
             }),
             subscription_data_set: vec![SubscriptionData {
                 sub_string: subscription.expression().into(),

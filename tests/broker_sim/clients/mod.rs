@@ -4,11 +4,14 @@ mod consumer;
 mod instance;
 mod locks;
 mod offsets;
+mod pops;
 mod producer;
 mod pulls;
 mod rebalance;
+mod recalls;
 
 pub use consumer::{Consumer, OffsetFile};
 pub use instance::{Instance, queue_request};
 pub use producer::Producer;
 pub use pulls::pull_request;
+pub use recalls::TIMER_DELAY_MAX;

@@ -17,7 +17,7 @@ impl Consumer {
     pub(super) async fn find_start(&self, queue: usize) -> Option<i64> {
         let stored = match self.plan.kind {
             Kind::Broadcast => self.file.borrow().get(&queue).copied(),
-            Kind::Concurrent | Kind::Orderly => self.query_offset(queue).await?,
+            _ => self.query_offset(queue).await?,
         };
         match stored {
             Some(offset) => drop(self.offsets.borrow_mut().insert(queue, offset)),

@@ -17,7 +17,7 @@ use crate::trace::note;
 const SEND_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub struct Producer {
-    instance: Instance,
+    pub(super) instance: Instance,
     /// It sends now and then by itself.
     pub is_busy: Cell<bool>,
 }
@@ -39,6 +39,10 @@ impl Producer {
                 runtime::sleep(Duration::from_millis(checker.world.draw(..pause_max))).await;
                 if self.is_busy.get() {
                     runtime::spawn(self.clone().send_any(checker.world.below(600)));
+                    if checker.plan.recalls && checker.world.one_in(2) {
+                        let own = self.clone();
+                        runtime::spawn(async move { _ = own.send_and_recall().await });
+                    }
                 }
             }
         };

@@ -84,6 +84,7 @@ impl Operator {
             self.world
                 .count_many("messages: lost as the mode allows", count);
             self.may_diverge.set(true);
+            self.checker.leases.borrow_mut().allow_losses();
         }
         let roles = Roles {
             namesrv: None,

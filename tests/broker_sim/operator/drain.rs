@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use corestage::protocol::{PullOffsets, ResponseCode};
+use corestage::protocol::{PullOffsets, Request, ResponseCode};
 use corestage_shards::record::Record;
+use corestage_shards::{properties, runtime};
 
 use super::{ADMIN_TIMEOUT, Operator};
-use crate::clients::pull_request;
-use crate::plan::{Kind, TOPICS};
+use crate::clients::{TIMER_DELAY_MAX, pull_request};
+use crate::plan::{BROKER_NAME, Kind, TOPICS};
 use crate::trace::note;
 
 const FLAG_SUBSCRIPTION: i32 = 4;
@@ -35,6 +36,26 @@ impl Operator {
         let unread = || "the master's queues cannot be read".to_owned();
         let stored = self.until(async || self.read_master().await.ok_or_else(unread));
         self.checker.check_store(&stored.await);
+        if self.plan().recalls {
+            runtime::sleep(TIMER_DELAY_MAX).await;
+            self.until(async || {
+                let delivered = self.read_timers().await.ok_or_else(unread)?;
+                self.checker.check_timers(&delivered)
+            })
+            .await;
+        }
+    }
+
+    /// The numbers of the timer messages that the master has delivered.
+    async fn read_timers(&self) -> Option<Vec<usize>> {
+        let (master, mut numbers) = (self.find_master().await?, Vec::new());
+        let request = pull_request("TOOLS_CONSUMER", 0, 0, 0).field("topic", BROKER_NAME);
+        let note = |record: &Record<'_>| {
+            let key = properties::get_str(record.properties, properties::UNIQUE_KEY);
+            numbers.push(key.unwrap()[1..].parse().unwrap());
+        };
+        self.read_all(master, request, note).await?;
+        Some(numbers)
     }
 
     /// A message that every group takes. Gives its offset.
@@ -103,18 +124,30 @@ impl Operator {
     ) -> Option<BTreeSet<usize>> {
         let broker = self.brokers[place].address;
         let deleted = self.checker.topics.borrow().deleted_at(topic, broker);
-        let (mut offset, mut numbers) = (0, BTreeSet::new());
+        let mut numbers = BTreeSet::new();
+        let request = pull_request("TOOLS_CONSUMER", topic, queue, 0);
+        let note =
+            |record: &Record<'_>| _ = numbers.insert(self.checker.pulled(record, broker, deleted));
+        self.read_all(place, request, note).await?;
+        Some(numbers)
+    }
+
+    /// Shows `visit` all that a broker holds in the queue of a pull.
+    async fn read_all(
+        &self,
+        place: usize,
+        pull: Request,
+        mut visit: impl FnMut(&Record<'_>),
+    ) -> Option<()> {
+        let (broker, mut offset) = (self.brokers[place].address, 0);
+        let pull = (pull.field("sysFlag", FLAG_SUBSCRIPTION)).field("subscription", "*");
         loop {
-            let request = pull_request("TOOLS_CONSUMER", topic, queue, offset)
-                .field("sysFlag", FLAG_SUBSCRIPTION)
-                .field("subscription", "*");
+            let request = pull.clone().field("queueOffset", offset);
             let answer = self.admin.call(broker, &request, ADMIN_TIMEOUT).await?;
             let offsets = PullOffsets::parse(&answer).ok()?;
-            for record in Record::parse_all(answer.body()) {
-                numbers.insert(self.checker.pulled(&record.unwrap(), broker, deleted));
-            }
+            Record::parse_all(answer.body()).for_each(|record| visit(&record.unwrap()));
             if answer.response_code() == ResponseCode::PULL_NOT_FOUND {
-                return Some(numbers);
+                return Some(());
             }
             let next = offsets.next_begin_offset.max(offsets.min_offset);
             offset = Some(next).filter(|&next| next > offset)?;

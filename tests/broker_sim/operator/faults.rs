@@ -164,6 +164,7 @@ impl Operator {
         note!("CLOCK of {} steps by {millis} ms", host.name);
         self.disturb();
         self.world.count("faults: clock steps");
+        self.checker.leases.borrow_mut().has_stepped_clock = true;
         host.step_clock(millis);
     }
 

@@ -25,7 +25,7 @@ use self::consumers::Group;
 use crate::checker::Checker;
 use crate::clients::{Instance, Producer};
 use crate::machines::{Host, Process};
-use crate::plan::{Plan, ip};
+use crate::plan::{Kind, Plan, ip};
 use crate::trace::note;
 use crate::world::World;
 
@@ -97,6 +97,11 @@ impl Operator {
         self.start_consumers();
         self.wait_for_consumers().await;
         self.producer_process.run(self.producer.clone().run());
+        // Only before the first fault is it known how soon an expired lease must be served.
+        if self.plan().groups.iter().any(|it| it.kind == Kind::Pop) && self.world.one_in(2) {
+            self.send_burst(16, 10).await;
+            runtime::sleep(Duration::from_secs(2)).await;
+        }
         for _ in 0..self.plan().steps {
             self.pause(800).await;
             self.take_step().await;

@@ -57,6 +57,7 @@ impl Operator {
         let (host, millis) = (&self.brokers[place].host, (RETENTION_HOURS + 1) * 3_600_000);
         note!("CLOCK of {} jumps past the retention time", host.name);
         self.world.count("faults: clock steps");
+        self.checker.leases.borrow_mut().has_stepped_clock = true;
         self.watch_retention(
             place,
             true,

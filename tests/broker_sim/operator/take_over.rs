@@ -52,6 +52,7 @@ impl Operator {
         (self.checker.topics.borrow_mut()).forget(self.brokers[old].address);
         self.may_diverge.set(true);
         self.allow_for_another_gap();
+        self.checker.leases.borrow_mut().allow_losses();
         let began = self.world.now();
         self.master.set(new);
         self.start_broker(new);

@@ -14,6 +14,7 @@
     <module>java5</module>
     <module>mqadmin4</module>
     <module>mqadmin5</module>
+    <module>pop</module>
     <module>spring</module>
   </modules>
 

@@ -15,6 +15,7 @@ _APACHE_FAILS = {
     "timers": "4.9.4 delivers messages with 5.x timer properties at once",
     "only-five-lists": "4.9.4 lacks requests 18 and 225",
     "only-five-broker-assigns-queues": "4.9.4 lacks request 400",
+    "only-five-consume-mode": "4.9.4 lacks POP",
     "only-five-reset-one-queue": "4.9.4 cannot reset one queue",
     # Where Corestage differs on purpose.
     "held-messages-show-in-system-topics": "4.9.4 keeps delivered messages in its system topics",

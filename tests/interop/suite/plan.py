@@ -15,6 +15,7 @@ from .small_disk import SmallDisk
 JAVA4 = Java("java4", "java4")
 JAVA5 = Java("java5", "java5")
 GO = Go("go")
+POP = Java("pop", "pop")
 SPRING = Java("spring", "spring")
 
 # The header encoding and the codec are settings of a whole JVM.
@@ -31,7 +32,7 @@ MQADMIN4 = Java("mqadmin4", "mqadmin4", _LOGGING)
 MQADMIN5 = Java("mqadmin5", "mqadmin5", _LOGGING)
 
 CLIENTS: list[Client] = [JAVA4, JAVA5, GO, SPRING, JAVA4_BINARY, JAVA5_BINARY, MQADMIN4, MQADMIN5]
-CLIENTS += [JAVA4_TLS]
+CLIENTS += [JAVA4_TLS, POP]
 
 # Between them these take every path to and from the name server.
 _ROUTING = {"send-sync", "auto-create-topic", "push", "retry-at-chosen-level"}
@@ -142,6 +143,7 @@ def stages(server: Implementation) -> list[Stage]:
     return [
         *plan,
         Stage(_RAFT, server, server, raft, patient, layout=RaftGroup, mostly_waits=True),
+        Stage("pop", server, server, {POP: _is_ordinary}, mostly_waits=True),
         Stage(_POWER_CUT, server, server, {JAVA4: _POWER_CUT.__eq__}, layout=PowerCut),
         Stage(_LOCK, server, server, {JAVA5: _LOCK.__eq__}),
         *_migrations(server),

@@ -27,6 +27,13 @@ impl Shard {
         if self.is_of_other_log(queue, offset) && self.is_leading() {
             return Ok(false);
         }
+        // A member that still pulls would bring back what the others have popped and acknowledged since.
+        if consumer.member.is_some()
+            && self.is_popped(group, queue)
+            && Some(offset) < self.committed_offset(group, queue)
+        {
+            return Ok(false);
+        }
         let (mut offsets, logged) = (self.offsets.borrow_mut(), &self.state.borrow().offsets);
         if !offsets.needs_cursors(consumer, group, queue) {
             offsets.commit(logged, group.clone(), queue.clone(), offset)?;

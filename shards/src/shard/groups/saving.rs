@@ -112,10 +112,21 @@ impl Shard {
         }
         let (mut subject, mut pace) = (None, self.pace());
         while let Some((queue, group)) = self.next_changed(&mut subject) {
-            while !self.log_offset(group, queue)? {
-                self.log_moved().await?;
-            }
+            self.log_commit(group, queue).await?;
             pace.step().await;
+        }
+        Ok(())
+    }
+
+    /// Logs the group's last commit in the queue, unless the log has it.
+    pub(in crate::shard) async fn log_commit(
+        &self,
+        group: &Group,
+        queue: &QueueKey,
+    ) -> Result<(), AppendError> {
+        let is_unlogged = || self.offsets.borrow().change(group, queue).is_some();
+        while is_unlogged() && !self.log_offset(group, queue)? {
+            self.log_moved().await?;
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! Counts the delayed and half messages that are yet to enter some queues.
 
 use crate::error::Result;
+use crate::log::entry::Meta;
 use crate::state::timers::ROWS_AHEAD;
 use crate::{LogPosition, QueueId, Shard, Topic};
 
@@ -14,7 +15,9 @@ impl Shard {
                 let copied = self.copy_at(position).await?;
                 let record = copied.record();
                 let is_wanted = record.topic == topic.as_str() && record.queue_id >= first;
-                count += u64::from(is_wanted && self.destination_end(&copied).is_some());
+                let is_recalled = matches!(copied.meta, Meta::Timer { key, .. } if self.state.borrow().timers.is_recalled(key));
+                count +=
+                    u64::from(is_wanted && !is_recalled && self.destination_end(&copied).is_some());
                 self.env.tasks.yield_if_needed().await;
             }
             Result::<_>::Ok(count)

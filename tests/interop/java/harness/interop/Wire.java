@@ -26,6 +26,7 @@ final class Wire {
     static final int UPDATE_AND_CREATE_SUBSCRIPTIONGROUP = 200;
     static final int GET_ALL_SUBSCRIPTIONGROUP_CONFIG = 201;
     static final int RESUME_CHECK_HALF_MESSAGE = 323;
+    static final int POP_MESSAGE = 200050;
 
     static final int SUCCESS = 0;
     static final int SYSTEM_ERROR = 1;

@@ -21,7 +21,7 @@ public final class Main {
     /** These serve features that 4.9 lacks too. docs/compatibility.md lists them. */
     private static final String ABSENT = """
         createUser updateUser deleteUser getUser listUser copyUser createAcl updateAcl deleteAcl getAcl listAcl copyAcl
-        setConsumeMode exportPopRecord addBroker removeBroker updateStaticTopic remappingStaticTopic
+        exportPopRecord addBroker removeBroker updateStaticTopic remappingStaticTopic
         resetMasterFlushOffset haStatus getSyncStateSet getBrokerEpoch getControllerMetaData getControllerConfig
         updateControllerConfig electMaster cleanBrokerMetadata dumpCompactionLog getColdDataFlowCtrInfo
         updateColdDataFlowCtrGroupConfig removeColdDataFlowCtrGroupConfig setCommitLogReadAheadMode

@@ -49,6 +49,18 @@ final class Progress {
     }
 
     @Scenario
+    @Covers("setConsumeMode")
+    static void onlyFiveConsumeMode(Fixture f) throws Exception {
+        Mqadmin tool = new Mqadmin(f);
+        f.createTopic(1);
+        f.send(f.producer(), 1, numbered("m", 5));
+        tool.prints("setConsumeMode -c @CLUSTER -t @TOPIC -g @GROUP -m POP", "^set consume mode to @BROKER success");
+        new Wire(Wire.POP_MESSAGE).with("consumerGroup", f.group).with("topic", f.topic).with("queueId", -1)
+            .with("maxMsgNums", 2).with("invisibleTime", 3_600_000).with("pollTime", 0).expect(Wire.SUCCESS, "a pop");
+        tool.prints("consumerProgress -g @GROUP -t @TOPIC", "Diff Total: 5$", "Inflight Total: 2$");
+    }
+
+    @Scenario
     static void resetOnline(Fixture f) throws Exception {
         Mqadmin tool = new Mqadmin(f);
         f.createTopic(2);

@@ -1,0 +1,110 @@
+//! POP's receipts, and the answer to a pop.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use corestage_shards::record::Record;
+use corestage_shards::{
+    LeaseId, LeasedMessage, QueueId, QueueOffset, Receipt, Timestamp, properties,
+};
+
+use super::{FrameWriter, Reply, ReplyTo, ResponseCode};
+use crate::model::property;
+
+/// In place of the queue in which Apache RocketMQ would note the lease. A proxy tells an orderly pop by it.
+pub fn revive_queue(is_orderly: bool) -> u32 {
+    if is_orderly { 999 } else { 0 }
+}
+
+/// A receipt as clients carry it: `START POP_TIME INVISIBLE REVIVE_QUEUE RETRY_MARK BROKER QUEUE OFFSET`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ExtraInfo {
+    pub lease: LeaseId,
+    pub revive_queue: u32,
+}
+
+impl ExtraInfo {
+    pub fn parse(text: &str) -> Option<Self> {
+        let mut words = text.split(' ');
+        Some(Self {
+            lease: LeaseId(Timestamp(words.nth(1)?.parse().ok()?)),
+            revive_queue: words.nth(1)?.parse().ok()?,
+        })
+    }
+}
+
+/// The receipts that one element of a batch ack names. `bits` is base64, with the lowest bit first.
+pub fn batch_receipts(start: QueueOffset, lease: LeaseId, bits: &str) -> Option<Vec<Receipt>> {
+    /// It has room for 1,536 offsets, and no pop has more than 32.
+    const BITS_BYTES_MAX: usize = 256;
+    let bytes = (bits.len() <= BITS_BYTES_MAX).then(|| STANDARD.decode(bits).ok())??;
+    let set = (0..8 * bytes.len()).filter(|bit| bytes[bit / 8] >> (bit % 8) & 1 == 1);
+    let receipt = |bit| Receipt {
+        offset: start + bit as u64,
+        lease,
+    };
+    Some(set.map(receipt).collect())
+}
+
+/// With no messages it says that the wait has ended.
+pub struct PopReply<'a> {
+    pub messages: &'a [LeasedMessage],
+    pub broker_name: &'a str,
+    pub invisible: Duration,
+    pub is_orderly: bool,
+    pub ready: u64,
+}
+
+impl Reply for PopReply<'_> {
+    fn encode(&self, to: ReplyTo, out: &mut Vec<u8>) {
+        let (mut body, mut lease) = (Vec::new(), self.messages.first().map(|it| it.lease));
+        let mut offsets = BTreeMap::<QueueId, Vec<String>>::new();
+        for message in self.messages {
+            let mut record = message.record();
+            record.reconsume_times = record
+                .reconsume_times
+                .saturating_add_unsigned(message.repeats);
+            let receipt = self.receipt(message, &record);
+            let properties = property::replace(record.properties, property::POP_RECEIPT, receipt);
+            match properties.len() <= properties::BYTES_MAX {
+                true => record.properties = &properties,
+                // The client then makes a receipt from the header.
+                false => lease = Some(message.lease),
+            }
+            record.encode(&mut body);
+            let of_queue = offsets.entry(record.queue_id).or_default();
+            of_queue.push(record.queue_offset.to_string());
+        }
+        let (mut starts, mut lists) = (String::new(), String::new());
+        for (id, offsets) in &offsets {
+            let separator = if starts.is_empty() { "" } else { ";" };
+            _ = write!(starts, "{separator}0 {id} {}", offsets[0]);
+            _ = write!(lists, "{separator}0 {id} {}", offsets.join(","));
+        }
+        let (code, remark) = match self.messages {
+            [] => (ResponseCode::POLLING_TIMEOUT, "NO_MESSAGE_IN_QUEUE"),
+            _ => (ResponseCode::SUCCESS, "FOUND"),
+        };
+        FrameWriter::response(out, to, code, remark)
+            .field("popTime", lease.map_or_else(Timestamp::now, |it| it.0).0)
+            .field("invisibleTime", self.invisible.as_millis() as u64)
+            .field("reviveQid", revive_queue(self.is_orderly))
+            .field("restNum", self.ready)
+            .field("startOffsetInfo", starts)
+            .field("msgOffsetInfo", lists)
+            .finish(&body);
+    }
+}
+
+impl PopReply<'_> {
+    /// Each message gets its own, since the leases of one answer may differ and its offsets may lie far apart.
+    fn receipt(&self, message: &LeasedMessage, record: &Record<'_>) -> String {
+        let (offset, queue, LeaseId(time)) = (record.queue_offset, record.queue_id, message.lease);
+        let invisible = message.deadline.since(time).as_millis();
+        let (revive_queue, broker) = (revive_queue(self.is_orderly), self.broker_name);
+        format!("{offset} {time} {invisible} {revive_queue} 0 {broker} {queue} {offset}")
+    }
+}

@@ -1,0 +1,204 @@
+//! POP's requests: pops, notifications, acks and changes of the invisible time.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use corestage_shards::{
+    AttemptId, Group, LeaseChange, LeaseId, QueueId, QueueKey, QueueOffset, Receipt, Timestamp,
+    Topic, runtime,
+};
+use futures_util::{StreamExt, stream};
+use serde::{Deserialize, Deserializer};
+use smol_str::SmolStr;
+
+use super::dispatch::refuse;
+use super::pull::NO_LITE_TOPICS;
+use super::{Answer, Call, Remoting};
+use crate::auth::Principal;
+use crate::broker::{Admin, Broker, PopRequest};
+use crate::model::limits::{BATCH_ACKS_MAX, Limit};
+use crate::model::{RequestMode, RequestModeSetting, SubscriptionData};
+use crate::net::{Flow, Responder};
+use crate::protocol::pop::{ExtraInfo, PopReply, batch_receipts};
+use crate::protocol::{FieldError, Frame, Refusal, RequestCode, Response};
+
+/// The elements of a batch ack that are on their way at a time.
+const ACKS_AT_ONCE: usize = 256;
+
+/// Also a notification, which is a pop that takes nothing.
+pub fn pop(
+    remoting: &Rc<Remoting>,
+    who: Principal,
+    frame: Frame,
+    mut responder: Responder,
+) -> Flow {
+    let broker = remoting.broker.clone();
+    let request = match decode(&broker, &frame) {
+        Ok(request) => request,
+        Err(refusal) => return refuse(responder, refusal),
+    };
+    let session = remoting.session(responder.connection()).client.clone();
+    runtime::spawn(async move {
+        let park = || responder.park();
+        let found = match broker.pop(&who, &session, &request, park).await {
+            Ok(found) => found,
+            Err(error) => return responder.send(Refusal::from(error)),
+        };
+        if request.messages == 0 {
+            let response = Response::success().field("hasMsg", found.is_some());
+            return responder.send(response.field("pollingFull", false));
+        }
+        let found = found.unwrap_or_default();
+        responder.send(PopReply {
+            messages: &found.messages,
+            broker_name: &broker.config().broker_name,
+            invisible: request.invisible,
+            is_orderly: request.orderly.is_some(),
+            ready: found.ready,
+        });
+        drop(found.charge);
+    });
+    Flow::Continue
+}
+
+fn decode(broker: &Broker, frame: &Frame) -> Result<PopRequest, Refusal> {
+    let text = |key| {
+        frame
+            .optional::<SmolStr>(key)
+            .map(Option::unwrap_or_default)
+    };
+    let (kind, expression) = (text("expType")?, text("exp")?);
+    let is_tag = kind.is_empty() || expression.is_empty();
+    let (messages, invisible) = match frame.request_code() {
+        RequestCode::NOTIFICATION => (0, Duration::ZERO),
+        _ => (
+            frame.required::<u32>("maxMsgNums")?.max(1) as usize,
+            millis(frame, "invisibleTime")?,
+        ),
+    };
+    let is_orderly = frame.optional("order")? == Some(true);
+    let attempt = AttemptId::of(&text("attemptId")?);
+    Ok(PopRequest {
+        group: frame.required("consumerGroup")?,
+        topic: frame.required("topic")?,
+        queue: u32::try_from(frame.required::<i32>("queueId")?)
+            .ok()
+            .map(QueueId),
+        expression: broker.compile(
+            if is_tag { SubscriptionData::TAG } else { &kind },
+            &expression,
+        ),
+        messages,
+        invisible,
+        // Not from `bornTime`, as upstream has it: the client's clock may be far from ours.
+        wait: millis(frame, "pollTime")?,
+        starts_at_first: frame.optional::<i32>("initMode")? == Some(0),
+        orderly: is_orderly.then_some(attempt),
+    })
+}
+
+fn millis(frame: &Frame, key: &'static str) -> Result<Duration, FieldError> {
+    Ok(Duration::from_millis(
+        frame.required::<i64>(key)?.max(0) as u64
+    ))
+}
+
+pub async fn ack(broker: Rc<Broker>, call: Call) -> Answer {
+    change_lease(&broker, &call, LeaseChange::Ack).await?;
+    Ok(Response::success())
+}
+
+pub async fn change_invisible_time(broker: Rc<Broker>, call: Call) -> Answer {
+    let invisible = millis(&call, "invisibleTime")?;
+    let change = LeaseChange::Hide {
+        invisible,
+        counts_delivery: !call.is_set("suspend")?,
+    };
+    let changed = change_lease(&broker, &call, change).await?;
+    Ok(Response::success()
+        .field("popTime", changed.lease.0.0)
+        .field("invisibleTime", invisible.as_millis() as u64)
+        .field("reviveQid", changed.revive_queue))
+}
+
+async fn change_lease(
+    broker: &Broker,
+    call: &Call,
+    change: LeaseChange,
+) -> Result<ExtraInfo, Refusal> {
+    if call.name_if_any::<SmolStr>("liteTopic")?.is_some() {
+        return Err(Refusal::system_error(NO_LITE_TOPICS));
+    }
+    let info = ExtraInfo::parse(&call.required::<SmolStr>("extraInfo")?);
+    let info = info.ok_or_else(|| Refusal::system_error("extraInfo is not a receipt"))?;
+    let receipt = Receipt {
+        offset: call.required("offset")?,
+        lease: info.lease,
+    };
+    let place = (call.required("consumerGroup")?, call.queue()?);
+    let lease = (broker.change_lease(&call.who, place, receipt, change)).await?;
+    Ok(ExtraInfo { lease, ..info })
+}
+
+#[derive(Deserialize)]
+struct BatchAckBody {
+    #[serde(deserialize_with = "acks")]
+    acks: Vec<BatchAck>,
+}
+
+#[derive(Deserialize)]
+struct BatchAck {
+    #[serde(rename = "c")]
+    group: Group,
+    #[serde(rename = "t")]
+    topic: Topic,
+    #[serde(rename = "q")]
+    queue: QueueId,
+    #[serde(rename = "so")]
+    start: QueueOffset,
+    #[serde(rename = "pt")]
+    pop_time: Timestamp,
+    #[serde(rename = "b")]
+    bits: SmolStr,
+}
+
+fn acks<'de, D: Deserializer<'de>>(list: D) -> Result<Vec<BatchAck>, D::Error> {
+    Limit::BatchAcks.read_list(BATCH_ACKS_MAX, list)
+}
+
+/// It has one code for all, so it fails if any ack does. The others have had their effect then, and may be repeated.
+pub async fn ack_batch(broker: Rc<Broker>, call: Call) -> Answer {
+    let body: BatchAckBody = call.read_body().await?;
+    let ack = async |it: BatchAck| -> Result<(), Refusal> {
+        let receipts = batch_receipts(it.start, LeaseId(it.pop_time), &it.bits);
+        let receipts = receipts.ok_or_else(|| Refusal::system_error("an ack's b is no bit set"))?;
+        let place = (it.group, QueueKey::new(it.topic.as_str(), it.queue.0));
+        let acked = broker.change_leases(&call.who, place, receipts, LeaseChange::Ack);
+        Ok(acked.await?.into_iter().try_for_each(|it| it.map(drop))?)
+    };
+    let results = stream::iter(body.acks).map(ack).buffered(ACKS_AT_ONCE);
+    let first_failure = results.fold(Ok(()), async |first, next| {
+        runtime::yield_if_needed().await;
+        first.and(next)
+    });
+    first_failure.await.map(|()| Response::success())
+}
+
+pub async fn set_request_mode(admin: Admin, call: Call) -> Answer {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Body {
+        topic: SmolStr,
+        consumer_group: SmolStr,
+        mode: RequestMode,
+        #[serde(default)]
+        pop_share_queue_num: i32,
+    }
+    let body: Body = call.read_body().await?;
+    let setting = RequestModeSetting {
+        mode: body.mode,
+        pop_share_queue_num: body.pop_share_queue_num,
+    };
+    (admin.set_request_mode(body.consumer_group, body.topic, setting)).await?;
+    Ok(Response::success())
+}
