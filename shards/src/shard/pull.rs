@@ -76,6 +76,10 @@ impl Shard {
                     range.min,
                     range,
                 )),
+                // A replica may show a message a moment before its master does. The consumer that has it must not be sent back.
+                Some(queue) if offset > range.max && offset <= queue.next => {
+                    Ok(Pulled::nothing(PullStatus::NoMatch, offset, range))
+                }
                 _ if offset > range.max => Ok(Pulled::nothing(
                     PullStatus::OffsetTooLarge,
                     range.max,

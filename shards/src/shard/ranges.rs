@@ -45,7 +45,8 @@ impl Shard {
     ///
     /// A gap cannot always reach past those: a slave that takes over may never have followed the last master.
     pub(super) fn is_of_other_log(&self, queue: &QueueKey, offset: QueueOffset) -> bool {
-        self.has_lost_end() && offset > self.range(queue).max
+        let accepted = || self.state.borrow().queues.get(queue).map(|it| it.next);
+        self.has_lost_end() && offset > accepted().unwrap_or_else(|| self.range(queue).max)
     }
 
     pub(super) fn has_lost_end(&self) -> bool {

@@ -615,3 +615,38 @@ fn a_member_that_restarts_shows_no_end_of_a_deleted_queue_that_may_be_overruled(
     let member = Broker::open(broker.machine, config);
     assert_eq!(member.shard.range(&queue()).max, QueueOffset(0));
 }
+
+#[test]
+fn a_consumer_that_a_replica_has_served_first_is_not_sent_back() {
+    let syncing = ShardConfig {
+        flush_mode: FlushMode::Sync,
+        ..config()
+    };
+    let broker = Broker::open(Machine::new(&World::new(1, false)), syncing);
+    let answers = broker.ask(async |shard| {
+        let (stored, mut answers) = (shard.store(append(queue(), 1)), Vec::new());
+        for offset in [1, 2].map(QueueOffset) {
+            let limit = PullLimit {
+                messages: 1,
+                bytes: 1,
+            };
+            let pull = Pull {
+                queue: queue(),
+                offset,
+                filter: Default::default(),
+                hot: limit,
+                cold: limit,
+                wait: Duration::ZERO,
+                reader: Default::default(),
+            };
+            let pulled = shard.pull(pull).await.unwrap();
+            answers.push((pulled.status, pulled.next_offset.0));
+        }
+        stored.await.unwrap();
+        answers
+    });
+    assert_eq!(
+        answers,
+        [(PullStatus::NoMatch, 1), (PullStatus::OffsetTooLarge, 0)]
+    );
+}

@@ -6,6 +6,7 @@ use std::time::Duration;
 use corestage_shards::Timestamp;
 
 use super::Checker;
+use crate::machines::CLOCK_SKEW_MAX;
 
 /// From a lease's deadline to the next lease, if a pop is waiting.
 const LATE_MAX: Duration = Duration::from_millis(100);
@@ -94,6 +95,8 @@ impl Checker {
                 return;
             }
             self.world.count("clients: messages popped again");
+            // A deadline is a time on the clock of whichever broker is the master.
+            let skew = CLOCK_SKEW_MAX * u32::from(self.plan.brokers > 1);
             let until = before.hidden_until;
             assert!(
                 popped.repeats > before.popped.repeats,
@@ -101,7 +104,7 @@ impl Checker {
                 popped.repeats
             );
             assert!(
-                own.has_stepped_clock || now >= until,
+                own.has_stepped_clock || now + skew >= until,
                 "early: {message} is popped again, and was to be hidden until {until:.3?}"
             );
             let is_next = popped.repeats == before.popped.repeats + 1 && !before.is_changed;

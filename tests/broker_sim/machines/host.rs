@@ -13,6 +13,8 @@ use corestage_shards::runtime::Space;
 
 use crate::world::{Fault, SimDisk, World};
 
+/// How far two clocks are apart, unless one has stepped.
+pub const CLOCK_SKEW_MAX: Duration = Duration::from_millis(20);
 /// What a clock that is right shows when the world begins.
 pub(super) const EPOCH: Duration = Duration::from_secs(1_700_000_000);
 /// A real file that stands for a simulated disk, so that removing the real directory removes the disk.
@@ -37,7 +39,9 @@ impl Host {
             name,
             ip,
             cpus,
-            epoch: Cell::new(EPOCH + Duration::from_micros(world.draw(..20_000))),
+            epoch: Cell::new(
+                EPOCH + Duration::from_micros(world.draw(..CLOCK_SKEW_MAX.as_micros() as u64)),
+            ),
             disks: RefCell::default(),
             volume: Cell::new((AMPLE_BYTES, 0)),
         })

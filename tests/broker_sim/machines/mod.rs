@@ -10,6 +10,6 @@ mod process;
 mod system_calls;
 
 pub use backend::Simulation;
-pub use host::Host;
+pub use host::{CLOCK_SKEW_MAX, Host};
 pub use network::{Cut, Network};
 pub use process::{Process, running_host};

@@ -123,6 +123,8 @@ impl Clients {
 
         let after = self.shard.range(queue);
         match status {
+            // The messages before that offset are accepted, and not yet safe.
+            PullStatus::NoMatch if next == offset => assert!(offset > before.max),
             PullStatus::Found | PullStatus::NoMatch => {
                 assert!(offset < next && next <= after.max);
                 for passed in model.offsets(life, offset, next) {
