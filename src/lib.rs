@@ -8,6 +8,7 @@ pub mod cli;
 pub mod clients;
 pub mod config;
 pub mod durable;
+pub mod grpc;
 pub mod json;
 pub mod logging;
 pub mod metadata;

@@ -8,7 +8,7 @@ const LAYERS: &[&[&str]] = &[
     &["cli"],
     &["tools"],
     &["node"],
-    &["remoting", "monitor", "namesrv"],
+    &["remoting", "grpc", "monitor", "namesrv"],
     &["broker"],
     &["replication", "retention"],
     &["clients"],

@@ -1,6 +1,8 @@
-//! POP and recall, against the real binary. Crashes at every point, and Raft, are the simulator's job.
+//! POP, recall and gRPC, against the real binary. Crashes at every point, and Raft, are the simulator's job.
 
 mod common;
+#[path = "pop/grpc.rs"]
+mod grpc;
 #[path = "pop/recall.rs"]
 mod recall;
 mod traffic;

@@ -6,12 +6,12 @@ use std::hash::BuildHasher;
 use std::rc::{Rc, Weak};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use corestage_shards::SelectionId;
 use corestage_shards::filter::Filter;
+use corestage_shards::{SelectionId, Topic};
 use foldhash::fast::RandomState;
 
 use crate::config::BrokerConfig;
-use crate::model::{ErrorKind, Result, SubscriptionData};
+use crate::model::{ErrorKind, Result, SubscriptionData, property};
 
 /// An expression that takes no more is about as large as its pull. The limits on pulls bound those.
 const SHORT_BYTES_MAX: usize = 1024;
@@ -116,6 +116,15 @@ impl Expressions {
             known.filter(|it| matches!(it.filter, Filter::Sql(_)) == is_sql && *it.text == *text);
         let compiled = known.map_or_else(|| self.add(is_sql, text, hash), Ok);
         Expression { is_sql, compiled }
+    }
+
+    /// Takes the retries of that topic's messages. It is the broker's own, so it needs no `enablePropertyFilter`.
+    pub fn retries_of(&self, topic: &Topic) -> Expression {
+        let text = format!("{} = '{topic}'", property::RETRY_TOPIC);
+        Expression {
+            is_sql: false,
+            ..self.compile(SubscriptionData::SQL92, &text)
+        }
     }
 
     fn add(

@@ -34,6 +34,7 @@ impl Broker {
         let client = Client {
             id: ClientId::new(&data.client_id),
             address: session.address,
+            protocol: session.channel.protocol(),
             language,
             version,
         };

@@ -36,6 +36,7 @@ mod queues;
 mod recall;
 mod reply;
 mod retry;
+mod route;
 mod session;
 mod slow_groups;
 mod transactions;
@@ -58,6 +59,7 @@ pub use self::produce::Produced;
 pub use self::pull::{Delivery, PullReceiver, PullRequest};
 pub use self::query::Index;
 pub use self::retry::SendBack;
+pub use self::route::BrokerRoute;
 pub use self::session::Session;
 pub use self::transactions::TransactionId;
 use self::validate::PropertyBuffers;
@@ -67,6 +69,7 @@ use crate::config::BrokerConfig;
 use crate::metadata::Metadata;
 use crate::model::{ErrorKind, Result};
 pub use crate::model::{Payload, Produce};
+use crate::registration::RouteFinder;
 use crate::replication::Replication;
 use crate::retention::RetentionView;
 use crate::router::Router;
@@ -92,6 +95,7 @@ pub struct Broker {
     filters: Expressions,
     copies: Semaphore,
     lines: pop::Lines,
+    routes: RouteFinder,
     tasks: TaskGroup,
 }
 
@@ -125,6 +129,7 @@ impl Broker {
             filters: Expressions::new(router.config().expression_bytes_max()),
             copies: Semaphore::new(COPIES_MAX),
             lines: pop::Lines::default(),
+            routes: RouteFinder::default(),
             tasks: TaskGroup::default(),
         })
     }
@@ -171,7 +176,7 @@ impl Broker {
 
     /// Whether `who` may consume these topics as a member of `group`.
     #[inline]
-    fn require_consumer(
+    pub fn require_consumer(
         &self,
         who: &Principal,
         group: &str,

@@ -24,8 +24,8 @@ use super::offsets::first_offset;
 use super::pull::check_consumable;
 use super::{Broker, Session};
 use crate::auth::Principal;
-use crate::model::Result;
 use crate::model::limits::RECORDS_BYTES_MAX;
+use crate::model::{Perm, Result, names};
 use crate::stats::counters::{Operation, Outcome};
 
 /// The most messages in one answer.
@@ -39,6 +39,8 @@ pub struct PopRequest {
     /// `None` is all that can be read.
     pub queue: Option<QueueId>,
     pub expression: Expression,
+    /// What the expression refuses stays for other pops, whoever subscribes to what.
+    pub leaves_rest: bool,
     /// With 0 it only finds out whether there are any.
     pub messages: usize,
     pub invisible: Duration,
@@ -69,6 +71,33 @@ impl Broker {
     /// As upstream, any kind but `TAG` is read as SQL92.
     pub fn compile(&self, kind: &str, text: &str) -> Expression {
         self.filters.compile(kind, text)
+    }
+
+    /// Pops, with no wait, what the group sent back of the request's topic while it pulled.
+    pub async fn pop_retries(
+        self: &Rc<Self>,
+        who: &Principal,
+        session: &Session,
+        request: &PopRequest,
+    ) -> Result<Option<Found>> {
+        let (group, topic) = (&request.group, &request.topic);
+        self.require_consumer(who, group.as_str(), [topic.as_str()])?;
+        let retries = names::retry_topic(group.as_str());
+        if !(self.metadata.topic(&retries)).is_some_and(|it| it.perm.contains(Perm::READ)) {
+            return Ok(None);
+        }
+        let request = PopRequest {
+            group: group.clone(),
+            topic: Topic::new(&retries),
+            queue: None,
+            expression: self.filters.retries_of(topic),
+            leaves_rest: true,
+            wait: Duration::ZERO,
+            starts_at_first: true,
+            orderly: None,
+            ..*request
+        };
+        self.pop(who, session, &request, || ()).await
     }
 
     /// `None` if nothing has come in time. It calls `park` if the request may wait for long.
@@ -214,8 +243,7 @@ impl PendingPop<'_> {
             queues: line.queues_on(shard, request.orderly),
             others: match filter {
                 Filter::Everything => Arc::default(),
-                // One that only looks leaves every message for a pop.
-                _ if request.messages == 0 => Arc::new([Selection {
+                _ if request.leaves_rest => Arc::new([Selection {
                     id: SelectionId::of("*"),
                     filter: Filter::Everything,
                     description: "*".into(),

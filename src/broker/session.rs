@@ -41,7 +41,6 @@ impl Session {
 impl Broker {
     /// Call this once its connection has closed.
     pub fn close_session(&self, session: &Session) {
-        session.channel.reader().leave();
         self.clients
             .connection_closed(session.peer, self.is_stopping());
     }

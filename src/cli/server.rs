@@ -102,7 +102,7 @@ impl Role {
 }
 
 pub(super) fn serve(args: ServeArgs) -> ExitCode {
-    report(run(Role::Serve, args, &[], None))
+    report(run(Role::Serve, args, Sources::default(), None))
 }
 
 pub(super) fn namesrv(args: NamesrvArgs) -> ExitCode {
@@ -114,21 +114,30 @@ pub(super) fn namesrv(args: NamesrvArgs) -> ExitCode {
         common: args.common,
         namesrv_addr: Vec::new(),
     };
-    report(run(Role::Namesrv, flags, &args.words, warning))
+    let sources = Sources {
+        words: args.words,
+        ..Sources::default()
+    };
+    report(run(Role::Namesrv, flags, sources, warning))
 }
 
 pub(super) fn broker(args: BrokerArgs) -> ExitCode {
-    let warning = args.enable_proxy.then_some(
-        "--enable-proxy starts no proxy, as Corestage has none, so gRPC clients cannot connect; \
-         use remoting clients, and remove the flag",
+    let warning = (!args.proxy_settings.is_empty()).then_some(
+        "the proxy's own flags and config file are not read; the broker serves gRPC itself, \
+         on the grpcServerPort of its config",
     );
-    report(run(Role::Broker, args.flags, &args.words, warning))
+    let sources = Sources {
+        words: args.words,
+        enables_proxy: args.enable_proxy,
+        ..Sources::default()
+    };
+    report(run(Role::Broker, args.flags, sources, warning))
 }
 
 fn run(
     role: Role,
     flags: ServeArgs,
-    words: &[String],
+    of_start_line: Sources,
     warning: Option<&str>,
 ) -> Result<(), NodeError> {
     // Where a flag is repeated, `mqbroker` takes the last file and the first list of name servers.
@@ -142,11 +151,10 @@ fn run(
     warnings.extend(warning.map(|text| Note::Warning(text.to_owned())));
     let sources = Sources {
         java_options: java_options(),
-        words: words.to_vec(),
         file: flags.common.config.last().cloned(),
         namesrv_addr_flag: flags.namesrv_addr.first().cloned(),
         assignments: flags.common.set,
-        ..Sources::default()
+        ..of_start_line
     };
     let Loaded { config, notes } = role.load(sources)?;
     match (&config.broker, &config.namesrv) {

@@ -16,6 +16,9 @@ use crate::router::Router;
 
 /// One client's connection, on that connection's core.
 pub trait ClientChannel {
+    /// As the metrics name it.
+    fn protocol(&self) -> &'static str;
+
     /// Whether the notice went on its way. It does not if the client is gone or has stopped reading.
     fn offer(&self, notice: &Notice) -> bool;
 

@@ -52,6 +52,8 @@ table! {
     bind_address: IpAddr = "bindAddress", IP, Computed("`::`, or `0.0.0.0` without IPv6", || host::every_address().to_string()), Restart;
     /// The port for clients. The broker also listens two below it, on the VIP port.
     listen_port: u16 = "listenPort", Number(VIP_PORT_DISTANCE + 1, u16::MAX), Text("10911"), Restart;
+    /// The port for [gRPC clients](grpc.md); 0 is none. `--enable-proxy` makes the default 8081.
+    grpc_server_port: u16 = "grpcServerPort", Number(0, u16::MAX), Text("0"), Restart;
     /// The address that clients are told to dial.
     broker_ip1: String = "brokerIP1", HOST, Computed("`bindAddress`, or else an address of this machine", || host::reachable_ip().to_string()), Restart;
     /// Connections past this number are closed at once.

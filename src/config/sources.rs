@@ -55,6 +55,7 @@ pub struct Sources {
     pub words: Vec<String>,
     pub file: Option<PathBuf>,
     pub namesrv_addr_flag: Option<String>,
+    pub enables_proxy: bool,
     /// Each is `key=value`.
     pub assignments: Vec<String>,
 }
@@ -97,6 +98,8 @@ impl Sources {
 
         let variable = Origin::Environment("NAMESRV_ADDR");
         let mut entries = Vec::from_iter(name_servers(&self.namesrv_addr_variable, variable));
+        let proxy = || Entry::new("grpcServerPort", "8081", Origin::Flag("--enable-proxy"));
+        entries.extend(self.enables_proxy.then(proxy));
         entries.extend(java);
         entries.extend(self.read_words(&higher, notes)?);
         entries.extend(higher);

@@ -10,7 +10,9 @@ use corestage_shards::{Group, Topic};
 use foldhash::HashMap;
 
 use super::{Catalog, Change};
-use crate::model::{Error, Perm, SubscriptionGroupConfig, TopicConfig, TopicFilterType};
+use crate::model::{
+    Error, MessageType, Perm, SubscriptionGroupConfig, TopicConfig, TopicFilterType,
+};
 use crate::router::Router;
 use crate::steps;
 
@@ -27,6 +29,7 @@ pub struct TopicView {
     pub perm: Perm,
     pub order: bool,
     pub filter_type: TopicFilterType,
+    pub message_type: Option<MessageType>,
 }
 
 impl Metadata {
@@ -75,6 +78,7 @@ impl Metadata {
             perm: config.perm,
             order: config.order,
             filter_type: config.topic_filter_type,
+            message_type: config.message_type(),
         };
         let name = Topic::new(&config.topic_name);
         self.topics.borrow_mut().insert(name, view);

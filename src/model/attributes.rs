@@ -2,7 +2,7 @@
 //!
 //! - A request carries changes, not the result: `+name` sets an attribute and `-name` removes it.
 //! - A value that would change how the store treats a topic is refused, since none is honoured. The
-//!   rest are for POP and gRPC consumers, and are only kept.
+//!   rest are only kept, but for `message.type`, which binds gRPC producers.
 
 use std::collections::BTreeMap;
 

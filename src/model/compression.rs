@@ -14,6 +14,8 @@ pub fn codec_of(record: &Record<'_>) -> i32 {
 /// It stops one byte past `bytes_max`, so that the caller can tell that there was more.
 pub fn inflate(codec: i32, stored: &[u8], bytes_max: usize) -> io::Result<Vec<u8>> {
     let decoder: Box<dyn Read> = match codec {
+        // What a gRPC client has compressed has no codec of its own.
+        0 if stored.starts_with(b"\x1f\x8b") => Box::new(flate2::read::GzDecoder::new(stored)),
         0 | ZLIB => Box::new(flate2::read::ZlibDecoder::new(stored)),
         1 => Box::new(lz4_flex::frame::FrameDecoder::new(stored)),
         2 => return inflate_zstd(stored, bytes_max),

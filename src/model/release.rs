@@ -80,6 +80,8 @@ impl Version {
     pub const V3_4_9: Self = Self(121);
     /// From here on a route is standard JSON.
     pub const V4_9_4: Self = Self(401);
+    /// Stands for a gRPC client, whose SDK counts its versions in another way.
+    pub const V5_0_0: Self = Self(413);
     /// From here on an orderly consumer counts the try that it gives up in `reconsumeTimes`.
     pub const V5_1_1: Self = Self(435);
     /// What every frame of ours announces.

@@ -83,6 +83,22 @@ impl TopicFilterType {
     }
 }
 
+/// What a message is, and what a topic may be limited to for gRPC producers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum MessageType {
+    Normal,
+    Fifo,
+    Delay,
+    Transaction,
+    Lite,
+    Priority,
+}
+
+impl MessageType {
+    /// What a topic with no type takes.
+    pub const MIXED: [Self; 4] = [Self::Normal, Self::Fifo, Self::Delay, Self::Transaction];
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct TopicConfig {
@@ -109,6 +125,19 @@ impl TopicConfig {
             true => Self::UNIT,
             false => 0,
         }
+    }
+
+    /// `None` if it is `MIXED` or has none.
+    pub fn message_type(&self) -> Option<MessageType> {
+        Some(match self.attributes.get("message.type")?.as_str() {
+            "NORMAL" => MessageType::Normal,
+            "FIFO" => MessageType::Fifo,
+            "DELAY" => MessageType::Delay,
+            "TRANSACTION" => MessageType::Transaction,
+            "LITE" => MessageType::Lite,
+            "PRIORITY" => MessageType::Priority,
+            _ => return None,
+        })
     }
 
     /// A readable and writable topic with `queues` queues.

@@ -42,7 +42,7 @@ pub fn start(
     let server = Server::new(
         service,
         config.server_channel_max_idle_time,
-        buffer_bytes,
+        net::Memory::new(buffer_bytes),
         tls,
     );
     let limit = ConnectionLimit::new(config.max_connections, runtime::usable_cpus().len());

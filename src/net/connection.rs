@@ -39,6 +39,13 @@ const READER_RECHECK: Duration = Duration::from_millis(50);
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ConnectionId(pub u64);
 
+impl ConnectionId {
+    pub fn unused() -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        Self(NEXT_ID.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
 pub struct Connection {
     id: ConnectionId,
     peer: SocketAddr,
@@ -105,9 +112,8 @@ pub enum CallError {
 
 impl Connection {
     pub(super) fn new(peer: SocketAddr, local: SocketAddr, memory: Rc<Memory>) -> Self {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         Self {
-            id: ConnectionId(NEXT_ID.fetch_add(1, Ordering::Relaxed)),
+            id: ConnectionId::unused(),
             peer: canonical(peer),
             local: canonical(local),
             has_checked_certificate: Cell::new(false),

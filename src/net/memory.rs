@@ -16,10 +16,10 @@ use corestage_shards::{Reader, ReplyBudget, runtime};
 use super::allowance::{Allowance, Share};
 
 /// A connection may hold this much of its input, and as much output, whatever the others hold.
-pub(super) const SMALL_BYTES: usize = 16 << 10;
+pub const SMALL_BYTES: usize = 16 << 10;
 /// A connection is stuck if it moves less than this in that time, though the broker is ready.
-pub(super) const STUCK_BYTES: usize = 64 << 10;
-pub(super) const STUCK_TIME: Duration = Duration::from_secs(1);
+pub const STUCK_BYTES: usize = 64 << 10;
+pub const STUCK_TIME: Duration = Duration::from_secs(1);
 /// Large replies that are prepared at once while memory is short.
 const REPLY_TURNS: usize = 8;
 /// Other cores free the memory of replies too, without a word to this one.
@@ -48,11 +48,11 @@ impl Memory {
         self.frames.taken() + self.read_ahead_bytes.get() + self.replies.charged_bytes()
     }
 
-    pub(super) fn new_reader(&self) -> Arc<Reader> {
+    pub fn new_reader(&self) -> Arc<Reader> {
         Arc::new(Reader::new(self.replies.clone()))
     }
 
-    pub(super) async fn room_for_frame(&self, bytes: usize) -> Share {
+    pub async fn room_for_frame(&self, bytes: usize) -> Share {
         self.frames.take(bytes).await
     }
 
@@ -69,7 +69,7 @@ impl Memory {
         turn
     }
 
-    pub(super) fn is_short_for_replies(&self) -> bool {
+    pub fn is_short_for_replies(&self) -> bool {
         self.replies.is_short()
     }
 

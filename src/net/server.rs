@@ -27,12 +27,12 @@ pub struct Server<S> {
 }
 
 impl<S: Service> Server<S> {
-    /// Connections with no traffic for `idle_time` are closed; zero means never. All together hold about `buffer_bytes`.
-    pub fn new(service: Rc<S>, idle_time: Duration, buffer_bytes: usize, tls: Tls) -> Rc<Self> {
+    /// Connections with no traffic for `idle_time` are closed; zero means never.
+    pub fn new(service: Rc<S>, idle_time: Duration, memory: Rc<Memory>, tls: Tls) -> Rc<Self> {
         let server = Rc::new(Self {
             service,
             tls,
-            memory: Memory::new(buffer_bytes),
+            memory,
             connections: RefCell::default(),
             draining: Cell::new(false),
             removed: Signal::default(),

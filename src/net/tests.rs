@@ -107,7 +107,12 @@ impl Rig {
     fn with(idle_time: Duration, connections_max: usize) -> Self {
         let listener = bind(([127, 0, 0, 1], 0).into(), 128, "listenPort").unwrap();
         let (address, probe) = (listener.local_addr().unwrap(), Rc::<Probe>::default());
-        let server = Server::new(probe.clone(), idle_time, BUFFER_BYTES, Default::default());
+        let server = Server::new(
+            probe.clone(),
+            idle_time,
+            super::Memory::new(BUFFER_BYTES),
+            Default::default(),
+        );
         let (acceptor, limit) = (server.clone(), ConnectionLimit::new(connections_max, 0));
         let place = async move |accepted| acceptor.serve(accepted);
         runtime::spawn(accept(listener, limit, std::future::pending(), place));

@@ -123,6 +123,13 @@ impl SigningKey {
         signed
     }
 
+    /// Whether `hex`, in either case, is this key's signature of `text`, as gRPC clients make it.
+    pub fn has_signed_text(&self, text: &str, hex: &str) -> bool {
+        let right = self.0.clone().chain_update(text).finalize().into_bytes();
+        let (right, claimed) = (format!("{right:x}"), hex.to_ascii_lowercase());
+        subtle::ConstantTimeEq::ct_eq(right.as_bytes(), claimed.as_bytes()).into()
+    }
+
     /// Whether both were made from one secret. The time taken says nothing about either.
     pub fn is_same(&self, other: &Self) -> bool {
         self.0.clone().finalize() == other.0.clone().finalize()

@@ -5,9 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use corestage_shards::signal::Semaphore;
-use smol_str::SmolStr;
 
-use crate::model::Perm;
 use crate::net::Client;
 use crate::protocol::body::TopicRouteData;
 use crate::protocol::{Request, RequestCode, ResponseCode};
@@ -32,14 +30,13 @@ impl Default for RouteFinder {
 }
 
 impl RouteFinder {
-    /// The brokers from which `topic` can be read, by name, each with its number of queues. `None` if the
-    /// topic has no route. `name_servers` is awaited only if a connection has to be made.
-    pub async fn readable_queues(
+    /// `None` if the topic has no route. `name_servers` is awaited only if a connection has to be made.
+    pub async fn find(
         &self,
         tls: &Tls,
         name_servers: impl Future<Output = Vec<String>>,
         topic: &str,
-    ) -> Result<Option<Vec<(SmolStr, u32)>>, String> {
+    ) -> Result<Option<TopicRouteData>, String> {
         let request = Request::new(RequestCode::GET_ROUTEINFO_BY_TOPIC).field("topic", topic);
         let client = self.connect(tls, name_servers).await?;
         let answer = client.call(&request, NAME_SERVER_WAIT).await;
@@ -51,12 +48,10 @@ impl RouteFinder {
             return Ok(None);
         }
         let answer = answer.success().map_err(|refusal| refusal.remark)?;
-        let route: TopicRouteData = answer.json_body().map_err(|error| error.to_string())?;
-        let brokers = route.queue_datas.into_iter();
-        let readable = brokers.filter(|it| it.perm.contains(Perm::READ));
-        let mut queues = Vec::from_iter(readable.map(|it| (it.broker_name, it.read_queue_nums)));
-        queues.sort();
-        Ok(Some(queues))
+        answer
+            .json_body()
+            .map(Some)
+            .map_err(|error| error.to_string())
     }
 
     async fn connect(

@@ -20,7 +20,9 @@ use super::{CHANGE_WAIT, Registration, TopicSource};
 use crate::json;
 use crate::model::{DataVersion, MASTER_ID, Perm, names};
 use crate::net::{CallError, Client};
-use crate::protocol::body::{RegisterBrokerBody, ZONE_NAME_FIELD, register_body_crc};
+use crate::protocol::body::{
+    GRPC_PORT_PREFIX, RegisterBrokerBody, ZONE_NAME_FIELD, register_body_crc,
+};
 use crate::protocol::{FieldError, Frame, Refusal, Request, RequestCode};
 
 /// Keeps a request far below the frame limit, and its encoding to about a millisecond.
@@ -210,6 +212,9 @@ impl Session {
         let broker_perm = Perm(config.broker_permission);
         let mut body = RegisterBrokerBody::default();
         body.topics.data_version = self.version;
+        if let port @ 1.. = config.grpc_server_port {
+            (body.filter_server_list).push(format!("{GRPC_PORT_PREFIX}{port}"));
+        }
         for mut topic in names.iter().filter_map(|name| self.source.topic(name)) {
             // No route carries them.
             topic.attributes.clear();

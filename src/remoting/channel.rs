@@ -22,6 +22,10 @@ const QUESTION_TIMEOUT: Duration = Duration::from_secs(10);
 const OFFSETS_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl ClientChannel for Connection {
+    fn protocol(&self) -> &'static str {
+        "remoting"
+    }
+
     fn offer(&self, notice: &Notice) -> bool {
         !self.is_congested() && self.send_one_way(&encode_notice(notice)).is_ok()
     }

@@ -45,6 +45,7 @@ impl Service for Remoting {
     fn closed(self: &Rc<Self>, connection: &Rc<Connection>) {
         let session = self.sessions.borrow_mut().remove(&connection.id());
         if let Some(session) = session {
+            connection.reader().leave();
             self.broker.close_session(&session.client);
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use corestage_shards::runtime::{self, CoreId};
 
 use super::Remoting;
-use crate::config::{BrokerConfig, buffer_bytes_per_core};
+use crate::config::BrokerConfig;
 use crate::net::{self, BindError, ConnectionLimit, Server};
 use crate::stats::Load;
 
@@ -29,10 +29,9 @@ impl Listeners {
 }
 
 /// Begins to take clients, until the broker begins to stop.
-pub async fn start(remoting: &Rc<Remoting>, listeners: Listeners) {
+pub async fn start(remoting: &Rc<Remoting>, listeners: Listeners, limit: &ConnectionLimit) {
     let router = &remoting.router;
     router.ask_all(start_here).await;
-    let limit = ConnectionLimit::new(router.config().max_connections, router.shard_count);
     for listener in listeners.0 {
         remoting
             .listeners
@@ -68,12 +67,11 @@ impl Remoting {
 fn start_here(remoting: &Rc<Remoting>) {
     let config = remoting.router.config();
     let idle_time = config.server_channel_max_idle_time;
-    let buffer_bytes = buffer_bytes_per_core(config.memory_budget(), remoting.router.cores().len());
     remoting.server.get_or_init(|| {
         Server::new(
             remoting.clone(),
             idle_time,
-            buffer_bytes,
+            remoting.memory.clone(),
             remoting.router.security.tls.clone(),
         )
     });

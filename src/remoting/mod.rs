@@ -36,7 +36,7 @@ pub use self::dispatch::authenticate;
 pub use self::listen::{Listeners, start, stop};
 use self::session::Session;
 use crate::broker::Broker;
-use crate::net::{ConnectionId, Server};
+use crate::net::{ConnectionId, Memory, Server};
 use crate::router::Router;
 use crate::tasks::TaskGroup;
 
@@ -49,6 +49,7 @@ const LONG_REQUESTS_MAX: usize = 2;
 pub struct Remoting {
     router: Rc<Router>,
     broker: Rc<Broker>,
+    memory: Rc<Memory>,
     server: OnceCell<Rc<Server<Self>>>,
     /// A connection that only sends has none.
     sessions: RefCell<HashMap<ConnectionId, Rc<Session>>>,
@@ -60,10 +61,11 @@ pub struct Remoting {
 }
 
 impl Remoting {
-    pub fn new(router: &Rc<Router>, broker: Rc<Broker>) -> Rc<Self> {
+    pub fn new(router: &Rc<Router>, broker: Rc<Broker>, memory: Rc<Memory>) -> Rc<Self> {
         router.provide(Self {
             router: router.clone(),
             broker,
+            memory,
             server: OnceCell::new(),
             sessions: RefCell::default(),
             bulky_answers: Semaphore::new(BULKY_ANSWERS_MAX),

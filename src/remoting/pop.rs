@@ -88,6 +88,7 @@ fn decode(broker: &Broker, frame: &Frame) -> Result<PopRequest, Refusal> {
             if is_tag { SubscriptionData::TAG } else { &kind },
             &expression,
         ),
+        leaves_rest: messages == 0,
         messages,
         invisible,
         // Not from `bornTime`, as upstream has it: the client's clock may be far from ours.

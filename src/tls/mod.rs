@@ -96,9 +96,13 @@ impl Tls {
         Ok(files.summaries())
     }
 
-    fn server_session(&self) -> io::Result<Session> {
+    fn server_session(&self, is_http2: bool) -> io::Result<Session> {
         let make = || contexts::server(self.config(), &Files::read(self.config(), true, false));
-        let connection = ServerConnection::new(get_or_make(&self.0.server, make)?);
+        let mut config = get_or_make(&self.0.server, make)?;
+        if is_http2 {
+            Arc::make_mut(&mut config).alpn_protocols = vec![b"h2".to_vec()];
+        }
+        let connection = ServerConnection::new(config);
         Ok(Session::new(connection.map_err(io::Error::other)?.into()))
     }
 

@@ -58,7 +58,21 @@ struct Secured {
 
 impl Tls {
     /// Takes a client as `tls.server.mode` says, telling TLS by its first byte. It logs a refusal.
-    pub async fn accept(&self, mut socket: TcpStream, peer: IpAddr) -> Option<Transport> {
+    pub async fn accept(&self, socket: TcpStream, peer: IpAddr) -> Option<Transport> {
+        self.accept_as(socket, peer, false).await
+    }
+
+    /// The same for a client that wants HTTP/2 agreed in the handshake.
+    pub async fn accept_http2(&self, socket: TcpStream, peer: IpAddr) -> Option<Transport> {
+        self.accept_as(socket, peer, true).await
+    }
+
+    async fn accept_as(
+        &self,
+        mut socket: TcpStream,
+        peer: IpAddr,
+        is_http2: bool,
+    ) -> Option<Transport> {
         let (config, mut first) = (self.config(), [0]);
         let sniff = socket.read_exact(&mut first);
         match config.mode {
@@ -74,10 +88,12 @@ impl Tls {
                 "it uses TLS, and tls.server.mode is disabled".to_owned()
             }
             // The box keeps the handshake out of every plain connection's task.
-            ([HANDSHAKE_RECORD], _) => match Box::pin(self.answer(socket, &first)).await {
-                Ok(transport) => return Some(transport),
-                Err(error) => error.to_string(),
-            },
+            ([HANDSHAKE_RECORD], _) => {
+                match Box::pin(self.answer_as(socket, &first, is_http2)).await {
+                    Ok(transport) => return Some(transport),
+                    Err(error) => error.to_string(),
+                }
+            }
             (_, TlsMode::Enforcing) => {
                 "it does not use TLS, and tls.server.mode is enforcing".to_owned()
             }
@@ -98,7 +114,16 @@ impl Tls {
 
     /// The server's side of a handshake, of which `received` has been read already.
     pub async fn answer(&self, socket: TcpStream, received: &[u8]) -> io::Result<Transport> {
-        let mut session = self.server_session()?;
+        self.answer_as(socket, received, false).await
+    }
+
+    async fn answer_as(
+        &self,
+        socket: TcpStream,
+        received: &[u8],
+        is_http2: bool,
+    ) -> io::Result<Transport> {
+        let mut session = self.server_session(is_http2)?;
         if !received.is_empty() {
             session.shake(received)?;
         }

@@ -46,6 +46,10 @@ impl Ports {
         self.nth(6)
     }
 
+    pub fn grpc(&self) -> SocketAddr {
+        self.nth(4)
+    }
+
     fn nth(&self, n: u16) -> SocketAddr {
         (Ipv4Addr::LOCALHOST, self.first + n).into()
     }

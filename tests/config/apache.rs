@@ -165,8 +165,8 @@ fn the_start_lines_of_mqbroker_and_mqnamesrv_work() {
         ("broker -c=b.conf", "listenPort=7", ""),
         (
             "broker --config b.conf --enable-proxy -pc p.json -pm local",
-            "listenPort=7",
-            "gRPC clients cannot",
+            "grpcServerPort=8081",
+            "are not read",
         ),
         (
             "namesrv -n localhost:9876",

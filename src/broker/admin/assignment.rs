@@ -12,7 +12,8 @@ use crate::auth::Principal;
 use crate::broker::Broker;
 use crate::clients::Peer;
 use crate::model::{
-    ErrorKind, MessageModel, MessageQueue, RequestMode, RequestModeSetting, Result, excerpt, names,
+    ErrorKind, MessageModel, MessageQueue, Perm, RequestMode, RequestModeSetting, Result, excerpt,
+    names,
 };
 use crate::steps;
 
@@ -68,15 +69,14 @@ impl Broker {
     ) -> Result<Option<(Vec<MessageQueue>, RequestMode)>> {
         self.require_consumer(who, query.consumer_group.as_str(), [&query.topic])?;
         names::check_topic(&query.topic)?;
-        let name_servers = async {
-            let known = self.name_servers().await.into_iter();
-            Vec::from_iter(known.filter_map(|(address, has_routes)| has_routes.then_some(address)))
-        };
-        let (routes, tls) = (&self.admin.routes, &self.router.security.tls);
-        let route = routes
-            .readable_queues(tls, name_servers, &query.topic)
-            .await;
-        let route = route.map_err(|why| ErrorKind::NotFound.because(why))?;
+        let route = self.find_route(&query.topic).await?.map(|route| {
+            let readable =
+                (route.queue_datas.into_iter()).filter(|it| it.perm.contains(Perm::READ));
+            let mut queues =
+                Vec::from_iter(readable.map(|it| (it.broker_name, it.read_queue_nums)));
+            queues.sort();
+            queues
+        });
         let (Some(brokers), Some((strategy, member, members))) =
             (route, place(self, asker, query).await?)
         else {

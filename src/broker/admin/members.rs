@@ -95,6 +95,8 @@ pub struct Producer {
     client_id: ClientId,
     pub language: &'static str,
     last_update_timestamp: Timestamp,
+    #[serde(skip)]
+    pub protocol: &'static str,
     #[serde(rename = "remoteIP")]
     remote_ip: String,
     pub version: i32,
@@ -104,6 +106,7 @@ impl Producer {
     fn of(member: &Member) -> Self {
         let (client, silence) = (&member.client, member.last_heartbeat.elapsed());
         Self {
+            protocol: member.client.protocol,
             client_id: client.id.clone(),
             language: client.language.name().unwrap_or("OTHER"),
             last_update_timestamp: Timestamp(Timestamp::now().0 - silence.as_millis() as i64),

@@ -36,7 +36,6 @@ use crate::auth::Files;
 use crate::clients::Subscription;
 use crate::metadata::{MetadataError, MetadataStore};
 use crate::model::{DataVersion, Result};
-use crate::registration::RouteFinder;
 
 /// Questions that one core has open with clients. Each can hold a frame in memory.
 const RELAYS_MAX: usize = 16;
@@ -44,7 +43,6 @@ const RELAYS_MAX: usize = 16;
 /// What a core keeps between admin requests.
 pub struct State {
     relays: Semaphore,
-    routes: RouteFinder,
     /// The rest are used on the control core alone.
     acl_turn: Semaphore,
     /// What the cores' rules were made from.
@@ -57,7 +55,6 @@ impl Default for State {
     fn default() -> Self {
         Self {
             relays: Semaphore::new(RELAYS_MAX),
-            routes: RouteFinder::default(),
             acl_turn: Semaphore::new(1),
             acl_files: RefCell::default(),
             config_turn: Semaphore::new(1),

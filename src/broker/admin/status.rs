@@ -48,7 +48,7 @@ pub struct Status {
 }
 
 impl Broker {
-    pub(super) async fn name_servers(&self) -> Vec<(String, bool)> {
+    pub(in crate::broker) async fn name_servers(&self) -> Vec<(String, bool)> {
         self.metadata
             .store(async |it| it.registration.name_servers())
             .await

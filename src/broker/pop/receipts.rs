@@ -1,12 +1,17 @@
-//! Acknowledging popped messages, and changing how long they stay hidden.
+//! Acknowledging popped messages, changing how long they stay hidden, and giving them up.
+
+use std::time::Duration;
 
 use corestage_shards::{Group, LeaseChange, LeaseId, QueueKey, Receipt};
 
 use super::check_invisible;
 use crate::auth::Principal;
-use crate::broker::Broker;
 use crate::broker::produce::check_replicated;
+use crate::broker::{Broker, SendBack};
 use crate::model::{ErrorKind, Result, names};
+
+/// If copying a dead letter fails, the message comes again after this.
+const COPY_TIME: Duration = Duration::from_secs(30);
 
 impl Broker {
     /// Gives, for each receipt in order, the lease that its message now has or had last.
@@ -40,6 +45,51 @@ impl Broker {
         Ok(Vec::from_iter(
             changed.leases.into_iter().map(|it| it.ok_or_else(stale)),
         ))
+    }
+
+    /// Makes the message a dead letter, and then acknowledges it. A crash between the two can make two.
+    pub async fn give_up(
+        &self,
+        who: &Principal,
+        place: (Group, QueueKey),
+        receipt: Receipt,
+    ) -> Result<()> {
+        // This proves the receipt, and keeps the message from other pops meanwhile.
+        let renew = LeaseChange::Renew(COPY_TIME);
+        match self.change_lease(who, place.clone(), receipt, renew).await {
+            // A request may be repeated, and an ack succeeds only if the message is done with.
+            Err(error) if error.kind == ErrorKind::StaleReceipt => {
+                return self
+                    .change_lease(who, place, receipt, LeaseChange::Ack)
+                    .await
+                    .map(drop);
+            }
+            renewed => renewed?,
+        };
+        let (group, queue) = place.clone();
+        let found = self
+            .router
+            .call_shard(self.router.shard_of(&queue), async move |it| {
+                it.locations(&queue, receipt.offset, 1).await
+            });
+        // Otherwise retention has deleted it.
+        if let Some(location) = found
+            .await?
+            .pop()
+            .filter(|it| it.queue_offset == receipt.offset)
+        {
+            let request = SendBack {
+                group,
+                offset: location.physical_offset,
+                level: -1,
+                unit_mode: false,
+                retries_max: None,
+            };
+            self.send_back(who, request).await?;
+        }
+        self.change_lease(who, place, receipt, LeaseChange::Ack)
+            .await
+            .map(drop)
     }
 
     /// [`change_leases`](Self::change_leases) for one.

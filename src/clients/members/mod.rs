@@ -36,6 +36,7 @@ use crate::model::{Language, Version};
 pub struct Client {
     pub id: ClientId,
     pub address: SocketAddr,
+    pub protocol: &'static str,
     pub language: Language,
     pub version: Version,
 }

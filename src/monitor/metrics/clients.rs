@@ -16,11 +16,12 @@ pub(super) async fn write_producers(page: &mut Page, admin: &Admin) {
         counts.count([
             it.language.to_ascii_lowercase(),
             version_name(Version(it.version)),
+            it.protocol.to_owned(),
         ]);
         runtime::yield_if_needed().await;
     }
-    for ([language, version], &count) in &counts.0 {
-        let labels: Labels = &[language, version, &"remoting"];
+    for ([language, version, protocol], &count) in &counts.0 {
+        let labels: Labels = &[language, version, protocol];
         page.put(rocketmq_producer_connections, labels, count as f64);
         runtime::yield_if_needed().await;
     }
@@ -37,13 +38,14 @@ pub(super) async fn write_consumers(page: &mut Page, admin: &Admin) {
                 language_name(member.client.language),
                 version_name(member.client.version),
                 consume_mode(group.consume_type).to_owned(),
+                member.client.protocol.to_owned(),
             ]);
             runtime::yield_if_needed().await;
         }
     }
-    for ([group, language, version, mode], &count) in &counts.0 {
+    for ([group, language, version, mode, protocol], &count) in &counts.0 {
         let is_system = is_system_group(group);
-        let labels: Labels = &[group, language, version, mode, &"remoting", &is_system];
+        let labels: Labels = &[group, language, version, mode, protocol, &is_system];
         page.put(rocketmq_consumer_connections, labels, count as f64);
         runtime::yield_if_needed().await;
     }

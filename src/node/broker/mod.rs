@@ -24,12 +24,14 @@ use crate::auth::{self, AclFiles, Security};
 use crate::broker::{self, Broker};
 use crate::clients::ClientRegistry;
 use crate::config::{BrokerConfig, FlushDiskType, buffer_bytes_per_core};
+use crate::grpc::{self, Grpc};
 use crate::logging::{self, LIFECYCLE};
 use crate::metadata::MetadataStore;
 use crate::monitor;
 use crate::monitor::metrics::NamesrvProbe;
+use crate::net::{ConnectionLimit, Memory};
 use crate::registration::Registration;
-use crate::remoting::{self, Listeners, Remoting};
+use crate::remoting::{self, Remoting};
 use crate::replication::{self, Bootstrap, Replication};
 use crate::retention::{Reservation, Retention};
 use crate::router::{self, CONTROL_CORE, Router};
@@ -46,6 +48,12 @@ pub(super) struct Prepared {
     cpus: Vec<Cpu>,
 }
 
+/// The ports for clients, open but not yet served.
+struct Listeners {
+    remoting: remoting::Listeners,
+    grpc: Option<runtime::Listener>,
+}
+
 /// Takes the ports and the store. Clients that connect now wait until the broker is ready.
 /// `None` if the broker is told to stop while it waits for the other replicas.
 pub(super) async fn prepare(
@@ -55,7 +63,10 @@ pub(super) async fn prepare(
 ) -> Result<Option<Prepared>, NodeError> {
     let (security, notes) = Security::load(&config, tls)?;
     logging::write_notes(notes);
-    let listeners = Listeners::bind(&config)?;
+    let listeners = Listeners {
+        remoting: remoting::Listeners::bind(&config)?,
+        grpc: grpc::bind(&config)?,
+    };
     let (host, port) = (
         config.metrics_prom_exporter_host,
         config.metrics_prom_exporter_port,
@@ -267,7 +278,10 @@ impl Host {
             shard_count,
             shards,
         );
-        Remoting::new(&router, Broker::new(&router));
+        let buffer_bytes = buffer_bytes_per_core(self.config.memory_budget(), router.cores().len());
+        let (broker, memory) = (Broker::new(&router), Memory::new(buffer_bytes));
+        Grpc::new(&router, broker.clone(), memory.clone());
+        Remoting::new(&router, broker, memory);
         router.serve();
         Ok(router)
     }
@@ -311,9 +325,14 @@ async fn lead(
     // Only now are the offsets checked against the queues.
     router.ask_shards(|shard| shard.release_timers()).await;
     broker.start().await;
-    remoting::start(&remoting, listeners).await;
+    let limit = ConnectionLimit::new(router.config().max_connections, router.shard_count);
+    remoting::start(&remoting, listeners.remoting, &limit).await;
     describe_broker(&router.config());
     metadata.register().await;
+    // Its routes come from the name servers, which know this broker by now.
+    if let Some(listener) = listeners.grpc {
+        grpc::start(&router.service(), listener, limit).await;
+    }
     if let Some(site) = site {
         site.broker_started(&broker);
     }
@@ -324,6 +343,7 @@ async fn lead(
     registration.stop().await;
     broker.begin_stop().await;
     remoting::stop(&remoting).await;
+    grpc::stop(&router.service::<Grpc>()).await;
     broker.stopped().await;
     let left = replication::stop(&replication).await;
     // No failure may keep another part's data from the disk.

@@ -37,6 +37,10 @@ const PATIENCE: Duration = Duration::from_secs(120);
 struct Listener(Arc<Reader>);
 
 impl ClientChannel for Listener {
+    fn protocol(&self) -> &'static str {
+        "test"
+    }
+
     fn offer(&self, _: &Notice) -> bool {
         true
     }

@@ -22,7 +22,16 @@ pub struct TopicRouteData {
     pub queue_datas: Vec<QueueData>,
 }
 
+/// A broker registers its gRPC port as a filter server with this before it. Apache's name servers pass those on too,
+/// and no client uses one unless it has a class filter.
+pub const GRPC_PORT_PREFIX: &str = "grpc:";
+
 impl TopicRouteData {
+    pub fn grpc_port(&self, broker_address: &str) -> Option<u16> {
+        let mut entries = self.filter_server_table.get(broker_address)?.iter();
+        entries.find_map(|it| it.strip_prefix(GRPC_PORT_PREFIX)?.parse().ok())
+    }
+
     /// Drops the brokers of other zones, and of none. One without a master stays, so that what is
     /// left on its slaves is read even if its own zone is down.
     pub fn keep_zone(&mut self, zone: &str) {

@@ -15,6 +15,7 @@
     <module>mqadmin4</module>
     <module>mqadmin5</module>
     <module>pop</module>
+    <module>sdk</module>
     <module>spring</module>
   </modules>
 

@@ -289,6 +289,7 @@ class Cluster:
             "INTEROP_CLUSTER_NAME": CLUSTER_NAME,
             "INTEROP_BROKER_NAME": BROKER_NAME,
             "INTEROP_BROKER_ADDR": self.broker.address,
+            "INTEROP_GRPC_ADDR": f"{HOST}:{self.broker.settings.get('grpcServerPort', 0)}",
             "INTEROP_BROKER_KIND": self.broker.implementation.kind,
             "INTEROP_TRANSACTION_CHECK_MAX": self.broker.settings["transactionCheckMax"],
         }

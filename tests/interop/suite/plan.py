@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from .clients import Client, Go, Java
-from .cluster import Apache, Cluster, Corestage, Implementation
+from .cluster import Apache, Cluster, Corestage, Implementation, free_port
 from .migration import MigratingCluster, dledger_settings
 from .power_cut import PowerCut
 from .replicas import RaftGroup, SyncPair
@@ -16,6 +16,7 @@ JAVA4 = Java("java4", "java4")
 JAVA5 = Java("java5", "java5")
 GO = Go("go")
 POP = Java("pop", "pop")
+SDK = Java("sdk", "sdk")
 SPRING = Java("spring", "spring")
 
 # The header encoding and the codec are settings of a whole JVM.
@@ -32,7 +33,7 @@ MQADMIN4 = Java("mqadmin4", "mqadmin4", _LOGGING)
 MQADMIN5 = Java("mqadmin5", "mqadmin5", _LOGGING)
 
 CLIENTS: list[Client] = [JAVA4, JAVA5, GO, SPRING, JAVA4_BINARY, JAVA5_BINARY, MQADMIN4, MQADMIN5]
-CLIENTS += [JAVA4_TLS, POP]
+CLIENTS += [JAVA4_TLS, POP, SDK]
 
 # Between them these take every path to and from the name server.
 _ROUTING = {"send-sync", "auto-create-topic", "push", "retry-at-chosen-level"}
@@ -139,11 +140,12 @@ def stages(server: Implementation) -> list[Stage]:
     tools: dict[Client, Choice] = {
         client: _TOOLS.__contains__ for client in (JAVA4, JAVA4_BINARY, JAVA5_BINARY)
     }
+    popping: dict[Client, Choice] = {client: _is_ordinary for client in (POP, SDK)}
     raft: dict[Client, Choice] = {JAVA5: _RAFT.__eq__}
     return [
         *plan,
         Stage(_RAFT, server, server, raft, patient, layout=RaftGroup, mostly_waits=True),
-        Stage("pop", server, server, {POP: _is_ordinary}, mostly_waits=True),
+        Stage("pop", server, server, popping, {"grpcServerPort": str(free_port())}),
         Stage(_POWER_CUT, server, server, {JAVA4: _POWER_CUT.__eq__}, layout=PowerCut),
         Stage(_LOCK, server, server, {JAVA5: _LOCK.__eq__}),
         *_migrations(server),

@@ -1,0 +1,99 @@
+//! Where a topic's queues are in the whole cluster, for the clients that ask a broker and not a name server.
+
+use std::rc::Rc;
+
+use corestage_shards::{Group, Topic};
+use smol_str::SmolStr;
+
+use super::Broker;
+use crate::auth::{Access, Principal};
+use crate::metadata::TopicView;
+use crate::model::{Error, ErrorKind, Perm, Result, SubscriptionGroupConfig, names};
+use crate::protocol::body::TopicRouteData;
+
+/// The master of a broker group that has the topic.
+pub struct BrokerRoute {
+    pub name: SmolStr,
+    pub is_own: bool,
+    pub host: String,
+    pub grpc_port: u16,
+    pub perm: Perm,
+    pub read_queues: u32,
+    pub write_queues: u32,
+}
+
+impl Broker {
+    /// These clients cannot send to a topic with no route, so one that no broker has is created now, if the caller's send could do that.
+    pub async fn route(&self, who: &Principal, topic: &Topic) -> Result<Vec<BrokerRoute>> {
+        let name = topic.as_str();
+        self.require_inspector(who, name)?;
+        let mut route = self.find_route(name).await?;
+        let is_ordinary = !name.starts_with('%') && !names::is_system_topic(name);
+        if route.is_none() && is_ordinary && self.authorizer.allows(who, Access::Publish(name)) {
+            let queues = self.config().default_topic_queue_nums as i32;
+            self.require_master_to_store()?;
+            (self
+                .metadata
+                .auto_create_topic(name, names::AUTO_CREATE_TOPIC, queues, 0))
+            .await?;
+            route = self.find_route(name).await?;
+        }
+        let (route, config) = (route.ok_or_else(|| Error::no_topic(name))?, self.config());
+        let brokers = route.queue_datas.iter().filter_map(|queues| {
+            let mut brokers = route.broker_datas.iter();
+            let master = brokers
+                .find(|it| it.broker_name == queues.broker_name)?
+                .master()?;
+            Some(BrokerRoute {
+                name: queues.broker_name.clone(),
+                is_own: *master == config.advertised_addr(),
+                host: master
+                    .rsplit_once(':')?
+                    .0
+                    .trim_matches(['[', ']'])
+                    .to_owned(),
+                // As Apache's proxy does, for a broker that has not said.
+                grpc_port: route.grpc_port(master).unwrap_or(config.grpc_server_port),
+                perm: queues.perm,
+                read_queues: queues.read_queue_nums,
+                write_queues: queues.write_queue_nums,
+            })
+        });
+        let mut brokers = Vec::from_iter(brokers);
+        if brokers.is_empty() {
+            bail!(Unavailable, "no broker of the topic {topic} has a master");
+        }
+        // A producer picks the broker for a message group by its place in this list.
+        brokers.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(brokers)
+    }
+
+    /// `None` if the name servers know no broker that has the topic.
+    pub(super) async fn find_route(&self, topic: &str) -> Result<Option<TopicRouteData>> {
+        let name_servers = async {
+            let known = self.name_servers().await.into_iter();
+            Vec::from_iter(known.filter_map(|(address, has_routes)| has_routes.then_some(address)))
+        };
+        let route = (self.routes).find(&self.router.security.tls, name_servers, topic);
+        route.await.map_err(|why| ErrorKind::NotFound.because(why))
+    }
+
+    pub fn topic_view(&self, topic: &Topic) -> Option<TopicView> {
+        self.metadata.topic(topic.as_str())
+    }
+
+    pub fn topic_to_publish(&self, who: &Principal, topic: &Topic) -> Result<TopicView> {
+        (self.authorizer).require(who, Access::Publish(topic.as_str()))?;
+        self.metadata.known_topic(topic.as_str())
+    }
+
+    pub fn members_disagree(&self, group: &Group, topic: &Topic) -> bool {
+        self.clients.selections(group, topic).len() > 1
+    }
+
+    /// Those that it will get, for a group that does not exist yet.
+    pub fn group_settings(&self, group: &Group) -> Rc<SubscriptionGroupConfig> {
+        let known = self.metadata.group(group.as_str());
+        known.unwrap_or_else(|| Rc::new(SubscriptionGroupConfig::new(group.as_str())))
+    }
+}

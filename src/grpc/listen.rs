@@ -1,0 +1,60 @@
+//! Opening and closing the gRPC port. Both are done on the control core.
+
+use std::net::SocketAddr;
+use std::rc::Rc;
+
+use corestage_shards::runtime::{CoreId, Listener};
+
+use super::{Grpc, connection};
+use crate::config::BrokerConfig;
+use crate::logging::LIFECYCLE;
+use crate::net::{self, BindError, ConnectionLimit};
+use crate::stats::Load;
+
+fn address(config: &BrokerConfig) -> SocketAddr {
+    SocketAddr::new(config.bind_address, config.grpc_server_port)
+}
+
+/// `None` if the port is off.
+pub fn bind(config: &BrokerConfig) -> Result<Option<Listener>, BindError> {
+    let bind = || {
+        net::bind(
+            address(config),
+            config.server_socket_backlog,
+            "grpcServerPort",
+        )
+    };
+    (config.grpc_server_port != 0).then(bind).transpose()
+}
+
+/// Hands new connections to the cores in turn, until the broker begins to stop.
+pub async fn start(grpc: &Rc<Grpc>, listener: Listener, limit: ConnectionLimit) {
+    let watch = |grpc: &Rc<Grpc>| {
+        let watched = grpc.clone();
+        grpc.broker.watch_front_end(move || Load {
+            connections: watched.connections.get(),
+            buffered_bytes: 0,
+            waiting_queries: 0,
+            queries_max: 0,
+        });
+    };
+    grpc.router.ask_all(watch).await;
+    let own = grpc.clone();
+    grpc.tasks.spawn(async move {
+        let (router, mut next) = (&own.router, CoreId(0));
+        let place = async |accepted| {
+            router.post(next, |it: &Rc<Grpc>| {
+                it.tasks.spawn(connection::serve(it.clone(), accepted))
+            });
+            next = CoreId((next.0 + 1) % router.cores().len());
+        };
+        net::accept(listener, limit, own.broker.stopping(), place).await;
+    });
+    tracing::info!(target: LIFECYCLE, "gRPC listening on {}", address(&grpc.router.config()));
+}
+
+/// Waits until the calls in flight are answered and every connection is closed. The broker must have begun to stop.
+pub async fn stop(grpc: &Grpc) {
+    let ended = async |it: Rc<Grpc>| it.tasks.ended().await;
+    grpc.router.call_all(ended).await;
+}

@@ -1,0 +1,51 @@
+//! The handle by which a gRPC consumer names a message that it has been given. SDKs do not look into it.
+
+use corestage_shards::{Group, LeaseId, QueueId, QueueKey, QueueOffset, Receipt, Timestamp, Topic};
+
+use crate::model::names;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ReceiptHandle {
+    /// The message is in the group's retry topic, from the time when the group pulled.
+    pub is_retry: bool,
+    pub queue: QueueId,
+    pub receipt: Receipt,
+    /// `None` while the broker renews the lease.
+    pub deadline: Option<Timestamp>,
+}
+
+impl ReceiptHandle {
+    /// It ends in a checksum that also covers the group and the topic, so that it fits no other.
+    pub fn encode(&self, group: &Group, topic: &Topic) -> String {
+        let Receipt { offset, lease } = self.receipt;
+        let (retry, deadline) = (u8::from(self.is_retry), self.deadline.unwrap_or_default());
+        let fields = format!("{retry}.{}.{offset}.{}.{deadline}", self.queue, lease.0);
+        format!("{fields}.{}", checksum(&fields, group, topic))
+    }
+
+    pub fn parse(text: &str, group: &Group, topic: &Topic) -> Option<Self> {
+        let (fields, sum) = text.rsplit_once('.')?;
+        let mut words = fields.split('.');
+        (sum.parse() == Ok(checksum(fields, group, topic))).then_some(Self {
+            is_retry: words.next()? == "1",
+            queue: QueueId(words.next()?.parse().ok()?),
+            receipt: Receipt {
+                offset: QueueOffset(words.next()?.parse().ok()?),
+                lease: LeaseId(Timestamp(words.next()?.parse().ok()?)),
+            },
+            deadline: Some(Timestamp(words.next()?.parse().ok()?)).filter(|it| it.0 != 0),
+        })
+    }
+
+    pub fn place(&self, group: &Group, topic: &Topic) -> (Group, QueueKey) {
+        let queue = match self.is_retry {
+            true => QueueKey::new(&names::retry_topic(group.as_str()), self.queue.0),
+            false => QueueKey::new(topic.as_str(), self.queue.0),
+        };
+        (group.clone(), queue)
+    }
+}
+
+fn checksum(fields: &str, group: &Group, topic: &Topic) -> u32 {
+    crc32fast::hash(format!("{fields} {group} {topic}").as_bytes())
+}

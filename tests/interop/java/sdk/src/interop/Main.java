@@ -1,0 +1,174 @@
+package interop;
+
+import static interop.Check.await;
+import static interop.Check.awaitEqual;
+import static interop.Check.equal;
+import static interop.Check.fails;
+import static interop.Check.require;
+import static interop.Messages.bodies;
+import static interop.Messages.numbered;
+import static interop.Messages.sorted;
+
+import java.time.Duration;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.CopyOnWriteArrayList;
+import org.apache.rocketmq.client.apis.ClientException;
+import org.apache.rocketmq.client.apis.consumer.ConsumeResult;
+import org.apache.rocketmq.client.apis.consumer.FilterExpression;
+import org.apache.rocketmq.client.apis.consumer.FilterExpressionType;
+import org.apache.rocketmq.client.apis.consumer.SimpleConsumer;
+import org.apache.rocketmq.client.apis.message.MessageView;
+import org.apache.rocketmq.client.apis.producer.Producer;
+import org.apache.rocketmq.client.apis.producer.Transaction;
+import org.apache.rocketmq.client.apis.producer.TransactionResolution;
+import org.apache.rocketmq.common.message.Message;
+import org.apache.rocketmq.common.message.MessageExt;
+import org.apache.rocketmq.remoting.protocol.subscription.SubscriptionGroupConfig;
+
+/** The gRPC SDK. */
+public final class Main {
+    private Main() {}
+
+    public static void main(String[] names) throws InterruptedException {
+        Runner.run(names, Main.class);
+    }
+
+    @Scenario
+    static void firstMessageNeedsNoSetUp(Fixture f) throws Exception {
+        Sdk sdk = new Sdk(f);
+        SimpleConsumer consumer = sdk.simple(FilterExpression.SUB_ALL);
+        var sent = sdk.producer().send(sdk.message("hello").build());
+        MessageView first = Sdk.receive(consumer, 1).get(0);
+        equal(List.of("hello", sent.getMessageId(), 1),
+            List.of(Sdk.text(first), first.getMessageId(), first.getDeliveryAttempt()), "the message");
+        equal(1, Cluster.members(f.group).size(), "the group's members");
+
+        consumer.changeInvisibleDuration(first, Duration.ofMillis(200));
+        MessageView second = Sdk.receive(consumer, 1).get(0);
+        equal(2, second.getDeliveryAttempt(), "the attempt");
+        fails(ClientException.class, () -> {
+            consumer.ack(first);
+            return null;
+        });
+        consumer.ack(second);
+        sdk.awaitNoLag();
+    }
+
+    @Scenario
+    static void bothProtocolsReadTheSame(Fixture f) throws Exception {
+        Sdk sdk = new Sdk(f);
+        f.createTopic(1);
+        String large = "é".repeat(1_000_000);
+        sdk.producer().send(sdk.message(large).setTag("new").setKeys("k1", "k2").addProperty("n", "1").build());
+        MessageExt pulled = f.awaitStored(0, 1).get(0);
+        equal(List.of(true, "new", "k1 k2", "1"),
+            List.of(Messages.body(pulled).equals(large), pulled.getTags(), pulled.getKeys(), pulled.getProperty("n")),
+            "what the remoting client reads");
+
+        Message compressed = Messages.message(f.topic, large);
+        compressed.setTags("old");
+        compressed.setKeys("k3");
+        compressed.putUserProperty("n", "2");
+        String id = f.producer().send(compressed).getMsgId();
+        SimpleConsumer consumer = sdk.simple(new FilterExpression("n > 1", FilterExpressionType.SQL92));
+        MessageView got = Sdk.receive(consumer, 1).get(0);
+        equal(List.of(true, id, "old", List.of("k3"), Map.of("n", "2")),
+            List.of(Sdk.text(got).equals(large), got.getMessageId().toString(), got.getTag().orElseThrow(),
+                List.copyOf(got.getKeys()), got.getProperties()),
+            "what the SDK reads");
+    }
+
+    @Scenario
+    static void pushRetriesThenDeadLetter(Fixture f) throws Exception {
+        Sdk sdk = new Sdk(f);
+        createGroup(f, false);
+        List<String> seen = new CopyOnWriteArrayList<>();
+        sdk.push(message -> {
+            seen.add(Sdk.text(message) + message.getDeliveryAttempt());
+            return Sdk.text(message).equals("poison") ? ConsumeResult.FAILURE : ConsumeResult.SUCCESS;
+        });
+        Producer producer = sdk.producer();
+        producer.send(sdk.message("good").build());
+        producer.send(sdk.message("poison").build());
+        awaitDeadLetter(f, "poison");
+        sdk.awaitNoLag();
+        equal(List.of("good1", "poison1", "poison2"), sorted(seen), "the deliveries");
+    }
+
+    @Scenario
+    static void fifoKeepsOrderPastFailures(Fixture f) throws Exception {
+        Sdk sdk = new Sdk(f);
+        f.createTopic(4);
+        createGroup(f, true);
+        Producer producer = sdk.producer();
+        List<String> groups = List.of("a", "b", "c");
+        for (int i = 0; i < 40; i++) {
+            for (String group : groups) {
+                producer.send(sdk.message(numbered(group, 40).get(i)).setMessageGroup(group).build());
+            }
+        }
+        String poison = numbered("a", 40).get(7);
+        List<String> seen = new CopyOnWriteArrayList<>();
+        for (int member = 0; member < 2; member++) {
+            sdk.push(message -> {
+                if (message.getDeliveryAttempt() == 1) {
+                    seen.add(Sdk.text(message));
+                }
+                return Sdk.text(message).equals(poison) ? ConsumeResult.FAILURE : ConsumeResult.SUCCESS;
+            });
+        }
+        awaitDeadLetter(f, poison);
+        awaitEqual(120, seen::size, "the deliveries");
+        for (String group : groups) {
+            equal(numbered(group, 40), seen.stream().filter(text -> text.startsWith(group)).toList(), "the order");
+        }
+        sdk.awaitNoLag();
+    }
+
+    @Scenario
+    static void delayAndRecall(Fixture f) throws Exception {
+        Sdk sdk = new Sdk(f);
+        Producer producer = sdk.producer();
+        long due = System.currentTimeMillis() + 1500;
+        var soon = producer.send(sdk.message("soon").setDeliveryTimestamp(due).build());
+        var never = producer.send(sdk.message("never").setDeliveryTimestamp(due + 3_600_000).build());
+        equal(never.getMessageId(), producer.recallMessage(f.topic, never.getRecallHandle()).getMessageId(), "the recall");
+        MessageView got = Sdk.receive(sdk.simple(FilterExpression.SUB_ALL), 1).get(0);
+        equal(due, got.getDeliveryTimestamp().orElseThrow(), "the delivery time");
+        require(System.currentTimeMillis() >= due, "never early");
+        fails(ClientException.class, () -> producer.recallMessage(f.topic, soon.getRecallHandle()));
+    }
+
+    @Scenario
+    static void transactions(Fixture f) throws Exception {
+        Sdk sdk = new Sdk(f);
+        Producer producer = sdk.producer(message -> switch (Sdk.text(message)) {
+            case "orphan" -> TransactionResolution.COMMIT;
+            default -> TransactionResolution.UNKNOWN;
+        });
+        for (String text : List.of("rolled back", "committed", "orphan")) {
+            Transaction transaction = producer.beginTransaction();
+            producer.send(sdk.message(text).build(), transaction);
+            if (text.equals("committed")) {
+                transaction.commit();
+            } else if (text.equals("rolled back")) {
+                transaction.rollback();
+            }
+        }
+        List<MessageView> got = Sdk.receive(sdk.simple(FilterExpression.SUB_ALL), 2);
+        equal(List.of("committed", "orphan"), sorted(got.stream().map(Sdk::text).toList()), "the messages");
+    }
+
+    private static void createGroup(Fixture f, boolean isOrderly) throws Exception {
+        SubscriptionGroupConfig group = new SubscriptionGroupConfig();
+        group.setGroupName(f.group);
+        group.setRetryMaxTimes(1);
+        group.setConsumeMessageOrderly(isOrderly);
+        Cluster.api().createSubscriptionGroup(Cluster.BROKER, group, Check.PATIENCE_MILLIS);
+    }
+
+    private static void awaitDeadLetter(Fixture f, String text) throws InterruptedException {
+        await("the dead letter", () -> bodies(Cluster.read("%DLQ%" + f.group, 0)), List.of(text)::equals);
+    }
+}

@@ -1,0 +1,520 @@
+//! What no SDK would send to the gRPC port, and what shows only across protocols. The SDK itself is in the interop suite.
+
+use std::io::{self, Read, Write};
+use std::net::TcpStream;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, Waker};
+
+use bytes::{Buf, Bytes};
+use corestage::grpc::messages::{self as m, Outcome, Resource};
+use corestage::protocol::{Request, RequestCode};
+use corestage_shards::Timestamp;
+use h2::client::{Connection, ResponseFuture, SendRequest};
+use hmac::{Hmac, Mac};
+use prost::Message;
+
+use crate::common::{Node, wait_for};
+use crate::traffic::{GROUP, User, draft};
+
+const OK: i32 = 20000;
+
+struct Socket(TcpStream);
+
+fn unless_blocked<T>(result: io::Result<T>) -> Poll<io::Result<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Poll::Pending,
+        result => Poll::Ready(result),
+    }
+}
+
+impl tokio::io::AsyncRead for Socket {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+        buffer: &mut tokio::io::ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        unless_blocked(self.0.read(buffer.initialize_unfilled())).map_ok(|it| buffer.advance(it))
+    }
+}
+
+impl tokio::io::AsyncWrite for Socket {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        unless_blocked(self.0.write(bytes))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.poll_flush(context)
+    }
+}
+
+struct Client {
+    connection: Connection<Socket>,
+    calls: SendRequest<Bytes>,
+    headers: Vec<(&'static str, String)>,
+}
+
+fn with_grpc(node: Node) -> Node {
+    let port = node.ports.grpc().port();
+    node.set("grpcServerPort", port)
+}
+
+fn framed(message: &impl Message) -> Vec<u8> {
+    let length = (message.encoded_len() as u32).to_be_bytes();
+    [&[0][..], &length, &message.encode_to_vec()].concat()
+}
+
+impl Client {
+    fn of(node: &Node) -> Self {
+        let socket = TcpStream::connect(node.ports.grpc()).unwrap();
+        socket.set_nonblocking(true).unwrap();
+        let mut builder = h2::client::Builder::new();
+        builder
+            .initial_window_size(16 << 20)
+            .initial_connection_window_size(16 << 20);
+        let (calls, connection) =
+            futures_lite::future::block_on(builder.handshake(Socket(socket))).unwrap();
+        let headers = vec![("x-mq-client-id", "client".to_owned())];
+        Self {
+            connection,
+            calls,
+            headers,
+        }
+    }
+
+    fn finish<T>(&mut self, work: impl Future<Output = T>) -> T {
+        let (mut work, context) = (pin!(work), &mut Context::from_waker(Waker::noop()));
+        wait_for("the broker", || {
+            _ = Pin::new(&mut self.connection).poll(context);
+            match work.as_mut().poll(context) {
+                Poll::Ready(result) => Some(result),
+                Poll::Pending => None,
+            }
+        })
+    }
+
+    fn start(&mut self, method: &str, frames: Vec<u8>) -> Result<ResponseFuture, h2::Error> {
+        let uri = format!("http://broker/apache.rocketmq.v2.MessagingService/{method}");
+        let request = (self.headers.iter()).fold(http::Request::post(uri), |it, (name, value)| {
+            it.header(*name, value)
+        });
+        let (answer, mut body) = self
+            .calls
+            .clone()
+            .send_request(request.body(()).unwrap(), false)?;
+        body.send_data(frames.into(), true).map(|()| answer)
+    }
+
+    fn call_raw<T: Message + Default>(&mut self, method: &str, frames: Vec<u8>) -> Vec<T> {
+        let answer = self.start(method, frames).unwrap();
+        let mut rest = Bytes::from(self.finish(async {
+            let (mut body, mut all) = (answer.await.unwrap().into_body(), Vec::new());
+            while let Some(Ok(data)) = body.data().await {
+                all.extend(data);
+            }
+            all
+        }));
+        let next = || {
+            let length = rest.try_get_uint(5).ok()? as usize;
+            Some(T::decode(rest.split_to(length)).unwrap())
+        };
+        std::iter::from_fn(next).collect()
+    }
+
+    fn call<T: Message + Default>(&mut self, method: &str, request: &impl Message) -> T {
+        self.call_raw(method, framed(request)).remove(0)
+    }
+
+    fn code(&mut self, method: &str, request: &impl Message) -> i32 {
+        self.call::<Outcome>(method, request).status.unwrap().code
+    }
+
+    fn receive(&mut self, request: &m::ReceiveMessageRequest) -> Vec<m::Message> {
+        let parts = self.call_raw::<m::ReceiveMessageResponse>("ReceiveMessage", framed(request));
+        parts.into_iter().filter_map(|it| it.message).collect()
+    }
+
+    fn route(&mut self, topic: &str) -> m::QueryRouteResponse {
+        let address = m::Address {
+            host: "mapped.example".to_owned(),
+            port: 1,
+        };
+        let request = m::QueryRouteRequest {
+            topic: Resource::named(topic),
+            endpoints: Some(m::Endpoints {
+                scheme: 3,
+                addresses: vec![address],
+            }),
+        };
+        self.call("QueryRoute", &request)
+    }
+}
+
+fn send(edit: impl FnOnce(&mut m::Message, &mut m::SystemProperties)) -> m::SendMessageRequest {
+    let mut system = m::SystemProperties {
+        message_id: "id".to_owned(),
+        ..Default::default()
+    };
+    let mut message = m::Message {
+        topic: Resource::named("T"),
+        body: "body".into(),
+        ..Default::default()
+    };
+    edit(&mut message, &mut system);
+    message.system_properties = Some(system);
+    m::SendMessageRequest {
+        messages: vec![message],
+    }
+}
+
+fn receive(tags: &str, wait_seconds: i64) -> m::ReceiveMessageRequest {
+    m::ReceiveMessageRequest {
+        group: Resource::named(GROUP),
+        message_queue: Some(m::MessageQueue {
+            topic: Resource::named("T"),
+            ..Default::default()
+        }),
+        filter_expression: Some(m::FilterExpression {
+            kind: 1,
+            expression: tags.to_owned(),
+        }),
+        batch_size: 32,
+        invisible_duration: Some(m::Time {
+            seconds: 3600,
+            nanos: 0,
+        }),
+        long_polling_timeout: Some(m::Time {
+            seconds: wait_seconds,
+            nanos: 0,
+        }),
+        ..Default::default()
+    }
+}
+
+fn ack(group: &str, topic: &str, handle: &str) -> m::AckMessageRequest {
+    let entry = m::AckMessageEntry {
+        message_id: String::new(),
+        receipt_handle: handle.to_owned(),
+    };
+    m::AckMessageRequest {
+        group: Resource::named(group),
+        topic: Resource::named(topic),
+        entries: vec![entry],
+    }
+}
+
+fn handle(message: &m::Message) -> String {
+    message
+        .system_properties
+        .clone()
+        .unwrap()
+        .receipt_handle
+        .unwrap()
+}
+
+fn property(name: &str, value: &str) -> Vec<m::Property> {
+    vec![m::Property {
+        name: name.to_owned(),
+        value: value.to_owned(),
+    }]
+}
+
+#[test]
+fn each_bad_send_gets_its_status_and_stores_nothing() {
+    let node = with_grpc(crate::broker())
+        .set("maxMessageSize", 100_000)
+        .start();
+    let (mut client, mut user) = (Client::of(&node), User::of(&node));
+    user.create_topic("T", 1);
+    let far = Some(Timestamp(i64::MAX).into());
+    for (request, code) in [
+        (send(|it, _| it.topic = Resource::named("a b")), 40002),
+        (send(|it, _| it.topic = Resource::named("Absent")), 40402),
+        (send(|it, _| it.body = Bytes::new()), 41302),
+        (send(|it, _| it.body = vec![0; 100_001].into()), 41301),
+        (send(|it, _| it.body = vec![0; 1 << 20].into()), 41301),
+        (
+            send(|it, _| it.user_properties = property("TIMER_DEL_UNIQKEY", "x")),
+            40007,
+        ),
+        (
+            send(|it, _| it.user_properties = property("a", "b\u{2}TAGS\u{1}c")),
+            40007,
+        ),
+        (
+            send(|it, _| it.user_properties = property("a", &"v".repeat(17_000))),
+            43101,
+        ),
+        (send(|_, it| it.tag = Some("a|b".to_owned())), 40004),
+        (send(|_, it| it.keys = vec![String::new(); 150_000]), 40000),
+        (send(|_, it| it.message_id.clear()), 40009),
+        (send(|_, it| it.message_group = Some("g".repeat(64))), 40006),
+        (send(|_, it| it.delivery_timestamp = far), 40012),
+        (send(|_, it| it.body_encoding = 2), 40000),
+        (send(|_, it| it.lite_topic = Some("lite".to_owned())), 50500),
+    ] {
+        assert_eq!(client.code("SendMessage", &request), code);
+    }
+    for (frames, code) in [
+        (&[][..], 40000),
+        (&[0, 0], 40000),
+        (&[0, 0, 0, 0, 1, 0xff], 40000),
+        (&[1, 0, 0, 0, 0], 50500),
+    ] {
+        let answer: Vec<Outcome> = client.call_raw("SendMessage", frames.to_vec());
+        assert_eq!(answer[0].status.as_ref().unwrap().code, code, "{frames:?}");
+    }
+    assert!(
+        client
+            .call_raw::<Outcome>("PullMessage", framed(&m::Unread {}))
+            .is_empty()
+    );
+    assert_eq!(user.max_offset("T", 0), 0);
+    assert_eq!(
+        client.code(
+            "SendMessage",
+            &send(|it, _| it.body = vec![1; 100_000].into())
+        ),
+        OK
+    );
+}
+
+#[test]
+fn a_handle_fits_only_its_group_topic_and_lease_and_outlasts_kill_9() {
+    let mut node = with_grpc(crate::broker()).start();
+    let mut client = Client::of(&node);
+    User::of(&node).fill(1, "Aa BB");
+    // The two tags have one hash.
+    let messages = client.receive(&receive("BB", 0));
+    assert_eq!(Vec::from_iter(messages.iter().map(|it| &it.body)), ["BB"]);
+    let first = handle(&messages[0]);
+    let change = m::ChangeInvisibleDurationRequest {
+        group: Resource::named(GROUP),
+        topic: Resource::named("T"),
+        receipt_handle: first.clone(),
+        invisible_duration: Some(m::Time::default()),
+        suspend: None,
+    };
+    let expired: m::ChangeInvisibleDurationResponse =
+        client.call("ChangeInvisibleDuration", &change);
+    let again = client.receive(&receive("BB", 20)).remove(0);
+    assert_eq!(
+        again.system_properties.as_ref().unwrap().delivery_attempt,
+        Some(2)
+    );
+    let current = handle(&again);
+    node.kill();
+    node.restart();
+
+    let mut client = Client::of(&node);
+    for wrong in [
+        ack("Others", "T", &current),
+        ack(GROUP, "Other", &current),
+        ack(GROUP, "T", &current.replacen("0.0.1.", "0.0.0.", 1)),
+        ack(GROUP, "T", &first),
+        ack(GROUP, "T", &expired.receipt_handle),
+        ack(GROUP, "T", ""),
+    ] {
+        assert_eq!(client.code("AckMessage", &wrong), 40013);
+    }
+    assert_eq!(User::of(&node).lag_and_in_flight(), (1, 1));
+    assert_eq!(client.code("AckMessage", &ack(GROUP, "T", &current)), OK);
+    assert_eq!(User::of(&node).lag_and_in_flight(), (0, 0));
+}
+
+#[test]
+fn a_dead_letter_is_made_once_and_can_be_received() {
+    let node = with_grpc(crate::broker()).start();
+    let (mut client, mut user) = (Client::of(&node), User::of(&node));
+    user.set_group(|group| group.retry_max_times = 0);
+    user.create_topic("T", 1);
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+    gzip.write_all(b"poison").unwrap();
+    let compressed =
+        send(|it, system| (it.body, system.body_encoding) = (gzip.finish().unwrap().into(), 2));
+    assert_eq!(client.code("SendMessage", &compressed), OK);
+    let forward = m::ForwardMessageToDeadLetterQueueRequest {
+        group: Resource::named(GROUP),
+        topic: Resource::named("T"),
+        receipt_handle: handle(&client.receive(&receive("*", 0))[0]),
+    };
+    for _ in 0..2 {
+        assert_eq!(client.code("ForwardMessageToDeadLetterQueue", &forward), OK);
+    }
+    assert_eq!(
+        crate::texts(&user.read_queue("%DLQ%Readers", 0)),
+        ["poison"]
+    );
+    let mut letters = receive("*", 0);
+    letters.message_queue.as_mut().unwrap().topic = Resource::named("%DLQ%Readers");
+    assert_eq!(client.receive(&letters).len(), 1);
+}
+
+#[test]
+fn a_flood_of_calls_that_are_reset_harms_nobody_else() {
+    let node = with_grpc(crate::broker()).start();
+    User::of(&node).create_topic("T", 2);
+    let (mut client, mut flooder) = (Client::of(&node), Client::of(&node));
+    assert!(client.receive(&receive("*", 0)).is_empty());
+    let mut others = receive("*", 20);
+    others.group = Resource::named("Flooders");
+    for _ in 0..50 {
+        let calls =
+            Vec::from_iter((0..100).map(|_| flooder.start("ReceiveMessage", framed(&others))));
+        flooder.finish(async {});
+        drop(calls);
+    }
+    assert_eq!(client.code("SendMessage", &send(|_, _| ())), OK);
+    assert_eq!(client.receive(&receive("*", 20)).len(), 1);
+}
+
+#[test]
+fn a_receive_also_serves_what_the_group_sent_back_while_it_pulled() {
+    let node = with_grpc(crate::broker())
+        .set("messageDelayLevel", "1s")
+        .start();
+    let mut user = User::of(&node);
+    for topic in ["Other", "T"] {
+        let offset = user.produce(draft(topic, 0, topic)).id.physical_offset;
+        let back = Request::new(RequestCode::CONSUMER_SEND_MSG_BACK).field("group", GROUP);
+        user.call_ok(&back.field("offset", offset)).unwrap();
+    }
+    crate::common::wait_until("the retries", || user.max_offset("%RETRY%Readers", 0) == 2);
+    let mut client = Client::of(&node);
+    let [retry] = &client.receive(&receive("*", 0))[..] else {
+        panic!("not one message")
+    };
+    let attempt = retry.system_properties.as_ref().unwrap().delivery_attempt;
+    assert_eq!(
+        (Resource::name_of(&retry.topic), &retry.body[..], attempt),
+        ("T", &b"T"[..], Some(2))
+    );
+    assert_eq!(
+        client.code("AckMessage", &ack(GROUP, "T", &handle(retry))),
+        OK
+    );
+    assert_eq!(
+        crate::texts(&user.read_from("%RETRY%Readers", 0, 0)),
+        ["Other"]
+    );
+}
+
+#[test]
+fn a_route_names_the_dialled_address_for_this_broker_and_its_own_port_for_another() {
+    let node = with_grpc(crate::broker()).start();
+    let other = with_grpc(Node::broker(&[node.namesrv_addr()]))
+        .set("brokerName", "broker-b")
+        .start();
+    let typed = Request::new(RequestCode::UPDATE_AND_CREATE_TOPIC)
+        .field("topic", "T")
+        .field("readQueueNums", 1)
+        .field("writeQueueNums", 1)
+        .field("perm", 6)
+        .field("attributes", "+message.type=FIFO");
+    for broker in [&node, &other] {
+        User::of(broker).call_ok(&typed).unwrap();
+    }
+    let mut client = Client::of(&node);
+    let queues = wait_for("both brokers", || {
+        Some(client.route("T").message_queues).filter(|it| it.len() == 2)
+    });
+    let address = |it: &m::MessageQueue| {
+        it.broker
+            .clone()
+            .unwrap()
+            .endpoints
+            .unwrap()
+            .addresses
+            .remove(0)
+    };
+    let addresses = Vec::from_iter(
+        queues
+            .iter()
+            .map(address)
+            .map(|it| format!("{}:{}", it.host, it.port)),
+    );
+    assert_eq!(
+        addresses,
+        [
+            "mapped.example:1".to_owned(),
+            other.ports.grpc().to_string()
+        ]
+    );
+    assert_eq!(queues[0].accept_message_types, [2]);
+    // An SDK asks any master for its assignment, and that one was not what it dialled.
+    let query = m::QueryAssignmentRequest {
+        topic: Resource::named("T"),
+        group: Resource::named(GROUP),
+    };
+    let answer: m::QueryAssignmentResponse = Client::of(&other).call("QueryAssignment", &query);
+    let own = address(answer.assignments[1].message_queue.as_ref().unwrap());
+    assert_eq!(own.port, i32::from(other.ports.grpc().port()));
+    assert_eq!(client.code("SendMessage", &send(|_, _| ())), 40014);
+    User::of(&node).produce(draft("T", 0, "remoting takes every type"));
+}
+
+#[test]
+fn with_access_control_each_call_needs_a_signature_and_its_right() {
+    let node = with_grpc(crate::broker()).set("aclEnable", true);
+    let file = node.dir().join("conf/plain_acl.yml");
+    std::fs::create_dir_all(file.parent().unwrap()).unwrap();
+    let rules = "accounts: [{accessKey: writer, secretKey: hush-writer, topicPerms: [T=PUB]}]";
+    std::fs::write(&file, rules).unwrap();
+    let node = node.start();
+    let signing = |secret: &str, date: &str| {
+        let mac = Hmac::<sha1::Sha1>::new_from_slice(secret.as_bytes())
+            .unwrap()
+            .chain_update(date);
+        let signature = mac.finalize().into_bytes();
+        let fields = format!(
+            "Credential=writer/region, SignedHeaders=x-mq-date-time, Signature={signature:X}"
+        );
+        let mut client = Client::of(&node);
+        client.headers.extend([
+            ("authorization", format!("MQv2-HMAC-SHA1 {fields}")),
+            ("x-mq-date-time", date.to_owned()),
+        ]);
+        client
+    };
+    const DATE: &str = "20260101T000000Z";
+    let mut writer = signing("hush-writer", DATE);
+    assert_eq!(writer.route("T").status.unwrap().code, OK);
+    assert_eq!(writer.code("SendMessage", &send(|_, _| ())), OK);
+    assert_eq!(writer.route("Vault").status.unwrap().code, 40100);
+    assert_eq!(
+        writer.code(
+            "SendMessage",
+            &send(|it, _| it.topic = Resource::named("TBW102"))
+        ),
+        40100
+    );
+    assert_eq!(writer.code("ReceiveMessage", &receive("*", 0)), 40100);
+    let query = m::QueryAssignmentRequest {
+        topic: Resource::named("T"),
+        group: Resource::named(GROUP),
+    };
+    assert_eq!(writer.code("QueryAssignment", &query), 40100);
+    // The last is what an overheard remoting request would give.
+    for mut stranger in [
+        Client::of(&node),
+        signing("wrong", DATE),
+        signing("hush-writer", "writerT"),
+    ] {
+        for method in [
+            "SendMessage",
+            "QueryRoute",
+            "Heartbeat",
+            "AckMessage",
+            "EndTransaction",
+        ] {
+            assert_eq!(stranger.code(method, &send(|_, _| ())), 40100, "{method}");
+        }
+    }
+}
