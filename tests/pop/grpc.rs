@@ -465,7 +465,7 @@ fn with_access_control_each_call_needs_a_signature_and_its_right() {
     let node = with_grpc(crate::broker()).set("aclEnable", true);
     let file = node.dir().join("conf/plain_acl.yml");
     std::fs::create_dir_all(file.parent().unwrap()).unwrap();
-    let rules = "accounts: [{accessKey: writer, secretKey: hush-writer, topicPerms: [T=PUB]}]";
+    let rules = "accounts: [{accessKey: the-writer, secretKey: hush-writer, topicPerms: [T=PUB]}]";
     std::fs::write(&file, rules).unwrap();
     let node = node.start();
     let signing = |secret: &str, date: &str| {
@@ -474,7 +474,7 @@ fn with_access_control_each_call_needs_a_signature_and_its_right() {
             .chain_update(date);
         let signature = mac.finalize().into_bytes();
         let fields = format!(
-            "Credential=writer/region, SignedHeaders=x-mq-date-time, Signature={signature:X}"
+            "Credential=the-writer/region, SignedHeaders=x-mq-date-time, Signature={signature:X}"
         );
         let mut client = Client::of(&node);
         client.headers.extend([
@@ -505,7 +505,7 @@ fn with_access_control_each_call_needs_a_signature_and_its_right() {
     for mut stranger in [
         Client::of(&node),
         signing("wrong", DATE),
-        signing("hush-writer", "writerT"),
+        signing("hush-writer", "the-writerT"),
     ] {
         for method in [
             "SendMessage",
