@@ -1,5 +1,6 @@
 //! Opening and closing the ports for clients. Both are done on the control core.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -46,9 +47,10 @@ pub async fn stop(remoting: &Remoting) {
 }
 
 async fn drain_here(remoting: Rc<Remoting>) {
-    let sessions = Vec::from_iter(remoting.sessions.borrow().values().cloned());
+    // In a fixed order, so that a seed of the simulator gives the same run each time.
+    let sessions = BTreeMap::from_iter(remoting.sessions.borrow().clone());
     let answered = async {
-        for session in sessions {
+        for session in sessions.into_values() {
             session.client.long_polls_answered().await;
         }
     };
