@@ -37,6 +37,9 @@ pub enum Entry {
     ImageBegins,
     /// The serials of the topics' oldest queues on a shard, in one or more parts. They tell a topic's lives apart.
     ImageQueues(ShardId, Vec<(Topic, QueueSerial)>),
+    /// Ends the oldest queues, with the places of `ImagePlaces`. It precedes the image's topics, so a slave that takes over
+    /// with only a part of the image has no topic's new life without knowing that the old one has ended.
+    ImageQueuePlaces(Vec<LogPlace>),
     /// Where the shards' logs were when the image began. It follows the image's topics.
     ImagePlaces(Vec<LogPlace>),
     ImageEnds,
@@ -44,9 +47,10 @@ pub enum Entry {
 
 impl Entry {
     /// The places that the shards must have reached before the entry is applied.
-    pub(super) fn places(&self) -> &[LogPlace] {
+    pub(super) fn places(&self, is_taking_over: bool) -> &[LogPlace] {
         match self {
             Self::Catalog { places, .. } | Self::ImagePlaces(places) => places,
+            Self::ImageQueuePlaces(places) if is_taking_over => places,
             _ => &[],
         }
     }
@@ -104,7 +108,7 @@ impl Summary {
             Entry::ConsumersOfGroups(groups) => {
                 consumers.get_or_insert_default().groups.extend(groups)
             }
-            Entry::ImagePlaces(_) => {}
+            Entry::ImageQueuePlaces(_) | Entry::ImagePlaces(_) => {}
             Entry::ImageQueues(shard, queues) => {
                 self.oldest_queues.entry(shard).or_default().extend(queues)
             }
@@ -128,17 +132,14 @@ impl Summary {
         shard: ShardId,
         (topic, serial): &(Topic, QueueSerial),
     ) -> bool {
+        let oldest = self.oldest_queues.get(&shard);
+        let is_of_earlier_life =
+            oldest.is_some_and(|it| it.get(topic).is_none_or(|it| serial < it));
         match (next, &self.named) {
             (Entry::Catalog { purged, .. }, _) => purged.contains(topic),
+            (Entry::ImageQueuePlaces(_), Some(_)) => is_of_earlier_life,
             (Entry::ImagePlaces(_), Some(named)) => {
-                let subject = Change::DeleteTopic(topic.clone()).subject();
-                let is_of_earlier_life =
-                    |oldest: &HashMap<_, _>| oldest.get(topic).is_none_or(|it| serial < it);
-                !named.contains(&subject)
-                    || self
-                        .oldest_queues
-                        .get(&shard)
-                        .is_some_and(is_of_earlier_life)
+                is_of_earlier_life || !named.contains(&Change::DeleteTopic(topic.clone()).subject())
             }
             _ => false,
         }
@@ -188,6 +189,19 @@ mod tests {
         );
         assert!(dropped(vec![name("a"), ImageBegins, name("b")]).is_empty());
         assert!(dropped(vec![name("a"), name("b"), ImageEnds]).is_empty());
+    }
+
+    #[test]
+    fn an_image_tells_a_topics_lives_apart_before_it_names_any_topic() {
+        let shard = ShardId::all(1).next().unwrap();
+        let queue = |topic, at| (Topic::new(topic), QueueSerial(at));
+        let mut summary = Summary::default();
+        summary.add(Entry::ImageBegins);
+        summary.add(Entry::ImageQueues(shard, vec![queue("a", 500)]));
+        let next = Entry::ImageQueuePlaces(Vec::new());
+        assert!(summary.is_gone_at(&next, shard, &queue("a", 100)));
+        assert!(summary.is_gone_at(&next, shard, &queue("b", 100)));
+        assert!(!summary.is_gone_at(&next, shard, &queue("a", 500)));
     }
 
     #[test]

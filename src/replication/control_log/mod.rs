@@ -315,6 +315,9 @@ impl ControlLog {
         // Before the topics are listed, so that none with a queue by these places is missing because it is new.
         let places = self.places().await;
         let start = self.append(&Entry::ImageBegins).await?;
+        self.write_oldest_queues().await?;
+        self.append(&Entry::ImageQueuePlaces(places.clone()))
+            .await?;
         let write = async |changes| {
             let (purged, places) = Default::default();
             self.append(&Entry::Catalog {
@@ -333,7 +336,6 @@ impl ControlLog {
         self.replication.clients().list_all_consumers_next();
         self.write_consumers().await?;
         self.write_confirming_slave().await?;
-        self.write_oldest_queues().await?;
         self.append(&Entry::ImagePlaces(places)).await?;
         let end = self.append(&Entry::ImageEnds).await?;
         self.is_complete.set(!self.needs_image.get());
