@@ -2,6 +2,9 @@
 
 use std::fs;
 
+use corestage::protocol::{Request, RequestCode};
+use serde_json::json;
+
 use crate::common::{Node, wait_until};
 use crate::relay::{CONTROL_LOG, Relay, shard_of};
 use crate::slaves::{master, relayed_slave, restart_as, slave};
@@ -99,6 +102,32 @@ fn a_deletion_that_a_slave_learns_of_only_from_an_image_is_finished_too() {
 #[test]
 fn an_image_tells_a_topic_that_was_made_again_from_its_earlier_life() {
     take_over_after_an_image(|master| master.create_topic(TOPIC, 2));
+}
+
+#[test]
+fn a_part_of_an_image_that_names_a_topic_made_again_brings_no_deleted_message_back() {
+    const NEW_LIFE: &str = r#""readQueueNums":3"#;
+    let (_site, mut old, mut new, relay) = pair("ASYNC_MASTER");
+    assert!(new.terminate().success() && old.terminate().success());
+    old.restart();
+    let mut user = User::of(&old);
+    user.delete_topic(TOPIC);
+    user.create_topic(TOPIC, 3);
+    // They follow it in the image, which then takes several messages on the link.
+    let filler =
+        |it| json!({"topicName": format!("Z{it:0100}"), "readQueueNums": 1, "writeQueueNums": 1});
+    let list = json!({"topicConfigList": Vec::from_iter((0..10_000).map(filler))});
+    let create = Request::new(RequestCode::UPDATE_AND_CREATE_TOPIC_LIST);
+    user.call_ok(&create.body(list.to_string())).unwrap();
+    relay.hold(shard_of(0));
+    relay.hold_control_log_after(NEW_LIFE);
+    new.restart();
+    wait_until("the topic", || times_in_control_log(&new, NEW_LIFE) == 1);
+    assert_eq!(times_in_control_log(&new, "imagePlaces"), 1);
+
+    let mut user = take_over(&mut old, &mut new);
+    user.produce_all("new");
+    assert_eq!([user.retained(0), user.retained(1)], [["new"], ["new"]]);
 }
 
 fn take_over_after_an_image(after_deletion: impl Fn(&mut User)) {

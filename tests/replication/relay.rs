@@ -15,7 +15,14 @@ pub const CONTROL_LOG: u8 = 255;
 /// The master's nonce, its proof and its offer, after which the slave counts as connected.
 const OPENING_MESSAGES: usize = 3;
 
-type Held = Arc<(Mutex<BTreeSet<u8>>, Condvar)>;
+type Held = Arc<(Mutex<Holds>, Condvar)>;
+
+#[derive(Default)]
+struct Holds {
+    shards: BTreeSet<u8>,
+    /// The control log is held once a message with this text has passed.
+    after: Option<&'static str>,
+}
 
 pub struct Relay {
     pub address: SocketAddr,
@@ -44,11 +51,15 @@ impl Relay {
     }
 
     pub fn hold(&self, shard: u8) {
-        self.held.0.lock().unwrap().insert(shard);
+        self.held.0.lock().unwrap().shards.insert(shard);
+    }
+
+    pub fn hold_control_log_after(&self, text: &'static str) {
+        self.held.0.lock().unwrap().after = Some(text);
     }
 
     pub fn release(&self) {
-        self.held.0.lock().unwrap().clear();
+        *self.held.0.lock().unwrap() = Holds::default();
         self.held.1.notify_all();
     }
 }
@@ -83,8 +94,13 @@ fn relay(mut slave: &TcpStream, master: SocketAddr, held: &Held) -> io::Result<(
     for count in 0.. {
         let message = receive(&master)?;
         let is_held =
-            |held: &mut BTreeSet<u8>| count >= OPENING_MESSAGES && held.contains(&preamble[7]);
-        drop(held.1.wait_while(held.0.lock().unwrap(), is_held));
+            |held: &mut Holds| count >= OPENING_MESSAGES && held.shards.contains(&preamble[7]);
+        let mut holds = held.1.wait_while(held.0.lock().unwrap(), is_held).unwrap();
+        let has = |text| String::from_utf8_lossy(&message).contains(text);
+        if preamble[7] == CONTROL_LOG && holds.after.is_some_and(has) {
+            holds.shards.insert(CONTROL_LOG);
+        }
+        drop(holds);
         send(slave, &message)?;
     }
     Ok(())
