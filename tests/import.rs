@@ -6,6 +6,8 @@ mod apache;
 mod common;
 #[path = "import/held.rs"]
 mod held;
+#[path = "import/pops.rs"]
+mod pops;
 #[path = "import/queues.rs"]
 mod queues;
 #[path = "import/refusals.rs"]

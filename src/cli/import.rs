@@ -72,6 +72,11 @@ fn print_counts(out: &mut Output, report: &Report) -> Done {
         ("groups", report.groups),
         ("consumer offsets", report.consumer_offsets),
     ];
+    let retries = (
+        "of the messages, retries for POP groups",
+        report.unacknowledged,
+    );
+    let kept = kept.into_iter().chain(Some(retries).filter(|it| it.1 > 0));
     out.section(table! { for (what, count) in kept; "KEPT" => what, ">COUNT" => count })?;
     let it = &report.left_out;
     let left_out = [

@@ -111,10 +111,6 @@ fn a_timer_of_the_wheel_is_kept_unless_it_has_fired_or_was_cancelled() {
         user.listing(TOPIC, 1),
         ["0:fired", "1:not taken in", "2:missed"]
     );
-
-    let claim = letter("rmq_sys_REVIVE_LOG_Cluster", 0, "claim").with("TIMER_OUT_MS", future);
-    old.put(&claim.held_in(WHEEL, 0));
-    assert_refused(old.root(), &target(), &[], "POP consumers");
 }
 
 #[test]

@@ -273,20 +273,3 @@ fn the_checkpoint_shows_a_lost_end_where_no_consume_queue_does() {
     old.overwrite(sent[2].at, &sent[2].bytes);
     assert_eq!(import(old.root(), &target(), &[])["messages"], 5);
 }
-
-#[test]
-fn retries_that_only_a_pop_consumer_would_read_stop_it() {
-    let (mut old, retries) = (small(), "%RETRY%pop_pers_Orders");
-    old.topics(&[TOPIC, retries]);
-    old.write(
-        "config/subscriptionGroup.json",
-        r#"{"subscriptionGroupTable":{"pop_pers":{}}}"#,
-    );
-    old.put(&letter(retries, 0, "again"));
-    assert_refused(old.root(), &target(), &[], "POP consumers");
-    old.write(
-        "config/consumerOffset.json",
-        format!(r#"{{"offsetTable":{{"{retries}@pop_pers":{{0:1}}}}}}"#),
-    );
-    import(old.root(), &target(), &[]);
-}

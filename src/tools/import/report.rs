@@ -17,6 +17,8 @@ pub struct Report {
     pub messages: u64,
     pub pending_delays: u64,
     pub open_transactions: u64,
+    /// Those of the messages that are copies for a retry topic, of what POP consumers had not acknowledged.
+    pub unacknowledged: u64,
     pub left_out: LeftOut,
     pub notes: Vec<String>,
 }

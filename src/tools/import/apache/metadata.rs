@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use corestage_shards::record::Record;
-use corestage_shards::{QueueId, QueueOffset, properties};
+use corestage_shards::{QueueId, QueueOffset};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use smol_str::SmolStr;
@@ -13,14 +13,14 @@ use super::layout::{DRAIN, read_if_present, unsupported_topic};
 use super::queues::Kind;
 use crate::clients::SavedFilters;
 use crate::metadata::{GroupFile, TopicFile};
-use crate::model::{ConsumerOffsetWrapper, TopicConfig, names};
+use crate::model::{
+    ConsumerOffsetWrapper, RequestModeSetting, SubscriptionGroupConfig, TopicConfig, names,
+};
 use crate::tools::import::{Error, Report, Result};
 use crate::{durable, json};
 
 const CHECKER_GROUP: &str = "CID_RMQ_SYS_TRANS";
 const REVIVE_GROUP: &str = "CID_RMQ_SYS_REVIVE_GROUP";
-/// The tag of a POP consumer's claim on messages.
-const CLAIM_TAG: &[u8] = b"ck";
 
 pub(super) struct Metadata {
     pub has_topics_file: bool,
@@ -44,6 +44,13 @@ struct MappingFile {
     topic_queue_mapping_info_map: BTreeMap<SmolStr, IgnoredAny>,
 }
 
+/// What `mqadmin setConsumeMode` has set, by topic and group.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ModeFile {
+    message_request_mode_map: BTreeMap<SmolStr, BTreeMap<SmolStr, RequestModeSetting>>,
+}
+
 impl Metadata {
     pub fn load(root: &Path, notes: &mut Vec<String>) -> Result<Self> {
         let path = |name| root.join("config").join(name);
@@ -56,13 +63,22 @@ impl Metadata {
         if let Some(topic) = mappings.topic_queue_mapping_info_map.keys().next() {
             return Err(unsupported_topic(topic, "is a static topic"));
         }
-        let groups: GroupFile = load(&path("subscriptionGroup.json"), notes)?.unwrap_or_default();
+        let mut groups: GroupFile =
+            load(&path("subscriptionGroup.json"), notes)?.unwrap_or_default();
         for (group, topics) in &groups.forbidden_table {
             if let Some((topic, _)) = topics.iter().find(|(_, bits)| **bits != 0) {
                 let what = format!("the group {group} is forbidden to read the topic {topic}");
                 let remedy =
                     "lift that ban on Apache's broker, and deny the topic in the ACL file instead";
                 return Err(Error::Unsupported(what, remedy));
+            }
+        }
+        let modes: ModeFile = load(&path("messageRequestMode.json"), notes)?.unwrap_or_default();
+        for (topic, of_topic) in modes.message_request_mode_map {
+            for (group, setting) in of_topic {
+                let config = groups.subscription_group_table.entry(group.clone());
+                let config = config.or_insert_with(|| SubscriptionGroupConfig::new(group));
+                config.request_modes.insert(topic.clone(), setting);
             }
         }
         let offsets = load::<OffsetFile<_, _>>(&path("consumerOffset.json"), notes)?;
@@ -92,8 +108,8 @@ impl Metadata {
 
     /// The first half message that the checker was not known to have dealt with.
     pub fn halves_checked(&self) -> QueueOffset {
-        let offset = self.committed(names::TRANSACTION_HALF_TOPIC, CHECKER_GROUP, 0);
-        QueueOffset(offset.max(0) as u64)
+        let offset = self.offset(names::TRANSACTION_HALF_TOPIC, CHECKER_GROUP, QueueId(0));
+        offset.unwrap_or_default()
     }
 
     /// The first offset that some group, or the broker itself, had yet to read.
@@ -109,33 +125,42 @@ impl Metadata {
             .min()
     }
 
-    /// POP consumers have a retry topic for each group and topic, which no other consumer reads.
-    pub fn is_pop_retry(&self, topic: &str) -> bool {
+    /// The group and the topic, if this is the retry topic that POP consumers have for the two.
+    pub fn pop_retry<'a>(&self, topic: &'a str) -> Option<(&'a str, &'a str)> {
         let is_group = |name: &str| self.groups.subscription_group_table.contains_key(name);
         let is_topic = |name: &str| self.topics.topic_config_table.contains_key(name);
-        let names = topic
-            .strip_prefix(names::RETRY_PREFIX)
-            .filter(|rest| !is_group(rest));
-        names.is_some_and(|rest| {
-            let mut joints = rest.match_indices(['_', '+']);
-            joints.any(|(at, _)| is_group(&rest[..at]) && is_topic(&rest[at + 1..]))
-        })
+        let both = topic.strip_prefix(names::RETRY_PREFIX)?;
+        let joints = both.match_indices(['_', '+']).filter(|_| !is_group(both));
+        let splits = joints.map(|(at, _)| (&both[..at], &both[at + 1..]));
+        // Of several readings, that is right whose group has an offset there.
+        let known = splits.filter(|it| is_group(it.0) && is_topic(it.1));
+        known.max_by_key(|it| self.offset(topic, it.0, QueueId(0)))
     }
 
-    /// A POP consumer's offset has passed the messages that it has claimed, so only the claim would bring them back.
-    pub fn refuse_unrevived(&self, record: &Record<'_>) -> Result<()> {
-        let last_revived = self.committed(record.topic, REVIVE_GROUP, record.queue_id.0 as i32);
-        let is_claim = properties::get(record.properties, properties::TAGS) == Some(CLAIM_TAG);
-        match is_claim && record.queue_offset.0 as i64 > last_revived {
-            true => Err(pop_in_flight()),
-            false => Ok(()),
-        }
+    /// Whether Apache's broker has dealt with this record of the revive topic.
+    pub fn is_revived(&self, record: &Record<'_>) -> bool {
+        Some(record.queue_offset) <= self.offset(record.topic, REVIVE_GROUP, record.queue_id)
+    }
+
+    /// Gives the group a retry topic, and an offset in its first queue, if it lacks them. Returns that offset.
+    pub fn ensure_retries(&mut self, group: &str) -> QueueOffset {
+        let name = names::retry_topic(group);
+        let topic = self.topics.topic_config_table.entry(name.clone());
+        topic.or_insert_with(|| TopicConfig::new(name.clone(), 1));
+        let queues = self.offsets.entry(format!("{name}@{group}")).or_default();
+        let offset = queues.entry(0).or_default();
+        *offset = 0.max(*offset);
+        QueueOffset(*offset as u64)
     }
 
     pub fn save(&self, directory: &Path, report: &mut Report) -> Result<()> {
         let mut offsets = ConsumerOffsetWrapper::default();
         for (key, queues) in &self.offsets {
-            let is_kept = |(topic, _): (&str, &str)| !Kind::of(topic).is_bookkeeping();
+            // What was unread in a retry topic of POP has been copied to the group's own.
+            let is_kept = |(topic, group): (&str, &str)| {
+                !Kind::of(topic).is_bookkeeping()
+                    && self.pop_retry(topic).is_none_or(|it| it.0 != group)
+            };
             if key.split_once('@').is_some_and(is_kept) {
                 // Apache's broker reads a negative offset as none.
                 let valid = queues.iter().filter(|&(&id, &at)| id >= 0 && at >= 0);
@@ -156,19 +181,11 @@ impl Metadata {
         Ok(())
     }
 
-    /// -1 if there is none.
-    fn committed(&self, topic: &str, group: &str, queue: i32) -> i64 {
-        let queues = self.offsets.get(&format!("{topic}@{group}"));
-        queues
-            .and_then(|queues| queues.get(&queue))
-            .map_or(-1, |&it| it)
+    pub fn offset(&self, topic: &str, group: &str, queue: QueueId) -> Option<QueueOffset> {
+        let queues = self.offsets.get(&format!("{topic}@{group}"))?;
+        let offset = *queues.get(&(queue.0 as i32))?;
+        offset.try_into().ok().map(QueueOffset)
     }
-}
-
-pub(super) fn pop_in_flight() -> Error {
-    let what = "POP consumers have messages to acknowledge or to retry";
-    let remedy = "let them finish, retries too, leave Apache's broker running until the invisible time has passed, and import again";
-    Error::Unsupported(what.to_owned(), remedy)
 }
 
 fn check_topics(topics: &BTreeMap<SmolStr, TopicConfig>) -> Result<()> {

@@ -8,6 +8,7 @@ mod delays;
 mod layout;
 mod log;
 mod metadata;
+mod pops;
 mod queues;
 mod reader;
 mod tail;
@@ -24,6 +25,7 @@ use self::delays::Delays;
 use self::layout::Layout;
 use self::log::{CommitLog, Step};
 use self::metadata::Metadata;
+use self::pops::Pops;
 use self::queues::{Kind, Queues};
 use self::reader::Reader;
 use self::tail::{GAP, Tail};
@@ -44,6 +46,7 @@ pub(super) struct Store {
     queues: Queues,
     delays: Delays,
     transactions: Transactions,
+    pops: Pops,
 }
 
 impl Store {
@@ -58,10 +61,11 @@ impl Store {
             return Err(Error::NoTopics(layout.root.join("config/topics.json")));
         }
         queues.end_at(&layout, &log, &tail, &mut report.notes)?;
-        queues.check_unread(&metadata, &mut report.notes)?;
+        queues.check_unread(&metadata, &mut report.notes);
         Ok(Self {
             delays: Delays::new(&layout, &metadata, config, tail.last_store_time),
             transactions: Transactions::default(),
+            pops: Pops::default(),
             _lock: lock,
             log: Rc::new(log),
             tail,
@@ -81,8 +85,6 @@ impl Source for Store {
     }
 
     fn copy(&mut self, to: &mut Target<'_>) -> Result<()> {
-        let directory = to.store.root().join("config");
-        self.metadata.save(&directory, to.report)?;
         for (queue, first) in self.queues.starts() {
             to.loader.reach(&queue, first)?;
         }
@@ -103,7 +105,9 @@ impl Source for Store {
                 shown = at;
             }
         }
-        self.finish(&mut Reader::new(&log), to)
+        self.finish(&mut Reader::new(&log), to)?;
+        let directory = to.store.root().join("config");
+        self.metadata.save(&directory, to.report)
     }
 }
 
@@ -132,8 +136,10 @@ impl Store {
             Kind::Half => self.transactions.half(record, at),
             Kind::Resolution => self.transactions.resolved(record),
             Kind::GivenUp => self.transactions.given_up(record),
-            Kind::Revive => self.metadata.refuse_unrevived(record)?,
-            Kind::Ordinary => {}
+            Kind::Revive if !self.metadata.is_revived(record) => {
+                self.pops.note(record, at, &self.log)?;
+            }
+            Kind::Revive | Kind::Ordinary => {}
         }
         if kind.is_bookkeeping() {
             return Ok(());
@@ -143,11 +149,12 @@ impl Store {
             to.report.left_out.deleted += 1;
             return Ok(());
         }
+        self.pops.queued(record, at, &self.metadata);
         add(*record, Place::Queue, to)
     }
 
     fn hold(
-        &self,
+        &mut self,
         record: &Record<'_>,
         at: LogPosition,
         place: Place,
@@ -156,10 +163,10 @@ impl Store {
         let evidence = "a held message names no REAL_TOPIC or REAL_QID";
         let (topic, queue_id) = property::real_queue(record.properties)
             .ok_or_else(|| self.log.damaged(at, evidence))?;
-        to.report.left_out.settled -= 1;
         if Kind::of(topic) == Kind::Revive {
-            return Err(metadata::pop_in_flight());
+            return self.pops.note(record, at, &self.log);
         }
+        to.report.left_out.settled -= 1;
         if !self.queues.takes_deliveries(topic) {
             to.report.left_out.deleted += 1;
             return Ok(());
@@ -188,7 +195,8 @@ impl Store {
             let place = self.delays.place(&record, at)?;
             self.hold(&record, at, place, to)?;
         }
-        Ok(())
+        let source = (&self.queues, &mut self.metadata);
+        std::mem::take(&mut self.pops).copy(source, self.tail.last_store_time, reader, to)
     }
 }
 

@@ -10,14 +10,17 @@
 //! for the topic, or follows all that are listed. After a kill it is also live if Apache's recovery would list it
 //! again, unless the log shows that the topic was made anew.
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
 use corestage_shards::record::Record;
 use corestage_shards::{LogPosition, QueueId, QueueKey, QueueOffset, Topic};
 use foldhash::HashMap;
 
-use super::consume_queue::{Listing, mix};
+use super::consume_queue::{Listing, Rows, mix};
 use super::layout::{DRAIN, Layout, list};
 use super::log::{CommitLog, Step};
-use super::metadata::{Metadata, pop_in_flight};
+use super::metadata::Metadata;
 use super::reader::Reader;
 use super::tail::Tail;
 use crate::model::names;
@@ -66,6 +69,7 @@ impl Kind {
 }
 
 pub(super) struct Queues {
+    directory: PathBuf,
     topics: HashMap<Topic, TopicQueues>,
     /// A record with no consume queue is live from the first on, and may be from the second.
     dispatched: LogPosition,
@@ -157,6 +161,7 @@ impl Queues {
             }
         }
         Ok(Self {
+            directory: root,
             topics,
             dispatched: log.start,
             recovered: log.start,
@@ -211,17 +216,13 @@ impl Queues {
     }
 
     /// Looks at what had yet to be read. Expired rows look just like those of a directory that was not named.
-    pub fn check_unread(&self, metadata: &Metadata, notes: &mut Vec<String>) -> Result<()> {
+    pub fn check_unread(&self, metadata: &Metadata, notes: &mut Vec<String>) {
         let mut missed = 0;
         for (name, id, Queue { listing, .. }) in self.all() {
             let unread = metadata.first_unread(name.as_str(), id);
             missed += unread.map_or(0, |unread| {
                 listing.expired.min(listing.offsets.start - unread)
             });
-            let first = unread.unwrap_or_default().max(listing.offsets.start);
-            if first < listing.offsets.end && metadata.is_pop_retry(name.as_str()) {
-                return Err(pop_in_flight());
-            }
         }
         if missed > 0 {
             notes.push(format!(
@@ -229,7 +230,42 @@ impl Queues {
                  expired, import again with every directory in --from-commit-log"
             ));
         }
-        Ok(())
+    }
+
+    pub fn listed_end(&self, queue: &QueueKey) -> QueueOffset {
+        self.listing(queue)
+            .map_or(QueueOffset(0), |it| it.offsets.end)
+    }
+
+    /// Where those of the messages lie that the log still has. They were served, so their consume queue must have reached them.
+    pub fn positions(
+        &self,
+        queue: &QueueKey,
+        mut offsets: BTreeSet<QueueOffset>,
+    ) -> Result<Vec<LogPosition>> {
+        let Some(listing) = self.listing(queue) else {
+            return Ok(Vec::new());
+        };
+        offsets = offsets.split_off(&listing.offsets.start);
+        let directory = self.directory.join(format!("{}/{}", queue.topic, queue.id));
+        let (mut rows, mut positions) = (Rows::open(&directory)?, Vec::new());
+        while !offsets.is_empty() {
+            let row = rows.next()?.filter(|it| it.offset < listing.offsets.end);
+            let row = row.ok_or_else(|| Error::Disagrees(queue.clone()))?;
+            positions.extend(offsets.remove(&row.offset).then_some(row.at));
+        }
+        Ok(positions)
+    }
+
+    fn listing(&self, queue: &QueueKey) -> Option<&Listing> {
+        Some(
+            &self
+                .topics
+                .get(&queue.topic)?
+                .queues
+                .get(&queue.id)?
+                .listing,
+        )
     }
 
     pub fn listed_messages(&self) -> u64 {
