@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- Builds nothing: corestage-perf uses it to fetch Apache's name server and broker. -->
+<!-- Builds nothing: corestage-perf uses it to fetch Apache's name server, broker and proxy. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>corestage</groupId>
@@ -18,4 +18,16 @@
       <version>${rocketmq.version}</version>
     </dependency>
   </dependencies>
+  <profiles>
+    <profile>
+      <id>proxy</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.rocketmq</groupId>
+          <artifactId>rocketmq-proxy</artifactId>
+          <version>${rocketmq.version}</version>
+        </dependency>
+      </dependencies>
+    </profile>
+  </profiles>
 </project>

@@ -226,6 +226,7 @@ impl Destination {
         let account = self.access_key.as_ref().zip(self.secret_key.as_ref());
         let credentials = account.map(|(name, secret)| Box::new(Credentials::new(name, secret)));
         Ok(Generator {
+            grpc: None,
             broker: resolve(&self.broker)?,
             security: Security {
                 tls: self.tls,

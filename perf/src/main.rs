@@ -57,6 +57,8 @@ enum Command {
     Idle(scenario::Idle),
     /// Memory, restart time and lateness with many timers pending.
     Timers(scenario::Timers),
+    /// Memory and restart time with many popped messages in flight.
+    Leases(scenario::Leases),
     /// Bytes read from the disk for a backlog over many queues, and for timers that fall due in any order.
     Scattered(scenario::Scattered),
     /// The bandwidth and the stalls of large sends, against those of fio on the same disk.
@@ -110,6 +112,7 @@ fn run(cli: Cli) -> Result<bool> {
         Command::Cores(command) => command.run(&mut report),
         Command::Idle(command) => command.run(&mut report),
         Command::Timers(command) => command.run(&mut report),
+        Command::Leases(command) => command.run(&mut report),
         Command::Scattered(command) => command.run(&mut report),
         Command::Bandwidth(command) => command.run(&mut report),
         Command::Store(command) => command.run(&mut report),

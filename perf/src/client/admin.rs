@@ -3,14 +3,14 @@
 use std::collections::HashSet;
 
 use anyhow::{Context, Result};
-use corestage::model::names;
+use corestage::model::{SubscriptionGroupConfig, names};
 use corestage::net::blocking::Client;
 use corestage::protocol::body::TopicList;
 use corestage::protocol::{Request, RequestCode, ResponseCode};
 use corestage::tls::Tls;
-use corestage_shards::{QueueKey, QueueOffset};
+use corestage_shards::{Group, QueueKey, QueueOffset};
 
-use super::{Endpoint, PATIENCE};
+use super::{Endpoint, GROUP, PATIENCE};
 
 /// Requests in flight when there are many to make.
 const PIPELINE_DEPTH: usize = 64;
@@ -46,6 +46,23 @@ impl Admin {
         Ok((0..queue_count)
             .map(|id| QueueKey::new(topic, id))
             .collect())
+    }
+
+    /// Makes a group that has consumed each queue up to its offset in `starts`.
+    pub fn create_group(&mut self, queues: &[QueueKey], starts: &[QueueOffset]) -> Result<Group> {
+        let name = format!("{GROUP}-{:08x}", fastrand::u32(..));
+        let config = serde_json::to_vec(&SubscriptionGroupConfig::new(&name))?;
+        let create = Request::new(RequestCode::UPDATE_AND_CREATE_SUBSCRIPTIONGROUP);
+        self.0.call_ok(&create.body(config))?;
+        for (queue, start) in queues.iter().zip(starts) {
+            let commit = Request::new(RequestCode::UPDATE_CONSUMER_OFFSET)
+                .field("consumerGroup", name.as_str())
+                .field("topic", queue.topic.as_str())
+                .field("queueId", queue.id.0)
+                .field("commitOffset", start.0);
+            self.0.call_ok(&commit)?;
+        }
+        Ok(Group::new(&name))
     }
 
     /// The offset of each queue's oldest message.

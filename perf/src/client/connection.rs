@@ -3,9 +3,8 @@
 use std::cell::RefCell;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
-use std::time::Instant;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::BytesMut;
 use corestage::protocol::Frame;
 use corestage::protocol::signature::Credentials;
@@ -120,21 +119,29 @@ impl Connection {
         }
     }
 
+    /// What has been read and not yet taken.
+    pub fn input(&mut self) -> &mut BytesMut {
+        &mut self.input
+    }
+
     /// Blocks until a reply is there.
     pub fn await_reply(&mut self) -> Result<Frame> {
-        let start = Instant::now();
+        self.flush()?;
         loop {
-            self.flush()?;
-            if let Some(reply) = self.take_reply()? {
-                return Ok(reply);
+            match self.take_reply()? {
+                Some(reply) => return Ok(reply),
+                None => self.await_input()?,
             }
-            let Some(left) = PATIENCE.checked_sub(start.elapsed()) else {
-                bail!("no reply within {PATIENCE:?}");
-            };
-            let timeout = left.try_into()?;
-            retry_on_intr(|| poll(&mut [self.interest()], Some(&timeout)))?;
-            self.fill()?;
         }
+    }
+
+    /// Writes what it can, and blocks until the socket has moved.
+    pub fn await_input(&mut self) -> Result<()> {
+        self.flush()?;
+        let timeout = PATIENCE.try_into()?;
+        let ready = retry_on_intr(|| poll(&mut [self.interest()], Some(&timeout)))?;
+        ensure!(ready > 0, "no reply within {PATIENCE:?}");
+        self.fill()
     }
 
     pub fn interest(&self) -> PollFd<'_> {

@@ -2,6 +2,7 @@
 
 mod admin;
 mod connection;
+pub mod grpc;
 mod tls;
 
 use std::net::SocketAddr;

@@ -245,7 +245,7 @@ impl Consumer {
         let entry = Entry {
             stamp,
             body_bytes: record.body.len(),
-            queue: cursor.index,
+            queue: Some(cursor.index),
             offset: Some(cursor.next),
         };
         self.received.totals.enter(&entry);
@@ -289,6 +289,13 @@ impl Session for Consumer {
         Ok(Next::Reply)
     }
 
+    fn take_reply(&mut self, now: Duration) -> Result<bool> {
+        let reply = self.connection.take_reply()?;
+        reply.map_or(Ok(false), |it| self.receive(it, now).map(|()| true))
+    }
+}
+
+impl Consumer {
     fn receive(&mut self, reply: Frame, now: Duration) -> Result<()> {
         let (mut cursor, intended) = self.window.close(&reply, now)?;
         let before = cursor.next;

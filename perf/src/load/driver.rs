@@ -6,7 +6,6 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
-use corestage::protocol::Frame;
 use rustix::event::{PollFd, poll};
 use rustix::io::retry_on_intr;
 
@@ -29,7 +28,8 @@ pub trait Session: Send {
     /// Queues the requests that are due.
     fn issue(&mut self, now: Duration) -> Result<Next>;
 
-    fn receive(&mut self, reply: Frame, now: Duration) -> Result<()>;
+    /// Handles the next reply that the connection has read. False if there is none.
+    fn take_reply(&mut self, now: Duration) -> Result<bool>;
 }
 
 /// What a session waits for.
@@ -102,8 +102,7 @@ fn serve(session: &mut dyn Session) -> Result<()> {
     session.connection().fill()?;
     let arrival = clock::now();
     let mut replies = 0;
-    while let Some(reply) = session.connection().take_reply()? {
-        session.receive(reply, arrival)?;
+    while session.take_reply(arrival)? {
         replies += 1;
         if replies % BURST == 0 {
             session.issue(clock::now())?;

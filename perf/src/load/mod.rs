@@ -6,8 +6,11 @@
 
 mod consumer;
 mod driver;
+mod grpc_producer;
 mod null;
 mod pace;
+mod popper;
+mod pops;
 mod producer;
 mod stamp;
 mod template;
@@ -30,6 +33,7 @@ pub use consumer::{PullPlan, Received};
 use driver::{Session, drive};
 pub use null::NullBroker;
 pub use pace::Limit;
+pub use popper::PopPlan;
 use producer::{Producer, Progress};
 pub use producer::{SendPlan, Sent};
 pub use stamp::{STAMP_BYTES, Stamp, StampId};
@@ -39,6 +43,8 @@ pub use template::{Delivery, Shape};
 #[derive(Clone, Copy)]
 pub struct Generator {
     pub broker: SocketAddr,
+    /// Where it serves gRPC, if it does.
+    pub grpc: Option<SocketAddr>,
     pub security: Security,
     pub threads: NonZeroU32,
 }
@@ -47,6 +53,7 @@ impl Generator {
     pub fn new(broker: SocketAddr) -> Self {
         Self {
             broker,
+            grpc: None,
             security: Security::default(),
             threads: NonZeroU32::MIN,
         }

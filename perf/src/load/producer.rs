@@ -118,6 +118,21 @@ impl Progress {
         })
     }
 
+    pub fn finished(sent: &Sent) -> Arc<Self> {
+        Arc::new(Self {
+            producers_running: 0.into(),
+            acknowledged: sent.totals.messages.into(),
+            consumed: 0.into(),
+            held_for: sent.held_for,
+        })
+    }
+
+    /// One producer has had its last answer.
+    pub fn finish(&self, acknowledged: u64) {
+        self.acknowledged.fetch_add(acknowledged, Ordering::Relaxed);
+        self.producers_running.fetch_sub(1, Ordering::Release);
+    }
+
     /// How many messages are still to be consumed, once all producers have finished.
     pub fn outstanding(&self) -> Option<u64> {
         (self.producers_running.load(Ordering::Acquire) == 0).then(|| {
@@ -217,10 +232,7 @@ impl Producer {
 
     fn finish(&mut self) -> Next {
         if let Some(progress) = self.progress.take() {
-            progress
-                .acknowledged
-                .fetch_add(self.sent.totals.messages, Ordering::Relaxed);
-            progress.producers_running.fetch_sub(1, Ordering::Release);
+            progress.finish(self.sent.totals.messages);
         }
         // The last commits may still wait for room in the socket.
         if self.connection.has_unsent() {
@@ -258,6 +270,13 @@ impl Session for Producer {
         Ok(Next::Reply)
     }
 
+    fn take_reply(&mut self, now: Duration) -> Result<bool> {
+        let reply = self.connection.take_reply()?;
+        reply.map_or(Ok(false), |it| self.receive(it, now).map(|()| true))
+    }
+}
+
+impl Producer {
     fn receive(&mut self, reply: Frame, now: Duration) -> Result<()> {
         let InFlight {
             queue,
@@ -284,7 +303,7 @@ impl Session for Producer {
             self.sent.totals.enter(&Entry {
                 stamp: Some(shape.stamp(first_id.plus(index), intended)),
                 body_bytes: shape.body_bytes,
-                queue,
+                queue: Some(queue),
                 offset: first_offset.map(|first| first + index),
             });
         }

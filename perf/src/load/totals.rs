@@ -14,8 +14,11 @@ use super::stamp::Stamp;
 pub struct Totals {
     pub messages: u64,
     pub body_bytes: u64,
-    /// Over each message's stamp, size and queue.
+    /// Over each message's stamp and size.
     contents: u64,
+    /// Over each message's stamp and queue, for the `queued` messages where that is known.
+    queues: u64,
+    queued: u64,
     /// Over each message's id and queue offset, for the `placed` messages where that is known.
     places: u64,
     placed: u64,
@@ -25,8 +28,8 @@ pub struct Entry {
     /// `None` for a body that is not as we write them.
     pub stamp: Option<Stamp>,
     pub body_bytes: usize,
-    /// The queue's position in the plan.
-    pub queue: usize,
+    /// The queue's position in the plan. A gRPC producer is not told.
+    pub queue: Option<usize>,
     /// A broker does not tell a producer where a delayed or transactional message will lie.
     pub offset: Option<QueueOffset>,
 }
@@ -38,7 +41,9 @@ impl Totals {
         self.add(&Self {
             messages: 1,
             body_bytes: entry.body_bytes as u64,
-            contents: hasher.hash_one((stamp, entry.body_bytes, entry.queue)),
+            contents: hasher.hash_one((stamp, entry.body_bytes)),
+            queues: hasher.hash_one((stamp, entry.queue)),
+            queued: entry.queue.is_some().into(),
             places: hasher.hash_one((stamp, entry.offset)),
             placed: entry.offset.is_some().into(),
         });
@@ -48,6 +53,8 @@ impl Totals {
         self.messages += other.messages;
         self.body_bytes += other.body_bytes;
         self.contents = self.contents.wrapping_add(other.contents);
+        self.queues = self.queues.wrapping_add(other.queues);
+        self.queued += other.queued;
         self.places = self.places.wrapping_add(other.places);
         self.placed += other.placed;
     }
@@ -61,7 +68,8 @@ impl Totals {
             read.messages
         );
         ensure!(
-            read.contents == self.contents,
+            read.contents == self.contents
+                && (self.queued < acknowledged || read.queues == self.queues),
             "the messages that were read differ from those that were acknowledged"
         );
         ensure!(

@@ -1,7 +1,8 @@
 //! Apache RocketMQ's servers, from Maven Central.
 
+use std::collections::BTreeMap;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -10,6 +11,7 @@ use super::layout::{ACCESS_KEY, SECRET_KEY};
 use super::{Layout, Role, Topology};
 
 const VERSION: &str = "4.9.7";
+const PROXY_CLASS: &str = "org.apache.rocketmq.proxy.ProxyStartup";
 const BUILD_CLASSPATH: &str =
     "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:build-classpath";
 
@@ -61,6 +63,7 @@ impl Apache {
             .current_dir(&directory)
             .args(["-B", "-q", BUILD_CLASSPATH, "-Dmdep.outputFile=classpath"])
             .arg(format!("-Drocketmq.version={version}"))
+            .args((!version.starts_with("4.")).then_some("-Pproxy"))
             .output()
             .context("cannot run mvn; install Maven and Java 17")?;
         ensure!(
@@ -88,7 +91,7 @@ impl Apache {
         command
     }
 
-    fn is_4(&self) -> bool {
+    pub(super) fn is_4(&self) -> bool {
         self.version.starts_with("4.")
     }
 
@@ -160,9 +163,25 @@ impl Apache {
             .arg(format!(
                 "-Drmq.logback.configurationFile={}",
                 logging_file.display()
-            ))
-            .args([main_class, "-c"])
-            .arg(settings_file);
+            ));
+        match role {
+            Role::Broker if layout.grpc => command
+                .args([PROXY_CLASS, "-pm", "local", "-pc"])
+                .arg(write_proxy_config(&conf, settings)?)
+                .arg("-bc"),
+            _ => command.args([main_class, "-c"]),
+        };
+        command.arg(settings_file);
         Ok(command)
     }
+}
+
+/// The proxy takes the keys that it knows from the broker's settings.
+fn write_proxy_config(conf: &Path, settings: &[String]) -> Result<PathBuf> {
+    let pairs = settings.iter().filter_map(|it| it.split_once('='));
+    let mut config = BTreeMap::from_iter(pairs);
+    config.insert("localServeAddr", "127.0.0.1");
+    let path = conf.join("rmq-proxy.json");
+    fs::write(&path, serde_json::to_vec(&config)?)?;
+    Ok(path)
 }

@@ -18,6 +18,7 @@ use crate::client::PATIENCE;
 use crate::clock;
 use crate::load::{Generator, Limit, STAMP_BYTES, SendPlan, Shape};
 
+pub const BROKER_NAME: &str = "perf";
 const PROBE_TOPIC: &str = "probe";
 /// A group that was paused may hold an election. It counts as back once it has served for this long.
 const STEADY_TIME: Duration = Duration::from_millis(300);
@@ -68,16 +69,30 @@ impl Cluster {
         let ports = iter::repeat_with(free_ports).take(layout.broker_count());
         let ports: Vec<Ports> = ports.collect::<Result<_>>()?;
         let mut replicas = Vec::new();
-        for (member, Ports { clients, .. }) in ports.iter().enumerate() {
+        for (
+            member,
+            Ports {
+                clients,
+                grpc,
+                raft,
+            },
+        ) in ports.iter().enumerate()
+        {
             let store = home(path, member).join("store");
             let mut settings = vec![
                 format!("listenPort={}", clients.port()),
                 format!("haListenPort={}", clients.port() + 1),
                 format!("namesrvAddr={name_server_address}"),
                 format!("storePathRootDir={}", store.display()),
-                "brokerName=perf".into(),
+                format!("brokerName={BROKER_NAME}"),
                 "brokerIP1=127.0.0.1".into(),
             ];
+            if layout.grpc {
+                settings.push(format!("grpcServerPort={}", grpc.port()));
+                if let Product::Apache(_) = product {
+                    settings.push(format!("remotingListenPort={}", raft.port()));
+                }
+            }
             settings.extend(layout.replication(member, &ports));
             settings.extend(layout.settings.iter().map(|&setting| setting.into()));
             settings.extend_from_slice(&bench.settings);
@@ -86,9 +101,13 @@ impl Cluster {
         let (mut broker, address) = replicas.remove(0);
         let generator = Generator {
             security: layout.security(),
+            grpc: layout.grpc.then_some(ports[0].grpc),
             ..Generator::new(address)
         };
         broker.await_ready(|| find_master(generator, &replicas))?;
+        if let Some(address) = generator.grpc {
+            broker.await_ready(|| Ok(TcpStream::connect(address)?))?;
+        }
         Ok(Self {
             generator,
             name_server_address,
@@ -223,6 +242,7 @@ fn free_ports() -> Result<Ports> {
         .context("there are no free ports")?;
     Ok(Ports {
         clients: address(first + 3),
+        grpc: address(first + 2),
         raft: address(first),
     })
 }

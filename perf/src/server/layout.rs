@@ -24,6 +24,8 @@ pub struct Layout<'a> {
     pub tls: bool,
     /// The brokers take only signed requests.
     pub acl: bool,
+    /// The broker serves gRPC too. Apache's does so with its proxy in the same process.
+    pub grpc: bool,
     /// Corestage's name server serves, whatever the brokers are. It saves a JVM.
     pub light_name_server: bool,
     /// Other cores than the servers' usual ones.
@@ -45,6 +47,8 @@ pub enum Topology {
 #[derive(Clone, Copy)]
 pub(super) struct Ports {
     pub clients: SocketAddr,
+    pub grpc: SocketAddr,
+    /// Apache's proxy takes this one for its own remoting port.
     pub raft: SocketAddr,
 }
 

@@ -21,7 +21,7 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use tempfile::TempDir;
 
 pub use apache::Apache;
-pub use cluster::Cluster;
+pub use cluster::{BROKER_NAME, Cluster};
 pub use evict::{evict, release_old_logs};
 pub use interrupt::{clean_up_on_interrupt, halt_if_interrupted};
 pub use layout::{Layout, Topology};
@@ -122,6 +122,10 @@ impl Product {
             .canonicalize()
             .map(Self::Corestage)
             .with_context(remedy)
+    }
+
+    pub fn can_run(&self, layout: &Layout) -> bool {
+        !matches!(self, Self::Apache(it) if layout.grpc && it.is_4())
     }
 
     /// The command that runs one role with these `key=value` settings.

@@ -12,12 +12,14 @@ use corestage_shards::QueueKey;
 use super::host::Host;
 use super::java::JavaClient;
 use super::results::{Part, Series};
+use super::tuning::Bed;
 use super::work::BODY_BYTES;
 use crate::load::{Limit, SendPlan, Shape};
 use crate::server::{Apache, Bench, Product};
 
 /// The fixed rate when Apache's top rate is not known.
 const RATE_DEFAULT: NonZeroU32 = NonZeroU32::new(25_000).unwrap();
+const GRPC_RATE_DEFAULT: NonZeroU32 = NonZeroU32::new(1000).unwrap();
 /// At a fixed rate a stall must not keep further sends from leaving.
 const PACED_IN_FLIGHT: NonZeroU32 = NonZeroU32::new(1024).unwrap();
 
@@ -36,6 +38,8 @@ pub struct Context {
     pub rate: Option<NonZeroU32>,
     /// Apache's best rate of sends, or 0 while that is not known.
     pub top_rate: AtomicU32,
+    /// The same over gRPC.
+    pub top_grpc_rate: AtomicU32,
     pub client_version: String,
     pub java: OnceLock<Result<JavaClient>>,
 }
@@ -51,6 +55,10 @@ impl Context {
             .chain(baseline.map(|it| (Series::new("Baseline", Part::Other), it)))
     }
 
+    pub fn apaches_for(&self, bed: Bed) -> impl Iterator<Item = &(String, Product)> + Send {
+        (self.apaches.iter()).filter(move |it| it.1.can_run(&bed.layout()))
+    }
+
     pub fn products(&self) -> impl Iterator<Item = (Series, &Product)> {
         let apaches = self.apaches.iter();
         self.corestages()
@@ -64,6 +72,14 @@ impl Context {
             (Some(rate), _) => (rate, "as asked for"),
             (_, Some(half)) => (half, "half of Apache's top rate"),
             _ => (RATE_DEFAULT, "as Apache's top rate is not known"),
+        }
+    }
+
+    /// A delivery over gRPC takes three calls, so at half of the top rate of sends Apache would only fall behind.
+    pub fn fixed_grpc_rate(&self) -> (NonZeroU32, &'static str) {
+        match NonZeroU32::new(self.top_grpc_rate.load(Ordering::Relaxed) / 6) {
+            Some(rate) => (rate, "a sixth of Apache's top rate of gRPC sends"),
+            None => (GRPC_RATE_DEFAULT, "as Apache's top rate is not known"),
         }
     }
 

@@ -12,6 +12,7 @@ mod host;
 mod in_process;
 mod java;
 mod own;
+mod pops;
 mod results;
 mod rows;
 mod stable;
@@ -249,6 +250,7 @@ impl Suite {
             stored_mib: self.stored_mib.get().into(),
             rate: self.rate,
             top_rate: 0.into(),
+            top_grpc_rate: 0.into(),
             client_version: APACHE_VERSIONS[1].into(),
             java: OnceLock::new(),
             bench: self.setup.prepare()?,
@@ -303,14 +305,17 @@ fn measure_row(
 
 /// What the options make of a row.
 fn sizes(row: &Row, context: &Context) -> Option<String> {
-    let (rate, origin) = context.fixed_rate();
+    let (rate, origin) = match row.bed() {
+        Some(tuning::Bed::Proxy) => context.fixed_grpc_rate(),
+        _ => context.fixed_rate(),
+    };
     let rate = figure::three_digits(rate.get().into());
     let paced =
         format!("{rate} sends a second, {origin}. Latency counts from the intended send time.");
     let backlog = format!("The backlog has {} MiB of bodies.", context.backlog_mib);
     Some(match row.kind {
         Kind::Load {
-            work: Work::Delivery,
+            work: Work::Delivery | Work::GrpcDelivery,
             ..
         } => paced,
         Kind::Load {

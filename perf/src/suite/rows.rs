@@ -60,6 +60,8 @@ pub const MANY_CONNECTIONS: Work = Work::Send(Sends {
     in_flight: 1,
     ..PIPELINED
 });
+const POP_NOTE: &str = "4 pops of 32 messages and 64 acks of one are in flight. The invisible time is an hour, so the work that \
+    Apache does when that is over is not counted.";
 const REPORTED: &[(Figure, Option<Target>)] = &[(Rate, None)];
 
 const fn load(bed: Bed, work: Work, tuned_by: &'static str) -> Kind {
@@ -200,6 +202,34 @@ pub static ROWS: &[Row] = &[
         note: "The members share the server's core and disk, and CPU is that of all three. Corestage acknowledges once a \
                majority has synced. DLedger acknowledges once a majority has the message in its page cache, whatever \
                flushDiskType says, and syncs in the background.",
+    },
+    Row {
+        id: "grpc-send",
+        title: "gRPC sends, 64 in flight",
+        kind: load(Bed::Proxy, Work::GrpcSend, "grpc-send"),
+        goals: &[(Rate, Some(AtLeast(8.0))), (Cpu, None)],
+        note: "Apache's proxy runs in its broker's process. There is no TLS.",
+    },
+    Row {
+        id: "grpc-receive",
+        title: "gRPC receive and ack",
+        kind: load(Bed::Proxy, Work::Pop { by_grpc: true }, "grpc-receive"),
+        goals: &[(Rate, Some(AtLeast(8.0))), (Cpu, None)],
+        note: POP_NOTE,
+    },
+    Row {
+        id: "pop",
+        title: "Remoting pop and ack",
+        kind: load(Bed::Proxy, Work::Pop { by_grpc: false }, "pop"),
+        goals: &[(Rate, Some(AtLeast(8.0))), (Cpu, None)],
+        note: POP_NOTE,
+    },
+    Row {
+        id: "grpc-delivery",
+        title: "gRPC send to a waiting consumer, at a fixed rate",
+        kind: load(Bed::Proxy, Work::GrpcDelivery, "grpc-send"),
+        goals: &[(P99, Some(AtMost(0.2)))],
+        note: "Four receives wait at a time, and each message is acknowledged.",
     },
     Row {
         id: "start",

@@ -9,7 +9,6 @@ use std::thread;
 use anyhow::{Result, anyhow};
 
 use super::Context;
-use super::figure::Figure;
 use super::host::Host;
 use super::results::Trial;
 use super::rows::{Kind, ROWS, Row};
@@ -144,18 +143,19 @@ impl Stable {
             let scored = own.filter_map(|trial| Some((trial.value?, trial)));
             if let Some((value, best)) = scored.min_by(|a, b| better(&a.0, &b.0)) {
                 best.chosen = true;
-                if (row.id, figure) == (ROWS[0].id, Figure::Rate) {
-                    context
-                        .top_rate
-                        .fetch_max(value as u32, std::sync::atomic::Ordering::Relaxed);
-                }
+                let top = match work {
+                    Work::GrpcSend => &context.top_grpc_rate,
+                    _ if row.id == ROWS[0].id => &context.top_rate,
+                    _ => continue,
+                };
+                top.fetch_max(value as u32, std::sync::atomic::Ordering::Relaxed);
             }
         }
     }
 }
 
 fn start_all(context: &Context, bed: Bed, works: &[Work]) -> Vec<Candidate> {
-    let all = (context.apaches.iter())
+    let all = (context.apaches_for(bed))
         .flat_map(|it| bed.tunings().iter().map(move |tuning| (it, tuning)));
     let waiting = Mutex::new(all.enumerate());
     let take = || waiting.lock().expect("taking one cannot panic").next();

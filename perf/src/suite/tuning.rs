@@ -10,6 +10,8 @@ pub enum Bed {
     Acl,
     MasterAndSlave,
     Raft,
+    /// For the clients of RocketMQ 5, which version 4 cannot serve.
+    Proxy,
 }
 
 pub struct Tuning {
@@ -55,6 +57,24 @@ const BATCH_PUSH: Tuning = Tuning {
     name: "batch push",
     settings: &["enableBatchPush=true"],
 };
+/// The proxy cannot read a zero-copy answer.
+const LEAN_PROXY: Tuning = Tuning {
+    name: "spin lock, epoll, fewest threads",
+    settings: &[
+        "useReentrantLockWhenPutMessage=false",
+        "useEpollNativeSelector=true",
+        "serverSelectorThreads=1",
+        "serverWorkerThreads=1",
+        "serverNettyWorkerGroupEnable=false",
+        "enableGrpcEpoll=true",
+        "grpcWorkerLoopNum=1",
+        "grpcThreadPoolNums=1",
+    ],
+};
+const MERGED_ACKS: Tuning = Tuning {
+    name: "acks merged in memory (forgets leases and acks on kill -9)",
+    settings: &["enablePopBufferMerge=true"],
+};
 
 impl Bed {
     pub fn layout(self) -> Layout<'static> {
@@ -65,6 +85,7 @@ impl Bed {
                 _ => Topology::Single,
             },
             acl: self == Self::Acl,
+            grpc: self == Self::Proxy,
             light_name_server: true,
             settings: match self {
                 Self::Sync => &["flushDiskType=SYNC_FLUSH"],
@@ -81,6 +102,7 @@ impl Bed {
             Self::Acl => &[LEAN],
             Self::MasterAndSlave => &[LARGE_TRANSFERS],
             Self::Raft => &[DEFAULTS, BATCH_PUSH],
+            Self::Proxy => &[DEFAULTS, LEAN_PROXY, MERGED_ACKS],
         }
     }
 }

@@ -48,7 +48,7 @@ impl Load {
                 )
             });
         }
-        for (name, _) in &context.apaches {
+        for (name, _) in context.apaches_for(self.bed) {
             let chosen = stable.chosen(name, self.tuned_by);
             let series = Series {
                 tuning: chosen.as_ref().ok().map(|(tuning, _)| tuning.name.into()),

@@ -1,14 +1,15 @@
 //! The loads, and what is taken down during one run of each. All that a run sends is read back.
 
+use std::cell::Cell;
 use std::num::NonZeroU32;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use corestage_shards::{QueueKey, QueueOffset};
 
-use super::Context;
 use super::figure::{Figure, Sample};
 use super::host::{Server, compiler_time};
+use super::{Context, pops};
 use crate::client::Security;
 use crate::load::{Generator, Limit, NullBroker, PullPlan, SendPlan, Sent, Shape};
 use crate::server::{Pid, cpu_set, evict};
@@ -38,6 +39,12 @@ pub enum Work {
     Java {
         in_flight: u32,
     },
+    GrpcSend,
+    GrpcDelivery,
+    /// Pops of messages that have just been sent, and their acks.
+    Pop {
+        by_grpc: bool,
+    },
 }
 
 #[derive(Clone, Copy)]
@@ -59,6 +66,8 @@ pub struct Job<'a> {
     pub starts: Vec<QueueOffset>,
     pub ends: Vec<QueueOffset>,
     stock: Sent,
+    /// Of the last run of pops. It decides how much the next is given.
+    pop_rate: Cell<f64>,
 }
 
 impl Work {
@@ -157,6 +166,7 @@ impl<'a> Job<'a> {
             starts,
             ends,
             stock,
+            pop_rate: Cell::new(0.0),
         })
     }
 
@@ -187,6 +197,14 @@ impl<'a> Job<'a> {
             }
             Work::Backlog => self.drain(server),
             Work::Java { in_flight } => self.context.java()?.run(server, queues, in_flight, length),
+            Work::GrpcSend => pops::send(server, queues, length),
+            Work::GrpcDelivery => pops::deliver(self.context, server, queues, length),
+            Work::Pop { by_grpc } => {
+                let messages = (self.pop_rate.get() * length.as_secs_f64()) as u64;
+                let sample = pops::pop(server, queues, messages, by_grpc)?;
+                self.pop_rate.set(sample.get(Figure::Rate).unwrap_or(0.0));
+                Ok(sample)
+            }
         }
     }
 
