@@ -20,8 +20,8 @@ USER 10911:10911
 ENV HOME=/var/lib/corestage
 WORKDIR /var/lib/corestage
 VOLUME /var/lib/corestage
-# The name server; the broker's VIP, client and replication ports; monitoring.
-EXPOSE 9876 10909 10911 10912 5557
+# The name server; the broker's VIP, client and replication ports; gRPC; monitoring.
+EXPOSE 9876 10909 10911 10912 8081 5557
 HEALTHCHECK --interval=10s --timeout=15s --start-period=30s CMD ["corestage-healthcheck"]
 ENTRYPOINT ["corestage"]
 CMD ["serve", "-c", "/etc/corestage/serve.conf"]

@@ -3,8 +3,12 @@
 mod common;
 #[path = "pop/grpc.rs"]
 mod grpc;
+#[path = "pop/grpc_client.rs"]
+mod grpc_client;
 #[path = "pop/recall.rs"]
 mod recall;
+#[path = "pop/renewals.rs"]
+mod renewals;
 mod traffic;
 
 use std::collections::BTreeSet;

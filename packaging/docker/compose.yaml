@@ -32,6 +32,7 @@ services:
       - --config=/etc/corestage/broker.conf
       - --set=brokerIP1=${CORESTAGE_IP:-127.0.0.1}
       - --set=namesrvAddr=namesrv:9876
+      - --set=grpcServerPort=8081
       - --set=metricsPromExporterHost=0.0.0.0
       - --set=consoleAllowAnonymous=${CORESTAGE_OPEN_CONSOLE:-false}
     environment:
@@ -41,6 +42,7 @@ services:
     ports:
       - "${CORESTAGE_IP:-127.0.0.1}:10909:10909"
       - "${CORESTAGE_IP:-127.0.0.1}:10911:10911"
+      - "${CORESTAGE_IP:-127.0.0.1}:8081:8081"
       - "127.0.0.1:5557:5557"
     volumes: ["broker:/var/lib/corestage"]
 

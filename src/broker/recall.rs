@@ -31,21 +31,21 @@ impl Broker {
         }
         let recall = by_key(handle.topic, &handle.unique_key, handle.due);
         let shard = (handle.origin).and_then(|it| it.shard(self.router.shard_count));
-        let mut stored = Err(not_pending());
+        let mut stored = None;
         if let Some(shard) = shard {
             let exact = Recall {
                 due: handle.due..=handle.due,
                 origin: handle.origin.map(|it| it.position()),
                 ..recall.clone()
             };
-            stored = self.recall_on([shard], exact).await;
+            stored = self.recall_on([shard], exact).await?;
         }
         // An import gives messages other positions.
-        if stored.as_ref().is_err_and(|it| *it == not_pending()) && handle.due > Timestamp::now() {
+        if stored.is_none() && handle.due > Timestamp::now() {
             let due = shard.map_or(recall.due.clone(), |_| handle.due..=handle.due);
-            stored = self.recall_anywhere(Recall { due, ..recall }).await;
+            stored = Some(self.recall_anywhere(Recall { due, ..recall }).await?);
         }
-        check_replicated(stored?.replicated)?;
+        check_replicated(stored.ok_or_else(not_pending)?.replicated)?;
         Ok(handle.unique_key)
     }
 
@@ -53,14 +53,17 @@ impl Broker {
     pub(super) async fn recall_anywhere(&self, recall: Recall) -> Result<Stored> {
         let _turn = self.copies.acquire().await;
         let shards = ShardId::all(self.router.shard_count);
-        self.recall_on(shards, recall).await
+        self.recall_on(shards, recall)
+            .await?
+            .ok_or_else(not_pending)
     }
 
+    /// `None` if none of the shards has such a timer.
     async fn recall_on(
         &self,
         shards: impl IntoIterator<Item = ShardId>,
         recall: Recall,
-    ) -> Result<Stored> {
+    ) -> Result<Option<Stored>> {
         if !self.config().recall_message_enable {
             bail!(
                 Forbidden,
@@ -71,7 +74,7 @@ impl Broker {
             let recall = recall.clone();
             let job = (self.router).call_shard(shard, async move |it| it.recall(&recall).await);
             match job.await? {
-                Recalled::Done(stored) => return Ok(stored),
+                Recalled::Done(stored) => return Ok(Some(stored)),
                 Recalled::NotPending => {}
                 Recalled::TooMany(count) => bail!(
                     LimitExceeded,
@@ -79,7 +82,7 @@ impl Broker {
                 ),
             }
         }
-        Err(not_pending())
+        Ok(None)
     }
 }
 

@@ -52,7 +52,7 @@ table! {
     bind_address: IpAddr = "bindAddress", IP, Computed("`::`, or `0.0.0.0` without IPv6", || host::every_address().to_string()), Restart;
     /// The port for clients. The broker also listens two below it, on the VIP port.
     listen_port: u16 = "listenPort", Number(VIP_PORT_DISTANCE + 1, u16::MAX), Text("10911"), Restart;
-    /// The port for [gRPC clients](grpc.md); 0 is none. `--enable-proxy` makes the default 8081.
+    /// The port for [gRPC clients](grpc.md); 0 is none. `serve` and `--enable-proxy` make the default 8081.
     grpc_server_port: u16 = "grpcServerPort", Number(0, u16::MAX), Text("0"), Restart;
     /// The address that clients are told to dial.
     broker_ip1: String = "brokerIP1", HOST, Computed("`bindAddress`, or else an address of this machine", || host::reachable_ip().to_string()), Restart;
@@ -185,6 +185,8 @@ table! {
     default_message_request_mode: RequestMode = "defaultMessageRequestMode", choice::<RequestMode>(), Text("PULL"), Live;
     /// If that is `POP`, a member pops the queues of this many others beside its own. With 0 or less, it pops all.
     default_pop_share_queue_num: i32 = "defaultPopShareQueueNum", Number(-1i32, i32::MAX), Text("-1"), Live;
+    /// The length of the leases that the broker renews for a gRPC push consumer. If the broker restarts, a message comes again after this at most.
+    default_invisible_time: Duration = "defaultInvisibleTimeMills", millis_from(1000), Text("60000"), Restart;
     /// The most messages in the answer to a query by key.
     max_msgs_num_batch: u32 = "maxMsgsNumBatch", Number(1u32, 65_536), Text("64"), Live;
     /// The most messages in the answer to a query by unique key.

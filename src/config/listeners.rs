@@ -10,6 +10,9 @@ use super::table::Table;
 use super::{BrokerConfig, NamesrvConfig, host};
 
 const EXPORTER_HOST: &str = "metricsPromExporterHost";
+pub(super) const GRPC_PORT_KEY: &str = "grpcServerPort";
+/// Where gRPC is on and that key is not set.
+pub(super) const GRPC_PORT: u16 = 8081;
 
 /// `metricsExporterType`, in the order of the numbers that RocketMQ also takes for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -30,6 +33,12 @@ pub(super) const EXPORTER: Form<Option<Exporter>> = Form {
     render: |exporter| exporter.map_or_else(String::new, |it| choice().render(&it)),
     allowed: "DISABLE, OTLP_GRPC, PROM or LOG",
 };
+
+impl BrokerConfig {
+    pub fn grpc_port_is_configured(&self) -> bool {
+        self.is_configured(GRPC_PORT_KEY)
+    }
+}
 
 pub(super) fn complete_namesrv(config: &mut NamesrvConfig, notes: &mut Vec<Note>) {
     let hosts = (config.metrics_prom_exporter_host, config.bind_address);

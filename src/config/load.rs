@@ -52,6 +52,7 @@ impl Sources {
         let mut broker = BrokerConfig::default();
         namesrv.bind_address = Ipv4Addr::LOCALHOST.into();
         broker.bind_address = namesrv.bind_address;
+        broker.grpc_server_port = listeners::GRPC_PORT;
 
         let mut guarded = Guarded::all_of(&broker);
         for (name, key) in [

@@ -6,6 +6,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::error::{ConfigError, Note, Notes, Origin};
+use super::listeners::{GRPC_PORT, GRPC_PORT_KEY};
 use super::properties::{self, Entry};
 use super::{java, variables};
 
@@ -98,7 +99,8 @@ impl Sources {
 
         let variable = Origin::Environment("NAMESRV_ADDR");
         let mut entries = Vec::from_iter(name_servers(&self.namesrv_addr_variable, variable));
-        let proxy = || Entry::new("grpcServerPort", "8081", Origin::Flag("--enable-proxy"));
+        let port = GRPC_PORT.to_string();
+        let proxy = || Entry::new(GRPC_PORT_KEY, &port, Origin::Flag("--enable-proxy"));
         entries.extend(self.enables_proxy.then(proxy));
         entries.extend(java);
         entries.extend(self.read_words(&higher, notes)?);

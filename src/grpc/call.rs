@@ -1,18 +1,19 @@
 //! gRPC's framing: the messages of a call's request, and those of its answer.
 
 use std::future::poll_fn;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use corestage_shards::{Charge, Reader, runtime};
+use futures_channel::oneshot;
 use h2::server::SendResponse;
 use h2::{RecvStream, SendStream};
 use http::{HeaderMap, HeaderValue};
 
 use super::status::{Code, Status};
-use crate::net::{Memory, SMALL_BYTES, Share};
+use super::window::Window;
+use crate::net::Share;
 
 /// A flag for compression, and the length.
 const PREFIX_BYTES: usize = 5;
@@ -30,17 +31,17 @@ pub struct Received {
     _room: Option<Share>,
 }
 
-pub struct Input {
+pub struct Input<'a> {
     stream: RecvStream,
-    memory: Rc<Memory>,
+    window: &'a Window,
     unread: Bytes,
 }
 
-impl Input {
-    pub fn new(stream: RecvStream, memory: Rc<Memory>) -> Self {
+impl<'a> Input<'a> {
+    pub fn new(stream: RecvStream, window: &'a Window) -> Self {
         Self {
             stream,
-            memory,
+            window,
             unread: Bytes::new(),
         }
     }
@@ -58,10 +59,7 @@ impl Input {
             let why = format!("the request has {length} bytes; the limit is {bytes_max}");
             return Err(Code::MESSAGE_BODY_TOO_LARGE.because(why));
         }
-        let _room = match length > SMALL_BYTES {
-            true => Some(self.memory.room_for_frame(length).await),
-            false => None,
-        };
+        let _room = self.window.room_for_request(length).await?;
         let bytes = self.read(length).await?;
         Ok(Some(Received { bytes, _room }))
     }
@@ -124,14 +122,16 @@ pub struct Output {
     reader: Arc<Reader>,
 }
 
-struct Counted(
-    Vec<u8>,
-    #[expect(dead_code, reason = "it counts until it is dropped")] Charge,
-);
+/// The library drops it once it has been written, or given up.
+struct Counted {
+    frames: Vec<u8>,
+    _charge: Charge,
+    _unwritten: Option<oneshot::Sender<()>>,
+}
 
 impl AsRef<[u8]> for Counted {
     fn as_ref(&self) -> &[u8] {
-        &self.0
+        &self.frames
     }
 }
 
@@ -149,8 +149,20 @@ impl Output {
 
     /// Whether the frames went on their way.
     pub fn send(&mut self, frames: Vec<u8>) -> bool {
-        let charge = self.reader.charge_anyway(frames.capacity());
-        let bytes = Bytes::from_owner(Counted(frames, charge));
+        self.send_watched(frames, None)
+    }
+
+    /// `unwritten` is dropped once they have left the broker, or never will.
+    pub fn send_watched(
+        &mut self,
+        frames: Vec<u8>,
+        unwritten: Option<oneshot::Sender<()>>,
+    ) -> bool {
+        let bytes = Bytes::from_owner(Counted {
+            _charge: self.reader.charge_anyway(frames.capacity()),
+            _unwritten: unwritten,
+            frames,
+        });
         self.stream.send_data(bytes, false).is_ok()
     }
 

@@ -8,13 +8,14 @@ use std::time::{Duration, Instant};
 
 use corestage_shards::env::LocalBoxFuture;
 use corestage_shards::record::Record;
-use corestage_shards::{ClientId, Group, Reader, Topic, runtime};
+use corestage_shards::{ClientId, Group, Reader, Timestamp, Topic, runtime};
 use foldhash::HashMap;
 
 use super::call::{Output, framed};
 use super::connection::Connection;
 use super::messages::{RecoverOrphanedTransactionCommand, TelemetryCommand};
 use super::producers::transaction_id;
+use super::questions::{self, Questions};
 use super::records::to_message;
 use super::renewals::Renewals;
 use super::status::{Code, Status, ok};
@@ -33,8 +34,6 @@ const ROOM_RECHECK: Duration = Duration::from_millis(2);
 pub struct Client {
     pub session: Rc<Session>,
     pub channel: Rc<Channel>,
-    /// What its last settings amount to.
-    pub heartbeat: RefCell<Option<HeartbeatData>>,
     pub renewals: Rc<Renewals>,
     /// When the group's retry topic last had nothing of each topic.
     pub retries_seen: RefCell<HashMap<Topic, Instant>>,
@@ -46,6 +45,10 @@ pub struct Channel {
     connection: Rc<Connection>,
     /// The answer of its latest Telemetry call.
     pub telemetry: RefCell<Option<Rc<RefCell<Output>>>>,
+    /// What its last settings amount to.
+    pub heartbeat: RefCell<Option<HeartbeatData>>,
+    pub questions: Questions,
+    pub since: Timestamp,
     has_left: Cell<bool>,
 }
 
@@ -62,6 +65,9 @@ impl Client {
         let channel = Rc::new(Channel {
             connection: connection.clone(),
             telemetry: RefCell::default(),
+            heartbeat: RefCell::default(),
+            questions: Questions::default(),
+            since: Timestamp::now(),
             has_left: Cell::new(false),
         });
         let peer = Peer {
@@ -71,7 +77,6 @@ impl Client {
         let client = Rc::new(Self {
             session: Session::new(peer, connection.peer, channel.clone()),
             channel,
-            heartbeat: RefCell::default(),
             renewals: Renewals::new(&grpc.broker, peer, id),
             retries_seen: RefCell::default(),
             last_call: Cell::new(Instant::now()),
@@ -94,8 +99,13 @@ impl Client {
     }
 }
 
-fn unsupported<T: 'static>() -> LocalBoxFuture<'static, Result<T>> {
-    Box::pin(async { Err(ErrorKind::Unsupported.because("this cannot be asked of a gRPC client")) })
+impl Channel {
+    /// Whether the command went on its way.
+    pub fn tell(&self, command: &TelemetryCommand) -> bool {
+        let (output, frames) = (self.telemetry.borrow().clone(), framed(command));
+        let output = output.filter(|_| self.reader().has_room_for(frames.len()));
+        output.is_some_and(|it| it.borrow_mut().send(frames))
+    }
 }
 
 impl ClientChannel for Channel {
@@ -111,27 +121,30 @@ impl ClientChannel for Channel {
         else {
             return true;
         };
-        let (output, half) = (self.telemetry.borrow().clone(), Record::parse(record));
-        let output = output.filter(|_| self.reader().has_room_for(record.len()));
-        output.zip(half).is_some_and(|(output, half)| {
+        Record::parse(record).is_some_and(|half| {
             let check = RecoverOrphanedTransactionCommand {
                 message: Some(to_message(&half, half.topic, &mut 0)),
                 transaction_id: transaction_id(id.physical_offset, *number),
             };
-            output.borrow_mut().send(framed(&TelemetryCommand {
+            self.tell(&TelemetryCommand {
                 status: ok(),
                 recover_orphaned_transaction: Some(check),
                 ..TelemetryCommand::default()
-            }))
+            })
         })
     }
 
     fn deliver(&self, _: ReplyMessage) -> LocalBoxFuture<'_, Result<()>> {
-        unsupported()
+        Box::pin(async { Err(ErrorKind::Unsupported.because("a gRPC client takes no replies")) })
     }
 
-    fn ask(&self, _: Group, _: ClientId, _: Question) -> LocalBoxFuture<'_, Result<ClientReport>> {
-        unsupported()
+    fn ask(
+        &self,
+        _: Group,
+        _: ClientId,
+        question: Question,
+    ) -> LocalBoxFuture<'_, Result<ClientReport>> {
+        Box::pin(questions::ask(self, question))
     }
 
     fn offsets(&self, _: Group, _: Topic) -> LocalBoxFuture<'_, Option<ConsumerOffsets>> {

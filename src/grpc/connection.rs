@@ -9,6 +9,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use corestage_shards::{ClientId, Reader, runtime};
 use foldhash::HashMap;
 use futures_lite::future::or;
@@ -16,16 +17,14 @@ use h2::Reason;
 
 use super::client::Client;
 use super::messages::Endpoints;
+use super::pings::Pings;
 use super::socket::{Socket, Traffic};
+use super::window::{CALL_WINDOW_BYTES, Window};
 use super::{Grpc, dispatch};
 use crate::net::{Accepted, STUCK_BYTES, STUCK_TIME};
 
 /// Calls in progress on one connection. A push consumer keeps one waiting for each queue of an ordered topic.
 const CALLS_MAX: usize = 1024;
-/// What a client may send of one call before the broker has made room for it.
-const CALL_WINDOW_BYTES: u32 = 64 << 10;
-/// With less, the calls that wait for room could take the whole window from those that have room.
-const CONNECTION_WINDOW_BYTES: u32 = (CALLS_MAX as u32 + 1) * CALL_WINDOW_BYTES;
 const HEADERS_BYTES_MAX: u32 = 16 << 10;
 /// How long a stop waits for the calls in progress.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
@@ -40,6 +39,8 @@ pub struct Connection {
     pub clients: RefCell<HashMap<ClientId, Rc<Client>>>,
     /// Of its last query for a route, which an SDK sends to the endpoint that it was given.
     pub dialled: RefCell<Option<Endpoints>>,
+    pub window: Window,
+    pub pings: Pings,
     pub is_closed: Cell<bool>,
     calls: Cell<usize>,
 }
@@ -53,6 +54,8 @@ pub async fn serve(grpc: Rc<Grpc>, accepted: Accepted) {
         reader: grpc.memory.new_reader(),
         clients: RefCell::default(),
         dialled: RefCell::default(),
+        window: Window::new(grpc.memory.clone()),
+        pings: Pings::default(),
         is_closed: Cell::new(false),
         calls: Cell::new(0),
     });
@@ -90,11 +93,33 @@ impl Connection {
         let mut http2 = h2::server::Builder::new()
             .max_concurrent_streams(CALLS_MAX as u32)
             .initial_window_size(CALL_WINDOW_BYTES)
-            .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+            .initial_connection_window_size(self.window.bytes())
             .max_header_list_size(HEADERS_BYTES_MAX)
             .handshake(socket)
             .await?;
-        while let Some((request, mut respond)) = http2.accept().await.transpose()? {
+        let line = http2.ping_pong().expect("it is taken only here");
+        or(self.accept_calls(http2), self.pings.run(line)).await
+    }
+
+    async fn accept_calls(
+        self: &Rc<Self>,
+        mut http2: h2::server::Connection<Socket, Bytes>,
+    ) -> Result<(), h2::Error> {
+        let mut window_bytes = self.window.bytes();
+        loop {
+            let has_changed = || self.window.bytes() != window_bytes;
+            let changed = async {
+                self.window.changed.until(has_changed).await;
+                None
+            };
+            let Some(accepted) = or(changed, async { Some(http2.accept().await) }).await else {
+                window_bytes = self.window.bytes();
+                http2.set_target_window_size(window_bytes);
+                continue;
+            };
+            let Some((request, mut respond)) = accepted.transpose()? else {
+                return Ok(());
+            };
             if self.calls.get() >= 2 * CALLS_MAX || self.grpc.broker.is_stopping() {
                 respond.send_reset(Reason::REFUSED_STREAM);
             } else {
@@ -107,7 +132,6 @@ impl Connection {
             }
             runtime::yield_if_needed().await;
         }
-        Ok(())
     }
 
     /// Resolves when the connection should be closed.

@@ -16,7 +16,7 @@ use super::dispatch::Call;
 use super::messages::*;
 use super::receipt::ReceiptHandle;
 use super::records::to_message;
-use super::renewals::RENEWED_INVISIBLE;
+use super::renewals::Renewed;
 use super::routes::topic_of;
 use super::status::{Code, ok, overall};
 use crate::broker::{Found, POP_MESSAGES_MAX, PopRequest};
@@ -56,8 +56,12 @@ pub fn filter_of(filter: &Option<FilterExpression>) -> (&'static str, &str) {
     }
 }
 
-/// Gives the whole answer: a status, the messages and the time.
-pub async fn receive(call: &Call, request: ReceiveMessageRequest) -> Result<Vec<u8>, Status> {
+/// Gives the whole answer: a status, the messages and the time. With it come the leases that the broker now renews.
+pub async fn receive(
+    call: &Call,
+    request: ReceiveMessageRequest,
+) -> Result<(Vec<u8>, Option<Renewed>), Status> {
+    let began = Instant::now();
     let (client, pop) = (call.client()?, plan_pop(call, &request)?);
     let (found, is_retry) = match pop_retries(call, &client, &pop).await? {
         Some(found) => (Some(found), true),
@@ -120,10 +124,9 @@ pub async fn receive(call: &Call, request: ReceiveMessageRequest) -> Result<Vec<
         false => runtime::blocking(encode).await,
     };
     drop(charge);
-    for (place, receipt) in renewed {
-        client.renewals.add(&call.who, place, receipt);
-    }
-    Ok(frames)
+    let left = (call.timeout).map_or(pop.invisible, |it| it.saturating_sub(began.elapsed()));
+    let renew = || client.renewals.add(&call.who, renewed, left);
+    Ok((frames, request.auto_renew.then(renew)))
 }
 
 fn plan_pop(call: &Call, request: &ReceiveMessageRequest) -> Result<PopRequest, Status> {
@@ -139,10 +142,10 @@ fn plan_pop(call: &Call, request: &ReceiveMessageRequest) -> Result<PopRequest, 
         return Err(Code::BAD_REQUEST.because(why));
     }
     let invisible = match (request.auto_renew, &request.invisible_duration) {
-        (true, _) => RENEWED_INVISIBLE,
+        (true, _) => call.broker.config().default_invisible_time,
         (false, asked) => asked.as_ref().map(Time::duration).unwrap_or_default(),
     };
-    if !INVISIBLE_AT_FIRST.contains(&invisible) {
+    if !request.auto_renew && !INVISIBLE_AT_FIRST.contains(&invisible) {
         return Err(Code::ILLEGAL_INVISIBLE_TIME
             .because("the invisible duration must be from 10 s to 12 h"));
     }

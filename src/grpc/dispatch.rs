@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use corestage_shards::ClientId;
+use futures_channel::oneshot;
 use futures_lite::future::or;
 use h2::RecvStream;
 use h2::server::SendResponse;
@@ -14,6 +15,7 @@ use super::call::{self, Input, Output, Received, abandoned, framed};
 use super::client::Client;
 use super::connection::Connection;
 use super::messages::{Outcome, check_send_request};
+use super::renewals::Renewed;
 use super::status::{Code, Status};
 use super::{consumers, producers, routes, telemetry};
 use crate::auth::Principal;
@@ -54,36 +56,69 @@ pub async fn serve(
     let (head, body) = request.into_parts();
     let method = head.uri.path().strip_prefix(SERVICE).unwrap_or_default();
     let (mut input, call) = (
-        Input::new(body, connection.grpc.memory.clone()),
+        Input::new(body, &connection.window),
         identify(connection, &head, method),
     );
     if method == "Telemetry" {
-        return telemetry::serve(connection, call, input, respond).await;
+        return Box::pin(telemetry::serve(connection, call, input, respond)).await;
     }
-    let answer = async {
+    let answering = &mut respond;
+    let answer = async move {
         let call = call?;
         let bodies_max = match method {
             "SendMessage" => call.broker.config().max_message_size as usize,
             _ => 0,
         };
         let request = input.next(REQUEST_BYTES_MAX + bodies_max).await?;
+        // Whatever else comes is thrown away.
+        drop(input);
         let request =
             request.ok_or_else(|| Code::BAD_REQUEST.because("the call has no request"))?;
-        handle(method, &call, &request, &mut respond).await
+        match method {
+            "ReceiveMessage" => Box::pin(receive(&call, request, answering)).await,
+            _ => Ok(handle(method, &call, &request).await?.map(|it| (it, None))),
+        }
     };
     // Every answer has its status in its first field.
-    let frames = answer
-        .await
-        .unwrap_or_else(|status| Some(framed(&Outcome::from(status))));
-    if let Some(mut output) = Output::begin(&mut respond, &connection.reader) {
-        match frames {
-            Some(frames) => {
-                output.send(frames);
-                output.end(call::OK);
-            }
-            None => output.end(call::UNIMPLEMENTED),
-        }
+    let failed = |status| Some((framed(&Outcome::from(status)), None));
+    let answer = answer.await.unwrap_or_else(failed);
+    let output = Output::begin(&mut respond, &connection.reader);
+    drop(respond);
+    let Some((frames, renewed)) = answer else {
+        return output
+            .into_iter()
+            .for_each(|it| it.end(call::UNIMPLEMENTED));
+    };
+    let (unwritten, written) = renewed.as_ref().map(|_| oneshot::channel()).unzip();
+    if let Some(mut output) = output {
+        output.send_watched(frames, unwritten);
+        output.end(call::OK);
     }
+    if let Some((renewed, written)) = renewed.zip(written) {
+        let has_arrived = async {
+            written.await.ok();
+            connection.pings.round_trip().await;
+        };
+        Box::pin(renewed.keep_if(has_arrived)).await;
+    }
+}
+
+/// Only this call waits, so only this one is dropped with its stream.
+async fn receive(
+    call: &Call,
+    received: Received,
+    respond: &mut SendResponse<Bytes>,
+) -> Result<Option<(Vec<u8>, Option<Renewed>)>, Status> {
+    let _room = call.connection.window.room_to_wait(received.bytes.len())?;
+    let request = decode(&received.bytes)?;
+    drop(received);
+    let given_up = async {
+        abandoned(respond).await;
+        Ok((Vec::new(), None))
+    };
+    or(given_up, consumers::receive(call, request))
+        .await
+        .map(Some)
 }
 
 /// `None` for a method that the broker does not have.
@@ -91,7 +126,6 @@ async fn handle(
     method: &str,
     call: &Call,
     Received { bytes, .. }: &Received,
-    respond: &mut SendResponse<Bytes>,
 ) -> Result<Option<Vec<u8>>, Status> {
     macro_rules! unary {
         ($handler:path) => {
@@ -105,14 +139,6 @@ async fn handle(
         }
         "EndTransaction" => unary!(producers::end_transaction),
         "RecallMessage" => unary!(producers::recall),
-        // Only this one waits, so only this one is dropped with its stream.
-        "ReceiveMessage" => {
-            let given_up = async {
-                abandoned(respond).await;
-                Ok(Vec::new())
-            };
-            or(given_up, Box::pin(consumers::receive(call, decode(bytes)?))).await?
-        }
         "AckMessage" => unary!(consumers::ack),
         "ChangeInvisibleDuration" => unary!(consumers::change_invisible_duration),
         "ForwardMessageToDeadLetterQueue" => unary!(consumers::forward_to_dead_letters),

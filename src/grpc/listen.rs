@@ -15,16 +15,22 @@ fn address(config: &BrokerConfig) -> SocketAddr {
     SocketAddr::new(config.bind_address, config.grpc_server_port)
 }
 
-/// `None` if the port is off.
-pub fn bind(config: &BrokerConfig) -> Result<Option<Listener>, BindError> {
-    let bind = || {
-        net::bind(
-            address(config),
-            config.server_socket_backlog,
-            "grpcServerPort",
-        )
-    };
-    (config.grpc_server_port != 0).then(bind).transpose()
+/// `None` if the port is off. A default one that is taken is switched off, so that several `serve` can share a machine.
+pub fn bind(config: &mut BrokerConfig) -> Result<Option<Listener>, BindError> {
+    let (address, backlog) = (address(config), config.server_socket_backlog);
+    if address.port() == 0 {
+        return Ok(None);
+    } else if config.grpc_port_is_configured() {
+        return net::bind(address, backlog, "grpcServerPort").map(Some);
+    }
+    let listener = net::bind_once(address, backlog).inspect_err(|error| {
+        config.grpc_server_port = 0;
+        tracing::warn!(
+            target: LIFECYCLE,
+            "running without gRPC: cannot listen on {address}: {error}; set grpcServerPort to a free port, or to 0 for none"
+        );
+    });
+    Ok(listener.ok().map(Into::into))
 }
 
 /// Hands new connections to the cores in turn, until the broker begins to stop.

@@ -254,10 +254,27 @@ messages! {
         1 message: Option<Message> = [message, optional],
         2 transaction_id: String = [string],
     }
+    /// A question or an answer that has nothing else.
+    Nonce {
+        1 nonce: String = [string],
+    }
+    ThreadStackTrace {
+        1 nonce: String = [string],
+        2 text: Option<String> = [string, optional],
+    }
+    VerifyMessageCommand {
+        1 nonce: String = [string],
+        2 message: Option<Message> = [message, optional],
+    }
+    /// It has its status and one of the rest.
     TelemetryCommand {
         1 status: Option<Status> = [message, optional],
         2 settings: Option<Settings> = [message, optional],
+        3 thread_stack_trace: Option<ThreadStackTrace> = [message, optional],
+        4 verify_message_result: Option<Nonce> = [message, optional],
         5 recover_orphaned_transaction: Option<RecoverOrphanedTransactionCommand> = [message, optional],
+        6 print_thread_stack_trace: Option<Nonce> = [message, optional],
+        7 verify_message: Option<VerifyMessageCommand> = [message, optional],
     }
 }
 

@@ -12,7 +12,9 @@ mod consumers;
 mod dispatch;
 mod listen;
 pub mod messages;
+mod pings;
 mod producers;
+mod questions;
 pub mod receipt;
 mod records;
 mod renewals;
@@ -20,6 +22,7 @@ mod routes;
 mod socket;
 mod status;
 mod telemetry;
+mod window;
 
 use std::cell::Cell;
 use std::rc::Rc;

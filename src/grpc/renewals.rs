@@ -14,9 +14,8 @@ use crate::auth::Principal;
 use crate::broker::Broker;
 use crate::clients::Peer;
 
-/// The length of each lease. If the broker restarts, a message comes again after this at most.
-pub const RENEWED_INVISIBLE: Duration = Duration::from_secs(60);
-const PERIOD: Duration = Duration::from_secs(15);
+/// How often the leases are looked at within the length of one.
+const ROUNDS: u32 = 4;
 /// A message that a consumer has had for this long is given to another.
 const RENEWED_MAX: Duration = Duration::from_secs(3 * 3600);
 /// For the last acks of a consumer that has left.
@@ -42,6 +41,26 @@ pub struct Renewals {
     ended: Signal,
 }
 
+/// The leases of one answer, of which it is not yet known whether the client has got it.
+pub struct Renewed {
+    renewals: Rc<Renewals>,
+    leases: Vec<(Place, Receipt)>,
+    /// How much longer the client waits for the answer.
+    time_left: Duration,
+}
+
+impl Renewed {
+    /// A client throws away an answer that is late. Its leases must run out, or its messages would be hidden for hours.
+    pub async fn keep_if(self, has_arrived: impl Future<Output = ()>) {
+        let time = self.time_left.min(self.renewals.invisible());
+        if runtime::timeout(time, has_arrived).await.is_none() {
+            for (place, receipt) in self.leases {
+                self.renewals.remove(place, receipt);
+            }
+        }
+    }
+}
+
 impl Renewals {
     pub fn new(broker: &Rc<Broker>, peer: Peer, client: &ClientId) -> Rc<Self> {
         Rc::new(Self {
@@ -56,14 +75,28 @@ impl Renewals {
         })
     }
 
-    pub fn add(self: &Rc<Self>, who: &Principal, place: Place, receipt: Receipt) {
-        let mut leases = self.leases.borrow_mut();
-        if leases.len() < RENEWALS_MAX {
-            leases.insert((place, receipt.offset), (receipt.lease, Instant::now()));
+    fn invisible(&self) -> Duration {
+        self.broker.config().default_invisible_time
+    }
+
+    pub fn add(
+        self: &Rc<Self>,
+        who: &Principal,
+        added: Vec<(Place, Receipt)>,
+        time_left: Duration,
+    ) -> Renewed {
+        let (mut leases, now) = (self.leases.borrow_mut(), Instant::now());
+        for (place, receipt) in added.iter().take(RENEWALS_MAX - leases.len()) {
+            leases.insert((place.clone(), receipt.offset), (receipt.lease, now));
         }
         self.who.replace(who.clone());
         if !self.is_running.replace(true) {
             runtime::spawn(self.clone().run());
+        }
+        Renewed {
+            renewals: self.clone(),
+            leases: added,
+            time_left,
         }
     }
 
@@ -81,12 +114,13 @@ impl Renewals {
 
     async fn run(self: Rc<Self>) {
         let has_ended = || self.ending.get().is_some();
-        while runtime::timeout(PERIOD, self.ended.until(has_ended))
+        let period = self.invisible() / ROUNDS;
+        while runtime::timeout(period, self.ended.until(has_ended))
             .await
             .is_none()
         {
             (self.leases.borrow_mut()).retain(|_, it| it.1.elapsed() < RENEWED_MAX);
-            self.renew(PERIOD, RENEWED_INVISIBLE).await;
+            self.renew(period, self.invisible()).await;
         }
         // One that is back may still have the messages, or may never have got them. So their leases run out.
         if self.ending.get() == Some(true) || !self.comes_back().await {

@@ -32,7 +32,7 @@ const CONGESTION_PAUSE: Duration = Duration::from_millis(100);
 pub async fn serve(
     connection: &Rc<Connection>,
     call: Result<Call, Status>,
-    mut input: Input,
+    mut input: Input<'_>,
     mut respond: SendResponse<Bytes>,
 ) {
     let Some(output) = Output::begin(&mut respond, &connection.reader) else {
@@ -42,10 +42,10 @@ pub async fn serve(
     let converse = async {
         let call = call.as_ref().map_err(Status::clone)?;
         while let Some(command) = input.next(REQUEST_BYTES_MAX).await? {
-            let settings = decode::<TelemetryCommand>(&command.bytes)?.settings;
+            let (mut decoded, client) =
+                (decode::<TelemetryCommand>(&command.bytes)?, call.client()?);
             drop(command);
-            if let Some(settings) = settings {
-                let client = call.client()?;
+            if let Some(settings) = decoded.settings.take() {
                 client.channel.telemetry.replace(Some(output.clone()));
                 let answer = TelemetryCommand {
                     status: ok(),
@@ -53,6 +53,8 @@ pub async fn serve(
                     ..TelemetryCommand::default()
                 };
                 output.borrow_mut().send(framed(&answer));
+            } else {
+                client.channel.questions.hear(decoded);
             }
             while !(connection.reader.has_room_for(0) || connection.is_closed.get()) {
                 runtime::sleep(CONGESTION_PAUSE).await;
@@ -90,7 +92,7 @@ pub async fn serve(
 async fn take_settings(call: &Call, mut settings: Settings) -> Result<Settings, Status> {
     let (client, config) = (call.client()?, call.broker.config());
     let data = describe(call, &settings)?;
-    client.heartbeat.replace(Some(data));
+    client.channel.heartbeat.replace(Some(data));
     heartbeat(call, Unread {}).await?;
     if let Some(publishing) = &mut settings.publishing {
         publishing.max_body_size = config.max_message_size as i32;
@@ -188,7 +190,12 @@ fn exponential(
 pub async fn heartbeat(call: &Call, _: Unread) -> Result<Outcome, Status> {
     let client = call.client()?;
     let unknown = || Code::UNRECOGNIZED_CLIENT_TYPE.because("the client has sent no settings");
-    let data = client.heartbeat.borrow().clone().ok_or_else(unknown)?;
+    let data = client
+        .channel
+        .heartbeat
+        .borrow()
+        .clone()
+        .ok_or_else(unknown)?;
     let release = (call.language, Version::V5_0_0);
     (call
         .broker

@@ -84,6 +84,7 @@ impl Version {
     pub const V5_0_0: Self = Self(413);
     /// From here on an orderly consumer counts the try that it gives up in `reconsumeTimes`.
     pub const V5_1_1: Self = Self(435);
-    /// What every frame of ours announces.
-    pub const OURS: Self = Self::V4_9_4;
+    /// What every frame of ours announces: 5.2.0, the last release before ACL 2.0.
+    pub const OURS: Self = Self(453);
+    pub const OUR_NAME: &str = "V5_2_0";
 }

@@ -44,12 +44,8 @@ impl Allowance {
     }
 
     pub async fn take(self: &Rc<Self>, amount: usize) -> Share {
-        let ticket = self.next_ticket.replace(self.next_ticket.get() + 1);
-        let share = Share {
-            allowance: self.clone(),
-            ticket,
-            amount,
-        };
+        let share = self.new_share(amount);
+        let ticket = share.ticket;
         self.waiters.borrow_mut().insert(ticket, (amount, None));
         self.serve();
         poll_fn(|context| match self.waiters.borrow_mut().get_mut(&ticket) {
@@ -61,6 +57,22 @@ impl Allowance {
         })
         .await;
         share
+    }
+
+    /// A share that takes no wait and is within the whole.
+    pub fn try_take(self: &Rc<Self>, amount: usize) -> Option<Share> {
+        (self.taken() + amount <= self.amount && !self.is_awaited()).then(|| {
+            self.taken.update(|taken| taken + amount);
+            self.new_share(amount)
+        })
+    }
+
+    fn new_share(self: &Rc<Self>, amount: usize) -> Share {
+        Share {
+            allowance: self.clone(),
+            ticket: self.next_ticket.replace(self.next_ticket.get() + 1),
+            amount,
+        }
     }
 
     fn serve(&self) {

@@ -3,6 +3,7 @@
 //! - A small frame is always read. A larger one is read on only once there is room for all of it, so that half-read
 //!   frames cannot fill the memory and wait for each other. It keeps the room until it is answered.
 //! - Connections read ahead of the frame at hand only while there is room for that.
+//! - HTTP/2 cannot leave one call unread, so what a waiting call has brought has a part of its own.
 //! - Large replies are prepared only while there is room for them.
 //! - While others wait for memory, a connection that holds some and is stuck is closed.
 
@@ -16,7 +17,7 @@ use corestage_shards::{Reader, ReplyBudget, runtime};
 use super::allowance::{Allowance, Share};
 
 /// A connection may hold this much of its input, and as much output, whatever the others hold.
-pub const SMALL_BYTES: usize = 16 << 10;
+pub(super) const SMALL_BYTES: usize = 16 << 10;
 /// A connection is stuck if it moves less than this in that time, though the broker is ready.
 pub const STUCK_BYTES: usize = 64 << 10;
 pub const STUCK_TIME: Duration = Duration::from_secs(1);
@@ -29,6 +30,7 @@ pub struct Memory {
     frames: Rc<Allowance>,
     read_ahead_bytes: Cell<usize>,
     read_ahead_bytes_max: usize,
+    waiting_calls: Rc<Allowance>,
     replies: Arc<ReplyBudget>,
     reply_turns: Rc<Allowance>,
 }
@@ -39,13 +41,15 @@ impl Memory {
             frames: Allowance::new(bytes / 8 * 3),
             read_ahead_bytes: Cell::new(0),
             read_ahead_bytes_max: bytes / 8,
+            waiting_calls: Allowance::new(bytes / 2),
             replies: ReplyBudget::new(bytes / 2),
             reply_turns: Allowance::new(REPLY_TURNS),
         })
     }
 
     pub fn used_bytes(&self) -> usize {
-        self.frames.taken() + self.read_ahead_bytes.get() + self.replies.charged_bytes()
+        let requests = self.frames.taken() + self.waiting_calls.taken();
+        requests + self.read_ahead_bytes.get() + self.replies.charged_bytes()
     }
 
     pub fn new_reader(&self) -> Arc<Reader> {
@@ -54,6 +58,10 @@ impl Memory {
 
     pub async fn room_for_frame(&self, bytes: usize) -> Share {
         self.frames.take(bytes).await
+    }
+
+    pub fn room_to_wait(&self, bytes: usize) -> Option<Share> {
+        self.waiting_calls.try_take(bytes)
     }
 
     pub(super) fn is_short_for_frames(&self) -> bool {

@@ -28,6 +28,6 @@ pub use calls::Calls;
 pub use client::{Client, resolve};
 pub use connection::{CallError, Connection, ConnectionId};
 pub use listen::{Accepted, BindError, ConnectionLimit, accept, bind, bind_once};
-pub use memory::{Memory, SMALL_BYTES, STUCK_BYTES, STUCK_TIME};
+pub use memory::{Memory, STUCK_BYTES, STUCK_TIME};
 pub use server::Server;
 pub use service::{Flow, Responder, Service};

@@ -43,7 +43,7 @@ impl Node {
     pub fn serve() -> Self {
         let node = Self::new("serve").with_broker();
         let port = node.namesrv_addr().port();
-        node.set("namesrvListenPort", port)
+        node.set("namesrvListenPort", port).set("grpcServerPort", 0)
     }
 
     pub fn namesrv() -> Self {

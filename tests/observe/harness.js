@@ -62,6 +62,7 @@ export async function startBroker(t) {
     `listenPort=${port}`,
     `namesrvListenPort=${first + 4}`,
     `metricsPromExporterPort=${first + 5}`,
+    "grpcServerPort=0",
     `storePathRootDir=${directory}/store`,
     "brokerName=broker-a",
     "shardCount=4",

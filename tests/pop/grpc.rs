@@ -1,230 +1,17 @@
-//! What no SDK would send to the gRPC port, and what shows only across protocols. The SDK itself is in the interop suite.
+//! What no SDK would send to the gRPC port, and what shows only across protocols. The SDKs themselves are in the interop suite.
 
-use std::io::{self, Read, Write};
-use std::net::TcpStream;
-use std::pin::{Pin, pin};
-use std::task::{Context, Poll, Waker};
+use std::io::Write;
+use std::net::TcpListener;
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use corestage::grpc::messages::{self as m, Outcome, Resource};
 use corestage::protocol::{Request, RequestCode};
 use corestage_shards::Timestamp;
-use h2::client::{Connection, ResponseFuture, SendRequest};
 use hmac::{Hmac, Mac};
-use prost::Message;
 
 use crate::common::{Node, wait_for};
+use crate::grpc_client::*;
 use crate::traffic::{GROUP, User, draft};
-
-const OK: i32 = 20000;
-
-struct Socket(TcpStream);
-
-fn unless_blocked<T>(result: io::Result<T>) -> Poll<io::Result<T>> {
-    match result {
-        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Poll::Pending,
-        result => Poll::Ready(result),
-    }
-}
-
-impl tokio::io::AsyncRead for Socket {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        _: &mut Context<'_>,
-        buffer: &mut tokio::io::ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        unless_blocked(self.0.read(buffer.initialize_unfilled())).map_ok(|it| buffer.advance(it))
-    }
-}
-
-impl tokio::io::AsyncWrite for Socket {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        _: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        unless_blocked(self.0.write(bytes))
-    }
-
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.poll_flush(context)
-    }
-}
-
-struct Client {
-    connection: Connection<Socket>,
-    calls: SendRequest<Bytes>,
-    headers: Vec<(&'static str, String)>,
-}
-
-fn with_grpc(node: Node) -> Node {
-    let port = node.ports.grpc().port();
-    node.set("grpcServerPort", port)
-}
-
-fn framed(message: &impl Message) -> Vec<u8> {
-    let length = (message.encoded_len() as u32).to_be_bytes();
-    [&[0][..], &length, &message.encode_to_vec()].concat()
-}
-
-impl Client {
-    fn of(node: &Node) -> Self {
-        let socket = TcpStream::connect(node.ports.grpc()).unwrap();
-        socket.set_nonblocking(true).unwrap();
-        let mut builder = h2::client::Builder::new();
-        builder
-            .initial_window_size(16 << 20)
-            .initial_connection_window_size(16 << 20);
-        let (calls, connection) =
-            futures_lite::future::block_on(builder.handshake(Socket(socket))).unwrap();
-        let headers = vec![("x-mq-client-id", "client".to_owned())];
-        Self {
-            connection,
-            calls,
-            headers,
-        }
-    }
-
-    fn finish<T>(&mut self, work: impl Future<Output = T>) -> T {
-        let (mut work, context) = (pin!(work), &mut Context::from_waker(Waker::noop()));
-        wait_for("the broker", || {
-            _ = Pin::new(&mut self.connection).poll(context);
-            match work.as_mut().poll(context) {
-                Poll::Ready(result) => Some(result),
-                Poll::Pending => None,
-            }
-        })
-    }
-
-    fn start(&mut self, method: &str, frames: Vec<u8>) -> Result<ResponseFuture, h2::Error> {
-        let uri = format!("http://broker/apache.rocketmq.v2.MessagingService/{method}");
-        let request = (self.headers.iter()).fold(http::Request::post(uri), |it, (name, value)| {
-            it.header(*name, value)
-        });
-        let (answer, mut body) = self
-            .calls
-            .clone()
-            .send_request(request.body(()).unwrap(), false)?;
-        body.send_data(frames.into(), true).map(|()| answer)
-    }
-
-    fn call_raw<T: Message + Default>(&mut self, method: &str, frames: Vec<u8>) -> Vec<T> {
-        let answer = self.start(method, frames).unwrap();
-        let mut rest = Bytes::from(self.finish(async {
-            let (mut body, mut all) = (answer.await.unwrap().into_body(), Vec::new());
-            while let Some(Ok(data)) = body.data().await {
-                all.extend(data);
-            }
-            all
-        }));
-        let next = || {
-            let length = rest.try_get_uint(5).ok()? as usize;
-            Some(T::decode(rest.split_to(length)).unwrap())
-        };
-        std::iter::from_fn(next).collect()
-    }
-
-    fn call<T: Message + Default>(&mut self, method: &str, request: &impl Message) -> T {
-        self.call_raw(method, framed(request)).remove(0)
-    }
-
-    fn code(&mut self, method: &str, request: &impl Message) -> i32 {
-        self.call::<Outcome>(method, request).status.unwrap().code
-    }
-
-    fn receive(&mut self, request: &m::ReceiveMessageRequest) -> Vec<m::Message> {
-        let parts = self.call_raw::<m::ReceiveMessageResponse>("ReceiveMessage", framed(request));
-        parts.into_iter().filter_map(|it| it.message).collect()
-    }
-
-    fn route(&mut self, topic: &str) -> m::QueryRouteResponse {
-        let address = m::Address {
-            host: "mapped.example".to_owned(),
-            port: 1,
-        };
-        let request = m::QueryRouteRequest {
-            topic: Resource::named(topic),
-            endpoints: Some(m::Endpoints {
-                scheme: 3,
-                addresses: vec![address],
-            }),
-        };
-        self.call("QueryRoute", &request)
-    }
-}
-
-fn send(edit: impl FnOnce(&mut m::Message, &mut m::SystemProperties)) -> m::SendMessageRequest {
-    let mut system = m::SystemProperties {
-        message_id: "id".to_owned(),
-        ..Default::default()
-    };
-    let mut message = m::Message {
-        topic: Resource::named("T"),
-        body: "body".into(),
-        ..Default::default()
-    };
-    edit(&mut message, &mut system);
-    message.system_properties = Some(system);
-    m::SendMessageRequest {
-        messages: vec![message],
-    }
-}
-
-fn receive(tags: &str, wait_seconds: i64) -> m::ReceiveMessageRequest {
-    m::ReceiveMessageRequest {
-        group: Resource::named(GROUP),
-        message_queue: Some(m::MessageQueue {
-            topic: Resource::named("T"),
-            ..Default::default()
-        }),
-        filter_expression: Some(m::FilterExpression {
-            kind: 1,
-            expression: tags.to_owned(),
-        }),
-        batch_size: 32,
-        invisible_duration: Some(m::Time {
-            seconds: 3600,
-            nanos: 0,
-        }),
-        long_polling_timeout: Some(m::Time {
-            seconds: wait_seconds,
-            nanos: 0,
-        }),
-        ..Default::default()
-    }
-}
-
-fn ack(group: &str, topic: &str, handle: &str) -> m::AckMessageRequest {
-    let entry = m::AckMessageEntry {
-        message_id: String::new(),
-        receipt_handle: handle.to_owned(),
-    };
-    m::AckMessageRequest {
-        group: Resource::named(group),
-        topic: Resource::named(topic),
-        entries: vec![entry],
-    }
-}
-
-fn handle(message: &m::Message) -> String {
-    message
-        .system_properties
-        .clone()
-        .unwrap()
-        .receipt_handle
-        .unwrap()
-}
-
-fn property(name: &str, value: &str) -> Vec<m::Property> {
-    vec![m::Property {
-        name: name.to_owned(),
-        value: value.to_owned(),
-    }]
-}
 
 #[test]
 fn each_bad_send_gets_its_status_and_stores_nothing() {
@@ -517,4 +304,59 @@ fn with_access_control_each_call_needs_a_signature_and_its_right() {
             assert_eq!(stranger.code(method, &send(|_, _| ())), 40100, "{method}");
         }
     }
+}
+
+#[test]
+fn serve_goes_on_without_its_default_port_but_not_without_one_that_was_asked_for() {
+    // If this fails, somebody else has the port, which serves as well.
+    let _taken = TcpListener::bind("127.0.0.1:8081");
+    let node = crate::broker().unset("grpcServerPort").start();
+    assert!(
+        node.log()
+            .contains("running without gRPC: cannot listen on 127.0.0.1:8081")
+    );
+    let node = crate::broker();
+    let _taken = TcpListener::bind(node.ports.grpc()).unwrap();
+    let node = with_grpc(node);
+    let output = node.command().output().unwrap();
+    assert!(
+        !output.status.success()
+            && String::from_utf8_lossy(&output.stderr).contains("grpcServerPort")
+    );
+}
+
+#[test]
+fn large_sends_wait_for_room_and_those_past_the_budget_are_refused() {
+    // A core then reads 3 MiB of requests at a time, and 64 calls may wait.
+    let node = with_grpc(crate::broker())
+        .set("memoryBudgetBytes", 64 << 20)
+        .start();
+    let (mut client, mut user) = (Client::of(&node), User::of(&node));
+    user.create_topic("T", 1);
+    let large = framed(&send(|it, _| it.body = vec![7; 200_000].into()));
+    let mut codes_of = |calls: usize| {
+        let mut calls = Vec::from_iter((0..calls).map(|_| client.open("SendMessage").unwrap()));
+        calls
+            .iter_mut()
+            .for_each(|it| it.1.send_data(large[..100].to_vec().into(), false).unwrap());
+        assert_eq!(client.route("T").status.unwrap().code, OK);
+        // A call that was refused takes no more.
+        calls
+            .iter_mut()
+            .for_each(|it| _ = it.1.send_data(large[100..].to_vec().into(), true));
+        let code = |(answer, _body)| {
+            client
+                .read::<Outcome>(answer)
+                .remove(0)
+                .status
+                .unwrap()
+                .code
+        };
+        Vec::from_iter(calls.into_iter().map(code))
+    };
+    assert_eq!(codes_of(70), [OK; 70]);
+    let codes = codes_of(100);
+    let count = |code| codes.iter().filter(|&&it| it == code).count();
+    assert_eq!((count(OK), count(42900)), (79, 21));
+    assert_eq!(user.max_offset("T", 0), 149);
 }

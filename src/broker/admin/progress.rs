@@ -1,6 +1,7 @@
 //! How far groups have come. A group that is online counts only in the topics that it subscribes to.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroU64;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -29,6 +30,9 @@ pub struct Place {
     last_timestamp: Timestamp,
     /// 5.x tools show what lies between this and the committed offset as in flight.
     pull_offset: QueueOffset,
+    /// Ours alone: the popped messages that wait to be popped again, if there are any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    retrying: Option<NonZeroU64>,
     /// Ours alone: the queue's end, where those make it differ from `broker_offset`.
     #[serde(skip_serializing_if = "Option::is_none")]
     max_offset: Option<QueueOffset>,
@@ -169,6 +173,7 @@ async fn place(shard: &Shard, queue: &QueueKey, group: &Group) -> Result<Place> 
         consumer_offset: progress.next,
         last_timestamp: last.unwrap_or_default(),
         pull_offset: progress.next + progress.in_flight,
+        retrying: NonZeroU64::new(progress.retrying),
         held_for: progress.held.map(|held| held.wanted_by),
     })
 }

@@ -48,7 +48,7 @@ impl Table {
         self.set("runtime", runtime);
         self.set("bootTimestamp", stats::boot_time());
         self.set("brokerVersion", Version::OURS.0);
-        self.set("brokerVersionDesc", "V4_9_4");
+        self.set("brokerVersionDesc", Version::OUR_NAME);
         self.set("corestageVersion", env!("CARGO_PKG_VERSION"));
         self.set("ioBackend", corestage_shards::runtime::io_backend_name());
         self.set(

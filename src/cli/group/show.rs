@@ -61,6 +61,17 @@ impl Activity {
         lags.fold(0, u64::saturating_add)
     }
 
+    /// The parts of the lag: what is ready, what is in flight and what is retrying.
+    fn lag_parts(&self) -> [u64; 3] {
+        let sum = |part: fn(&Progress) -> u64| {
+            let parts = self.queues.values().map(part);
+            parts.fold(0, u64::saturating_add)
+        };
+        let (in_flight, retrying) = (sum(Progress::in_flight), sum(|it| it.retrying));
+        let ready = (self.lag() - in_flight).saturating_sub(retrying);
+        [ready, in_flight, retrying]
+    }
+
     /// `None` without an offset in the topic.
     fn lag_in(&self, topic: &str) -> Option<u64> {
         let queues = self.queues.iter().filter(|(it, _)| it.topic == topic);
@@ -135,9 +146,13 @@ pub(super) fn describe(session: &mut Session, group: &str) -> Done {
     })?;
     let (topics, lag, holds) = (activity.topics(), activity.lag(), activity.holds());
     let filter = |topic: &str| activity.subscriptions.get(topic);
+    let [ready, in_flight, retrying] = activity.lag_parts();
     let json = json!({
         "group": group,
         "lag": lag,
+        "ready": ready,
+        "inFlight": in_flight,
+        "retrying": retrying,
         "consumeType": activity.consume_type,
         "messageModel": activity.model,
         "brokers": configs.iter().map(|(broker, it)| json!({
@@ -162,7 +177,9 @@ pub(super) fn describe(session: &mut Session, group: &str) -> Done {
         };
         out.line(format_args!("Group:     {group}"))?;
         out.line(format_args!("Members:   {state}"))?;
-        out.line(format_args!("Lag:       {lag}"))?;
+        let parts = format!(" ({ready} ready, {in_flight} in flight, {retrying} retrying)");
+        let parts = if ready < lag { &parts[..] } else { "" };
+        out.line(format_args!("Lag:       {lag}{parts}"))?;
         for (broker, config) in &configs {
             out.line(format_args!("Settings:  {} on {broker}", config.summary()))?;
         }
@@ -209,6 +226,8 @@ pub(super) fn lag(session: &mut Session, group: &str, topic: Option<&str>) -> Do
             "committedOffset": it.consumer_offset,
             "maxOffset": it.end(),
             "lag": it.lag(),
+            "inFlight": it.in_flight(),
+            "retrying": it.retrying,
             "heldFor": it.held_for,
             "lastConsumedStoreTime": time::known(it.last_timestamp),
         })).collect::<Value>(),
@@ -230,6 +249,14 @@ pub(super) fn lag(session: &mut Session, group: &str, topic: Option<&str>) -> Do
         let total = ["Total", "", "", "", "", &lag.to_string(), ""];
         table.rows.push(total.map(String::from));
         out.table(table)?;
+        if let [ready, in_flight, retrying] = activity.lag_parts()
+            && ready < lag
+        {
+            out.line("")?;
+            out.line(format_args!(
+                "Of the lag, {ready} are ready, {in_flight} in flight and {retrying} retrying."
+            ))?;
+        }
         activity.explain_holds(out)
     })
 }

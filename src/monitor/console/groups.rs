@@ -102,6 +102,8 @@ fn progress_row(name: &str, progress: &Progress) -> Value {
         "name": name,
         "lag": progress.lag,
         "held": progress.held,
+        "inFlight": progress.in_flight,
+        "retrying": progress.retrying,
         "ageSeconds": progress.age().map(|age| age.as_secs_f64()),
         "pulled": progress.pulled.messages,
         "sentBack": progress.sent_back,

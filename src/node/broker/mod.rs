@@ -65,7 +65,7 @@ pub(super) async fn prepare(
     logging::write_notes(notes);
     let listeners = Listeners {
         remoting: remoting::Listeners::bind(&config)?,
-        grpc: grpc::bind(&config)?,
+        grpc: grpc::bind(&mut config)?,
     };
     let (host, port) = (
         config.metrics_prom_exporter_host,

@@ -2,7 +2,8 @@
 //!
 //! The compressed form is a zlib stream of: the data version as JSON, the number of topics, one
 //! line of text for each, and the filter servers as JSON. Each text follows its i32 length. It has
-//! no room for a topic's `order` and `topicSysFlag`. 5.x brokers go on with their static topics.
+//! no room for a topic's `order` and `topicSysFlag`. 5.x brokers go on with their static topics, whose number a name server of 5.x
+//! expects of them.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -90,6 +91,8 @@ impl RegisterBrokerBody {
             put_text(&mut plain, line.as_bytes());
         }
         put_text(&mut plain, &json::to_vec(&self.filter_server_list));
+        // No static topics.
+        plain.put_u32(0);
         let mut encoder = ZlibEncoder::new(Vec::new(), Compression::fast());
         let deflated = encoder.write_all(&plain).and_then(|()| encoder.finish());
         deflated.expect("writing to memory does not fail")

@@ -43,6 +43,10 @@ pub struct Progress {
     /// Only where there are such gaps.
     max_offset: Option<i64>,
     pub consumer_offset: i64,
+    /// The end of what is in flight. A broker of 4.x has none.
+    pull_offset: i64,
+    /// Popped messages that wait to be popped again. Apache's brokers keep those in a retry topic.
+    pub retrying: u64,
     /// The store time of the last message that was consumed, or 0.
     pub last_timestamp: Timestamp,
     /// The subscription that the offset is held for. Apache's brokers hold none.
@@ -58,6 +62,11 @@ impl Progress {
     pub fn lag(&self) -> u64 {
         let lag = self.broker_offset.saturating_sub(self.consumer_offset);
         lag.try_into().unwrap_or(0)
+    }
+
+    pub fn in_flight(&self) -> u64 {
+        let count = self.pull_offset.saturating_sub(self.consumer_offset);
+        self.lag().min(count.try_into().unwrap_or(0))
     }
 }
 

@@ -20,7 +20,10 @@ import {
 } from "./view.js";
 
 /** @typedef {import("./view.js").Page} Page */
-/** @typedef {{name: string, lag: number, held: number, ageSeconds: number | null, pulled: number, sentBack: number}} Progress */
+/**
+ * @typedef {{name: string, ageSeconds: number | null} &
+ *   Record<"lag" | "held" | "inFlight" | "retrying" | "pulled" | "sentBack", number>} Progress
+ */
 /** @typedef {{rows: Progress[], total: number}} ProgressList */
 /** @typedef {{group: string, clients: [string, string], difference: string}} Mismatch */
 /** @typedef {Record<"clientId" | "address" | "language" | "version", string> & {silentSeconds: number}} Member */
@@ -37,7 +40,15 @@ const MISMATCH_ADVICE =
 export const progressColumns = [
   [
     "Lag",
-    (it) => [it.held > 0 && badge(`${it.held} held for other members`, "bad"), count(it.lag)],
+    (it) => [
+      it.held > 0 && badge(`${it.held} held for other members`, "bad"),
+      it.inFlight + it.retrying > 0 &&
+        badge(
+          `${it.lag - it.inFlight - it.retrying} ready, ${it.inFlight} in flight, ${it.retrying} retrying`,
+          "faint",
+        ),
+      count(it.lag),
+    ],
     "number",
   ],
   ["Oldest unread", (it) => (it.lag ? duration(it.ageSeconds) : NOTHING), "number"],
