@@ -15,14 +15,18 @@
     <module>mqadmin4</module>
     <module>mqadmin5</module>
     <module>pop</module>
+    <module>proxy</module>
     <module>sdk</module>
     <module>spring</module>
+    <module>spring5</module>
   </modules>
 
   <properties>
     <maven.compiler.release>17</maven.compiler.release>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
     <scenarios>${project.basedir}/../scenarios</scenarios>
+    <!-- A module that runs mqadmin names ../tool here. -->
+    <helpers>${scenarios}</helpers>
     <products>${maven.multiModuleProjectDirectory}/../../../target/interop</products>
   </properties>
 
@@ -41,6 +45,7 @@
             <compileSourceRoots>
               <root>${project.basedir}/../harness</root>
               <root>${scenarios}</root>
+              <root>${helpers}</root>
             </compileSourceRoots>
             <proc>none</proc>
             <compilerArgs>

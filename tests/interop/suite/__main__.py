@@ -24,6 +24,8 @@ from .plan import Stage
 # Sized for two cores: more would starve the clients' fixed timeouts.
 STAGES_AT_ONCE = 2
 CLIENTS_AT_ONCE = 2
+# Even a stage that mostly waits is busy while its programs start.
+WAITERS_AT_ONCE = 2
 
 Work = Mapping[Client, Sequence[str]]
 
@@ -75,9 +77,11 @@ def select(
     def matches(name: str, patterns: Sequence[str] | None) -> bool:
         return any(fnmatchcase(name, pattern) for pattern in patterns or ["*"])
 
-    offered = {c: c.scenarios(scratch) for c in plan.CLIENTS if matches(c.name, arguments.client)}
+    stages = [stage for stage in stages if matches(stage.name, arguments.stage)]
+    needed = [c for c in plan.CLIENTS if any(c in stage.clients for stage in stages)]
+    offered = {c: c.scenarios(scratch) for c in needed if matches(c.name, arguments.client)}
     selected: list[tuple[Stage, Work]] = []
-    for stage in (stage for stage in stages if matches(stage.name, arguments.stage)):
+    for stage in stages:
         skipping = isinstance(stage.broker, Apache) and not arguments.no_skip
         work: dict[Client, list[str]] = {}
         for client, choice in stage.clients.items():
@@ -127,7 +131,7 @@ def run(arguments: argparse.Namespace, scratch: Path, report: Report) -> None:
             for client, scenarios in work.items():
                 print(*(f"{stage.name}/{client.name}/{name}" for name in scenarios), sep="\n")
         return
-    with ThreadPoolExecutor(STAGES_AT_ONCE) as pool, ThreadPoolExecutor() as beside:
+    with ThreadPoolExecutor(STAGES_AT_ONCE) as pool, ThreadPoolExecutor(WAITERS_AT_ONCE) as beside:
         try:
             jobs = [
                 (beside if stage.mostly_waits else pool).submit(

@@ -2,7 +2,7 @@
 
 A program reports as `go test -v` does. It may also print `=== RESTART SIGNAL`; the runner then
 restarts the broker and answers with an empty line. `=== ORDER WORDS` does the same for
-`Replicas.obey`. A scenario with no verdict has failed.
+`Cluster.obey`. A scenario with no verdict has failed.
 """
 
 import os
@@ -17,7 +17,9 @@ from pathlib import Path
 from typing import Protocol
 
 from . import peers, processes
-from .cluster import Cluster
+from .cluster import HOST, Cluster
+from .peers import SetupError
+from .sealed import Sealed
 
 # A program's own waits end sooner; this stops one that hangs.
 PROGRAM_SECONDS_MAX = 600
@@ -60,8 +62,8 @@ class Java:
 
     def run(self, cluster: Cluster, scenarios: Sequence[str]) -> Iterator[Outcome]:
         home = cluster.home / self.name
-        methods = [re.sub(r"-(.)", lambda word: word[1].upper(), name) for name in scenarios]
-        return _converse([*self._command(home), *methods], home, cluster, scenarios)
+        command = [*self._command(home), *map(_camel_case, scenarios)]
+        return _converse(command, home, cluster, scenarios)
 
     def _command(self, home: Path) -> list[str]:
         options = (
@@ -89,9 +91,47 @@ class Go:
         return _converse([str(peers.go_tests()), *flags], home, cluster, scenarios)
 
 
+@dataclass(frozen=True)
+class Python:
+    """The SDK aims a socket at a public address, so it is not even imported outside `Sealed`."""
+
+    name: str
+
+    def scenarios(self, scratch: Path) -> list[str]:
+        peers.python_sdk()
+        source = (peers.SUITE / "python" / "scenarios.py").read_text()
+        return [_scenario_name(it) for it in re.findall(r"^@scenario\ndef (\w+)", source, re.M)]
+
+    def run(self, cluster: Cluster, scenarios: Sequence[str]) -> Iterator[Outcome]:
+        if not isinstance(cluster, Sealed):
+            raise SetupError("the Python SDK runs only in a network namespace with no way out")
+        program = [str(peers.python_sdk()), "-B", str(peers.SUITE / "python" / "scenarios.py")]
+        functions = [name.replace("-", "_") for name in scenarios]
+        return _converse([*program, *functions], cluster.home / self.name, cluster, scenarios)
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+
+    def scenarios(self, scratch: Path) -> list[str]:
+        return _listed(self._command())
+
+    def run(self, cluster: Cluster, scenarios: Sequence[str]) -> Iterator[Outcome]:
+        command = [*self._command(), *map(_camel_case, scenarios)]
+        return _converse(command, cluster.home / self.name, cluster, scenarios)
+
+    def _command(self) -> list[str]:
+        return ["node", str(peers.node_project() / "main.js")]
+
+
 def _scenario_name(function: str) -> str:
-    """Both `sendSync` and `TestSendSync` are `send-sync`."""
-    return re.sub(r"(?<=[a-z])(?=[A-Z])", "-", function.removeprefix("Test")).lower()
+    """`sendSync`, `TestSendSync` and `send_sync` are all `send-sync`."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|_", "-", function.removeprefix("Test")).lower()
+
+
+def _camel_case(scenario: str) -> str:
+    return re.sub(r"-(.)", lambda word: word[1].upper(), scenario)
 
 
 def _listed(command: Sequence[str]) -> list[str]:
@@ -103,8 +143,10 @@ def _converse(
     command: Sequence[str], home: Path, cluster: Cluster, scenarios: Sequence[str]
 ) -> Iterator[Outcome]:
     home.mkdir()
-    environment = os.environ | cluster.environment() | {"HOME": str(home)}
-    program = processes.spawn(command, home, environment, subprocess.PIPE)
+    # gRPC would otherwise follow the user's `http_proxy`.
+    environment = os.environ | cluster.environment() | {"HOME": str(home), "no_grpc_proxy": HOST}
+    launched = [*cluster.client_host.launcher, *command]
+    program = processes.spawn(launched, home, environment, subprocess.PIPE)
     assert program.stdin is not None and program.stdout is not None
     watchdog = threading.Timer(PROGRAM_SECONDS_MAX, program.kill)
     watchdog.start()

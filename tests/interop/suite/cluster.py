@@ -67,6 +67,7 @@ class Corestage:
             "shardCount": "3",
             "diskMinFreeBytes": str(64 << 20),
             "metricsPromExporterPort": "0",
+            "grpcServerPort": "0",
         }
 
     def command(self, role: str, home: Path) -> list[str]:
@@ -113,10 +114,29 @@ Implementation = Corestage | Apache
 
 @dataclass(frozen=True)
 class Host:
-    """Where a server runs: its address, and the command that puts a program there."""
+    """Where a program runs: its address, and the command that puts a program there."""
 
     ip: str
     launcher: tuple[str, ...] = ()
+    # Makes a socket that can reach the host.
+    new_socket: Callable[[], socket.socket] = socket.socket
+
+    def connect(self, port: int) -> socket.socket:
+        connection = self.new_socket()
+        try:
+            connection.settimeout(5)
+            connection.connect((self.ip, port))
+        except OSError:
+            connection.close()
+            raise
+        return connection
+
+    def listens(self, port: int) -> bool:
+        try:
+            self.connect(port).close()
+        except OSError:
+            return False
+        return True
 
 
 LOOPBACK = Host(HOST)
@@ -124,6 +144,8 @@ LOOPBACK = Host(HOST)
 
 class Server:
     """One server process, which keeps its port, files and log across restarts."""
+
+    config_option = "-c"
 
     def __init__(
         self,
@@ -149,6 +171,9 @@ class Server:
         self.port, self.address = other.port, other.address
         self.settings["listenPort"] = str(self.port)
 
+    def grpc_address(self) -> str:
+        return f"{self.host.ip}:{self.settings.get('grpcServerPort', 0)}"
+
     def write_config(self) -> Path:
         config = self._home / f"{self._role}.conf"
         config.write_text("".join(f"{key}={value}\n" for key, value in self.settings.items()))
@@ -156,7 +181,8 @@ class Server:
 
     def start(self) -> None:
         config = self.write_config()
-        command = [*self.implementation.command(self._role, self._home), "-c", str(config)]
+        program = self.implementation.command(self._role, self._home)
+        command = [*program, self.config_option, str(config)]
         environment = os.environ | {"HOME": str(self._home), "ROCKETMQ_HOME": str(self._home)}
         environment |= self.tls_environment
         with self.log.open("a") as log:
@@ -218,7 +244,7 @@ class Server:
         return reply[header_length:] if json.loads(reply[:header_length])["code"] == 0 else None
 
     def _connect(self) -> socket.socket:
-        connection = socket.create_connection((self.host.ip, self.port), timeout=5)
+        connection = self.host.connect(self.port)
         return tls.probe_context().wrap_socket(connection) if self.tls_environment else connection
 
     def _failure(self, what: str) -> SetupError:
@@ -228,6 +254,8 @@ class Server:
 
 class Cluster:
     """Serves inside a `with` block. Leaving it fails if a server died on its own."""
+
+    client_host = LOOPBACK
 
     def __init__(
         self,
@@ -289,14 +317,14 @@ class Cluster:
             "INTEROP_CLUSTER_NAME": CLUSTER_NAME,
             "INTEROP_BROKER_NAME": BROKER_NAME,
             "INTEROP_BROKER_ADDR": self.broker.address,
-            "INTEROP_GRPC_ADDR": f"{HOST}:{self.broker.settings.get('grpcServerPort', 0)}",
+            "INTEROP_GRPC_ADDR": self.broker.grpc_address(),
             "INTEROP_BROKER_KIND": self.broker.implementation.kind,
             "INTEROP_TRANSACTION_CHECK_MAX": self.broker.settings["transactionCheckMax"],
         }
 
     def _start(self) -> None:
         self.namesrv.start()
-        self.namesrv.wait_until("listen", lambda: _listens(self.namesrv.port))
+        self.namesrv.wait_until("listen", lambda: self.namesrv.host.listens(self.namesrv.port))
         self._start_broker()
 
     def _start_broker(self) -> None:
@@ -339,8 +367,3 @@ def _can_bind(port: int) -> bool:
         except OSError:
             return False
         return True
-
-
-def _listens(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex((HOST, port)) == 0

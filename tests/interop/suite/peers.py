@@ -1,8 +1,12 @@
-"""Fetches and builds the programs that the suite runs. Every product goes under target/."""
+"""Fetches and builds the programs that the suite runs.
+
+Every product goes under target/, but for Node's packages, which must lie beside their users.
+"""
 
 import functools
 import os
 import subprocess
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -35,6 +39,32 @@ def go_tests() -> Path:
     binary = PRODUCTS / "go.test"
     _build(["go", "test", "-c", "-o", str(binary)], SUITE / "go")
     return binary
+
+
+@functools.cache
+def python_sdk() -> Path:
+    """The interpreter of an environment that has the Python SDK."""
+    home = PRODUCTS / "python"
+    pins = SUITE / "python" / "requirements.txt"
+    installed = home / pins.name
+    if not installed.exists() or installed.read_text() != pins.read_text():
+        _build([sys.executable, "-m", "venv", "--clear", str(home)], SUITE)
+        _build([str(home / "bin" / "pip"), "install", "--quiet", "-r", str(pins)], SUITE)
+        installed.write_text(pins.read_text())
+    return home / "bin" / "python"
+
+
+@functools.cache
+def node_project() -> Path:
+    """The directory of the Node scenarios, with their packages installed."""
+    project = SUITE / "node"
+    stamp = project / "node_modules" / ".package-lock.json"
+    if (
+        not stamp.exists()
+        or stamp.stat().st_mtime < (project / "package-lock.json").stat().st_mtime
+    ):
+        _build(["npm", "ci", "--silent", "--ignore-scripts"], project)
+    return project
 
 
 def corestage_release() -> Path:

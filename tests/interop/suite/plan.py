@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from .clients import Client, Go, Java
+from .clients import Client, Go, Java, Node, Python
 from .cluster import Apache, Cluster, Corestage, Implementation, free_port
 from .migration import MigratingCluster, dledger_settings
 from .power_cut import PowerCut
-from .replicas import RaftGroup, SyncPair
+from .proxy import Proxied
+from .replicas import RaftGroup, SyncPair, TwoMasters
+from .sealed import Sealed
 from .small_disk import SmallDisk
 
 JAVA4 = Java("java4", "java4")
@@ -18,6 +20,9 @@ GO = Go("go")
 POP = Java("pop", "pop")
 SDK = Java("sdk", "sdk")
 SPRING = Java("spring", "spring")
+SPRING5 = Java("spring5", "spring5")
+PYTHON = Python("python")
+NODE = Node("node")
 
 # The header encoding and the codec are settings of a whole JVM.
 _BINARY = "-Drocketmq.serialize.type=ROCKETMQ"
@@ -33,7 +38,7 @@ MQADMIN4 = Java("mqadmin4", "mqadmin4", _LOGGING)
 MQADMIN5 = Java("mqadmin5", "mqadmin5", _LOGGING)
 
 CLIENTS: list[Client] = [JAVA4, JAVA5, GO, SPRING, JAVA4_BINARY, JAVA5_BINARY, MQADMIN4, MQADMIN5]
-CLIENTS += [JAVA4_TLS, POP, SDK]
+CLIENTS += [JAVA4_TLS, POP, SDK, SPRING5, PYTHON, NODE]
 
 # Between them these take every path to and from the name server.
 _ROUTING = {"send-sync", "auto-create-topic", "push", "retry-at-chosen-level"}
@@ -75,8 +80,11 @@ _POWER_CUT = "power-cut"
 _LOCK = "lock-survives-restart"
 # Each of these fills a small disk or changes the retention time.
 _RETENTION = {"retention-on-short-disk": JAVA4, "retention-past-expiry": JAVA5}
+# Each of these has the Java SDK on a cluster of another shape, or one that it may restart.
+_GRPC_RESTART, _GRPC_FAILOVER, _GRPC_MASTERS = "grpc-restart", "grpc-failover", "grpc-two-masters"
 
 Choice = Callable[[str], bool]
+Layout = Callable[[Path, Implementation, Implementation, Mapping[str, str]], Cluster]
 
 
 @dataclass(frozen=True)
@@ -90,8 +98,8 @@ class Stage:
     broker_settings: Mapping[str, str] = field(default_factory=dict)
     tls: bool = False
     acl: bool = False
-    layout: Callable[[Path, Implementation, Implementation, Mapping[str, str]], Cluster] = Cluster
-    # It takes next to no CPU time, so it runs beside the others.
+    layout: Layout = Cluster
+    # It takes little CPU time for its length, so it runs beside the others.
     mostly_waits: bool = False
 
 
@@ -140,12 +148,11 @@ def stages(server: Implementation) -> list[Stage]:
     tools: dict[Client, Choice] = {
         client: _TOOLS.__contains__ for client in (JAVA4, JAVA4_BINARY, JAVA5_BINARY)
     }
-    popping: dict[Client, Choice] = {client: _is_ordinary for client in (POP, SDK)}
     raft: dict[Client, Choice] = {JAVA5: _RAFT.__eq__}
     return [
         *plan,
         Stage(_RAFT, server, server, raft, patient, layout=RaftGroup, mostly_waits=True),
-        Stage("pop", server, server, popping, {"grpcServerPort": str(free_port())}),
+        *_grpc(server, patient),
         Stage(_POWER_CUT, server, server, {JAVA4: _POWER_CUT.__eq__}, layout=PowerCut),
         Stage(_LOCK, server, server, {JAVA5: _LOCK.__eq__}),
         *_migrations(server),
@@ -164,6 +171,32 @@ def stages(server: Implementation) -> list[Stage]:
     ]
 
 
+def _grpc(server: Corestage, patient: Mapping[str, str]) -> list[Stage]:
+    def stage(
+        name: str, clients: Mapping[Client, Choice], layout: Layout = Cluster, acl: bool = False
+    ) -> Stage:
+        settings = {**patient, "grpcServerPort": str(free_port())}
+        return Stage(
+            name, server, server, clients, settings, acl=acl, layout=layout, mostly_waits=True
+        )
+
+    def is_proxied(scenario: str) -> bool:
+        return scenario.startswith("proxy-")
+
+    def is_direct(scenario: str) -> bool:
+        return _is_ordinary(scenario) and not is_proxied(scenario)
+
+    return [
+        stage("sealed", {client: _is_ordinary for client in (PYTHON, NODE)}, Sealed),
+        stage("pop", {client: is_direct for client in (SDK, POP, SPRING5)}),
+        stage(_GRPC_FAILOVER, {SDK: _GRPC_FAILOVER.__eq__}, RaftGroup),
+        Stage("proxy", server, server, {SDK: is_proxied}, patient, layout=Proxied),
+        stage(_GRPC_RESTART, {SDK: _GRPC_RESTART.__eq__}),
+        stage(_GRPC_MASTERS, {SDK: _GRPC_MASTERS.__eq__}, TwoMasters),
+        stage("sealed-acl", {it: _needs_acl for it in (SDK, PYTHON, NODE)}, Sealed, acl=True),
+    ]
+
+
 def _migrations(server: Corestage) -> list[Stage]:
     def stage(name: str, client: Client, way: str, old: Apache, **settings: str) -> Stage:
         # A delay of the last level outlasts the kill, and a transaction any number of checks.
@@ -177,16 +210,19 @@ def _migrations(server: Corestage) -> list[Stage]:
         layout = partial(MigratingCluster, successor=server)
         return Stage(f"migrate-{name}", namesrv, old, clients, settings, layout=layout)
 
+    grpc_port = str(free_port())
     return [
         stage("import", JAVA4, "import", Apache()),
         stage("import-dledger", JAVA4, "import", Apache(), **dledger_settings()),
         stage("import-5", JAVA5, "import", Apache("apache5")),
+        stage("import-pop", SDK, "import-of-pops", Apache("apache5"), grpcServerPort=grpc_port),
         stage("drain", JAVA4, "draining", Apache()),
     ]
 
 
 def _shares_cluster(scenario: str) -> bool:
-    return scenario not in {"restart", _RAFT, _POWER_CUT, _LOCK, *_PAIR, *_RETENTION}
+    grpc = {_GRPC_RESTART, _GRPC_FAILOVER, _GRPC_MASTERS}
+    return scenario not in {"restart", _RAFT, _POWER_CUT, _LOCK, *_PAIR, *_RETENTION, *grpc}
 
 
 def _needs_acl(scenario: str) -> bool:

@@ -1,4 +1,4 @@
-"""Clusters whose broker is a group: a master with its slave, or three Raft members."""
+"""Clusters of several brokers: a master with its slave, three Raft members, or two masters."""
 
 import json
 import re
@@ -14,6 +14,7 @@ from .cluster import (
     Host,
     Implementation,
     Server,
+    free_port,
 )
 from .peers import SetupError
 
@@ -23,7 +24,7 @@ _MASTER = re.compile(rb'[{,]"?0"?:"([^"]+)"')
 
 
 class Replicas(Cluster):
-    """A name server and the brokers of one name. `broker` is the first master."""
+    """A name server and its brokers, by default of one name. `broker` is the first master."""
 
     def __init__(
         self,
@@ -52,6 +53,9 @@ class Replicas(Cluster):
                 **broker_settings,
             }
         self.broker = self.brokers[0]
+        if "grpcServerPort" in broker_settings:
+            for server in self.brokers[1:]:
+                server.settings["grpcServerPort"] = str(free_port())
         self._stopped: set[Server] = set()
 
     def obey(self, order: list[str]) -> None:
@@ -72,7 +76,8 @@ class Replicas(Cluster):
 
     def environment(self) -> dict[str, str]:
         addresses = ",".join(server.address for server in self.brokers)
-        return super().environment() | {"INTEROP_REPLICAS": addresses}
+        grpc = ",".join(server.grpc_address() for server in self.brokers)
+        return super().environment() | {"INTEROP_REPLICAS": addresses, "INTEROP_GRPC_ADDRS": grpc}
 
     def start(self, server: Server) -> None:
         server.start()
@@ -136,6 +141,23 @@ class SyncPair(Replicas):
         master, slave = self.brokers
         master.settings["brokerRole"] = "SYNC_MASTER"
         slave.settings |= {"brokerRole": "SLAVE", "brokerId": "1"}
+
+
+class TwoMasters(Replicas):
+    """Broker 1 is a master of its own, named `broker-b`."""
+
+    def __init__(
+        self,
+        home: Path,
+        namesrv: Implementation,
+        broker: Implementation,
+        broker_settings: Mapping[str, str],
+    ) -> None:
+        super().__init__(home, namesrv, broker, broker_settings, [LOOPBACK] * 3)
+        self.brokers[1].settings["brokerName"] = "broker-b"
+
+    def master(self) -> Server:
+        return self.brokers[0]
 
 
 class RaftGroup(Replicas):

@@ -11,6 +11,7 @@
 
   <properties>
     <scenarios>${project.basedir}/../mqadmin</scenarios>
+    <helpers>${project.basedir}/../tool</helpers>
   </properties>
 
   <dependencies>

@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- The gRPC SDK of RocketMQ 5, beside the remoting client. -->
+<!-- The gRPC SDK of RocketMQ 5, beside the remoting client and mqadmin. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <parent>
@@ -11,18 +11,20 @@
 
   <properties>
     <scenarios>${project.basedir}/src</scenarios>
+    <helpers>${project.basedir}/../tool</helpers>
   </properties>
 
   <dependencies>
-    <dependency>
-      <groupId>org.apache.rocketmq</groupId>
-      <artifactId>rocketmq-client</artifactId>
-      <version>5.3.3</version>
-    </dependency>
+    <!-- It comes first, since the tools bring other classes of the same names. -->
     <dependency>
       <groupId>org.apache.rocketmq</groupId>
       <artifactId>rocketmq-client-java</artifactId>
       <version>5.2.2</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.rocketmq</groupId>
+      <artifactId>rocketmq-tools</artifactId>
+      <version>5.3.3</version>
     </dependency>
   </dependencies>
 </project>

@@ -34,8 +34,8 @@ final class Cluster {
     /** Both are null unless the broker has access control. */
     static final String ADMIN_KEYS = System.getenv("INTEROP_ADMIN_KEYS");
     static final RPCHook CLIENT_HOOK = hook(System.getenv("INTEROP_CLIENT_KEYS"));
+    static final boolean APACHE_BROKER = "apache".equals(System.getenv("INTEROP_BROKER_KIND"));
 
-    private static final boolean APACHE_BROKER = "apache".equals(System.getenv("INTEROP_BROKER_KIND"));
     private static final int NUDGE_MILLIS = 3000;
     private static final DefaultMQProducer ADMIN = new DefaultMQProducer("admin");
 

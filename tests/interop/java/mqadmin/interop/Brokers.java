@@ -18,9 +18,12 @@ final class Brokers {
         Mqadmin tool = new Mqadmin(f);
         f.createTopic(1);
         f.send(f.producer(), 1, numbered("m", 10));
-        tool.prints("brokerStatus -b @BROKER", "^brokerVersionDesc : V4_9_4$", "^msgPutTotalTodayNow : [1-9]\\d+$",
+        String version = Cluster.APACHE_BROKER ? "V4_9_4" : "V5_2_0";
+        tool.prints("brokerStatus -b @BROKER", "^brokerVersionDesc : " + version + "$",
+            "^msgPutTotalTodayNow : [1-9]\\d+$",
             "^commitLogMaxOffset : [1-9]\\d{3,}$", "^commitLogDiskRatio : [01]\\.\\d+$", "^bootTimestamp : \\d{13}$");
-        tool.prints("clusterList", "^@CLUSTER @NAME 0 @BROKER V4_9_4 \\d+\\.\\d\\d\\(\\d+,\\d+ms\\) \\d+\\.\\d\\d\\(");
+        tool.prints("clusterList",
+            "^@CLUSTER @NAME 0 @BROKER " + version + " \\d+\\.\\d\\d\\(\\d+,\\d+ms\\) \\d+\\.\\d\\d\\(");
         tool.prints("clusterList -m", "^@CLUSTER @NAME \\d+ \\d+ [1-9]\\d+ \\d+$");
     }
 

@@ -12,7 +12,9 @@ import static interop.Messages.sorted;
 import java.time.Duration;
 import java.util.List;
 import java.util.Map;
+import java.util.Objects;
 import java.util.concurrent.CopyOnWriteArrayList;
+import org.apache.rocketmq.client.apis.ClientConfiguration;
 import org.apache.rocketmq.client.apis.ClientException;
 import org.apache.rocketmq.client.apis.consumer.ConsumeResult;
 import org.apache.rocketmq.client.apis.consumer.FilterExpression;
@@ -24,14 +26,14 @@ import org.apache.rocketmq.client.apis.producer.Transaction;
 import org.apache.rocketmq.client.apis.producer.TransactionResolution;
 import org.apache.rocketmq.common.message.Message;
 import org.apache.rocketmq.common.message.MessageExt;
-import org.apache.rocketmq.remoting.protocol.subscription.SubscriptionGroupConfig;
 
 /** The gRPC SDK. */
 public final class Main {
     private Main() {}
 
     public static void main(String[] names) throws InterruptedException {
-        Runner.run(names, Main.class);
+        Runner.run(names, Main.class, Accounts.class, Clusters.class, Imports.class, Leases.class, Operators.class,
+            Proxied.class);
     }
 
     @Scenario
@@ -53,6 +55,54 @@ public final class Main {
         });
         consumer.ack(second);
         sdk.awaitNoLag();
+    }
+
+    /** Even the timeout is the default, which a busy machine can overrun. So each step insists. */
+    @Scenario
+    static void defaults(Fixture f) throws Exception {
+        Sdk sdk = new Sdk(f, ClientConfiguration.newBuilder().setEndpoints(Sdk.ENDPOINT).build());
+        SimpleConsumer consumer = await("a consumer", () -> sdk.simple(FilterExpression.SUB_ALL), Objects::nonNull);
+        Producer producer = await("a producer", sdk::producer, Objects::nonNull);
+        awaitEqual(List.of(), () -> consumer.receive(32, Sdk.SHORTEST), "the answer to a whole long poll");
+        await("a send", () -> producer.send(sdk.message("hello").build()), Objects::nonNull);
+        sdk.drain(consumer, List.of("hello"));
+    }
+
+    @Scenario
+    static void tagFilter(Fixture f) throws Exception {
+        Sdk sdk = new Sdk(f);
+        Producer producer = sdk.producer();
+        for (String tag : List.of("a", "b", "c")) {
+            producer.sendAsync(sdk.message(tag).setTag(tag).build()).get();
+        }
+        sdk.drain(sdk.simple(new FilterExpression("a || c")), List.of("a", "c"));
+    }
+
+    @Scenario
+    static void typeBindsOnlyGrpc(Fixture f) throws Exception {
+        Sdk sdk = new Sdk(f);
+        sdk.createTopic("FIFO");
+        Producer producer = sdk.producer();
+        String refusal = fails(Exception.class, () -> producer.send(sdk.message("normal").build())).toString();
+        require(refusal.contains("not match"), "the type is the reason: " + refusal);
+        producer.send(sdk.message("fifo").setMessageGroup("a").build());
+        f.send(f.producer(), 1, List.of("remoting"));
+        sdk.drain(sdk.simple(FilterExpression.SUB_ALL), List.of("fifo", "remoting"));
+    }
+
+    @Scenario
+    static void takesOverFromPulling(Fixture f) throws Exception {
+        Sdk sdk = new Sdk(f);
+        f.createTopic(2);
+        var producer = f.producer();
+        f.send(producer, 2, numbered("pulled", 4));
+        Inbox inbox = new Inbox();
+        var puller = f.consumer(consumer -> consumer.registerMessageListener(inbox.concurrently()));
+        inbox.awaitAll(numbered("pulled", 4));
+        awaitEqual(4L, () -> Cluster.committed(f.group, f.topic, 2), "the committed offsets");
+        puller.shutdown();
+        f.send(producer, 2, numbered("popped", 4));
+        sdk.drain(sdk.simple(FilterExpression.SUB_ALL), numbered("popped", 4));
     }
 
     @Scenario
@@ -82,7 +132,7 @@ public final class Main {
     @Scenario
     static void pushRetriesThenDeadLetter(Fixture f) throws Exception {
         Sdk sdk = new Sdk(f);
-        createGroup(f, false);
+        sdk.createGroup(false);
         List<String> seen = new CopyOnWriteArrayList<>();
         sdk.push(message -> {
             seen.add(Sdk.text(message) + message.getDeliveryAttempt());
@@ -100,7 +150,7 @@ public final class Main {
     static void fifoKeepsOrderPastFailures(Fixture f) throws Exception {
         Sdk sdk = new Sdk(f);
         f.createTopic(4);
-        createGroup(f, true);
+        sdk.createGroup(true);
         Producer producer = sdk.producer();
         List<String> groups = List.of("a", "b", "c");
         for (int i = 0; i < 40; i++) {
@@ -130,10 +180,13 @@ public final class Main {
     static void delayAndRecall(Fixture f) throws Exception {
         Sdk sdk = new Sdk(f);
         Producer producer = sdk.producer();
-        long due = System.currentTimeMillis() + 1500;
+        long inAnHour = System.currentTimeMillis() + Sdk.HOUR.toMillis();
+        var never = producer.send(sdk.message("never").setDeliveryTimestamp(inAnHour).build());
+        var recalled = producer.recallMessage(f.topic, never.getRecallHandle());
+        equal(never.getMessageId(), recalled.getMessageId(), "the recall");
+        // A message that is already due when it arrives gets no handle.
+        long due = System.currentTimeMillis() + 10_000;
         var soon = producer.send(sdk.message("soon").setDeliveryTimestamp(due).build());
-        var never = producer.send(sdk.message("never").setDeliveryTimestamp(due + 3_600_000).build());
-        equal(never.getMessageId(), producer.recallMessage(f.topic, never.getRecallHandle()).getMessageId(), "the recall");
         MessageView got = Sdk.receive(sdk.simple(FilterExpression.SUB_ALL), 1).get(0);
         equal(due, got.getDeliveryTimestamp().orElseThrow(), "the delivery time");
         require(System.currentTimeMillis() >= due, "never early");
@@ -158,14 +211,6 @@ public final class Main {
         }
         List<MessageView> got = Sdk.receive(sdk.simple(FilterExpression.SUB_ALL), 2);
         equal(List.of("committed", "orphan"), sorted(got.stream().map(Sdk::text).toList()), "the messages");
-    }
-
-    private static void createGroup(Fixture f, boolean isOrderly) throws Exception {
-        SubscriptionGroupConfig group = new SubscriptionGroupConfig();
-        group.setGroupName(f.group);
-        group.setRetryMaxTimes(1);
-        group.setConsumeMessageOrderly(isOrderly);
-        Cluster.api().createSubscriptionGroup(Cluster.BROKER, group, Check.PATIENCE_MILLIS);
     }
 
     private static void awaitDeadLetter(Fixture f, String text) throws InterruptedException {

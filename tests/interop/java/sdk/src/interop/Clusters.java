@@ -1,0 +1,143 @@
+package interop;
+
+import static interop.Check.await;
+import static interop.Check.awaitEqual;
+import static interop.Check.equal;
+import static interop.Messages.numbered;
+
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Objects;
+import java.util.concurrent.atomic.AtomicBoolean;
+import org.apache.rocketmq.client.apis.consumer.FilterExpression;
+import org.apache.rocketmq.client.apis.consumer.SimpleConsumer;
+import org.apache.rocketmq.client.apis.message.MessageView;
+import org.apache.rocketmq.client.apis.producer.Producer;
+import org.apache.rocketmq.client.apis.producer.Transaction;
+import org.apache.rocketmq.client.apis.producer.TransactionResolution;
+import org.apache.rocketmq.common.TopicConfig;
+
+/** The SDK on several brokers, and on brokers that are killed. Each scenario has a cluster to itself. */
+final class Clusters {
+    private interface Step {
+        void run() throws Exception;
+    }
+
+    private Clusters() {}
+
+    @Scenario
+    static void grpcTwoMasters(Fixture f) throws Exception {
+        for (String broker : listed("INTEROP_REPLICAS")) {
+            createTopic(f, broker);
+        }
+        awaitEqual(2, () -> Cluster.api().getTopicRouteInfoFromNameServer(f.topic, Check.PATIENCE_MILLIS)
+            .getQueueDatas().size(), "the brokers in the route");
+        List<Sdk> entries = listed("INTEROP_GRPC_ADDRS").stream().map(endpoint -> Sdk.at(f, endpoint)).toList();
+        Producer producer = entries.get(0).producer();
+        for (String text : numbered("m", 10)) {
+            producer.send(entries.get(0).message(text).build());
+        }
+        for (String broker : listed("INTEROP_REPLICAS")) {
+            var reply = Wire.pull(f.topic, 0, 0).call(broker, Check.PATIENCE_MILLIS);
+            equal(5, Wire.records(reply).size(), "the messages at " + broker);
+        }
+        Sdk other = entries.get(1);
+        other.drain(other.simple(FilterExpression.SUB_ALL), numbered("m", 10));
+    }
+
+    @Scenario
+    static void grpcRestart(Fixture f) throws Exception {
+        f.createTopic(1);
+        keepsItsWord(new Sdk(f), () -> Cluster.restartBroker("SIGKILL"));
+    }
+
+    /**
+     * The SDK ends a transaction at the address where it began, so that address moves to the new leader.
+     * Other clients have dialled a follower, and find the new leader by its routes.
+     */
+    @Scenario
+    static void grpcFailover(Fixture f) throws Exception {
+        createAtLeader(f);
+        Relay relay = new Relay(listed("INTEROP_GRPC_ADDRS").get(leader()));
+        try (Fixture other = new Fixture("followed")) {
+            Sdk sdk = Sdk.at(other, listed("INTEROP_GRPC_ADDRS").get((leader() + 1) % 3));
+            createAtLeader(other);
+            Producer producer = sdk.producer();
+            SimpleConsumer consumer = sdk.simple(FilterExpression.SUB_ALL);
+            insist("a send", () -> producer.send(sdk.message("before").build()));
+            keepsItsWord(Sdk.at(f, relay.address()), () -> {
+                Cluster.order("SIGKILL " + leader());
+                relay.leadTo(listed("INTEROP_GRPC_ADDRS").get(leader()));
+            });
+            insist("a send", () -> producer.send(sdk.message("later").build()));
+            sdk.drain(consumer, List.of("before", "later"));
+        }
+    }
+
+    /** Acks, leases, a recall and open transactions, all from before the crash, hold after it. */
+    private static void keepsItsWord(Sdk sdk, Step crash) throws Exception {
+        // In the end the checker would also commit a message whose rollback was forgotten.
+        AtomicBoolean answers = new AtomicBoolean();
+        Producer producer = sdk.producer(message -> answers.get() && !Sdk.text(message).equals("committed")
+            ? TransactionResolution.COMMIT : TransactionResolution.UNKNOWN);
+        SimpleConsumer consumer = sdk.simple(FilterExpression.SUB_ALL);
+        for (String text : numbered("m", 20)) {
+            producer.send(sdk.message(text).build());
+        }
+        List<MessageView> got = Sdk.receive(consumer, 20, Sdk.SHORTEST);
+        Transaction committed = begin(sdk, producer, "committed");
+        Transaction rolledBack = begin(sdk, producer, "rolled back");
+        begin(sdk, producer, "orphan");
+        long due = System.currentTimeMillis() + 20_000;
+        var recalled = producer.send(sdk.message("recalled").setDeliveryTimestamp(due).build());
+        producer.send(sdk.message("delayed").setDeliveryTimestamp(due + 100).build());
+        producer.recallMessage(sdk.f().topic, recalled.getRecallHandle());
+        // Every other one, so that no offset can stand for them.
+        List<String> expected = new ArrayList<>(List.of("committed", "delayed", "orphan"));
+        for (int i = 0; i < got.size(); i += 2) {
+            expected.add(Sdk.text(got.get(i)));
+            consumer.ack(got.get(i + 1));
+        }
+
+        crash.run();
+        insist("a rollback", rolledBack::rollback);
+        insist("a commit", committed::commit);
+        answers.set(true);
+        sdk.drain(consumer, expected);
+    }
+
+    private static void createAtLeader(Fixture f) throws InterruptedException {
+        insist("a leader that makes the topic", () -> createTopic(f, listed("INTEROP_REPLICAS").get(leader())));
+        Cluster.awaitRoute(f.topic, 1);
+    }
+
+    private static void createTopic(Fixture f, String broker) throws Exception {
+        TopicConfig topic = new TopicConfig(f.topic, 1, 1, Cluster.READ_WRITE);
+        Cluster.api().createTopic(broker, "TBW102", topic, Check.PATIENCE_MILLIS);
+    }
+
+    private static Transaction begin(Sdk sdk, Producer producer, String text) throws Exception {
+        Transaction transaction = producer.beginTransaction();
+        producer.send(sdk.message(text).build(), transaction);
+        return transaction;
+    }
+
+    /** The SDK fails at once while it waits to connect again. */
+    private static void insist(String what, Step step) throws InterruptedException {
+        await(what, () -> {
+            step.run();
+            return true;
+        }, done -> done);
+    }
+
+    /** The master's place among the brokers. */
+    private static int leader() throws InterruptedException {
+        String master = await("a master", () -> Cluster.api().getTopicRouteInfoFromNameServer("TBW102",
+            Check.PATIENCE_MILLIS).getBrokerDatas().get(0).getBrokerAddrs().get(0L), Objects::nonNull);
+        return listed("INTEROP_REPLICAS").indexOf(master);
+    }
+
+    private static List<String> listed(String variable) {
+        return List.of(System.getenv(variable).split(","));
+    }
+}
