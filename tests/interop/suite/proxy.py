@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import peers
+from . import peers, tls
 from .cluster import CLUSTER_NAME, HOST, Apache, Implementation, Server, free_port
 from .sealed import Sealed
 
@@ -50,6 +50,10 @@ class Proxied(Sealed):
             "remotingAccessAddr": HOST,
             "remotingListenPort": str(free_port()),
             "metricsPromExporterHost": HOST,
+            # It would make two keys of its own, which can take minutes on a busy machine.
+            "tlsTestModeEnable": "false",
+            "tlsCertPath": str(tls.FILES / "server.pem"),
+            "tlsKeyPath": str(tls.FILES / "server-plain.key"),
             # The broker can ask about a transaction only after this heartbeat.
             "transactionHeartbeatPeriodSecond": "1",
         }

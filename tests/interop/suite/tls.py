@@ -5,7 +5,7 @@ from pathlib import Path
 
 from .peers import REPOSITORY
 
-_FILES = REPOSITORY / "tests" / "tls" / "openssl"
+FILES = REPOSITORY / "tests" / "tls" / "openssl"
 
 
 def environment(home: Path) -> dict[str, str]:
@@ -18,10 +18,10 @@ def environment(home: Path) -> dict[str, str]:
     }
     for side in ("server", "client"):
         settings |= {
-            f"tls.{side}.certPath": str(_FILES / f"{side}.pem"),
-            f"tls.{side}.keyPath": str(_FILES / f"{side}.key"),
+            f"tls.{side}.certPath": str(FILES / f"{side}.pem"),
+            f"tls.{side}.keyPath": str(FILES / f"{side}.key"),
             f"tls.{side}.keyPassword": "123456",
-            f"tls.{side}.trustCertPath": str(_FILES / "ca.pem"),
+            f"tls.{side}.trustCertPath": str(FILES / "ca.pem"),
         }
     file = home / "tls.properties"
     file.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
@@ -34,5 +34,5 @@ def probe_context() -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = False
     context.verify_mode = ssl.CERT_NONE
-    context.load_cert_chain(_FILES / "client.pem", _FILES / "client-plain.key")
+    context.load_cert_chain(FILES / "client.pem", FILES / "client-plain.key")
     return context
