@@ -29,6 +29,8 @@ pub struct Produced<'a> {
     pub config: &'a BrokerConfig,
     /// For a timer message with a unique key.
     pub recall_handle: Option<&'a RecallHandle>,
+    /// For a half message that has a unique key.
+    pub transaction_id: Option<&'a str>,
 }
 
 /// Takes the result of one send, on the caller's core. It may run before [`Broker::produce`] returns.
@@ -81,19 +83,19 @@ impl Broker {
         check_replicated(self.store(append).await?.replicated)
     }
 
-    /// It has yet to be told where the message is stored.
     #[cold]
-    fn recall_handle(&self, append: &Append) -> Option<Box<RecallHandle>> {
-        let Deferral::Until(due) = append.deferral else {
-            return None;
-        };
-        let key = properties::get_str(&append.messages[0].properties, properties::UNIQUE_KEY);
-        Some(Box::new(RecallHandle {
-            topic: append.queue.topic.clone(),
-            broker_name: self.config().broker_name.clone(),
-            due,
-            unique_key: key.filter(|it| !it.contains(' '))?.to_owned(),
-            origin: None,
+    fn name_held(&self, append: &Append) -> Option<Box<HeldName>> {
+        let key = properties::get_str(&append.messages[0].properties, properties::UNIQUE_KEY)?;
+        Some(Box::new(match append.deferral {
+            Deferral::Until(due) if !key.contains(' ') => HeldName::Timer(RecallHandle {
+                topic: append.queue.topic.clone(),
+                broker_name: self.config().broker_name.clone(),
+                due,
+                unique_key: key.to_owned(),
+                origin: None,
+            }),
+            Deferral::Transaction { .. } => HeldName::Transaction(key.to_owned()),
+            _ => return None,
         }))
     }
 }
@@ -104,6 +106,13 @@ pub(super) fn check_replicated(replicated: Replicated) -> Result<()> {
         Replicated::NoSlave | Replicated::SlaveTimeout => Err(ErrorKind::NotReplicated
             .because("the master has stored this, but no slave has confirmed it")),
     }
+}
+
+/// What a producer is given to name a message that is held back.
+enum HeldName {
+    /// It has yet to be told where the message is stored.
+    Timer(RecallHandle),
+    Transaction(String),
 }
 
 /// A send that has yet to be answered.
@@ -121,7 +130,7 @@ impl<S: SendSink> Pending<S> {
         let has_room = broker.budgets[shard.index()].spend(cost);
         let handle = match append.deferral {
             Deferral::None => None,
-            _ => broker.recall_handle(&append),
+            _ => broker.name_held(&append),
         };
         let finish = move |result| {
             self.broker.budgets[shard.index()].refund(cost);
@@ -165,6 +174,7 @@ impl<S: SendSink> Pending<S> {
                         queue: &queue,
                         config: &self.broker.config(),
                         recall_handle: None,
+                        transaction_id: None,
                     }));
                     self.counted.end(Outcome::Nothing);
                 }
@@ -177,7 +187,7 @@ impl<S: SendSink> Pending<S> {
         self,
         queue: &QueueKey,
         bytes: usize,
-        mut handle: Option<Box<RecallHandle>>,
+        mut handle: Option<Box<HeldName>>,
         result: Result<Stored, AppendError>,
     ) {
         let stored = match &result {
@@ -185,14 +195,20 @@ impl<S: SendSink> Pending<S> {
             Err(error) => return self.refuse(error.clone().into()),
         };
         let config = &self.broker.config();
-        if let Some(handle) = &mut handle {
-            handle.origin = stored.physical_offsets.first().copied();
-        }
+        let (recall_handle, transaction_id) = match handle.as_deref_mut() {
+            None => (None, None),
+            Some(HeldName::Timer(handle)) => {
+                handle.origin = stored.physical_offsets.first().copied();
+                (Some(&*handle), None)
+            }
+            Some(HeldName::Transaction(key)) => (None, Some(key.as_str())),
+        };
         (self.sink)(Ok(Produced {
             stored,
             queue,
             config,
-            recall_handle: handle.as_deref(),
+            recall_handle,
+            transaction_id,
         }));
         let moved = Outcome::moved(&queue.topic, stored.physical_offsets.len(), bytes);
         self.counted.end(moved);

@@ -166,6 +166,8 @@ pub struct SendReply<'a> {
     pub region: &'a str,
     pub trace_on: bool,
     pub recall_handle: Option<&'a RecallHandle>,
+    /// A half message's unique key, without which Apache's proxy cannot end the transaction.
+    pub transaction_id: Option<&'a str>,
 }
 
 impl Reply for SendReply<'_> {
@@ -177,6 +179,7 @@ impl Reply for SendReply<'_> {
             .known_field("MSG_REGION", self.region)
             .known_field("TRACE_ON", self.trace_on)
             .optional_field("recallHandle", self.recall_handle.map(ToString::to_string))
+            .optional_field("transactionId", self.transaction_id)
             .finish(&[]);
     }
 }

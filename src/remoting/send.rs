@@ -136,6 +136,7 @@ fn encode(produced: Produced<'_>) -> SendReply<'_> {
         region: &config.region_id,
         trace_on: config.trace_on,
         recall_handle: produced.recall_handle,
+        transaction_id: produced.transaction_id,
     }
 }
 

@@ -6,7 +6,7 @@ use corestage_shards::Timestamp;
 use crate::apache::{Apache, Letter, SCHEDULE, Stored, letter};
 use crate::common::wait_until;
 use crate::traffic::{GROUP, Message, PRODUCERS, User, draft};
-use crate::{TOPIC, assert_refused, dues, import, target};
+use crate::{TOPIC, dues, import, target};
 
 const WHEEL: &str = "rmq_sys_wheel_timer";
 const HOUR: i64 = 3_600_000;

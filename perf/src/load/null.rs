@@ -144,6 +144,7 @@ impl Answers {
             region: "DefaultRegion",
             trace_on: true,
             recall_handle: None,
+            transaction_id: None,
         }
         .encode(to, out);
         Ok(())

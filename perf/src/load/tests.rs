@@ -107,6 +107,7 @@ impl Broker {
             region: "here",
             trace_on: false,
             recall_handle: None,
+            transaction_id: None,
         }
         .encode(to, out);
     }

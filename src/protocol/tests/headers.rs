@@ -221,6 +221,7 @@ fn replies_have_the_fields_of_apaches() {
                 region: "DefaultRegion",
                 trace_on: true,
                 recall_handle: None,
+                transaction_id: None,
             };
             let frame = decode(&encoded(reply, encoding));
             assert_eq!(fields(&frame), fields(&response(code)));
