@@ -9,6 +9,8 @@ mod grpc_client;
 mod recall;
 #[path = "pop/renewals.rs"]
 mod renewals;
+#[path = "pop/tools.rs"]
+mod tools;
 mod traffic;
 
 use std::collections::BTreeSet;
@@ -411,5 +413,24 @@ fn the_request_mode_outlasts_an_update_and_a_restart() {
     assert_eq!(
         (&only["mode"], &only["messageQueue"]["queueId"]),
         (&json!("POP"), &json!(-1))
+    );
+}
+
+/// Apache's proxy ends a transaction by it.
+#[test]
+fn the_answer_to_a_half_message_has_its_unique_key_as_the_transactions_id() {
+    let node = broker().start();
+    let mut user = User::of(&node);
+    let plain = draft("T", 0, "m").with("UNIQ_KEY", "key");
+    let mut id_of = |draft| {
+        user.try_produce(&draft)
+            .unwrap()
+            .optional::<String>("transactionId")
+            .unwrap()
+    };
+    assert_eq!(id_of(plain), None);
+    assert_eq!(
+        id_of(draft("T", 0, "m").with("UNIQ_KEY", "key").half()).unwrap(),
+        "key"
     );
 }

@@ -42,6 +42,10 @@ enum Action {
         /// What clients may do with it [default: read-write]
         #[arg(long)]
         permission: Option<Permission>,
+        /// The only kind of message that gRPC producers may send to it [default: mixed]
+        #[arg(long, value_name = "TYPE", ignore_case = true)]
+        #[arg(value_parser = ["normal", "fifo", "delay", "transaction", "mixed"])]
+        message_type: Option<String>,
         /// Take queues away even if they hold messages that have not been read
         #[arg(long, requires = "update")]
         force: bool,
@@ -84,6 +88,7 @@ pub(super) fn run(args: TopicArgs) -> Done {
             topic,
             queues,
             permission,
+            message_type,
             force,
             create,
         } => {
@@ -91,6 +96,10 @@ pub(super) fn run(args: TopicArgs) -> Done {
                 config.read_queue_nums = queues.unwrap_or(config.read_queue_nums);
                 config.write_queue_nums = queues.unwrap_or(config.write_queue_nums);
                 config.perm = permission.map_or(config.perm, |it| Perm(it as u32));
+                if let Some(name) = &message_type {
+                    let attribute = TopicConfig::MESSAGE_TYPE.into();
+                    (config.attributes).insert(attribute, name.to_uppercase().into());
+                }
             };
             let created =
                 create.apply(session, &topic, edit, |cluster, broker, old, new| match old
@@ -132,7 +141,14 @@ impl Settings for TopicConfig {
             (read, write) if read == write => counted(read, "queue"),
             (read, write) => format!("{read} read and {write} write queues"),
         };
-        format!("{queues}, {}", permission(self.perm))
+        let only = self
+            .message_type()
+            .map(|it| format!(", for {it:?} messages").to_lowercase());
+        format!(
+            "{queues}, {}{}",
+            permission(self.perm),
+            only.unwrap_or_default()
+        )
     }
 }
 

@@ -118,6 +118,8 @@ impl TopicConfig {
     pub const UNIT: i32 = 1;
     pub const UNIT_SUBSCRIBED: i32 = 2;
 
+    pub const MESSAGE_TYPE: &str = "message.type";
+
     /// That of a topic which is made because a client uses it.
     pub fn sys_flag_for(name: &str, unit_mode: bool) -> i32 {
         match unit_mode {
@@ -129,7 +131,7 @@ impl TopicConfig {
 
     /// `None` if it is `MIXED` or has none.
     pub fn message_type(&self) -> Option<MessageType> {
-        Some(match self.attributes.get("message.type")?.as_str() {
+        Some(match self.attributes.get(Self::MESSAGE_TYPE)?.as_str() {
             "NORMAL" => MessageType::Normal,
             "FIFO" => MessageType::Fifo,
             "DELAY" => MessageType::Delay,

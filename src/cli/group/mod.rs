@@ -38,6 +38,9 @@ enum Action {
         /// Whether the group may consume [default: true]
         #[arg(long, value_name = "BOOL", action = ArgAction::Set)]
         enabled: Option<bool>,
+        /// Whether its gRPC consumers get each message group's messages in order [default: false]
+        #[arg(long, value_name = "BOOL", action = ArgAction::Set)]
+        orderly: Option<bool>,
         #[command(flatten)]
         create: CreateArgs,
     },
@@ -81,11 +84,13 @@ pub(super) fn run(args: GroupArgs) -> Done {
             group,
             retries,
             enabled,
+            orderly,
             create,
         } => {
             let edit = |config: &mut SubscriptionGroupConfig| {
                 config.retry_max_times = retries.unwrap_or(config.retry_max_times);
                 config.consume_enable = enabled.unwrap_or(config.consume_enable);
+                config.consume_message_orderly = orderly.unwrap_or(config.consume_message_orderly);
             };
             let created = create.apply(session, &group, edit, |cluster, broker, _, new| {
                 Ok(cluster.put_group(broker.master()?, new)?)
@@ -116,7 +121,12 @@ impl Settings for SubscriptionGroupConfig {
             true => "enabled",
             false => "disabled",
         };
-        format!("a retry limit of {}, {state}", self.retry_max_times)
+        let order = if self.consume_message_orderly {
+            ", orderly"
+        } else {
+            ""
+        };
+        format!("a retry limit of {}, {state}{order}", self.retry_max_times)
     }
 }
 

@@ -111,6 +111,8 @@ impl Cluster {
 
     /// The attributes stay as the broker has them.
     pub fn put_topic(&mut self, address: &str, topic: &TopicConfig) -> Result<()> {
+        let message_type = topic.attributes.get(TopicConfig::MESSAGE_TYPE);
+        let attributes = message_type.map(|it| format!("+{}={it}", TopicConfig::MESSAGE_TYPE));
         let request = Request::new(RequestCode::UPDATE_AND_CREATE_TOPIC)
             .field("topic", &topic.topic_name)
             .field("defaultTopic", names::AUTO_CREATE_TOPIC)
@@ -119,6 +121,7 @@ impl Cluster {
             .field("perm", topic.perm.0)
             .field("topicFilterType", topic.topic_filter_type.name())
             .field("topicSysFlag", topic.topic_sys_flag)
+            .optional_field("attributes", attributes)
             .field("order", topic.order);
         self.call(address, &request).map(drop)
     }
