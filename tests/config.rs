@@ -127,6 +127,40 @@ fn a_promise_that_cannot_be_kept_stops_start_up() {
 }
 
 #[test]
+fn a_config_for_a_controller_or_a_quorum_is_told_the_lines_of_a_raft_group() {
+    for keys in [
+        "enableControllerMode=true\ncontrollerAddr=c:9878",
+        "controllerAddr=c:9878",
+        "inSyncReplicas=2",
+    ] {
+        let own = "brokerName=orders\nbrokerIP1=127.0.0.1\n";
+        let error = load(format!("{own}{keys}")).unwrap_err().to_string();
+        assert!(error.contains("three members"), "{error}");
+        let mut names = keys.lines().map(|it| it.split('=').next().unwrap());
+        assert!(names.all(|it| error.contains(it)), "{error}");
+        let lines = error
+            .split_once("in the last: ")
+            .unwrap()
+            .1
+            .split_once(". ")
+            .unwrap()
+            .0;
+        let lines = lines.replace(' ', "\n").replace("_HOST", ".example");
+        let config = load(format!("{own}{lines}")).unwrap().config;
+        assert_eq!(
+            (&*config.dleger_group, config.member_names().len()),
+            ("orders", 3)
+        );
+    }
+    let namesrv = with_assignments(&["enableControllerInNamesrv=true", "controllerDLegerGroup=g"]);
+    let notes = namesrv.load_namesrv().unwrap().notes;
+    assert!(
+        format!("{notes:?}").contains("needs no controller"),
+        "{notes:?}"
+    );
+}
+
+#[test]
 fn replication_keys_that_do_not_fit_together_stop_start_up() {
     let group = "enableDLegerCommitLog=true\ndLegerPeers=n10-a-b:3;n0-a:1;n9-a:2\n";
     for text in [

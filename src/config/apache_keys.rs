@@ -34,7 +34,8 @@ pub(super) const UNSUPPORTED: &[Unsupported] = &[
     lacking("quorum writes outside a Raft group", &["totalReplicas", "inSyncReplicas", "minInSyncReplicas"], &["1"]).guarding(),
     lacking("5.x's replication modes", &["allAckInSyncStateSet", "duplicationEnable"], &["false"]).guarding(),
     lacking("a slave acting as master", &["enableSlaveActingMaster", "enableRemoteEscape", "supportActingMaster"], &["false"]).guarding(),
-    lacking("controller mode", &["enableControllerMode", "enableControllerInNamesrv"], &["false"]).guarding(),
+    lacking("controller mode", &["enableControllerMode"], &["false"]).guarding(),
+    lacking("controller mode", &["controllerAddr"], &[""]),
     lacking("light message queues", &["enableLmq", "enableMultiDispatch"], &["false"]),
     lacking("store plug-ins", &["messageStorePlugIn"], &[""]),
     lacking("filter servers", &["filterServerNums"], &["0"]),
@@ -48,6 +49,16 @@ pub(super) const UNSUPPORTED: &[Unsupported] = &[
     lacking("routes from another cluster", &["clusterTest"], &["false"]),
     lacking("hiding the topic list", &["enableAllTopicList", "enableTopicList"], &["true"]).guarding(),
     lacking("a choice of TLS versions or cipher suites", &["tls.protocols", "tls.ciphers"], &[""]).guarding(),
+];
+
+/// Those of them for which a broker is told the lines of a Raft group.
+pub(super) const REPLACED_BY_RAFT: &[&str] = &[
+    "enableControllerMode",
+    "controllerAddr",
+    "totalReplicas",
+    "inSyncReplicas",
+    "minInSyncReplicas",
+    "allAckInSyncStateSet",
 ];
 
 pub(super) fn unsupported(key: &str) -> Option<&'static Unsupported> {

@@ -9,7 +9,8 @@ use super::properties::{self, Entry};
 use super::table::Table;
 use super::unknown_keys::{self, Guarded};
 use super::{
-    BrokerConfig, NamesrvConfig, Sources, TlsConfig, TlsMode, acl, apache_keys, replication, tls,
+    BrokerConfig, NamesrvConfig, Sources, TlsConfig, TlsMode, acl, apache_keys, controller,
+    replication, tls,
 };
 
 /// The file that RocketMQ writes has hundreds of keys without effect.
@@ -29,6 +30,7 @@ impl Sources {
     pub fn load_broker(&self) -> Result<Loaded<BrokerConfig>, ConfigError> {
         let (mut config, mut notes) = (BrokerConfig::default(), Vec::new());
         let entries = self.gather(self.java_properties()?, &mut notes)?;
+        controller::refuse(&entries)?;
         config.tls = self.read(&entries, Guarded::all_of(&config), &mut notes, |entry| {
             config.configure(&entry.key, entry)
         })?;
@@ -42,6 +44,7 @@ impl Sources {
         config.tls = self.read(&entries, Guarded::all_of(&config), &mut notes, |entry| {
             config.configure(&entry.key, entry)
         })?;
+        controller::note_needless(&entries, &mut notes);
         listeners::complete_namesrv(&mut config, &mut notes);
         Ok(Loaded { config, notes })
     }
@@ -63,6 +66,8 @@ impl Sources {
         }
         let mut notes = Vec::new();
         let entries = self.gather(Vec::new(), &mut notes)?;
+        controller::refuse(&entries)?;
+        controller::note_needless(&entries, &mut notes);
         let tls = self.read(&entries, guarded, &mut notes, |entry| {
             let for_namesrv = match entry.key.as_str() {
                 NAMESRV_LISTEN_PORT => namesrv.configure("listenPort", entry)?,

@@ -10,6 +10,7 @@ mod acl;
 mod addresses;
 mod apache_keys;
 mod broker;
+mod controller;
 mod error;
 mod host;
 mod java;
