@@ -50,6 +50,11 @@ final class Proxied {
         Main.delayAndRecall(prepared(f, "DELAY"));
     }
 
+    @Scenario
+    static void proxyTransactions(Fixture f) throws Exception {
+        Main.transactions(prepared(f, "TRANSACTION"));
+    }
+
     private static Fixture prepared(Fixture f, String messageType) throws Exception {
         Sdk sdk = new Sdk(f);
         sdk.createTopic(messageType);
