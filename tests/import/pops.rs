@@ -127,6 +127,10 @@ fn a_checkpoint_that_cannot_be_followed_stops_the_import() {
     let mut old = source(json!({}));
     old.fill(TOPIC, 0, "m", 1);
     old.put(&note("ck", (TOPIC, 1, 1), json!({"n": 1})));
+    // It may be from before the topic was deleted and made again.
+    assert_eq!(import(old.root(), &target(), &[])["unacknowledged"], 0);
+    old.dispatches = false;
+    old.fill(TOPIC, 0, "unlisted", 1);
     assert_refused(old.root(), &target(), &[], "consume queue");
     old.put(&letter(REVIVE, 0, "{").with("TAGS", "ck"));
     assert_refused(old.root(), &target(), &[], "of POP is unreadable");

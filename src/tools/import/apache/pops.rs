@@ -63,8 +63,6 @@ pub(super) struct Pops {
     open: BTreeMap<(Group, QueueKey), Deliveries>,
     /// Each message with its group, and whether its last delivery is yet to be counted in its record.
     owed: BTreeMap<(LogPosition, Group), bool>,
-    /// Of the first queue of each retry topic.
-    ends: HashMap<Topic, QueueOffset>,
 }
 
 impl Pops {
@@ -101,16 +99,10 @@ impl Pops {
 
     /// Takes each message that is carried over.
     pub fn queued(&mut self, record: &Record<'_>, at: LogPosition, metadata: &Metadata) {
-        if !record.topic.starts_with(names::RETRY_PREFIX) {
-            return;
-        }
-        if let Some((group, _)) = metadata.pop_retry(record.topic) {
-            let next = metadata.offset(record.topic, group, record.queue_id);
-            if next <= Some(record.queue_offset) {
-                self.owed.insert((at, Group::new(group)), false);
-            }
-        } else if record.queue_id == QueueId(0) {
-            (self.ends).insert(Topic::new(record.topic), record.queue_offset + 1);
+        if let Some((group, _)) = metadata.pop_retry(record.topic)
+            && metadata.offset(record.topic, group, record.queue_id) <= Some(record.queue_offset)
+        {
+            self.owed.insert((at, Group::new(group)), false);
         }
     }
 
@@ -132,6 +124,7 @@ impl Pops {
                 self.owed.insert((at, group.clone()), true);
             }
         }
+        let mut ends = HashMap::default();
         for ((at, group), is_uncounted) in self.owed {
             let record = reader.record(at)?;
             let origin = metadata
@@ -149,8 +142,10 @@ impl Pops {
             }
             let queue = QueueKey::new(&names::retry_topic(group.as_str()), 0);
             let first = metadata.ensure_retries(group.as_str());
-            let end = self.ends.entry(queue.topic.clone()).or_default();
-            let queue_offset = first.max(*end).max(queues.listed_end(&queue));
+            let end = ends
+                .entry(queue.topic.clone())
+                .or_insert(queues.end(&queue));
+            let queue_offset = first.max(*end);
             *end = queue_offset + 1;
             let copy = Record {
                 topic: queue.topic.as_str(),

@@ -94,6 +94,8 @@ struct Queue {
     listing: Listing,
     /// What the log has given for the listing's sum.
     sum: u64,
+    /// Of the records so far that the listing lacks.
+    unlisted_end: QueueOffset,
 }
 
 impl TopicQueues {
@@ -157,7 +159,13 @@ impl Queues {
                 let topic = topics.entry(Topic::new(&name));
                 let topic = topic.or_insert_with(|| TopicQueues::new(&name, false));
                 topic.oldest = topic.oldest.into_iter().chain(listing.oldest).min();
-                topic.queues.insert(id, Queue { listing, sum: 0 });
+                topic.queues.insert(
+                    id,
+                    Queue {
+                        listing,
+                        ..Queue::default()
+                    },
+                );
             }
         }
         Ok(Self {
@@ -232,21 +240,25 @@ impl Queues {
         }
     }
 
-    pub fn listed_end(&self, queue: &QueueKey) -> QueueOffset {
-        self.listing(queue)
-            .map_or(QueueOffset(0), |it| it.offsets.end)
+    /// Call it after the last record.
+    pub fn end(&self, queue: &QueueKey) -> QueueOffset {
+        self.find(queue).map_or(QueueOffset(0), |it| {
+            it.unlisted_end.max(it.listing.offsets.end)
+        })
     }
 
-    /// Where those of the messages lie that the log still has. They were served, so their consume queue must have reached them.
+    /// Where those of the messages lie that the queue has. They were served, so their consume queue must have reached them.
     pub fn positions(
         &self,
         queue: &QueueKey,
         mut offsets: BTreeSet<QueueOffset>,
     ) -> Result<Vec<LogPosition>> {
-        let Some(listing) = self.listing(queue) else {
+        let Some(Queue { listing, .. }) = self.find(queue) else {
             return Ok(Vec::new());
         };
-        offsets = offsets.split_off(&listing.offsets.start);
+        // Those before have expired, and those after are of an earlier life of the topic.
+        let held = listing.offsets.start..self.end(queue);
+        offsets.retain(|it| held.contains(it));
         let directory = self.directory.join(format!("{}/{}", queue.topic, queue.id));
         let (mut rows, mut positions) = (Rows::open(&directory)?, Vec::new());
         while !offsets.is_empty() {
@@ -257,15 +269,8 @@ impl Queues {
         Ok(positions)
     }
 
-    fn listing(&self, queue: &QueueKey) -> Option<&Listing> {
-        Some(
-            &self
-                .topics
-                .get(&queue.topic)?
-                .queues
-                .get(&queue.id)?
-                .listing,
-        )
+    fn find(&self, queue: &QueueKey) -> Option<&Queue> {
+        self.topics.get(&queue.topic)?.queues.get(&queue.id)
     }
 
     pub fn listed_messages(&self) -> u64 {
@@ -313,6 +318,8 @@ impl Queues {
                 topic.was_made_anew = Some(true);
             } else if at <= last {
                 queue.sum = queue.sum.wrapping_add(mix(at));
+            } else {
+                queue.unlisted_end = record.queue_offset + 1;
             }
             return Ok((topic.kind, is_live));
         }
@@ -330,7 +337,8 @@ impl Queues {
         };
         if is_live && !topic.kind.is_bookkeeping() {
             self.unlisted += u64::from(at < self.dispatched || !self.was_killed);
-            topic.queues.entry(record.queue_id).or_default();
+            let queue = topic.queues.entry(record.queue_id).or_default();
+            queue.unlisted_end = record.queue_offset + 1;
         }
         Ok((topic.kind, is_live))
     }
