@@ -434,3 +434,20 @@ fn the_answer_to_a_half_message_has_its_unique_key_as_the_transactions_id() {
         "key"
     );
 }
+
+#[test]
+fn acks_that_arrive_together_each_get_their_own_answer() {
+    let mut node = broker().start();
+    let mut user = User::of(&node);
+    user.fill(1, "a b c");
+    let popped = user.pop_all(pop());
+    user.call_ok(&hide(&popped[1], HOUR)).unwrap();
+    let opaques = [0, 1, 0, 2].map(|it| user.send(&ack(&popped[it])).unwrap());
+    assert_eq!(
+        opaques.map(|it| user.response(it).unwrap().response_code().0),
+        [0, 208, 0, 0]
+    );
+    node.kill();
+    node.restart();
+    assert_eq!(User::of(&node).lag_and_in_flight(), (1, 1));
+}

@@ -95,6 +95,7 @@ pub struct Broker {
     filters: Expressions,
     copies: Semaphore,
     lines: pop::Lines,
+    acks: pop::Acks,
     routes: RouteFinder,
     tasks: TaskGroup,
 }
@@ -128,6 +129,7 @@ impl Broker {
             buffers: PropertyBuffers::default(),
             filters: Expressions::new(router.config().expression_bytes_max()),
             copies: Semaphore::new(COPIES_MAX),
+            acks: pop::Acks::default(),
             lines: pop::Lines::default(),
             routes: RouteFinder::default(),
             tasks: TaskGroup::default(),

@@ -4,6 +4,7 @@
 //! - Nothing is leased during a wait. A [`Line`] watches the shards, and the pop then asks again, under the
 //!   permissions and the subscriptions that hold by then.
 
+mod acks;
 mod lines;
 mod receipts;
 
@@ -17,6 +18,7 @@ use corestage_shards::{
     QueueKey, Selection, SelectionId, ShardError, ShardId, Topic, runtime,
 };
 
+pub(super) use self::acks::Acks;
 pub(super) use self::lines::Lines;
 use self::lines::{Line, Wanted};
 use super::expressions::Expression;

@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::{Context, Waker};
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
@@ -166,11 +167,18 @@ impl Output {
         self.stream.send_data(bytes, false).is_ok()
     }
 
-    pub fn end(self, code: u8) {
+    /// Whether the client has given the call up before all of the answer was written.
+    pub fn was_cut_off(&mut self) -> bool {
+        let context = &mut Context::from_waker(Waker::noop());
+        self.stream.poll_reset(context).is_ready()
+    }
+
+    /// It does nothing to an answer that has ended.
+    pub fn end(&mut self, code: u8) {
         self.fail(code, "");
     }
 
-    pub fn fail(mut self, code: u8, why: &str) {
+    pub fn fail(&mut self, code: u8, why: &str) {
         let mut trailers = HeaderMap::new();
         let plain = why.replace(|c: char| c == '%' || !(' '..='~').contains(&c), "?");
         if let Some(why) = HeaderValue::try_from(plain)

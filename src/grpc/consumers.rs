@@ -4,11 +4,11 @@ use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use corestage_shards::record::sys_flag;
+use corestage_shards::signal::completion;
 use corestage_shards::{
     AttemptId, Group, LeaseChange, LeasedMessage, QueueId, Receipt, Timestamp, Topic, properties,
     runtime,
 };
-use futures_util::future::join_all;
 
 use super::call::frame;
 use super::client::Client;
@@ -224,7 +224,13 @@ fn encode_messages(
     topic: &Topic,
     invisible: Duration,
 ) -> Vec<u8> {
-    let (mut frames, mut inflated_bytes_left) = (Vec::new(), INFLATED_BYTES_MAX);
+    /// About what a message has beside its record.
+    const EXTRA_BYTES: usize = 192;
+    let bytes = given
+        .iter()
+        .map(|it| it.0.record().size() + EXTRA_BYTES)
+        .sum();
+    let (mut frames, mut inflated_bytes_left) = (Vec::with_capacity(bytes), INFLATED_BYTES_MAX);
     let mut put = |status, message, delivery_timestamp| {
         frame(
             &ReceiveMessageResponse {
@@ -280,25 +286,25 @@ pub async fn ack(call: &Call, request: AckMessageRequest) -> Result<AckMessageRe
             Code::BAD_REQUEST.because(format_args!("a request has at most {ACKS_MAX} acks"))
         );
     }
-    let ack = async |AckMessageEntry {
-                         message_id,
-                         receipt_handle,
-                     }| {
-        let acked = async {
-            let handle = take_back(call, &receipt_handle, group, topic)?;
-            let place = handle.place(group, topic);
-            Ok((call
-                .broker
-                .change_lease(&call.who, place, handle.receipt, LeaseChange::Ack))
-            .await?)
-        };
-        AckMessageResultEntry {
-            status: acked.await.map_or_else(Some, |_| ok()),
-            message_id,
-            receipt_handle,
-        }
+    let submit = |entry: &AckMessageEntry| {
+        let handle = take_back(call, &entry.receipt_handle, group, topic)?;
+        let (sink, acked) = completion();
+        (call.broker).ack(&call.who, handle.place(group, topic), handle.receipt, sink);
+        Ok(acked)
     };
-    let entries = join_all(request.entries.into_iter().map(ack)).await;
+    let pending = Vec::from_iter(request.entries.iter().map(submit));
+    let mut entries = Vec::with_capacity(pending.len());
+    for (entry, pending) in request.entries.into_iter().zip(pending) {
+        let acked: Result<(), Status> = match pending {
+            Ok(acked) => acked.await.map_err(Status::from),
+            Err(status) => Err(status),
+        };
+        entries.push(AckMessageResultEntry {
+            status: acked.map_or_else(Some, |()| ok()),
+            message_id: entry.message_id,
+            receipt_handle: entry.receipt_handle,
+        });
+    }
     Ok(AckMessageResponse {
         status: overall(entries.iter().map(|it| &it.status)),
         entries,

@@ -82,25 +82,36 @@ pub async fn serve(
     // Every answer has its status in its first field.
     let failed = |status| Some((framed(&Outcome::from(status)), None));
     let answer = answer.await.unwrap_or_else(failed);
-    let output = Output::begin(&mut respond, &connection.reader);
-    drop(respond);
-    let Some((frames, renewed)) = answer else {
-        return output
-            .into_iter()
-            .for_each(|it| it.end(call::UNIMPLEMENTED));
+    let Some(mut output) = Output::begin(&mut respond, &connection.reader) else {
+        let renewed = answer.and_then(|it| it.1);
+        return renewed.into_iter().for_each(Renewed::give_up);
     };
-    let (unwritten, written) = renewed.as_ref().map(|_| oneshot::channel()).unzip();
-    if let Some(mut output) = output {
-        output.send_watched(frames, unwritten);
+    match answer {
+        None => output.end(call::UNIMPLEMENTED),
+        Some((frames, None)) => {
+            output.send(frames);
+            output.end(call::OK);
+        }
+        Some((frames, Some(renewed))) => {
+            Box::pin(deliver(connection, output, frames, renewed)).await
+        }
+    }
+}
+
+/// Sends a push consumer its messages, and finds out whether it has got them.
+async fn deliver(connection: &Connection, mut output: Output, frames: Vec<u8>, renewed: Renewed) {
+    let (unwritten, written) = oneshot::channel();
+    output.send_watched(frames, Some(unwritten));
+    let has_arrived = async {
+        written.await.ok();
+        // Once the stream has been ended, the library no longer tells of its reset.
+        let is_whole = !output.was_cut_off();
         output.end(call::OK);
-    }
-    if let Some((renewed, written)) = renewed.zip(written) {
-        let has_arrived = async {
-            written.await.ok();
-            connection.pings.round_trip().await;
-        };
-        Box::pin(renewed.keep_if(has_arrived)).await;
-    }
+        connection.pings.round_trip().await;
+        is_whole
+    };
+    renewed.keep_if(has_arrived).await;
+    output.end(call::OK);
 }
 
 /// Only this call waits, so only this one is dropped with its stream.

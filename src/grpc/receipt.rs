@@ -47,5 +47,9 @@ impl ReceiptHandle {
 }
 
 fn checksum(fields: &str, group: &Group, topic: &Topic) -> u32 {
-    crc32fast::hash(format!("{fields} {group} {topic}").as_bytes())
+    let mut sum = crc32fast::Hasher::new();
+    for part in [fields, " ", group.as_str(), " ", topic.as_str()] {
+        sum.update(part.as_bytes());
+    }
+    sum.finalize()
 }

@@ -4,6 +4,7 @@ use bytes::Bytes;
 use corestage_shards::record::{Record, sys_flag};
 use corestage_shards::{Timestamp, properties};
 use md5::{Digest as _, Md5};
+use smallvec::SmallVec;
 
 use super::messages::*;
 use super::status::Code;
@@ -147,12 +148,17 @@ pub fn to_properties(
 /// A compressed body is inflated, since no codec suits all SDKs, as long as `inflated_bytes_left` lasts.
 pub fn to_message(record: &Record<'_>, topic: &str, inflated_bytes_left: &mut usize) -> Message {
     let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-    let get = |name| properties::get(record.properties, name).map(text);
+    let pairs = SmallVec::<[_; 16]>::from_iter(properties::pairs(record.properties));
+    // Of two with one name, the last counts.
+    let get = |name: &str| {
+        pairs
+            .iter()
+            .rfind(|it| it.0 == name.as_bytes())
+            .map(|it| text(it.1))
+    };
     let (body, body_encoding) = body_of(record, inflated_bytes_left);
     let due = [TIMER_DUE_TIME, TIMER_DELIVER_TIME].into_iter();
-    let due = due
-        .filter_map(|name| number(record.properties, name))
-        .next();
+    let due = due.filter_map(|name| get(name)?.parse().ok()).next();
     let is_dead = record.topic.starts_with(names::DLQ_PREFIX);
     let message_id =
         get(properties::UNIQUE_KEY).unwrap_or_else(|| MessageId::of(record).to_string());
@@ -190,16 +196,18 @@ pub fn to_message(record: &Record<'_>, topic: &str, inflated_bytes_left: &mut us
         ..SystemProperties::default()
     };
     system.message_type = message_type_number(message_type(&system));
-    let pairs = properties::pairs(record.properties).map(|(name, value)| Property {
+    let is_users =
+        |name: &str| !is_reserved(name) && ![SHARDING_KEY, TRACE_CONTEXT].contains(&name);
+    let of_user = pairs
+        .iter()
+        .filter(|it| is_users(&String::from_utf8_lossy(it.0)));
+    let of_user = of_user.map(|(name, value)| Property {
         name: text(name),
         value: text(value),
     });
-    let is_users = |it: &Property| {
-        !is_reserved(&it.name) && ![SHARDING_KEY, TRACE_CONTEXT].contains(&&*it.name)
-    };
     Message {
         topic: Resource::named(topic),
-        user_properties: pairs.filter(is_users).collect(),
+        user_properties: of_user.collect(),
         system_properties: Some(system),
         body,
     }

@@ -51,12 +51,16 @@ pub struct Renewed {
 
 impl Renewed {
     /// A client throws away an answer that is late. Its leases must run out, or its messages would be hidden for hours.
-    pub async fn keep_if(self, has_arrived: impl Future<Output = ()>) {
+    pub async fn keep_if(self, has_arrived: impl Future<Output = bool>) {
         let time = self.time_left.min(self.renewals.invisible());
-        if runtime::timeout(time, has_arrived).await.is_none() {
-            for (place, receipt) in self.leases {
-                self.renewals.remove(place, receipt);
-            }
+        if runtime::timeout(time, has_arrived).await != Some(true) {
+            self.give_up();
+        }
+    }
+
+    pub fn give_up(self) {
+        for (place, receipt) in self.leases {
+            self.renewals.remove(place, receipt);
         }
     }
 }

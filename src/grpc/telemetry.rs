@@ -72,7 +72,7 @@ pub async fn serve(
         let mut current = client.channel.telemetry.borrow_mut();
         current.take_if(|it| Rc::ptr_eq(it, &output));
     }
-    let Some(output) = Rc::into_inner(output).map(RefCell::into_inner) else {
+    let Some(mut output) = Rc::into_inner(output).map(RefCell::into_inner) else {
         return;
     };
     match ended {

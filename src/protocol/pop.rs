@@ -60,29 +60,28 @@ pub struct PopReply<'a> {
 
 impl Reply for PopReply<'_> {
     fn encode(&self, to: ReplyTo, out: &mut Vec<u8>) {
-        let (mut body, mut lease) = (Vec::new(), self.messages.first().map(|it| it.lease));
-        let mut offsets = BTreeMap::<QueueId, Vec<String>>::new();
-        for message in self.messages {
-            let mut record = message.record();
-            record.reconsume_times = record
-                .reconsume_times
-                .saturating_add_unsigned(message.repeats);
-            let receipt = self.receipt(message, &record);
-            let properties = property::replace(record.properties, property::POP_RECEIPT, receipt);
-            match properties.len() <= properties::BYTES_MAX {
-                true => record.properties = &properties,
+        let records = Vec::from_iter(self.messages.iter().map(LeasedMessage::record));
+        let mut lease = self.messages.first().map(|it| it.lease);
+        let (mut receipt, mut marked) = (String::new(), Vec::with_capacity(records.len()));
+        let mut offsets = BTreeMap::<QueueId, (QueueOffset, String)>::new();
+        for (message, record) in self.messages.iter().zip(&records) {
+            self.write_receipt(message, record, &mut receipt);
+            let properties = property::replace(record.properties, property::POP_RECEIPT, &receipt);
+            let fits = properties.len() <= properties::BYTES_MAX;
+            marked.push(fits.then_some(properties));
+            if !fits {
                 // The client then makes a receipt from the header.
-                false => lease = Some(message.lease),
+                lease = Some(message.lease);
             }
-            record.encode(&mut body);
-            let of_queue = offsets.entry(record.queue_id).or_default();
-            of_queue.push(record.queue_offset.to_string());
+            let first = || (record.queue_offset, String::new());
+            let (_, list) = offsets.entry(record.queue_id).or_insert_with(first);
+            list.extend([itoa::Buffer::new().format(record.queue_offset.0), ","]);
         }
         let (mut starts, mut lists) = (String::new(), String::new());
-        for (id, offsets) in &offsets {
+        for (id, (first, list)) in &offsets {
             let separator = if starts.is_empty() { "" } else { ";" };
-            _ = write!(starts, "{separator}0 {id} {}", offsets[0]);
-            _ = write!(lists, "{separator}0 {id} {}", offsets.join(","));
+            _ = write!(starts, "{separator}0 {id} {first}");
+            _ = write!(lists, "{separator}0 {id} {}", list.trim_end_matches(','));
         }
         let (code, remark) = match self.messages {
             [] => (ResponseCode::POLLING_TIMEOUT, "NO_MESSAGE_IN_QUEUE"),
@@ -95,16 +94,36 @@ impl Reply for PopReply<'_> {
             .field("restNum", self.ready)
             .field("startOffsetInfo", starts)
             .field("msgOffsetInfo", lists)
-            .finish(&body);
+            .finish_with(|out| {
+                for ((message, mut record), marked) in
+                    self.messages.iter().zip(records).zip(&marked)
+                {
+                    record.reconsume_times =
+                        (record.reconsume_times).saturating_add_unsigned(message.repeats);
+                    record.properties = marked.as_deref().unwrap_or(record.properties);
+                    record.encode(out);
+                }
+            });
     }
 }
 
 impl PopReply<'_> {
     /// Each message gets its own, since the leases of one answer may differ and its offsets may lie far apart.
-    fn receipt(&self, message: &LeasedMessage, record: &Record<'_>) -> String {
-        let (offset, queue, LeaseId(time)) = (record.queue_offset, record.queue_id, message.lease);
-        let invisible = message.deadline.since(time).as_millis();
-        let (revive_queue, broker) = (revive_queue(self.is_orderly), self.broker_name);
-        format!("{offset} {time} {invisible} {revive_queue} 0 {broker} {queue} {offset}")
+    fn write_receipt(&self, message: &LeasedMessage, record: &Record<'_>, out: &mut String) {
+        let (offset, LeaseId(time)) = (record.queue_offset.0 as i64, message.lease);
+        let invisible = message.deadline.since(time).as_millis() as i64;
+        let mut digits = itoa::Buffer::new();
+        out.clear();
+        for number in [
+            offset,
+            time.0,
+            invisible,
+            revive_queue(self.is_orderly).into(),
+            0,
+        ] {
+            out.extend([digits.format(number), " "]);
+        }
+        out.extend([self.broker_name, " ", digits.format(record.queue_id.0), " "]);
+        out.push_str(digits.format(offset));
     }
 }

@@ -1,5 +1,6 @@
 //! POP's requests: pops, notifications, acks and changes of the invisible time.
 
+use std::borrow::Cow;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -104,9 +105,17 @@ fn millis(frame: &Frame, key: &'static str) -> Result<Duration, FieldError> {
     ))
 }
 
-pub async fn ack(broker: Rc<Broker>, call: Call) -> Answer {
-    change_lease(&broker, &call, LeaseChange::Ack).await?;
-    Ok(Response::success())
+pub fn ack(remoting: &Rc<Remoting>, who: Principal, frame: Frame, responder: Responder) -> Flow {
+    let (place, receipt, _) = match decode_receipt(&frame) {
+        Ok(decoded) => decoded,
+        Err(refusal) => return refuse(responder, refusal),
+    };
+    let sink = move |acked| match acked {
+        Ok(()) => responder.send(Response::success()),
+        Err(error) => responder.send(Refusal::from(error)),
+    };
+    remoting.broker.ack(&who, place, receipt, sink);
+    Flow::Continue
 }
 
 pub async fn change_invisible_time(broker: Rc<Broker>, call: Call) -> Answer {
@@ -115,30 +124,31 @@ pub async fn change_invisible_time(broker: Rc<Broker>, call: Call) -> Answer {
         invisible,
         counts_delivery: !call.is_set("suspend")?,
     };
-    let changed = change_lease(&broker, &call, change).await?;
+    let (place, receipt, info) = decode_receipt(&call)?;
+    let lease = (broker.change_lease(&call.who, place, receipt, change)).await?;
     Ok(Response::success()
-        .field("popTime", changed.lease.0.0)
+        .field("popTime", lease.0.0)
         .field("invisibleTime", invisible.as_millis() as u64)
-        .field("reviveQid", changed.revive_queue))
+        .field("reviveQid", info.revive_queue))
 }
 
-async fn change_lease(
-    broker: &Broker,
-    call: &Call,
-    change: LeaseChange,
-) -> Result<ExtraInfo, Refusal> {
-    if call.name_if_any::<SmolStr>("liteTopic")?.is_some() {
+fn decode_receipt(frame: &Frame) -> Result<((Group, QueueKey), Receipt, ExtraInfo), Refusal> {
+    let lite_topic = frame.optional::<Cow<'_, str>>("liteTopic")?;
+    if lite_topic.is_some_and(|it| !it.trim().is_empty()) {
         return Err(Refusal::system_error(NO_LITE_TOPICS));
     }
-    let info = ExtraInfo::parse(&call.required::<SmolStr>("extraInfo")?);
+    let info = ExtraInfo::parse(&frame.required::<Cow<'_, str>>("extraInfo")?);
     let info = info.ok_or_else(|| Refusal::system_error("extraInfo is not a receipt"))?;
     let receipt = Receipt {
-        offset: call.required("offset")?,
+        offset: frame.required("offset")?,
         lease: info.lease,
     };
-    let place = (call.required("consumerGroup")?, call.queue()?);
-    let lease = (broker.change_lease(&call.who, place, receipt, change)).await?;
-    Ok(ExtraInfo { lease, ..info })
+    let (topic, id) = (frame.required("topic")?, frame.required("queueId")?);
+    Ok((
+        (frame.required("consumerGroup")?, QueueKey { topic, id }),
+        receipt,
+        info,
+    ))
 }
 
 #[derive(Deserialize)]

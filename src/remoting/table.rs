@@ -104,7 +104,7 @@ requests! {
 
     POP_MESSAGE:                              Account,     Direct, pop::pop;
     NOTIFICATION:                             Account,     Direct, pop::pop;
-    ACK_MESSAGE:                              Account,     Small,  pop::ack;
+    ACK_MESSAGE:                              Account,     Direct, pop::ack;
     BATCH_ACK_MESSAGE:                        Account,     Lists,  pop::ack_batch;
     CHANGE_MESSAGE_INVISIBLETIME:             Account,     Small,  pop::change_invisible_time;
     SET_MESSAGE_REQUEST_MODE:                 Admin,       Lists,  pop::set_request_mode;

@@ -70,11 +70,16 @@ pub fn framed(message: &impl Message) -> Vec<u8> {
 
 impl Client {
     pub fn of(node: &Node) -> Self {
+        Self::with_window(node, 16 << 20)
+    }
+
+    /// The broker can send this much of each answer before it is read.
+    pub fn with_window(node: &Node, bytes: u32) -> Self {
         let socket = TcpStream::connect(node.ports.grpc()).unwrap();
         socket.set_nonblocking(true).unwrap();
         let mut builder = h2::client::Builder::new();
         builder
-            .initial_window_size(16 << 20)
+            .initial_window_size(bytes)
             .initial_connection_window_size(16 << 20);
         let (calls, connection) =
             futures_lite::future::block_on(builder.handshake(Socket(socket))).unwrap();

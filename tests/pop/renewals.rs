@@ -1,5 +1,7 @@
 //! The leases that the broker renews for a gRPC push consumer.
 
+use std::task::Poll;
+
 use corestage::grpc::messages as m;
 
 use crate::common::Node;
@@ -83,4 +85,22 @@ fn the_messages_of_a_consumer_that_has_left_come_again_long_before_their_lease_e
             [(&b"first"[..], 2)]
         );
     }
+}
+
+#[test]
+fn the_messages_of_an_answer_that_was_cancelled_halfway_come_again() {
+    let node = broker(1000);
+    let mut client = Client::with_window(&node, 10);
+    let answer = client.start("ReceiveMessage", framed(&pushed())).unwrap();
+    drop(client.finish(answer).unwrap());
+    let waiting = std::thread::scope(|scope| {
+        let waiting = scope.spawn(|| other(&node).receive(&receive("*", 20)));
+        // Meanwhile it answers pings.
+        client.finish(std::future::poll_fn(|_| match waiting.is_finished() {
+            true => Poll::Ready(()),
+            false => Poll::Pending,
+        }));
+        waiting.join().unwrap()
+    });
+    assert_eq!(attempts(&waiting), [(&b"first"[..], 2)]);
 }

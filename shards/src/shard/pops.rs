@@ -216,6 +216,8 @@ impl Shard {
         mut leases: NewLeases,
     ) {
         leases.sort_by_key(|it| it.0);
+        // An acknowledgement may be repeated within one batch.
+        leases.dedup_by_key(|it| it.0);
         let is_changed = |offset| leases.binary_search_by_key(&offset, |it| it.0).is_ok();
         let unchanged = standing.window.and_then(|window| {
             let pops = &self.state.borrow().pops;

@@ -18,19 +18,37 @@ impl Broker {
     pub async fn change_leases(
         &self,
         who: &Principal,
-        (group, queue): (Group, QueueKey),
+        place: (Group, QueueKey),
         receipts: Vec<Receipt>,
         change: LeaseChange,
     ) -> Result<Vec<Result<LeaseId>>> {
+        self.check_lease_holder(who, &place)?;
+        if let LeaseChange::Hide { invisible, .. } | LeaseChange::Renew(invisible) = change {
+            check_invisible(invisible)?;
+        }
+        self.change_checked(place, receipts, change).await
+    }
+
+    pub(super) fn check_lease_holder(
+        &self,
+        who: &Principal,
+        (group, queue): &(Group, QueueKey),
+    ) -> Result<()> {
         self.require_consumer(who, group.as_str(), [queue.topic.as_str()])?;
         self.require_master_to_store()?;
         self.metadata.known_topic(queue.topic.as_str())?;
         if self.metadata.group(group.as_str()).is_none() {
             names::check_group(group.as_str())?;
         }
-        if let LeaseChange::Hide { invisible, .. } | LeaseChange::Renew(invisible) = change {
-            check_invisible(invisible)?;
-        }
+        Ok(())
+    }
+
+    pub(super) async fn change_checked(
+        &self,
+        (group, queue): (Group, QueueKey),
+        receipts: Vec<Receipt>,
+        change: LeaseChange,
+    ) -> Result<Vec<Result<LeaseId>>> {
         let shard = self.router.shard_of(&queue);
         let changed = self.router.call_shard(shard, async move |it| {
             it.change_leases(&group, &queue, &receipts, change).await
