@@ -10,6 +10,8 @@ mod deletions;
 #[allow(dead_code)]
 #[path = "retention/disk.rs"]
 mod disk;
+#[path = "replication/fitness.rs"]
+mod fitness;
 #[path = "replication/membership.rs"]
 mod membership;
 #[path = "replication/offsets.rs"]

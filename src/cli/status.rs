@@ -120,6 +120,15 @@ pub(super) fn run(args: ClusterArgs) -> Done {
             }
             Ok(())
         })?;
+        for group in brokers.chunk_by(is_same_group) {
+            // A master that does not answer has been noted already.
+            let is_deposed = group[0].figures.role.as_deref() == Some("follower");
+            if group[0].broker_id != MASTER_ID || is_deposed {
+                let problem = format!("{} has no master, and takes no sends", group[0].broker);
+                let remedy = "start its master or a majority of its Raft members, or have a slave take over";
+                session.note(Failure::failed(problem).remedy(remedy));
+            }
+        }
         match brokers.is_empty() {
             true => Err(no_brokers()),
             false => Ok(()),
@@ -203,7 +212,8 @@ fn broker_table(brokers: &[BrokerStatus]) -> Table<13> {
         ">OUT/S" => rate(figures.out_per_second),
         ">DISK" => or_dash(figures.disk_used_ratio.map(|it| format!("{:.0}%", it * 100.0))),
         ">UPTIME" => or_dash(figures.boot_time.map(uptime)),
-        ">TERM" => or_dash(figures.term),
+        // Outside a Raft group it only tells one start of the master from another.
+        ">TERM" => or_dash(figures.term.filter(|_| matches!(figures.role.as_deref(), Some("leader" | "follower")))),
         ">LAG BYTES" => or_dash(figures.lag_bytes),
     }
 }

@@ -11,6 +11,8 @@ use crate::broker::admin::stuck_shards;
 
 /// How long an executor has to answer.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
+/// A restart seldom cures a disk, so it gets far longer here than before the broker counts as not ready.
+const DISK_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) async fn liveness(site: &Site) -> Result<Reply, Failure> {
     ask_namesrv(site).await?;
@@ -18,7 +20,8 @@ pub(super) async fn liveness(site: &Site) -> Result<Reply, Failure> {
     let Ok(Some(monitor)) = site.monitor() else {
         return answer(Vec::new());
     };
-    answer(stuck_shards(&in_time(monitor.admin.shard_stats()).await?).collect())
+    let shards = in_time(monitor.admin.shard_stats()).await?;
+    answer(stuck_shards(&shards, DISK_TIMEOUT).collect())
 }
 
 pub(super) async fn readiness(site: &Site) -> Result<Reply, Failure> {

@@ -1,8 +1,8 @@
 //! The monitoring port: metrics, health and the console, over HTTP/1.1.
 //!
 //! - Nothing here changes the server, and all of it runs at background priority.
-//! - The port answers from before the shards recover until the process exits, so that a long
-//!   recovery shows as alive and not ready.
+//! - The port answers from before the store is opened until the process exits, so that a long
+//!   recovery, or a wait for other replicas, shows as alive and not ready.
 //! - Work that a request starts runs to its end even if the client leaves, and only so much at once.
 
 mod console;
@@ -63,6 +63,11 @@ impl Port {
         };
         Ok(Some(Self { listener, address }))
     }
+
+    pub fn try_clone(&self) -> std::io::Result<Self> {
+        let (listener, address) = (self.listener.try_clone()?, self.address);
+        Ok(Self { listener, address })
+    }
 }
 
 /// What one port reports on.
@@ -70,6 +75,8 @@ pub struct Site {
     /// `None` on a name server of its own. Empty until the broker serves.
     broker: Option<OnceCell<Monitor>>,
     namesrv: Option<NamesrvProbe>,
+    /// Why there is no broker yet.
+    not_ready: &'static str,
     jobs: TaskGroup,
 }
 
@@ -79,6 +86,17 @@ impl Site {
         let address = port.address;
         tracing::info!(target: LIFECYCLE, "console at http://{address}/, metrics at http://{address}/metrics");
         Self::serve(port, Some(OnceCell::new()), namesrv)
+    }
+
+    /// Serves the port until this is dropped, for a replica that cannot open its store before it has heard from its group.
+    pub async fn wait_for_group<T>(port: Port) -> T {
+        let site = Self {
+            broker: Some(OnceCell::new()),
+            namesrv: None,
+            not_ready: "the broker is waiting for the other brokers of its group",
+            jobs: TaskGroup::default(),
+        };
+        match socket::accept(port.listener, Rc::new(site)).await {}
     }
 
     pub fn for_namesrv(port: Port, namesrv: NamesrvProbe) -> Rc<Self> {
@@ -101,15 +119,17 @@ impl Site {
         let site = Rc::new(Self {
             broker,
             namesrv,
+            not_ready: "the broker is starting",
             jobs: TaskGroup::default(),
         });
-        runtime::spawn_background(socket::accept(port.listener, site.clone()));
+        let accept = socket::accept(port.listener, site.clone());
+        runtime::spawn_background(async { match accept.await {} });
         site
     }
 
     /// `Ok(None)` on a name server of its own.
     fn monitor(&self) -> Result<Option<&Monitor>, Failure> {
-        let starting = || Failure::unavailable("the broker is starting");
+        let starting = || Failure::unavailable(self.not_ready);
         let broker = self.broker.as_ref();
         broker.map(|it| it.get().ok_or_else(starting)).transpose()
     }

@@ -26,7 +26,7 @@ const HEAD_BYTES_MAX: usize = 16 << 10;
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(20);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
-pub(super) async fn accept(listener: runtime::Listener, site: Rc<Site>) {
+pub(super) async fn accept(listener: runtime::Listener, site: Rc<Site>) -> Infallible {
     let listener = runtime::adopt_listener(listener);
     let mut deadlines: Vec<Weak<Deadline>> = Vec::new();
     loop {

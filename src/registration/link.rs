@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
+use std::time::Instant;
 
 use corestage_shards::signal::Signal;
 use smol_str::SmolStr;
@@ -30,6 +31,8 @@ pub(super) struct Link {
     pub acknowledged: Cell<u64>,
     /// Whether the name server is worth waiting for.
     pub is_prompt: Cell<bool>,
+    /// When the name server counts as silent, unless it answers before.
+    pub silent_from: Cell<Option<Instant>>,
     pub is_closing: Cell<bool>,
     /// Notified when the session has something new to do.
     pub work: Signal,

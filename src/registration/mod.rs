@@ -16,7 +16,7 @@ mod zone;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use corestage_shards::runtime;
 use corestage_shards::signal::Signal;
@@ -146,6 +146,13 @@ impl Registration {
         self.links.borrow().iter().map(describe).collect()
     }
 
+    /// Whether there are name servers, and all are silent. It means something only to a caller that [reminds](Self::remind) them.
+    pub fn is_cut_off(&self) -> bool {
+        let links = self.links.borrow();
+        let last = links.iter().filter_map(|it| it.silent_from.get()).max();
+        last.is_some_and(|it| it <= Instant::now())
+    }
+
     /// Unregisters from every name server that answers within a short wait.
     pub async fn stop(&self) {
         self.tasks.begin_stop();
@@ -171,6 +178,7 @@ impl Registration {
             if !links.iter().any(|link| link.address == *address) {
                 let link = Rc::new(Link {
                     address: address.clone(),
+                    silent_from: Some(Instant::now() + CHANGE_WAIT).into(),
                     ..Link::default()
                 });
                 runtime::spawn_background(session::run(self.clone(), link.clone(), source.clone()));

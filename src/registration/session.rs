@@ -29,6 +29,8 @@ use crate::protocol::{FieldError, Frame, Refusal, Request, RequestCode};
 const TOPICS_PER_REQUEST: usize = 1000;
 const PERIOD_MIN: Duration = Duration::from_secs(10);
 const PERIOD_MAX: Duration = Duration::from_secs(60);
+/// Of a name server that has answered before, to a broker that reminds it each second.
+const SILENCE_MAX: Duration = Duration::from_secs(4);
 const RETRY_PAUSE_MIN: Duration = Duration::from_millis(25);
 const RETRY_PAUSE_MAX: Duration = Duration::from_millis(500);
 /// A connection that is refused costs nothing to try again; a table that is refused does.
@@ -276,6 +278,9 @@ impl Session {
         let connection = self.connection.as_ref().ok_or(CallError::Closed)?;
         let started = Instant::now();
         let reply = connection.call(&request, timeout).await?.success()?;
+        self.link
+            .silent_from
+            .set(Some(Instant::now() + SILENCE_MAX));
         self.link.is_prompt.set(started.elapsed() < CHANGE_WAIT);
         Ok(reply)
     }

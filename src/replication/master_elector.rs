@@ -23,7 +23,10 @@ const GATHER_PATIENCE: Duration = Duration::from_secs(2);
 const STALL_PATIENCE: Duration = Duration::from_secs(5);
 /// The same, while it is applying the control log without a fault.
 const CATCH_UP_PATIENCE: Duration = Duration::from_secs(30);
-/// A former master that wakes from a pause can displace its successor on the name servers.
+/// A master that is unfit gives way once another member has been fit for this long. What strikes all has shown on all by then.
+const UNFIT_PATIENCE: Duration = Duration::from_secs(2);
+/// A former master that wakes from a pause can displace its successor on the name servers. Followers register as often,
+/// so that all members notice a name server that has gone at about the same time.
 const REGISTER_PERIOD: Duration = Duration::from_secs(1);
 const STEP_PATIENCE: Duration = Duration::from_secs(1);
 const LEAVE_PATIENCE: Duration = Duration::from_secs(5);
@@ -34,6 +37,7 @@ pub(super) struct MasterElector {
     member: Rc<Member>,
     gathering_since: Option<Instant>,
     stalled_since: Option<Instant>,
+    unfit_since: Option<Instant>,
     preferred_ready_since: Option<Instant>,
     backoff: PreferredBackoff,
     registered: Instant,
@@ -65,6 +69,7 @@ impl MasterElector {
             member,
             gathering_since: None,
             stalled_since: None,
+            unfit_since: None,
             preferred_ready_since: None,
             backoff: PreferredBackoff::default(),
             registered: Instant::now(),
@@ -84,7 +89,7 @@ impl MasterElector {
                 self.watch_preferred(Some(successor));
                 self.hand_over_to(successor).await;
             }
-            if replication.router.role.is_master() && self.registered.elapsed() >= REGISTER_PERIOD {
+            if self.registered.elapsed() >= REGISTER_PERIOD {
                 self.registered = Instant::now();
                 replication.metadata().registration.remind();
             }
@@ -133,16 +138,19 @@ impl MasterElector {
     fn due_successor(&mut self, leaders: &Leaders) -> Option<MemberId> {
         let lacking = leaders.shards.iter().filter(|shard| !shard.is_leading);
         let mut holders = lacking.filter_map(|shard| shard.leader);
-        let holder = holders.find(|holder| leaders.control.in_step.contains(holder));
+        let (in_step, fit) = (&leaders.control.in_step, &leaders.control.fit);
+        let candidates = if fit.is_empty() { in_step } else { fit };
+        let holder = holders.find(|holder| candidates.contains(holder));
+        let can_take_over = |id: &MemberId| fit.contains(id) && leaders.is_in_step(*id);
         let preferred = self.replication.router.config().preferred_member();
         let is_master = self.replication.router.role.is_master();
-        let preferred = preferred.filter(|&it| is_master && leaders.is_in_step(it));
+        let preferred = preferred.filter(|it| is_master && can_take_over(it));
+        let fitter = (preferred.or(fit.iter().copied().find(can_take_over)))
+            .filter(|_| !self.member.is_fit());
+        let fitter = held_for(&mut self.unfit_since, fitter, UNFIT_PATIENCE);
         let holder = held_for(&mut self.gathering_since, holder, GATHER_PATIENCE);
         let is_stalled = leaders.control.is_leading && !is_master;
-        let next = next_after(
-            self.replication.router.config().member_id(),
-            &leaders.control.in_step,
-        );
+        let next = next_after(self.replication.router.config().member_id(), candidates);
         let patience = match self.log.may_write() || self.log.fault().is_some() {
             true => STALL_PATIENCE,
             false => CATCH_UP_PATIENCE,
@@ -152,7 +160,7 @@ impl MasterElector {
             next.filter(|_| is_stalled),
             patience,
         );
-        holder.or(next).or(held_for(
+        holder.or(fitter).or(next).or(held_for(
             &mut self.preferred_ready_since,
             preferred,
             self.backoff.length(),
@@ -213,7 +221,13 @@ impl MasterElector {
                 let candidates = leaders.control.in_step.iter().copied();
                 // The preferred member comes first, or last while it is backed off.
                 let is_favoured = |id| (Some(id) == preferred) != self.backoff.has_failed();
-                let rank = |&id: &MemberId| (leaders.is_in_step(id), is_favoured(id));
+                let rank = |&id: &MemberId| {
+                    (
+                        leaders.is_in_step(id),
+                        leaders.control.fit.contains(&id),
+                        is_favoured(id),
+                    )
+                };
                 match candidates.max_by_key(rank) {
                     Some(successor) => self.hand_over_to(successor).await,
                     None => return,

@@ -13,6 +13,7 @@ mod bootstrap;
 mod catching_up;
 mod control_log;
 mod entry;
+mod fitness;
 mod format_1;
 mod handshake;
 mod link;
@@ -40,6 +41,7 @@ use self::bootstrap::FirstStart;
 pub use self::catching_up::has_caught_up;
 use self::control_log::ControlLog;
 pub use self::entry::Entry;
+pub use self::fitness::HUNG_DISK;
 use self::handshake::{HandshakeError, SharedStore};
 use self::listener::{Caller, ReplicaListener};
 use self::master_elector::MasterElector;
@@ -115,6 +117,7 @@ pub async fn start(
     replication: &Rc<Replication>,
     manifest: Manifest,
     bootstrap: Bootstrap,
+    refuses_sends: impl Fn() -> bool + 'static,
 ) -> Result<(), ReplicationError> {
     let config = replication.router.config();
     let (epoch, run) = (bootstrap.epoch, fastrand::u64(..));
@@ -139,6 +142,8 @@ pub async fn start(
             Some(member) => {
                 let elector = MasterElector::new(replication.clone(), log.clone(), member.clone());
                 replication.elector.spawn(elector.run());
+                let checks = fitness::keep_checking(replication.clone(), refuses_sends);
+                replication.tasks.spawn(checks);
             }
             None => replication
                 .tasks

@@ -31,6 +31,8 @@ pub struct Status {
     pub has_diverged: bool,
     /// Until then it answers no question about offsets, locks or members.
     pub has_caught_up: bool,
+    /// Whether a Raft member could serve as the master.
+    pub is_fit: Option<bool>,
     /// A master's.
     pub slaves: Vec<SlaveStatus>,
     /// The last that this broker has heard of, in a group with a `SYNC_MASTER`.
@@ -55,6 +57,7 @@ struct ShardStatus {
     peers: usize,
     fault: Option<String>,
     has_diverged: bool,
+    is_fit: Option<bool>,
 }
 
 /// May be called on any core.
@@ -124,6 +127,7 @@ pub async fn status(replication: &Replication) -> Status {
             .or(control_fault),
         has_diverged: worst.is_some_and(|shard| shard.has_diverged),
         has_caught_up,
+        is_fit: shards.first().and_then(|it| it.is_fit),
         slaves: slaves.collect(),
         confirming_slave,
     }
@@ -155,5 +159,6 @@ fn of_shard(shard: &ReplicatedShard) -> ShardStatus {
             .filter(|_| !shard.has_diverged.get())
             .or(shard.fault.borrow().clone()),
         has_diverged: shard.has_diverged.get(),
+        is_fit: shard.member.get().map(|it| it.is_fit()),
     }
 }

@@ -18,6 +18,8 @@ pub struct ShardStats {
     /// Appends that wait for the disk to catch up, and how long the first has waited.
     pub waiting_appends: usize,
     pub longest_wait: Duration,
+    /// How long the disk has been at a write or a sync of the log that it has yet to end.
+    pub disk_wait: Duration,
     pub parked_pulls: usize,
     pub pending_timers: u64,
     pub open_transactions: usize,

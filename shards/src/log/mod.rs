@@ -94,6 +94,9 @@ pub(crate) struct Log {
     rolls: RefCell<VecDeque<(LogPosition, Spare)>>,
     spare: RefCell<Result<Spare, NoSpare>>,
     write_lacks_space: Cell<bool>,
+    /// Since when the oldest write in flight, and the sync in flight, have been waited for.
+    writing_since: Cell<Option<Duration>>,
+    syncing_since: Cell<Option<Duration>>,
     /// The segments are open so that each write is synced.
     writes_through: Cell<bool>,
     /// How far past the log's end its segment has been written with zeros.
@@ -162,6 +165,8 @@ impl Log {
             segment: RefCell::new((base, file)),
             rolls: RefCell::default(),
             spare: RefCell::new(Err(NoSpare::Allocating)),
+            writing_since: Cell::new(None),
+            syncing_since: Cell::new(None),
             write_lacks_space: Cell::new(false),
             writes_through: Cell::new(false),
             zeroed: Cell::new(written),

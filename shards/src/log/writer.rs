@@ -119,6 +119,13 @@ impl Log {
             .spawn(Priority::Normal, self.clone().keep_a_spare());
     }
 
+    /// How long the disk has been at a write or a sync that it has yet to end.
+    pub fn disk_wait(&self) -> Duration {
+        let starts = [self.writing_since.get(), self.syncing_since.get()];
+        let first = starts.into_iter().flatten().min();
+        first.map_or(Duration::ZERO, |since| self.clock.uptime() - since)
+    }
+
     pub(super) fn has_write_work(&self) -> bool {
         let (issued, buffer) = (self.issued.get(), self.buffer.borrow());
         let framed = buffer.link().end;
@@ -144,11 +151,13 @@ impl Log {
     async fn keep_writing(self: Rc<Self>) -> Result<()> {
         loop {
             self.write_work.until(|| self.has_write_work()).await;
+            self.writing_since.set(Some(self.clock.uptime()));
             let step = match self.next_roll() {
                 Some(base) if base == self.written.get() => self.switch_file(base).await,
                 _ if self.writes_through.get() => self.write_once().await,
                 _ => self.write_while_due().await,
             };
+            self.writing_since.take();
             let lacks_space = step.as_ref().is_err_and(|error| error.is_disk_full());
             let lacked_space = self.write_lacks_space.replace(lacks_space);
             self.progress.notify();
@@ -188,6 +197,7 @@ impl Log {
             match or(writes.next(), another_is_due).await {
                 None => {}
                 Some(Ok(end)) => {
+                    self.writing_since.set(Some(self.clock.uptime()));
                     self.note_written(end);
                     self.progress.notify();
                 }
@@ -311,7 +321,9 @@ impl Log {
 
     /// Finishes the segment that ends at `base` and names the next.
     async fn switch_file(self: &Rc<Self>, base: LogPosition) -> Result<()> {
+        self.writing_since.take();
         self.sync_through(base).await;
+        self.writing_since.set(Some(self.clock.uptime()));
         let (spare, name) = (
             self.rolls.borrow()[0].1.name.clone(),
             name_at(base, SEGMENT),
@@ -367,7 +379,9 @@ impl Log {
             self.written.get(),
             self.clock.uptime(),
         );
+        self.syncing_since.set(Some(started));
         file.sync().await?;
+        self.syncing_since.take();
         self.note_synced(written, started);
         Ok(())
     }

@@ -10,10 +10,11 @@ mod stream;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::time::Duration;
 
 use futures_lite::future::or;
 
-pub use self::raft::{Member, MemberConfig, MemberId, MemberStatus, Peers};
+pub use self::raft::{Fitness, Member, MemberConfig, MemberId, MemberStatus, Peers};
 pub use self::stream::{StreamError, Wire};
 use crate::env::Env;
 use crate::error::Result;
@@ -49,6 +50,10 @@ pub struct Progress {
     pub lag_bytes: Option<u64>,
     /// It has no space for the next segment.
     pub lacks_space: bool,
+    /// As a leader it would refuse sends for lack of space.
+    pub is_full: bool,
+    /// See [`ShardStats::disk_wait`](crate::ShardStats::disk_wait).
+    pub disk_wait: Duration,
 }
 
 impl Replica {
@@ -93,6 +98,8 @@ impl Replica {
             log_end: link.end,
             lag_bytes: self.master_end.get().map(|end| end - link.end),
             lacks_space: shard.lacks_space_to_roll(),
+            is_full: shard.is_short_of_space(),
+            disk_wait: shard.log.disk_wait(),
         }
     }
 

@@ -253,7 +253,7 @@ impl Shard {
     }
 
     /// Whether clients' appends are being refused for lack of space.
-    pub(super) fn is_short_of_space(&self) -> bool {
+    pub(crate) fn is_short_of_space(&self) -> bool {
         self.lacks_space_for(Writer::Client)
     }
 

@@ -6,7 +6,7 @@ use crate::cache::{FileId, Source};
 use crate::error::Result;
 use crate::log::NoSpare;
 use crate::log::entry::Meta;
-use crate::log::frame::{Frame, HEADER_BYTES, Header, Link, Sequence};
+use crate::log::frame::{Frame, HEADER_BYTES, Header, Link, Sequence, Term};
 use crate::log::history::History;
 use crate::{LogPosition, ShardError};
 
@@ -23,6 +23,12 @@ pub(crate) struct Shipment {
 impl Shard {
     pub(crate) fn history(&self) -> History {
         self.state.borrow().history.clone()
+    }
+
+    /// Whether that frame is, or was before retention took it, in this log.
+    pub(crate) fn has_frame(&self, sequence: Sequence, term: Term) -> bool {
+        sequence.0 <= self.log.link().sequence.0
+            && self.state.borrow().history.term_of(sequence) == term
     }
 
     /// The first frames from `from` that end by `limit`: at most `count`, and at least one if `from` is

@@ -330,6 +330,7 @@ impl Shard {
             longest_wait: waiting.front().map_or(Duration::ZERO, |first| {
                 self.env.clock.uptime() - first.since
             }),
+            disk_wait: self.log.disk_wait(),
             parked_pulls: self.parked.len(),
             pending_timers: (state.timers.pending())
                 .saturating_sub(state.timers.recalled.len() as u64),

@@ -66,6 +66,9 @@ impl Table {
         self.set("replicationPeers", status.peers);
         self.set("replicationDiverged", status.has_diverged);
         self.set("replicationCaughtUp", status.has_caught_up);
+        if let Some(is_fit) = status.is_fit {
+            self.set("replicationFit", is_fit);
+        }
         if let Some(slave) = status.confirming_slave {
             self.set("replicationConfirmingSlave", slave.broker_id);
             self.set("replicationConfirmingSince", slave.since.0);

@@ -15,8 +15,8 @@ use crate::retention::{self, Disk, Retention};
 use crate::stats::counters::Totals;
 use crate::stats::{History, Load, Stats};
 
-/// A shard counts as stuck once an append has waited this long for the disk.
-const APPEND_TIMEOUT: Duration = Duration::from_secs(30);
+/// A replica that is further behind than this, over all shards, is not ready.
+const READY_LAG_BYTES_MAX: u64 = 64 << 20;
 
 pub struct Health {
     /// In the order of their ids.
@@ -63,7 +63,7 @@ impl Admin {
     pub async fn health(&self) -> Health {
         let (shards, name_servers) = (self.shard_stats().await, self.name_servers().await);
         let replication = replication::status(&self.replication).await;
-        let mut problems = Vec::from_iter(stuck_shards(&shards));
+        let mut problems = Vec::from_iter(stuck_shards(&shards, replication::HUNG_DISK));
         if self.is_stopping() {
             problems.push("the broker is stopping".to_owned());
         }
@@ -75,6 +75,14 @@ impl Admin {
         problems.extend(full);
         if !replication.has_caught_up {
             problems.push("this replica has not caught up with its group yet".to_owned());
+        } else if let Some(lag) = replication.lag_bytes
+            && lag > READY_LAG_BYTES_MAX
+            && !self.router.role.is_master()
+        {
+            problems.push(format!(
+                "this replica is {} MiB behind its master",
+                lag >> 20
+            ));
         }
         // A replica that has only lost its master stays ready: that is when consumers need it.
         if replication.has_diverged {
@@ -130,9 +138,10 @@ impl Status {
     }
 }
 
-pub fn stuck_shards(shards: &[ShardStats]) -> impl Iterator<Item = String> {
-    let waits = shards.iter().map(|shard| shard.longest_wait).enumerate();
-    let stuck = waits.filter(|(_, wait)| *wait >= APPEND_TIMEOUT);
+/// Those in which an append, a write or a sync has waited this long for the disk.
+pub fn stuck_shards(shards: &[ShardStats], limit: Duration) -> impl Iterator<Item = String> {
+    let waits = shards.iter().map(|it| it.longest_wait.max(it.disk_wait));
+    let stuck = waits.enumerate().filter(move |(_, wait)| *wait >= limit);
     stuck.map(|(id, wait)| format!("shard {id} has waited {} s for its disk", wait.as_secs()))
 }
 
@@ -155,11 +164,18 @@ mod tests {
 
     #[test]
     fn only_a_long_wait_for_the_disk_counts_as_stuck() {
-        let shards = [29, 31].map(|seconds| ShardStats {
-            longest_wait: Duration::from_secs(seconds),
+        let shards = [(29, 29), (31, 0), (0, 32)].map(|(append, write)| ShardStats {
+            longest_wait: Duration::from_secs(append),
+            disk_wait: Duration::from_secs(write),
             ..ShardStats::default()
         });
-        let stuck: Vec<_> = stuck_shards(&shards).collect();
-        assert_eq!(stuck, ["shard 1 has waited 31 s for its disk"]);
+        let stuck: Vec<_> = stuck_shards(&shards, Duration::from_secs(30)).collect();
+        assert_eq!(
+            stuck,
+            [
+                "shard 1 has waited 31 s for its disk",
+                "shard 2 has waited 32 s for its disk"
+            ]
+        );
     }
 }

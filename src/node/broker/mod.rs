@@ -33,7 +33,7 @@ use crate::net::{ConnectionLimit, Memory};
 use crate::registration::Registration;
 use crate::remoting::{self, Remoting};
 use crate::replication::{self, Bootstrap, Replication};
-use crate::retention::{Reservation, Retention};
+use crate::retention::{Reservation, Retention, RetentionView};
 use crate::router::{self, CONTROL_CORE, Router};
 use crate::tls::Tls;
 
@@ -78,10 +78,24 @@ pub(super) async fn prepare(
     let mut bootstrap = Bootstrap::new(&config, security.clone(), Store::exists(&options)?)?;
     if bootstrap.needs_peers() {
         let acl = security.acl.clone();
-        match supervisor
-            .run_first(async || or(bootstrap.consult(), watch(acl)).await)
-            .await?
-        {
+        let probes = monitoring
+            .as_ref()
+            .map(monitor::Port::try_clone)
+            .transpose();
+        let probes = probes.map_err(|source| NodeError::System {
+            action: "share the HTTP port",
+            source,
+        })?;
+        let consult = async || {
+            let waiting = async {
+                match probes {
+                    Some(port) => monitor::Site::wait_for_group(port).await,
+                    None => pending().await,
+                }
+            };
+            or(bootstrap.consult(), or(watch(acl), waiting)).await
+        };
+        match supervisor.run_first(consult).await? {
             Some(consulted) => bootstrap = consulted?,
             None => return Ok(None),
         }
@@ -321,7 +335,9 @@ async fn lead(
     let retention = Retention::start(router, &metadata, &clients).await;
     let (watched, reporter) = (replication.clone(), supervised.reporter.clone());
     runtime::spawn(async move { reporter.fail(NodeError::part(watched.failure().await)) });
-    replication::start(&replication, manifest, bootstrap).await?;
+    let space = router.service::<RetentionView>();
+    let refuses_sends = move || space.sends_refused().is_some();
+    replication::start(&replication, manifest, bootstrap, refuses_sends).await?;
     // Only now are the offsets checked against the queues.
     router.ask_shards(|shard| shard.release_timers()).await;
     broker.start().await;

@@ -49,6 +49,10 @@ impl Producer {
         or(work, self.instance.keep_route(BROKER_NAME)).await;
     }
 
+    pub async fn refresh_route(&self) {
+        self.instance.refresh_route(BROKER_NAME).await;
+    }
+
     pub async fn send_any(self: Rc<Self>, body_bytes: usize) {
         let Checker { world, plan, .. } = &*self.instance.checker;
         let (topic, queue) = (world.below(plan.topics), world.below(plan.queues));

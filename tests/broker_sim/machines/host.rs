@@ -71,6 +71,13 @@ impl Host {
         self.disks.borrow().values().for_each(SimDisk::cut_power);
     }
 
+    pub fn set_disks_hung(&self, is_hung: bool) {
+        self.disks
+            .borrow()
+            .values()
+            .for_each(|it| it.set_hung(is_hung));
+    }
+
     pub fn forget_disks(&self) {
         self.disks.take();
     }

@@ -26,6 +26,7 @@ impl Operator {
         match world.draw(..24) {
             0..5 => self.restart_broker().await,
             5 => self.restart_all().await,
+            6 if plan.mode == Mode::Raft => self.make_master_unfit().await,
             6..9 => self.partition(),
             9..12 => self.change_topics().await,
             12..14 => self.shorten_disk().await,
@@ -125,7 +126,7 @@ impl Operator {
         }
     }
 
-    fn cut(&self, host: IpAddr, others: &[IpAddr], shard: Option<u8>) {
+    pub(super) fn cut(&self, host: IpAddr, others: &[IpAddr], shard: Option<u8>) {
         note!("PARTITION of {host} from {others:?}, shard {shard:?}");
         self.disturb();
         self.world.count(match shard {

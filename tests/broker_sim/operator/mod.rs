@@ -5,6 +5,7 @@ mod brokers;
 mod consumers;
 mod drain;
 mod faults;
+mod fitness;
 mod retention;
 mod servers;
 mod take_over;

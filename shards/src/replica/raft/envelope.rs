@@ -20,6 +20,7 @@ pub(super) struct Envelope {
     pub log_start: LogPosition,
     pub log_end: LogPosition,
     pub is_voter: bool,
+    pub is_fit: bool,
     pub body: Body,
 }
 
@@ -111,6 +112,16 @@ impl Letter {
                 None
             },
         })
+    }
+
+    /// Leaves out the frames up to `committed`. The crate would ignore the whole append for them, and then refuse all that follow.
+    pub fn skip_committed(&mut self, frames: &mut Vec<Frame<'_>>, committed: u64) {
+        let is_committed = |frame: &Frame<'_>| frame.header.link().sequence.0 <= committed;
+        let count = frames.partition_point(is_committed);
+        if let Some(last) = frames.drain(..count).next_back() {
+            let link = last.header.link();
+            (self.index, self.log_term) = (link.sequence.0, link.term.0);
+        }
     }
 
     /// `None` if no member would send this with these frames.

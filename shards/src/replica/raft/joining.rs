@@ -89,17 +89,15 @@ pub(super) fn report(member: &Member, peer: MemberId, to: Incarnation, term: Ter
 fn post(member: &Member, peer: MemberId, to: Option<Incarnation>, is_voter: bool, body: Body) {
     let shard = member.replica.shard();
     if let Some(outbox) = member.outbox(peer) {
-        outbox.post(
-            Envelope {
-                from: member.incarnation,
-                to,
-                log_start: shard.log_start(),
-                log_end: shard.log.link().end,
-                is_voter,
-                body,
-            },
-            Vec::new(),
-        );
+        outbox.post(Envelope {
+            from: member.incarnation,
+            to,
+            log_start: shard.log_start(),
+            log_end: shard.log.link().end,
+            is_voter,
+            is_fit: member.is_fit(),
+            body,
+        });
     }
 }
 

@@ -77,6 +77,19 @@ pub struct MemberStatus {
     pub lag_bytes: u64,
     /// On the leader: the followers that answer, may vote and have nearly caught up.
     pub in_step: Vec<MemberId>,
+    /// Those of them that are [fit](Fitness::Fit).
+    pub fit: Vec<MemberId>,
+}
+
+/// How well a member could serve clients as the leader. Only availability depends on it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Fitness {
+    #[default]
+    Fit,
+    /// It stands for election only after a fit member would have.
+    Unfit,
+    /// Unfit, and unable to hand over. As the leader it steps down once a fit member is in step.
+    Hung,
 }
 
 pub struct Member {
@@ -88,6 +101,7 @@ pub struct Member {
     inbox_bytes: Cell<usize>,
     inbox_room: Signal,
     successor: Cell<Option<MemberId>>,
+    fitness: Cell<Fitness>,
     stopping: Cell<bool>,
     stopped: Cell<bool>,
     /// The driver has something to do.
@@ -120,6 +134,7 @@ impl Member {
             inbox_bytes: Cell::new(0),
             inbox_room: Signal::default(),
             successor: Cell::new(None),
+            fitness: Cell::default(),
             stopping: Cell::new(false),
             stopped: Cell::new(false),
             work: Signal::default(),
@@ -159,6 +174,14 @@ impl Member {
 
     pub fn status(&self) -> MemberStatus {
         self.status.borrow().clone()
+    }
+
+    pub fn set_fitness(&self, fitness: Fitness) {
+        self.fitness.set(fitness);
+    }
+
+    pub fn is_fit(&self) -> bool {
+        self.fitness.get() == Fitness::Fit
     }
 
     /// If this member leads, it holds appends back, finishes those under way and passes the lead to `to`.

@@ -1,47 +1,78 @@
 //! Sends to one peer, and attaches to each append the frames that it names.
 //!
-//! What waits here is only the names of frames, so a slow or dead peer costs next to no memory.
+//! - What waits here is one range of frames, so a slow or dead peer costs next to no memory.
+//! - An append that continues the range lengthens it. Any other replaces it, since the leader has gone back or started over.
+//! - Other messages go out between two shipments, so none waits behind a backlog.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use raft::eraftpb::Entry;
-
 use super::envelope::{Body, Envelope};
 use super::{MemberId, Peers};
+use crate::LogPosition;
 use crate::error::Result;
-use crate::log::frame::{Link, Sequence};
+use crate::log::frame::{Sequence, Term};
 use crate::replica::Replica;
 use crate::signal::Signal;
 
 /// Past this the oldest is dropped. Raft sends again what it still needs.
 const WAITING_MAX: usize = 256;
 
+/// A frame, by what Raft knows of it.
+pub(super) type FrameId = (Sequence, Term);
+
+/// The frames after `before`, up to `last`. There may be none.
+#[derive(Clone)]
+pub(super) struct Append {
+    pub envelope: Envelope,
+    pub before: FrameId,
+    pub last: FrameId,
+}
+
 pub(super) struct Outbox {
     pub peer: MemberId,
-    waiting: RefCell<VecDeque<(Envelope, Vec<Entry>)>>,
+    waiting: RefCell<VecDeque<Envelope>>,
+    append: RefCell<Option<Append>>,
     closed: Cell<bool>,
     changed: Signal,
 }
+
+/// Where the last shipment began and ended. Finding any other frame can take a read of its segment.
+type Ends = [Option<(FrameId, LogPosition)>; 2];
 
 impl Outbox {
     pub fn new(peer: MemberId) -> Self {
         Self {
             peer,
             waiting: RefCell::default(),
+            append: RefCell::default(),
             closed: Cell::new(false),
             changed: Signal::default(),
         }
     }
 
-    pub fn post(&self, envelope: Envelope, entries: Vec<Entry>) {
+    pub fn post(&self, envelope: Envelope) {
         let mut waiting = self.waiting.borrow_mut();
         if waiting.len() >= WAITING_MAX {
             waiting.pop_front();
         }
-        waiting.push_back((envelope, entries));
+        waiting.push_back(envelope);
         self.changed.notify();
+    }
+
+    pub fn post_append(&self, mut append: Append) {
+        let is_continued = |it: &Append| it.last == append.before && it.term() == append.term();
+        if let Some(earlier) = self.append.take().filter(is_continued) {
+            append.before = earlier.before;
+        }
+        self.append.replace(Some(append));
+        self.changed.notify();
+    }
+
+    /// For when the peer would refuse it.
+    pub fn drop_append(&self) {
+        self.append.take();
     }
 
     pub fn close(&self) {
@@ -50,76 +81,86 @@ impl Outbox {
     }
 
     pub async fn keep_sending(self: Rc<Self>, replica: Rc<Replica>, peers: Rc<dyn Peers>) {
-        // The last frame sent. A follower that is catching up is sent the next one next.
-        let mut sent = None;
+        let has_work = || !self.waiting.borrow().is_empty() || self.append.borrow().is_some();
+        let mut ends = Ends::default();
         loop {
-            self.changed
-                .until(|| self.closed.get() || !self.waiting.borrow().is_empty())
-                .await;
-            let Some((envelope, entries)) = self
-                .waiting
-                .borrow_mut()
-                .pop_front()
-                .filter(|_| !self.closed.get())
-            else {
+            self.changed.until(|| self.closed.get() || has_work()).await;
+            if self.closed.get() {
                 return;
-            };
-            if entries.is_empty() {
+            }
+            for envelope in self.waiting.take() {
                 peers.send(self.peer, envelope.encode(&[])).await;
-            } else if let Err(error) = self
-                .send_frames(&replica, &*peers, envelope, &entries, &mut sent)
-                .await
-            {
-                tracing::warn!(
-                    "member {} cannot be sent the frames it needs: {error}",
-                    self.peer
-                );
+            }
+            let append = self.append.borrow().clone();
+            if let Some(append) = append {
+                let read = read_first(&replica, &append, &mut ends).await;
+                let read = read.unwrap_or_else(|error| {
+                    let peer = self.peer;
+                    tracing::warn!("member {peer} cannot be sent the frames it needs: {error}");
+                    None
+                });
+                if let Some(message) = self.take_first(&append, read) {
+                    peers.send(self.peer, message).await;
+                }
             }
             replica.env.tasks.yield_if_needed().await;
         }
     }
 
-    /// Sends an append as one or more, each of which the leader might as well have made itself.
-    /// It gives up where the log no longer holds the frames that were meant.
-    async fn send_frames(
-        &self,
-        replica: &Replica,
-        peers: &dyn Peers,
-        mut envelope: Envelope,
-        mut entries: &[Entry],
-        sent: &mut Option<Link>,
-    ) -> Result<()> {
-        while let (Body::Raft(letter), false) = (&envelope.body, entries.is_empty()) {
-            let shard = replica.shard();
-            let position = match sent
-                .filter(|sent| (sent.sequence.0, sent.term.0) == (letter.index, letter.log_term))
-            {
-                Some(sent) => Some(sent.end),
-                None => shard.position_after(Sequence(letter.index)).await?,
-            };
-            let Some(position) = position else { break };
-            let Some(shipment) = shard
-                .read_frames(position, shard.log.link().end, entries.len())
-                .await?
-            else {
-                break;
-            };
-            let links = shipment.headers.iter().map(|header| header.link());
-            let are_meant = links
-                .clone()
-                .zip(entries)
-                .all(|(link, entry)| (link.sequence.0, link.term.0) == (entry.index, entry.term));
-            let Some(last) = links.clone().next_back().filter(|_| are_meant) else {
-                break;
-            };
-            peers
-                .send(self.peer, envelope.encode(&shipment.bytes))
-                .await;
-            (*sent, entries) = (Some(last), &entries[shipment.headers.len()..]);
-            if let Body::Raft(letter) = &mut envelope.body {
-                (letter.index, letter.log_term) = (last.sequence.0, last.term.0);
-            }
+    /// Makes a message of what was read for `append`, unless another has replaced that meanwhile.
+    /// The leader might as well have made that message itself.
+    fn take_first(&self, append: &Append, read: Option<(Vec<u8>, FrameId)>) -> Option<Vec<u8>> {
+        let mut waiting = self.append.borrow_mut();
+        let is_same = |it: &mut Append| (it.before, it.term()) == (append.before, append.term());
+        let mut rest = waiting.take_if(is_same)?;
+        let (frames, last) = read?;
+        if let Body::Raft(letter) = &mut rest.envelope.body {
+            (letter.index, letter.log_term) = (rest.before.0.0, rest.before.1.0);
         }
-        Ok(())
+        let message = rest.envelope.encode(&frames);
+        rest.before = last;
+        *waiting = Some(rest).filter(|it| it.last.0.0 > last.0.0);
+        Some(message)
     }
+}
+
+impl Append {
+    /// The leader's.
+    fn term(&self) -> Option<u64> {
+        match &self.envelope.body {
+            Body::Raft(letter) => Some(letter.term),
+            _ => None,
+        }
+    }
+}
+
+/// One shipment, and its last frame. `None` if the log no longer holds the frames that were meant.
+async fn read_first(
+    replica: &Replica,
+    &Append { before, last, .. }: &Append,
+    ends: &mut Ends,
+) -> Result<Option<(Vec<u8>, FrameId)>> {
+    if before == last {
+        return Ok(Some((Vec::new(), last)));
+    }
+    let shard = replica.shard();
+    let position = match ends.iter().flatten().find(|it| it.0 == before) {
+        Some(&(_, position)) => Some(position),
+        None => shard.position_after(before.0).await?,
+    };
+    // A log that has the last frame has the same ones before it.
+    let Some(position) = position.filter(|_| shard.has_frame(last.0, last.1)) else {
+        return Ok(None);
+    };
+    let count = usize::try_from(last.0.0 - before.0.0).unwrap_or(usize::MAX);
+    let shipment = shard.read_frames(position, shard.log.link().end, count);
+    Ok(shipment.await?.and_then(|shipment| {
+        let end = shipment.headers.last()?.link();
+        let shipped = (end.sequence, end.term);
+        // The log may have been cut during the read, and have other frames there by now.
+        shard.has_frame(end.sequence, end.term).then(|| {
+            *ends = [Some((before, position)), Some((shipped, end.end))];
+            (shipment.bytes, shipped)
+        })
+    }))
 }

@@ -3,6 +3,7 @@
 //! A seed runs either a Raft group or a master with its slaves. The [`History`] is told everything that any
 //! replica acknowledges or serves, and objects to whatever contradicts what it was told before.
 
+mod catching_up;
 mod history;
 mod network;
 mod node;
@@ -12,7 +13,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use corestage_shards::replica::MemberId;
+use corestage_shards::replica::{Fitness, MemberId};
 use corestage_shards::{FlushMode, Role, Shard, ShardConfig};
 
 use self::history::History;
@@ -32,6 +33,8 @@ pub const REACHED: &[&str] = &[
     "faults: partitions",
     "faults: pauses",
     "faults: power cuts",
+    "faults: slow links",
+    "faults: unfit members",
     "groups: master and slaves",
     "groups: raft",
     "logs cut",
@@ -57,6 +60,7 @@ struct Group {
     master: Cell<usize>,
     master_role: Role,
     flush_mode: FlushMode,
+    adjust: fn(ShardConfig) -> ShardConfig,
     /// The node whose disk was emptied last. No other is, until that one has caught up.
     emptied: Cell<Option<usize>>,
 }
@@ -75,23 +79,7 @@ pub fn run(seed: u64, is_traced: bool) -> (u64, Tally) {
     } else {
         world.pick(&[2, 3])
     };
-    let sync_master = Role::SyncMaster {
-        timeout: Duration::from_millis(300),
-        lag_bytes_max: 60_000,
-    };
-    let group = Rc::new(Group {
-        nodes: (0..size).map(|_| Node::new(&world)).collect(),
-        network: Network::new(&world),
-        history: History::new(&world),
-        is_raft,
-        master: Cell::new(0),
-        master_role: world.pick(&[Role::Master, sync_master, sync_master]),
-        flush_mode: world.pick(&[FlushMode::Async, FlushMode::Sync]),
-        emptied: Cell::new(None),
-        world: world.clone(),
-    });
-    group.heal();
-    group.wait("a first leader", || group.leader().is_some());
+    let group = Group::start(&world, size, is_raft, |config| config);
     for _ in 0..world.draw(2..9) {
         for _ in 0..world.draw(1..3) {
             group.hurt();
@@ -105,23 +93,55 @@ pub fn run(seed: u64, is_traced: bool) -> (u64, Tally) {
         }
     }
     group.finish();
-    group.nodes.iter().for_each(Node::kill);
-    group.network.shut_down();
+    group.shut_down();
     world.outcome()
 }
 
 impl Group {
+    /// Returns once it has a leader.
+    fn start(
+        world: &Rc<World>,
+        size: usize,
+        is_raft: bool,
+        adjust: fn(ShardConfig) -> ShardConfig,
+    ) -> Rc<Self> {
+        let sync_master = Role::SyncMaster {
+            timeout: Duration::from_millis(300),
+            lag_bytes_max: 60_000,
+        };
+        let group = Rc::new(Group {
+            nodes: (0..size).map(|_| Node::new(world)).collect(),
+            network: Network::new(world),
+            history: History::new(world),
+            is_raft,
+            master: Cell::new(0),
+            master_role: world.pick(&[Role::Master, sync_master, sync_master]),
+            flush_mode: world.pick(&[FlushMode::Async, FlushMode::Sync]),
+            adjust,
+            emptied: Cell::new(None),
+            world: world.clone(),
+        });
+        group.heal();
+        group.wait("a first leader", || group.leader().is_some());
+        group
+    }
+
+    fn shut_down(&self) {
+        self.nodes.iter().for_each(Node::kill);
+        self.network.shut_down();
+    }
+
     fn config(&self, index: usize) -> ShardConfig {
         let role = match index == self.master.get() {
             _ if self.is_raft => Role::Member,
             true => self.master_role,
             false => Role::Slave,
         };
-        ShardConfig {
+        (self.adjust)(ShardConfig {
             role,
             flush_mode: self.flush_mode,
             ..draw_config(&self.world)
-        }
+        })
     }
 
     /// One of those that think they lead.
@@ -161,7 +181,7 @@ impl Group {
             .filter(|_| world.one_in(2));
         let index = leader.unwrap_or_else(|| world.below(self.nodes.len()));
         let node = &self.nodes[index];
-        match world.draw(..20) {
+        match world.draw(..23) {
             0..3 => self.crash(index),
             3 => (0..self.nodes.len()).for_each(|index| self.crash(index)),
             4..6 => node.machine.disk.arm(Fault::Tripwire, world.draw(..80)),
@@ -180,6 +200,15 @@ impl Group {
                 {
                     world.count("faults: hand-overs");
                     member.hand_over(MemberId(1 + world.draw(..self.nodes.len() as u64)));
+                }
+            }
+            18..20 => self
+                .network
+                .limit(index, world.pick(&[5_000, 30_000, 200_000])),
+            20 => {
+                if let Some(member) = node.member() {
+                    world.count("faults: unfit members");
+                    member.set_fitness(world.pick(&[Fitness::Unfit, Fitness::Hung]));
                 }
             }
             _ => self.empty_disk(index),

@@ -1,7 +1,7 @@
 //! The network of a group: datagrams for Raft, and connections that can break for master and slave.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
 use std::rc::Rc;
 use std::time::Duration;
@@ -21,7 +21,16 @@ pub struct Network {
     blocked: RefCell<BTreeSet<(usize, usize)>>,
     /// One in this many messages is lost, one repeated and one very late. 0 for none.
     trouble: Cell<u64>,
+    /// The bytes in a second that each Raft link to a node carries, where that is limited.
+    bandwidths: RefCell<BTreeMap<usize, u64>>,
+    /// When each such link has carried all that it was given.
+    busy_until: RefCell<BTreeMap<(usize, usize), Duration>>,
+    /// Over those links.
+    pub limited_bytes: Cell<u64>,
 }
+
+/// How far a sender can be ahead of its link.
+const BUFFERED: Duration = Duration::from_millis(500);
 
 impl Network {
     pub fn new(world: &Rc<World>) -> Self {
@@ -30,6 +39,9 @@ impl Network {
             carrier: Machine::new(world).start(),
             blocked: RefCell::default(),
             trouble: Cell::new(0),
+            bandwidths: RefCell::default(),
+            busy_until: RefCell::default(),
+            limited_bytes: Cell::new(0),
         }
     }
 
@@ -49,7 +61,25 @@ impl Network {
         self.trouble.set(self.world.pick(&[4, 12, 50]));
     }
 
+    pub fn limit(&self, to: usize, bytes_per_second: u64) {
+        self.world.count("faults: slow links");
+        self.bandwidths.borrow_mut().insert(to, bytes_per_second);
+    }
+
+    /// How long until the link has carried these bytes too.
+    fn carry(&self, link: (usize, usize), bytes: u64) -> Duration {
+        let Some(rate) = self.bandwidths.borrow().get(&link.1).copied() else {
+            return Duration::ZERO;
+        };
+        self.limited_bytes.update(|count| count + bytes);
+        let (now, mut busy_until) = (self.world.now(), self.busy_until.borrow_mut());
+        let until = busy_until.entry(link).or_default();
+        *until = now.max(*until) + Duration::from_nanos(bytes * 1_000_000_000 / rate);
+        *until - now
+    }
+
     pub fn heal(&self) {
+        self.bandwidths.take();
         self.blocked.take();
         self.trouble.set(0);
     }
@@ -94,11 +124,12 @@ impl Peers for Links {
         network
             .world
             .count_many("messages repeated", (copies == 2).into());
+        let carried = network.carry((self.from, to), message.len() as u64);
         for message in std::iter::repeat_n(message, copies) {
             let (group, from, delay) = (
                 self.group.clone(),
                 MemberId(self.from as u64 + 1),
-                network.delay(),
+                carried + network.delay(),
             );
             network.carrier.run(async move {
                 group.world.sleep(delay).await;
@@ -107,7 +138,11 @@ impl Peers for Links {
                 }
             });
         }
-        Box::pin(async {})
+        Box::pin(async move {
+            if carried > BUFFERED {
+                network.world.sleep(carried - BUFFERED).await;
+            }
+        })
     }
 }
 

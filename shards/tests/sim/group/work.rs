@@ -70,13 +70,22 @@ impl Group {
     }
 
     fn send(self: &Rc<Self>, index: usize, shard: Rc<Shard>, deferral: Deferral) {
+        let body_bytes = self.world.pick(&[0, 300, 2_000, 2_000, 9_000]);
+        self.send_bytes(index, shard, deferral, body_bytes);
+    }
+
+    pub(super) fn send_bytes(
+        self: &Rc<Self>,
+        index: usize,
+        shard: Rc<Shard>,
+        deferral: Deferral,
+        body_bytes: usize,
+    ) {
         let (this, world) = (self.clone(), &self.world);
         let queue = world
             .pick_any(queues().take(if world.one_in(10) { 3 } else { 2 }))
             .unwrap();
-        let (id, body) =
-            self.history
-                .invent(&queue, deferral, world.pick(&[0, 300, 2_000, 2_000, 9_000]));
+        let (id, body) = self.history.invent(&queue, deferral, body_bytes);
         let content = Content {
             flag: 0,
             body: body.into(),

@@ -48,6 +48,7 @@ struct Device {
     /// Overwriting takes space too.
     copies_on_write: bool,
     capacity: Cell<usize>,
+    is_hung: Cell<bool>,
     power_cuts: Cell<u64>,
     /// How many reads there have been, and their bytes.
     reads: Cell<(usize, usize)>,
@@ -81,6 +82,7 @@ impl SimDisk {
             latency_micros: world.pick(&[50, 300, 2_000]),
             copies_on_write: world.one_in(4),
             capacity: Cell::new(usize::MAX),
+            is_hung: Cell::new(false),
             power_cuts: Cell::new(0),
             reads: Cell::default(),
             names: RefCell::default(),
@@ -93,6 +95,11 @@ impl SimDisk {
 
     pub fn arm(&self, fault: Fault, chances_to_pass: u64) {
         self.0.armed.borrow_mut().insert(fault, chances_to_pass);
+    }
+
+    /// While it is hung, no call ends.
+    pub fn set_hung(&self, is_hung: bool) {
+        self.0.is_hung.set(is_hung);
     }
 
     pub fn copies_on_write(&self) -> bool {
@@ -288,6 +295,9 @@ impl Device {
     }
 
     async fn pause(&self) {
+        while self.is_hung.get() {
+            self.world.sleep(Duration::from_millis(100)).await;
+        }
         self.strikes(Fault::Tripwire);
         let slowness = if self.world.one_in(40) { 50 } else { 1 };
         let micros = self.world.draw(..=self.latency_micros * slowness);

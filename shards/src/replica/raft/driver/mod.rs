@@ -18,7 +18,7 @@ use raft::{RawNode, StateRole};
 use self::peers::Peer;
 use super::joining::{Vote, freshness};
 use super::storage::Outline;
-use super::{ELECTION_TICKS, HEARTBEAT_TICKS, Member, MemberId, TICK};
+use super::{ELECTION_TICKS, Fitness, HEARTBEAT_TICKS, Member, MemberId, TICK};
 use crate::error::Result;
 use crate::log::frame::{Frame, Sequence, Term};
 use crate::shard::Leadership;
@@ -27,6 +27,8 @@ use crate::{LogPosition, Shard};
 /// In the crate's encoding, about 64 entries.
 const APPEND_BYTES_MAX: u64 = 512;
 const APPENDS_IN_FLIGHT_MAX: usize = 32;
+/// How much longer a member that is not fit waits before it stands.
+const UNFIT_TICKS: usize = ELECTION_TICKS * 3 / 2;
 const ELECTION_TIMEOUT: Duration = TICK.saturating_mul(ELECTION_TICKS as u32);
 
 pub(super) struct Driver<'a> {
@@ -75,6 +77,7 @@ impl<'a> Driver<'a> {
         let config = raft::Config {
             id: member.config.id.0,
             election_tick: ELECTION_TICKS,
+            max_election_tick: 2 * ELECTION_TICKS + UNFIT_TICKS,
             heartbeat_tick: HEARTBEAT_TICKS,
             applied: commit,
             max_size_per_msg: APPEND_BYTES_MAX,
@@ -171,12 +174,16 @@ impl<'a> Driver<'a> {
                 if driver.node.raft.election_elapsed == 0 {
                     driver.election_ticks = driver.random.usize(ELECTION_TICKS..2 * ELECTION_TICKS);
                 }
-                driver
-                    .node
-                    .raft
-                    .set_randomized_election_timeout(driver.election_ticks);
+                let ticks =
+                    driver.election_ticks + usize::from(!driver.member.is_fit()) * UNFIT_TICKS;
+                driver.node.raft.set_randomized_election_timeout(ticks);
                 driver.node.tick();
             });
+            self.handle_ready(&[]).await?;
+        }
+        if self.member.fitness.get() == Fitness::Hung && self.fit_successors().next().is_some() {
+            let term = self.node.raft.term;
+            self.change(|driver| driver.node.raft.become_follower(term, raft::INVALID_ID));
             self.handle_ready(&[]).await?;
         }
         if self.shard.log_start() > self.node.store().start.end {

@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use raft::SnapshotStatus;
 use raft::eraftpb::{Message, MessageType};
+use raft::{ProgressState, SnapshotStatus};
 
 use super::{Driver, ELECTION_TIMEOUT};
 use crate::LogPosition;
 use crate::error::Result;
-use crate::log::frame::{Frame, Term};
+use crate::log::frame::{Frame, Sequence, Term};
 use crate::replica::raft::envelope::{Body, Envelope, Incarnation, Letter};
+use crate::replica::raft::sender::Append;
 use crate::replica::raft::{MemberId, MemberStatus, joining};
 
 /// Keeps a leader from offering again and again what a full disk cannot take.
@@ -20,6 +21,7 @@ pub(super) struct Peer {
     incarnation: Incarnation,
     log_end: LogPosition,
     is_voter: bool,
+    is_fit: bool,
     heard: Duration,
 }
 
@@ -33,7 +35,7 @@ impl Driver<'_> {
             return Ok(());
         };
         self.change(|driver| driver.hear(from, &envelope));
-        let letter = match &envelope.body {
+        let mut letter = match envelope.body {
             Body::Raft(letter) => letter,
             Body::Inquiry => {
                 joining::report(
@@ -53,6 +55,7 @@ impl Driver<'_> {
             self.member.replica.env.clock.sleep(SPACE_PAUSE).await;
             frames.pop();
         }
+        letter.skip_committed(&mut frames, self.node.raft.raft_log.committed);
         let message = letter.to_message(
             from,
             self.member.config.id,
@@ -95,6 +98,7 @@ impl Driver<'_> {
             incarnation: envelope.from,
             log_end: envelope.log_end,
             is_voter: envelope.is_voter,
+            is_fit: envelope.is_fit,
             heard: self.now(),
         };
         let has_restarted = self
@@ -135,7 +139,7 @@ impl Driver<'_> {
     }
 
     pub(super) fn post(&mut self, messages: Vec<Message>) {
-        for mut message in messages {
+        for message in messages {
             let peer = MemberId(message.to);
             let (Some(letter), Some(outbox)) = (Letter::of(&message), self.member.outbox(peer))
             else {
@@ -144,6 +148,7 @@ impl Driver<'_> {
             if letter.start.is_some() {
                 // It is one small message. If it is lost, the next append is rejected and it is sent again.
                 self.node.report_snapshot(peer.0, SnapshotStatus::Finish);
+                outbox.drop_append();
             }
             let envelope = Envelope {
                 from: self.member.incarnation,
@@ -151,10 +156,41 @@ impl Driver<'_> {
                 log_start: self.shard.log_start(),
                 log_end: self.shard.log.link().end,
                 is_voter: self.is_voter(),
+                is_fit: self.member.is_fit(),
                 body: Body::Raft(letter),
             };
-            outbox.post(envelope, message.take_entries().into());
+            if message.msg_type != MessageType::MsgAppend {
+                outbox.post(envelope);
+                continue;
+            }
+            // The crate repeats a probe for each answer to a heartbeat, so it must cost little.
+            let progress = self.node.raft.prs().get(peer.0);
+            let last = match progress.map(|it| it.state) {
+                Some(ProgressState::Probe) => message.entries.first(),
+                _ => message.entries.last(),
+            };
+            let before = (Sequence(message.index), Term(message.log_term));
+            outbox.post_append(Append {
+                envelope,
+                before,
+                last: last.map_or(before, |it| (Sequence(it.index), Term(it.term))),
+            });
         }
+    }
+
+    /// On the leader: the followers that answer, may vote and have nearly caught up.
+    fn in_step(&self) -> impl Iterator<Item = (MemberId, &Peer)> {
+        let peers = self.peers.iter().map(|(&id, peer)| (id, peer));
+        peers.filter(|(_, peer)| {
+            self.is_leader()
+                && peer.is_voter
+                && self.now() - peer.heard < ELECTION_TIMEOUT / 2
+                && self.shard.log.link().end - peer.log_end <= IN_STEP_BYTES_MAX
+        })
+    }
+
+    pub(super) fn fit_successors(&self) -> impl Iterator<Item = MemberId> {
+        self.in_step().filter(|it| it.1.is_fit).map(|it| it.0)
     }
 
     pub(super) fn publish(&self) {
@@ -162,11 +198,6 @@ impl Driver<'_> {
             Some(MemberId(self.node.raft.leader_id)).filter(|id| id.0 != 0),
             self.shard.log.link().end,
         );
-        let is_in_step = |peer: &Peer| {
-            peer.is_voter
-                && self.now() - peer.heard < ELECTION_TIMEOUT / 2
-                && end - peer.log_end <= IN_STEP_BYTES_MAX
-        };
         let lag_bytes = match leader.and_then(|leader| self.peers.get(&leader)) {
             Some(leader) => leader.log_end - end,
             None => self
@@ -183,12 +214,8 @@ impl Driver<'_> {
             is_leading: self.shard.is_leading(),
             is_voter: self.is_voter(),
             lag_bytes,
-            in_step: self
-                .peers
-                .iter()
-                .filter(|(_, peer)| self.is_leader() && is_in_step(peer))
-                .map(|(&id, _)| id)
-                .collect(),
+            in_step: self.in_step().map(|it| it.0).collect(),
+            fit: self.fit_successors().collect(),
         };
         let before = self.member.status.replace(status.clone());
         if (before.leader, before.is_leading) != (status.leader, status.is_leading) {
