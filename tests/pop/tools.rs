@@ -3,9 +3,11 @@
 use std::io::Write;
 use std::net::TcpStream;
 
+use corestage::grpc::messages as m;
 use serde_json::Value;
 
 use crate::common::{Node, corestage, wait_until};
+use crate::grpc_client::{Client, OK, framed, with_grpc};
 use crate::traffic::User;
 use crate::{broker, hide, pop};
 
@@ -18,6 +20,46 @@ fn run(node: &Node, words: &str) -> String {
     let output = command.output().unwrap();
     assert!(output.status.success(), "{output:?}");
     String::from_utf8(output.stdout).unwrap()
+}
+
+fn get(node: &Node, path: &str) -> String {
+    let mut stream = TcpStream::connect(node.ports.metrics()).unwrap();
+    write!(stream, "GET {path} HTTP/1.0\r\nHost: localhost\r\n\r\n").unwrap();
+    std::io::read_to_string(stream).unwrap()
+}
+
+#[test]
+fn a_grpc_consumer_is_shown_until_it_leaves() {
+    let node = with_grpc(broker()).start();
+    let mut client = Client::of(&node);
+    client.headers[0].1 = "sdk@one".to_owned();
+    let subscription = m::Subscription {
+        group: m::Resource::named("Readers"),
+        ..Default::default()
+    };
+    let command = m::TelemetryCommand {
+        settings: Some(m::Settings {
+            subscription: Some(subscription),
+            ..Default::default()
+        }),
+        ..Default::default()
+    };
+    let (answer, mut stream) = client.open("Telemetry").unwrap();
+    stream.send_data(framed(&command).into(), false).unwrap();
+    let _answer = client.finish(answer).unwrap();
+    let in_console = || get(&node, "/api/group?group=Readers").contains("sdk@one");
+    wait_until("the member", in_console);
+    assert!(run(&node, "group describe Readers").contains("sdk@one"));
+    let has_connections = |count: u32| {
+        let value = format!(" {count}");
+        let is_it = |it: &str| it.starts_with("corestage_connections{") && it.ends_with(&value);
+        get(&node, "/metrics").lines().any(is_it)
+    };
+    wait_until("one connection", || has_connections(1));
+    assert_eq!(client.code("NotifyClientTermination", &m::Unread {}), OK);
+    wait_until("the member to go", || !in_console());
+    drop(client);
+    wait_until("no connection", || has_connections(0));
 }
 
 #[test]
@@ -35,13 +77,7 @@ fn the_lag_is_shown_as_ready_in_flight_and_retrying() {
         [&lag["queues"][0]["inFlight"], &lag["queues"][0]["retrying"]],
         [2, 1]
     );
-    let mut stream = TcpStream::connect(node.ports.metrics()).unwrap();
-    write!(
-        stream,
-        "GET /api/group?group=Readers HTTP/1.0\r\nHost: localhost\r\n\r\n"
-    )
-    .unwrap();
-    let page = std::io::read_to_string(stream).unwrap();
+    let page = get(&node, "/api/group?group=Readers");
     assert!(
         page.contains(r#""inFlight":2"#) && page.contains(r#""retrying":1"#),
         "{page}"

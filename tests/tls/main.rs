@@ -5,6 +5,7 @@ mod certificates;
 mod commands;
 #[path = "../common/mod.rs"]
 mod common;
+mod grpc;
 mod links;
 mod pki;
 mod ports;

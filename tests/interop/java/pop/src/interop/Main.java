@@ -18,6 +18,10 @@ import org.apache.rocketmq.client.exception.MQBrokerException;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.common.message.Message;
 import org.apache.rocketmq.common.message.MessageRequestMode;
+import org.apache.rocketmq.remoting.protocol.RemotingCommand;
+import org.apache.rocketmq.remoting.protocol.RequestCode;
+import org.apache.rocketmq.remoting.protocol.header.NotificationRequestHeader;
+import org.apache.rocketmq.remoting.protocol.header.NotificationResponseHeader;
 
 /** The 5.x remoting client as a consumer in POP mode, and as a producer that recalls. */
 public final class Main {
@@ -96,6 +100,17 @@ public final class Main {
     }
 
     @Scenario
+    static void popNotification(Fixture f) throws Exception {
+        f.createTopic(2);
+        equal(false, isNotified(f, 100), "the notification for an empty topic");
+        Message later = message(f.topic, "later");
+        later.setDelayTimeMs(1_000);
+        f.producer().send(later);
+        equal(true, isNotified(f, 20_000), "the notification that waits for a message");
+        equal(true, isNotified(f, 0), "the next one, since nothing was taken");
+    }
+
+    @Scenario
     static void recall(Fixture f) throws Exception {
         f.createTopic(1);
         DefaultMQProducer producer = f.producer();
@@ -110,6 +125,19 @@ public final class Main {
         equal(List.of("delivered"), bodies(f.awaitStored(0, 1)), "the queue");
         int code = fails(MQBrokerException.class, () -> producer.recallMessage(f.topic, handle)).getResponseCode();
         equal(604, code, "the answer to a late recall");
+    }
+
+    private static boolean isNotified(Fixture f, long waitMillis) throws Exception {
+        NotificationRequestHeader header = new NotificationRequestHeader();
+        header.setConsumerGroup(f.group);
+        header.setTopic(f.topic);
+        header.setQueueId(-1);
+        header.setPollTime(waitMillis);
+        header.setBornTime(System.currentTimeMillis());
+        RemotingCommand request = RemotingCommand.createRequestCommand(RequestCode.NOTIFICATION, header);
+        RemotingCommand answer = Cluster.api().getRemotingClient().invokeSync(Cluster.BROKER, request, Check.PATIENCE_MILLIS);
+        equal(0, answer.getCode(), "the answer's code");
+        return answer.decodeCommandCustomHeader(NotificationResponseHeader.class).isHasMsg();
     }
 
     private static void setMode(Fixture f, MessageRequestMode mode) throws Exception {
