@@ -72,7 +72,9 @@ fn captured_binary_headers_are_written_again_to_the_byte() {
     let headers = Vec::from_iter(include_str!("captured_binary.txt").lines().skip(1));
     assert!(!headers.is_empty());
     for header in headers {
-        let wire = framed(1, &unhex(header), b"body");
+        let mut wire = framed(1, &unhex(header), b"body");
+        // The samples carry their sender's version, and ours is 453, `V5_2_0`.
+        wire[11..13].copy_from_slice(&453_u16.to_be_bytes());
         let (frame, mut out) = (decode(&wire), Vec::new());
         let (to, mut envelope) = (frame.reply_to().unwrap(), Envelope::call(frame.opaque()));
         envelope.encoding = frame.encoding();

@@ -169,3 +169,49 @@ impl Letter {
         Some(message)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ShardId;
+    use crate::checksum::Salt;
+    use crate::log::frame::{Digest, HEADER_BYTES, Header};
+    use crate::store::StoreId;
+
+    #[test]
+    fn an_append_that_straddles_the_commit_goes_on_from_there() {
+        let salt = Salt::new(StoreId(1), ShardId(0));
+        for (committed, start, indexes) in [
+            (0, (0, 0), &[1, 2, 3][..]),
+            (2, (2, 4), &[3]),
+            (9, (3, 5), &[]),
+        ] {
+            let mut link = Link::unknown(LogPosition(0));
+            let mut frames = Vec::from([3, 4, 5].map(|term| {
+                let bytes = HEADER_BYTES as u32;
+                let header = Header::after(link, salt, Term(term), bytes, Digest::default());
+                link = header.link();
+                Frame {
+                    header,
+                    entries: Vec::new(),
+                    bytes: &[],
+                }
+            }));
+            let mut letter = Letter::of(&Message {
+                msg_type: MessageType::MsgAppend,
+                term: 5,
+                ..Message::default()
+            })
+            .unwrap();
+            letter.skip_committed(&mut frames, committed);
+            let append =
+                letter.to_message(MemberId(1), MemberId(2), &frames, &ConfState::default());
+            let append = append.unwrap();
+            assert_eq!((append.index, append.log_term), start);
+            assert_eq!(
+                Vec::from_iter(append.entries.iter().map(|it| it.index)),
+                indexes
+            );
+        }
+    }
+}
