@@ -113,10 +113,11 @@ fn a_client_may_send_its_retry_itself() {
                 ) = (times, Some(2));
             })
     };
-    user.produce(retry(1));
+    // This client announces 5.2.0, whose count includes the try that has just failed.
     user.produce(retry(2));
-    assert_eq!(texts(&user.read_queue(DEAD_LETTERS, 0)), ["2"]);
-    assert_eq!(user.message(RETRIES, 0, 0).text(), "1");
+    user.produce(retry(3));
+    assert_eq!(texts(&user.read_queue(DEAD_LETTERS, 0)), ["3"]);
+    assert_eq!(user.message(RETRIES, 0, 0).text(), "2");
 }
 
 #[test]

@@ -580,7 +580,7 @@ fn a_broker_that_needs_what_the_name_server_lacks_is_refused_by_name() {
         let compressed = topics.encode(true);
         let mut decoder = flate2::read::ZlibDecoder::new(&*compressed);
         decoder.read_to_end(&mut plain).unwrap();
-        plain.extend(static_topics.to_be_bytes());
+        *plain.last_chunk_mut().unwrap() = static_topics.to_be_bytes();
         let mut encoder = flate2::write::ZlibEncoder::new(Vec::new(), Default::default());
         encoder.write_all(&plain).unwrap();
         let request = broker.request(Code::REGISTER_BROKER);

@@ -26,7 +26,7 @@ impl Operator {
         match world.draw(..24) {
             0..5 => self.restart_broker().await,
             5 => self.restart_all().await,
-            6 if plan.mode == Mode::Raft => self.make_master_unfit().await,
+            6 if plan.mode == Mode::Raft => self.make_masters_unfit().await,
             6..9 => self.partition(),
             9..12 => self.change_topics().await,
             12..14 => self.shorten_disk().await,

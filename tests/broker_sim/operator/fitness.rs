@@ -10,8 +10,21 @@ use crate::trace::note;
 
 const GIVE_WAY_MAX: Duration = Duration::from_secs(10);
 
+enum Trouble {
+    HungDisk,
+    NoNameServer,
+}
+
 impl Operator {
-    pub(super) async fn make_master_unfit(&self) {
+    pub(super) async fn make_masters_unfit(&self) {
+        let mut troubles = [Trouble::HungDisk, Trouble::NoNameServer];
+        troubles.rotate_left(self.world.below(2));
+        for trouble in troubles {
+            self.make_master_unfit(trouble).await;
+        }
+    }
+
+    async fn make_master_unfit(&self, trouble: Trouble) {
         self.disturb();
         self.mend_servers().await;
         self.create_topics().await;
@@ -29,7 +42,7 @@ impl Operator {
         })
         .await;
         let (host, began) = (&self.brokers[master].host, self.world.now());
-        if self.world.one_in(2) {
+        if let Trouble::HungDisk = trouble {
             note!("HUNG DISK on {}", host.name);
             self.world.count("faults: hung disks");
             host.set_disks_hung(true);
