@@ -15,7 +15,7 @@ use super::client::Client;
 use super::dispatch::Call;
 use super::messages::*;
 use super::receipt::ReceiptHandle;
-use super::records::to_message;
+use super::records::{INFLATED_BYTES_MAX, to_message};
 use super::renewals::Renewed;
 use super::routes::topic_of;
 use super::status::{Code, ok, overall};
@@ -29,8 +29,6 @@ const INVISIBLE_MAX: Duration = Duration::from_secs(12 * 3600);
 const INVISIBLE_AT_FIRST: RangeInclusive<Duration> = Duration::from_secs(10)..=INVISIBLE_MAX;
 /// How often a client looks into its group's retry topic, while that has nothing for it.
 const RETRIES_PERIOD: Duration = Duration::from_secs(1);
-/// The bodies of one answer that are inflated. The rest go out as they are stored.
-const INFLATED_BYTES_MAX: usize = 16 << 20;
 /// An answer with more than this, or with anything to inflate, is made on another thread.
 const INLINE_BYTES_MAX: usize = 512 << 10;
 const LEAVE_TO_OTHERS: LeaseChange = LeaseChange::Hide {

@@ -12,13 +12,12 @@ use serde_json::{Value, json};
 
 use super::client::Channel;
 use super::messages::{Nonce, TelemetryCommand, VerifyMessageCommand};
-use super::records::to_message;
+use super::records::{INFLATED_BYTES_MAX, to_message};
 use super::status::{Code, Status, ok};
 use crate::clients::{ClientReport, Question};
 use crate::model::{Error, ErrorKind, Result, excerpt};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
-const INFLATED_BYTES_MAX: usize = 16 << 20;
 
 /// Those that one client has yet to answer, by their nonces.
 #[derive(Default)]

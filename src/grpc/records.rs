@@ -11,6 +11,9 @@ use super::status::Code;
 use crate::model::property::*;
 use crate::model::{MessageId, MessageType, compression, excerpt, names};
 
+/// The bodies of one answer that are inflated. The rest go out as they are stored.
+pub const INFLATED_BYTES_MAX: usize = 16 << 20;
+
 const IDENTITY: i32 = 1;
 pub const GZIP: i32 = 2;
 const MD5: i32 = 2;

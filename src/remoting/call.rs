@@ -30,7 +30,8 @@ impl Deref for Call {
     }
 }
 
-impl Call {
+/// Handlers that are given no [`Call`] read these too.
+impl Frame {
     pub fn topic(&self) -> Result<Topic, FieldError> {
         self.required("topic")
     }
@@ -50,7 +51,9 @@ impl Call {
             _ => Ok(None),
         }
     }
+}
 
+impl Call {
     /// A field that lists several things, unless it is blank.
     pub fn list_if_any(&self, key: &'static str) -> Result<Option<SmolStr>, Refusal> {
         let bytes = self.field(key).map_or(0, |it| it.bytes().len());

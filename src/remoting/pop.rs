@@ -133,8 +133,7 @@ pub async fn change_invisible_time(broker: Rc<Broker>, call: Call) -> Answer {
 }
 
 fn decode_receipt(frame: &Frame) -> Result<((Group, QueueKey), Receipt, ExtraInfo), Refusal> {
-    let lite_topic = frame.optional::<Cow<'_, str>>("liteTopic")?;
-    if lite_topic.is_some_and(|it| !it.trim().is_empty()) {
+    if frame.name_if_any::<SmolStr>("liteTopic")?.is_some() {
         return Err(Refusal::system_error(NO_LITE_TOPICS));
     }
     let info = ExtraInfo::parse(&frame.required::<Cow<'_, str>>("extraInfo")?);
@@ -143,12 +142,8 @@ fn decode_receipt(frame: &Frame) -> Result<((Group, QueueKey), Receipt, ExtraInf
         offset: frame.required("offset")?,
         lease: info.lease,
     };
-    let (topic, id) = (frame.required("topic")?, frame.required("queueId")?);
-    Ok((
-        (frame.required("consumerGroup")?, QueueKey { topic, id }),
-        receipt,
-        info,
-    ))
+    let queue = frame.queue()?;
+    Ok(((frame.required("consumerGroup")?, queue), receipt, info))
 }
 
 #[derive(Deserialize)]
