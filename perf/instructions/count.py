@@ -39,6 +39,7 @@ def main() -> int:
     for name in names:
         if name not in PATHS:
             raise Failure(f"there is no path {name}; there are {', '.join(PATHS)}")
+    for name in PATHS:
         if name not in limits and not options.update:
             raise Failure(f"{LIMITS} has no limit for {name}; set it with {UPDATE}")
 
