@@ -174,6 +174,9 @@ class Server:
     def grpc_address(self) -> str:
         return f"{self.host.ip}:{self.settings.get('grpcServerPort', 0)}"
 
+    def http_port(self) -> int:
+        return int(self.settings["metricsPromExporterPort"])
+
     def write_config(self) -> Path:
         config = self._home / f"{self._role}.conf"
         config.write_text("".join(f"{key}={value}\n" for key, value in self.settings.items()))
@@ -199,8 +202,11 @@ class Server:
             time.sleep(0.1)
 
     def require_running(self) -> None:
-        if self._process is None or self._process.poll() is not None:
+        if not self.is_running():
             raise self._failure("is not running")
+
+    def is_running(self) -> bool:
+        return self._process is not None and self._process.poll() is None
 
     def pid(self) -> int:
         self.require_running()
@@ -215,13 +221,16 @@ class Server:
     def stop(self, how: signal.Signals) -> None:
         """Ends the process. Corestage must answer SIGTERM with exit status 0."""
         self.send_signal(how)
+        self.await_exit(how.name, is_orderly=how == signal.SIGTERM)
+
+    def await_exit(self, cause: str, is_orderly: bool = True) -> None:
         assert self._process is not None
         try:
             status = self._process.wait(PATIENCE_SECONDS)
         except subprocess.TimeoutExpired:
-            raise self._failure(f"ignored {how.name}") from None
-        if status != 0 and how == signal.SIGTERM and isinstance(self.implementation, Corestage):
-            raise self._failure(f"ended with status {status} on SIGTERM")
+            raise self._failure(f"ignored {cause}") from None
+        if status != 0 and is_orderly and isinstance(self.implementation, Corestage):
+            raise self._failure(f"ended with status {status} on {cause}")
 
     def kill(self) -> None:
         if self._process is not None:
@@ -249,7 +258,8 @@ class Server:
 
     def _failure(self, what: str) -> SetupError:
         tail = "\n".join(self.log.read_text(errors="replace").splitlines()[-15:])
-        return SetupError(f"{self.implementation.kind} {self._role} {what}; its log ends:\n{tail}")
+        who = f"{self.implementation.kind} {self._role} at {self.address}"
+        return SetupError(f"{who} {what}; its log ends:\n{tail}")
 
 
 class Cluster:

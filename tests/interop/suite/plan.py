@@ -10,7 +10,8 @@ from .cluster import Apache, Cluster, Corestage, Implementation, free_port
 from .migration import MigratingCluster, dledger_settings
 from .power_cut import PowerCut
 from .proxy import Proxied
-from .replicas import RaftGroup, SyncPair, TwoMasters
+from .raft import RaftGroup
+from .replicas import SyncPair, TwoMasters
 from .sealed import Sealed
 from .small_disk import SmallDisk
 
@@ -76,6 +77,8 @@ _PAIR = {
     "slave-takes-over": JAVA5,
 }
 _RAFT = "raft-failover"
+# Each of these shares the group of a failover scenario.
+_RAFT_FOLLOWER, _GRPC_FOLLOWER = "raft-follower-serves", "grpc-follower-serves"
 _POWER_CUT = "power-cut"
 _LOCK = "lock-survives-restart"
 # Each of these fills a small disk or changes the retention time.
@@ -148,7 +151,7 @@ def stages(server: Implementation) -> list[Stage]:
     tools: dict[Client, Choice] = {
         client: _TOOLS.__contains__ for client in (JAVA4, JAVA4_BINARY, JAVA5_BINARY)
     }
-    raft: dict[Client, Choice] = {JAVA5: _RAFT.__eq__}
+    raft: dict[Client, Choice] = {JAVA5: {_RAFT, _RAFT_FOLLOWER}.__contains__}
     return [
         *plan,
         Stage(_RAFT, server, server, raft, patient, layout=RaftGroup, mostly_waits=True),
@@ -189,7 +192,7 @@ def _grpc(server: Corestage, patient: Mapping[str, str]) -> list[Stage]:
     return [
         stage("sealed", {client: _is_ordinary for client in (PYTHON, NODE)}, Sealed),
         stage("pop", {client: is_direct for client in (SDK, POP, SPRING5)}),
-        stage(_GRPC_FAILOVER, {SDK: _GRPC_FAILOVER.__eq__}, RaftGroup),
+        stage(_GRPC_FAILOVER, {SDK: {_GRPC_FAILOVER, _GRPC_FOLLOWER}.__contains__}, RaftGroup),
         Stage("proxy", server, server, {SDK: is_proxied}, patient, layout=Proxied),
         stage(_GRPC_RESTART, {SDK: _GRPC_RESTART.__eq__}),
         stage(_GRPC_MASTERS, {SDK: _GRPC_MASTERS.__eq__}, TwoMasters),
@@ -221,8 +224,9 @@ def _migrations(server: Corestage) -> list[Stage]:
 
 
 def _shares_cluster(scenario: str) -> bool:
-    grpc = {_GRPC_RESTART, _GRPC_FAILOVER, _GRPC_MASTERS}
-    return scenario not in {"restart", _RAFT, _POWER_CUT, _LOCK, *_PAIR, *_RETENTION, *grpc}
+    grpc = {_GRPC_RESTART, _GRPC_FAILOVER, _GRPC_FOLLOWER, _GRPC_MASTERS}
+    replicated = {_RAFT, _RAFT_FOLLOWER, *_PAIR}
+    return scenario not in {"restart", _POWER_CUT, _LOCK, *replicated, *_RETENTION, *grpc}
 
 
 def _needs_acl(scenario: str) -> bool:

@@ -1,6 +1,5 @@
-"""Clusters of several brokers: a master with its slave, three Raft members, or two masters."""
+"""Clusters of several brokers: a master with its slave, or two masters, and what all share."""
 
-import json
 import re
 import signal
 from collections.abc import Mapping, Sequence
@@ -16,9 +15,7 @@ from .cluster import (
     Server,
     free_port,
 )
-from .peers import SetupError
 
-_GET_RUNTIME_INFO = 28
 _GET_ROUTE = 105
 _MASTER = re.compile(rb'[{,]"?0"?:"([^"]+)"')
 
@@ -39,24 +36,12 @@ class Replicas(Cluster):
         self.home = home
         self.namesrv = _server(namesrv, "namesrv", home, hosts[0])
         self.namesrv.settings["kvConfigPath"] = str(home / "kv.json")
-        self.brokers = [
-            _server(broker, "broker", home / f"n{number}", host)
-            for number, host in enumerate(hosts[1:])
-        ]
-        for server in self.brokers:
-            server.settings |= BROKER_SETTINGS | {
-                "namesrvAddr": self.namesrv.address,
-                "storePathRootDir": str(server.log.parent / "store"),
-                "brokerIP1": server.host.ip,
-                "brokerIP2": server.host.ip,
-                "replicationSecret": "only this group knows it",
-                **broker_settings,
-            }
-        self.broker = self.brokers[0]
-        if "grpcServerPort" in broker_settings:
-            for server in self.brokers[1:]:
-                server.settings["grpcServerPort"] = str(free_port())
+        self._implementation = broker
+        self._broker_settings = broker_settings
+        self._made = 0
         self._stopped: set[Server] = set()
+        self.brokers = [self._new_broker(host) for host in hosts[1:]]
+        self.broker = self.brokers[0]
 
     def obey(self, order: list[str]) -> None:
         """Takes `SIGNAL N`, or `start N KEY=VALUE...`, for the broker with that number."""
@@ -106,6 +91,22 @@ class Replicas(Cluster):
 
     def await_route(self, server: Server) -> None:
         server.wait_until("register", lambda: self._is_routed(server))
+
+    def _new_broker(self, host: Host) -> Server:
+        server = _server(self._implementation, "broker", self.home / f"n{self._made}", host)
+        server.settings |= BROKER_SETTINGS | {
+            "namesrvAddr": self.namesrv.address,
+            "storePathRootDir": str(server.log.parent / "store"),
+            "brokerIP1": host.ip,
+            "brokerIP2": host.ip,
+            "replicationSecret": "only this group knows it",
+            **self._broker_settings,
+        }
+        for port in ("grpcServerPort", "metricsPromExporterPort"):
+            if self._made and port in self._broker_settings:
+                server.settings[port] = str(free_port())
+        self._made += 1
+        return server
 
     def _start(self) -> None:
         for server in (self.namesrv, *self.brokers):
@@ -158,36 +159,6 @@ class TwoMasters(Replicas):
 
     def master(self) -> Server:
         return self.brokers[0]
-
-
-class RaftGroup(Replicas):
-    """Three Corestage members."""
-
-    def __init__(
-        self,
-        home: Path,
-        namesrv: Implementation,
-        broker: Implementation,
-        broker_settings: Mapping[str, str],
-        hosts: Sequence[Host] = (LOOPBACK,) * 4,
-    ) -> None:
-        if not isinstance(broker, Corestage):
-            raise SetupError("only Corestage runs as a Raft group here")
-        super().__init__(home, namesrv, broker, broker_settings, hosts)
-        peers = (f"n{n}-{it.host.ip}:{it.port + 1}" for n, it in enumerate(self.brokers))
-        group = {"enableDLegerCommitLog": "true", "dLegerPeers": ";".join(peers)}
-        for number, server in enumerate(self.brokers):
-            server.settings |= group | {"dLegerSelfId": f"n{number}"}
-
-    def await_whole(self) -> None:
-        """Waits until every member is connected to both others, and has nearly caught up."""
-
-        def keeps_up(server: Server) -> bool:
-            table = json.loads(server.ask(_GET_RUNTIME_INFO) or "{}").get("table", {})
-            lag = table.get("replicationLagBytes")
-            return table.get("replicationPeers") == "2" and lag is not None and int(lag) < 1 << 16
-
-        self.broker.wait_until("see its group whole", lambda: all(map(keeps_up, self.brokers)))
 
 
 def _server(implementation: Implementation, role: str, home: Path, host: Host) -> Server:

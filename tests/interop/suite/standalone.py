@@ -36,9 +36,10 @@ def main(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     scratch, passed = None, False
     try:
-        arguments.corestage = (arguments.corestage or peers.corestage_release()).resolve()
-        if not arguments.corestage.is_file():
-            raise SetupError(f"there is no binary at {arguments.corestage}")
+        if not getattr(arguments, "apache", False):
+            arguments.corestage = (arguments.corestage or peers.corestage_release()).resolve()
+            if not arguments.corestage.is_file():
+                raise SetupError(f"there is no binary at {arguments.corestage}")
         prepare()
         scratch = Path(tempfile.mkdtemp(prefix="corestage-interop-"))
         passed = run(arguments, scratch)

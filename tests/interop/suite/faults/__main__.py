@@ -1,25 +1,20 @@
-"""Runs three Raft members under random faults and the Java client's load, and checks them."""
+"""Runs a Raft group under random faults and the Java client's load, and checks it."""
 
 import argparse
 import random
 import shutil
 import signal
 import sys
-import time
 from collections import Counter, defaultdict
-from contextlib import ExitStack
-from itertools import pairwise
 from pathlib import Path
 
 from .. import peers, standalone
-from ..cluster import Corestage
-from ..replicas import RaftGroup
+from ..peers import SetupError
 from . import history, network, schedule
 from .load import Load, StallError
-from .schedule import Round, Site
-
-# Segments roll every few seconds, and a transaction stays open through any outage.
-_SETTINGS = {"mappedFileSizeCommitLog": str(1 << 20), "transactionCheckMax": "1000000"}
+from .play import play
+from .schedule import Kind, Round
+from .site import Site
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -28,6 +23,21 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="default: random")
     parser.add_argument("--client", choices=("java4", "java5"), default="java4")
     parser.add_argument(
+        "--pace",
+        type=standalone.positive,
+        default=30,
+        metavar="MILLISECONDS",
+        help="the pause between two sends to a queue; raise it for several runs at once",
+    )
+    parser.add_argument(
+        "--without",
+        action="append",
+        default=[],
+        choices=[kind.name.lower() for kind in Kind],
+        metavar="KIND",
+        help="leave out this kind of fault; may be repeated: %(choices)s",
+    )
+    parser.add_argument(
         "--sabotage",
         action="store_true",
         help="end by putting back older copies of all the stores, which the check must notice",
@@ -35,28 +45,9 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def play(site: Site, load: Load, round_: Round) -> None:
-    members = site.group.brokers
-    leader = members.index(site.group.await_master())
-    with ExitStack() as faults:
-        for fault in round_.faults:
-            number = (leader + fault.victim) % len(members)
-            print(f"{time.strftime('%T', time.gmtime())} {fault}, n{number}", flush=True)
-            faults.enter_context(site.suffering(fault.kind, members[number]))
-            time.sleep(fault.seconds)
-        if round_.demands_progress:
-            load.await_progress("with a majority at work")
-            # Otherwise the fault has not taken effect.
-            if round_.faults[0].victim == 0:
-                load.await_condition(
-                    "no other member was routed as the master",
-                    lambda: site.group.master() not in (None, members[leader]),
-                )
-    load.await_progress("after the faults had ended")
-
-
-def sabotage(group: RaftGroup, load: Load) -> None:
-    stores = [Path(member.settings["storePathRootDir"]) for member in group.brokers]
+def sabotage(site: Site, load: Load) -> None:
+    group = site.group
+    stores = [site.store(member) for member in group.brokers]
     for restores in (False, True):
         for member in group.brokers:
             group.stop(member, signal.SIGKILL)
@@ -70,13 +61,17 @@ def sabotage(group: RaftGroup, load: Load) -> None:
         load.await_progress("after a restart of every member")
 
 
-def judge(load: Load, replicas: list[str]) -> bool:
+def judge(load: Load, has_stalled: bool) -> bool:
     print(load.summary())
+    replicas = load.replicas
     found: defaultdict[str, list[str]] = defaultdict(list)
     for promise, instance in history.breaches(load.history, replicas):
         found[promise].append(instance)
     for promise, instances in found.items():
         print(f"FAIL {promise}, {len(instances)} times; first: {instances[0]}")
+    if has_stalled:
+        print(f"FAIL the run ended early, with {len(found) or 'no'} promises broken until then")
+        return False
     if not found and (missed := history.blind_spots(load.history, replicas)):
         print(f"FAIL the check overlooks forged histories: {', '.join(missed)}")
         return False
@@ -85,34 +80,52 @@ def judge(load: Load, replicas: list[str]) -> bool:
     return not found
 
 
+def endure(site: Site, load: Load, rounds: list[Round], is_sabotaged: bool) -> bool:
+    """Says whether the group kept working. Either way, no fault is left in place."""
+    played: Counter[Kind] = Counter()
+    changes = 0
+    try:
+        load.await_progress("at the start")
+        for round_ in rounds:
+            leader = site.group.await_master()
+            play(site, load, round_)
+            played.update(fault.kind for fault in round_.faults)
+            changes += site.group.await_master() is not leader
+        if is_sabotaged:
+            sabotage(site, load)
+        else:
+            load.await_every_kind()
+        return True
+    except (StallError, SetupError) as stall:
+        print(f"FAIL {stall}", flush=True)
+        for member in site.group.brokers:
+            if not member.is_running():
+                site.group.start(member)
+                site.group.expect_exit(member)
+        return False
+    finally:
+        for kind, count in played.most_common():
+            print(f"{count:4} {kind.value}")
+        print(f"{played.total()} faults; the leader changed in {changes} rounds", flush=True)
+
+
 def run(arguments: argparse.Namespace, scratch: Path) -> bool:
     print(f"seed {arguments.seed}", flush=True)
-    net, server = network.Network(), Corestage(arguments.corestage)
-    hosts = [net.add_host() for _ in range(4)]
-    rounds = list(schedule.rounds(arguments.seed, arguments.faults))
-    with RaftGroup(scratch / "group", server, server, _SETTINGS, hosts) as group:
-        site = Site(group, net, net.add_host())
-        load = Load(group, site.clients, arguments.client)
-        leaders = []
-        try:
-            load.await_progress("at the start")
-            for round_ in rounds:
-                leaders.append(group.await_master())
-                play(site, load, round_)
-            if arguments.sabotage:
-                sabotage(group, load)
-            else:
-                load.await_every_kind([member.address for member in group.brokers])
-        except StallError as stall:
-            print(f"FAIL {stall}")
-            return False
-        leaders.append(group.await_master())
+    site = Site(scratch, arguments.corestage)
+    impossible = site.impossible()
+    for kind, reason in impossible.items():
+        print(f"skip {kind.value}: {reason}")
+    unwanted = {Kind[name.upper()] for name in arguments.without}
+    if unwanted & {Kind.ADD, Kind.REMOVE}:
+        unwanted |= {Kind.ADD, Kind.REMOVE}
+    if not (kinds := set(Kind) - unwanted - impossible.keys()):
+        raise SetupError("no kind of fault is left")
+    rounds = list(schedule.rounds(arguments.seed, arguments.faults, kinds))
+    with site.running():
+        load = Load(site.group, site.clients, arguments.client, arguments.pace)
+        has_endured = endure(site, load, rounds, arguments.sabotage)
         load.finish()
-    kinds = Counter(fault.kind for round_ in rounds for fault in round_.faults)
-    print(*(f"{count:4} {kind.value}" for kind, count in kinds.most_common()), sep="\n")
-    changes = sum(old is not new for old, new in pairwise(leaders))
-    print(f"{arguments.faults} faults in {len(rounds)} rounds; the leader changed in {changes}")
-    return judge(load, [member.address for member in group.brokers])
+        return judge(load, not has_endured)
 
 
 def main() -> int:

@@ -1,8 +1,10 @@
 """What the clients did and saw, in order, and the promises that this must keep."""
 
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Self
 
 # What a name's first letter says.
@@ -24,12 +26,19 @@ class Event:
     @classmethod
     def parse(cls, line: str) -> Self:
         verb, source, queue, offset, name, checksum, position = line.split()
+        # A long run has millions of events, and each of these words is in several.
+        verb, source, name, checksum = map(sys.intern, (verb, source, name, checksum))
         return cls(verb, source, int(queue), int(offset), name, checksum, int(position))
 
     @property
     def place(self) -> tuple[int, int]:
         return self.queue, self.offset
 
+
+# The source of an ack that came from whichever member the route named.
+ROUTED = "-"
+# Forgeries are made from the messages that were sent first, so that they cost little.
+_SAMPLE_MESSAGES = 5000
 
 # The name of the promise, and an instance of its breach.
 Breach = tuple[str, str]
@@ -41,7 +50,9 @@ def breaches(history: Sequence[Event], replicas: Sequence[str]) -> Iterator[Brea
     for event in history:
         by_verb[event.verb].append(event)
     copies = {it: [end for end in by_verb["final"] if end.source == it] for it in replicas}
-    log = copies[replicas[0]]
+    # After a stall, some may be behind or unreadable.
+    fullest = max(replicas, key=lambda it: len(copies[it]))
+    log = copies[fullest]
     sightings = by_verb["read"] + by_verb["pushed"] + by_verb["final"]
     stored = {event.name: event for event in log}
 
@@ -71,10 +82,11 @@ def breaches(history: Sequence[Event], replicas: Sequence[str]) -> Iterator[Brea
             yield "two at one offset", f"{known} and {event}"
 
     yield from _disorder(history, stored)
+    yield from _overtaking(by_verb["acked"])
 
     for replica, copy in copies.items():
-        if [(it.place, it.name) for it in copy] != [(it.place, it.name) for it in log]:
-            yield "replicas differ", f"{replica} holds {len(copy)}, {replicas[0]} holds {len(log)}"
+        if {it.place: it.name for it in copy} != {it.place: it.name for it in log}:
+            yield "replicas differ", f"{replica} holds {len(copy)}, {fullest} holds {len(log)}"
 
 
 def _disorder(history: Sequence[Event], stored: dict[str, Event]) -> Iterator[Breach]:
@@ -92,12 +104,26 @@ def _disorder(history: Sequence[Event], stored: dict[str, Event]) -> Iterator[Br
             newest[event.queue] = event
 
 
+def _overtaking(acked: Sequence[Event]) -> Iterator[Breach]:
+    """Of the messages that went together on one connection, those acknowledged are in order."""
+    bursts: defaultdict[str, list[Event]] = defaultdict(list)
+    for event in acked:
+        bursts[event.name.partition(".")[0]].append(event)
+    for burst in bursts.values():
+        for earlier, later in pairwise(sorted(burst, key=lambda it: it.name)):
+            if later.offset <= earlier.offset:
+                yield "overtaken", f"{later} was written after {earlier}"
+
+
 def blind_spots(history: Sequence[Event], replicas: Sequence[str]) -> list[str]:
     """Breaks each promise in a copy of a good history, and lists those that go unnoticed."""
+    sample = set([it.name for it in history if it.verb == "sent"][:_SAMPLE_MESSAGES])
+    history = [it for it in history if it.name in sample]
     acked = [it for it in history if it.verb == "acked" and it.name[0] == PLAIN and it.queue == 0]
     early, late = acked[0], acked[-1]
     swap = {early.name: late.offset, late.name: early.offset}
     end = next(it for it in history if it.verb == "final" and it.name == early.name)
+    missing = replace(end, source=replicas[-1])
     forgeries = {
         "lost": [it for it in history if (it.verb, it.name) != ("final", late.name)],
         "undelivered": [it for it in history if (it.verb, it.name) != ("pushed", late.name)],
@@ -108,7 +134,8 @@ def blind_spots(history: Sequence[Event], replicas: Sequence[str]) -> list[str]:
             replace(it, offset=swap[it.name]) if it.name in swap and it.verb != "sent" else it
             for it in history
         ],
-        "replicas differ": [it for it in history if it != replace(end, source=replicas[-1])],
+        "overtaken": [*history, replace(late, name=f"{late.name}0", offset=late.offset - 1)],
+        "replicas differ": [it for it in history if it != missing],
     }
     return [
         promise

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from .. import peers, processes
 from ..cluster import Host
 from ..peers import SetupError
-from ..replicas import RaftGroup
-from .history import KINDS, PLAIN, Event
+from ..raft import RaftGroup
+from .history import KINDS, PLAIN, ROUTED, Event
 
 QUEUES = 6
 _PATIENCE_SECONDS = 60
@@ -20,11 +20,11 @@ _EVENT = "event "
 
 
 class StallError(Exception):
-    """The group has stopped taking sends."""
+    """The group has stopped taking sends, or does not do what it was told."""
 
 
 class Load:
-    def __init__(self, group: RaftGroup, host: Host, client: str) -> None:
+    def __init__(self, group: RaftGroup, host: Host, client: str, pace_millis: int) -> None:
         self.history: list[Event] = []
         self._group = group
         self._sent_at: dict[str, int] = {}
@@ -34,11 +34,18 @@ class Load:
         home.mkdir()
         self._log = home / "history.log"
         levels = ("-Drocketmq.client.logLevel=ERROR", "-Drocketmq.log.level=ERROR")
-        command = [*host.launcher, *peers.java(client, home, *levels), "interop.Load", str(QUEUES)]
+        command = [*host.launcher, *peers.java(client, home, *levels), "interop.Load"]
+        command += [str(QUEUES), str(pace_millis)]
         environment = os.environ | group.environment()
         self._program = processes.spawn(command, home, environment, subprocess.PIPE)
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
+        self.follow_members()
+
+    def follow_members(self) -> None:
+        """Has the program read from each of the group's present members, and send to each."""
+        self.replicas = [member.address for member in self._group.brokers]
+        print(*self.replicas, file=self._program.stdin, flush=True)
 
     def await_progress(self, when: str) -> None:
         """Waits until every queue has acknowledged several messages that were sent from now on."""
@@ -51,7 +58,7 @@ class Load:
             f"a queue took nothing {when}", lambda: all(map(has_moved, self._acked))
         )
 
-    def await_every_kind(self, replicas: list[str]) -> None:
+    def await_every_kind(self) -> None:
         """The client retries for ever, so what never works would otherwise owe nothing."""
         now = len(self.history)
 
@@ -59,9 +66,12 @@ class Load:
             recent = self.history[now:]
             kinds = {event.name[0] for event in recent if event.verb == "acked"}
             read = {event.source for event in recent if event.verb == "read"}
-            return kinds == set(KINDS) and read == set(replicas)
+            took = {event.source for event in recent if event.verb == "acked"}
+            return kinds == set(KINDS) and (read & took).issuperset(self.replicas)
 
-        self.await_condition("a kind of message, or a replica's reads, did not work", has_seen_all)
+        self.await_condition(
+            "a kind of message, or a member's reads or sends, did not work", has_seen_all
+        )
 
     def await_condition(self, complaint: str, holds: Callable[[], bool]) -> None:
         deadline = time.monotonic() + _PATIENCE_SECONDS
@@ -71,7 +81,7 @@ class Load:
                 raise self._failure()
             if time.monotonic() > deadline:
                 raise StallError(f"{complaint}, for {_PATIENCE_SECONDS} s")
-            time.sleep(0.02)
+            time.sleep(0.05)
 
     def finish(self) -> None:
         """Ends the sends, and waits for the program to read what each replica holds."""
@@ -84,10 +94,11 @@ class Load:
     def summary(self) -> str:
         counts = Counter(event.verb for event in self.history)
         held = sum(it.verb == "acked" and it.name[0] != PLAIN for it in self.history)
+        fixed = sum(it.verb == "acked" and it.source != ROUTED for it in self.history)
         return (
             f"{counts['sent']} messages sent, {counts['acked']} acknowledged "
-            f"({held} delayed or in transactions), {counts['pushed']} pushed, "
-            f"{counts['read']} read from the members meanwhile"
+            f"({held} delayed or in transactions, {fixed} at a fixed member), "
+            f"{counts['pushed']} pushed, {counts['read']} read from the members meanwhile"
         )
 
     def _read(self) -> None:
@@ -104,7 +115,7 @@ class Load:
                     event = Event("pushed", "-", -1, -1, repr(line), "-", -1)
                 if event.verb == "sent":
                     self._sent_at[event.name] = len(self.history)
-                elif event.verb == "acked" and event.name[0] == PLAIN:
+                elif event.verb == "acked" and event.name[0] == PLAIN and event.source == ROUTED:
                     self._acked[event.queue].append(self._sent_at[event.name])
                 self.history.append(event)
 

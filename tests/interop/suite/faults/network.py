@@ -1,4 +1,4 @@
-"""Hosts in network namespaces, joined by a router that can drop what one sends to another.
+"""Hosts in network namespaces, joined by a router that can drop or slow down their packets.
 
 The runner itself moves into a new namespace, which is the router. Each other namespace is held by a
 child that ends with the runner. So none of this shows on the machine or outlives the run.
@@ -52,10 +52,11 @@ class Network:
         Path("/proc/sys/net/ipv4/ip_forward").write_text("1")
         self._hosts = 0
         self._cuts: list[Route] = []
+        self._links: dict[str, str] = {}
 
     def add_host(self) -> Host:
         self._hosts += 1
-        subnet, link = f"10.77.{self._hosts}", f"host{self._hosts}"
+        subnet, link = f"10.{77 + self._hosts // 256}.{self._hosts % 256}", f"host{self._hosts}"
         hold = ["unshare", "--net", "sh", "-c", "echo ready && exec cat"]
         holder = processes.spawn(hold, Path("/"), os.environ, subprocess.PIPE)
         assert holder.stdout is not None
@@ -76,7 +77,24 @@ class Network:
             f"route add default via {subnet}.1",
         ]
         _ip(inside, host.launcher)
+        self._links[host.ip] = link
         return host
+
+    def why_not_slow(self, host: Host) -> str | None:
+        """Tries it on a host."""
+        try:
+            self.slow_down(host, 1000)
+            self.speed_up(host)
+        except (SetupError, FileNotFoundError) as error:
+            return str(error).strip()
+        return None
+
+    def slow_down(self, host: Host, kilobits: int) -> None:
+        """Limits the host's link each way. A packet queues for up to 0.3 s, or is dropped."""
+        self._shape(host, "add", f"tbf rate {kilobits}kbit burst 4kb latency 300ms")
+
+    def speed_up(self, host: Host) -> None:
+        self._shape(host, "delete", "")
 
     def cut(self, paths: Iterable[Route]) -> None:
         """Drops packets without a word to either side. A path that is cut twice needs two mends."""
@@ -87,6 +105,10 @@ class Network:
         for path in paths:
             cuts.remove(path)
         self._set(cuts)
+
+    def _shape(self, host: Host, verb: str, how: str) -> None:
+        for launcher, link in (((), self._links[host.ip]), (host.launcher, "eth0")):
+            _run([*launcher, "tc", "qdisc", verb, "dev", link, "root", *how.split()])
 
     def _set(self, cuts: list[Route]) -> None:
         old, new = set(self._cuts), set(cuts)

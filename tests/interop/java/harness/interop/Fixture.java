@@ -25,6 +25,8 @@ final class Fixture implements AutoCloseable {
 
     final String topic;
     final String group;
+    /** Where the clients that start from now on get their routes. */
+    String namesrv = Cluster.NAMESRV;
 
     private final List<Runnable> cleanups = new ArrayList<>();
 
@@ -65,7 +67,8 @@ final class Fixture implements AutoCloseable {
         producer.setSendMsgTimeout(Check.PATIENCE_MILLIS);
         producer.setRetryTimesWhenSendFailed(0);
         producer.setRetryTimesWhenSendAsyncFailed(0);
-        Cluster.configure(producer).start();
+        Cluster.configure(producer).setNamesrvAddr(namesrv);
+        producer.start();
         onClose(producer::shutdown);
         return producer;
     }
@@ -91,6 +94,7 @@ final class Fixture implements AutoCloseable {
 
     DefaultMQPushConsumer start(DefaultMQPushConsumer consumer, Setup setup) throws MQClientException {
         Cluster.configure(consumer).setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
+        consumer.setNamesrvAddr(namesrv);
         consumer.setConsumeThreadMin(2);
         consumer.setConsumeThreadMax(2);
         consumer.subscribe(topic, "*");

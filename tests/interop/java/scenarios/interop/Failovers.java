@@ -19,12 +19,36 @@ import org.apache.rocketmq.client.producer.LocalTransactionState;
 import org.apache.rocketmq.client.producer.SendResult;
 import org.apache.rocketmq.common.message.Message;
 
-/** The leader of a Raft group is killed under clients that keep running. */
+/** A Raft group. The scenarios share it, and so take turns. */
 final class Failovers {
     private Failovers() {}
 
     @Scenario
-    static void raftFailover(Fixture f) throws Exception {
+    static synchronized void raftFollowerServes(Fixture f) throws Exception {
+        Replicas.createTopic(f.topic, 1);
+        String follower = Cluster.follower();
+        try (Signpost signpost = new Signpost(follower)) {
+            f.namesrv = signpost.address();
+            Inbox inbox = new Inbox();
+            f.consumer(consumer -> consumer.registerMessageListener(inbox.orderly()));
+            Ledger ledger = new Ledger(f);
+            equal(follower, Cluster.instance(ledger.producer).findBrokerAddressInPublish(Cluster.BROKER_NAME),
+                "the producer's master");
+            f.send(ledger.producer, 1, List.of("plain"));
+            ledger.send(message(f.topic, "committed"), LocalTransactionState.COMMIT_MESSAGE);
+            ledger.answer("checked", LocalTransactionState.COMMIT_MESSAGE);
+            ledger.send(message(f.topic, "checked"), LocalTransactionState.UNKNOW);
+            inbox.awaitExactly(List.of("plain", "committed", "checked"));
+            Wire offset = new Wire(Wire.QUERY_CONSUMER_OFFSET)
+                .with("consumerGroup", f.group).with("topic", f.topic).with("queueId", 0);
+            awaitEqual("3", () -> Wire.succeeded(offset.call(Replicas.master(), 3000)).getExtFields().get("offset"),
+                "the group's offset at the leader");
+        }
+    }
+
+    /** The leader is killed under clients that keep running. */
+    @Scenario
+    static synchronized void raftFailover(Fixture f) throws Exception {
         Replicas.createTopic(f.topic, 1);
         DefaultMQProducer producer = f.producer();
         List<String> steps = numbered("step", 40);

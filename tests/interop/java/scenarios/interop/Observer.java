@@ -1,70 +1,77 @@
 package interop;
 
+import static interop.Messages.body;
 import static interop.Messages.message;
 
-import java.io.IOException;
-import java.util.List;
-import org.apache.rocketmq.client.ClientConfig;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
+import org.apache.rocketmq.client.consumer.listener.ConsumeOrderlyStatus;
 import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
+import org.apache.rocketmq.client.consumer.listener.MessageListenerOrderly;
 import org.apache.rocketmq.client.exception.MQBrokerException;
 import org.apache.rocketmq.client.exception.MQClientException;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
-import org.apache.rocketmq.remoting.exception.RemotingException;
+import org.apache.rocketmq.client.producer.MessageQueueSelector;
+import org.apache.rocketmq.client.producer.SendResult;
+import org.apache.rocketmq.client.producer.SendStatus;
 
 /**
- * An application for the failover measurement: a producer and a push consumer on one topic. They have the client's
- * default settings, apart from the route refresh in milliseconds if that follows the topic. It runs until its input
- * ends, and prints {@code event VERB BEGAN ENDED [CAUSE]} for each message that is acked, failed or pushed.
+ * An application for the failover measurement, on the client's default settings. It has a producer and a push consumer
+ * for each of its two arguments, a plain topic and an ordered one. Each consumer group is named as its topic.
  */
 final class Observer {
-    private static final int PAUSE_MILLIS = 50;
+    private static final String NAMESRV = System.getenv("NAMESRV_ADDR");
+    private static final MessageQueueSelector BY_LANE = (queues, message, lane) -> queues.get((int) lane % queues.size());
 
     private Observer() {}
 
-    public static void main(String[] arguments) throws Exception {
-        // A first connection is too slow for the default timeouts on a busy machine, so another client makes it.
-        Cluster.api();
-        String topic = arguments[0];
-        DefaultMQProducer producer = new DefaultMQProducer("producer-" + topic);
-        DefaultMQPushConsumer consumer = new DefaultMQPushConsumer("group-" + topic);
-        for (ClientConfig client : List.of(producer, consumer)) {
-            client.setNamesrvAddr(System.getenv("NAMESRV_ADDR"));
-            if (arguments.length > 1) {
-                client.setPollNameServerInterval(Integer.parseInt(arguments[1]));
-            }
-        }
-        consumer.subscribe(topic, "*");
-        consumer.registerMessageListener((MessageListenerConcurrently) (messages, context) -> {
-            messages.forEach(message -> event("pushed", Long.parseLong(Messages.body(message)), ""));
+    public static void main(String[] topics) throws Exception {
+        Traffic.endWithTheRunner();
+        Traffic plain = new Traffic("plain");
+        Traffic ordered = new Traffic("ordered");
+        // The producers go first: a JVM's first connection is too slow for a consumer's lock request.
+        DefaultMQProducer anywhere = producer(topics[0]);
+        plain.produce((lane, text) -> requireOk(anywhere.send(message(topics[0], text))), Observer::cause);
+        DefaultMQProducer selecting = producer(topics[1]);
+        ordered.produce((lane, text) -> requireOk(selecting.send(message(topics[1], text), BY_LANE, lane)), Observer::cause);
+
+        DefaultMQPushConsumer concurrent = consumer(topics[0]);
+        concurrent.registerMessageListener((MessageListenerConcurrently) (messages, context) -> {
+            messages.forEach(message -> plain.pushed(body(message)));
             return ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
         });
-        consumer.start();
+        concurrent.start();
+        DefaultMQPushConsumer orderly = consumer(topics[1]);
+        orderly.registerMessageListener((MessageListenerOrderly) (messages, context) -> {
+            messages.forEach(message -> ordered.pushed(body(message)));
+            return ConsumeOrderlyStatus.SUCCESS;
+        });
+        orderly.start();
+    }
+
+    private static DefaultMQProducer producer(String topic) throws MQClientException {
+        DefaultMQProducer producer = new DefaultMQProducer("producer-" + topic);
+        producer.setNamesrvAddr(NAMESRV);
         producer.start();
-        new Thread(() -> {
-            try {
-                System.in.readAllBytes();
-            } catch (IOException runnerIsGone) {
-                // That ends the input too.
-            }
-            Runtime.getRuntime().halt(0);
-        }).start();
-        while (true) {
-            long began = System.currentTimeMillis();
-            try {
-                producer.send(message(topic, Long.toString(began)));
-                event("acked", began, "");
-            } catch (RemotingException | MQBrokerException | MQClientException e) {
-                Throwable cause = e.getCause() == null ? e : e.getCause();
-                event("failed", began, cause instanceof MQBrokerException refusal
-                    ? "code " + refusal.getResponseCode() : cause.getClass().getSimpleName());
-            }
-            Thread.sleep(PAUSE_MILLIS);
+        return producer;
+    }
+
+    private static DefaultMQPushConsumer consumer(String topic) throws MQClientException {
+        DefaultMQPushConsumer consumer = new DefaultMQPushConsumer(topic);
+        consumer.setNamesrvAddr(NAMESRV);
+        consumer.subscribe(topic, "*");
+        return consumer;
+    }
+
+    private static void requireOk(SendResult result) {
+        if (result.getSendStatus() != SendStatus.SEND_OK) {
+            throw new IllegalStateException(result.getSendStatus().name());
         }
     }
 
-    private static void event(String verb, long began, String cause) {
-        System.out.print("event " + verb + " " + began + " " + System.currentTimeMillis() + " " + cause + "\n");
+    private static String cause(Exception failure) {
+        Throwable cause = failure.getCause() == null ? failure : failure.getCause();
+        return cause instanceof MQBrokerException refusal
+            ? "code " + refusal.getResponseCode() : cause.getClass().getSimpleName();
     }
 }

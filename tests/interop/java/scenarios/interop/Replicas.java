@@ -41,9 +41,20 @@ final class Replicas {
         Cluster.awaitRoute(topic, queues);
     }
 
+    /** A member answers from its own copy only on a connection that does nothing but read. */
+    static Line connect(String broker) throws IOException {
+        return Line.to(broker, CALL_MILLIS);
+    }
+
     /** The next few messages in one broker's copy of a queue. */
     static List<MessageExt> pull(String broker, String topic, int queueId, long offset) throws Exception {
-        RemotingCommand reply = Wire.pull(topic, queueId, offset).call(broker, CALL_MILLIS);
+        try (Line line = connect(broker)) {
+            return pull(line, topic, queueId, offset);
+        }
+    }
+
+    static List<MessageExt> pull(Line broker, String topic, int queueId, long offset) throws Exception {
+        RemotingCommand reply = broker.call(Wire.pull(topic, queueId, offset).request);
         boolean isAtEnd = reply.getCode() == Wire.PULL_NOT_FOUND || reply.getCode() == PULL_RETRY_IMMEDIATELY;
         return isAtEnd ? List.of() : Wire.records(reply);
     }
@@ -51,10 +62,12 @@ final class Replicas {
     /** One broker's copy of a queue, whose offsets must count up from zero. */
     static List<MessageExt> read(String broker, String topic, int queueId) throws Exception {
         List<MessageExt> all = new ArrayList<>();
-        for (List<MessageExt> next; !(next = pull(broker, topic, queueId, all.size())).isEmpty();) {
-            for (MessageExt message : next) {
-                equal((long) all.size(), message.getQueueOffset(), "the next offset in " + topic + " at " + broker);
-                all.add(message);
+        try (Line line = connect(broker)) {
+            for (List<MessageExt> next; !(next = pull(line, topic, queueId, all.size())).isEmpty();) {
+                for (MessageExt message : next) {
+                    equal((long) all.size(), message.getQueueOffset(), "the next offset in " + topic + " at " + broker);
+                    all.add(message);
+                }
             }
         }
         return all;

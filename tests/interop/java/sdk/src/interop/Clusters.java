@@ -15,9 +15,11 @@ import org.apache.rocketmq.client.apis.message.MessageView;
 import org.apache.rocketmq.client.apis.producer.Producer;
 import org.apache.rocketmq.client.apis.producer.Transaction;
 import org.apache.rocketmq.client.apis.producer.TransactionResolution;
+import org.apache.rocketmq.client.java.impl.producer.SendReceiptImpl;
+import org.apache.rocketmq.client.java.route.Endpoints;
 import org.apache.rocketmq.common.TopicConfig;
 
-/** The SDK on several brokers, and on brokers that are killed. Each scenario has a cluster to itself. */
+/** The SDK on several brokers, and on brokers that are killed. Those that share a cluster take turns. */
 final class Clusters {
     private interface Step {
         void run() throws Exception;
@@ -51,12 +53,26 @@ final class Clusters {
         keepsItsWord(new Sdk(f), () -> Cluster.restartBroker("SIGKILL"));
     }
 
+    /** A client that has dialled one endpoint is given no other. */
+    @Scenario
+    static synchronized void grpcFollowerServes(Fixture f) throws Exception {
+        createAtLeader(f);
+        Sdk sdk = Sdk.at(f, listed("INTEROP_GRPC_ADDRS").get(listed("INTEROP_REPLICAS").indexOf(Cluster.follower())));
+        Producer producer = sdk.producer(message -> Sdk.text(message).equals("checked")
+            ? TransactionResolution.COMMIT : TransactionResolution.UNKNOWN);
+        var receipt = (SendReceiptImpl) producer.send(sdk.message("plain").build());
+        equal(new Endpoints(sdk.config().getEndpoints()), receipt.getEndpoints(), "the endpoint that took the message");
+        begin(sdk, producer, "committed").commit();
+        begin(sdk, producer, "checked");
+        sdk.drain(sdk.simple(FilterExpression.SUB_ALL), List.of("plain", "committed", "checked"));
+    }
+
     /**
      * The SDK ends a transaction at the address where it began, so that address moves to the new leader.
-     * Other clients have dialled a follower, and find the new leader by its routes.
+     * Other clients have dialled a follower, which passes their calls to the new leader.
      */
     @Scenario
-    static void grpcFailover(Fixture f) throws Exception {
+    static synchronized void grpcFailover(Fixture f) throws Exception {
         createAtLeader(f);
         Relay relay = new Relay(listed("INTEROP_GRPC_ADDRS").get(leader()));
         try (Fixture other = new Fixture("followed")) {
