@@ -19,7 +19,14 @@ from ..peers import SetupError
 Route = tuple[Host, Host]
 
 _OUTSIDE = "INTEROP_OUTER_NETWORK"
-_NEEDS = {"ip": "iproute2", "unshare": "util-linux", "nsenter": "util-linux"}
+_NEEDS = {
+    "ip": "iproute2",
+    "unshare": "util-linux",
+    "nsenter": "util-linux",
+    "setpriv": "util-linux",
+}
+# Even after a kill -9 of the runner, no program stays to hold a namespace or a mount.
+_MORTAL = ("setpriv", "--pdeathsig", "KILL")
 
 
 def leave_the_machines_network(*more_arguments: str) -> None:
@@ -62,7 +69,7 @@ class Network:
         assert holder.stdout is not None
         if (said := holder.stdout.readline()) != "ready\n":
             raise SetupError(f"cannot make a network namespace: {said}")
-        host = Host(f"{subnet}.2", ("nsenter", f"--net=/proc/{holder.pid}/ns/net"))
+        host = Host(f"{subnet}.2", (*_MORTAL, "nsenter", f"--net=/proc/{holder.pid}/ns/net"))
         _ip(
             [
                 f"link add {link} type veth peer name eth0 netns {holder.pid}",
