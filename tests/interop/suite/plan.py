@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from .balancer import BalancedGroup
 from .clients import Client, Go, Java, Node, Python
 from .cluster import Apache, Cluster, Corestage, Implementation, free_port
 from .migration import MigratingCluster, dledger_settings
@@ -192,7 +193,7 @@ def _grpc(server: Corestage, patient: Mapping[str, str]) -> list[Stage]:
     return [
         stage("sealed", {client: _is_ordinary for client in (PYTHON, NODE)}, Sealed),
         stage("pop", {client: is_direct for client in (SDK, POP, SPRING5)}),
-        stage(_GRPC_FAILOVER, {SDK: {_GRPC_FAILOVER, _GRPC_FOLLOWER}.__contains__}, RaftGroup),
+        stage(_GRPC_FAILOVER, {SDK: {_GRPC_FAILOVER, _GRPC_FOLLOWER}.__contains__}, BalancedGroup),
         Stage("proxy", server, server, {SDK: is_proxied}, patient, layout=Proxied),
         stage(_GRPC_RESTART, {SDK: _GRPC_RESTART.__eq__}),
         stage(_GRPC_MASTERS, {SDK: _GRPC_MASTERS.__eq__}, TwoMasters),

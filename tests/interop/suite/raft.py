@@ -54,21 +54,19 @@ class DLedgerGroup(Replicas):
 class RaftGroup(DLedgerGroup):
     """Corestage's members. `brokers` has the present ones, and any that waits to be added."""
 
-    def master(self) -> Server | None:
-        """Behind a stable address only the members know which of them it is."""
-        if "stableBrokerAddr" not in self.broker.settings:
-            return super().master()
-        return next((it for it in self.brokers if _role(it) == "leader"), None)
+    def grpc_endpoints(self) -> str:
+        """What an SDK is given to dial."""
+        return ";".join(member.grpc_address() for member in self.brokers)
 
     def is_whole(self) -> bool:
         """Whether every member is fit, is connected to all others, and has nearly caught up."""
 
         def keeps_up(member: Server) -> bool:
-            status = _status(member)
+            table = status(member)
             return (
-                status.get("replicationPeers") == str(len(self.brokers) - 1)
-                and status.get("replicationFit") == status.get("replicationCaughtUp") == "true"
-                and int(status.get("replicationLagBytes", _NEARLY_NO_LAG_BYTES))
+                table.get("replicationPeers") == str(len(self.brokers) - 1)
+                and table.get("replicationFit") == table.get("replicationCaughtUp") == "true"
+                and int(table.get("replicationLagBytes", _NEARLY_NO_LAG_BYTES))
                 < _NEARLY_NO_LAG_BYTES
             )
 
@@ -122,10 +120,7 @@ def require_success(command: subprocess.Popen[str], patience_seconds: float = 12
     return output
 
 
-def _role(member: Server) -> str | None:
-    return _status(member).get("replicationRole")
-
-
-def _status(member: Server) -> dict[str, str]:
+def status(member: Server) -> dict[str, str]:
+    """What `mqadmin brokerStatus` shows, or nothing if the member does not answer."""
     table: dict[str, str] = json.loads(member.ask(_GET_RUNTIME_INFO) or "{}").get("table", {})
     return table

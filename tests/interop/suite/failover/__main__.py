@@ -8,12 +8,12 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from .. import standalone
-from ..cluster import HOST, Apache, Corestage, free_port
+from ..balancer import BalancedGroup
+from ..cluster import Apache, Corestage, free_port
 from ..peers import SetupError
 from ..raft import DLedgerGroup, RaftGroup
 from . import table
 from .application import Application
-from .balancer import Balancer
 from .events import EVENTS, Event
 
 _CLIENTS = ("java4", "java5", "sdk")
@@ -63,26 +63,21 @@ class Session:
         ]
         if not self._clients:
             raise SetupError("Apache's broker has no gRPC port")
-        self._balancer = Balancer() if has_proxy else None
+        self._suffix = ", proxy" if has_proxy else ""
         self._applications: list[Application] = []
         if arguments.apache:
             self._group = DLedgerGroup(home, Apache(), Apache(), {})
-            return
-        settings = {it: str(free_port()) for it in ("grpcServerPort", "metricsPromExporterPort")}
-        if self._balancer:
-            settings["stableBrokerAddr"] = f"{HOST}:{self._balancer.port}"
-        server = Corestage(arguments.corestage)
-        self._group = RaftGroup(home, server, server, settings)
+        else:
+            server = Corestage(arguments.corestage)
+            layout = BalancedGroup if has_proxy else RaftGroup
+            self._group = layout(home, server, server, {"grpcServerPort": str(free_port())})
 
     def run(self, events: Sequence[str]) -> None:
         with self._group, ExitStack() as stack:
-            endpoints = ";".join(member.grpc_address() for member in self._group.brokers)
-            if self._balancer:
-                self._balancer.start(self._group.brokers)
-                stack.callback(self._balancer.stop)
-                endpoints = f"{HOST}:{self._balancer.grpc_port}"
-            self._await_calm()
-            environment = self._group.environment() | {"INTEROP_GRPC_ADDR": endpoints}
+            self._group.await_whole()
+            environment = self._group.environment()
+            if isinstance(self._group, RaftGroup):
+                environment["INTEROP_GRPC_ADDR"] = self._group.grpc_endpoints()
             for client in self._clients:
                 self._applications.append(Application(self._group, client, environment))
                 stack.callback(self._applications[-1].stop)
@@ -98,11 +93,6 @@ class Session:
 
     def _await_calm(self) -> None:
         self._group.await_whole()
-        if balancer := self._balancer:
-            members = self._group.brokers
-            self._group.namesrv.wait_until(
-                "see every member ready", lambda: all(map(balancer.has_ready, members))
-            )
 
         def all_work() -> bool:
             now = time.time()
@@ -115,7 +105,7 @@ class Session:
         time.sleep(max(0, end - time.time()))
         _wait(_DELIVERY_SECONDS, lambda: self._have_delivered(start, end))
         self._group.require_running()
-        label = name + (", proxy" if self._balancer else "")
+        label = name + self._suffix
         for application in self._applications:
             outages = application.outages(start, end)
             missed = table.misses(event, outages) if self._is_judged else []

@@ -137,16 +137,6 @@ final class Cluster {
         return sum;
     }
 
-    /** A broker that the name server lists, and not as the master. */
-    static String follower() throws InterruptedException {
-        return await("a follower beside a master", () -> {
-            var brokers = api().getTopicRouteInfoFromNameServer("TBW102", Check.PATIENCE_MILLIS)
-                .getBrokerDatas().get(0).getBrokerAddrs();
-            String master = Objects.requireNonNull(brokers.get(0L), "a master");
-            return brokers.values().stream().filter(address -> !address.equals(master)).findFirst().orElseThrow();
-        }, found -> true);
-    }
-
     static List<String> members(String group) throws Exception {
         return api().getConsumerIdListByGroup(BROKER, group, Check.PATIENCE_MILLIS);
     }

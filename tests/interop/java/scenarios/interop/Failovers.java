@@ -26,7 +26,7 @@ final class Failovers {
     @Scenario
     static synchronized void raftFollowerServes(Fixture f) throws Exception {
         Replicas.createTopic(f.topic, 1);
-        String follower = Cluster.follower();
+        String follower = Replicas.ADDRESSES.get((Replicas.ADDRESSES.indexOf(Replicas.master()) + 1) % 3);
         try (Signpost signpost = new Signpost(follower)) {
             f.namesrv = signpost.address();
             Inbox inbox = new Inbox();

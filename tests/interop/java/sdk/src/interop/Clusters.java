@@ -7,8 +7,8 @@ import static interop.Messages.numbered;
 
 import java.util.ArrayList;
 import java.util.List;
-import java.util.Objects;
 import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.concurrent.atomic.AtomicInteger;
 import org.apache.rocketmq.client.apis.consumer.FilterExpression;
 import org.apache.rocketmq.client.apis.consumer.SimpleConsumer;
 import org.apache.rocketmq.client.apis.message.MessageView;
@@ -53,11 +53,11 @@ final class Clusters {
         keepsItsWord(new Sdk(f), () -> Cluster.restartBroker("SIGKILL"));
     }
 
-    /** A client that has dialled one endpoint is given no other. */
+    /** In a group with a stable address, a client that has dialled one endpoint is given no other. */
     @Scenario
     static synchronized void grpcFollowerServes(Fixture f) throws Exception {
         createAtLeader(f);
-        Sdk sdk = Sdk.at(f, listed("INTEROP_GRPC_ADDRS").get(listed("INTEROP_REPLICAS").indexOf(Cluster.follower())));
+        Sdk sdk = Sdk.at(f, listed("INTEROP_GRPC_ADDRS").get(member("follower")));
         Producer producer = sdk.producer(message -> Sdk.text(message).equals("checked")
             ? TransactionResolution.COMMIT : TransactionResolution.UNKNOWN);
         var receipt = (SendReceiptImpl) producer.send(sdk.message("plain").build());
@@ -146,11 +146,19 @@ final class Clusters {
         }, done -> done);
     }
 
-    /** The master's place among the brokers. */
     private static int leader() throws InterruptedException {
-        String master = await("a master", () -> Cluster.api().getTopicRouteInfoFromNameServer("TBW102",
-            Check.PATIENCE_MILLIS).getBrokerDatas().get(0).getBrokerAddrs().get(0L), Objects::nonNull);
-        return listed("INTEROP_REPLICAS").indexOf(master);
+        return member("leader");
+    }
+
+    /** The place of a live member with this role. The name server lists only the stable address as the master. */
+    private static int member(String role) throws InterruptedException {
+        List<String> members = listed("INTEROP_REPLICAS");
+        AtomicInteger turns = new AtomicInteger();
+        return await("a " + role, () -> {
+            int place = turns.getAndIncrement() % members.size();
+            var status = Cluster.api().getBrokerRuntimeInfo(members.get(place), Check.PATIENCE_MILLIS).getTable();
+            return role.equals(status.get("replicationRole")) ? place : -1;
+        }, place -> place >= 0);
     }
 
     private static List<String> listed(String variable) {

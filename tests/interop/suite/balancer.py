@@ -1,7 +1,7 @@
-"""A TCP load balancer on loopback, which is a group's stable address for both protocols.
+"""A Raft group behind a TCP load balancer, which is its stable address for both protocols.
 
-It gives new connections to the ready members in turn. A member whose `/readyz` fails keeps the
-connections that it has. One that does not answer at all has them reset, in under 2 s.
+The balancer gives new connections to the ready members in turn. A member whose `/readyz` fails
+keeps those that it has. One that does not answer at all has them reset, in under 2 s.
 """
 
 import asyncio
@@ -10,12 +10,14 @@ import struct
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import count
+from pathlib import Path
 
-from ..cluster import HOST, Server, free_port
+from .cluster import HOST, Implementation, Server, free_port
+from .raft import RaftGroup, status
 
 _PROBE_PAUSE_SECONDS = 0.25
 _PROBE_SECONDS = 1.6
@@ -24,7 +26,44 @@ _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 Port = Callable[[Server], int]
 
 
-class Balancer:
+class BalancedGroup(RaftGroup):
+    """Its settings must have `grpcServerPort`."""
+
+    def __init__(
+        self,
+        home: Path,
+        namesrv: Implementation,
+        broker: Implementation,
+        broker_settings: Mapping[str, str],
+    ) -> None:
+        self._balancer = _Balancer()
+        settings = {
+            "stableBrokerAddr": f"{HOST}:{self._balancer.port}",
+            "metricsPromExporterPort": str(free_port()),
+        }
+        super().__init__(home, namesrv, broker, {**broker_settings, **settings})
+
+    def grpc_endpoints(self) -> str:
+        return f"{HOST}:{self._balancer.grpc_port}"
+
+    def master(self) -> Server | None:
+        """The name server lists only the balancer as the master."""
+        leaders = (it for it in self.brokers if status(it).get("replicationRole") == "leader")
+        return next(leaders, None)
+
+    def is_whole(self) -> bool:
+        return super().is_whole() and all(map(self._balancer.has_ready, self.brokers))
+
+    def _start(self) -> None:
+        self._balancer.start(self.brokers)
+        super()._start()
+
+    def _kill(self) -> None:
+        self._balancer.stop()
+        super()._kill()
+
+
+class _Balancer:
     def __init__(self) -> None:
         self.port, self.grpc_port = free_port(), free_port()
         self._ready: list[Server] = []
@@ -61,12 +100,12 @@ class Balancer:
     async def _watch(self, member: Server) -> None:
         answered = time.monotonic()
         while True:
-            status = await _probe(member)
-            if status == 200 and member not in self._ready:
+            answer = await _probe(member)
+            if answer == 200 and member not in self._ready:
                 self._ready.append(member)
-            elif status != 200 and member in self._ready:
+            elif answer != 200 and member in self._ready:
                 self._ready.remove(member)
-            if status is not None:
+            if answer is not None:
                 answered = time.monotonic()
             elif time.monotonic() - answered > _PROBE_SECONDS:
                 _reset(*self._writers[member])
