@@ -148,7 +148,7 @@ fn a_config_for_a_controller_or_a_quorum_is_told_the_lines_of_a_raft_group() {
         let lines = lines.replace(' ', "\n").replace("_HOST", ".example");
         let config = load(format!("{own}{lines}")).unwrap().config;
         assert_eq!(
-            (&*config.dleger_group, config.member_names().len()),
+            (&*config.dleger_group, config.members().count()),
             ("orders", 3)
         );
     }

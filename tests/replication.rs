@@ -12,6 +12,15 @@ mod deletions;
 mod disk;
 #[path = "replication/fitness.rs"]
 mod fitness;
+#[path = "replication/forwarding.rs"]
+mod forwarding;
+#[allow(dead_code)]
+#[path = "pop/grpc_client.rs"]
+mod grpc_client;
+#[path = "replication/healing.rs"]
+mod healing;
+#[path = "replication/members.rs"]
+mod members;
 #[path = "replication/membership.rs"]
 mod membership;
 #[path = "replication/offsets.rs"]
@@ -36,6 +45,7 @@ use std::process::Output;
 use common::{Node, corestage, wait_until};
 use corestage::protocol::body::{ClusterInfo, KvTable};
 use corestage::protocol::{Request, RequestCode};
+use serde_json::Value;
 use tempfile::TempDir;
 use traffic::{GROUP, Message, Receipt, User, about_queue, draft, pull, texts};
 
@@ -89,12 +99,16 @@ fn shown_status(site: &Site) -> String {
     String::from_utf8(status.output().unwrap().stdout).unwrap()
 }
 
-/// With the settings that the node starts with.
 fn leave_group(node: &Node) -> Output {
+    store_tool(node, "leave-group")
+}
+
+/// With the settings that the node starts with.
+fn store_tool(node: &Node, tool: &str) -> Output {
     let (start, mut command) = (node.command(), corestage(node.dir()));
     let settings = start.get_args().skip(1);
     command
-        .args(["store", "leave-group"])
+        .args(["store", tool])
         .args(settings)
         .output()
         .unwrap()
@@ -208,7 +222,7 @@ impl User {
 
     fn retry_max(&mut self) -> Option<i64> {
         let request = Request::new(RequestCode::GET_SUBSCRIPTIONGROUP_CONFIG).field("group", GROUP);
-        let group: serde_json::Value = self.call_ok(&request).ok()?.json_body().unwrap();
+        let group: Value = self.call_ok(&request).ok()?.json_body().unwrap();
         group["retryMaxTimes"].as_i64()
     }
 
@@ -230,6 +244,15 @@ impl User {
             .field("consumerGroup", GROUP)
             .field("setZeroIfNotFound", false);
         self.call_ok(&request).ok()?.required("offset").ok()
+    }
+
+    /// A follower would ask its leader for a single offset.
+    fn has_copied_offset(&mut self, queue: i32, offset: i64) -> bool {
+        let all = self
+            .call_ok(&Request::new(RequestCode::GET_ALL_CONSUMER_OFFSET))
+            .unwrap();
+        let all: BTreeMap<String, Value> = all.json_body().unwrap();
+        all["offsetTable"][format!("{TOPIC}@{GROUP}")][queue.to_string()] == offset
     }
 
     #[track_caller]

@@ -20,6 +20,7 @@ mod ids;
 mod index;
 pub mod inspect;
 mod log;
+mod members;
 pub mod mesh;
 mod pace;
 mod prefetch;

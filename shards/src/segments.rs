@@ -4,7 +4,7 @@
 //! - An index that is missing or damaged is rebuilt from its segment, and its reader never notices.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use crate::cache::{BlockCache, FileId};
@@ -42,13 +42,15 @@ pub(crate) struct Segments {
     pub directory: Directory,
     pub salt: Salt,
     pub cache: Rc<BlockCache>,
-    repairs: Repairs,
+    pub repairs: Repairs,
     pub tasks: Rc<dyn Tasks>,
     supervisor: Rc<Supervisor>,
     /// In order. It is replaced as a whole, so that a reader can keep its copy across an `.await`.
     list: RefCell<Rc<[Rc<Segment>]>>,
     rebuilding: Semaphore,
     pub damage_reports: Cell<u64>,
+    /// The bases of the segments in which damage has been met since they were last healed.
+    pub damaged: RefCell<BTreeSet<LogPosition>>,
 }
 
 impl Segments {
@@ -75,6 +77,7 @@ impl Segments {
             list: RefCell::new(list),
             rebuilding: Semaphore::new(1),
             damage_reports: Cell::new(0),
+            damaged: RefCell::default(),
         }
     }
 
@@ -210,9 +213,22 @@ impl Segments {
     }
 
     pub fn corrupt(&self, base: LogPosition, position: LogPosition) -> ShardError {
+        self.damaged.borrow_mut().insert(base);
         ShardError::Corrupt {
             path: self.directory.path(&FileId::Segment(base).name()),
             at: position - base,
+        }
+    }
+
+    /// Forgets whatever was read, or found unreadable, while the segment was damaged.
+    pub fn note_healed(&self, segment: &Segment) {
+        self.damaged.borrow_mut().remove(&segment.base);
+        self.cache.forget(FileId::Segment(segment.base));
+        // An index is built on the one before.
+        for later in self.list().iter().filter(|it| it.base >= segment.base) {
+            if matches!(*later.index.borrow(), IndexState::Lost(_)) {
+                later.index.replace(IndexState::Unopened);
+            }
         }
     }
 

@@ -174,6 +174,11 @@ impl Store {
         Ok(exists)
     }
 
+    /// The id of the store that is there. It writes nothing.
+    pub fn id_in(root: &Path) -> Result<Option<StoreId>, StoreError> {
+        Ok(read_manifest(root)?.map(|it| it.store_id))
+    }
+
     /// Like [`open`](Self::open). A store that has to be made gets the `adopted` manifest of another replica.
     pub fn open_as(options: StoreOptions, adopted: Option<Manifest>) -> Result<Self, StoreError> {
         Self::open_or_make(options, adopted).inspect(Self::make_private)

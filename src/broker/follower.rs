@@ -2,31 +2,12 @@
 //!
 //! Its queues may be behind the master's, so it does not tell a consumer that an offset is wrong.
 
-use std::time::Duration;
-
 use corestage_shards::{Group, PullStatus, Pulled, QueueOffset};
 
 use super::Broker;
 use super::lifecycle::cold_distance_bytes;
 use crate::config::Part;
-use crate::model::{ErrorKind, MASTER_ID, Result};
-
-const PARTING_TIME: Duration = Duration::from_millis(250);
-
-/// How long a member that stops goes on refusing long polls, so that each consumer's next one is among them.
-pub fn parting_time(broker: &Broker) -> Option<Duration> {
-    (broker.config().part() == Part::Member).then_some(PARTING_TIME)
-}
-
-/// Any other answer brings the next poll at once, on a connection that is about to close, and the 4.9 client
-/// then waits 30 s for that one. After a refusal it pauses for 3 s, and can find the new leader.
-pub fn admit_long_poll(broker: &Broker) -> Result<()> {
-    match broker.is_stopping() && parting_time(broker).is_some() {
-        true => Err(ErrorKind::Unavailable
-            .because("this member is stopping; pull from its group's new master")),
-        false => Ok(()),
-    }
-}
+use crate::model::MASTER_ID;
 
 pub fn corrects_offsets(broker: &Broker) -> bool {
     broker.router.role.is_master() || {

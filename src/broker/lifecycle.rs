@@ -3,9 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use corestage_shards::runtime;
-
-use super::{Broker, admin, checker, delays, follower};
+use super::{Broker, admin, checker, delays};
 use crate::config::{BrokerConfig, machine_memory_bytes};
 
 const COUNTER_SWEEP_INTERVAL: Duration = Duration::from_secs(60);
@@ -20,6 +18,13 @@ impl Broker {
             .spawn_background(admin::watch_acl_files(self.clone()));
     }
 
+    /// From here on the broker is not ready, though it still serves.
+    pub async fn begin_leaving(&self) {
+        self.router
+            .ask_all(|it: &Rc<Self>| it.is_leaving.set(true))
+            .await;
+    }
+
     /// Answers the parked pulls and parks no more. Front ends then finish what they have in flight.
     pub async fn begin_stop(&self) {
         let announce = |broker: &Rc<Self>| {
@@ -31,9 +36,6 @@ impl Broker {
                 .for_each(|shard| shard.release_pulls());
         };
         self.router.ask_all(announce).await;
-        if let Some(time) = follower::parting_time(self) {
-            runtime::sleep(time).await;
-        }
     }
 
     /// Waits for the broker's tasks to end. The shards stay open.

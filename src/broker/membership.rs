@@ -34,6 +34,8 @@ impl Broker {
         let client = Client {
             id: ClientId::new(&data.client_id),
             address: session.address,
+            may_be_second: session.is_forwarded.get()
+                || !self.config().stable_broker_addr.is_empty(),
             protocol: session.channel.protocol(),
             language,
             version,

@@ -42,6 +42,7 @@ mod slow_groups;
 mod transactions;
 mod validate;
 
+use std::cell::Cell;
 use std::fmt::Display;
 use std::ops::Deref;
 use std::rc::Rc;
@@ -97,6 +98,7 @@ pub struct Broker {
     lines: pop::Lines,
     acks: pop::Acks,
     routes: RouteFinder,
+    is_leaving: Cell<bool>,
     tasks: TaskGroup,
 }
 
@@ -132,6 +134,7 @@ impl Broker {
             acks: pop::Acks::default(),
             lines: pop::Lines::default(),
             routes: RouteFinder::default(),
+            is_leaving: Cell::new(false),
             tasks: TaskGroup::default(),
         })
     }

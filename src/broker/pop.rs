@@ -18,6 +18,8 @@ use corestage_shards::{
     QueueKey, Selection, SelectionId, ShardError, ShardId, Topic, runtime,
 };
 
+use futures_lite::future::or;
+
 pub(super) use self::acks::Acks;
 pub(super) use self::lines::Lines;
 use self::lines::{Line, Wanted};
@@ -28,6 +30,7 @@ use super::{Broker, Session};
 use crate::auth::Principal;
 use crate::model::limits::RECORDS_BYTES_MAX;
 use crate::model::{Perm, Result, names};
+use crate::router::Serving;
 use crate::stats::counters::{Operation, Outcome};
 
 /// The most messages in one answer.
@@ -206,16 +209,28 @@ impl PendingPop<'_> {
                 line.news().await;
             };
             let left = self.time_left(deadline);
-            let wait = self.broker.tasks.unless_stopping(wait);
-            if left.is_zero() || runtime::timeout(left, wait).await.flatten().is_none() {
+            let role = &self.broker.router.role;
+            let moved = or(role.serving_leaves(Serving::Here), self.session.sent_away());
+            let wait = self.broker.tasks.unless_stopping(or(moved, wait));
+            if left.is_zero()
+                || runtime::timeout(left, wait).await.flatten().is_none()
+                || self.must_end()
+            {
                 return Ok(None);
             }
             asks_all = false;
         }
     }
 
+    /// Its client had better ask again, here or elsewhere.
+    fn must_end(&self) -> bool {
+        let (broker, session) = (self.broker, self.session);
+        let has_moved = broker.router.role.serving() != Serving::Here || session.is_sent_away();
+        has_moved || broker.is_stopping() || session.channel.is_closed()
+    }
+
     fn time_left(&self, deadline: Instant) -> Duration {
-        match self.broker.is_stopping() || self.session.channel.is_closed() {
+        match self.must_end() {
             true => Duration::ZERO,
             false => deadline.saturating_duration_since(Instant::now()),
         }

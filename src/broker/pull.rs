@@ -196,9 +196,6 @@ impl PendingPull {
             let mut pulled = self.fetch(permit.as_ref().map(|_| wait)).await?;
             // The rules may have changed while the pull waited.
             broker.require_consumer(&self.who, group.as_str(), [topic.as_str()])?;
-            if !wait.is_zero() {
-                follower::admit_long_poll(broker)?;
-            }
             if !(could_correct && follower::corrects_offsets(broker)) {
                 follower::keep_offset(&mut pulled, request.offset);
             }

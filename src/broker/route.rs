@@ -14,6 +14,7 @@ use crate::protocol::body::TopicRouteData;
 /// The master of a broker group that has the topic.
 pub struct BrokerRoute {
     pub name: SmolStr,
+    /// Whatever address brought the client here leads to that master for good.
     pub is_own: bool,
     pub host: String,
     pub grpc_port: u16,
@@ -24,7 +25,12 @@ pub struct BrokerRoute {
 
 impl Broker {
     /// These clients cannot send to a topic with no route, so one that no broker has is created now, if the caller's send could do that.
-    pub async fn route(&self, who: &Principal, topic: &Topic) -> Result<Vec<BrokerRoute>> {
+    pub async fn route(
+        &self,
+        who: &Principal,
+        topic: &Topic,
+        is_forwarded: bool,
+    ) -> Result<Vec<BrokerRoute>> {
         let name = topic.as_str();
         self.require_inspector(who, name)?;
         let mut route = self.find_route(name).await?;
@@ -46,7 +52,8 @@ impl Broker {
                 .master()?;
             Some(BrokerRoute {
                 name: queues.broker_name.clone(),
-                is_own: *master == config.advertised_addr(),
+                is_own: *master == config.master_addr()
+                    && !(is_forwarded && config.stable_broker_addr.is_empty()),
                 host: master
                     .rsplit_once(':')?
                     .0

@@ -1,11 +1,12 @@
 //! What the broker keeps for a client's connection. One that only sends needs none.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::rc::Rc;
 
 use corestage_shards::Group;
+use corestage_shards::signal::Signal;
 
 use super::Broker;
 use super::pull::ConnectionPulls;
@@ -19,6 +20,10 @@ pub struct Session {
     /// The groups that will be told to rebalance once a departed member's lock is free.
     pub(super) lock_reminders: RefCell<BTreeSet<Group>>,
     pub(super) pulls: ConnectionPulls,
+    /// Another member has forwarded the connection.
+    pub is_forwarded: Cell<bool>,
+    is_sent_away: Cell<bool>,
+    sent_away: Signal,
 }
 
 impl Session {
@@ -29,7 +34,24 @@ impl Session {
             channel,
             lock_reminders: RefCell::default(),
             pulls: ConnectionPulls::default(),
+            is_forwarded: Cell::new(false),
+            is_sent_away: Cell::new(false),
+            sent_away: Signal::default(),
         })
+    }
+
+    /// The client is to connect anew, so its pops wait no longer.
+    pub fn send_away(&self) {
+        self.is_sent_away.set(true);
+        self.sent_away.notify();
+    }
+
+    pub(super) fn is_sent_away(&self) -> bool {
+        self.is_sent_away.get()
+    }
+
+    pub(super) async fn sent_away(&self) {
+        self.sent_away.until(|| self.is_sent_away()).await;
     }
 
     /// Once the broker has begun to stop, a front end waits for this before it closes the connection.
@@ -39,6 +61,10 @@ impl Session {
 }
 
 impl Broker {
+    pub fn is_consumer(&self, session: &Session) -> bool {
+        self.clients.is_member(session.peer)
+    }
+
     /// Call this once its connection has closed.
     pub fn close_session(&self, session: &Session) {
         self.clients

@@ -8,6 +8,7 @@ mod doctor;
 mod failure;
 mod group;
 mod import;
+mod member;
 mod output;
 mod send;
 mod server;
@@ -59,6 +60,8 @@ enum Command {
     Topic(topic::TopicArgs),
     /// Manage consumer groups, see their lag and reset their offsets
     Group(group::GroupArgs),
+    /// List, add and remove the members of a Raft group, and choose its leader
+    Member(member::MemberArgs),
     /// Show the name servers and brokers, with rates, disk use and uptime
     Status(session::ClusterArgs),
     /// Check that this machine and a config can run a server
@@ -79,6 +82,7 @@ pub fn run() -> ExitCode {
         Command::Tail(args) => failure::report(tail::run(args)),
         Command::Topic(args) => failure::report(topic::run(args)),
         Command::Group(args) => failure::report(group::run(args)),
+        Command::Member(args) => failure::report(member::run(args)),
         Command::Status(args) => failure::report(status::run(args)),
         Command::Doctor(args) => failure::report(doctor::run(args)),
         Command::Completions { shell } => failure::report(completions(shell)),

@@ -14,6 +14,8 @@ use super::time;
 use crate::model::MASTER_ID;
 use crate::tools::client::Error;
 
+const STABLE_ADDRESS: &str = "stable address";
+
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct NameServerStatus {
@@ -122,7 +124,9 @@ pub(super) fn run(args: ClusterArgs) -> Done {
         })?;
         for group in brokers.chunk_by(is_same_group) {
             // A master that does not answer has been noted already.
-            let is_deposed = group[0].figures.role.as_deref() == Some("follower");
+            let has = |role| group.iter().any(|it| it.figures.role.as_deref() == Some(role));
+            let is_stable = group[0].figures.role.as_deref() == Some(STABLE_ADDRESS);
+            let is_deposed = (is_stable || group[0].figures.role.as_deref() == Some("follower")) && !has("leader");
             if group[0].broker_id != MASTER_ID || is_deposed {
                 let problem = format!("{} has no master, and takes no sends", group[0].broker);
                 let remedy = "start its master or a majority of its Raft members, or have a slave take over";
@@ -157,7 +161,15 @@ fn ask_servers(session: &mut Session) -> (Vec<NameServerStatus>, Vec<BrokerStatu
     let ask = |((cluster, broker, broker_id), address): ((_, SmolStr, _), SmolStr)| {
         let info = session.cluster.runtime_info(&address);
         let up = !matches!(info, Err(Error::Unreachable { .. }));
-        let info = noting(session, &broker, info);
+        let mut info = noting(session, &broker, info);
+        // Any member may have answered there, and has a row of its own.
+        if let Some(info) = &mut info
+            && info
+                .get("replicationStableAddr")
+                .is_some_and(|it| *it == address)
+        {
+            *info = [("replicationRole".to_owned(), STABLE_ADDRESS.to_owned())].into();
+        }
         BrokerStatus {
             cluster,
             broker,

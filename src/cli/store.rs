@@ -1,4 +1,4 @@
-//! `store verify`, `dump`, `repair` and `leave-group`: the tools for a store whose broker is stopped.
+//! `store verify`, `dump`, `repair`, `leave-group` and `recover-group`: the tools for a store whose broker is stopped.
 
 use std::process::ExitCode;
 
@@ -53,6 +53,8 @@ enum Tool {
     },
     /// Take a Raft member's store out of its group for good, so that it can run as a master
     LeaveGroup(Location),
+    /// Make this member the only one of its Raft group, after the majority has been lost for good
+    RecoverGroup(Location),
 }
 
 #[derive(Args)]
@@ -101,7 +103,7 @@ impl Tool {
             Self::Verify(it) | Self::Dump { target: it, .. } | Self::Repair { target: it, .. } => {
                 &it.location
             }
-            Self::LeaveGroup(location) => location,
+            Self::LeaveGroup(location) | Self::RecoverGroup(location) => location,
         }
     }
 
@@ -112,6 +114,7 @@ impl Tool {
                 target
             }
             Self::LeaveGroup(_) => return leave_group(&store),
+            Self::RecoverGroup(_) => return recover_group(&store),
         };
         let mut shards = target.shards(&store)?;
         let out = &mut Output::new(target.json);
@@ -137,7 +140,7 @@ impl Tool {
                 };
                 store_report::repair(out, dry_run, &each(&store, shards, repair).await?)?
             }
-            Self::LeaveGroup(_) => None,
+            Self::LeaveGroup(_) | Self::RecoverGroup(_) => None,
         };
         out.flush().map(|()| worst)
     }
@@ -147,6 +150,14 @@ fn leave_group(store: &Store) -> Worst {
     let id = replication::leave_group(store).map_err(Failure::failed)?;
     let out = &mut Output::new(false);
     out.line(format_args!("The store of the member {id} has left its group, and can never rejoin it. Start it without enableDLegerCommitLog."))?;
+    out.flush().map(|()| None)
+}
+
+fn recover_group(store: &Store) -> Worst {
+    let id = replication::recover_group(store).map_err(Failure::failed)?;
+    let out = &mut Output::new(false);
+    out.line(format_args!("{id} is now the only member of its group, and may lack the latest messages. Start it as before."))?;
+    out.line("Never start another of the old members on its store. Start it empty, and add it with `corestage member add`.")?;
     out.flush().map(|()| None)
 }
 

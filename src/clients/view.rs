@@ -24,6 +24,11 @@ impl Clients {
         self.view.borrow().subscriptions.get(group).cloned()
     }
 
+    /// Whether a connection of this core is in any consumer group.
+    pub fn is_member(&self, peer: Peer) -> bool {
+        self.view.borrow().members.contains_key(&peer)
+    }
+
     /// What a connection of this core subscribes to as a member of `group`.
     pub fn member(&self, peer: Peer, group: &Group) -> Option<Arc<MemberSubscriptions>> {
         self.view.borrow().members.get(&peer)?.get(group).cloned()

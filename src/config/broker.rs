@@ -40,7 +40,7 @@ table! {
     broker_cluster_name: String = "brokerClusterName", NAME, Text("DefaultCluster"), Restart;
     /// The broker's name, unique in its cluster.
     broker_name: String = "brokerName", NAME, Computed("the host name", default_name), Restart;
-    /// Above 0 for a slave. A master's id is always 0, and a Raft member's follows from its place in `dLegerPeers`.
+    /// Above 0 for a slave. A master's id is always 0, and a Raft member's is given by its group.
     broker_id: i64 = "brokerId", Number(-1, i64::MAX), Text("0"), Restart;
     /// 6 allows reads and writes, 4 only reads, 2 only writes.
     broker_permission: u32 = "brokerPermission", Number(0u32, 15), Text("6"), Live;
@@ -122,6 +122,8 @@ table! {
     mapped_file_size_commit_log: u64 = "mappedFileSizeCommitLog", Number(64 * KIB, LONG_MAX), Text("1073741824"), Restart;
     /// A segment that holds messages is sealed at this age, so that retention works on a quiet shard.
     segment_roll_interval: Duration = "segmentRollIntervalMillis", millis_from(100), Text("3600000"), Restart;
+    /// How often each shard [checks its sealed segments](durability.md#finding-damage) for damage, reading at most 8 MiB/s. 0 is never.
+    scrub_interval: Duration = "scrubIntervalMillis", millis_from(0), Text("86400000"), Restart;
     /// Bytes in each shard's staging ring. Unless this key is set, the ring is at most an eighth of a segment.
     staging_ring_bytes: u64 = "stagingRingBytes", Number(64 * KIB, 1024 * MIB), Text("16777216"), Restart;
     /// The memory from which the [caches and buffers](limits.md#memory) get their sizes. 0 is the limit of the broker's cgroup, or else the machine's memory.
@@ -241,12 +243,16 @@ table! {
     enable_dleger_commit_log: bool = "enableDLegerCommitLog", BOOL, Text("false"), Restart;
     /// The group's name. Empty is `brokerName`.
     dleger_group: String = "dLegerGroup", OPTIONAL_NAME, Text(""), Restart;
-    /// Every member's id and replication address. The ids cannot change once the group exists.
+    /// The members' ids and replication addresses. Once the group exists it only gives addresses, and [`corestage member`](raft.md#changing-the-members) changes who is in it.
     dleger_peers: Vec<GroupMember> = "dLegerPeers", MEMBERS, Text(""), Restart;
     /// This member's id in `dLegerPeers`.
     dleger_self_id: String = "dLegerSelfId", OPTIONAL_NAME, Text(""), Restart;
     /// The member that is handed the lead whenever it has caught up.
     preferred_leader_id: String = "preferredLeaderId", OPTIONAL_NAME, Text(""), Restart;
+    /// An address that leads to the members, such as a load balancer's. The leader registers it as [the master's](raft.md#one-stable-address).
+    stable_broker_addr: String = "stableBrokerAddr", OPTIONAL_ADDRESS, Text(""), Restart;
+    /// How long a Raft member goes on [forwarding](raft.md#restarts) after SIGTERM. Java clients keep their routes for 30 s.
+    shutdown_forwarding_time: Duration = "shutdownForwardingTime", millis_from(0), Text("35000"), Live;
 
     ["Access control"]
     /// Serve only the accounts and addresses in the ACL files. See [Security](security.md).

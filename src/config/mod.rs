@@ -40,7 +40,7 @@ pub use load::Loaded;
 pub use memory::{buffer_bytes_per_core, machine_memory_bytes, usable_memory_bytes};
 pub use namesrv::NamesrvConfig;
 pub use reference::reference_tables;
-pub use replication::{BrokerRole, GroupMember, Part, Secret};
+pub use replication::{BrokerRole, GroupMember, MEMBERS_MAX, Part, Secret};
 pub use sources::Sources;
 pub use tls::{ClientAuth, IdentityFiles, TlsConfig, TlsMode};
 pub use variables::replace as replace_variables;

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::net::SocketAddr;
+use std::str::FromStr;
 
 use clap::ValueEnum;
 use corestage_shards::Role;
@@ -14,7 +15,7 @@ use super::properties::Entry;
 use super::table::Table;
 
 /// More members only slow a group down.
-const MEMBERS_MAX: usize = 15;
+pub const MEMBERS_MAX: usize = 15;
 /// Stands for a secret wherever a config is shown.
 pub(super) const MASK: &str = "******";
 pub(super) const SECRET_BYTES_ADVISED: usize = 16;
@@ -82,12 +83,8 @@ pub(super) const OPTIONAL_ADDRESS: Form<String> = Form {
 /// Sorted so that n10 follows n9, whatever the order in each member's file.
 pub(super) const MEMBERS: Form<Vec<GroupMember>> = Form {
     parse: |text| {
-        let member = |item: &str| {
-            let (name, address) = item.split_once('-')?;
-            let (name, address) = (NAME.parse(name)?, parse_address(address)?);
-            Some(GroupMember { name, address })
-        };
-        let mut members: Vec<_> = items(text).map(member).collect::<Option<_>>()?;
+        let parsed = items(text).map(|item| item.parse().ok());
+        let mut members: Vec<GroupMember> = parsed.collect::<Option<_>>()?;
         members.sort_by_key(|member| (member.name.len(), member.name.clone()));
         let repeats = |(index, member): (usize, &GroupMember)| {
             let mut earlier = members[..index].iter();
@@ -96,12 +93,7 @@ pub(super) const MEMBERS: Form<Vec<GroupMember>> = Form {
         (members.len() <= MEMBERS_MAX && !members.iter().enumerate().any(repeats))
             .then_some(members)
     },
-    render: |members| {
-        let items = members
-            .iter()
-            .map(|it| format!("{}-{}", it.name, it.address));
-        Vec::from_iter(items).join(";")
-    },
+    render: |members| Vec::from_iter(members.iter().map(GroupMember::to_string)).join(";"),
     allowed: "up to 15 different items such as n0-host:40911, separated by semicolons",
 };
 
@@ -128,10 +120,7 @@ impl BrokerConfig {
 
     /// Where a master listens for slaves, and a member for the others.
     pub fn replication_addr(&self) -> SocketAddr {
-        let own = self
-            .members()
-            .map(|(_, member)| member)
-            .find(|it| it.name == self.dleger_self_id);
+        let own = self.members().find(|it| it.name == self.dleger_self_id);
         let port = own.and_then(|own| own.address.rsplit_once(':')?.1.parse().ok());
         let port = port.unwrap_or(match self.ha_listen_port {
             0 => self.listen_port.wrapping_add(1),
@@ -151,39 +140,46 @@ impl BrokerConfig {
         (self.part() == Part::Master).then(|| with_port(&self.broker_ip2, port))
     }
 
-    /// This broker's place in its Raft group.
+    /// Until its store or its group has told it, this is its place in `dLegerPeers`.
     pub fn member_id(&self) -> Option<MemberId> {
-        self.place_of(&self.dleger_self_id)
+        (self.part() == Part::Member).then_some(MemberId(self.broker_id as u64))
     }
 
-    pub fn preferred_member(&self) -> Option<MemberId> {
-        self.place_of(&self.preferred_leader_id)
-    }
-
-    pub fn member_name(&self, id: MemberId) -> String {
-        let member = self.members().find(|&(place, _)| place == id);
-        member.map_or_else(|| id.to_string(), |(_, member)| member.name.clone())
-    }
-
-    pub fn member_names(&self) -> Vec<String> {
-        Vec::from_iter(self.members().map(|(_, member)| member.name.clone()))
-    }
-
-    /// Each with its address.
-    pub fn other_members(&self) -> impl Iterator<Item = (MemberId, String)> {
-        let others = self
-            .members()
-            .filter(|(_, it)| it.name != self.dleger_self_id);
-        others.map(|(id, member)| (id, member.address.clone()))
-    }
-
-    fn members(&self) -> impl Iterator<Item = (MemberId, &GroupMember)> {
-        let members = (1..).map(MemberId).zip(&self.dleger_peers);
+    /// The items of `dLegerPeers`, if this is a Raft member.
+    pub fn members(&self) -> impl Iterator<Item = &GroupMember> {
+        let members = self.dleger_peers.iter();
         members.filter(|_| self.part() == Part::Member)
     }
 
-    fn place_of(&self, name: &str) -> Option<MemberId> {
-        Some(self.members().find(|(_, it)| it.name == name)?.0)
+    /// The address under which the master is registered, if this broker is that.
+    pub fn master_addr(&self) -> String {
+        match self.stable_broker_addr.is_empty() {
+            true => self.advertised_addr(),
+            false => self.stable_broker_addr.clone(),
+        }
+    }
+
+    fn place_of(&self, name: &str) -> Option<usize> {
+        self.members().position(|it| it.name == name)
+    }
+}
+
+impl FromStr for GroupMember {
+    type Err = &'static str;
+
+    fn from_str(item: &str) -> Result<Self, Self::Err> {
+        let parse = |(name, address)| {
+            let (name, address) = (NAME.parse(name)?, parse_address(address)?);
+            Some(Self { name, address })
+        };
+        let parsed = item.split_once('-').and_then(parse);
+        parsed.ok_or("write the member as in dLegerPeers, such as n3-10.0.0.4:40911")
+    }
+}
+
+impl fmt::Display for GroupMember {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.name, self.address)
     }
 }
 
@@ -212,6 +208,15 @@ pub(super) fn complete(
         }
         Part::Master | Part::Slave => {}
         Part::Member => complete_member(config)?,
+    }
+    if !config.stable_broker_addr.is_empty() && config.part() != Part::Member {
+        let problem =
+            "is for the members of a Raft group; give any other broker's address as brokerIP1";
+        return Err(config.conflict("stableBrokerAddr", problem));
+    }
+    if config.stable_broker_addr == config.advertised_addr() {
+        let problem = "is this member's own address; it must lead to any member that is up";
+        return Err(config.conflict("stableBrokerAddr", problem));
     }
     let port = config.replication_addr();
     if config.part() != Part::Slave
@@ -242,17 +247,19 @@ pub(super) fn refuse_dledger_path(
 }
 
 fn complete_member(config: &mut BrokerConfig) -> Result<(), ConfigError> {
-    let Some(id) = config.member_id() else {
+    let Some(place) = config.place_of(&config.dleger_self_id) else {
         let problem = "needs dLegerPeers, and one of its ids as dLegerSelfId";
         return Err(config.conflict("enableDLegerCommitLog", problem));
     };
-    if !config.preferred_leader_id.is_empty() && config.preferred_member().is_none() {
+    if !config.preferred_leader_id.is_empty()
+        && config.place_of(&config.preferred_leader_id).is_none()
+    {
         let problem = "is none of the ids in dLegerPeers";
         return Err(config.conflict("preferredLeaderId", problem));
     }
     if config.dleger_group.is_empty() {
         config.dleger_group = config.broker_name.clone();
     }
-    config.broker_id = id.0 as i64;
+    config.broker_id = place as i64 + 1;
     Ok(())
 }

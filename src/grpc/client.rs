@@ -81,6 +81,10 @@ impl Client {
             retries_seen: RefCell::default(),
             last_call: Cell::new(Instant::now()),
         });
+        client.session.is_forwarded.set(connection.is_forwarded);
+        if connection.is_sent_away.get() {
+            client.session.send_away();
+        }
         clients.insert(id.clone(), client.clone());
         Ok(client)
     }

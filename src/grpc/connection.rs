@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use corestage_shards::signal::Signal;
 use corestage_shards::{ClientId, Reader, runtime};
 use foldhash::HashMap;
 use futures_lite::future::or;
@@ -21,19 +22,27 @@ use super::pings::Pings;
 use super::socket::{Socket, Traffic};
 use super::window::{CALL_WINDOW_BYTES, Window};
 use super::{Grpc, dispatch};
-use crate::net::{Accepted, STUCK_BYTES, STUCK_TIME};
+use crate::net::{STUCK_BYTES, STUCK_TIME};
+use crate::replication::Forwarded;
+use crate::tls::Transport;
 
 /// Calls in progress on one connection. A push consumer keeps one waiting for each queue of an ordered topic.
 const CALLS_MAX: usize = 1024;
 const HEADERS_BYTES_MAX: u32 = 16 << 10;
 /// How long a stop waits for the calls in progress.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a client has to confirm that it was sent away. Until then it may still begin calls.
+const GO_AWAY_PATIENCE: Duration = Duration::from_millis(500);
 /// A client that shares its connection with others counts as gone after this silence.
 const CLIENT_SILENCE_MAX: Duration = Duration::from_secs(120);
 
 pub struct Connection {
     pub grpc: Rc<Grpc>,
     pub peer: SocketAddr,
+    /// Another member has passed it on.
+    pub is_forwarded: bool,
+    pub is_sent_away: Cell<bool>,
+    sent_away: Signal,
     pub reader: Arc<Reader>,
     /// An SDK has a connection for each client, but a proxy may put many on one.
     pub clients: RefCell<HashMap<ClientId, Rc<Client>>>,
@@ -45,12 +54,20 @@ pub struct Connection {
     calls: Cell<usize>,
 }
 
-pub async fn serve(grpc: Rc<Grpc>, accepted: Accepted) {
-    let (socket, peer, _permit) = accepted.into_parts();
-    let (traffic, broker) = (Rc::<Traffic>::default(), &grpc.broker);
+/// Sends the client away once `misplaced` resolves, or the broker stops.
+pub async fn serve(
+    grpc: &Rc<Grpc>,
+    stream: Transport,
+    client: Forwarded,
+    misplaced: impl Future<Output = ()>,
+) {
+    let (traffic, peer) = (Rc::<Traffic>::default(), client.client);
     let connection = Rc::new(Connection {
         grpc: grpc.clone(),
         peer,
+        is_forwarded: client.hops > 0,
+        is_sent_away: Cell::new(false),
+        sent_away: Signal::default(),
         reader: grpc.memory.new_reader(),
         clients: RefCell::default(),
         dialled: RefCell::default(),
@@ -60,19 +77,17 @@ pub async fn serve(grpc: Rc<Grpc>, accepted: Accepted) {
         calls: Cell::new(0),
     });
     let talk = async {
-        let tls = &grpc.router.security.tls;
-        let transport = tls.accept_http2(runtime::adopt_stream(socket), peer.ip());
-        if let Some(transport) = transport.await
-            && let Err(error) = connection
-                .talk(Socket::new(transport, traffic.clone()))
-                .await
-        {
+        if let Err(error) = connection.talk(Socket::new(stream, traffic.clone())).await {
             tracing::debug!(%peer, "a gRPC connection failed: {error}");
         }
     };
     let stopped = async {
-        broker.stopping().await;
+        or(grpc.broker.stopping(), misplaced).await;
+        connection.is_sent_away.set(true);
+        connection.sent_away.notify();
+        (connection.clients.borrow().values()).for_each(|it| it.session.send_away());
         let answered = async {
+            runtime::sleep(GO_AWAY_PATIENCE).await;
             while connection.calls.get() > 0 || connection.reader.charged_bytes() > 0 {
                 runtime::sleep(Duration::from_millis(10)).await;
             }
@@ -89,6 +104,10 @@ pub async fn serve(grpc: Rc<Grpc>, accepted: Accepted) {
 }
 
 impl Connection {
+    pub async fn sent_away(&self) {
+        self.sent_away.until(|| self.is_sent_away.get()).await;
+    }
+
     async fn talk(self: &Rc<Self>, socket: Socket) -> Result<(), h2::Error> {
         let mut http2 = h2::server::Builder::new()
             .max_concurrent_streams(CALLS_MAX as u32)
@@ -105,14 +124,22 @@ impl Connection {
         self: &Rc<Self>,
         mut http2: h2::server::Connection<Socket, Bytes>,
     ) -> Result<(), h2::Error> {
-        let mut window_bytes = self.window.bytes();
+        let (mut window_bytes, mut has_said_so) = (self.window.bytes(), false);
         loop {
             let has_changed = || self.window.bytes() != window_bytes;
             let changed = async {
-                self.window.changed.until(has_changed).await;
+                let is_due = || self.is_sent_away.get() && !has_said_so;
+                or(
+                    self.window.changed.until(has_changed),
+                    self.sent_away.until(is_due),
+                )
+                .await;
                 None
             };
             let Some(accepted) = or(changed, async { Some(http2.accept().await) }).await else {
+                if self.is_sent_away.get() && !std::mem::replace(&mut has_said_so, true) {
+                    http2.graceful_shutdown();
+                }
                 window_bytes = self.window.bytes();
                 http2.set_target_window_size(window_bytes);
                 continue;
@@ -120,7 +147,7 @@ impl Connection {
             let Some((request, mut respond)) = accepted.transpose()? else {
                 return Ok(());
             };
-            if self.calls.get() >= 2 * CALLS_MAX || self.grpc.broker.is_stopping() {
+            if self.calls.get() >= 2 * CALLS_MAX {
                 respond.send_reset(Reason::REFUSED_STREAM);
             } else {
                 self.calls.update(|count| count + 1);

@@ -5,10 +5,11 @@ use std::rc::Rc;
 
 use corestage_shards::runtime::{CoreId, Listener};
 
-use super::{Grpc, connection};
+use super::{Grpc, forwarding};
 use crate::config::BrokerConfig;
 use crate::logging::LIFECYCLE;
 use crate::net::{self, BindError, ConnectionLimit};
+use crate::replication::{ClientPort, Replication};
 use crate::stats::Load;
 
 fn address(config: &BrokerConfig) -> SocketAddr {
@@ -35,10 +36,20 @@ pub fn bind(config: &mut BrokerConfig) -> Result<Option<Listener>, BindError> {
 
 /// Hands new connections to the cores in turn, until the broker begins to stop.
 pub async fn start(grpc: &Rc<Grpc>, listener: Listener, limit: ConnectionLimit) {
+    let shared = limit.clone();
     let watch = |grpc: &Rc<Grpc>| {
+        let own = grpc.clone();
+        let serve = move |it| own.tasks.spawn(forwarding::take_forwarded(own.clone(), it));
+        let replication = grpc.router.service::<Replication>();
+        replication.take_forwarded(&[ClientPort::Grpc], shared, serve);
+        // Each has been sent away by then, and ends with its last call.
+        let own = grpc.clone();
+        grpc.router
+            .role
+            .watch_front_end(move || own.connections.get() > 0);
         let watched = grpc.clone();
         grpc.broker.watch_front_end(move || Load {
-            connections: watched.connections.get(),
+            connections: watched.connections.get() + watched.forwarded.get(),
             buffered_bytes: 0,
             waiting_queries: 0,
             queries_max: 0,
@@ -50,7 +61,8 @@ pub async fn start(grpc: &Rc<Grpc>, listener: Listener, limit: ConnectionLimit) 
         let (router, mut next) = (&own.router, CoreId(0));
         let place = async |accepted| {
             router.post(next, |it: &Rc<Grpc>| {
-                it.tasks.spawn(connection::serve(it.clone(), accepted))
+                it.tasks
+                    .spawn(forwarding::take_accepted(it.clone(), accepted))
             });
             next = CoreId((next.0 + 1) % router.cores().len());
         };
@@ -61,6 +73,13 @@ pub async fn start(grpc: &Rc<Grpc>, listener: Listener, limit: ConnectionLimit) 
 
 /// Waits until the calls in flight are answered and every connection is closed. The broker must have begun to stop.
 pub async fn stop(grpc: &Grpc) {
+    let forwarded = grpc.router.ask_all(|it: &Rc<Grpc>| it.forwarded.get());
+    if forwarded.await.iter().any(|&count| count > 0) {
+        grpc.router
+            .service::<Replication>()
+            .release_forwarded()
+            .await;
+    }
     let ended = async |it: Rc<Grpc>| it.tasks.ended().await;
     grpc.router.call_all(ended).await;
 }

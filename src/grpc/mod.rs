@@ -10,6 +10,7 @@ mod client;
 mod connection;
 mod consumers;
 mod dispatch;
+mod forwarding;
 mod listen;
 pub mod messages;
 mod pings;
@@ -43,7 +44,9 @@ pub struct Grpc {
     router: Rc<Router>,
     broker: Rc<Broker>,
     memory: Rc<Memory>,
+    /// Those that are served here, and those that are passed to the leader.
     connections: Cell<usize>,
+    forwarded: Cell<usize>,
     inflations: Semaphore,
     tasks: TaskGroup,
 }
@@ -55,6 +58,7 @@ impl Grpc {
             broker,
             memory,
             connections: Cell::new(0),
+            forwarded: Cell::new(0),
             inflations: Semaphore::new(INFLATIONS_MAX),
             tasks: TaskGroup::default(),
         })

@@ -82,7 +82,10 @@ pub async fn query_assignment(
 }
 
 async fn brokers(call: &Call, topic: &Topic) -> Result<Vec<BrokerRoute>, Status> {
-    let brokers = call.broker.route(&call.who, topic).await?;
+    let brokers = call
+        .broker
+        .route(&call.who, topic, call.connection.is_forwarded)
+        .await?;
     let count = |it: &BrokerRoute| u64::from(it.read_queues.max(it.write_queues));
     if brokers.iter().map(count).sum::<u64>() > QUEUES_MAX {
         let why =

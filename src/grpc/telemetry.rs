@@ -64,8 +64,9 @@ pub async fn serve(
         Ok(())
     };
     let stopping = async {
-        connection.grpc.broker.stopping().await;
-        Err(Code::INTERNAL_SERVER_ERROR.because("the broker is stopping"))
+        connection.sent_away().await;
+        Err(Code::INTERNAL_SERVER_ERROR
+            .because("the broker is stopping, or its group has another master; connect again"))
     };
     let ended: Result<(), Status> = or(stopping, converse).await;
     for client in connection.clients.borrow().values() {

@@ -51,10 +51,25 @@ impl Client {
             Some((tls, name)) => tls.call(stream, name, timeout).await?,
             None => Transport::plain(stream),
         };
-        let connection = Rc::new(Connection::new(address, local, Memory::new(usize::MAX)));
+        Ok(Self::over(
+            stream,
+            (address, local),
+            Memory::new(usize::MAX),
+            service,
+        ))
+    }
+
+    /// For a stream that is connected already, with its two ends.
+    pub fn over(
+        stream: Transport,
+        (peer, local): (SocketAddr, SocketAddr),
+        memory: Rc<Memory>,
+        service: Rc<impl Service>,
+    ) -> Self {
+        let connection = Rc::new(Connection::new(peer, local, memory));
         let client = Self(connection.clone());
         runtime::spawn(async move { driver::drive(stream, &connection, &service).await });
-        Ok(client)
+        client
     }
 }
 

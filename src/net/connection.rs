@@ -51,6 +51,9 @@ pub struct Connection {
     peer: SocketAddr,
     local: SocketAddr,
     pub(super) has_checked_certificate: Cell<bool>,
+    pub(super) hops: u8,
+    /// It ends with a reset, and not in order.
+    pub(super) resets: Cell<bool>,
     phase: Cell<Phase>,
     pub(super) memory: Rc<Memory>,
     reader: Arc<Reader>,
@@ -117,6 +120,8 @@ impl Connection {
             peer: canonical(peer),
             local: canonical(local),
             has_checked_certificate: Cell::new(false),
+            hops: 0,
+            resets: Cell::new(false),
             phase: Cell::new(Phase::Open),
             reader: memory.new_reader(),
             memory,
@@ -149,6 +154,12 @@ impl Connection {
     /// Whether the peer is a client whose certificate passed the check against the trust file.
     pub fn has_checked_certificate(&self) -> bool {
         self.has_checked_certificate.get()
+    }
+
+    /// How many servers have forwarded the connection. Such a one needs an answer to every request, so that it knows
+    /// when a one-way request has been dealt with.
+    pub fn hops(&self) -> u8 {
+        self.hops
     }
 
     pub fn is_closed(&self) -> bool {
@@ -224,6 +235,11 @@ impl Connection {
     /// Queues a request that gets no answer.
     pub fn send_one_way(&self, request: &Request) -> Result<(), CallError> {
         self.send(request, true).map(drop)
+    }
+
+    /// Queues another peer's request as it is. Its answer goes to [`Service::answered`](super::Service::answered).
+    pub fn pass_on(&self, request: &Frame) -> Result<(), CallError> {
+        self.enqueue(|out| out.extend_from_slice(request.as_bytes()))
     }
 
     /// Sends a request and waits for its response, whatever code that has. Calls may overlap.
@@ -332,12 +348,17 @@ impl Connection {
         self.relieved.until(|| settled() || self.is_closed()).await;
     }
 
-    /// A response that nobody waits for, as after a timeout, is dropped.
-    pub(super) fn deliver(&self, response: Frame) {
-        let answer = self.calls.borrow_mut().waiting.remove(&response.opaque());
-        if let Some(answer) = answer {
-            answer(Ok(response));
-        }
+    /// Gives back a response that no call waits for.
+    pub(super) fn deliver(&self, response: Frame) -> Option<Frame> {
+        let Some(answer) = self.calls.borrow_mut().waiting.remove(&response.opaque()) else {
+            return Some(response);
+        };
+        answer(Ok(response));
+        None
+    }
+
+    pub(super) fn in_flight(&self) -> usize {
+        self.in_flight.get()
     }
 
     /// All that is queued; `None` once the connection is closed and nothing is left.

@@ -20,7 +20,7 @@ use super::buffers::{self, READ_BYTES_MAX};
 use super::connection::{FrameRoom, Phase};
 use super::memory::{ReadAhead, SMALL_BYTES, STUCK_BYTES, STUCK_TIME};
 use super::{Connection, Flow, Responder, Service};
-use crate::protocol::{Frame, FrameError};
+use crate::protocol::{Frame, FrameError, ReplyTo};
 
 /// After this many small frames, and after each other one, the task checks whether its time slice is used up.
 const FRAMES_PER_CHECK: usize = 32;
@@ -186,7 +186,9 @@ impl<Stream: AsyncRead + AsyncWrite + Unpin> Driver<'_, Stream> {
         while let Some(frame) = buffers::decode(input)? {
             let (room, is_small) = (room.take(), frame.frame_bytes() < SMALL_BYTES);
             if frame.is_response() {
-                connection.deliver(frame);
+                if let Some(unclaimed) = connection.deliver(frame) {
+                    service.answered(unclaimed).await;
+                }
                 continue;
             }
             if !connection.has_room() {
@@ -195,7 +197,12 @@ impl<Stream: AsyncRead + AsyncWrite + Unpin> Driver<'_, Stream> {
             if connection.is_closed() {
                 break;
             }
-            let responder = Responder::new(connection.clone(), frame.reply_to(), room);
+            let to = ReplyTo {
+                opaque: frame.opaque(),
+                encoding: frame.encoding(),
+            };
+            let to = Some(to).filter(|_| !frame.is_one_way() || connection.hops > 0);
+            let responder = Responder::new(connection.clone(), to, room);
             if let Flow::Pause(pause) = service.handle(frame, responder) {
                 pause.await;
             }
@@ -215,6 +222,9 @@ impl<Stream: AsyncRead + AsyncWrite + Unpin> Driver<'_, Stream> {
     async fn drain(&self) -> io::Result<()> {
         let finish = async {
             self.connection.settled().await;
+            if self.connection.resets.get() {
+                return Ok(());
+            }
             self.end_output().await?;
             while let Some(Ok(1..)) =
                 runtime::timeout(LINGER, self.read(&mut BytesMut::new(), |_| READ_BYTES_MAX)).await
@@ -245,7 +255,9 @@ impl<Stream: AsyncRead + AsyncWrite + Unpin> Driver<'_, Stream> {
             buffers::give_back(output.bytes);
         }
         // The peer learns of the close now, even if a pause keeps the socket open for longer.
-        let _ = poll_once(self.end_output()).await;
+        if !self.connection.resets.get() {
+            let _ = poll_once(self.end_output()).await;
+        }
     }
 
     async fn write(&self, rest: &mut &[u8]) -> io::Result<()> {

@@ -108,8 +108,8 @@ pub struct Accepted {
 
 impl Accepted {
     /// For another protocol: the socket, its peer, and what counts it against the limit until dropped.
-    pub fn into_parts(self) -> (runtime::Socket, SocketAddr, Box<dyn Send>) {
-        (self.stream, self.peer, Box::new(self.permit))
+    pub fn into_parts(self) -> (runtime::Socket, SocketAddr, ConnectionPermit) {
+        (self.stream, self.peer, self.permit)
     }
 }
 
@@ -146,7 +146,7 @@ impl ConnectionLimit {
         self.open.load(Ordering::Relaxed)
     }
 
-    fn admit(&self) -> Option<ConnectionPermit> {
+    pub fn admit(&self) -> Option<ConnectionPermit> {
         let others = self.open.fetch_add(1, Ordering::Relaxed);
         let in_process = PROCESS_CONNECTIONS.fetch_add(1, Ordering::Relaxed);
         Some(ConnectionPermit(self.open.clone()))
@@ -156,7 +156,7 @@ impl ConnectionLimit {
 
 /// One connection's share of a [`ConnectionLimit`].
 #[derive(Debug)]
-pub(super) struct ConnectionPermit(Arc<AtomicUsize>);
+pub struct ConnectionPermit(Arc<AtomicUsize>);
 
 impl Drop for ConnectionPermit {
     fn drop(&mut self) {

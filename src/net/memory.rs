@@ -17,7 +17,7 @@ use corestage_shards::{Reader, ReplyBudget, runtime};
 use super::allowance::{Allowance, Share};
 
 /// A connection may hold this much of its input, and as much output, whatever the others hold.
-pub(super) const SMALL_BYTES: usize = 16 << 10;
+pub const SMALL_BYTES: usize = 16 << 10;
 /// A connection is stuck if it moves less than this in that time, though the broker is ready.
 pub const STUCK_BYTES: usize = 64 << 10;
 pub const STUCK_TIME: Duration = Duration::from_secs(1);

@@ -1,6 +1,7 @@
 //! One core's accepted connections to one service.
 
 use std::cell::{Cell, RefCell};
+use std::net::SocketAddr;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
@@ -10,8 +11,8 @@ use foldhash::HashMap;
 use futures_lite::future::or;
 
 use super::connection::Phase;
-use super::{Accepted, Connection, ConnectionId, Memory, Service, driver};
-use crate::tls::Tls;
+use super::{Accepted, Connection, ConnectionId, ConnectionPermit, Memory, Service, driver};
+use crate::tls::{Tls, Transport};
 
 /// An idle connection is closed after between 1 and 1 + 1/this times the idle time. One sweep for
 /// all is cheaper than a timer for each, which every read and write would have to move.
@@ -45,33 +46,54 @@ impl<S: Service> Server<S> {
 
     /// Serves a socket on this core. During a drain it is closed instead.
     pub fn serve(self: &Rc<Self>, accepted: Accepted) {
+        let connection = Connection::new(accepted.peer, accepted.local, self.memory.clone());
+        // The 4.9 Java client notices a reset, but goes on waiting on a connection that the kernel has closed in order.
+        let _only_delays_that_client = accepted.stream.set_resets_on_close(true);
+        let (tls, socket) = (self.tls.clone(), accepted.stream);
+        self.run(connection, accepted.permit, async move |connection| {
+            let stream = tls
+                .accept(runtime::adopt_stream(socket), connection.peer().ip())
+                .await?;
+            connection
+                .has_checked_certificate
+                .set(tls.has_checked_client(&stream));
+            Some(stream)
+        });
+    }
+
+    /// Serves a stream that `hops` servers have forwarded, as if it had these two ends.
+    pub fn serve_forwarded(
+        self: &Rc<Self>,
+        stream: Transport,
+        (peer, local): (SocketAddr, SocketAddr),
+        hops: u8,
+        permit: ConnectionPermit,
+    ) {
+        let mut connection = Connection::new(peer, local, self.memory.clone());
+        connection.hops = hops;
+        self.run(connection, permit, async |_| Some(stream));
+    }
+
+    fn run(
+        self: &Rc<Self>,
+        connection: Connection,
+        permit: ConnectionPermit,
+        open: impl AsyncFnOnce(&Connection) -> Option<Transport> + 'static,
+    ) {
         if self.draining.get() {
             return;
         }
-        let connection = Rc::new(Connection::new(
-            accepted.peer,
-            accepted.local,
-            self.memory.clone(),
-        ));
-        let (stream, permit) = (accepted.stream, accepted.permit);
+        let (connection, server) = (Rc::new(connection), self.clone());
         self.connections
             .borrow_mut()
             .insert(connection.id(), connection.clone());
-        let server = self.clone();
         runtime::spawn(async move {
             let stopped = async {
                 connection.reached(Phase::Draining).await;
                 None
             };
-            let accepted = server
-                .tls
-                .accept(runtime::adopt_stream(stream), connection.peer().ip());
-            match or(accepted, stopped).await {
-                Some(stream) => {
-                    let is_checked = server.tls.has_checked_client(&stream);
-                    connection.has_checked_certificate.set(is_checked);
-                    driver::drive(stream, &connection, &server.service).await;
-                }
+            match or(open(&connection), stopped).await {
+                Some(stream) => driver::drive(stream, &connection, &server.service).await,
                 None => {
                     connection.close();
                     server.service.closed(&connection);
@@ -80,6 +102,25 @@ impl<S: Service> Server<S> {
             drop(permit);
             server.connections.borrow_mut().remove(&connection.id());
             server.removed.notify();
+        });
+    }
+
+    /// Long polls do not count.
+    pub fn requests_in_flight(&self) -> usize {
+        self.connections
+            .borrow()
+            .values()
+            .map(|it| it.in_flight())
+            .sum()
+    }
+
+    /// Stops reading, and keeps every connection open until [`drain`](Self::drain). With `resets`, they then end with a reset.
+    pub fn stop_reading(&self, resets: bool) {
+        self.draining.set(true);
+        self.each(|connection| {
+            connection.resets.set(resets && connection.hops == 0);
+            connection.begin_request();
+            connection.advance(Phase::Draining);
         });
     }
 
@@ -102,8 +143,10 @@ impl<S: Service> Server<S> {
     /// Stops reading, answers what is in flight, flushes, and closes every connection. Those that
     /// are not done after `patience` are cut off.
     pub async fn drain(&self, patience: Duration) {
-        self.draining.set(true);
-        self.each(|connection| connection.advance(Phase::Draining));
+        if !self.draining.get() {
+            self.stop_reading(false);
+        }
+        self.each(Connection::end_request);
         let emptied = self.removed.until(|| self.connection_count() == 0);
         if runtime::timeout(patience, emptied).await.is_none() {
             let count = self.connection_count();

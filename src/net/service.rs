@@ -13,6 +13,11 @@ pub trait Service: 'static {
     /// keeps `responder` for later, or returns [`Flow::Pause`].
     fn handle(self: &Rc<Self>, request: Frame, responder: Responder) -> Flow;
 
+    /// Takes a response that no call waits for, as after a timeout. The next frame is read once this has ended.
+    fn answered(self: &Rc<Self>, _response: Frame) -> impl Future<Output = ()> {
+        async {}
+    }
+
     /// Whether it hands most requests on to other cores.
     fn uses_other_cores(&self) -> bool {
         false
@@ -34,6 +39,13 @@ pub enum Flow {
 impl Flow {
     pub fn pause(until: impl Future<Output = ()> + 'static) -> Self {
         Self::Pause(Box::pin(until))
+    }
+
+    /// For a caller that is in a pause of its own.
+    pub async fn finish(self) {
+        if let Self::Pause(pause) = self {
+            pause.await;
+        }
     }
 }
 

@@ -18,6 +18,8 @@ const SIGNAL_ECHO: Duration = Duration::from_secs(1);
 
 enum Event {
     StopSignal,
+    /// A role has no more to do.
+    Finished,
     /// The role that was starting is ready, or the one that was stopping has stopped.
     StepDone,
     Failed(NodeError),
@@ -28,6 +30,7 @@ pub(super) struct Supervisor {
     events: Pin<Box<dyn Stream<Item = Event>>>,
     running: Vec<oneshot::Sender<()>>,
     first_signal: Option<Instant>,
+    has_finished: bool,
 }
 
 /// A role's tie to the supervisor.
@@ -49,6 +52,7 @@ impl Supervisor {
             events: Box::pin(futures_util::stream::select(signals, reports)),
             running: Vec::new(),
             first_signal: None,
+            has_finished: false,
         }
     }
 
@@ -85,7 +89,7 @@ impl Supervisor {
     }
 
     pub async fn run_until_stopped(mut self) -> Result<(), NodeError> {
-        while self.first_signal.is_none() {
+        while self.first_signal.is_none() && !self.has_finished {
             self.next_event().await?;
         }
         while let Some(order_stop) = self.running.pop() {
@@ -105,6 +109,7 @@ impl Supervisor {
             .expect("the supervisor holds a sender");
         match (event, self.first_signal) {
             (Event::StepDone, _) => return Ok(true),
+            (Event::Finished, _) => self.has_finished = true,
             (Event::Failed(error), _) => return Err(error),
             (Event::StopSignal, Some(first)) if first.elapsed() < SIGNAL_ECHO => {}
             (Event::StopSignal, Some(_)) => return Err(NodeError::Interrupted),
@@ -137,6 +142,11 @@ impl Supervised {
 impl Reporter {
     pub fn fail(&self, error: NodeError) {
         self.send(Event::Failed(error));
+    }
+
+    /// Stops every role, as a signal would.
+    pub fn stop_process(&self) {
+        self.send(Event::Finished);
     }
 
     fn send(&self, event: Event) {

@@ -217,6 +217,19 @@ impl Frame {
         self.bytes.len()
     }
 
+    /// The whole frame, as it was received.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// A copy that keeps no read buffer alive.
+    pub fn detached(&self) -> Self {
+        Self {
+            bytes: Bytes::copy_from_slice(&self.bytes),
+            ..self.clone()
+        }
+    }
+
     pub fn body(&self) -> &[u8] {
         &self.bytes[self.body_start..]
     }

@@ -8,7 +8,7 @@ use smol_str::SmolStr;
 
 use super::body::RegisterBodyError;
 use super::{
-    Envelope, FieldError, FrameWriter, ReplyTo, RequestCode, ResponseCode, ToField, Value,
+    Envelope, FieldError, Frame, FrameWriter, ReplyTo, RequestCode, ResponseCode, ToField, Value,
 };
 use crate::json;
 use crate::model::{Error, ErrorKind};
@@ -51,6 +51,16 @@ impl<Code: Copy> Outgoing<Code> {
         self.fields.retain(|(name, _)| name != key);
         value.with_text(|text| self.fields.push((key.into(), text.to_vec())));
         self
+    }
+
+    /// Takes over all the fields of `frame`, and its body.
+    pub fn with_content_of(self, frame: &Frame) -> Self {
+        let with_field =
+            |it: Self, (key, value): (Value<'_>, Value<'_>)| it.field(&key.text(), value);
+        frame
+            .fields()
+            .fold(self, with_field)
+            .body(frame.body().to_vec())
     }
 
     pub fn optional_field(self, key: &str, value: Option<impl ToField>) -> Self {
@@ -208,6 +218,13 @@ impl<R: Reply> Reply for Result<R, Refusal> {
             Ok(reply) => reply.encode(to, out),
             Err(refusal) => refusal.encode(to, out),
         }
+    }
+}
+
+/// Another server's answer to the very request, passed on as it is.
+impl Reply for Frame {
+    fn encode(&self, _: ReplyTo, out: &mut Vec<u8>) {
+        out.extend_from_slice(self.as_bytes());
     }
 }
 

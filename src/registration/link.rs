@@ -25,6 +25,8 @@ pub(super) struct Link {
     /// The set is emptied in every round trip, and one that times out ends the connection.
     pub changed: RefCell<Option<BTreeSet<SmolStr>>>,
     pub wants_everything: Cell<bool>,
+    /// This broker was the master, and keeps that place until another takes it.
+    pub awaits_successor_until: Cell<Option<Instant>>,
     /// A registration without any topic is due.
     pub wants_reminder: Cell<bool>,
     /// How many of the broker's changes the name server is known to have.

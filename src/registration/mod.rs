@@ -25,7 +25,7 @@ use smol_str::SmolStr;
 use self::link::{Link, Phase};
 pub use self::route_finder::RouteFinder;
 use crate::config::BrokerConfig;
-use crate::model::TopicConfig;
+use crate::model::{MASTER_ID, TopicConfig};
 use crate::protocol::body::KvTable;
 use crate::tasks::TaskGroup;
 use crate::tls::Tls;
@@ -34,6 +34,8 @@ use crate::tls::Tls;
 const CHANGE_WAIT: Duration = Duration::from_secs(1);
 /// How long start-up waits for the first registration, and a stop for unregistration.
 const LIFECYCLE_WAIT: Duration = Duration::from_secs(3);
+
+const GIVE_WAY_PATIENCE: Duration = Duration::from_secs(5);
 
 /// The broker's topics. No method is called from within a call to [`Registration`].
 pub trait TopicSource {
@@ -124,9 +126,22 @@ impl Registration {
         }
     }
 
-    /// Registers under another id at once. Only a master's topics count, so only it sends any.
-    pub fn set_broker_id(&self, id: i64) {
+    /// Registers as the master at once. Only a master's topics count, so only it sends any.
+    pub fn take_over(&self) {
+        self.register_as(MASTER_ID, None);
+    }
+
+    /// Registers under `id`, once the next master has taken this one's place. A route with no master would stay with a
+    /// client for 30 s.
+    pub fn give_way(&self, id: i64) {
+        self.register_as(id, Some(Instant::now() + GIVE_WAY_PATIENCE));
+    }
+
+    fn register_as(&self, id: i64, awaits_successor_until: Option<Instant>) {
         self.broker_id.set(id);
+        for link in self.links.borrow().iter() {
+            link.awaits_successor_until.set(awaits_successor_until);
+        }
         self.ask_every_link(|link| &link.wants_everything);
     }
 

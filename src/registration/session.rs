@@ -31,6 +31,7 @@ const PERIOD_MIN: Duration = Duration::from_secs(10);
 const PERIOD_MAX: Duration = Duration::from_secs(60);
 /// Of a name server that has answered before, to a broker that reminds it each second.
 const SILENCE_MAX: Duration = Duration::from_secs(4);
+const SUCCESSOR_CHECK_PERIOD: Duration = Duration::from_millis(50);
 const RETRY_PAUSE_MIN: Duration = Duration::from_millis(25);
 const RETRY_PAUSE_MAX: Duration = Duration::from_millis(500);
 /// A connection that is refused costs nothing to try again; a table that is refused does.
@@ -66,6 +67,9 @@ pub(super) async fn run(owner: Rc<Registration>, link: Rc<Link>, source: Rc<dyn 
     session.unregister().await;
     session.enter(Phase::Ended);
 }
+
+/// A broker id and an address.
+type Place = (i64, String);
 
 struct Session {
     owner: Rc<Registration>,
@@ -170,9 +174,29 @@ impl Session {
     }
 
     async fn name_server_is_outdated(&self) -> Result<bool, Failure> {
-        let query = self.request(RequestCode::QUERY_DATA_VERSION);
+        self.await_successor().await?;
+        self.is_outdated_at(self.place()).await
+    }
+
+    async fn is_outdated_at(&self, place: Place) -> Result<bool, Failure> {
+        let query = self.request(RequestCode::QUERY_DATA_VERSION, place);
         let reply = self.call(query.json_body(&self.version)).await?;
         Ok(reply.required("changed")?)
+    }
+
+    async fn await_successor(&self) -> Result<(), Failure> {
+        let (until, place) = (
+            &self.link.awaits_successor_until,
+            (MASTER_ID, self.owner.config().master_addr()),
+        );
+        while let Some(deadline) = until.get() {
+            if Instant::now() >= deadline || self.is_outdated_at(place.clone()).await? {
+                until.update(|it| it.filter(|&it| it != deadline));
+            } else {
+                runtime::sleep(SUCCESSOR_CHECK_PERIOD).await;
+            }
+        }
+        Ok(())
     }
 
     async fn send_everything(&mut self) -> Result<(), Failure> {
@@ -205,11 +229,37 @@ impl Session {
     }
 
     async fn register_news(&mut self, names: &[SmolStr]) -> Result<Frame, Failure> {
+        self.await_successor().await?;
         self.version = self.version.next(Timestamp::now().0);
         self.register(names).await
     }
 
     async fn register(&self, names: &[SmolStr]) -> Result<Frame, Failure> {
+        self.await_successor().await?;
+        let (place, own) = (self.place(), self.own_place());
+        // Consumers then send it their heartbeats directly too, and so stay members when the stable address moves them.
+        let has_two = place.1 != own.1;
+        let reply = self.register_at(place, names).await?;
+        if has_two {
+            self.register_at(own, &[]).await?;
+        }
+        Ok(reply)
+    }
+
+    /// The id and the address that say what this broker is now.
+    fn place(&self) -> Place {
+        match self.owner.broker_id.get() {
+            MASTER_ID => (MASTER_ID, self.owner.config().master_addr()),
+            _ => self.own_place(),
+        }
+    }
+
+    fn own_place(&self) -> Place {
+        let config = self.owner.config();
+        (config.broker_id, config.advertised_addr())
+    }
+
+    async fn register_at(&self, place: Place, names: &[SmolStr]) -> Result<Frame, Failure> {
         let config = self.owner.config();
         let broker_perm = Perm(config.broker_permission);
         let mut body = RegisterBrokerBody::default();
@@ -229,7 +279,7 @@ impl Session {
         let body = body.encode(config.compressed_register);
         let replication_addr = config.advertised_replication_addr().unwrap_or_default();
         let request = self
-            .request(RequestCode::REGISTER_BROKER)
+            .request(RequestCode::REGISTER_BROKER, place)
             .field("haServerAddr", replication_addr.as_str())
             .optional_field(ZONE_NAME_FIELD, self.owner.zone.as_deref())
             .field("compressed", config.compressed_register)
@@ -257,20 +307,26 @@ impl Session {
 
     /// If this fails, the closed connection tells the name server the same.
     async fn unregister(&mut self) {
-        let request = self.request(RequestCode::UNREGISTER_BROKER);
+        drop(self.await_successor().await);
+        // A stable address may be the next master's by now.
+        let (place, own) = (self.place(), self.own_place());
+        let request = self.request(
+            RequestCode::UNREGISTER_BROKER,
+            if place.1 == own.1 { place } else { own },
+        );
         if self.call(request).await.is_ok() {
             tracing::info!("unregistered from the name server {}", self.link.address);
         }
         self.connection = None;
     }
 
-    fn request(&self, code: RequestCode) -> Request {
+    fn request(&self, code: RequestCode, (id, address): Place) -> Request {
         let config = self.owner.config();
         Request::new(code)
             .field("clusterName", config.broker_cluster_name.as_str())
             .field("brokerName", config.broker_name.as_str())
-            .field("brokerId", self.owner.broker_id.get())
-            .field("brokerAddr", config.advertised_addr().as_str())
+            .field("brokerId", id)
+            .field("brokerAddr", address.as_str())
     }
 
     async fn call(&self, request: Request) -> Result<Frame, Failure> {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use corestage_shards::runtime;
 use futures_lite::future::or;
 
+use super::forwarder::Incoming;
 use super::table::{self, Handler, Size, Task};
 use super::{Answer, Call, Remoting};
 use crate::auth::{Authorizer, Origin, Principal};
@@ -28,13 +29,16 @@ impl Service for Remoting {
         let (authorizer, mut scratch) = (self.broker.authorizer(), self.scratch.borrow_mut());
         let who = authenticate(authorizer, ip, &frame, heeds_white_lists, &mut scratch);
         drop(scratch);
-        match (who, row.map(|it| it.handler)) {
+        match (who, row) {
             (Err(error), _) => refuse(responder, error),
             (Ok(_), None) => refuse(responder, Refusal::unsupported(code)),
-            (Ok(who), Some(Handler::Direct(handler))) => handler(self, who, frame, responder),
-            (Ok(who), Some(Handler::Task(size, task))) => {
-                self.spawn(size, task, who, frame, responder)
-            }
+            (Ok(who), Some(row)) if self.may_forward(row.place) => self.direct(Incoming {
+                row,
+                who,
+                frame,
+                responder,
+            }),
+            (Ok(who), Some(row)) => self.serve(row.handler, who, frame, responder),
         }
     }
 
@@ -43,6 +47,9 @@ impl Service for Remoting {
     }
 
     fn closed(self: &Rc<Self>, connection: &Rc<Connection>) {
+        if let Some(forwarder) = self.forwarders.borrow_mut().remove(&connection.id()) {
+            forwarder.forget();
+        }
         let session = self.sessions.borrow_mut().remove(&connection.id());
         if let Some(session) = session {
             connection.reader().leave();
@@ -75,6 +82,32 @@ pub fn authenticate(
 }
 
 impl Remoting {
+    #[inline]
+    pub(super) fn serve(
+        self: &Rc<Self>,
+        handler: Handler,
+        who: Principal,
+        frame: Frame,
+        responder: Responder,
+    ) -> Flow {
+        match handler {
+            Handler::Direct(handler) => handler(self, who, frame, responder),
+            Handler::Task(size, task) => self.spawn(size, task, who, frame, responder),
+        }
+    }
+
+    pub(super) fn call(&self, who: Principal, frame: Frame, connection: &Rc<Connection>) -> Call {
+        Call {
+            session: self.session(connection).client.clone(),
+            who,
+            origin: Origin {
+                ip: connection.peer().ip(),
+                has_checked_certificate: connection.has_checked_certificate(),
+            },
+            frame,
+        }
+    }
+
     fn spawn(
         self: &Rc<Self>,
         size: Size,
@@ -86,15 +119,7 @@ impl Remoting {
         let (remoting, session) = (self.clone(), self.session(responder.connection()));
         let running = session.begin_handler(frame.frame_bytes());
         let is_long = size == Size::Lists && has_long_body(&frame);
-        let call = Call {
-            session: session.client.clone(),
-            who,
-            origin: Origin {
-                ip: session.client.address.ip(),
-                has_checked_certificate: responder.connection().has_checked_certificate(),
-            },
-            frame,
-        };
+        let call = self.call(who, frame, responder.connection());
         let handler = match task(&self.broker, call) {
             Ok(handler) => handler,
             Err(denial) => return refuse(responder, denial),
@@ -133,7 +158,7 @@ impl Remoting {
     }
 }
 
-fn answer(responder: Responder, answer: Answer) {
+pub(super) fn answer(responder: Responder, answer: Answer) {
     match answer {
         Err(refusal) if refusal.closes => responder.connection().close(),
         answer => responder.send(answer),

@@ -7,8 +7,9 @@ use std::time::Duration;
 use corestage_shards::runtime::{self, CoreId};
 
 use super::Remoting;
-use crate::config::BrokerConfig;
+use crate::config::{BrokerConfig, Part};
 use crate::net::{self, BindError, ConnectionLimit, Server};
+use crate::replication::{Arrival, ClientPort, Replication};
 use crate::stats::Load;
 
 /// How long a stop waits for the long polls that it has released to be answered.
@@ -32,12 +33,26 @@ impl Listeners {
 /// Begins to take clients, until the broker begins to stop.
 pub async fn start(remoting: &Rc<Remoting>, listeners: Listeners, limit: &ConnectionLimit) {
     let router = &remoting.router;
-    router.ask_all(start_here).await;
+    let shared = limit.clone();
+    router.ask_all(move |it| start_here(it, shared)).await;
     for listener in listeners.0 {
         remoting
             .listeners
             .spawn(accept(remoting.clone(), listener, limit.clone()));
     }
+}
+
+/// Comes before the broker releases its long polls, so that no client's next one is taken and then left unanswered.
+///
+/// A Raft member's clients can go on at once elsewhere. It ends their connections with a reset, since the 4.9 client would
+/// wait out whatever it had sent on one that is closed in order.
+pub async fn stop_reading(remoting: &Remoting) {
+    let stop_here = |it: &Rc<Remoting>| {
+        it.router.service::<Replication>().refuse_forwarded();
+        it.server()
+            .stop_reading(it.router.role.part == Part::Member);
+    };
+    remoting.router.ask_all(stop_here).await;
 }
 
 /// Answers what is in flight and closes every connection. The broker must have begun to stop.
@@ -55,6 +70,7 @@ async fn drain_here(remoting: Rc<Remoting>) {
         }
     };
     runtime::timeout(RELEASE_TIMEOUT, answered).await;
+    remoting.end_forwarded_long_polls();
     remoting.server().drain(DRAIN_TIMEOUT).await;
 }
 
@@ -66,7 +82,7 @@ impl Remoting {
     }
 }
 
-fn start_here(remoting: &Rc<Remoting>) {
+fn start_here(remoting: &Rc<Remoting>, limit: ConnectionLimit) {
     let config = remoting.router.config();
     let idle_time = config.server_channel_max_idle_time;
     remoting.server.get_or_init(|| {
@@ -77,6 +93,28 @@ fn start_here(remoting: &Rc<Remoting>) {
             remoting.router.security.tls.clone(),
         )
     });
+    let own = remoting.clone();
+    let serve = move |Arrival {
+                          stream,
+                          forwarded,
+                          permit,
+                          ..
+                      }| {
+        let local = match forwarded.port {
+            ClientPort::Vip => config.vip_listen_addr(),
+            _ => config.listen_addr(),
+        };
+        own.server().serve_forwarded(
+            stream,
+            (forwarded.client, local),
+            forwarded.hops.max(1),
+            permit,
+        );
+    };
+    let replication = remoting.router.service::<Replication>();
+    replication.take_forwarded(&[ClientPort::Remoting, ClientPort::Vip], limit, serve);
+    let own = remoting.clone();
+    remoting.router.role.watch_front_end(move || own.is_busy());
     let watched = remoting.clone();
     remoting.broker.watch_front_end(move || Load {
         connections: watched.server().connection_count(),

@@ -11,6 +11,7 @@ mod call;
 mod channel;
 mod consumers;
 mod dispatch;
+mod forwarder;
 mod groups;
 mod listen;
 mod members;
@@ -18,12 +19,14 @@ mod pop;
 mod progress;
 mod pull;
 mod queries;
+mod raft_group;
 mod send;
 mod session;
 mod settings;
 pub mod table;
 mod topics;
 mod transactions;
+mod upstream;
 
 use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
@@ -33,7 +36,8 @@ use foldhash::HashMap;
 
 use self::call::{Answer, Call};
 pub use self::dispatch::authenticate;
-pub use self::listen::{Listeners, start, stop};
+use self::forwarder::Forwarder;
+pub use self::listen::{Listeners, start, stop, stop_reading};
 use self::session::Session;
 use crate::broker::Broker;
 use crate::net::{ConnectionId, Memory, Server};
@@ -45,6 +49,8 @@ const BULKY_ANSWERS_MAX: usize = 4;
 /// Requests with long lists that one core has parsed and not yet answered.
 const LONG_REQUESTS_MAX: usize = 2;
 
+const UPSTREAM_BYTES: usize = 48 << 20;
+
 /// One core's connections.
 pub struct Remoting {
     router: Rc<Router>,
@@ -53,6 +59,14 @@ pub struct Remoting {
     server: OnceCell<Rc<Server<Self>>>,
     /// A connection that only sends has none.
     sessions: RefCell<HashMap<ConnectionId, Rc<Session>>>,
+    /// On a Raft member, for each connection that has sent a heartbeat or been forwarded.
+    forwarders: RefCell<HashMap<ConnectionId, Rc<Forwarder>>>,
+    /// One clone for each connection to a leader.
+    upstreams: Rc<()>,
+    /// One clone for each request that waits for a leader.
+    held: Rc<()>,
+    /// For the leaders' answers. Those must never wait for the requests that wait for them.
+    upstream_memory: Rc<Memory>,
     bulky_answers: Semaphore,
     long_requests: Semaphore,
     /// For the text that a signature covers, and for a send's properties.
@@ -68,6 +82,10 @@ impl Remoting {
             memory,
             server: OnceCell::new(),
             sessions: RefCell::default(),
+            forwarders: RefCell::default(),
+            upstreams: Rc::default(),
+            held: Rc::default(),
+            upstream_memory: Memory::new(UPSTREAM_BYTES),
             bulky_answers: Semaphore::new(BULKY_ANSWERS_MAX),
             long_requests: Semaphore::new(LONG_REQUESTS_MAX),
             scratch: RefCell::default(),

@@ -46,8 +46,7 @@ pub fn pop(
             Err(error) => return responder.send(Refusal::from(error)),
         };
         if request.messages == 0 {
-            let response = Response::success().field("hasMsg", found.is_some());
-            return responder.send(response.field("pollingFull", false));
+            return responder.send(notification(found.is_some()));
         }
         let found = found.unwrap_or_default();
         responder.send(PopReply {
@@ -61,6 +60,19 @@ pub fn pop(
     });
     Flow::Continue
 }
+
+pub fn notification(has_messages: bool) -> Response {
+    let response = Response::success().field("hasMsg", has_messages);
+    response.field("pollingFull", false)
+}
+
+pub const NOTHING: PopReply<'static> = PopReply {
+    messages: &[],
+    broker_name: "",
+    invisible: Duration::ZERO,
+    is_orderly: false,
+    ready: 0,
+};
 
 fn decode(broker: &Broker, frame: &Frame) -> Result<PopRequest, Refusal> {
     let text = |key| {

@@ -9,8 +9,8 @@ use super::Remoting;
 use super::dispatch::refuse;
 use crate::auth::Principal;
 use crate::broker::{Delivery, PullReceiver, PullRequest};
-use crate::model::Result;
-use crate::net::{Flow, Responder};
+use crate::model::{MASTER_ID, Result};
+use crate::net::{Connection, Flow, Responder};
 use crate::protocol::{Frame, PullHeader, PullOffsets, PullReply, Refusal, ResponseCode};
 
 pub const NO_LITE_TOPICS: &str = "this broker has no lite topics (liteTopic)";
@@ -35,6 +35,37 @@ pub fn pull(remoting: &Rc<Remoting>, who: Principal, frame: Frame, responder: Re
     let expression = header.subscription.as_deref();
     let expression = expression.map(|text| (&*header.expression_type, text));
     Flow::from(broker.pull(who, session, request(&header), expression, responder))
+}
+
+/// Whether a pull that has come to a Raft follower means that replica, and not whoever is the master.
+pub fn means_this_replica(remoting: &Remoting, frame: &Frame, connection: &Rc<Connection>) -> bool {
+    let Ok(header) = PullHeader::parse(frame) else {
+        return true;
+    };
+    header.commit_offset.is_none()
+        && match remoting
+            .broker
+            .is_consumer(&remoting.session(connection).client)
+        {
+            true => remoting.router.config().slave_read_enable,
+            false => header.subscription.is_some(),
+        }
+}
+
+/// Has the client pull again at the same offset.
+pub fn nothing(offset: i64) -> PullReply<'static> {
+    let (code, remark) = status(PullStatus::NoMatch);
+    PullReply {
+        code,
+        remark,
+        offsets: PullOffsets {
+            next_begin_offset: offset,
+            min_offset: 0,
+            max_offset: offset,
+            suggest_which_broker_id: MASTER_ID,
+        },
+        records: &[],
+    }
 }
 
 fn request(header: &PullHeader<'_>) -> PullRequest {

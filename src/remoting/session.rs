@@ -34,8 +34,10 @@ impl Remoting {
                 core: self.router.core(),
                 connection: connection.id(),
             };
+            let client = broker::Session::new(peer, connection.peer(), connection.clone());
+            client.is_forwarded.set(connection.hops() > 0);
             Rc::new(Session {
-                client: broker::Session::new(peer, connection.peer(), connection.clone()),
+                client,
                 bulky_answers: Semaphore::new(1),
                 handlers: Cell::new(0),
                 handler_bytes: Cell::new(0),

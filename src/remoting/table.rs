@@ -1,4 +1,4 @@
-//! Every request that the broker serves: who may make it, how large its answer can be, and its handler.
+//! Every request that the broker serves: who may make it, which member of a Raft group serves it, how large its answer can be, and its handler.
 //!
 //! - With `Account`, any account may ask. The operation then checks the topics and groups that the request uses.
 //! - With `Admin`, the caller is checked before a field is read, and the handler is given an [`Admin`].
@@ -12,7 +12,7 @@ use corestage_shards::env::LocalBoxFuture;
 
 use super::{
     Answer, Call, Remoting, accounts, consumers, groups, members, pop, progress, pull, queries,
-    send, settings, topics, transactions,
+    raft_group, send, settings, topics, transactions,
 };
 use crate::auth::Principal;
 use crate::broker::{Admin, Broker};
@@ -23,7 +23,27 @@ use crate::protocol::{Frame, RequestCode};
 #[derive(Clone, Copy)]
 pub(super) struct Row {
     pub heeds_white_lists: bool,
+    pub place: Place,
     pub handler: Handler,
+}
+
+/// Where a request is served that has come to a Raft member which does not lead.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Place {
+    /// It is about this very broker.
+    Here,
+    /// Here, unless its connection has lately asked for the master and so should see what it has written.
+    Copy,
+    /// On the leader. If that is lost before it answers, the next is asked.
+    Master,
+    /// On the leader, and never twice. If that is lost, the client is told to try again.
+    MasterOnce,
+    /// As `Master` for a consumer, and as `Copy` for one that means this replica. If the leader is lost, it has found nothing.
+    Pull,
+    /// As `Master`. If the leader is lost, it has found nothing.
+    Pop,
+    /// It changes the client's groups. This member must know them, in case it comes to lead.
+    Both,
 }
 
 #[derive(Clone, Copy)]
@@ -51,12 +71,13 @@ pub(super) enum Size {
 }
 
 macro_rules! requests {
-    ($($code:ident: $permission:ident, $size:ident, $handler:path;)*) => {
+    ($($code:ident: $permission:ident, $place:ident, $size:ident, $handler:path;)*) => {
         #[inline]
         pub(super) fn row(code: RequestCode) -> Option<Row> {
             Some(match code {
                 $(RequestCode::$code => Row {
                     heeds_white_lists: requests!(@heeds $permission),
+                    place: Place::$place,
                     handler: requests!(@$permission $size $handler),
                 },)*
                 _ => return None,
@@ -80,89 +101,94 @@ fn admin(broker: &Rc<Broker>, call: &Call) -> Result<Admin> {
 }
 
 requests! {
-    SEND_MESSAGE:                             Account,     Direct, send::send;
-    SEND_MESSAGE_V2:                          Account,     Direct, send::send;
-    SEND_BATCH_MESSAGE:                       Account,     Direct, send::send;
-    SEND_REPLY_MESSAGE:                       Account,     Small,  send::reply;
-    SEND_REPLY_MESSAGE_V2:                    Account,     Small,  send::reply;
-    CONSUMER_SEND_MSG_BACK:                   Account,     Small,  send::send_back;
-    RECALL_MESSAGE:                           Account,     Small,  send::recall;
-    GET_ALL_DELAY_OFFSET:                     Admin,       Small,  send::delay_progress;
-    END_TRANSACTION:                          Account,     Small,  transactions::end;
-    RESUME_CHECK_HALF_MESSAGE:                Account,     Small,  transactions::resume;
+    SEND_MESSAGE:                             Account,     MasterOnce, Direct, send::send;
+    SEND_MESSAGE_V2:                          Account,     MasterOnce, Direct, send::send;
+    SEND_BATCH_MESSAGE:                       Account,     MasterOnce, Direct, send::send;
+    SEND_REPLY_MESSAGE:                       Account,     MasterOnce, Small,  send::reply;
+    SEND_REPLY_MESSAGE_V2:                    Account,     MasterOnce, Small,  send::reply;
+    CONSUMER_SEND_MSG_BACK:                   Account,     MasterOnce, Small,  send::send_back;
+    RECALL_MESSAGE:                           Account,     MasterOnce, Small,  send::recall;
+    GET_ALL_DELAY_OFFSET:                     Admin,       Copy,       Small,  send::delay_progress;
+    END_TRANSACTION:                          Account,     Master,     Small,  transactions::end;
+    RESUME_CHECK_HALF_MESSAGE:                Account,     MasterOnce, Small,  transactions::resume;
 
-    PULL_MESSAGE:                             Account,     Direct, pull::pull;
-    LITE_PULL_MESSAGE:                        Account,     Direct, pull::pull;
-    CHECK_CLIENT_CONFIG:                      Account,     Lists,  consumers::check_filter;
-    HEART_BEAT:                               Account,     Lists,  consumers::heartbeat;
-    UNREGISTER_CLIENT:                        Account,     Small,  consumers::unregister;
-    GET_CONSUMER_LIST_BY_GROUP:               Account,     Small,  consumers::consumer_list;
-    QUERY_CONSUMER_OFFSET:                    Account,     Small,  consumers::query_offset;
-    UPDATE_CONSUMER_OFFSET:                   Account,     Small,  consumers::commit_offset;
-    LOCK_BATCH_MQ:                            Account,     Lists,  consumers::lock_queues;
-    UNLOCK_BATCH_MQ:                          Account,     Lists,  consumers::unlock_queues;
+    PULL_MESSAGE:                             Account,     Pull,       Direct, pull::pull;
+    LITE_PULL_MESSAGE:                        Account,     Pull,       Direct, pull::pull;
+    CHECK_CLIENT_CONFIG:                      Account,     Here,       Lists,  consumers::check_filter;
+    HEART_BEAT:                               Account,     Both,       Lists,  consumers::heartbeat;
+    UNREGISTER_CLIENT:                        Account,     Both,       Small,  consumers::unregister;
+    GET_CONSUMER_LIST_BY_GROUP:               Account,     Master,     Small,  consumers::consumer_list;
+    QUERY_CONSUMER_OFFSET:                    Account,     Master,     Small,  consumers::query_offset;
+    UPDATE_CONSUMER_OFFSET:                   Account,     Master,     Small,  consumers::commit_offset;
+    LOCK_BATCH_MQ:                            Account,     Master,     Lists,  consumers::lock_queues;
+    UNLOCK_BATCH_MQ:                          Account,     Master,     Lists,  consumers::unlock_queues;
 
-    POP_MESSAGE:                              Account,     Direct, pop::pop;
-    NOTIFICATION:                             Account,     Direct, pop::pop;
-    ACK_MESSAGE:                              Account,     Direct, pop::ack;
-    BATCH_ACK_MESSAGE:                        Account,     Lists,  pop::ack_batch;
-    CHANGE_MESSAGE_INVISIBLETIME:             Account,     Small,  pop::change_invisible_time;
-    SET_MESSAGE_REQUEST_MODE:                 Admin,       Lists,  pop::set_request_mode;
+    POP_MESSAGE:                              Account,     Pop,        Direct, pop::pop;
+    NOTIFICATION:                             Account,     Pop,        Direct, pop::pop;
+    ACK_MESSAGE:                              Account,     Master,     Direct, pop::ack;
+    BATCH_ACK_MESSAGE:                        Account,     Master,     Lists,  pop::ack_batch;
+    CHANGE_MESSAGE_INVISIBLETIME:             Account,     MasterOnce, Small,  pop::change_invisible_time;
+    SET_MESSAGE_REQUEST_MODE:                 Admin,       Master,     Lists,  pop::set_request_mode;
 
-    SEARCH_OFFSET_BY_TIMESTAMP:               Account,     Small,  queries::offset_by_time;
-    GET_MAX_OFFSET:                           Account,     Small,  queries::max_offset;
-    GET_MIN_OFFSET:                           Account,     Small,  queries::min_offset;
-    GET_EARLIEST_MSG_STORETIME:               Account,     Small,  queries::earliest_store_time;
-    QUERY_MESSAGE:                            Account,     Bulky,  queries::by_key;
-    VIEW_MESSAGE_BY_ID:                       Account,     Bulky,  queries::by_offset;
+    SEARCH_OFFSET_BY_TIMESTAMP:               Account,     Copy,       Small,  queries::offset_by_time;
+    GET_MAX_OFFSET:                           Account,     Copy,       Small,  queries::max_offset;
+    GET_MIN_OFFSET:                           Account,     Copy,       Small,  queries::min_offset;
+    GET_EARLIEST_MSG_STORETIME:               Account,     Copy,       Small,  queries::earliest_store_time;
+    QUERY_MESSAGE:                            Account,     Copy,       Bulky,  queries::by_key;
+    VIEW_MESSAGE_BY_ID:                       Account,     Copy,       Bulky,  queries::by_offset;
 
-    UPDATE_AND_CREATE_TOPIC:                  Admin,       Small,  topics::put_topic;
-    UPDATE_AND_CREATE_TOPIC_LIST:             Admin,       Lists,  topics::put_topics;
-    DELETE_TOPIC_IN_BROKER:                   Admin,       Small,  topics::delete_topic;
-    CLEAN_UNUSED_TOPIC:                       Admin,       Small,  topics::clean_unused_topics;
-    GET_TOPIC_CONFIG:                         Account,     Small,  topics::topic_config;
-    GET_ALL_TOPIC_CONFIG:                     Admin,       Bulky,  topics::all_topics;
-    GET_SYSTEM_TOPIC_LIST_FROM_BROKER:        Account,     Small,  topics::system_topics;
-    DELETE_EXPIRED_COMMITLOG:                 Admin,       Small,  topics::delete_expired;
+    UPDATE_AND_CREATE_TOPIC:                  Admin,       Master,     Small,  topics::put_topic;
+    UPDATE_AND_CREATE_TOPIC_LIST:             Admin,       Master,     Lists,  topics::put_topics;
+    DELETE_TOPIC_IN_BROKER:                   Admin,       Master,     Small,  topics::delete_topic;
+    CLEAN_UNUSED_TOPIC:                       Admin,       Master,     Small,  topics::clean_unused_topics;
+    GET_TOPIC_CONFIG:                         Account,     Copy,       Small,  topics::topic_config;
+    GET_ALL_TOPIC_CONFIG:                     Admin,       Copy,       Bulky,  topics::all_topics;
+    GET_SYSTEM_TOPIC_LIST_FROM_BROKER:        Account,     Here,       Small,  topics::system_topics;
+    DELETE_EXPIRED_COMMITLOG:                 Admin,       Here,       Small,  topics::delete_expired;
 
-    UPDATE_AND_CREATE_SUBSCRIPTIONGROUP:      Admin,       Lists,  groups::put_group;
-    UPDATE_AND_CREATE_SUBSCRIPTIONGROUP_LIST: Admin,       Lists,  groups::put_groups;
-    DELETE_SUBSCRIPTIONGROUP:                 Admin,       Small,  groups::delete_group;
-    GET_SUBSCRIPTIONGROUP_CONFIG:             Account,     Small,  groups::group_config;
-    GET_ALL_SUBSCRIPTIONGROUP_CONFIG:         Admin,       Bulky,  groups::all_groups;
-    GET_ALL_CONSUMER_OFFSET:                  Admin,       Bulky,  groups::all_offsets;
+    UPDATE_AND_CREATE_SUBSCRIPTIONGROUP:      Admin,       Master,     Lists,  groups::put_group;
+    UPDATE_AND_CREATE_SUBSCRIPTIONGROUP_LIST: Admin,       Master,     Lists,  groups::put_groups;
+    DELETE_SUBSCRIPTIONGROUP:                 Admin,       Master,     Small,  groups::delete_group;
+    GET_SUBSCRIPTIONGROUP_CONFIG:             Account,     Copy,       Small,  groups::group_config;
+    GET_ALL_SUBSCRIPTIONGROUP_CONFIG:         Admin,       Copy,       Bulky,  groups::all_groups;
+    GET_ALL_CONSUMER_OFFSET:                  Admin,       Copy,       Bulky,  groups::all_offsets;
 
-    GET_TOPIC_STATS_INFO:                     Account,     Bulky,  progress::topic_stats;
-    QUERY_CONSUME_QUEUE:                      Account,     Bulky,  progress::queue_index;
-    CLEAN_EXPIRED_CONSUMEQUEUE:               Admin,       Small,  progress::clean_expired_queues;
-    GET_CONSUME_STATS:                        Account,     Bulky,  progress::consume_stats;
-    GET_BROKER_CONSUME_STATS:                 Admin,       Bulky,  progress::broker_consume_stats;
-    QUERY_CONSUME_TIME_SPAN:                  Account,     Bulky,  progress::time_spans;
-    QUERY_TOPIC_CONSUME_BY_WHO:               Account,     Bulky,  progress::groups_of_topic;
-    QUERY_TOPICS_BY_CONSUMER:                 Account,     Bulky,  progress::topics_of_group;
-    QUERY_CORRECTION_OFFSET:                  Admin,       Bulky,  progress::correction_offsets;
-    CLONE_GROUP_OFFSET:                       Admin,       Bulky,  progress::clone_offsets;
-    INVOKE_BROKER_TO_RESET_OFFSET:            Account,     Bulky,  progress::reset_offsets;
+    GET_TOPIC_STATS_INFO:                     Account,     Copy,       Bulky,  progress::topic_stats;
+    QUERY_CONSUME_QUEUE:                      Account,     Copy,       Bulky,  progress::queue_index;
+    CLEAN_EXPIRED_CONSUMEQUEUE:               Admin,       Here,       Small,  progress::clean_expired_queues;
+    GET_CONSUME_STATS:                        Account,     Master,     Bulky,  progress::consume_stats;
+    GET_BROKER_CONSUME_STATS:                 Admin,       Master,     Bulky,  progress::broker_consume_stats;
+    QUERY_CONSUME_TIME_SPAN:                  Account,     Master,     Bulky,  progress::time_spans;
+    QUERY_TOPIC_CONSUME_BY_WHO:               Account,     Master,     Bulky,  progress::groups_of_topic;
+    QUERY_TOPICS_BY_CONSUMER:                 Account,     Master,     Bulky,  progress::topics_of_group;
+    QUERY_CORRECTION_OFFSET:                  Admin,       Master,     Bulky,  progress::correction_offsets;
+    CLONE_GROUP_OFFSET:                       Admin,       Master,     Bulky,  progress::clone_offsets;
+    INVOKE_BROKER_TO_RESET_OFFSET:            Account,     MasterOnce, Bulky,  progress::reset_offsets;
 
-    GET_CONSUMER_CONNECTION_LIST:             Account,     Bulky,  members::consumer_connections;
-    GET_PRODUCER_CONNECTION_LIST:             Admin,       Bulky,  members::producer_connections;
-    GET_ALL_PRODUCER_INFO:                    Admin,       Bulky,  members::all_producers;
-    QUERY_SUBSCRIPTION_BY_CONSUMER:           Account,     Bulky,  members::subscription;
-    QUERY_ASSIGNMENT:                         Account,     Remote, members::assignment;
-    INVOKE_BROKER_TO_GET_CONSUMER_STATUS:     Account,     Small,  members::consumer_status;
-    GET_CONSUMER_RUNNING_INFO:                Admin,       Small,  members::running_info;
-    CONSUME_MESSAGE_DIRECTLY:                 Account,     Small,  members::consume_directly;
+    GET_CONSUMER_CONNECTION_LIST:             Account,     Master,     Bulky,  members::consumer_connections;
+    GET_PRODUCER_CONNECTION_LIST:             Admin,       Master,     Bulky,  members::producer_connections;
+    GET_ALL_PRODUCER_INFO:                    Admin,       Master,     Bulky,  members::all_producers;
+    QUERY_SUBSCRIPTION_BY_CONSUMER:           Account,     Master,     Bulky,  members::subscription;
+    QUERY_ASSIGNMENT:                         Account,     Master,     Remote, members::assignment;
+    INVOKE_BROKER_TO_GET_CONSUMER_STATUS:     Account,     Master,     Small,  members::consumer_status;
+    GET_CONSUMER_RUNNING_INFO:                Admin,       Master,     Small,  members::running_info;
+    CONSUME_MESSAGE_DIRECTLY:                 Account,     MasterOnce, Small,  members::consume_directly;
 
-    UPDATE_BROKER_CONFIG:                     Admin,       Small,  settings::update_config;
-    GET_BROKER_CONFIG:                        Admin,       Small,  settings::config;
-    GET_BROKER_RUNTIME_INFO:                  Admin,       Small,  settings::runtime_info;
-    VIEW_BROKER_STATS_DATA:                   Admin,       Small,  settings::traffic;
+    LIST_RAFT_MEMBERS:                        Admin,       Master,     Small,  raft_group::list;
+    ADD_RAFT_MEMBER:                          Admin,       Master,     Small,  raft_group::add;
+    REMOVE_RAFT_MEMBER:                       Admin,       Master,     Small,  raft_group::remove;
+    CHOOSE_RAFT_LEADER:                       Admin,       Master,     Small,  raft_group::lead;
 
-    UPDATE_AND_CREATE_ACL_CONFIG:             SignedAdmin, Small,  accounts::put_account;
-    DELETE_ACL_CONFIG:                        SignedAdmin, Small,  accounts::delete_account;
-    UPDATE_GLOBAL_WHITE_ADDRS_CONFIG:         SignedAdmin, Small,  accounts::set_white_list;
-    GET_BROKER_CLUSTER_ACL_CONFIG:            SignedAdmin, Bulky,  accounts::accounts;
-    GET_BROKER_CLUSTER_ACL_INFO:              Admin,       Small,  accounts::acl_versions;
+    UPDATE_BROKER_CONFIG:                     Admin,       Here,       Small,  settings::update_config;
+    GET_BROKER_CONFIG:                        Admin,       Here,       Small,  settings::config;
+    GET_BROKER_RUNTIME_INFO:                  Admin,       Here,       Small,  settings::runtime_info;
+    VIEW_BROKER_STATS_DATA:                   Admin,       Here,       Small,  settings::traffic;
+
+    UPDATE_AND_CREATE_ACL_CONFIG:             SignedAdmin, Here,       Small,  accounts::put_account;
+    DELETE_ACL_CONFIG:                        SignedAdmin, Here,       Small,  accounts::delete_account;
+    UPDATE_GLOBAL_WHITE_ADDRS_CONFIG:         SignedAdmin, Here,       Small,  accounts::set_white_list;
+    GET_BROKER_CLUSTER_ACL_CONFIG:            SignedAdmin, Here,       Bulky,  accounts::accounts;
+    GET_BROKER_CLUSTER_ACL_INFO:              Admin,       Here,       Small,  accounts::acl_versions;
 }
 
 /// The codes that have a name and no row. A test holds that every named code is in one place or the other.

@@ -7,27 +7,22 @@
 //! | slave | any other | it starts; the handshake and the stream refuse a master that it does not continue |
 //! | slave | none | it waits for its master, and adopts that one's manifest |
 //! | member | its own in this group | it starts; the handshake refuses a peer from another founding of the group |
-//! | member | another member's | refused: the votes in it were not this member's |
-//! | member | none | it adopts its peers' manifest and epoch; if no member has a store, the first in the list founds the group |
-//! | member | a master's | it founds the group if all the others are empty, and is refused otherwise |
-//! | member | a slave's | refused: only a master can finish what the store has received in part |
+//! | member | another member's, or that of one that was removed | refused: the votes in it are not this member's |
+//! | member | none, a master's or a slave's | it [asks the others](super::survey) |
 
-use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use corestage_shards::replica::MemberId;
+use corestage_shards::replica::Past;
 use corestage_shards::runtime;
-use corestage_shards::store::{FORMAT_VERSION, Manifest, StoreId};
-use futures_lite::future::or;
-use futures_util::future::join_all;
+use corestage_shards::store::{FORMAT_VERSION, Manifest, Store, StoreId};
 use smol_str::SmolStr;
 
-use super::handshake::{self, Holding, Identity, SharedStore};
-use super::listener::{Caller, ReplicaListener};
-use super::saved_role::{Epoch, SavedRole};
-use super::{CONTROL_SHARD, ReplicationError, control_log, format_1, stream};
+use super::contacts::{Contacts, with_configured_addresses};
+use super::identity::{Holding, SharedStore};
+use super::saved_role::{Membership, Origin, SavedRole};
+use super::survey::{Survey, Waiter};
+use super::{ReplicationError, control_log, format_1, stream};
 use crate::auth::Security;
 use crate::config::{BrokerConfig, Part};
 use crate::logging::LIFECYCLE;
@@ -35,17 +30,14 @@ use crate::model::TopicConfig;
 use crate::net;
 use crate::protocol::body::KvTable;
 use crate::registration::{Registration, TopicSource};
-use crate::warnings::RepeatedWarnings;
-
-const RETRY_PAUSE: Duration = Duration::from_millis(100);
-/// Peers that are started together need this long to find each other, and get no warning for it.
-const QUIET_START: Duration = Duration::from_secs(2);
 
 /// What [`start`](super::start) must do once, before it records the part.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum FirstStart {
     TakeOver,
     Found,
+    /// Both, as the only member of a new group.
+    Recover,
 }
 
 /// A broker's way into its group, from before it has a store.
@@ -56,8 +48,9 @@ pub struct Bootstrap {
     /// `None` while there is no store.
     saved_role: Option<SavedRole>,
     adopted: Option<Manifest>,
-    /// A new one, unless the store is a member's or joins a group.
-    pub(super) epoch: Epoch,
+    /// Once a member knows its group.
+    pub(super) membership: Option<Membership>,
+    run: u64,
 }
 
 impl Bootstrap {
@@ -69,13 +62,9 @@ impl Bootstrap {
     ) -> Result<Self, ReplicationError> {
         let load = || SavedRole::load(&config.store_path_root_dir);
         let saved_role = has_store.then(load).transpose()?;
-        saved_role
-            .iter()
-            .try_for_each(|it| check_part(config, it))?;
-        let epoch = match saved_role {
-            Some(SavedRole::Member { epoch, .. }) => epoch,
-            _ if config.part() == Part::Member => Epoch::draw(),
-            _ => Epoch::default(),
+        let membership = match &saved_role {
+            Some(SavedRole::Member(own)) => Some(check_member(config, own.clone())?),
+            _ => None,
         };
         Ok(Self {
             listener: listen(config)?,
@@ -83,7 +72,8 @@ impl Bootstrap {
             security,
             saved_role,
             adopted: None,
-            epoch,
+            membership,
+            run: fastrand::u64(..1 << 53),
         })
     }
 
@@ -92,25 +82,23 @@ impl Bootstrap {
         match self.config.part() {
             Part::Master => false,
             Part::Slave => self.saved_role.is_none(),
-            Part::Member => !matches!(self.saved_role, Some(SavedRole::Member { .. })),
+            Part::Member => self.membership.is_none(),
         }
     }
 
     /// Waits for the peers for as long as it takes. Nothing else may run on this executor.
     pub async fn consult(mut self) -> Result<Self, ReplicationError> {
-        let waiter = Waiter::new();
         let shared = match self.config.part() {
-            Part::Member => self.ask_members(&waiter).await?,
-            _ => Some(self.ask_master(&waiter).await),
+            Part::Member => self.ask_members().await?,
+            _ => Some(self.ask_master().await),
         };
-        if let Some(SharedStore { manifest, epoch }) = shared {
+        if let (Some(SharedStore { manifest, .. }), None) = (shared, &self.saved_role) {
             // A peer may write a later format than the one that the two have agreed on.
             let format_version = FORMAT_VERSION;
             self.adopted = Some(Manifest {
                 format_version,
                 ..manifest
             });
-            self.epoch = epoch;
             // Before the store: a crash in between must not leave one that looks like a master's.
             self.save_role()?;
         }
@@ -120,6 +108,24 @@ impl Bootstrap {
     /// The manifest that a new store must have.
     pub fn adopted(&self) -> Option<Manifest> {
         self.adopted
+    }
+
+    /// The id that this broker registers with while it is not the master.
+    pub fn broker_id(&self) -> i64 {
+        let number = self.membership.as_ref().map(|it| it.number.0 as i64);
+        number.unwrap_or(self.config.broker_id)
+    }
+
+    pub fn contacts(&self, config: Arc<BrokerConfig>, manifest: Manifest) -> Contacts {
+        let group = self.membership.as_ref().map(|it| it.group.clone());
+        let epoch = group.as_ref().map(|it| it.epoch).unwrap_or_default();
+        Contacts {
+            members: group.map(|it| Arc::new(with_configured_addresses(it, &config))),
+            config,
+            security: self.security.clone(),
+            store: SharedStore { manifest, epoch },
+            run: self.run,
+        }
     }
 
     /// Call this with the store locked, before a shard is opened. It blocks.
@@ -133,6 +139,12 @@ impl Bootstrap {
                     "this store was a master's; its topics and groups give way to its new master's"
                 );
                 // A master writes that log only while it has a slave, so it may be behind the catalog.
+                control_log::remove(&self.config)?;
+                self.save_role()
+            }
+            (Part::Member, Some(SavedRole::Slave { .. })) => {
+                tracing::info!(target: LIFECYCLE, "this store was a slave's, and joins its master's group");
+                // The founder has begun that log anew.
                 control_log::remove(&self.config)?;
                 self.save_role()
             }
@@ -155,21 +167,37 @@ impl Bootstrap {
 
     /// Whether the store was a replica's, and is now to have a log of its own.
     pub fn takes_over(&self) -> bool {
-        self.first_start() == Some(FirstStart::TakeOver)
+        matches!(
+            self.first_start(),
+            Some(FirstStart::TakeOver | FirstStart::Recover)
+        )
     }
 
     /// What the store is once it has the config's part.
     pub(super) fn role(&self) -> SavedRole {
-        match self.config.part() {
-            Part::Master => SavedRole::Master,
-            Part::Slave => SavedRole::Slave {
+        match (self.membership.clone(), self.config.part()) {
+            (Some(mut own), _) => {
+                if own.origin == Origin::Survivor {
+                    own.origin = Origin::Plain;
+                }
+                SavedRole::Member(own)
+            }
+            (None, Part::Slave) => SavedRole::Slave {
                 copying: self.adopted.is_some(),
             },
-            Part::Member => SavedRole::Member {
-                id: self.config.dleger_self_id.clone(),
-                members: self.config.member_names(),
-                epoch: self.epoch,
-            },
+            (None, _) => SavedRole::Master,
+        }
+    }
+
+    pub(super) fn past(&self) -> Past {
+        let Some(own) = &self.membership else {
+            return Past::Unknown;
+        };
+        let first_run = own.group.get(own.number).and_then(|it| it.first_run);
+        match own.origin {
+            Origin::Slave => Past::Slave,
+            _ if self.first_start().is_some() || first_run == Some(self.run) => Past::Nothing,
+            _ => Past::Unknown,
         }
     }
 
@@ -186,14 +214,18 @@ impl Bootstrap {
     pub(super) fn first_start(&self) -> Option<FirstStart> {
         match (self.config.part(), &self.saved_role) {
             (Part::Master, Some(SavedRole::Slave { .. })) => Some(FirstStart::TakeOver),
-            (Part::Member, _) if self.needs_peers() => Some(FirstStart::Found),
+            (Part::Member, None | Some(SavedRole::Master)) => Some(FirstStart::Found),
+            (_, Some(SavedRole::Member(own))) if own.origin == Origin::Survivor => {
+                Some(FirstStart::Recover)
+            }
             _ => None,
         }
     }
 
     /// A master without a secret accepts only registered brokers, so this registers meanwhile.
-    async fn ask_master(&self, waiter: &Waiter) -> SharedStore {
+    async fn ask_master(&self) -> SharedStore {
         let registration = Registration::new(self.config.clone(), self.security.tls.clone());
+        let waiter = Waiter::new();
         registration.start(Rc::new(NoTopics)).await;
         let shared = loop {
             match stream::dial_master(&self.config, &self.security, &registration).await {
@@ -206,95 +238,48 @@ impl Bootstrap {
     }
 
     /// `None` means that this member founds the group.
-    async fn ask_members(&self, waiter: &Waiter) -> Result<Option<SharedStore>, ReplicationError> {
-        let holding = match self.saved_role {
-            Some(_) => Holding::Unshared,
-            None => Holding::Nothing,
+    async fn ask_members(&mut self) -> Result<Option<SharedStore>, ReplicationError> {
+        let (holding, origin) = match self.saved_role {
+            None => (Holding::Nothing, Origin::Plain),
+            Some(SavedRole::Slave { .. }) => (Holding::Copy, Origin::Slave),
+            Some(_) => (Holding::Unshared, Origin::Plain),
         };
         let listener = self.listener.as_ref().expect("a member listens");
         let listener = listener.try_clone().map_err(ReplicationError::Socket)?;
-        let (config, security) = (self.config.clone(), self.security.clone());
-        let on_call = move |caller: Caller| {
-            let (config, security) = (config.clone(), security.clone());
-            let ours = Identity::new(&config, holding);
-            // The caller reports what goes wrong.
-            runtime::spawn(async move {
-                drop(handshake::answer(&config, &security, &ours, &caller).await)
-            });
+        let survey = Survey {
+            config: self.config.clone(),
+            security: self.security.clone(),
+            holding,
+            store: Store::id_in(&self.config.store_path_root_dir)?,
+            run: self.run,
         };
-        let answer = async {
-            let port =
-                ReplicaListener::new(self.config.clone(), self.security.tls.clone(), Vec::new);
-            port.serve(listener, std::future::pending(), on_call).await;
-            unreachable!("the port is never told to stop")
-        };
-        or(self.survey(holding, waiter), answer).await
-    }
-
-    async fn survey(
-        &self,
-        holding: Holding,
-        waiter: &Waiter,
-    ) -> Result<Option<SharedStore>, ReplicationError> {
-        let (config, ours) = (&self.config, Identity::new(&self.config, holding));
-        let ask = async |(id, address): (MemberId, String)| {
-            let asked = async {
-                let dial = handshake::dial(config, &self.security, &ours, &address, CONTROL_SHARD);
-                let (_, theirs) = dial.await?;
-                theirs.check_member(id).map(|()| theirs.holding)
-            };
-            (asked.await, address)
-        };
-        loop {
-            let (mut shared, mut cause) = (Vec::new(), None);
-            for (answer, address) in join_all(config.other_members().map(ask)).await {
-                match (holding, answer) {
-                    (_, Ok(Holding::Nothing)) => {}
-                    (Holding::Nothing, Ok(Holding::Shared(store))) => shared.push(store),
-                    (Holding::Nothing, Ok(Holding::Unshared)) => {
-                        cause = Some(format!("{address} is about to found the group"));
-                    }
-                    (_, Ok(_)) => {
-                        let root = config.store_path_root_dir.clone();
-                        return Err(ReplicationError::SecondStore { root, address });
-                    }
-                    (_, Err(error)) => cause = Some(format!("{address}: {error}")),
-                }
-            }
-            let may_found = holding == Holding::Unshared || config.member_id() == Some(MemberId(1));
-            let cause = match (shared.first(), cause) {
-                (Some(first), _) if shared.iter().all(|it| it.check(first).is_ok()) => {
-                    return Ok(Some(*first));
-                }
-                (Some(_), _) => {
-                    "they do not hold the same store, or are from different foundings of the group"
-                        .to_owned()
-                }
-                (None, Some(cause)) => cause,
-                (None, None) if may_found => return Ok(None),
-                (None, None) => "the first member is about to found the group".to_owned(),
-            };
-            waiter.wait("the other members", &cause).await;
-        }
+        let (shared, group) = survey.run(listener).await?;
+        let id = self.config.dleger_self_id.clone();
+        let number = group
+            .named(&id)
+            .expect("a survey ends with this member listed")
+            .id;
+        self.membership = Some(Membership {
+            id,
+            number,
+            group,
+            origin,
+        });
+        Ok(shared)
     }
 }
 
-/// Refuses a store that the config's part may not use.
-fn check_part(config: &BrokerConfig, saved_role: &SavedRole) -> Result<(), ReplicationError> {
-    let root = config.store_path_root_dir.clone();
-    match (saved_role, config.part()) {
-        (SavedRole::Member { id, .. }, Part::Master | Part::Slave) => {
-            let id = id.clone();
-            Err(ReplicationError::StillMember { root, id })
-        }
-        (SavedRole::Member { id, members, .. }, Part::Member)
-            if *id != config.dleger_self_id || *members != config.member_names() =>
-        {
-            let (id, members) = (id.clone(), members.join(", "));
-            Err(ReplicationError::OtherMember { root, id, members })
-        }
-        (SavedRole::Slave { .. }, Part::Member) => Err(ReplicationError::SlaveAsMember(root)),
-        _ => Ok(()),
+/// Refuses a member's store that the config may not use.
+fn check_member(config: &BrokerConfig, own: Membership) -> Result<Membership, ReplicationError> {
+    let (root, id) = (config.store_path_root_dir.clone(), own.id.clone());
+    if config.part() != Part::Member {
+        Err(ReplicationError::StillMember { root, id })
+    } else if id != config.dleger_self_id {
+        Err(ReplicationError::OtherMember { root, id })
+    } else if own.group.get(own.number).is_none() || own.number.0 == 0 {
+        Err(ReplicationError::Removed(root, id))
+    } else {
+        Ok(own)
     }
 }
 
@@ -310,33 +295,6 @@ fn listen(config: &BrokerConfig) -> Result<Option<runtime::Listener>, Replicatio
             Ok(None)
         }
         bound => Ok(Some(bound?)),
-    }
-}
-
-struct Waiter {
-    since: Instant,
-    has_announced: Cell<bool>,
-    warnings: RepeatedWarnings,
-}
-
-impl Waiter {
-    fn new() -> Self {
-        Self {
-            since: Instant::now(),
-            has_announced: Cell::new(false),
-            warnings: RepeatedWarnings::default(),
-        }
-    }
-
-    async fn wait(&self, whom: &str, cause: &str) {
-        if !self.has_announced.replace(true) {
-            tracing::info!(target: LIFECYCLE, "this broker is new to its group, and waits for {whom}");
-        }
-        if self.since.elapsed() > QUIET_START {
-            self.warnings
-                .warn(format!("still waiting for {whom}: {cause}"));
-        }
-        runtime::sleep(RETRY_PAUSE).await;
     }
 }
 

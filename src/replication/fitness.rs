@@ -16,20 +16,25 @@ pub(super) async fn keep_checking(replication: Rc<Replication>, refuses_sends: i
     let mut last = None;
     while replication.tasks.sleep(CHECK_PERIOD).await {
         let found = find_cause(&replication, refuses_sends()).await;
-        if std::mem::replace(&mut last, found) == found {
+        if std::mem::replace(&mut last, found) == found || replication.requests.is_leaving.get() {
             continue;
         }
         match found {
             Some((_, cause)) => tracing::warn!("this member is unfit to be the master: {cause}"),
             None => tracing::info!("this member is fit to be the master again"),
         }
-        let tell = move |it: &Rc<Replication>| {
-            let shards = it.shards();
-            let members = shards.iter().filter_map(|shard| shard.member.get());
-            members.for_each(|it| it.set_fitness(found.map_or(Fitness::Fit, |it| it.0)));
-        };
-        replication.router.ask_all(tell).await;
+        tell_shards(&replication, found.map_or(Fitness::Fit, |it| it.0)).await;
     }
+}
+
+pub(super) async fn tell_shards(replication: &Replication, fitness: Fitness) {
+    let tell = move |it: &Rc<Replication>| {
+        let shards = it.shards();
+        let members = shards.iter().filter_map(|shard| shard.member.get());
+        members.for_each(|it| it.set_fitness(fitness));
+        it.leaders_changed.notify();
+    };
+    replication.router.ask_all(tell).await;
 }
 
 async fn find_cause(

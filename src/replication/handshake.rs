@@ -18,25 +18,20 @@
 //! - Neither side tells its store id before it has accepted the other: that id salts the checksums.
 //! - Each side names the store formats that it can replicate in, and the two use the highest that both know.
 
-use std::ops::RangeInclusive;
+use std::io;
 use std::time::Duration;
-use std::{fmt, io};
 
-use corestage_shards::replica::{MemberId, SlaveId};
-use corestage_shards::store::{FORMAT_VERSION, Manifest};
-use corestage_shards::{SHARDS_MAX, ShardId, runtime};
+use corestage_shards::{ShardId, runtime};
 use futures_lite::{AsyncReadExt, AsyncWriteExt};
 use hmac::{Hmac, Mac};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 
-use super::link::Link;
+use super::identity::{Formats, Identity, same};
 use super::listener::Caller;
-use super::saved_role::Epoch;
 use crate::auth::Security;
 use crate::config::{BrokerConfig, Part, TlsMode};
-use crate::model::excerpt;
 use crate::net;
 use crate::tls::Transport;
 
@@ -45,13 +40,10 @@ pub(super) const PREAMBLE: [u8; 7] = *b"CORESTG";
 pub(super) const TLS_PREAMBLE: [u8; 7] = *b"CORETLS";
 /// That of the handshake itself. What follows it goes by the store format.
 const PROTOCOL: u32 = 1;
-/// The oldest store format that this version can share a group with.
-const FORMAT_MIN: u32 = FORMAT_VERSION;
 const CONNECT_PATIENCE: Duration = Duration::from_secs(1);
 pub(super) const PATIENCE: Duration = Duration::from_secs(5);
-/// After a partition, a new connection is quicker than TCP's own retries.
-const MEMBER_SILENCE_MAX: Duration = Duration::from_secs(3);
-const SLAVE_SILENCE_MAX: Duration = Duration::from_secs(10);
+/// All that a peer can make this side hold before it is trusted.
+const MESSAGE_BYTES_MAX: usize = 32 << 10;
 
 /// A caller offers a proof for this many keys at most.
 const PROOFS_MAX: usize = 32;
@@ -108,84 +100,6 @@ pub(super) enum HandshakeError {
     Format(Formats),
 }
 
-/// The store formats in which a broker can replicate.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct Formats {
-    /// Absent if it knows only one.
-    format_min: Option<u32>,
-    format_version: u32,
-}
-
-impl Formats {
-    const OURS: Self = Self {
-        format_min: Some(FORMAT_MIN),
-        format_version: FORMAT_VERSION,
-    };
-
-    fn range(self) -> RangeInclusive<u32> {
-        self.format_min.unwrap_or(self.format_version)..=self.format_version
-    }
-
-    fn highest_shared(self, other: Self) -> Option<u32> {
-        let highest = self.format_version.min(other.format_version);
-        (self.range().contains(&highest) && other.range().contains(&highest)).then_some(highest)
-    }
-}
-
-impl fmt::Display for Formats {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.range().into_inner() {
-            (min, max) if min == max => write!(f, "{max}"),
-            (min, max) => write!(f, "{min} to {max}"),
-        }
-    }
-}
-
-/// What a broker tells a peer that it has accepted.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Identity {
-    #[serde(flatten)]
-    formats: Formats,
-    broker_name: String,
-    /// `dLegerGroup` and the members' ids.
-    group: Option<(String, Vec<String>)>,
-    pub member: Option<MemberId>,
-    pub holding: Holding,
-    /// Set by a slave that calls to follow.
-    pub slave: Option<SlaveId>,
-    /// Tells this run of the broker from its others, once it has a store.
-    pub run: Option<u64>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Holding {
-    Nothing,
-    /// A store that no Raft group has yet.
-    Unshared,
-    Shared(SharedStore),
-}
-
-/// What all copies of a store have in common.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct SharedStore {
-    #[serde(flatten)]
-    pub manifest: Manifest,
-    #[serde(default)]
-    pub epoch: Epoch,
-}
-
-impl SharedStore {
-    /// The formats may differ, while a group is upgraded.
-    pub fn check(&self, other: &Self) -> Result<(), HandshakeError> {
-        let store = |it: &Self| (it.manifest.store_id, it.manifest.shard_count);
-        match (store(self) == store(other), self.epoch == other.epoch) {
-            (false, _) => Err(HandshakeError::ForeignStore),
-            (true, false) => Err(HandshakeError::OtherEpoch),
-            (true, true) => Ok(()),
-        }
-    }
-}
-
 #[derive(Serialize, Deserialize)]
 struct Hello {
     protocol: u32,
@@ -208,71 +122,6 @@ impl Hello {
     }
 }
 
-impl Identity {
-    pub fn new(config: &BrokerConfig, holding: Holding) -> Self {
-        let is_member = config.part() == Part::Member;
-        Self {
-            formats: Formats::OURS,
-            broker_name: config.broker_name.clone(),
-            group: is_member.then(|| (config.dleger_group.clone(), config.member_names())),
-            member: config.member_id(),
-            holding,
-            slave: None,
-            run: None,
-        }
-    }
-
-    /// The store format in which this peer and this broker replicate.
-    pub fn format(&self) -> Result<u32, HandshakeError> {
-        let shared = self.formats.highest_shared(Formats::OURS);
-        shared.ok_or(HandshakeError::Format(self.formats))
-    }
-
-    pub fn store(&self) -> Result<SharedStore, HandshakeError> {
-        match self.holding {
-            Holding::Shared(store) => Ok(store),
-            Holding::Nothing | Holding::Unshared => Err(HandshakeError::NotJoined),
-        }
-    }
-
-    pub fn check_member(&self, expected: MemberId) -> Result<(), HandshakeError> {
-        let place = self.member.map_or(0, |id| id.0);
-        same("place in dLegerPeers", &place, &expected.0)
-    }
-
-    fn check_group(&self, ours: &Self) -> Result<(), HandshakeError> {
-        self.format()?;
-        if self
-            .store()
-            .is_ok_and(|it| !(1..=SHARDS_MAX).contains(&it.manifest.shard_count))
-        {
-            return Err(HandshakeError::Malformed);
-        }
-        let group = |it: &Self| match &it.group {
-            Some((name, members)) => format!("{name} of {}", members.join(", ")),
-            None => "none".to_owned(),
-        };
-        same("brokerName", &self.broker_name, &ours.broker_name)?;
-        same("Raft group", &group(self), &group(ours))
-    }
-}
-
-fn same<T: PartialEq + ToString>(
-    what: &'static str,
-    theirs: &T,
-    ours: &T,
-) -> Result<(), HandshakeError> {
-    let show = |value: &T| format!("{:?}", excerpt(&value.to_string()));
-    if theirs == ours {
-        return Ok(());
-    }
-    Err(HandshakeError::Mismatch {
-        what,
-        theirs: show(theirs),
-        ours: show(ours),
-    })
-}
-
 /// Connects to a peer of this broker's group. Which store the peer holds is left to the caller.
 pub(super) async fn dial(
     config: &BrokerConfig,
@@ -280,27 +129,27 @@ pub(super) async fn dial(
     ours: &Identity,
     address: &str,
     shard: ShardId,
-) -> Result<(Link, Identity), HandshakeError> {
+) -> Result<(Transport, Identity), HandshakeError> {
     let talk = async {
-        let link = Link::new(open_as_caller(config, security, address, shard).await?);
+        let mut stream = open_as_caller(config, security, address, shard).await?;
         let is_listed = config.part() == Part::Slave && config.ha_master_address.is_empty();
         let hello = Hello {
             protocol: PROTOCOL,
             nonce: nonce()?,
             listed: is_listed.then(|| address.to_owned()),
         };
-        send(&link, &hello).await?;
+        send(&mut stream, &hello).await?;
         let proofs = Proofs::new(
             security.replication_keys(config),
             shard,
             &hello,
-            receive_answer(&link).await?,
+            receive_answer(&mut stream).await?,
         );
-        send(&link, &proofs.make(Side::Caller)).await?;
-        let (proof, theirs): (_, Identity) = receive_answer(&link).await?;
+        send(&mut stream, &proofs.make(Side::Caller)).await?;
+        let (proof, theirs): (_, Identity) = receive_answer(&mut stream).await?;
         proofs.check(Side::Host, proof)?;
-        send(&link, ours).await?;
-        finish(link, theirs, ours)
+        send(&mut stream, ours).await?;
+        theirs.check_group(ours).map(|()| (stream, theirs))
     };
     let talked = runtime::timeout(PATIENCE, talk).await;
     talked.ok_or(HandshakeError::Slow)?
@@ -312,11 +161,11 @@ pub(super) async fn answer(
     security: &Security,
     ours: &Identity,
     caller: &Caller,
-) -> Result<(Link, Identity), HandshakeError> {
+) -> Result<(Transport, Identity), HandshakeError> {
     let opened = runtime::timeout(PATIENCE, open_as_host(security, caller)).await;
-    let link = Link::new(opened.ok_or(HandshakeError::Slow)??);
+    let mut stream = opened.ok_or(HandshakeError::Slow)??;
     let check = async {
-        let hello: Hello = receive(&link).await?;
+        let hello: Hello = receive(&mut stream).await?;
         if hello.protocol != PROTOCOL {
             return Err(HandshakeError::Protocol);
         }
@@ -327,29 +176,34 @@ pub(super) async fn answer(
             return Err(HandshakeError::Stranger);
         }
         let nonce = nonce()?;
-        send(&link, &Ok::<_, String>(nonce)).await?;
+        send(&mut stream, &Ok::<_, String>(nonce)).await?;
         let proofs = Proofs::new(
             security.replication_keys(config),
             caller.shard,
             &hello,
             nonce,
         );
-        let proofs = proofs.check(Side::Caller, receive(&link).await?)?;
+        let proofs = proofs.check(Side::Caller, receive(&mut stream).await?)?;
         hello.check_address(config)?;
-        send(&link, &Ok::<_, String>((proofs.make(Side::Host), ours))).await?;
-        receive(&link).await
+        send(
+            &mut stream,
+            &Ok::<_, String>((proofs.make(Side::Host), ours)),
+        )
+        .await?;
+        receive(&mut stream).await
     };
-    let talk = async {
-        let theirs = check.await;
-        if let Err(error) = &theirs {
-            // The caller's log should name the cause too, if the connection still takes it.
-            let _ = send(&link, &Err::<(), _>(error.to_string())).await;
-        }
-        theirs
-    };
-    let talked = runtime::timeout(PATIENCE, talk).await;
-    let theirs = talked.ok_or(HandshakeError::Slow)??;
-    finish(link, theirs, ours)
+    let checked: Option<Result<Identity, _>> = runtime::timeout(PATIENCE, check).await;
+    let checked = checked.ok_or(HandshakeError::Slow)?;
+    if let Err(error) = &checked {
+        // The caller's log should name the cause too, if the connection still takes it.
+        runtime::timeout(
+            PATIENCE,
+            send(&mut stream, &Err::<(), _>(error.to_string())),
+        )
+        .await;
+    }
+    let theirs = checked?;
+    theirs.check_group(ours).map(|()| (stream, theirs))
 }
 
 async fn open_as_caller(
@@ -389,19 +243,6 @@ async fn open_as_host(security: &Security, caller: &Caller) -> Result<Transport,
     }
 }
 
-fn finish(
-    link: Link,
-    theirs: Identity,
-    ours: &Identity,
-) -> Result<(Link, Identity), HandshakeError> {
-    theirs.check_group(ours)?;
-    link.trust(match ours.member {
-        Some(_) => MEMBER_SILENCE_MAX,
-        None => SLAVE_SILENCE_MAX,
-    });
-    Ok((link, theirs))
-}
-
 async fn connect(config: &BrokerConfig, address: &str) -> io::Result<runtime::TcpStream> {
     let mut failure = io::Error::other("its name has no address");
     // The other side knows this broker by its advertised address, so that family goes first.
@@ -420,17 +261,37 @@ async fn connect(config: &BrokerConfig, address: &str) -> io::Result<runtime::Tc
     Err(failure)
 }
 
-async fn send(link: &Link, message: &impl Serialize) -> io::Result<()> {
-    link.send(&serde_json::to_vec(message)?).await?;
-    link.flush().await
+/// Each message lies behind its length in four bytes, as on a [link](super::link).
+async fn send(stream: &mut Transport, message: &impl Serialize) -> io::Result<()> {
+    let json = serde_json::to_vec(message)?;
+    let length = (json.len() as u32).to_be_bytes();
+    stream.write_all(&[&length[..], &json].concat()).await?;
+    stream.flush().await
 }
 
-async fn receive<T: DeserializeOwned>(link: &Link) -> Result<T, HandshakeError> {
-    serde_json::from_slice(&link.receive().await?).map_err(|_| HandshakeError::Malformed)
+/// It reads nothing past the message.
+async fn receive<T: DeserializeOwned>(stream: &mut Transport) -> Result<T, HandshakeError> {
+    let closed = |error: io::Error| match error.kind() {
+        io::ErrorKind::UnexpectedEof => io::Error::other("the peer closed it"),
+        _ => error,
+    };
+    let mut length = [0; 4];
+    // A broker of format 1 sends keep-alives, and is to be told why it is refused.
+    while length == [0; 4] {
+        stream.read_exact(&mut length).await.map_err(closed)?;
+        runtime::yield_if_needed().await;
+    }
+    let length = u32::from_be_bytes(length) as usize;
+    if length > MESSAGE_BYTES_MAX {
+        return Err(HandshakeError::Malformed);
+    }
+    let mut json = vec![0; length];
+    stream.read_exact(&mut json).await.map_err(closed)?;
+    serde_json::from_slice(&json).map_err(|_| HandshakeError::Malformed)
 }
 
-async fn receive_answer<T: DeserializeOwned>(link: &Link) -> Result<T, HandshakeError> {
-    let answer: Result<T, String> = receive(link).await?;
+async fn receive_answer<T: DeserializeOwned>(stream: &mut Transport) -> Result<T, HandshakeError> {
+    let answer: Result<T, String> = receive(stream).await?;
     answer.map_err(HandshakeError::Refused)
 }
 
@@ -512,26 +373,6 @@ mod tests {
             &hello(None),
             [nonce; 16],
         )
-    }
-
-    #[test]
-    fn two_sides_agree_on_the_highest_format_that_both_know() {
-        let formats = |format_min, format_version| Formats {
-            format_min,
-            format_version,
-        };
-        let ours = formats(Some(2), 4);
-        for (theirs, agreed) in [
-            (formats(None, 1), None),
-            (formats(None, 3), Some(3)),
-            (formats(Some(1), 2), Some(2)),
-            (formats(Some(3), 9), Some(4)),
-            (formats(Some(5), 9), None),
-            (formats(Some(4), 3), None),
-        ] {
-            assert_eq!(ours.highest_shared(theirs), agreed, "{theirs}");
-            assert_eq!(theirs.highest_shared(ours), agreed, "{theirs}");
-        }
     }
 
     #[test]

@@ -21,14 +21,16 @@ use corestage_shards::signal::Signal;
 use futures_lite::future::or;
 use futures_lite::{AsyncRead, AsyncWrite};
 
+use crate::config::Part;
+
 const KEEP_ALIVE_PERIOD: Duration = Duration::from_millis(500);
 const LENGTH_BYTES: usize = 4;
 const READ_BYTES: usize = 128 << 10;
 /// A sender waits while this much has yet to be written. One message may pass it.
 const UNWRITTEN_BYTES_MAX: usize = 256 << 10;
-/// All that a peer can make this side hold before it is trusted.
-const STRANGER_BYTES_MAX: usize = 16 << 10;
-const STRANGER_SILENCE_MAX: Duration = Duration::from_secs(5);
+/// After a partition, a new connection is quicker than TCP's own retries.
+const MEMBER_SILENCE_MAX: Duration = Duration::from_secs(3);
+const SLAVE_SILENCE_MAX: Duration = Duration::from_secs(10);
 
 pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin {}
 
@@ -49,22 +51,25 @@ struct Shared {
     written: Signal,
     is_listening: Cell<bool>,
     silence: Cell<Duration>,
-    silence_max: Cell<Duration>,
+    silence_max: Duration,
 }
 
 impl Link {
-    pub fn new(stream: impl Stream + 'static) -> Self {
+    pub fn new(stream: impl Stream + 'static, part: Part) -> Self {
         let shared = Rc::new(Shared {
             stream: RefCell::new(Ok(Box::new(stream))),
             ended: Signal::default(),
-            inbox: RefCell::new(Inbox::new(STRANGER_BYTES_MAX)),
+            inbox: RefCell::new(Inbox::new(MESSAGE_BYTES_MAX)),
             outgoing: RefCell::default(),
             queued: Signal::default(),
             unwritten_bytes: Cell::new(0),
             written: Signal::default(),
             is_listening: Cell::new(false),
             silence: Cell::default(),
-            silence_max: Cell::new(STRANGER_SILENCE_MAX),
+            silence_max: match part {
+                Part::Member => MEMBER_SILENCE_MAX,
+                Part::Master | Part::Slave => SLAVE_SILENCE_MAX,
+            },
         });
         let link = Self(shared.clone());
         runtime::spawn(async move {
@@ -76,21 +81,10 @@ impl Link {
         link
     }
 
-    /// Lifts the limits on a stranger.
-    pub fn trust(&self, silence_max: Duration) {
-        self.0.inbox.borrow_mut().message_bytes_max = MESSAGE_BYTES_MAX;
-        self.0.silence_max.set(silence_max);
-    }
-
     pub async fn send(&self, message: &[u8]) -> io::Result<()> {
         self.0.until_unwritten_below(UNWRITTEN_BYTES_MAX).await?;
         self.0.queue(message);
         Ok(())
-    }
-
-    /// Waits until the stream has taken all that was sent. TLS may still be passing on the last of it.
-    pub async fn flush(&self) -> io::Result<()> {
-        self.0.until_unwritten_below(1).await
     }
 
     /// Dropping this loses nothing.
@@ -179,7 +173,7 @@ impl Shared {
     }
 
     async fn keep_alive(&self) -> io::Result<()> {
-        while self.silence.get() <= self.silence_max.get() {
+        while self.silence.get() <= self.silence_max {
             runtime::sleep(KEEP_ALIVE_PERIOD).await;
             if self.is_listening.get() {
                 self.silence.update(|silence| silence + KEEP_ALIVE_PERIOD);
@@ -188,7 +182,7 @@ impl Shared {
                 self.queue(&[]);
             }
         }
-        let seconds = self.silence_max.get().as_secs();
+        let seconds = self.silence_max.as_secs();
         Err(io::Error::other(format!("it was silent for {seconds} s")))
     }
 

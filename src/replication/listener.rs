@@ -6,7 +6,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -17,8 +17,8 @@ use futures_lite::AsyncReadExt;
 use futures_util::future::join_all;
 
 use super::handshake::{self, PREAMBLE, TLS_PREAMBLE};
-use crate::config::{BrokerConfig, Part};
-use crate::net::{self, Accepted, ConnectionLimit};
+use crate::config::BrokerConfig;
+use crate::net::{self, Accepted, ConnectionLimit, ConnectionPermit};
 use crate::protocol::body::ClusterInfo;
 use crate::protocol::{Request, RequestCode};
 use crate::tls::Tls;
@@ -27,6 +27,8 @@ use crate::warnings::RepeatedWarnings;
 /// Room for 16 replicas of the largest store.
 const CALLERS_MAX: usize = 16 * (SHARDS_MAX + 1);
 const LOOKUP_PERIOD: Duration = Duration::from_millis(500);
+/// An address that was found is not looked up again for this long.
+const TRUST_PERIOD: Duration = Duration::from_secs(10);
 const LOOKUP_PATIENCE: Duration = Duration::from_secs(1);
 
 /// A connection that has named its shard, and belongs to no core yet.
@@ -38,13 +40,15 @@ pub(super) struct Caller {
     pub wants_tls: bool,
     /// It may go on to the proofs.
     pub is_admitted: bool,
-    _permit: Box<dyn Send>,
+    _permit: ConnectionPermit,
 }
 
 pub(super) struct ReplicaListener {
     config: Arc<BrokerConfig>,
     tls: Tls,
     name_servers: Box<dyn Fn() -> Vec<String>>,
+    /// The addresses that the Raft group has stored.
+    members: Box<dyn Fn() -> Vec<String>>,
     /// The group's addresses at the last look that found any.
     group_ips: RefCell<BTreeSet<IpAddr>>,
     looked_up: Cell<Option<Instant>>,
@@ -57,11 +61,13 @@ impl ReplicaListener {
         config: Arc<BrokerConfig>,
         tls: Tls,
         name_servers: impl Fn() -> Vec<String> + 'static,
+        members: impl Fn() -> Vec<String> + 'static,
     ) -> Rc<Self> {
         Rc::new(Self {
             config,
             tls,
             name_servers: Box::new(name_servers),
+            members: Box::new(members),
             group_ips: RefCell::default(),
             looked_up: Cell::new(None),
             lookup: Semaphore::new(1),
@@ -119,6 +125,20 @@ impl ReplicaListener {
     }
 
     async fn lists(&self, ip: IpAddr) -> bool {
+        // A name server that hangs must not hold up the members.
+        let is_literal = |it: &String| it.parse().is_ok_and(|it: SocketAddr| it.ip() == ip);
+        if self.member_addresses().iter().any(is_literal) {
+            return true;
+        }
+        let is_known = self.group_ips.borrow().contains(&ip);
+        if is_known
+            && self
+                .looked_up
+                .get()
+                .is_some_and(|at| at.elapsed() < TRUST_PERIOD)
+        {
+            return true;
+        }
         let _turn = self.lookup.acquire().await;
         if self
             .looked_up
@@ -139,14 +159,16 @@ impl ReplicaListener {
         self.group_ips.borrow().contains(&ip)
     }
 
+    fn member_addresses(&self) -> Vec<String> {
+        let configured = self.config.members().map(|it| it.address.clone());
+        configured.chain((self.members)()).collect()
+    }
+
     async fn addresses(&self) -> Vec<String> {
-        if self.config.part() == Part::Member {
-            let members = self.config.dleger_peers.iter();
-            return members.map(|member| member.address.clone()).collect();
-        }
         let name_servers = (self.name_servers)();
         let answers = join_all(name_servers.iter().map(|it| self.registered_at(it))).await;
-        answers.into_iter().flatten().flatten().collect()
+        let registered = answers.into_iter().flatten().flatten();
+        registered.chain(self.member_addresses()).collect()
     }
 
     async fn registered_at(&self, name_server: &str) -> Option<Vec<String>> {

@@ -5,16 +5,20 @@
 //! - Only availability depends on this. A shard acknowledges what its own Raft group has committed,
 //!   whatever the elector believes.
 
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use corestage_shards::replica::{Member, MemberId, MemberStatus};
+use corestage_shards::replica::{Member, MemberId, Members};
 use corestage_shards::runtime;
 
 use super::control_log::ControlLog;
+use super::leaders::Leaders;
+use super::membership::Publisher;
 use super::preferred_backoff::{PreferredBackoff, PreferredState};
-use crate::model::MASTER_ID;
+use super::saved_role::Membership;
 use crate::replication::Replication;
+use crate::router::Serving;
 
 const CHECK_PERIOD: Duration = Duration::from_millis(100);
 /// A leader that cannot gather the shards in this time is behind on one, and gives way to that one's.
@@ -28,6 +32,8 @@ const UNFIT_PATIENCE: Duration = Duration::from_secs(2);
 /// A former master that wakes from a pause can displace its successor on the name servers. Followers register as often,
 /// so that all members notice a name server that has gone at about the same time.
 const REGISTER_PERIOD: Duration = Duration::from_secs(1);
+const DRAIN_PATIENCE: Duration = Duration::from_millis(300);
+const DRAIN_PERIOD: Duration = Duration::from_millis(2);
 const STEP_PATIENCE: Duration = Duration::from_secs(1);
 const LEAVE_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -35,6 +41,7 @@ pub(super) struct MasterElector {
     replication: Rc<Replication>,
     log: Rc<ControlLog>,
     member: Rc<Member>,
+    publisher: Publisher,
     gathering_since: Option<Instant>,
     stalled_since: Option<Instant>,
     unfit_since: Option<Instant>,
@@ -43,30 +50,33 @@ pub(super) struct MasterElector {
     registered: Instant,
 }
 
-/// How this member stands in each shard.
-struct Leaders {
-    control: MemberStatus,
-    shards: Vec<MemberStatus>,
-}
-
-impl Leaders {
-    fn shards(&self) -> impl Iterator<Item = &MemberStatus> {
-        self.shards.iter().chain([&self.control])
-    }
-
-    /// Whether `wanted_leader` could take every shard that this member leads.
-    fn is_in_step(&self, wanted_leader: MemberId) -> bool {
-        let mut led = self.shards().filter(|shard| shard.is_leading);
-        led.all(|shard| shard.in_step.contains(&wanted_leader))
-    }
+/// What the rest of the broker asks of the elector, and learns from it.
+#[derive(Default)]
+pub(super) struct Requests {
+    /// The member is about to stop, and gives away whatever it leads.
+    pub is_leaving: Cell<bool>,
+    /// It has since given away all that it could.
+    pub has_left: Cell<bool>,
+    pub is_removed: Cell<bool>,
+    /// An operator's choice.
+    pub successor: Cell<Option<MemberId>>,
+    /// The members that an operator waits for.
+    pub change: RefCell<Option<Members>>,
+    pub last_master_time: Cell<Option<Instant>>,
 }
 
 impl MasterElector {
-    pub fn new(replication: Rc<Replication>, log: Rc<ControlLog>, member: Rc<Member>) -> Self {
+    pub fn new(
+        replication: Rc<Replication>,
+        log: Rc<ControlLog>,
+        member: Rc<Member>,
+        own: Membership,
+    ) -> Self {
         Self {
             replication,
             log,
             member,
+            publisher: Publisher::new(own),
             gathering_since: None,
             stalled_since: None,
             unfit_since: None,
@@ -76,48 +86,106 @@ impl MasterElector {
         }
     }
 
-    /// Returns once the broker is leaving and has handed over what it could.
     pub async fn run(mut self) {
         let replication = self.replication.clone();
+        let requests = &replication.requests;
         while !replication.elector.is_stopping() {
             let leaders = self.check_leaders().await;
-            let leads_all = leaders.shards().all(|shard| shard.is_leading);
-            self.set_master(leads_all && self.log.may_write()).await;
-            self.watch_preferred(leaders.control.leader);
-            if let Some(successor) = self.due_successor(&leaders) {
-                // A hand-over that does not come about is an outage too.
-                self.watch_preferred(Some(successor));
-                self.hand_over_to(successor).await;
+            self.publisher
+                .publish(&replication, &self.member, &leaders)
+                .await;
+            if requests.is_leaving.get() {
+                self.leave().await;
+                if !requests.has_left.replace(true) {
+                    replication.leaders_changed.notify();
+                }
+            } else {
+                let leads_all = leaders.logs().all(|log| log.is_leading);
+                self.set_master(leads_all && self.log.may_write()).await;
+                self.watch_preferred(leaders.control.leader);
+                if let Some(successor) = self.due_successor(&leaders) {
+                    // A hand-over that does not come about is an outage too.
+                    self.watch_preferred(Some(successor));
+                    self.hand_over_to(successor).await;
+                }
             }
+            self.direct_clients().await;
             if self.registered.elapsed() >= REGISTER_PERIOD {
                 self.registered = Instant::now();
                 replication.metadata().registration.remind();
             }
             runtime::timeout(CHECK_PERIOD, replication.leaders_changed.notified()).await;
         }
-        self.leave().await;
     }
 
-    /// Also tells the shards who their wanted leader is.
     async fn check_leaders(&self) -> Leaders {
-        let wanted_leader = self.member.status().leader;
-        let look = move |replication: &Rc<Replication>| {
-            if replication.wanted_leader.replace(wanted_leader) != wanted_leader {
-                replication.leaders_changed.notify();
-            }
-            let shards = replication.message_shards();
-            let members = shards.iter().filter_map(|shard| shard.member.get());
-            members.map(|member| member.status()).collect::<Vec<_>>()
+        Leaders::ask(&self.replication, &self.member).await
+    }
+
+    fn preferred(&self) -> Option<MemberId> {
+        let name = &self.replication.router.config().preferred_leader_id;
+        self.member.members().named(name).map(|it| it.id)
+    }
+
+    /// Tells the front ends where requests belong.
+    async fn direct_clients(&self) {
+        let (router, status) = (&self.replication.router, self.member.status());
+        let own = router.config().member_id();
+        // Nobody tells a member that was removed of a new leader, but any other passes its requests on.
+        let any_voter = status
+            .members
+            .voters()
+            .next()
+            .filter(|_| self.replication.requests.is_removed.get());
+        let serving = match (
+            status.leader.or(any_voter).filter(|&it| Some(it) != own),
+            router.role.serving(),
+        ) {
+            _ if router.role.is_master() => Serving::Here,
+            (Some(leader), _) => Serving::Leader(leader),
+            (None, nowhere @ Serving::Nowhere(_)) => nowhere,
+            (None, _) => Serving::Nowhere(Instant::now()),
         };
-        Leaders {
-            shards: self.replication.router.ask_all(look).await.concat(),
-            control: self.member.status(),
+        self.set_serving(serving).await;
+    }
+
+    async fn set_serving(&self, serving: Serving) {
+        let router = &self.replication.router;
+        if router.role.serving() != serving {
+            let set = move |it: &Rc<Replication>| {
+                it.router.role.set_serving(serving);
+                // This member may be sent no more messages. The clients ask again, and are forwarded.
+                if let Serving::Leader(_) = serving {
+                    it.router
+                        .shards()
+                        .iter()
+                        .for_each(|shard| shard.interrupt_pulls());
+                }
+            };
+            router.ask_all(set).await;
         }
     }
 
+    /// Holds new requests back, and lets those end that have begun, so that none has to be refused.
+    async fn drain_front_ends(&self) {
+        self.set_serving(Serving::Nowhere(Instant::now())).await;
+        let is_busy = |it: &Rc<Replication>| it.router.role.is_any_front_end_busy();
+        let drained = async {
+            while self
+                .replication
+                .router
+                .ask_all(is_busy)
+                .await
+                .contains(&true)
+            {
+                runtime::sleep(DRAIN_PERIOD).await;
+            }
+        };
+        runtime::timeout(DRAIN_PATIENCE, drained).await;
+    }
+
     fn watch_preferred(&mut self, leader: Option<MemberId>) {
-        let config = self.replication.router.config();
-        let Some(preferred) = config.preferred_member() else {
+        let Some(preferred) = self.preferred() else {
             return;
         };
         let state = match leader {
@@ -129,7 +197,7 @@ impl MasterElector {
         if self.backoff.note(state, Instant::now()) {
             tracing::info!(
                 "the preferred member {} did not keep the lead, and must keep up for {} s before it gets it again",
-                config.member_name(preferred),
+                self.replication.contacts().name_of(preferred),
                 self.backoff.length().as_secs()
             );
         }
@@ -141,8 +209,8 @@ impl MasterElector {
         let (in_step, fit) = (&leaders.control.in_step, &leaders.control.fit);
         let candidates = if fit.is_empty() { in_step } else { fit };
         let holder = holders.find(|holder| candidates.contains(holder));
-        let can_take_over = |id: &MemberId| fit.contains(id) && leaders.is_in_step(*id);
-        let preferred = self.replication.router.config().preferred_member();
+        let can_take_over = |id: &MemberId| leaders.can_take_over(*id);
+        let preferred = self.preferred();
         let is_master = self.replication.router.role.is_master();
         let preferred = preferred.filter(|it| is_master && can_take_over(it));
         let fitter = (preferred.or(fit.iter().copied().find(can_take_over)))
@@ -160,7 +228,13 @@ impl MasterElector {
             next.filter(|_| is_stalled),
             patience,
         );
-        holder.or(fitter).or(next).or(held_for(
+        let chosen = self
+            .replication
+            .requests
+            .successor
+            .take()
+            .filter(can_take_over);
+        chosen.or(holder).or(fitter).or(next).or(held_for(
             &mut self.preferred_ready_since,
             preferred,
             self.backoff.length(),
@@ -169,6 +243,12 @@ impl MasterElector {
 
     async fn set_master(&self, is_master: bool) {
         let replication = &self.replication;
+        if replication.router.role.is_master() {
+            replication
+                .requests
+                .last_master_time
+                .set(Some(Instant::now()));
+        }
         if replication.router.role.is_master() == is_master {
             return;
         }
@@ -178,27 +258,29 @@ impl MasterElector {
                 replication.router.role.set_master(is_master)
             })
             .await;
+        self.direct_clients().await;
         let control = replication.metadata();
         if !is_master {
             tracing::info!("this member is no longer the master");
             return control
                 .registration
-                .set_broker_id(replication.router.config().broker_id);
+                .give_way(replication.router.config().broker_id);
         }
         if let Some(Err(error)) = runtime::timeout(STEP_PATIENCE, control.provide_builtins()).await
         {
             tracing::warn!("cannot make the built-in topics and groups: {error}");
         }
         tracing::info!("this member is now the master");
-        control.registration.set_broker_id(MASTER_ID);
+        control.registration.take_over();
     }
 
     /// The shards follow the control log by themselves.
     async fn hand_over_to(&self, successor: MemberId) {
         tracing::info!(
             "handing over to the member {}",
-            self.replication.router.config().member_name(successor)
+            self.replication.contacts().name_of(successor)
         );
+        self.drain_front_ends().await;
         self.log.flush().await;
         self.set_master(false).await;
         self.member.hand_over(successor);
@@ -213,11 +295,15 @@ impl MasterElector {
         let started = Instant::now();
         while started.elapsed() < LEAVE_PATIENCE {
             let leaders = self.check_leaders().await;
-            if leaders.shards().all(|shard| !shard.is_leading) {
-                return self.set_master(false).await;
+            if !leaders.logs().all(|log| log.is_leading) {
+                self.set_master(false).await;
+            }
+            self.direct_clients().await;
+            if leaders.logs().all(|log| !log.is_leading) {
+                return;
             }
             if leaders.control.is_leading {
-                let preferred = self.replication.router.config().preferred_member();
+                let preferred = self.preferred();
                 let candidates = leaders.control.in_step.iter().copied();
                 // The preferred member comes first, or last while it is backed off.
                 let is_favoured = |id| (Some(id) == preferred) != self.backoff.has_failed();

@@ -6,19 +6,26 @@
 //! - Only the master takes writes. In a Raft group that changes while the broker runs.
 //!
 //! A broker makes a [`Bootstrap`] before it opens its store. On the control core it then calls
-//! [`prepare`] before control starts and [`start`] after, [`hand_over`] when it is told to stop,
+//! [`prepare`] before control starts and [`start`] after, [`hand_over`] and [`keep_forwarding`] when it is told to stop,
 //! and [`stop`] once requests have ended.
 
 mod bootstrap;
+mod callers;
 mod catching_up;
+mod contacts;
 mod control_log;
 mod entry;
 mod fitness;
 mod format_1;
+mod forwarding;
 mod handshake;
+mod identity;
+mod leaders;
+mod leaving;
 mod link;
 mod listener;
 mod master_elector;
+mod membership;
 mod peers;
 mod preferred_backoff;
 mod saved_role;
@@ -26,27 +33,31 @@ mod slaves;
 mod state;
 mod status;
 mod stream;
+mod survey;
 
 use std::io;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use corestage_shards::replica::Replica;
-use corestage_shards::store::{Manifest, StoreError};
+use corestage_shards::replica::{Past, Replica};
+use corestage_shards::store::StoreError;
 use corestage_shards::{Role, ShardError, ShardId, runtime};
 
 pub use self::bootstrap::Bootstrap;
 use self::bootstrap::FirstStart;
 pub use self::catching_up::has_caught_up;
+pub use self::contacts::Contacts;
 use self::control_log::ControlLog;
 pub use self::entry::Entry;
 pub use self::fitness::HUNG_DISK;
-use self::handshake::{HandshakeError, SharedStore};
-use self::listener::{Caller, ReplicaListener};
+pub use self::forwarding::{Arrival, ClientPort, Forwarded, HAND_OVER_PATIENCE};
+pub use self::leaving::{hand_over, keep_forwarding};
+use self::listener::Caller;
 use self::master_elector::MasterElector;
+pub use self::membership::Group;
 use self::saved_role::SavedRole;
-pub use self::saved_role::leave_group;
+pub use self::saved_role::{leave_group, recover_group};
 pub use self::slaves::ConfirmingSlave;
 use self::state::ReplicatedShard;
 pub use self::state::Replication;
@@ -56,7 +67,6 @@ use crate::durable::{LoadError, SaveError};
 use crate::logging::LIFECYCLE;
 use crate::metadata::MetadataError;
 use crate::net::BindError;
-use crate::router::CONTROL_CORE;
 
 /// The control log's name on a connection and in its records. No store has this many shards.
 const CONTROL_SHARD: ShardId = ShardId(u8::MAX);
@@ -67,25 +77,21 @@ const DRAIN_PERIOD: Duration = Duration::from_millis(10);
 #[derive(Debug, thiserror::Error)]
 pub enum ReplicationError {
     #[error(
-        "the store {root} is that of the member {id} in a group of {members}; members cannot change, so restore dLegerSelfId and the ids in dLegerPeers, or start this broker empty"
+        "the store {root} is that of the member {id} of its Raft group; restore dLegerSelfId, or start this broker empty"
     )]
-    OtherMember {
-        root: PathBuf,
-        id: String,
-        members: String,
-    },
+    OtherMember { root: PathBuf, id: String },
     #[error(
-        "the store {root} belongs to no Raft group, and the member at {address} has a store too; nothing was overwritten. A group starts from one store: move the others aside and start those members empty"
+        "the store {0} is that of the member {1}, which has been removed from its Raft group. To add it again, move the store aside and start it empty"
+    )]
+    Removed(PathBuf, String),
+    #[error(
+        "the store {root} belongs to no Raft group, and the member at {address} has another store; nothing was overwritten. A group starts from one store: move the others aside and start those members empty"
     )]
     SecondStore { root: PathBuf, address: String },
     #[error(
         "the store {root} is that of the member {id} of a Raft group, and was left untouched; set enableDLegerCommitLog=true. If the group is lost for good, take the store out of it with `corestage store leave-group -c FILE`"
     )]
     StillMember { root: PathBuf, id: String },
-    #[error(
-        "the store {0} was a slave's or has left a Raft group, and was left untouched. To join a group, move it aside and start this member empty. To found a group from it, first start it once as a master"
-    )]
-    SlaveAsMember(PathBuf),
     #[error("the store {0} belongs to no Raft group")]
     NoMember(PathBuf),
     #[error("cannot use the control log in {path}: {source}")]
@@ -108,22 +114,35 @@ pub enum ReplicationError {
 
 /// Keeps a former slave from acting on its catalog until [`start`] has brought that up to date.
 pub fn prepare(replication: &Replication, bootstrap: &Bootstrap) {
-    let is_taking_over = bootstrap.first_start() == Some(FirstStart::TakeOver);
-    replication.router.role.set_taking_over(is_taking_over);
+    replication
+        .router
+        .role
+        .set_taking_over(bootstrap.takes_over());
 }
 
 /// Connects every shard. A member is a follower when this returns.
 pub async fn start(
     replication: &Rc<Replication>,
-    manifest: Manifest,
+    contacts: Contacts,
     bootstrap: Bootstrap,
     refuses_sends: impl Fn() -> bool + 'static,
 ) -> Result<(), ReplicationError> {
     let config = replication.router.config();
-    let (epoch, run) = (bootstrap.epoch, fastrand::u64(..));
-    let is_copying = bootstrap.is_copying();
-    let open = move |it: &Rc<Replication>| it.open_shards(SharedStore { manifest, epoch }, run);
+    let (is_copying, past) = (bootstrap.is_copying(), bootstrap.past());
+    let open = move |it: &Rc<Replication>| it.open_shards(contacts);
     replication.router.ask_all(open).await;
+    if bootstrap.first_start() == Some(FirstStart::Recover) {
+        // Only a shard that leads can finish what the control log has begun.
+        start_shards(replication, is_copying, past).await?;
+        while replication
+            .router
+            .ask_shards(|it| it.is_leading())
+            .await
+            .contains(&false)
+        {
+            runtime::sleep(DRAIN_PERIOD).await;
+        }
+    }
     if let Some(first_start) = bootstrap.first_start() {
         if is_copying {
             tracing::warn!(target: LIFECYCLE, "this slave had not finished copying its master, and lacks messages");
@@ -135,49 +154,29 @@ pub async fn start(
         replication.is_copying.set(is_copying);
         let log = ControlLog::open(replication, control_log::role(&config)).await?;
         log.install();
-        let start = async move |it| start_here(it, is_copying).await;
-        let started = replication.router.call_all(start).await;
-        started.into_iter().collect::<Result<(), _>>()?;
-        match log.shard.member.get() {
-            Some(member) => {
-                let elector = MasterElector::new(replication.clone(), log.clone(), member.clone());
-                replication.elector.spawn(elector.run());
-                let checks = fitness::keep_checking(replication.clone(), refuses_sends);
-                replication.tasks.spawn(checks);
-            }
-            None => replication
+        start_shards(replication, is_copying, past).await?;
+        if let (Some(member), SavedRole::Member(own)) = (log.shard.member.get(), bootstrap.role()) {
+            let elector = MasterElector::new(replication.clone(), log.clone(), member.clone(), own);
+            replication.elector.spawn(elector.run());
+            let checks = fitness::keep_checking(replication.clone(), refuses_sends);
+            replication.tasks.spawn(checks);
+        } else {
+            replication
                 .tasks
-                .spawn(catching_up::keep_recording(replication.clone())),
+                .spawn(catching_up::keep_recording(replication.clone()));
         }
     }
     if let Some(listener) = bootstrap.listener {
-        let (registration, own) = (
-            replication.metadata().registration.clone(),
-            replication.clone(),
-        );
-        let name_servers =
-            move || Vec::from_iter(registration.name_servers().into_iter().map(|it| it.0));
-        let port = ReplicaListener::new(
-            config,
-            replication.router.security.tls.clone(),
-            name_servers,
-        );
-        replication.tasks.spawn(async move {
-            let host = own.clone();
-            let on_call = move |caller| dispatch(&host, caller);
-            port.serve(listener, own.tasks.stopping(), on_call).await;
-        });
+        replication
+            .tasks
+            .spawn(callers::serve(replication.clone(), listener));
     }
     Ok(())
 }
 
-/// Passes on whatever this broker leads in a Raft group. It waits briefly.
-pub async fn hand_over(replication: &Replication) {
-    replication.leave().await;
-}
-
 /// Ends every shard's connections, and closes the control log. The shards stay open.
 pub async fn stop(replication: &Rc<Replication>) -> Result<(), ShardError> {
+    replication.elector.stop().await;
     if let Some(log) = replication.control_log() {
         log.flush().await;
     }
@@ -227,89 +226,56 @@ async fn start_first(
     role: SavedRole,
 ) -> Result<(), ReplicationError> {
     let (config, control) = (replication.router.config(), replication.metadata());
-    if first_start == FirstStart::Found {
-        let config = config.clone();
-        runtime::blocking(move || control_log::remove(&config)).await?;
-    }
-    let log = ControlLog::open(replication, Role::Master).await?;
-    match first_start {
-        FirstStart::Found => {
-            log.seed().await?;
-            tracing::info!(target: LIFECYCLE, "founding the group {}", config.dleger_group);
-        }
-        FirstStart::TakeOver => {
-            log.replay().await?;
-            log.forget_confirming_slave().await?;
-            replication.router.role.set_taking_over(false);
+    if first_start != FirstStart::Found {
+        let log = ControlLog::open(replication, Role::Master).await?;
+        log.replay().await?;
+        log.forget_confirming_slave().await?;
+        replication.router.role.set_taking_over(false);
+        if first_start == FirstStart::TakeOver {
             control.retry_purges().await;
             control.provide_builtins().await?;
-            tracing::info!(target: LIFECYCLE, "this store was a replica's, and is now the master's");
         }
+        tracing::info!(target: LIFECYCLE, "this store was a replica's, and is now the master's");
+        log.shard.replica.close().await?;
     }
-    log.shard.replica.close().await?;
+    if first_start != FirstStart::TakeOver {
+        let removed = config.clone();
+        runtime::blocking(move || control_log::remove(&removed)).await?;
+        let log = ControlLog::open(replication, Role::Master).await?;
+        log.seed().await?;
+        tracing::info!(target: LIFECYCLE, "founding the group {}", config.dleger_group);
+        log.shard.replica.close().await?;
+    }
     runtime::blocking(move || role.save(&config.store_path_root_dir)).await
 }
 
-async fn start_here(replication: Rc<Replication>, is_copying: bool) -> Result<(), ShardError> {
-    for shard in replication.shards() {
-        if is_copying {
-            shard.replica.resume_first_copy();
+/// Those that have not been started yet.
+async fn start_shards(
+    replication: &Replication,
+    is_copying: bool,
+    past: Past,
+) -> Result<(), ShardError> {
+    let start_here = async move |replication: Rc<Replication>| {
+        for shard in replication.shards() {
+            if is_copying {
+                shard.replica.resume_first_copy();
+            }
+            match replication.part {
+                Part::Member if shard.member.get().is_some() => {}
+                Part::Member => peers::start(&replication, &shard, past).await?,
+                _ => replication
+                    .tasks
+                    .spawn(stream::keep_following(replication.clone(), shard)),
+            }
         }
-        match replication.part {
-            Part::Member => peers::start(&replication, &shard).await?,
-            _ => replication
-                .tasks
-                .spawn(stream::keep_following(replication.clone(), shard)),
-        }
-    }
-    Ok(())
-}
-
-/// Takes a caller to the core of its shard.
-fn dispatch(replication: &Replication, caller: Caller) {
-    let owner = match caller.shard.index() < replication.router.shard_count {
-        true => replication.router.core_of(caller.shard),
-        false => CONTROL_CORE,
+        Ok(())
     };
     replication
         .router
-        .post(owner, |replication: &Rc<Replication>| {
-            let host = replication.clone();
-            replication.tasks.spawn(async move {
-                match receive(&host, &caller).await {
-                    // It only asked which store this broker holds.
-                    Ok(()) | Err(HandshakeError::NotJoined) => {}
-                    Err(error) => {
-                        let text =
-                            format!("not replicating with the caller at {}: {error}", caller.ip);
-                        host.warnings.warn(text);
-                    }
-                }
-            });
-        });
-}
-
-async fn receive(replication: &Rc<Replication>, caller: &Caller) -> Result<(), HandshakeError> {
-    let (config, ours) = (replication.router.config(), replication.identity());
-    let answer = handshake::answer(&config, &replication.router.security, &ours, caller);
-    let Some(answered) = replication.tasks.unless_stopping(answer).await else {
-        return Ok(());
-    };
-    let (link, theirs) = answered?;
-    theirs.store()?.check(&replication.store())?;
-    if replication.part == Part::Master {
-        let slave = theirs.slave.ok_or(HandshakeError::Malformed)?;
-        stream::feed(replication, caller, slave, link).await;
-        return Ok(());
-    }
-    let peer = theirs
-        .member
-        .filter(|&peer| config.other_members().any(|(id, _)| id == peer));
-    let (peer, shard) = peer
-        .zip(replication.shard(caller.shard))
-        .ok_or(HandshakeError::Malformed)?;
-    peers::exchange(replication, &shard, peer, theirs.format()?, link).await;
-    Ok(())
+        .call_all(start_here)
+        .await
+        .into_iter()
+        .collect()
 }
 
 fn warn_without_secret(replication: &Replication) {

@@ -4,25 +4,14 @@
 
 use std::path::{Path, PathBuf};
 
+use corestage_shards::replica::{Epoch, MemberId, Members};
 use corestage_shards::store::Store;
 use serde::{Deserialize, Serialize};
 
-use super::ReplicationError;
+use super::{ReplicationError, format_1};
 use crate::durable;
 
 const FILE: &str = "role.json";
-
-/// Tells one founding of a Raft group from another, whose terms and positions name other frames. A group that was
-/// founded in store format 1 has the epoch 0.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Epoch(u64);
-
-impl Epoch {
-    /// Within what a JSON reader with doubles reads exactly.
-    pub fn draw() -> Self {
-        Self(fastrand::u64(1..1 << 53))
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "role", rename_all = "camelCase")]
@@ -34,18 +23,42 @@ pub(super) enum SavedRole {
         #[serde(default)]
         copying: bool,
     },
-    Member {
-        id: String,
-        members: Vec<String>,
-        #[serde(default)]
-        epoch: Epoch,
-    },
+    Member(Membership),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Membership {
+    /// Its `dLegerSelfId`.
+    pub id: String,
+    pub number: MemberId,
+    /// As the control log last had them. A start needs them before that log is open.
+    pub group: Members,
+    pub origin: Origin,
+}
+
+/// What the store was before it was this group's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) enum Origin {
+    /// Empty, or the founder's.
+    Plain,
+    Slave,
+    /// The last of a group that has lost its majority. It has yet to take over.
+    Survivor,
+}
+
+/// Within what a JSON reader with doubles reads exactly. A group that was founded in store format 1 has 0.
+pub(super) fn new_epoch() -> Epoch {
+    Epoch(fastrand::u64(1..1 << 53))
 }
 
 impl SavedRole {
     pub fn load(root: &Path) -> Result<Self, ReplicationError> {
-        let saved = durable::load(&path(root), |json| serde_json::from_slice(json))?;
-        Ok(saved.unwrap_or(Self::Master))
+        Ok(durable::load(&path(root), Self::parse)?.unwrap_or(Self::Master))
+    }
+
+    fn parse(json: &[u8]) -> serde_json::Result<Self> {
+        serde_json::from_slice(json).or_else(|error| format_1::member(json).ok_or(error))
     }
 
     pub fn exists(root: &Path) -> bool {
@@ -60,11 +73,29 @@ impl SavedRole {
 
 /// Takes a member's store out of its Raft group for good, and gives the member's id. Its next start is a take-over.
 pub fn leave_group(store: &Store) -> Result<String, ReplicationError> {
-    let SavedRole::Member { id, .. } = SavedRole::load(store.root())? else {
-        return Err(ReplicationError::NoMember(store.root().to_owned()));
-    };
+    let Membership { id, .. } = membership(store)?;
     SavedRole::Slave { copying: false }.save(store.root())?;
     Ok(id)
+}
+
+/// Makes a member's store the only member of a new group, and gives the member's id. Its next start is a take-over.
+pub fn recover_group(store: &Store) -> Result<String, ReplicationError> {
+    let mut own = membership(store)?;
+    own.group.list.retain(|it| it.id == own.number);
+    let Some(listing) = own.group.list.first_mut() else {
+        return Err(ReplicationError::Removed(store.root().to_owned(), own.id));
+    };
+    (listing.is_voter, own.group.epoch, own.group.version) = (true, new_epoch(), 1);
+    own.origin = Origin::Survivor;
+    SavedRole::Member(own.clone()).save(store.root())?;
+    Ok(own.id)
+}
+
+fn membership(store: &Store) -> Result<Membership, ReplicationError> {
+    match SavedRole::load(store.root())? {
+        SavedRole::Member(membership) => Ok(membership),
+        _ => Err(ReplicationError::NoMember(store.root().to_owned())),
+    }
 }
 
 fn path(root: &Path) -> PathBuf {
@@ -77,18 +108,16 @@ mod tests {
 
     #[test]
     fn the_roles_of_format_1_are_read() {
-        let read = |json| serde_json::from_str::<SavedRole>(json).unwrap();
+        let read = |json: &str| SavedRole::parse(json.as_bytes()).unwrap();
         assert_eq!(
             read(r#"{"role":"slave"}"#),
             SavedRole::Slave { copying: false }
         );
-        let member = read(r#"{"role":"member","id":"n0","members":["n0"]}"#);
-        assert!(matches!(
-            member,
-            SavedRole::Member {
-                epoch: Epoch(0),
-                ..
-            }
-        ));
+        let SavedRole::Member(own) = read(r#"{"role":"member","id":"n1","members":["n0","n1"]}"#)
+        else {
+            panic!("it is a member's");
+        };
+        assert_eq!((own.number, own.group.epoch), (MemberId(2), Epoch(0)));
+        assert!(own.group.voters().eq([1, 2].map(MemberId)));
     }
 }

@@ -3,16 +3,18 @@
 use std::cell::{Cell, OnceCell, RefCell};
 use std::fmt;
 use std::rc::Rc;
+use std::sync::Arc;
 
-use corestage_shards::replica::{Member, MemberId, Replica, SlaveId};
+use corestage_shards::replica::{Member, MemberId, Members, Replica};
 use corestage_shards::signal::{Semaphore, Signal};
 use corestage_shards::{ShardError, ShardId};
 use futures_util::future::join_all;
 
 use super::CONTROL_SHARD;
+use super::contacts::Contacts;
 use super::control_log::ControlLog;
-use super::handshake::{self, HandshakeError, Holding, Identity, SharedStore};
-use super::link::Link;
+use super::forwarding::FrontEnds;
+use super::master_elector::Requests;
 use super::peers::Links;
 use super::slaves::Choice;
 use crate::clients::ClientRegistry;
@@ -42,14 +44,15 @@ pub struct Replication {
     failure: RefCell<Option<ShardError>>,
     failed: Signal,
     pub(super) tasks: TaskGroup,
-    /// The task that picks the master. It stops first, and hands over as it does.
+    /// On the control core of a member.
+    pub(super) requests: Requests,
+    pub(super) front_ends: FrontEnds,
+    /// The task that picks the master. It stops first.
     pub(super) elector: TaskGroup,
 }
 
 struct Started {
-    store: SharedStore,
-    /// Tells this run of the broker from others.
-    run: u64,
+    contacts: RefCell<Rc<Contacts>>,
     shards: Vec<Rc<ReplicatedShard>>,
 }
 
@@ -70,12 +73,13 @@ pub(super) struct ReplicatedShard {
 }
 
 impl ReplicatedShard {
-    pub fn new(replica: Rc<Replica>) -> Rc<Self> {
+    pub fn new(replication: &Rc<Replication>, replica: Rc<Replica>) -> Rc<Self> {
+        let id = replica.shard().id();
         Rc::new(Self {
-            id: replica.shard().id(),
+            id,
             replica,
             member: OnceCell::new(),
-            links: Rc::default(),
+            links: Links::new(replication, id),
             fault: RefCell::default(),
             has_diverged: Cell::new(false),
             agrees_with: Cell::new(None),
@@ -110,6 +114,8 @@ impl Replication {
             failure: RefCell::new(None),
             failed: Signal::default(),
             tasks: TaskGroup::default(),
+            requests: Requests::default(),
+            front_ends: FrontEnds::default(),
             elector: TaskGroup::default(),
         })
     }
@@ -140,39 +146,31 @@ impl Replication {
         self.failed.notify();
     }
 
-    pub(super) fn open_shards(&self, store: SharedStore, run: u64) {
+    pub(super) fn open_shards(self: &Rc<Self>, contacts: Contacts) {
         let replicas = self.router.replicas().iter().cloned();
-        let shards = replicas.map(ReplicatedShard::new).collect();
-        self.started.get_or_init(|| Started { store, run, shards });
+        let shards = replicas.map(|it| ReplicatedShard::new(self, it)).collect();
+        let contacts = RefCell::new(Rc::new(contacts));
+        self.started.get_or_init(|| Started { contacts, shards });
     }
 
-    pub(super) fn store(&self) -> SharedStore {
-        self.started.get().expect("replication has started").store
+    pub(super) fn contacts(&self) -> Rc<Contacts> {
+        self.started().contacts.borrow().clone()
     }
 
-    /// Connects a shard to a peer that holds a copy of this store.
-    pub(super) async fn dial(
-        &self,
-        address: &str,
-        shard: ShardId,
-    ) -> Result<(Link, Identity), HandshakeError> {
-        let (config, ours) = (self.router.config(), self.identity());
-        let dial = handshake::dial(&config, &self.router.security, &ours, address, shard);
-        let (link, theirs) = dial.await?;
-        theirs.store()?.check(&self.store())?;
-        Ok((link, theirs))
+    /// Takes the control log's word on who is in the group. The shards of messages follow it.
+    pub(super) fn set_members(&self, members: Arc<Members>) {
+        let mut wanted = (*members).clone();
+        wanted.list.iter_mut().for_each(|it| it.is_voter = true);
+        let (wanted, shards) = (Arc::new(wanted), self.message_shards().iter());
+        shards
+            .filter_map(|it| it.member.get())
+            .for_each(|it| it.set_wanted(wanted.clone()));
+        Rc::make_mut(&mut self.started().contacts.borrow_mut()).members = Some(members);
+        self.leaders_changed.notify();
     }
 
-    pub(super) fn identity(&self) -> Identity {
-        let config = self.router.config();
-        let mut identity = Identity::new(&config, Holding::Shared(self.store()));
-        identity.run = self.started.get().map(|it| it.run);
-        let of_slave = identity.run.filter(|_| self.part == Part::Slave);
-        identity.slave = of_slave.map(|run| SlaveId {
-            broker_id: config.broker_id,
-            run,
-        });
-        identity
+    fn started(&self) -> &Started {
+        self.started.get().expect("replication has started")
     }
 
     pub(super) fn message_shards(&self) -> &[Rc<ReplicatedShard>] {
@@ -193,10 +191,11 @@ impl Replication {
         self.shards().into_iter().find(|shard| shard.id == id)
     }
 
-    pub(super) async fn leave(&self) {
-        self.elector.begin_stop();
-        self.leaders_changed.notify();
-        self.elector.ended().await;
+    /// On the control core, resolves once this member knows that it has been removed from its group.
+    pub async fn removal(&self) {
+        self.leaders_changed
+            .until(|| self.requests.is_removed.get())
+            .await;
     }
 
     pub(super) async fn stop(&self) {

@@ -139,7 +139,7 @@ fn of_shard(shard: &ReplicatedShard) -> ShardStatus {
         Some(status) => (
             status.term,
             status.leader.map(|_| status.lag_bytes),
-            shard.links.count(),
+            shard.links.count(&status.members),
         ),
         None => (
             progress.term,

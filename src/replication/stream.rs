@@ -12,11 +12,12 @@ use corestage_shards::replica::{SlaveId, StreamError};
 use corestage_shards::{ShardError, runtime};
 use futures_lite::future::or;
 
-use super::handshake::{self, Holding, Identity, SharedStore};
+use super::handshake;
+use super::identity::{Holding, Identity, Purpose, SharedStore};
 use super::link::Link;
 use super::{CONTROL_SHARD, Caller, ReplicatedShard, catching_up, control_log};
 use crate::auth::Security;
-use crate::config::BrokerConfig;
+use crate::config::{BrokerConfig, Part};
 use crate::registration::Registration;
 use crate::replication::Replication;
 
@@ -106,10 +107,14 @@ async fn follow(replication: &Rc<Replication>, shard: &ReplicatedShard) -> Strin
     };
     let (link, run) = match replication
         .tasks
-        .unless_stopping(replication.dial(&address, shard.id))
+        .unless_stopping(
+            replication
+                .contacts()
+                .dial(&address, shard.id, Purpose::Replicate),
+        )
         .await
     {
-        Some(Ok((link, master))) => (link, master.run),
+        Some(Ok((stream, master))) => (Link::new(stream, Part::Slave), master.run),
         Some(Err(error)) => return format!("not following the master at {address}: {error}"),
         None => return "the broker is stopping".to_owned(),
     };

@@ -24,7 +24,7 @@ use foldhash::HashMap;
 use futures_util::future::join_all;
 
 use self::appends::Batches;
-pub use self::role::Role;
+pub use self::role::{Role, Serving};
 use crate::auth::Security;
 use crate::config::BrokerConfig;
 

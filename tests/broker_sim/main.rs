@@ -52,6 +52,8 @@ const REACHED: &[&str] = &[
     "faults: short disks on a master",
     "faults: short disks on a replica",
     "faults: wiped stores",
+    "members: replaced",
+    "members: unnoticed hand-overs",
     "messages: lost as the mode allows",
     "retention: queues shortened",
     "take-overs",

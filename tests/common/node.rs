@@ -82,6 +82,7 @@ impl Node {
             .set("mappedFileSizeCommitLog", 16 << 20)
             .set("stagingRingBytes", 1 << 20)
             .set("diskMinFreeBytes", 1)
+            .set("shutdownForwardingTime", 0)
     }
 
     pub fn set(mut self, key: &str, value: impl ToString) -> Self {
@@ -110,6 +111,11 @@ impl Node {
     pub fn restart(&mut self) {
         self.spawn(self.command());
         self.wait_until_ready();
+    }
+
+    /// Starts the stopped server again, and does not wait.
+    pub fn spawn_again(&mut self) {
+        self.spawn(self.command());
     }
 
     /// The command that starts this server, for a test to alter and hand to [`Self::spawn`].
@@ -141,6 +147,11 @@ impl Node {
             self.is_ready()
         });
         assert!(!blocks_io_uring() || self.log().contains("epoll"));
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        let process = self.process.as_mut();
+        process.is_some_and(|it| it.try_wait().unwrap().is_none())
     }
 
     pub fn is_ready(&self) -> bool {

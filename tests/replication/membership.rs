@@ -60,7 +60,11 @@ fn a_member_leaves_its_group_only_by_the_command() {
     assert!(leave_group(member).status.success());
     let again = String::from_utf8(leave_group(member).stderr).unwrap();
     assert!(again.contains("belongs to no Raft group"), "{again}");
-    assert_refused(member, "first start it once as a master");
+    let before = files_in(&member.store());
+    member.spawn(member.command());
+    member.wait_for_log("still waiting for the other members");
+    member.kill();
+    assert!(files_in(&member.store()) == before, "the store was changed");
     member.configure("enableDLegerCommitLog", false);
     member.restart();
     let mut user = User::of(member);

@@ -56,6 +56,8 @@ pub struct ShardConfig {
     pub segment_bytes: u64,
     /// A segment whose first entry is this old is sealed, so that retention works on a quiet shard.
     pub segment_age_max: Duration,
+    /// How often the sealed segments are checked for damage. Zero is never.
+    pub scrub_interval: Duration,
     pub ring_bytes: usize,
     /// Half for the log's tail, half for blocks of older segments and of indexes.
     pub cache_bytes: usize,
@@ -84,6 +86,7 @@ impl ShardConfig {
             flush_interval: Duration::from_millis(500),
             segment_bytes: SEGMENT_BYTES_MAX,
             segment_age_max: Duration::from_secs(3600),
+            scrub_interval: Duration::ZERO,
             ring_bytes: 16 << 20,
             cache_bytes: 64 << 20,
             cold_distance_bytes: 4 << 30,

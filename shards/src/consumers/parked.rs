@@ -39,6 +39,8 @@ pub(crate) struct ParkedPulls {
     woken: Cell<usize>,
     is_waking: Cell<bool>,
     is_released: Cell<bool>,
+    /// A pull that finds this changed when it wakes waits no longer.
+    pub interruptions: Cell<u64>,
 }
 
 struct Waiter {
@@ -124,6 +126,11 @@ impl ParkedPulls {
     /// Wakes every waiter, and parks no more.
     pub fn release(&self) {
         self.is_released.set(true);
+        self.interrupt();
+    }
+
+    pub fn interrupt(&self) {
+        self.interruptions.update(|count| count + 1);
         let end = self.waiters.borrow().capacity();
         self.wake_all(0..end);
     }

@@ -100,6 +100,7 @@ impl MemoryIndex {
             | Meta::Owner(_)
             | Meta::OwnersUnknown(_)
             | Meta::Window(_)
+            | Meta::Members(_)
             | Meta::Recall { .. } => return Some(()),
             Meta::Gap { count, .. } => {
                 self.has_gap |= count > 0;

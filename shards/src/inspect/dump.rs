@@ -60,6 +60,8 @@ pub enum Kind {
     Unlock,
     OwnersUnknown,
     OwnersKnown,
+    /// The members of the Raft group have changed.
+    Members,
     SegmentEnd,
     /// Damage that a repair has given up.
     Repaired,
@@ -150,6 +152,7 @@ impl<'a> Item<'a> {
             Meta::QueueDeleted { .. } => (Kind::QueueDeleted, None, None),
             Meta::Gap { .. } => (Kind::Gap, None, None),
             Meta::Offset(_) => (Kind::Offset, None, None),
+            Meta::Members(_) => (Kind::Members, None, None),
             Meta::Window(_) => (Kind::Leases, None, None),
             Meta::Recall { key } => (Kind::TimerRecalled, Some(key.origin), Some(key.due)),
             Meta::Owner(ref it) if it.value.is_some() => (Kind::Lock, None, None),

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::checksum::Salt;
 use crate::cursor::Cursor;
+use crate::members::Members;
 use crate::record::Record;
 use crate::{
     AttemptId, ClientId, DelayLevel, Group, LeaseId, LogPosition, QueueKey, QueueOffset,
@@ -85,6 +86,8 @@ pub(crate) enum Meta {
     Window(Box<WindowChange>),
     /// Says that a pending timer is to be discarded when its turn comes.
     Recall { key: TimerKey },
+    /// Says who is in the shard's Raft group. It holds from when it is appended, and not only once it is committed.
+    Members(Box<Members>),
 }
 
 /// From here on, the group has leases only between `offset` and `end`.

@@ -17,6 +17,7 @@ pub(crate) mod repairs;
 pub(crate) mod ring;
 pub(crate) mod scan;
 mod tail;
+pub(crate) mod walk;
 mod writer;
 
 use std::cell::{Cell, Ref, RefCell};

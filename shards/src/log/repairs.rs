@@ -86,6 +86,26 @@ impl Repairs {
         (timer.at < at).then_some(StoredTimer { at, ..timer })
     }
 
+    /// The first place from `from` on that is given up, or has a note. A frame there cannot be shipped as it is.
+    pub fn first_touched(&self, from: LogPosition) -> Option<LogPosition> {
+        let ranges = self.ranges.iter().filter(|range| range.end > from);
+        let note = self
+            .notes
+            .get(self.notes.partition_point(|note| note.at < from));
+        let starts = ranges.map(|range| range.start.max(from));
+        starts.chain(note.map(|note| note.at)).min()
+    }
+
+    /// What concerns this part of the log.
+    pub fn within(&self, part: &Range<LogPosition>) -> Self {
+        let clip = |it: &Range<LogPosition>| it.start.max(part.start)..it.end.min(part.end);
+        let notes = self.notes.iter().filter(|note| part.contains(&note.at));
+        Self {
+            ranges: Vec::from_iter(self.ranges.iter().map(clip).filter(|it| it.start < it.end)),
+            notes: notes.cloned().collect(),
+        }
+    }
+
     pub fn contain(&self, position: LogPosition) -> bool {
         self.ranges.iter().any(|range| range.contains(&position))
     }

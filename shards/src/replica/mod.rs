@@ -4,6 +4,9 @@
 //! - There are no sockets here. The node brings connections whose peers it has authenticated.
 //! - A log is shortened only while its shard is closed, and ordinary recovery then opens it again.
 
+mod fetch;
+mod healing;
+mod patch;
 mod raft;
 mod rewind;
 mod stream;
@@ -14,11 +17,13 @@ use std::time::Duration;
 
 use futures_lite::future::or;
 
-pub use self::raft::{Fitness, Member, MemberConfig, MemberId, MemberStatus, Peers};
+pub use self::fetch::Copies;
+pub use self::raft::{Fitness, Member, MemberConfig, MemberStatus, Past, Peers};
 pub use self::stream::{StreamError, Wire};
 use crate::env::Env;
 use crate::error::Result;
 use crate::log::frame::{FRAME_BYTES_MAX, Link};
+pub use crate::members::{Epoch, Listing, MemberId, Members};
 pub use crate::shard::{Confirmer, LogPlace, Reach, SlaveId, SlaveProgress};
 use crate::signal::{Semaphore, Signal};
 use crate::{AppendError, LogPosition, Role, Shard, ShardConfig, ShardError};

@@ -20,6 +20,7 @@ use super::{Replica, SlaveId};
 use crate::env::Io;
 use crate::log::frame::{Frame, Link};
 use crate::log::history::History;
+use crate::shard::Patch;
 use crate::{AppendError, LogPosition, Role, Shard, ShardError};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -49,6 +50,8 @@ pub enum StreamError {
          master again, move this store aside and start the slave empty"
     )]
     Diverged { at: LogPosition, bytes: u64 },
+    #[error("a range that `store repair` gave up has been copied; the slave goes on from there")]
+    Patched,
     #[error("this slave's disk has no space for another segment")]
     DiskFull,
     #[error("cannot record that this slave has not caught up: {0}")]
@@ -63,7 +66,8 @@ impl From<AppendError> for StreamError {
     }
 }
 
-/// The master's first message. Each later one is its log's start and end, followed by frames or by none.
+/// The master's first message. Each later one is its log's start and end, and whether a [patch](super::patch)
+/// comes next. If not, frames follow, or none.
 /// Each of the slave's is how far its own log is safe.
 #[derive(Serialize, Deserialize)]
 struct Offer {
@@ -105,13 +109,13 @@ impl Replica {
             let offered_end = offer.end;
             self.join(offer, agreed).await?;
             let shard = self.shard();
-            shard
-                .supervisor
-                .unless_ended(or(
-                    self.report(&shard, offered_end, wire),
-                    self.take_from(&shard, wire),
-                ))
-                .await?
+            let streaming = or(
+                self.report(&shard, offered_end, wire),
+                self.take_from(&shard, wire),
+            );
+            let patch = shard.supervisor.unless_ended(streaming).await??;
+            self.apply_patch(patch).await?;
+            Err::<Infallible, _>(StreamError::Patched)
         };
         let Err(error) = follow.await;
         self.master_end.set(None);
@@ -154,8 +158,13 @@ impl Replica {
                     .await?
                     .ok_or(StreamError::Overtaken)?;
                 sent = sent + shipment.bytes.len() as u64;
-                let extent = encode(&(shard.log_start(), end));
+                let extent = encode(&(shard.log_start(), end, shipment.needs_patch));
                 wire.send([extent, shipment.bytes].concat()).await?;
+                if shipment.needs_patch {
+                    self.send_patch(shard, sent, wire).await?;
+                    // The slave closes the connection.
+                    return std::future::pending().await;
+                }
                 self.env.tasks.yield_if_needed().await;
                 self.until_or_heartbeat(shard, || shard.log.safe() > sent)
                     .await;
@@ -217,7 +226,7 @@ impl Replica {
         shard: &Shard,
         offered_end: LogPosition,
         wire: &dyn Wire,
-    ) -> Result<Infallible, StreamError> {
+    ) -> Result<Patch, StreamError> {
         loop {
             let reported = shard.log.safe();
             if reported >= offered_end && !self.has_caught_up.get() {
@@ -230,13 +239,17 @@ impl Replica {
         }
     }
 
-    async fn take_from(&self, shard: &Shard, wire: &dyn Wire) -> Result<Infallible, StreamError> {
+    /// Takes frames until a patch comes in their place.
+    async fn take_from(&self, shard: &Shard, wire: &dyn Wire) -> Result<Patch, StreamError> {
         loop {
             let message = self.receive_bytes(wire).await?;
-            let ((master_start, master_end), bytes) =
+            let ((master_start, master_end, needs_patch), bytes) =
                 postcard::take_from_bytes(&message).map_err(|_| StreamError::Malformed)?;
             shard.leader_start.set(master_start);
             self.master_end.set(Some(master_end));
+            if needs_patch {
+                return self.receive_patch(wire).await;
+            }
             let frames = Frame::verify_all(shard.salt(), bytes).ok_or(StreamError::Malformed)?;
             // Waiting for space would keep the slave from hearing that it may free some.
             let give_up = async {
@@ -259,11 +272,14 @@ impl Replica {
         .await;
     }
 
-    async fn receive<T: DeserializeOwned>(&self, wire: &dyn Wire) -> Result<T, StreamError> {
+    pub(super) async fn receive<T: DeserializeOwned>(
+        &self,
+        wire: &dyn Wire,
+    ) -> Result<T, StreamError> {
         postcard::from_bytes(&self.receive_bytes(wire).await?).map_err(|_| StreamError::Malformed)
     }
 
-    async fn receive_bytes(&self, wire: &dyn Wire) -> Result<Vec<u8>, StreamError> {
+    pub(super) async fn receive_bytes(&self, wire: &dyn Wire) -> Result<Vec<u8>, StreamError> {
         let silence = async {
             self.env.clock.sleep(SILENCE_MAX).await;
             Err(StreamError::Silent)
@@ -285,6 +301,6 @@ impl Drop for Slave<'_> {
     }
 }
 
-fn encode(message: &impl Serialize) -> Vec<u8> {
+pub(super) fn encode(message: &impl Serialize) -> Vec<u8> {
     postcard::to_stdvec(message).expect("messages are plain data")
 }

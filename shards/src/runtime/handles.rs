@@ -3,6 +3,7 @@
 use std::io;
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::backend::{BackendListener, BackendSocket};
 
@@ -55,6 +56,15 @@ impl Socket {
     pub fn set_nodelay(&self, is_on: bool) -> io::Result<()> {
         match self {
             Self::Kernel(socket) => socket.set_nodelay(is_on),
+            Self::Backend(_) => Ok(()),
+        }
+    }
+
+    /// With this on, the peer gets a reset when the socket is closed, as it is when the process dies.
+    pub fn set_resets_on_close(&self, is_on: bool) -> io::Result<()> {
+        let linger = is_on.then_some(Duration::ZERO);
+        match self {
+            Self::Kernel(socket) => Ok(rustix::net::sockopt::set_socket_linger(socket, linger)?),
             Self::Backend(_) => Ok(()),
         }
     }

@@ -139,6 +139,8 @@ impl AsyncWrite for TcpStream {
     }
 
     fn poll_close(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        // A reset would drop what has yet to be sent.
+        self.socket.set_resets_on_close(false)?;
         Poll::Ready(match &self.socket {
             Socket::Kernel(socket) => socket.shutdown(Shutdown::Write),
             Socket::Backend(socket) => socket.end_output(),

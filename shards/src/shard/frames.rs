@@ -1,8 +1,11 @@
 //! The log as whole frames: what a leader ships and a follower takes, unchanged.
 
+use std::ops::Range;
+
 use super::Shard;
 use super::leadership::Leadership;
 use crate::cache::{FileId, Source};
+use crate::env::Access;
 use crate::error::Result;
 use crate::log::NoSpare;
 use crate::log::entry::Meta;
@@ -18,6 +21,8 @@ pub(crate) const SHIPMENT_BYTES: usize = 1 << 20;
 pub(crate) struct Shipment {
     pub bytes: Vec<u8>,
     pub headers: Vec<Header>,
+    /// There is none, because a repair has touched the first. See [`Shard::patch_from`].
+    pub needs_patch: bool,
 }
 
 impl Shard {
@@ -43,14 +48,27 @@ impl Shard {
             if from < self.log_start() {
                 return Ok(None);
             }
-            let segment = self
-                .segments
-                .containing(from)
-                .map(|segment| segment.base..segment.end);
-            let segment = segment.unwrap_or(self.active_base()..self.log.link().end);
-            let end = limit.min(segment.end);
+            let segment = self.segment_of(from);
+            let mut end = limit.min(segment.end);
             if from >= end {
                 return Ok(Some(Shipment::default()));
+            }
+            if let Some(touched) = self
+                .segments
+                .repairs
+                .first_touched(from)
+                .filter(|&it| it < end)
+            {
+                if self
+                    .first_frame_reaches(segment.start, from, touched)
+                    .await?
+                {
+                    return Ok(Some(Shipment {
+                        needs_patch: true,
+                        ..Shipment::default()
+                    }));
+                }
+                end = touched;
             }
             if let Some(bytes) = self.log.in_memory(from) {
                 let shipment = self.pack(
@@ -96,6 +114,48 @@ impl Shard {
         .await
     }
 
+    pub(crate) fn begins_segment(&self, position: LogPosition) -> bool {
+        self.segment_of(position).start == position
+    }
+
+    pub(super) fn segment_of(&self, position: LogPosition) -> Range<LogPosition> {
+        let sealed = self.segments.containing(position).map(|it| it.base..it.end);
+        sealed.unwrap_or(self.active_base()..self.log.link().end)
+    }
+
+    async fn first_frame_reaches(
+        &self,
+        base: LogPosition,
+        from: LogPosition,
+        place: LogPosition,
+    ) -> Result<bool> {
+        let head = self
+            .walk(base, Access::Read)
+            .await?
+            .read(from, HEADER_BYTES)
+            .await?;
+        let header = Header::verify(self.salt(), from, &head);
+        Ok(place < from + header.map_or(HEADER_BYTES as u64, |it| it.bytes.into()))
+    }
+
+    /// The first frame from `from` on that no repair has touched. `None` if there is none, or retention has taken it.
+    async fn first_header(&self, mut from: LogPosition) -> Result<Option<Header>> {
+        loop {
+            let Some(first) = self.read_frames(from, self.log.link().end, 1).await? else {
+                return Ok(None);
+            };
+            if !first.needs_patch {
+                return Ok(first.headers.first().copied());
+            }
+            match self.stretch_at(from).await?.0 {
+                stretch if stretch.next.is_some() || stretch.range.end == from => {
+                    return Ok(stretch.next);
+                }
+                stretch => from = stretch.range.end,
+            }
+        }
+    }
+
     /// `None` if not even one whole frame is there.
     fn pack(
         &self,
@@ -126,29 +186,39 @@ impl Shard {
         (size > 0).then(|| Shipment {
             bytes: bytes[..size].to_vec(),
             headers,
+            needs_patch: false,
         })
     }
 
-    /// What the oldest retained frame continues.
+    /// What the oldest retained frame continues. If a repair has touched that frame, the sequence may be too high.
     pub(crate) async fn first_link(&self) -> Result<Link> {
         loop {
-            let last = self.log.link();
-            let Some(first) = self.read_frames(self.log_start(), last.end, 1).await? else {
-                continue;
+            let (start, last) = (self.log_start(), self.log.link());
+            let first = self.first_header(start).await?;
+            let term_of = |sequence| self.state.borrow().history.term_of(sequence);
+            let lost_before = |next: Sequence| {
+                let sequence = Sequence(if start.0 == 0 {
+                    0
+                } else {
+                    next.0.saturating_sub(1).max(1)
+                });
+                Link {
+                    term: term_of(sequence),
+                    sequence,
+                    ..Link::unknown(start)
+                }
             };
-            let before = |header: &Header| {
-                header.link_before(
-                    self.state
-                        .borrow()
-                        .history
-                        .term_of(header.sequence_before()),
-                )
-            };
-            return Ok(first.headers.first().map_or(last, before));
+            return Ok(match first {
+                _ if start < self.log_start() => continue,
+                Some(it) if it.position == start => it.link_before(term_of(it.sequence_before())),
+                Some(it) => lost_before(it.sequence_before()),
+                None if start == last.end => last,
+                None => lost_before(last.sequence),
+            });
         }
     }
 
-    /// Where the frame after frame `sequence` starts. `None` if the log does not hold that frame.
+    /// Where the frame after frame `sequence` starts, or the repaired stretch that has it. `None` if the log does not hold that frame.
     pub(crate) async fn position_after(&self, sequence: Sequence) -> Result<Option<LogPosition>> {
         if let Some(link) = self.log.recent_link(sequence) {
             return Ok(Some(link.end));
@@ -162,22 +232,28 @@ impl Shard {
         let (mut candidates, mut position) = (0..bases.len(), bases[0]);
         while !candidates.is_empty() {
             let middle = candidates.start + candidates.len() / 2;
-            let Some(first) = self.read_frames(bases[middle], limit, 1).await? else {
-                return Ok(None);
-            };
-            match first.headers.first() {
+            match self.first_header(bases[middle]).await? {
                 Some(header) if header.sequence_before().0 <= sequence.0 => {
                     (candidates.start, position) = (middle + 1, bases[middle])
                 }
                 _ => candidates.end = middle,
             }
         }
-        while let Some(shipment) = self.read_frames(position, limit, usize::MAX).await?
-            && shipment
+        while let Some(shipment) = self.read_frames(position, limit, usize::MAX).await? {
+            if shipment.needs_patch {
+                match self.first_header(position).await? {
+                    Some(next) if next.sequence_before().0 <= sequence.0 => {
+                        position = next.position
+                    }
+                    _ => return Ok(Some(position)),
+                }
+            } else if shipment
                 .headers
                 .first()
-                .is_some_and(|header| header.sequence_before().0 <= sequence.0)
-        {
+                .is_none_or(|it| it.sequence_before().0 > sequence.0)
+            {
+                break;
+            }
             for header in shipment.headers {
                 if header.sequence_before() == sequence {
                     return Ok(Some(position));

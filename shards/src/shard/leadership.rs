@@ -1,9 +1,12 @@
 //! Whether a shard writes its own entries or takes another's.
 
 use super::Shard;
+use super::append::Writer;
 use crate::AppendError;
 use crate::consumers::locks::Leases;
+use crate::log::entry::Meta;
 use crate::log::frame::Term;
+use crate::members::Members;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Leadership {
@@ -24,6 +27,19 @@ impl Shard {
         let position = self.log.accepted();
         let link = self.log.begin_term(term);
         self.state.borrow_mut().history.note(position, link);
+    }
+
+    /// The log's last word on who is in the group, and whether that is committed.
+    pub(crate) fn logged_members(&self) -> Option<(Members, bool)> {
+        let (position, members) = self.state.borrow().members.clone()?;
+        Some((members, position < self.log.safe()))
+    }
+
+    /// Says whether the shard could write that now.
+    pub(crate) fn log_members(&self, members: Members) -> bool {
+        let meta = Meta::Members(Box::new(members));
+        let has_room = self.try_room(meta.entry_bytes(), Writer::Cleaner) == Ok(true);
+        has_room.then(|| self.write(meta, None)).is_some()
     }
 
     /// A member must have no frame open when it stops leading.

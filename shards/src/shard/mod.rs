@@ -21,8 +21,10 @@ mod ranges;
 mod read;
 mod recall;
 mod recovery;
+mod repaired;
 mod restating;
 mod retention;
+mod scrub;
 mod seal;
 mod slave_acks;
 mod transactions;
@@ -37,6 +39,7 @@ use std::time::Duration;
 
 pub(crate) use self::leadership::Leadership;
 pub use self::places::{LogPlace, Reach};
+pub(crate) use self::repaired::Patch;
 pub use self::slave_acks::{Confirmer, SlaveId, SlaveProgress};
 use crate::checksum::Salt;
 use crate::consumers::left::LeftToOthers;
@@ -231,6 +234,10 @@ impl Shard {
         tasks.spawn(background, shard.clone().keep_saving_offsets());
         tasks.spawn(background, shard.clone().keep_expiring_locks());
         tasks.spawn(background, shard.clone().keep_house());
+        if !shard.config.scrub_interval.is_zero() {
+            let interval = shard.config.scrub_interval;
+            tasks.spawn(background, shard.clone().keep_scrubbing(interval));
+        }
         Ok(shard)
     }
 
@@ -296,6 +303,11 @@ impl Shard {
     /// Answers the parked pulls now, and parks no more.
     pub fn release_pulls(&self) {
         self.parked.release();
+    }
+
+    /// Answers the pulls that are parked now.
+    pub fn interrupt_pulls(&self) {
+        self.parked.interrupt();
     }
 
     /// The topics that have a queue or a committed offset here.

@@ -23,6 +23,7 @@ const AHEAD_BYTES_MAX: usize = 1 << 20;
 
 impl Shard {
     pub async fn pull(&self, pull: Pull) -> Result<Pulled> {
+        let interruptions = self.parked.interruptions.get();
         let deadline = self.env.clock.uptime().saturating_add(pull.wait);
         let mut pulled = self.pull_once(&pull, pull.offset).await?;
         if pulled.status != PullStatus::AtEnd {
@@ -33,7 +34,7 @@ impl Shard {
             && pulled.next_offset == pulled.range.max
         {
             let left = deadline.saturating_sub(self.env.clock.uptime());
-            if left.is_zero() {
+            if left.is_zero() || self.parked.interruptions.get() != interruptions {
                 break;
             }
             match self

@@ -23,6 +23,7 @@ use crate::index::memory::MemoryIndex;
 use crate::log::entry::{Entry, GroupValue, Held, Meta};
 use crate::log::frame::{Frame, Header, Link};
 use crate::log::history::History;
+use crate::members::Members;
 use crate::segments::Replay;
 use crate::{ClientId, LogPosition, QueueKey, QueueOffset, QueueRange, Topic};
 
@@ -36,6 +37,8 @@ pub(crate) struct State {
     pub owners: GroupTable<ClientId>,
     /// Clients may trust locks that are not in `owners`.
     pub owners_are_unknown: bool,
+    /// The last entry about the Raft group, with its position.
+    pub members: Option<(LogPosition, Members)>,
     pub history: History,
     pub index: MemoryIndex,
     /// The last entry was the end of the active segment.
@@ -55,6 +58,7 @@ impl State {
             pops: Pops::default(),
             owners: GroupTable::default(),
             owners_are_unknown: false,
+            members: None,
             history: History::default(),
             index,
             segment_ended: false,
@@ -216,6 +220,7 @@ impl State {
                 self.offsets.set(&offset, position);
             }
             &Meta::Recall { key } => _ = self.timers.recalled.insert(key, ()),
+            Meta::Members(members) => self.members = Some((position, (**members).clone())),
             Meta::Owner(owner) => self.owners.set(owner, position),
             &Meta::OwnersUnknown(are_unknown) => self.owners_are_unknown = are_unknown,
         }

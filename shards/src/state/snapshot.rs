@@ -41,6 +41,7 @@ impl Snapshot {
         snapshot.add_table(state.pops.windows.share());
         snapshot.add_table(state.pops.leases.share());
         snapshot.add_table(state.timers.recalled.share());
+        snapshot.add(&state.members);
         snapshot
     }
 
@@ -93,6 +94,7 @@ impl State {
             (state.gaps, state.owners_are_unknown) = take(rest)?;
             (state.offsets, state.owners) = take(rest)?;
             (state.pops, state.timers.recalled) = take(rest)?;
+            state.members = take(rest)?;
         }
         Some((state, link))
     }

@@ -9,6 +9,7 @@ mod members;
 mod offsets;
 mod progress;
 mod queues;
+mod raft_group;
 mod relay;
 mod reset;
 mod runtime_info;

@@ -30,6 +30,9 @@ impl Admin {
         table.add_log(self, &status).await?;
         table.add_disks(self).await;
         table.add_replication(status.health.replication);
+        if !self.config().stable_broker_addr.is_empty() {
+            table.set("replicationStableAddr", &self.config().stable_broker_addr);
+        }
         Ok(table.0)
     }
 }

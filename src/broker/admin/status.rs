@@ -64,7 +64,7 @@ impl Admin {
         let (shards, name_servers) = (self.shard_stats().await, self.name_servers().await);
         let replication = replication::status(&self.replication).await;
         let mut problems = Vec::from_iter(stuck_shards(&shards, replication::HUNG_DISK));
-        if self.is_stopping() {
+        if self.is_leaving.get() {
             problems.push("the broker is stopping".to_owned());
         }
         let mut full = Vec::from_iter(self.retention.sends_refused().map(|it| it.to_string()));

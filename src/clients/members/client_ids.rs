@@ -15,7 +15,9 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use corestage_shards::ClientId;
+use foldhash::HashMap;
 
+use super::Client;
 use crate::clients::Peer;
 
 #[derive(Default)]
@@ -36,6 +38,8 @@ pub struct MemberIds {
 struct Connections {
     /// In the order of their places.
     peers: Vec<Connection>,
+    /// Those that prove nothing about how many clients have the id.
+    seconds: HashMap<Peer, IpAddr>,
     is_reported: bool,
 }
 
@@ -56,9 +60,18 @@ pub(super) enum Heard {
 }
 
 impl ClientIds {
-    pub fn heartbeat(&mut self, id: &ClientId, peer: Peer, ip: IpAddr) -> Heard {
-        let connections = self.by_id.entry(id.clone()).or_default();
-        let peers = &mut connections.peers;
+    pub fn heartbeat(&mut self, client: &Client, peer: Peer) -> Heard {
+        let connections = self.by_id.entry(client.id.clone()).or_default();
+        let (peers, ip) = (&mut connections.peers, client.address.ip());
+        if client.may_be_second {
+            if peers.is_empty() && connections.seconds.is_empty() {
+                self.common.take();
+            }
+            return match connections.seconds.insert(peer, ip.to_canonical()) {
+                None => Heard::Changed,
+                Some(_) => Heard::NothingNew,
+            };
+        }
         let Some(Connection { is_heard, .. }) = peers.iter_mut().find(|it| it.peer == peer) else {
             peers.iter_mut().for_each(|it| it.is_heard = false);
             let (ip, is_heard) = (ip.to_canonical(), false);
@@ -82,7 +95,8 @@ impl ClientIds {
         if let Some(connections) = self.by_id.get_mut(id) {
             connections.peers.retain(|it| it.peer != peer);
             connections.is_reported &= connections.peers.len() > 1;
-            if connections.peers.is_empty() {
+            connections.seconds.remove(&peer);
+            if connections.peers.is_empty() && connections.seconds.is_empty() {
                 self.by_id.remove(id);
             }
         }
@@ -113,13 +127,15 @@ impl ClientIds {
         if let Some(common) = self.common.get_or_init(common) {
             return common.clone();
         }
-        let has_asker = |it: &Connections| it.peers.iter().any(|it| it.peer == asker);
+        let has_asker = |it: &Connections| {
+            it.seconds.contains_key(&asker) || it.peers.iter().any(|it| it.peer == asker)
+        };
         if !self.by_id.values().any(has_asker) {
             return each_once();
         }
         let mut list = Vec::new();
         for (id, connections) in &self.by_id {
-            let before = connections.live().position(|it| it == asker).unwrap_or(0);
+            let before = connections.place_of(asker).unwrap_or(0);
             for place in 0..connections.live().count().max(1) {
                 list.push(match place < before {
                     true => sorting_before(id),
@@ -157,6 +173,15 @@ impl Deref for MemberIds {
 impl Connections {
     fn live(&self) -> impl Iterator<Item = Peer> {
         self.peers.iter().filter(|it| it.is_heard).map(|it| it.peer)
+    }
+
+    fn place_of(&self, asker: Peer) -> Option<usize> {
+        let is_asker =
+            |it: &Connection| it.peer == asker || self.seconds.get(&asker) == Some(&it.ip);
+        self.peers
+            .iter()
+            .filter(|it| it.is_heard)
+            .position(is_asker)
     }
 
     fn is_shared(&self) -> bool {

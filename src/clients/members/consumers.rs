@@ -110,7 +110,7 @@ impl Consumers {
         let group = self.groups.entry(name.clone()).or_default();
         group.consume_type = heartbeat.consume_type;
         group.consume_from_where = heartbeat.consume_from_where;
-        let (id, ip) = (member.client.id.clone(), member.client.address.ip());
+        let (client, id) = (member.client.clone(), member.client.id.clone());
         let consumer = Consumer {
             member,
             subscriptions: heartbeat.subscriptions,
@@ -125,7 +125,7 @@ impl Consumers {
                 group.client_ids.leave(&earlier.member.client.id, peer);
             }
         }
-        let heard = group.client_ids.heartbeat(&id, peer, ip);
+        let heard = group.client_ids.heartbeat(&client, peer);
         let shared = (heard == Heard::Shared).then(|| group.shared_id(&name, &id));
         if heartbeat.has_changed {
             self.rebuild(&name, peer, earlier.as_ref().map(|it| &*it.interest));

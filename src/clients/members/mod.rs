@@ -36,6 +36,8 @@ use crate::model::{Language, Version};
 pub struct Client {
     pub id: ClientId,
     pub address: SocketAddr,
+    /// The same client may have come by another way too: through another member, or through a stable address.
+    pub may_be_second: bool,
     pub protocol: &'static str,
     pub language: Language,
     pub version: Version,

@@ -15,6 +15,7 @@ fn peer(number: usize) -> Peer {
 
 fn member(id: &str, last_heartbeat: Instant) -> Member {
     let client = Client {
+        may_be_second: false,
         protocol: "remoting",
         id: ClientId::new(id),
         address: ([127, 0, 0, 1], 1).into(),

@@ -16,7 +16,7 @@ use corestage_shards::replica::Replica;
 use corestage_shards::runtime::{self, Cpu};
 use corestage_shards::store::{FORMAT_VERSION, Manifest, Store, StoreError, StoreOptions};
 use corestage_shards::{FlushMode, ShardConfig, ShardId};
-use futures_lite::future::or;
+use futures_lite::future::{or, zip};
 
 use super::NodeError;
 use super::supervisor::{Reporter, Supervised, Supervisor};
@@ -32,7 +32,7 @@ use crate::monitor::metrics::NamesrvProbe;
 use crate::net::{ConnectionLimit, Memory};
 use crate::registration::Registration;
 use crate::remoting::{self, Remoting};
-use crate::replication::{self, Bootstrap, Replication};
+use crate::replication::{self, Bootstrap, Contacts, Replication};
 use crate::retention::{Reservation, Retention, RetentionView};
 use crate::router::{self, CONTROL_CORE, Router};
 use crate::tls::Tls;
@@ -107,6 +107,7 @@ pub(super) async fn prepare(
         tracing::info!(target: LIFECYCLE, "the store now has format {FORMAT_VERSION}, which earlier versions cannot open");
     }
     bootstrap.store_opened()?;
+    config.broker_id = bootstrap.broker_id();
     cpus.truncate(store.manifest().shard_count);
 
     let notes = config.load_overrides()?;
@@ -222,6 +223,9 @@ impl Prepared {
     ) -> Result<(), NodeError> {
         let mut monitoring = self.monitoring.map(|port| (port, namesrv));
         let host = Host {
+            contacts: self
+                .bootstrap
+                .contacts(self.config.clone(), self.store.manifest()),
             config: self.config,
             security: self.security,
             store: self.store,
@@ -250,7 +254,7 @@ impl Prepared {
                                 &router,
                                 site,
                                 listeners,
-                                (host.store.manifest(), bootstrap),
+                                (host.contacts.clone(), bootstrap),
                                 &mut supervised,
                             )
                             .await;
@@ -271,6 +275,7 @@ impl Prepared {
 struct Host {
     config: Arc<BrokerConfig>,
     security: Security,
+    contacts: Contacts,
     store: Arc<Store>,
     takes_over: bool,
     reporter: Reporter,
@@ -308,7 +313,11 @@ impl Host {
             takes_over: self.takes_over,
             ..shard_config(&self.config, id, self.store.manifest())
         };
-        let replica = Replica::open(env, config).await.map_err(NodeError::part)?;
+        let replica = self
+            .contacts
+            .open(env, config)
+            .await
+            .map_err(NodeError::part)?;
         let (watched, reporter) = (replica.clone(), self.reporter.clone());
         runtime::spawn(async move { reporter.fail(NodeError::part(watched.failure().await)) });
         Ok(replica)
@@ -320,7 +329,7 @@ async fn lead(
     router: &Rc<Router>,
     site: Option<Rc<monitor::Site>>,
     listeners: Listeners,
-    (manifest, bootstrap): (Manifest, Bootstrap),
+    (contacts, bootstrap): (Contacts, Bootstrap),
     supervised: &mut Supervised,
 ) -> Result<(), NodeError> {
     // A core answers only once it has opened its shards.
@@ -337,7 +346,7 @@ async fn lead(
     runtime::spawn(async move { reporter.fail(NodeError::part(watched.failure().await)) });
     let space = router.service::<RetentionView>();
     let refuses_sends = move || space.sends_refused().is_some();
-    replication::start(&replication, manifest, bootstrap, refuses_sends).await?;
+    replication::start(&replication, contacts, bootstrap, refuses_sends).await?;
     // Only now are the offsets checked against the queues.
     router.ask_shards(|shard| shard.release_timers()).await;
     broker.start().await;
@@ -347,16 +356,26 @@ async fn lead(
     metadata.register().await;
     // Its routes come from the name servers, which know this broker by now.
     if let Some(listener) = listeners.grpc {
-        grpc::start(&router.service(), listener, limit).await;
+        grpc::start(&router.service(), listener, limit.clone()).await;
     }
     if let Some(site) = site {
         site.broker_started(&broker);
     }
 
-    supervised.serve().await;
+    let reporter = supervised.reporter.clone();
+    let removal = async {
+        replication.removal().await;
+        tracing::warn!(target: LIFECYCLE, "this member has been removed from its group, and stops");
+        reporter.stop_process();
+        pending().await
+    };
+    or(supervised.serve(), removal).await;
 
+    broker.begin_leaving().await;
     replication::hand_over(&replication).await;
-    registration.stop().await;
+    let forwarding = replication::keep_forwarding(&replication, || limit.open() > 0);
+    zip(registration.stop(), forwarding).await;
+    remoting::stop_reading(&remoting).await;
     broker.begin_stop().await;
     remoting::stop(&remoting).await;
     grpc::stop(&router.service::<Grpc>()).await;
@@ -381,6 +400,7 @@ fn shard_config(config: &BrokerConfig, id: ShardId, manifest: Manifest) -> Shard
         flush_interval: config.flush_interval_commit_log,
         segment_bytes: config.segment_bytes(),
         segment_age_max: config.segment_roll_interval,
+        scrub_interval: config.scrub_interval,
         ring_bytes: config.staging_ring_bytes as usize,
         cache_bytes: config.cache_bytes_per_shard(manifest.shard_count) as usize,
         cold_distance_bytes: broker::cold_distance_bytes(config, manifest.shard_count),

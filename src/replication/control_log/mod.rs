@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use corestage_shards::replica::{Confirmer, LogPlace, Replica};
+use corestage_shards::replica::{Confirmer, LogPlace};
 use corestage_shards::signal::{Semaphore, completion};
 use corestage_shards::{
     Append, AppendError, Content, Deferral, FlushMode, LogPosition, Pull, PullLimit, QueueKey,
@@ -124,7 +124,7 @@ impl ControlLog {
     ) -> Result<Rc<Self>, ReplicationError> {
         let (config, store_id) = (
             replication.router.config(),
-            replication.store().manifest.store_id,
+            replication.contacts().store.manifest.store_id,
         );
         let path = directory(&config);
         let made = path.clone();
@@ -136,13 +136,17 @@ impl ControlLog {
             flush_mode: FlushMode::Sync,
             segment_bytes: segment_bytes(&config),
             segment_age_max: Duration::from_secs(u32::MAX.into()),
+            scrub_interval: config.scrub_interval,
             ring_bytes: RING_BYTES,
             cache_bytes: CACHE_BYTES,
             ..ShardConfig::new(CONTROL_SHARD, store_id, config.store_host())
         };
         Ok(Rc::new(Self {
             replication: replication.clone(),
-            shard: ReplicatedShard::new(Replica::open(env, shard).await?),
+            shard: ReplicatedShard::new(
+                replication,
+                replication.contacts().open(env, shard).await?,
+            ),
             writable_term: Cell::new(None),
             cursor: Cell::default(),
             image: Cell::new(None),

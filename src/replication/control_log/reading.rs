@@ -96,7 +96,7 @@ impl ControlLog {
     /// more of its master's logs, and drops them itself.
     async fn shards_reach(&self, entry: &Entry, read: &Summary) -> Result<bool, MetadataError> {
         let router = &self.replication.router;
-        let is_taking_over = self.replication.part == Part::Master;
+        let is_taking_over = router.role.is_taking_over();
         for (id, &place) in ShardId::all(router.shard_count).zip(entry.places(is_taking_over)) {
             let queues = match router.ask_shard(id, move |it| it.reach(place)).await {
                 Reach::Reached => continue,

@@ -9,8 +9,8 @@ use smol_str::SmolStr;
 use super::delivery::{Pulled, TOOLS_GROUP};
 use super::{Cluster, Error, Queue, Result, absent_on};
 use crate::model::{
-    ConsumeType, MessageModel, MessageQueue, SubscriptionData, SubscriptionGroupConfig,
-    SubscriptionGroupWrapper, TopicConfig, TopicConfigWrapper, names,
+    ConsumeType, MemberReport, MessageModel, MessageQueue, SubscriptionData,
+    SubscriptionGroupConfig, SubscriptionGroupWrapper, TopicConfig, TopicConfigWrapper, names,
 };
 use crate::protocol::body::KvTable;
 use crate::protocol::{PullHeader, Request, RequestCode, ResponseCode};
@@ -308,6 +308,27 @@ impl Cluster {
 
 /// The broker itself.
 impl Cluster {
+    pub fn raft_members(&mut self, address: &str) -> Result<Vec<MemberReport>> {
+        #[derive(Deserialize)]
+        struct Listing {
+            members: Vec<MemberReport>,
+        }
+        let listing: Listing =
+            self.fetch(address, &Request::new(RequestCode::LIST_RAFT_MEMBERS))?;
+        Ok(listing.members)
+    }
+
+    /// Adds, removes or chooses a member.
+    pub fn change_raft_group(
+        &mut self,
+        address: &str,
+        code: RequestCode,
+        member: &str,
+    ) -> Result<()> {
+        self.call(address, &Request::new(code).field("member", member))
+            .map(drop)
+    }
+
     pub fn runtime_info(&mut self, address: &str) -> Result<BTreeMap<String, String>> {
         let request = Request::new(RequestCode::GET_BROKER_RUNTIME_INFO);
         Ok(self.fetch::<KvTable>(address, &request)?.table)

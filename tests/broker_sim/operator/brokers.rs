@@ -191,7 +191,7 @@ impl Operator {
         for (topic, queue) in self.queues() {
             let request = queue_request(RequestCode::GET_MAX_OFFSET, topic, queue);
             let answer = self
-                .admin
+                .inspector
                 .ask(self.brokers[place].address, &request, ADMIN_TIMEOUT);
             offsets[topic].push(answer.await?.required("offset").unwrap());
         }

@@ -23,7 +23,9 @@ impl Operator {
         if world.one_in(2) {
             self.send_burst(world.draw(2..8), world.below(1500)).await;
         }
-        match world.draw(..24) {
+        match world.draw(..if plan.mode == Mode::Raft { 30 } else { 24 }) {
+            24..27 => self.change_master_unnoticed().await,
+            27.. => self.replace_member().await,
             0..5 => self.restart_broker().await,
             5 => self.restart_all().await,
             6 if plan.mode == Mode::Raft => self.make_masters_unfit().await,

@@ -24,7 +24,8 @@ impl Operator {
         }
     }
 
-    async fn make_master_unfit(&self, trouble: Trouble) {
+    /// Ends every fault, and gives the master, which the producer then knows too.
+    pub(super) async fn settle_group(&self) -> usize {
         self.disturb();
         self.mend_servers().await;
         self.create_topics().await;
@@ -35,12 +36,17 @@ impl Operator {
                     .ok_or("the group has not settled".into())
             })
             .await;
-        // A disk is known to hang only once a write waits for it.
         let producer = self.producer.clone();
         self.run_in(&self.producer_process, async move {
             producer.refresh_route().await
         })
         .await;
+        master
+    }
+
+    async fn make_master_unfit(&self, trouble: Trouble) {
+        // A disk is known to hang only once a write waits for it.
+        let master = self.settle_group().await;
         let (host, began) = (&self.brokers[master].host, self.world.now());
         if let Trouble::HungDisk = trouble {
             note!("HUNG DISK on {}", host.name);

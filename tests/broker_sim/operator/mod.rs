@@ -6,6 +6,7 @@ mod consumers;
 mod drain;
 mod faults;
 mod fitness;
+mod members;
 mod retention;
 mod servers;
 mod take_over;
@@ -39,6 +40,8 @@ pub struct Operator {
     checker: Rc<Checker>,
     directory: PathBuf,
     admin: Instance,
+    /// It only reads, so that each replica answers it from its own copy.
+    inspector: Instance,
     brokers: Vec<Broker>,
     /// The broker that is configured as the master. It means nothing in a Raft group.
     master: Cell<usize>,
@@ -71,6 +74,7 @@ impl Operator {
             checker: checker.clone(),
             directory: directory.to_owned(),
             admin: Instance::new(checker),
+            inspector: Instance::new(checker),
             brokers: Vec::from_iter((0..plan.brokers).map(|it| Broker::new(world, it))),
             master: Cell::new(0),
             groups: Vec::from_iter((0..plan.groups.len()).map(|it| Group::new(checker, it))),

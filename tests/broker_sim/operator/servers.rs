@@ -83,15 +83,20 @@ impl Operator {
         config
     }
 
+    pub(super) fn peer_item(&self, place: usize) -> String {
+        format!("n{place}-{}:40911", self.brokers[place].host.ip)
+    }
+
     fn role_settings(&self, broker: usize) -> Vec<String> {
         match self.plan().mode {
             Mode::Raft => {
-                let peers = self.brokers.iter().enumerate();
-                let peers = peers.map(|(place, it)| format!("n{place}-{}:40911", it.host.ip));
+                let peers = (0..self.brokers.len()).map(|it| self.peer_item(it));
+                let forwarding_time = self.plan().timers.route + Duration::from_secs(2);
                 vec![
                     "enableDLegerCommitLog=true".to_owned(),
                     format!("dLegerPeers={}", Vec::from_iter(peers).join(";")),
                     format!("dLegerSelfId=n{broker}"),
+                    format!("shutdownForwardingTime={}", forwarding_time.as_millis()),
                 ]
             }
             _ if broker != self.master.get() => {

@@ -3,9 +3,10 @@
 use raft::eraftpb::{ConfState, Entry, Message, MessageType};
 use serde::{Deserialize, Serialize};
 
-use super::MemberId;
+use super::Fitness;
 use crate::LogPosition;
 use crate::log::frame::{Frame, Link, Term};
+use crate::members::{MemberId, Members};
 
 /// Tells one run of a member from the others. What a leader knows of an earlier run need not hold for this one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,8 +20,11 @@ pub(super) struct Envelope {
     /// A follower deletes nothing that its leader still has.
     pub log_start: LogPosition,
     pub log_end: LogPosition,
-    pub is_voter: bool,
-    pub is_fit: bool,
+    /// Of the last members that the sender knows to be committed.
+    pub members_version: u64,
+    /// The sender's log has all that it may have acknowledged before its disk was emptied.
+    pub owes_nothing: bool,
+    pub fitness: Fitness,
     pub body: Body,
 }
 
@@ -28,11 +32,26 @@ pub(super) struct Envelope {
 pub(super) enum Body {
     Raft(Letter),
     /// From a member that has no record of its votes.
-    Inquiry,
-    Report {
-        term: Term,
+    Inquiry {
         last: Link,
     },
+    Report(Report),
+    /// These are committed.
+    Members(Members),
+    /// In place of an append whose first frame, of the term `next`, a repair has touched.
+    Repaired {
+        append: Letter,
+        next: Term,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Report {
+    pub term: Term,
+    pub last: Link,
+    /// The log has the last frame of the member that asked.
+    pub has_yours: bool,
+    pub members: Members,
 }
 
 /// A Raft message without its entries, which the receiver reads off the frames.
@@ -80,13 +99,13 @@ impl Envelope {
     pub fn decode(message: &[u8]) -> Option<(Self, &[u8])> {
         let (envelope, frames) = postcard::take_from_bytes::<Self>(message).ok()?;
         let largest = match &envelope.body {
-            Body::Raft(letter) => letter
+            Body::Raft(letter) | Body::Repaired { append: letter, .. } => letter
                 .term
                 .max(letter.index)
                 .max(letter.reject_hint)
                 .max(letter.commit),
-            Body::Inquiry => 0,
-            Body::Report { term, last } => term.max(&last.term).0,
+            Body::Inquiry { .. } | Body::Members(_) => 0,
+            Body::Report(it) => it.term.max(it.last.term).0,
         };
         (largest < NUMBER_MAX).then_some((envelope, frames))
     }

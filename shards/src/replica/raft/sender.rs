@@ -8,11 +8,12 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
 
+use super::Peers;
 use super::envelope::{Body, Envelope};
-use super::{MemberId, Peers};
 use crate::LogPosition;
 use crate::error::Result;
 use crate::log::frame::{Sequence, Term};
+use crate::members::MemberId;
 use crate::replica::Replica;
 use crate::signal::Signal;
 
@@ -109,14 +110,22 @@ impl Outbox {
 
     /// Makes a message of what was read for `append`, unless another has replaced that meanwhile.
     /// The leader might as well have made that message itself.
-    fn take_first(&self, append: &Append, read: Option<(Vec<u8>, FrameId)>) -> Option<Vec<u8>> {
+    fn take_first(&self, append: &Append, read: Option<Read>) -> Option<Vec<u8>> {
         let mut waiting = self.append.borrow_mut();
         let is_same = |it: &mut Append| (it.before, it.term()) == (append.before, append.term());
         let mut rest = waiting.take_if(is_same)?;
-        let (frames, last) = read?;
-        if let Body::Raft(letter) = &mut rest.envelope.body {
-            (letter.index, letter.log_term) = (rest.before.0.0, rest.before.1.0);
-        }
+        let Body::Raft(letter) = &mut rest.envelope.body else {
+            return None;
+        };
+        (letter.index, letter.log_term) = (rest.before.0.0, rest.before.1.0);
+        let (frames, last) = match read? {
+            Read::Frames(frames, last) => (frames, last),
+            Read::Repaired(next) => {
+                let append = letter.clone();
+                rest.envelope.body = Body::Repaired { append, next };
+                return Some(rest.envelope.encode(&[]));
+            }
+        };
         let message = rest.envelope.encode(&frames);
         rest.before = last;
         *waiting = Some(rest).filter(|it| it.last.0.0 > last.0.0);
@@ -134,14 +143,21 @@ impl Append {
     }
 }
 
-/// One shipment, and its last frame. `None` if the log no longer holds the frames that were meant.
+enum Read {
+    /// One shipment, and its last frame.
+    Frames(Vec<u8>, FrameId),
+    /// The first frame has this term, and cannot be shipped as it is.
+    Repaired(Term),
+}
+
+/// `None` if the log no longer holds the frames that were meant.
 async fn read_first(
     replica: &Replica,
     &Append { before, last, .. }: &Append,
     ends: &mut Ends,
-) -> Result<Option<(Vec<u8>, FrameId)>> {
+) -> Result<Option<Read>> {
     if before == last {
-        return Ok(Some((Vec::new(), last)));
+        return Ok(Some(Read::Frames(Vec::new(), last)));
     }
     let shard = replica.shard();
     let position = match ends.iter().flatten().find(|it| it.0 == before) {
@@ -155,12 +171,16 @@ async fn read_first(
     let count = usize::try_from(last.0.0 - before.0.0).unwrap_or(usize::MAX);
     let shipment = shard.read_frames(position, shard.log.link().end, count);
     Ok(shipment.await?.and_then(|shipment| {
+        if shipment.needs_patch {
+            let next = shard.history().term_of(Sequence(before.0.0 + 1));
+            return Some(Read::Repaired(next));
+        }
         let end = shipment.headers.last()?.link();
         let shipped = (end.sequence, end.term);
         // The log may have been cut during the read, and have other frames there by now.
         shard.has_frame(end.sequence, end.term).then(|| {
             *ends = [Some((before, position)), Some((shipped, end.end))];
-            (shipment.bytes, shipped)
+            Read::Frames(shipment.bytes, shipped)
         })
     }))
 }

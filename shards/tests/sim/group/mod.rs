@@ -4,16 +4,18 @@
 //! replica acknowledges or serves, and objects to whatever contradicts what it was told before.
 
 mod catching_up;
+mod healing;
 mod history;
+mod members;
 mod network;
 mod node;
 mod work;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
-use corestage_shards::replica::{Fitness, MemberId};
+use corestage_shards::replica::{Fitness, Members};
 use corestage_shards::{FlushMode, Role, Shard, ShardConfig};
 
 use self::history::History;
@@ -39,6 +41,9 @@ pub const REACHED: &[&str] = &[
     "groups: raft",
     "logs cut",
     "logs started over",
+    "members: added",
+    "members: leaders removed",
+    "members: removed",
     "messages lost",
     "messages repeated",
     "pulls from followers",
@@ -63,6 +68,8 @@ struct Group {
     adjust: fn(ShardConfig) -> ShardConfig,
     /// The node whose disk was emptied last. No other is, until that one has caught up.
     emptied: Cell<Option<usize>>,
+    founders: RefCell<Members>,
+    wanted: RefCell<Members>,
 }
 
 /// Panics if a check fails. Gives the run's digest, and what it reached.
@@ -110,7 +117,7 @@ impl Group {
             lag_bytes_max: 60_000,
         };
         let group = Rc::new(Group {
-            nodes: (0..size).map(|_| Node::new(world)).collect(),
+            nodes: (0..size).map(|index| Node::new(world, index)).collect(),
             network: Network::new(world),
             history: History::new(world),
             is_raft,
@@ -119,6 +126,8 @@ impl Group {
             flush_mode: world.pick(&[FlushMode::Async, FlushMode::Sync]),
             adjust,
             emptied: Cell::new(None),
+            founders: RefCell::new(members::founders(size)),
+            wanted: RefCell::new(members::founders(size)),
             world: world.clone(),
         });
         group.heal();
@@ -162,6 +171,9 @@ impl Group {
         let is_tripped = |node: &Node| node.machine.disk.is_tripped();
         for _ in 0..world.draw(10..70) {
             self.act();
+            if self.is_raft && world.one_in(8) {
+                self.move_members_on(|| world.one_in(2));
+            }
             let pause = Duration::from_micros(if world.one_in(3) {
                 0
             } else {
@@ -181,7 +193,7 @@ impl Group {
             .filter(|_| world.one_in(2));
         let index = leader.unwrap_or_else(|| world.below(self.nodes.len()));
         let node = &self.nodes[index];
-        match world.draw(..23) {
+        match world.draw(..29) {
             0..3 => self.crash(index),
             3 => (0..self.nodes.len()).for_each(|index| self.crash(index)),
             4..6 => node.machine.disk.arm(Fault::Tripwire, world.draw(..80)),
@@ -199,7 +211,7 @@ impl Group {
                     .and_then(|(leader, _)| self.nodes[leader].member())
                 {
                     world.count("faults: hand-overs");
-                    member.hand_over(MemberId(1 + world.draw(..self.nodes.len() as u64)));
+                    member.hand_over(self.nodes[world.below(self.nodes.len())].id.get());
                 }
             }
             18..20 => self
@@ -211,6 +223,7 @@ impl Group {
                     member.set_fitness(world.pick(&[Fitness::Unfit, Fitness::Hung]));
                 }
             }
+            21..27 if self.is_raft => self.remove_member(index),
             _ => self.empty_disk(index),
         }
     }
@@ -228,30 +241,29 @@ impl Group {
         }
     }
 
+    /// Whether the disk that was emptied last has caught up.
+    fn has_refilled(&self) -> bool {
+        let is_synced = |shard: Rc<Shard>| shard.stats().log_synced == shard.stats().log_end;
+        self.emptied
+            .get()
+            .map(|it| &self.nodes[it])
+            .is_none_or(|node| {
+                node.member().is_some_and(|it| it.status().is_voter)
+                    && node.shard().is_some_and(is_synced)
+            })
+    }
+
     fn empty_disk(&self, index: usize) {
-        let has_caught_up = |node: &Node| {
-            let is_synced = |shard: Rc<Shard>| shard.stats().log_synced == shard.stats().log_end;
-            node.member().is_some_and(|member| member.status().is_voter)
-                && node.shard().is_some_and(is_synced)
-        };
         let may = match self.is_raft {
-            true => self
-                .emptied
-                .get()
-                .is_none_or(|last| last == index || has_caught_up(&self.nodes[last])),
+            true => {
+                self.has_spare_voter() && (self.emptied.get() == Some(index) || self.has_refilled())
+            }
             false => index != self.master.get(),
         };
         if may {
             trace!(self.world, "EMPTY node {index}");
             self.world.count("faults: disks emptied");
-            let node = &self.nodes[index];
-            node.kill();
-            node.machine
-                .disk
-                .names()
-                .iter()
-                .for_each(|name| node.machine.disk.delete(name));
-            node.sync_directory();
+            self.nodes[index].wipe();
             self.emptied.set(Some(index));
         }
     }
@@ -286,6 +298,9 @@ impl Group {
             self.check_slaves_alone();
         }
         self.heal();
+        if self.is_raft {
+            self.wait("every member's vote", || self.restore_members());
+        }
         self.settle();
         if !self.is_raft {
             // Another node takes over, and the old master follows it.

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use corestage_shards::env::{Io, LocalBoxFuture};
-use corestage_shards::replica::{MemberId, Peers, Wire};
+use corestage_shards::replica::{Copies, MemberId, Peers, Wire};
 use corestage_shards::signal::Signal;
 
 use super::Group;
@@ -109,11 +109,27 @@ impl Network {
 pub struct Links {
     pub group: Rc<Group>,
     pub from: usize,
+    pub id: MemberId,
+}
+
+impl Copies for Links {
+    fn connect(&self, to: MemberId) -> Io<'_, Box<dyn Wire>> {
+        Box::pin(async move {
+            let index = self.group.index_of(to);
+            let node = &self.group.nodes[index];
+            let is_there = node.id.get() == to && !self.group.network.is_blocked(self.from, index);
+            let replica = node.replica().filter(|_| is_there);
+            let replica = replica.ok_or(io::ErrorKind::ConnectionRefused)?;
+            let (near, far) = Pipe::pair(&self.group, self.from, index);
+            node.run(async move { drop(replica.serve_fetches(&far).await) });
+            Ok(Box::new(near) as Box<dyn Wire>)
+        })
+    }
 }
 
 impl Peers for Links {
     fn send(&self, to: MemberId, message: Vec<u8>) -> LocalBoxFuture<'_, ()> {
-        let (network, to) = (&self.group.network, to.0 as usize - 1);
+        let (network, id, to) = (&self.group.network, to, self.group.index_of(to));
         let copies = match network.is_blocked(self.from, to) || network.is_unlucky() {
             true => 0,
             false => 1 + usize::from(network.is_unlucky()),
@@ -126,14 +142,13 @@ impl Peers for Links {
             .count_many("messages repeated", (copies == 2).into());
         let carried = network.carry((self.from, to), message.len() as u64);
         for message in std::iter::repeat_n(message, copies) {
-            let (group, from, delay) = (
-                self.group.clone(),
-                MemberId(self.from as u64 + 1),
-                carried + network.delay(),
-            );
+            let (group, from, delay) = (self.group.clone(), self.id, carried + network.delay());
             network.carrier.run(async move {
                 group.world.sleep(delay).await;
-                if let Some(member) = group.nodes[to].member() {
+                if let Some(member) = group.nodes[to]
+                    .member()
+                    .filter(|_| group.nodes[to].id.get() == id)
+                {
                     group.nodes[to].run(async move { member.receive(from, message).await });
                 }
             });

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use corestage_shards::env::Disk;
 use corestage_shards::replica::{
-    Confirmer, Member, MemberConfig, MemberId, Replica, SlaveId, StreamError,
+    Confirmer, Member, MemberConfig, MemberId, Past, Replica, SlaveId, StreamError,
 };
 use corestage_shards::signal::Semaphore;
 use corestage_shards::{Role, Shard};
@@ -19,6 +19,9 @@ use crate::world::{Fault, Machine, Process, World, trace};
 pub struct Node {
     pub machine: Rc<Machine>,
     pub retention: Semaphore,
+    pub id: Cell<MemberId>,
+    /// For its next start.
+    pub past: Cell<Past>,
     process: RefCell<Option<Rc<Process>>>,
     replica: RefCell<Option<Rc<Replica>>>,
     member: RefCell<Option<Rc<Member>>>,
@@ -27,11 +30,13 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn new(world: &Rc<World>) -> Self {
+    pub fn new(world: &Rc<World>, index: usize) -> Self {
         let (process, replica, member, has_failed) = Default::default();
         Self {
             machine: Machine::new(world),
             retention: Semaphore::new(1),
+            id: Cell::new(MemberId(index as u64 + 1)),
+            past: Cell::new(Past::Unknown),
             process,
             replica,
             member,
@@ -58,9 +63,9 @@ impl Node {
         }
     }
 
-    pub fn finish(&self, task: impl Future<Output = ()> + 'static) {
+    pub fn finish<T: 'static>(&self, task: impl Future<Output = T> + 'static) -> T {
         let process = self.process.borrow().clone();
-        process.expect("the node runs").finish(task);
+        process.expect("the node runs").finish(task)
     }
 
     /// SIGSTOP, until the node is revived.
@@ -82,6 +87,13 @@ impl Node {
         }
         self.machine.disk.disarm();
         self.machine.disk.forget_strikes();
+    }
+
+    pub fn wipe(&self) {
+        self.kill();
+        let disk = &self.machine.disk;
+        disk.names().iter().for_each(|name| disk.delete(name));
+        self.sync_directory();
     }
 
     /// Makes what an operator did to the directory durable.
@@ -137,25 +149,36 @@ impl Group {
         process: Rc<Process>,
     ) -> Result<std::convert::Infallible, String> {
         let (node, config) = (&self.nodes[index], self.config(index));
-        let replica = Replica::open(process.env(), config.clone())
-            .await
-            .map_err(|error| error.to_string())?;
+        let (id, past) = (node.id.get(), node.past.replace(Past::Unknown));
+        let links = Rc::new(Links {
+            group: self.clone(),
+            from: index,
+            id,
+        });
+        let others = Vec::from_iter(
+            self.wanted
+                .borrow()
+                .ids()
+                .filter(|&it| it != id && self.is_raft),
+        );
+        let replica = Replica::open_healing(process.env(), config.clone(), &*links, &others).await;
+        let replica = replica.map_err(|error| error.to_string())?;
         node.replica.replace(Some(replica.clone()));
         if self.is_raft {
-            let members = (1..=self.nodes.len() as u64).map(MemberId).collect();
-            let config = MemberConfig {
-                id: MemberId(index as u64 + 1),
-                members,
-                seed: self.world.draw(..),
-            };
-            let links = Rc::new(Links {
-                group: self.clone(),
-                from: index,
-            });
-            let member = Member::start(replica.clone(), config, links)
-                .await
-                .map_err(|error| error.to_string())?;
-            node.member.replace(Some(member));
+            let (members, seed) = (self.members_at_start(id), self.world.draw(..));
+            let member = Member::start(
+                replica.clone(),
+                MemberConfig {
+                    id,
+                    members,
+                    past,
+                    seed,
+                },
+                links,
+            )
+            .await;
+            node.member
+                .replace(Some(member.map_err(|error| error.to_string())?));
         }
         let follow = async {
             match config.role {

@@ -4,6 +4,7 @@
 //!   shard has written, and afterwards tells the shard whether it still leads. No `.await` lies between.
 //! - The crate hears that entries are stored, and a follower answers, only once the log is synced that far.
 
+pub(super) mod members;
 mod peers;
 mod storing;
 
@@ -12,15 +13,17 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures_lite::future::or;
-use raft::eraftpb::{ConfState, HardState, Message};
+use raft::eraftpb::{HardState, Message};
 use raft::{RawNode, StateRole};
 
 use self::peers::Peer;
-use super::joining::{Vote, freshness};
+use super::joining::latest_members;
+use super::promises::{Vote, freshness};
 use super::storage::Outline;
-use super::{ELECTION_TICKS, Fitness, HEARTBEAT_TICKS, Member, MemberId, TICK};
+use super::{ELECTION_TICKS, Fitness, HEARTBEAT_TICKS, Member, TICK};
 use crate::error::Result;
 use crate::log::frame::{Frame, Sequence, Term};
+use crate::members::{MemberId, Members};
 use crate::shard::Leadership;
 use crate::{LogPosition, Shard};
 
@@ -36,6 +39,12 @@ pub(super) struct Driver<'a> {
     shard: Rc<Shard>,
     node: RawNode<Outline>,
     vote: Vote,
+    /// Those that the crate has been told of.
+    members: Members,
+    /// A learner has caught up once it has this entry, which was the last committed one at that time.
+    recent_commit: (u64, Duration),
+    /// The log has grown behind the crate's back, so this driver must give way to a new one.
+    is_patched: bool,
     random: fastrand::Rng,
     election_ticks: usize,
     next_tick: Duration,
@@ -73,7 +82,7 @@ impl<'a> Driver<'a> {
             commit,
             ..HardState::default()
         };
-        let group = ConfState::from((member.config.members.iter().map(|id| id.0), []));
+        let members = latest_members(member);
         let config = raft::Config {
             id: member.config.id.0,
             election_tick: ELECTION_TICKS,
@@ -90,7 +99,7 @@ impl<'a> Driver<'a> {
         };
         let outline = Outline {
             initial,
-            group,
+            group: members::conf_state(&members),
             start,
             last: last.sequence,
             history: shard.history(),
@@ -99,6 +108,9 @@ impl<'a> Driver<'a> {
         Ok(Self {
             node: RawNode::new(&config, outline, &silent).expect("the settings are valid"),
             vote,
+            members,
+            recent_commit: (commit, Duration::ZERO),
+            is_patched: false,
             random: fastrand::Rng::with_seed(member.config.seed),
             election_ticks: ELECTION_TICKS,
             next_tick: member.replica.env.clock.uptime(),
@@ -111,14 +123,22 @@ impl<'a> Driver<'a> {
         })
     }
 
-    pub async fn run(mut self) -> Result<()> {
+    /// Gives the vote with which a new driver must go on, or `None` once the member stops.
+    pub async fn run(mut self) -> Result<Option<Vote>> {
         let env = &self.member.replica.env;
+        if self.members.voters().eq([self.member.config.id]) && self.owes_nothing() {
+            // It only fails for a node that may not stand.
+            self.change(|driver| _ = driver.node.campaign());
+        }
         while !self.member.stopping.get() {
             self.tick().await?;
             let mut tick_due = env.clock.sleep(self.next_tick.saturating_sub(self.now()));
             while !self.member.stopping.get() && self.now() < self.next_tick {
                 if let Some((from, message)) = self.member.next_message() {
                     self.take(from, &message).await?;
+                }
+                if self.is_patched {
+                    return Ok(Some(self.vote));
                 }
                 self.change(Self::note_progress);
                 self.handle_ready(&[]).await?;
@@ -142,7 +162,7 @@ impl<'a> Driver<'a> {
                 }
             }
         }
-        Ok(())
+        Ok(None)
     }
 
     fn has_work(&self) -> bool {
@@ -168,7 +188,7 @@ impl<'a> Driver<'a> {
             1
         };
         self.next_tick = self.now() + TICK;
-        for _ in 0..if self.is_voter() { ticks } else { 0 } {
+        for _ in 0..if self.owes_nothing() { ticks } else { 0 } {
             self.change(|driver| {
                 // The crate draws this from the thread's generator, which a simulation cannot repeat.
                 if driver.node.raft.election_elapsed == 0 {
@@ -192,6 +212,7 @@ impl<'a> Driver<'a> {
                 Err(error) => tracing::warn!("cannot tell where the log starts: {error}"),
             }
         }
+        self.move_members_on().await?;
         self.note_caught_up();
         self.publish();
         Ok(())
@@ -260,11 +281,14 @@ impl<'a> Driver<'a> {
                 ..self.vote
             };
             if vote != self.vote {
+                // On a full disk the wait may be long, and the member must not pass for the leader meanwhile.
+                self.publish();
                 vote.save(self.member).await?;
                 self.catch_up_to.take_if(|_| vote.term != self.vote.term);
                 self.vote = vote;
             }
             self.store(&ready, frames).await?;
+            let has_taken_frames = !frames.is_empty() || !ready.snapshot().is_empty();
             // One with no entries waits only for those before it.
             let end = if ready.entries().is_empty() {
                 LogPosition(0)
@@ -283,6 +307,9 @@ impl<'a> Driver<'a> {
             let (has_news, restored) =
                 (ready.ss().is_some(), ready.snapshot().get_metadata().index);
             self.node.advance_append_async(ready);
+            if has_taken_frames {
+                self.change(Self::follow_members);
+            }
             self.post(messages);
             self.shard
                 .log
@@ -303,8 +330,10 @@ impl<'a> Driver<'a> {
     }
 
     /// A vote leaves only after the log is synced, so what is owed need not be synced here.
-    fn is_voter(&self) -> bool {
-        freshness(self.shard.log.link()) >= self.vote.owes
+    fn owes_nothing(&self) -> bool {
+        let owes_nothing = freshness(self.shard.log.link()) >= self.vote.owes;
+        self.member.owes_nothing.set(owes_nothing);
+        owes_nothing
     }
 
     fn now(&self) -> Duration {

@@ -9,9 +9,10 @@ use super::{Driver, ELECTION_TIMEOUT};
 use crate::LogPosition;
 use crate::error::Result;
 use crate::log::frame::{Frame, Sequence, Term};
+use crate::members::MemberId;
 use crate::replica::raft::envelope::{Body, Envelope, Incarnation, Letter};
 use crate::replica::raft::sender::Append;
-use crate::replica::raft::{MemberId, MemberStatus, joining};
+use crate::replica::raft::{Fitness, MemberStatus, joining};
 
 /// Keeps a leader from offering again and again what a full disk cannot take.
 const SPACE_PAUSE: Duration = Duration::from_millis(100);
@@ -20,8 +21,8 @@ const IN_STEP_BYTES_MAX: u64 = 8 << 20;
 pub(super) struct Peer {
     incarnation: Incarnation,
     log_end: LogPosition,
-    is_voter: bool,
-    is_fit: bool,
+    owes_nothing: bool,
+    fitness: Fitness,
     heard: Duration,
 }
 
@@ -35,20 +36,26 @@ impl Driver<'_> {
             return Ok(());
         };
         self.change(|driver| driver.hear(from, &envelope));
-        let mut letter = match envelope.body {
-            Body::Raft(letter) => letter,
-            Body::Inquiry => {
-                joining::report(
-                    self.member,
-                    from,
-                    envelope.from,
-                    Term(self.node.raft.term),
-                    self.is_voter(),
-                );
+        if self.member.compare_members(from, &envelope).await? {
+            self.change(Self::follow_members);
+            self.handle_ready(&[]).await?;
+        }
+        let (mut letter, mut repaired) = match envelope.body {
+            Body::Raft(letter) => (letter, None),
+            Body::Repaired { append, next } => (append, Some(next)),
+            Body::Inquiry { last } => {
+                let term = Term(self.node.raft.term);
+                joining::report(self.member, from, envelope.from, last, term);
                 return Ok(());
             }
-            Body::Report { .. } => return Ok(()),
+            Body::Report(_) | Body::Members(_) => return Ok(()),
         };
+        // A member that has the frame already says so, and the leader goes on behind it.
+        let following = Sequence(letter.index + 1);
+        if let Some(next) = repaired.take_if(|&mut next| self.shard.has_frame(following, next)) {
+            (letter.index, letter.log_term) = (following.0, next.0);
+        }
+        let before = (Sequence(letter.index), Term(letter.log_term));
         // With no space for the next segment, the frame that ends this one must wait. The rest of the message
         // must not: its commit is what lets retention free some.
         if frames.last().is_some_and(Frame::ends_segment) && self.shard.lacks_space_to_roll() {
@@ -76,6 +83,9 @@ impl Driver<'_> {
             if envelope.to == Some(self.member.incarnation) {
                 self.catch_up_to.get_or_insert(envelope.log_end);
             }
+            if repaired.is_some() {
+                self.take_patch(from, before).await?;
+            }
         }
         Ok(())
     }
@@ -97,8 +107,8 @@ impl Driver<'_> {
         let peer = Peer {
             incarnation: envelope.from,
             log_end: envelope.log_end,
-            is_voter: envelope.is_voter,
-            is_fit: envelope.is_fit,
+            owes_nothing: envelope.owes_nothing,
+            fitness: envelope.fitness,
             heard: self.now(),
         };
         let has_restarted = self
@@ -132,7 +142,7 @@ impl Driver<'_> {
             {
                 return None;
             }
-            MessageType::MsgTimeoutNow if !self.is_voter() => return None,
+            MessageType::MsgTimeoutNow if !self.owes_nothing() => return None,
             _ => {}
         }
         Some(message)
@@ -141,24 +151,17 @@ impl Driver<'_> {
     pub(super) fn post(&mut self, messages: Vec<Message>) {
         for message in messages {
             let peer = MemberId(message.to);
-            let (Some(letter), Some(outbox)) = (Letter::of(&message), self.member.outbox(peer))
-            else {
+            let Some(letter) = Letter::of(&message).filter(|_| self.member.is_peer(peer)) else {
                 continue;
             };
+            let outbox = self.member.outbox(peer);
             if letter.start.is_some() {
                 // It is one small message. If it is lost, the next append is rejected and it is sent again.
                 self.node.report_snapshot(peer.0, SnapshotStatus::Finish);
                 outbox.drop_append();
             }
-            let envelope = Envelope {
-                from: self.member.incarnation,
-                to: self.peers.get(&peer).map(|peer| peer.incarnation),
-                log_start: self.shard.log_start(),
-                log_end: self.shard.log.link().end,
-                is_voter: self.is_voter(),
-                is_fit: self.member.is_fit(),
-                body: Body::Raft(letter),
-            };
+            let to = self.peers.get(&peer).map(|peer| peer.incarnation);
+            let envelope = self.member.envelope(to, Body::Raft(letter));
             if message.msg_type != MessageType::MsgAppend {
                 outbox.post(envelope);
                 continue;
@@ -178,19 +181,33 @@ impl Driver<'_> {
         }
     }
 
-    /// On the leader: the followers that answer, may vote and have nearly caught up.
-    fn in_step(&self) -> impl Iterator<Item = (MemberId, &Peer)> {
+    /// On the leader: the other members that have been heard from lately.
+    fn answering(&self) -> impl Iterator<Item = (MemberId, &Peer)> {
         let peers = self.peers.iter().map(|(&id, peer)| (id, peer));
-        peers.filter(|(_, peer)| {
+        peers.filter(|&(id, peer)| {
             self.is_leader()
-                && peer.is_voter
+                && self.members.get(id).is_some()
                 && self.now() - peer.heard < ELECTION_TIMEOUT / 2
+        })
+    }
+
+    /// Those of them that have nearly caught up, and are not about to stop.
+    pub(super) fn keeping_up(&self) -> impl Iterator<Item = (MemberId, &Peer)> {
+        self.answering().filter(|(_, peer)| {
+            peer.owes_nothing
+                && peer.fitness != Fitness::Leaving
                 && self.shard.log.link().end - peer.log_end <= IN_STEP_BYTES_MAX
         })
     }
 
+    /// Those of them that vote.
+    pub(super) fn in_step(&self) -> impl Iterator<Item = (MemberId, &Peer)> {
+        self.keeping_up().filter(|it| self.members.is_voter(it.0))
+    }
+
     pub(super) fn fit_successors(&self) -> impl Iterator<Item = MemberId> {
-        self.in_step().filter(|it| it.1.is_fit).map(|it| it.0)
+        let fit = self.in_step().filter(|it| it.1.fitness == Fitness::Fit);
+        fit.map(|it| it.0)
     }
 
     pub(super) fn publish(&self) {
@@ -202,20 +219,22 @@ impl Driver<'_> {
             Some(leader) => leader.log_end - end,
             None => self
                 .peers
-                .values()
-                .filter(|_| self.is_leader())
-                .map(|peer| end - peer.log_end)
+                .iter()
+                .filter(|it| self.is_leader() && self.members.get(*it.0).is_some())
+                .map(|(_, peer)| end - peer.log_end)
                 .max()
                 .unwrap_or(0),
         };
         let status = MemberStatus {
+            members: self.member.members(),
             term: self.node.raft.term,
             leader,
             is_leading: self.shard.is_leading(),
-            is_voter: self.is_voter(),
+            is_voter: self.owes_nothing() && self.members.is_voter(self.member.config.id),
             lag_bytes,
             in_step: self.in_step().map(|it| it.0).collect(),
             fit: self.fit_successors().collect(),
+            lags: Vec::from_iter(self.answering().map(|(id, it)| (id, end - it.log_end))),
         };
         let before = self.member.status.replace(status.clone());
         if (before.leader, before.is_leading) != (status.leader, status.is_leading) {

@@ -8,6 +8,8 @@ use super::Driver;
 use crate::LogPosition;
 use crate::error::Result;
 use crate::log::frame::{Frame, Sequence, Term};
+use crate::members::MemberId;
+use crate::replica::raft::sender::FrameId;
 
 impl Driver<'_> {
     /// `frames` are those of the message that was just stepped.
@@ -83,6 +85,40 @@ impl Driver<'_> {
             Err(crate::AppendError::Stopping.into())
         };
         or(take, stop).await
+    }
+
+    /// The leader cannot ship the frame after `before`, which this member lacks, so it fetches what is left of that.
+    pub(super) async fn take_patch(&mut self, leader: MemberId, before: FrameId) -> Result<()> {
+        let (replica, following) = (&self.member.replica, Sequence(before.0.0 + 1));
+        let has_more = self.shard.log.link().sequence.0 >= following.0;
+        if !self.shard.has_frame(before.0, before.1) {
+            return Ok(());
+        } else if has_more {
+            let is_overruled = following.0 > self.node.raft.raft_log.committed;
+            let Some(position) = self
+                .shard
+                .position_after(before.0)
+                .await?
+                .filter(|_| is_overruled)
+            else {
+                return Ok(());
+            };
+            replica.cut(position).await?;
+        } else {
+            let fetched = async {
+                let wire = self.member.peers.connect(leader).await?;
+                replica.fetch_patch(&*wire).await
+            };
+            match fetched.await {
+                Ok(patch) => replica.apply_patch(patch).await?,
+                Err(error) => {
+                    tracing::warn!("cannot fetch a repaired range from member {leader}: {error}");
+                    return Ok(());
+                }
+            }
+        }
+        self.is_patched = true;
+        Ok(())
     }
 
     /// Closing the old shard has synced all that waited for it.
