@@ -7,7 +7,7 @@ from .application import ORDERED, PLAIN
 from .events import Event
 from .outage import Outage
 
-_LINE = "{:<14}{:<7}{:>13}{:>16}{:>16}{:>16}  {}"
+_LINE = "{:<16}{:<7}{:>13}{:>16}{:>16}{:>16}  {}"
 
 HEADING = "\n".join(
     (
