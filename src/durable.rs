@@ -56,6 +56,20 @@ pub fn save_without_backup(path: &Path, content: &[u8]) -> Result<(), SaveError>
     save_as(path, &[path], content)
 }
 
+/// It is renamed first, so that no part of it is ever seen under its name. It need not exist.
+pub fn remove_directory(path: &Path) -> io::Result<()> {
+    let aside = with_suffix(path, ".tmp");
+    if aside.try_exists()? {
+        fs::remove_dir_all(&aside)?;
+    }
+    if path.try_exists()? {
+        fs::rename(path, &aside)?;
+        File::open(directory_of(path))?.sync_all()?;
+        fs::remove_dir_all(&aside)?;
+    }
+    Ok(())
+}
+
 /// The content of a file that an operator names, which may be anything.
 pub fn read_up_to(path: &Path, bytes_max: usize) -> io::Result<Vec<u8>> {
     let mut content = Vec::new();

@@ -15,7 +15,7 @@ x-corestage: &corestage
   ulimits:
     memlock: { soft: -1, hard: -1 }
     nofile: { soft: 524288, hard: 524288 }
-  stop_grace_period: 90s
+  stop_grace_period: 130s
   restart: unless-stopped
 
 services:

@@ -62,9 +62,15 @@ async fn place(grpc: &Rc<Grpc>, stream: Transport, client: Forwarded, via: Optio
             None => pending().await,
         }
     };
-    let Some((leader, upstream)) = replication.find_leader(client, Instant::now()).await else {
+    let Some(onward) = replication.find_leader(client, Instant::now()).await else {
         let misplaced = or(released, misplaced(role));
         return connection::serve(grpc, stream, client, misplaced).await;
+    };
+    let leader = onward.leader;
+    let pass_on_release = async {
+        released.await;
+        replication.release_forwarded().await;
+        pending().await
     };
     // By then the leader has sent the client away, unless it hangs.
     let overdue = async {
@@ -78,7 +84,7 @@ async fn place(grpc: &Rc<Grpc>, stream: Transport, client: Forwarded, via: Optio
         }
     };
     let (from_client, to_client) = futures_lite::io::split(stream);
-    let (from_leader, to_leader) = futures_lite::io::split(upstream);
+    let (from_leader, to_leader) = futures_lite::io::split(onward.stream);
     let requests = async {
         drop(copy(from_client, to_leader).await);
         runtime::sleep(HAND_OVER_PATIENCE).await;
@@ -86,7 +92,7 @@ async fn place(grpc: &Rc<Grpc>, stream: Transport, client: Forwarded, via: Optio
     grpc.forwarded.update(|count| count + 1);
     or(
         async { drop(copy(from_leader, to_client).await) },
-        or(requests, overdue),
+        or(requests, or(overdue, pass_on_release)),
     )
     .await;
     grpc.forwarded.update(|count| count - 1);

@@ -73,13 +73,6 @@ pub async fn start(grpc: &Rc<Grpc>, listener: Listener, limit: ConnectionLimit) 
 
 /// Waits until the calls in flight are answered and every connection is closed. The broker must have begun to stop.
 pub async fn stop(grpc: &Grpc) {
-    let forwarded = grpc.router.ask_all(|it: &Rc<Grpc>| it.forwarded.get());
-    if forwarded.await.iter().any(|&count| count > 0) {
-        grpc.router
-            .service::<Replication>()
-            .release_forwarded()
-            .await;
-    }
     let ended = async |it: Rc<Grpc>| it.tasks.ended().await;
     grpc.router.call_all(ended).await;
 }

@@ -34,6 +34,7 @@ pub(super) const IN_FLIGHT_MAX: usize = 16_384;
 const CALLS_MAX: usize = 65_536;
 /// A shard may drop a charge without a word to this core.
 const READER_RECHECK: Duration = Duration::from_millis(50);
+const QUIET_TIME: Duration = Duration::from_millis(2);
 
 /// Unique in this process, across cores and for all time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -177,6 +178,19 @@ impl Connection {
         for answer in waiting.into_values() {
             answer(Err(CallError::Closed));
         }
+    }
+
+    /// Resolves when the peer waits for nothing but long polls, and has been silent for a moment.
+    pub async fn quiet(&self) {
+        while !self.is_closed() && (self.note_sweep() < 2 || self.in_flight() > 0) {
+            runtime::sleep(QUIET_TIME).await;
+        }
+    }
+
+    /// Reads no more, answers what is in flight, and ends with a reset.
+    pub fn reset(&self) {
+        self.resets.set(self.hops == 0);
+        self.advance(Phase::Draining);
     }
 
     pub fn unsent_bytes(&self) -> usize {

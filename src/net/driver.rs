@@ -223,7 +223,7 @@ impl<Stream: AsyncRead + AsyncWrite + Unpin> Driver<'_, Stream> {
         let finish = async {
             self.connection.settled().await;
             if self.connection.resets.get() {
-                return Ok(());
+                return self.flush().await;
             }
             self.end_output().await?;
             while let Some(Ok(1..)) =
@@ -273,6 +273,10 @@ impl<Stream: AsyncRead + AsyncWrite + Unpin> Driver<'_, Stream> {
             self.written_bytes.update(|count| count + bytes);
             self.connection.note_sent(bytes);
         }
+        self.flush().await
+    }
+
+    async fn flush(&self) -> io::Result<()> {
         poll_fn(|context| Pin::new(&mut *self.stream.borrow_mut()).poll_flush(context)).await
     }
 }

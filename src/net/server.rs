@@ -68,10 +68,12 @@ impl<S: Service> Server<S> {
         (peer, local): (SocketAddr, SocketAddr),
         hops: u8,
         permit: ConnectionPermit,
-    ) {
+    ) -> Option<Rc<Connection>> {
         let mut connection = Connection::new(peer, local, self.memory.clone());
         connection.hops = hops;
+        let id = connection.id();
         self.run(connection, permit, async |_| Some(stream));
+        self.connection(id)
     }
 
     fn run(

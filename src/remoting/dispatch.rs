@@ -50,11 +50,7 @@ impl Service for Remoting {
         if let Some(forwarder) = self.forwarders.borrow_mut().remove(&connection.id()) {
             forwarder.forget();
         }
-        let session = self.sessions.borrow_mut().remove(&connection.id());
-        if let Some(session) = session {
-            connection.reader().leave();
-            self.broker.close_session(&session.client);
-        }
+        self.end_session(connection);
     }
 }
 

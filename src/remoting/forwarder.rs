@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use corestage_shards::runtime;
 use corestage_shards::signal::{Semaphore, Signal};
 use futures_lite::future::or;
+use futures_util::future::join_all;
 
 use super::dispatch::answer;
 use super::table::{Handler, Place, Row};
@@ -98,10 +99,11 @@ impl Remoting {
         self.server().requests_in_flight() >= Rc::strong_count(&self.held)
     }
 
-    pub(super) fn end_forwarded_long_polls(&self) {
+    /// Ends each connection that is being forwarded. Behind a stable address its client is still busy, and loses a request that
+    /// crosses the reset. So each ends at a quiet moment of its own, if one comes.
+    pub(super) async fn end_forwarded(&self) {
         let forwarders = BTreeMap::from_iter(self.forwarders.borrow().clone());
-        let upstreams = forwarders.values().filter_map(|it| it.upstream());
-        upstreams.for_each(|it| it.end_long_polls());
+        join_all(forwarders.values().map(|it| it.end())).await;
     }
 
     fn serve_here(self: &Rc<Self>, request: Incoming) -> Flow {
@@ -181,14 +183,16 @@ impl Forwarder {
 
     fn send(&self, upstream: &Rc<Upstream>, request: Incoming) -> Flow {
         match request.row.place {
-            Place::Pull | Place::Pop if self.remoting.broker.is_stopping() => {
-                end_long_poll(request)
-            }
+            Place::Pull | Place::Pop if self.remoting.is_ending.get() => upstream.hold(request),
             // The member before is about to close this connection, and would drop what the pop had leased by then.
-            Place::Pop if self.connection.hops() > 0 => runtime::spawn(async move {
-                runtime::sleep(MISDIRECTED_PAUSE).await;
-                end_long_poll(request);
-            }),
+            Place::Pop
+                if self.connection.hops() > 0 && upstream.opened.elapsed() < HAND_OVER_PATIENCE =>
+            {
+                runtime::spawn(async move {
+                    runtime::sleep(MISDIRECTED_PAUSE).await;
+                    end_long_poll(request);
+                })
+            }
             _ => return upstream.send(request),
         }
         Flow::Continue
@@ -243,7 +247,7 @@ impl Forwarder {
             if self.is_current(old) && self.is_in_use() {
                 return Some(old.clone());
             }
-            unanswered = old.close().await;
+            unanswered = old.close(&self.remoting.router.service()).await;
             self.upstream.take();
         }
         let new = match is_wanted || !unanswered.is_empty() {
@@ -276,8 +280,7 @@ impl Forwarder {
         let found = replication.find_leader(client, waiting_since).await;
         let has_failed = found.is_none() && self.serving() != Serving::Here;
         self.waiting_since.set(has_failed.then_some(waiting_since));
-        let (leader, stream) = found?;
-        let upstream = Upstream::open(remoting, connection, leader, stream);
+        let upstream = Upstream::open(remoting, connection, found?);
         self.upstream.replace(Some(upstream.clone()));
         self.changed.notify();
         let heartbeat = self.heartbeat.borrow().clone();
@@ -314,9 +317,25 @@ impl Forwarder {
         // A client may send its last requests and hang up at once.
         self.changed.until(|| self.is_forgotten.get()).await;
         let _turn = self.turn.acquire().await;
+        // A request that was served here after the close has made one anew.
+        self.remoting.end_session(&self.connection);
         if let Some(upstream) = self.upstream.take() {
-            runtime::timeout(HAND_OVER_PATIENCE, upstream.connection().flushed()).await;
-            upstream.connection().close();
+            upstream.finish().await;
+        }
+    }
+
+    async fn end(&self) {
+        let quiet = async {
+            // Only the leader can end a pop, since it may be leasing messages for it just now.
+            if let Some(upstream) = self.upstream() {
+                upstream.pops_answered().await;
+                self.connection.quiet().await;
+            }
+        };
+        runtime::timeout(HAND_OVER_PATIENCE, quiet).await;
+        if let Some(upstream) = self.upstream() {
+            upstream.end_long_polls();
+            self.connection.reset();
         }
     }
 

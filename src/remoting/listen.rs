@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use corestage_shards::runtime::{self, CoreId};
+use futures_lite::future::{or, zip};
 
 use super::Remoting;
 use crate::config::{BrokerConfig, Part};
@@ -47,12 +48,18 @@ pub async fn start(remoting: &Rc<Remoting>, listeners: Listeners, limit: &Connec
 /// A Raft member's clients can go on at once elsewhere. It ends their connections with a reset, since the 4.9 client would
 /// wait out whatever it had sent on one that is closed in order.
 pub async fn stop_reading(remoting: &Remoting) {
+    let (router, replication) = (&remoting.router, remoting.router.service::<Replication>());
+    router
+        .ask_all(|it: &Rc<Remoting>| it.is_ending.set(true))
+        .await;
+    let end_here = async |it: Rc<Remoting>| it.end_forwarded().await;
+    zip(replication.release_forwarded(), router.call_all(end_here)).await;
     let stop_here = |it: &Rc<Remoting>| {
         it.router.service::<Replication>().refuse_forwarded();
         it.server()
             .stop_reading(it.router.role.part == Part::Member);
     };
-    remoting.router.ask_all(stop_here).await;
+    router.ask_all(stop_here).await;
 }
 
 /// Answers what is in flight and closes every connection. The broker must have begun to stop.
@@ -70,7 +77,6 @@ async fn drain_here(remoting: Rc<Remoting>) {
         }
     };
     runtime::timeout(RELEASE_TIMEOUT, answered).await;
-    remoting.end_forwarded_long_polls();
     remoting.server().drain(DRAIN_TIMEOUT).await;
 }
 
@@ -94,23 +100,7 @@ fn start_here(remoting: &Rc<Remoting>, limit: ConnectionLimit) {
         )
     });
     let own = remoting.clone();
-    let serve = move |Arrival {
-                          stream,
-                          forwarded,
-                          permit,
-                          ..
-                      }| {
-        let local = match forwarded.port {
-            ClientPort::Vip => config.vip_listen_addr(),
-            _ => config.listen_addr(),
-        };
-        own.server().serve_forwarded(
-            stream,
-            (forwarded.client, local),
-            forwarded.hops.max(1),
-            permit,
-        );
-    };
+    let serve = move |arrival| runtime::spawn(serve_forwarded(own.clone(), arrival));
     let replication = remoting.router.service::<Replication>();
     replication.take_forwarded(&[ClientPort::Remoting, ClientPort::Vip], limit, serve);
     let own = remoting.clone();
@@ -122,6 +112,28 @@ fn start_here(remoting: &Rc<Remoting>, limit: ConnectionLimit) {
         waiting_queries: watched.bulky_answers.waiting() as u64,
         queries_max: super::BULKY_ANSWERS_MAX,
     });
+}
+
+async fn serve_forwarded(remoting: Rc<Remoting>, arrival: Arrival) {
+    let (config, forwarded) = (remoting.router.config(), arrival.forwarded);
+    let local = match forwarded.port {
+        ClientPort::Vip => config.vip_listen_addr(),
+        _ => config.listen_addr(),
+    };
+    let (ends, hops) = ((forwarded.client, local), forwarded.hops.max(1));
+    let Some(connection) =
+        remoting
+            .server()
+            .serve_forwarded(arrival.stream, ends, hops, arrival.permit)
+    else {
+        return;
+    };
+    let released = async {
+        let replication = remoting.router.service::<Replication>();
+        replication.released(arrival.via).await;
+        remoting.session(&connection).client.send_away();
+    };
+    or(connection.closed(), released).await;
 }
 
 /// Hands new connections to the cores in turn.

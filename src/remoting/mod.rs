@@ -28,7 +28,7 @@ mod topics;
 mod transactions;
 mod upstream;
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 
 use corestage_shards::signal::Semaphore;
@@ -65,6 +65,8 @@ pub struct Remoting {
     upstreams: Rc<()>,
     /// One clone for each request that waits for a leader.
     held: Rc<()>,
+    /// The forwarded connections are about to end.
+    is_ending: Cell<bool>,
     /// For the leaders' answers. Those must never wait for the requests that wait for them.
     upstream_memory: Rc<Memory>,
     bulky_answers: Semaphore,
@@ -85,6 +87,7 @@ impl Remoting {
             forwarders: RefCell::default(),
             upstreams: Rc::default(),
             held: Rc::default(),
+            is_ending: Cell::new(false),
             upstream_memory: Memory::new(UPSTREAM_BYTES),
             bulky_answers: Semaphore::new(BULKY_ANSWERS_MAX),
             long_requests: Semaphore::new(LONG_REQUESTS_MAX),

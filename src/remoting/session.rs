@@ -50,6 +50,14 @@ impl Remoting {
             .or_insert_with(new)
             .clone()
     }
+
+    pub(super) fn end_session(&self, connection: &Connection) {
+        let session = self.sessions.borrow_mut().remove(&connection.id());
+        if let Some(session) = session {
+            connection.reader().leave();
+            self.broker.close_session(&session.client);
+        }
+    }
 }
 
 impl Session {

@@ -3,20 +3,20 @@
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use corestage_shards::replica::MemberId;
 use corestage_shards::runtime;
 use corestage_shards::signal::Signal;
+use futures_lite::future::or;
 
 use super::forwarder::Incoming;
 use super::table::Place;
 use super::{Remoting, pop, pull};
 use crate::model::ErrorKind;
-use crate::net::{Client, Connection, Flow, Responder, SMALL_BYTES, Service};
+use crate::net::{Client, Connection, ConnectionPermit, Flow, Responder, SMALL_BYTES, Service};
 use crate::protocol::{Frame, Refusal, Request, RequestCode, Response};
-use crate::replication::HAND_OVER_PATIENCE;
-use crate::tls::Transport;
+use crate::replication::{HAND_OVER_PATIENCE, HOLD_MAX, Onward, Replication};
 
 /// With this much on its way to the leader, the client is not read.
 const UNSENT_BYTES_MAX: usize = 256 << 10;
@@ -25,13 +25,15 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub(super) struct Upstream {
     pub leader: MemberId,
+    pub opened: Instant,
     to_client: Rc<Connection>,
     to_leader: OnceCell<Client>,
     /// By the client's number, and then by the order of sending, since a client may repeat a number.
     pending: RefCell<BTreeMap<(i32, u64), Pending>>,
+    held: RefCell<Vec<Pending>>,
     sent: Cell<u64>,
     answered: Signal,
-    _counted: Rc<()>,
+    _counted: (Rc<()>, ConnectionPermit),
 }
 
 /// A request that the leader has yet to answer, by what becomes of it if the leader never does.
@@ -45,20 +47,17 @@ enum Pending {
 }
 
 impl Upstream {
-    pub fn open(
-        remoting: &Remoting,
-        to_client: &Rc<Connection>,
-        leader: MemberId,
-        stream: Transport,
-    ) -> Rc<Self> {
+    pub fn open(remoting: &Remoting, to_client: &Rc<Connection>, onward: Onward) -> Rc<Self> {
         let upstream = Rc::new(Self {
-            leader,
+            leader: onward.leader,
+            opened: Instant::now(),
             to_client: to_client.clone(),
             to_leader: OnceCell::new(),
             pending: RefCell::default(),
+            held: RefCell::default(),
             sent: Cell::new(0),
             answered: Signal::default(),
-            _counted: remoting.upstreams.clone(),
+            _counted: (remoting.upstreams.clone(), onward.permit),
         });
         let (ends, memory) = (
             (to_client.peer(), to_client.local()),
@@ -66,7 +65,7 @@ impl Upstream {
         );
         upstream
             .to_leader
-            .get_or_init(|| Client::over(stream, ends, memory, upstream.clone()));
+            .get_or_init(|| Client::over(onward.stream, ends, memory, upstream.clone()));
         upstream
     }
 
@@ -90,21 +89,51 @@ impl Upstream {
     pub async fn replay(&self, heartbeat: &Frame) {
         let opaque = self.pass_on(heartbeat);
         self.pending.borrow_mut().insert(opaque, Pending::Replayed);
-        self.settle(|it| !matches!(it, Pending::Replayed)).await;
+        let known = self.settled(|it| !matches!(it, Pending::Replayed));
+        runtime::timeout(HAND_OVER_PATIENCE, known).await;
+    }
+
+    pub async fn pops_answered(&self) {
+        self.settled(|it| !matches!(it, Pending::Pop(..))).await;
+    }
+
+    /// Closes the connection of a client that has gone, once the leader has taken its last requests.
+    pub async fn finish(&self) {
+        let taken = self.settled(|it| matches!(it, Pending::Pull(..) | Pending::Pop(..)));
+        runtime::timeout(HOLD_MAX, taken).await;
+        self.connection().close();
+    }
+
+    /// Keeps a long poll from the leader, until it is ended.
+    pub fn hold(&self, poll: Incoming) {
+        self.held.borrow_mut().push(Pending::of(poll));
     }
 
     /// Has the clients of the long polls ask again.
     pub fn end_long_polls(&self) {
+        self.held
+            .take()
+            .into_iter()
+            .for_each(|it| drop(it.give_up()));
         let is_poll = |_: &_, it: &mut Pending| matches!(it, Pending::Pull(..) | Pending::Pop(..));
         let polls = Vec::from_iter(self.pending.borrow_mut().extract_if(.., is_poll));
         polls.into_iter().for_each(|(_, poll)| drop(poll.give_up()));
     }
 
     /// Closes the connection once a former leader has answered what it has. Gives what is to be sent again, in order.
-    pub async fn close(&self) -> Vec<Incoming> {
+    pub async fn close(&self, replication: &Rc<Replication>) -> Vec<Incoming> {
+        // One that is alive may be holding a send, and would pass it on after the client's next.
+        let given_up = async {
+            let half = HAND_OVER_PATIENCE / 2;
+            runtime::sleep(half).await;
+            if runtime::timeout(half, replication.is_answering(self.leader)).await == Some(true) {
+                runtime::sleep(HOLD_MAX).await;
+            }
+        };
         // Only a pull can stay parked there.
-        self.settle(|it| matches!(it, Pending::Pull(..))).await;
+        or(self.settled(|it| matches!(it, Pending::Pull(..))), given_up).await;
         self.connection().close();
+        self.end_long_polls();
         let mut pending = Vec::from_iter(self.pending.take());
         pending.sort_by_key(|((_, order), _)| *order);
         Vec::from_iter(pending.into_iter().filter_map(|(_, it)| it.give_up()))
@@ -116,10 +145,10 @@ impl Upstream {
         (request.opaque(), self.sent.replace(self.sent.get() + 1))
     }
 
-    async fn settle(&self, may_stay: fn(&Pending) -> bool) {
+    async fn settled(&self, may_stay: fn(&Pending) -> bool) {
         let is_settled =
             || self.connection().is_closed() || self.pending.borrow().values().all(may_stay);
-        runtime::timeout(HAND_OVER_PATIENCE, self.answered.until(is_settled)).await;
+        self.answered.until(is_settled).await;
     }
 }
 

@@ -86,6 +86,7 @@ async fn receive(replication: &Rc<Replication>, caller: &Caller) -> Result<(), H
     match (theirs.purpose, replication.shard(caller.shard)) {
         (Purpose::Forward(forwarded), _) => replication.take_in(stream, forwarded, peer).await?,
         (Purpose::Release, _) => replication.release(peer).await,
+        (Purpose::Probe, _) => {}
         (Purpose::Replicate, Some(shard)) => {
             let link = Link::new(stream, Part::Member);
             peers::exchange(replication, &shard, peer, theirs.format()?, link).await;

@@ -7,6 +7,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -26,7 +27,7 @@ use crate::router::Serving;
 use crate::tls::Transport;
 
 /// How long a request is held while there is no leader to be had. Clients give it 3 s.
-pub(super) const HOLD_MAX: Duration = Duration::from_millis(2500);
+pub const HOLD_MAX: Duration = Duration::from_millis(2500);
 /// How long a former leader has to answer what it was sent, before it counts as hung.
 pub const HAND_OVER_PATIENCE: Duration = Duration::from_secs(1);
 /// What such a connection calls its shard. It may go to any core.
@@ -60,6 +61,14 @@ pub struct Arrival {
     pub stream: Transport,
     pub forwarded: Forwarded,
     pub via: MemberId,
+    pub permit: ConnectionPermit,
+}
+
+/// A client's connection to the leader.
+pub struct Onward {
+    pub leader: MemberId,
+    pub stream: Transport,
+    /// It takes a descriptor, as the client's own does.
     pub permit: ConnectionPermit,
 }
 
@@ -102,11 +111,7 @@ impl Replication {
     /// Connects to the leader, and waits for one if need be. `None` if this member leads, or must answer as best it can.
     ///
     /// The hold counts from `waiting_since`, so that the requests behind a held one are not held as long again.
-    pub async fn find_leader(
-        &self,
-        client: Forwarded,
-        waiting_since: Instant,
-    ) -> Option<(MemberId, Transport)> {
+    pub async fn find_leader(&self, client: Forwarded, waiting_since: Instant) -> Option<Onward> {
         let role = &self.router.role;
         loop {
             let serving = role.serving();
@@ -125,7 +130,7 @@ impl Replication {
                     )
                     .await
                     {
-                        Some(Ok(stream)) => return Some((leader, stream)),
+                        Some(Ok(onward)) => return Some(onward),
                         Some(Err(error)) => self
                             .warnings
                             .warn(format!("cannot forward a client to the leader: {error}")),
@@ -146,7 +151,13 @@ impl Replication {
         }
     }
 
-    /// Asks the leader to send away the clients whose connections this member forwards whole.
+    pub async fn is_answering(&self, member: MemberId) -> bool {
+        let contacts = self.contacts();
+        let dial = contacts.dial_member(member, ANY_SHARD, Purpose::Probe);
+        dial.await.is_ok()
+    }
+
+    /// Asks the leader to end the pops of the clients that this member forwards, and to send away those of gRPC.
     pub async fn release_forwarded(&self) {
         if let Serving::Leader(leader) = self.router.role.serving() {
             let contacts = self.contacts();
@@ -166,7 +177,9 @@ impl Replication {
         &self,
         leader: MemberId,
         client: Forwarded,
-    ) -> Result<Transport, HandshakeError> {
+    ) -> Result<Onward, HandshakeError> {
+        let permit = ConnectionLimit::new(usize::MAX, self.router.shard_count).admit();
+        let permit = permit.ok_or_else(|| io::Error::from(rustix::io::Errno::MFILE))?;
         let purpose = Purpose::Forward(Forwarded {
             hops: client.hops + 1,
             ..client
@@ -177,11 +190,26 @@ impl Replication {
             .await?;
         let refused = |_| {
             HandshakeError::Refused(
-                "it is stopping, has too many connections, or has that port closed".to_owned(),
+                "it no longer leads, is stopping, has too many connections, or has that port closed".to_owned(),
             )
         };
         stream.read_exact(&mut [0]).await.map_err(refused)?;
-        Ok(stream)
+        Ok(Onward {
+            leader,
+            stream,
+            permit,
+        })
+    }
+
+    /// A member cuts a gRPC connection when it learns of another leader, so only the leader may take one. Nobody tells a
+    /// member that was removed who leads.
+    async fn may_take_whole(&self, via: MemberId) -> bool {
+        let role = &self.router.role;
+        if let nowhere @ Serving::Nowhere(_) = role.serving() {
+            runtime::timeout(HOLD_MAX, role.serving_leaves(nowhere)).await;
+        }
+        let contacts = self.contacts();
+        role.serving() == Serving::Here || contacts.members.iter().any(|it| it.has_removed(via))
     }
 
     pub(super) async fn take_in(
@@ -190,6 +218,9 @@ impl Replication {
         forwarded: Forwarded,
         via: MemberId,
     ) -> Result<(), HandshakeError> {
+        if forwarded.port == ClientPort::Grpc && !self.may_take_whole(via).await {
+            return Ok(());
+        }
         let front_ends = &self.front_ends;
         let is_it =
             |it: &&FrontEnd| it.ports.contains(&forwarded.port) && !front_ends.is_closed.get();

@@ -83,8 +83,10 @@ pub(super) enum Purpose {
     Fetch,
     /// A client's requests.
     Forward(Forwarded),
-    /// Nothing. The caller is stopping, and the clients whose connections it forwards whole should go elsewhere.
+    /// Nothing. The caller is stopping, and the clients that it forwards should go elsewhere.
     Release,
+    /// Nothing. The caller wants to know whether this member still answers.
+    Probe,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -57,7 +57,10 @@ impl Publisher {
                 .all(|it| it.members.is_voter(listing.id));
         }
         control.set_wanted(Arc::new(wanted));
-        if self.published.replace(committed.clone()).as_ref() == Some(committed) {
+        // Until each shard has taken that step too, it may need this member in order to take it.
+        let is_removed_from = |it: &MemberStatus| it.members.has_removed(self.saved.number);
+        let is_needed = is_removed_from(&leaders.control) && !leaders.logs().all(is_removed_from);
+        if is_needed || self.published.replace(committed.clone()).as_ref() == Some(committed) {
             return;
         }
         let members = Arc::new(with_configured_addresses((**committed).clone(), &config));
@@ -188,7 +191,12 @@ impl Group {
         let id = self.find(name)?.id;
         let is_up = |it| it == self.own || self.leaders.is_in_step(it);
         let rest = self.members().without(id);
-        if !rest.has_majority(is_up) {
+        // A learner may vote in some of the logs already.
+        let mut rests = self
+            .leaders
+            .logs()
+            .map(|log| (*log.members).clone().without(id));
+        if let Some(rest) = rests.find(|it| !it.has_majority(is_up)) {
             let behind = rest.list.iter().filter(|it| it.is_voter && !is_up(it.id));
             let cause = match Vec::from_iter(behind.map(|it| it.name.as_str())).join(", ") {
                 names if names.is_empty() => "it is the only one that votes".to_owned(),

@@ -51,7 +51,7 @@ pub use self::contacts::Contacts;
 use self::control_log::ControlLog;
 pub use self::entry::Entry;
 pub use self::fitness::HUNG_DISK;
-pub use self::forwarding::{Arrival, ClientPort, Forwarded, HAND_OVER_PATIENCE};
+pub use self::forwarding::{Arrival, ClientPort, Forwarded, HAND_OVER_PATIENCE, HOLD_MAX, Onward};
 pub use self::leaving::{hand_over, keep_forwarding};
 use self::listener::Caller;
 use self::master_elector::MasterElector;

@@ -3,11 +3,12 @@
 //! | It holds | The others hold | Then |
 //! |---|---|---|
 //! | nothing, or a slave's copy | a group's store | it joins, as soon as that group lists its name |
-//! | nothing | nothing | the first in the list founds the group, and all vote |
+//! | nothing | nothing | the first in the list founds the group, and all vote; unless a member that is not in the list calls |
 //! | a master's store | nothing, or slaves' copies | it founds the group as its only voter, so that it serves at once |
 //! | a master's store | any other store | it is refused |
 
 use std::cell::Cell;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -30,6 +31,8 @@ use crate::warnings::RepeatedWarnings;
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// Peers that are started together need this long to find each other, and get no warning for it.
 const QUIET_START: Duration = Duration::from_secs(2);
+/// The members of an existing group call each other at least once a second.
+const CALL_PATIENCE: Duration = Duration::from_millis(2500);
 
 #[derive(Clone)]
 pub(super) struct Survey {
@@ -46,12 +49,17 @@ type Found = (Option<SharedStore>, Members);
 impl Survey {
     /// It answers the others meanwhile, and ends only with a group that lists this member.
     pub async fn run(&self, listener: runtime::Listener) -> Result<Found, ReplicationError> {
-        let own = self.clone();
+        let last_call = Rc::new(Cell::new(None));
+        let (own, called) = (self.clone(), last_call.clone());
         let on_call = move |caller: Caller| {
-            let own = own.clone();
+            let (own, called) = (own.clone(), called.clone());
             // The caller reports what goes wrong.
             runtime::spawn(async move {
-                drop(handshake::answer(&own.config, &own.security, &own.identity(), &caller).await)
+                let ours = own.identity();
+                let answered = handshake::answer(&own.config, &own.security, &ours, &caller).await;
+                if answered.is_ok_and(|(_, theirs)| theirs.store().is_ok()) {
+                    called.set(Some(caller.ip));
+                }
             });
         };
         let answer = async {
@@ -63,10 +71,19 @@ impl Survey {
         };
         let ask = async {
             let waiter = Waiter::new();
+            if self.holding == Holding::Nothing && self.config.members().count() == 1 {
+                runtime::sleep(CALL_PATIENCE).await;
+            }
             loop {
-                match self.ask_all().await? {
-                    Ok(found) => return Ok(found),
-                    Err(cause) => waiter.wait("the other members", &cause).await,
+                match (self.ask_all().await?, last_call.get()) {
+                    (Ok((None, _)), Some(ip)) if self.holding == Holding::Nothing => {
+                        let cause = format!(
+                            "a member at {ip} calls from a group that exists already; name that member in dLegerPeers"
+                        );
+                        waiter.wait("the other members", &cause).await;
+                    }
+                    (Ok(found), _) => return Ok(found),
+                    (Err(cause), _) => waiter.wait("the other members", &cause).await,
                 }
             }
         };

@@ -224,3 +224,26 @@ fn one_command_recovers_from_a_lost_majority() {
         User::of(&group.members[0]).retained(0) == held
     });
 }
+
+#[test]
+fn a_sole_founder_with_a_new_disk_founds_no_second_group() {
+    let mut group = Group::new(|node| node);
+    group.members.truncate(1);
+    let own = group.item(0);
+    group.members[0].configure("dLegerPeers", &own);
+    group.members[0].restart();
+    for _ in 0..2 {
+        let item = group.start_newcomer(0);
+        group.member(&["add", &item]).unwrap();
+    }
+    group.send("first");
+    group.members[0].kill();
+    empty_disk(&group.members[0]);
+    group.members[0].spawn_again();
+    group.members[0].wait_for_log("name that member in dLegerPeers");
+    group.members[0].kill();
+    let peers = format!("{own};{}", group.item(1));
+    group.members[0].configure("dLegerPeers", peers);
+    group.members[0].restart();
+    group.assert_all_hold(&["first"]);
+}

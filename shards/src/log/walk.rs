@@ -31,8 +31,9 @@ impl Walk {
     /// Goes on by about one read. False if the next frame is damaged or cannot be read, twice.
     pub async fn step(&mut self) -> Result<bool> {
         let start = self.link.end;
-        for _ in 0..2 {
-            let mut bytes = self.read(start, TRANSFER_BYTES).await?;
+        // A bad sector fails the whole read, so the second try reads no further than the next frame.
+        for count in [TRANSFER_BYTES, HEADER_BYTES] {
+            let mut bytes = self.read(start, count).await?;
             if let Some(large) = Header::verify(self.salt, start, &bytes)
                 && large.bytes as usize > bytes.len()
             {

@@ -51,7 +51,7 @@ impl Replica {
             turn,
         };
         loop {
-            let opened = Self::open(env.clone(), config.clone()).await;
+            let opened = Self::open_for_member(env.clone(), config.clone()).await;
             let Err(error @ ShardError::Corrupt { path, at }) = &opened else {
                 return opened;
             };
@@ -77,6 +77,15 @@ impl Replica {
                     env.clock.sleep(CHECK_PERIOD).await;
                 }
             }
+        }
+    }
+
+    /// A member also needs its oldest frame in order to start.
+    async fn open_for_member(env: Env, config: ShardConfig) -> Result<Rc<Self>> {
+        let replica = Self::open(env, config).await?;
+        match replica.shard().first_link().await {
+            Ok(_) => Ok(replica),
+            Err(error) => replica.close().await.and(Err(error)),
         }
     }
 

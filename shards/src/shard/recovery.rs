@@ -117,6 +117,12 @@ pub(super) async fn recover(
     };
     let scanned = segments.replay(link, synced, &mut state).await?;
     link = scanned.link;
+    if config.role == Role::Member && segments.repairs.first_touched(link.end).is_some() {
+        // Sound frames may come to lie there.
+        let kept = segments.repairs.within(&(LogPosition(0)..link.end));
+        kept.save(&directory, salt).await?;
+        return Box::pin(recover(env, supervisor, config)).await;
+    }
     if checkpoint.is_none() && link.end > LogPosition(HEADER_BYTES as u64) {
         tracing::warn!(
             "{} has no intact checkpoint, so damage in its last segment would pass for a torn tail",

@@ -377,7 +377,7 @@ async fn lead(
     zip(registration.stop(), forwarding).await;
     remoting::stop_reading(&remoting).await;
     broker.begin_stop().await;
-    remoting::stop(&remoting).await;
+    zip(replication.release_forwarded(), remoting::stop(&remoting)).await;
     grpc::stop(&router.service::<Grpc>()).await;
     broker.stopped().await;
     let left = replication::stop(&replication).await;

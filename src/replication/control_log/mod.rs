@@ -31,6 +31,7 @@ use super::slaves::{Choice, ConfirmingSlave};
 use super::{CONTROL_SHARD, ReplicatedShard, ReplicationError};
 use crate::clients::{ConsumerNews, SavedFilters};
 use crate::config::{BrokerConfig, Part};
+use crate::durable;
 use crate::metadata::{Change, ChangeLog, MetadataError, Writing};
 use crate::replication::Replication;
 
@@ -78,13 +79,10 @@ fn segment_bytes(config: &BrokerConfig) -> u64 {
     config.segment_bytes().min(SEGMENT_BYTES_MAX)
 }
 
-/// The log must not be open. It blocks.
+/// The log must not be open. It blocks. After a crash, the log is either whole or gone.
 pub(super) fn remove(config: &BrokerConfig) -> Result<(), ReplicationError> {
     let path = directory(config);
-    match std::fs::remove_dir_all(&path) {
-        Err(source) if path.exists() => Err(ReplicationError::Directory { path, source }),
-        _ => Ok(()),
-    }
+    durable::remove_directory(&path).map_err(|source| ReplicationError::Directory { path, source })
 }
 
 /// Makes sure that a master's log is open and tells everything.

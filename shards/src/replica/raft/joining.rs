@@ -48,13 +48,15 @@ pub(super) fn latest_members(member: &Member) -> Members {
 pub(super) async fn join(member: &Member) -> Result<Vote> {
     let shard = member.replica.shard();
     let (own, reports) = (shard.log.link(), inquire(member).await?);
-    let is_continued = own.end == shard.log_start() || reports.iter().any(|it| it.has_yours);
+    // Two slaves must not vouch for each other's frames.
+    let vouches = |(&peer, it): (&MemberId, &Report)| it.has_yours && it.members.is_voter(peer);
+    let is_continued = own.end == shard.log_start() || reports.iter().any(vouches);
     if member.config.past == Past::Slave && !is_continued {
         let path = shard.directory().to_owned();
         return Err(ShardError::Diverged { path, at: own.end });
     }
     let promised = reports
-        .iter()
+        .values()
         .filter(|_| member.config.past != Past::Nothing);
     let terms = promised.clone().map(|it| it.term.max(it.last.term));
     let (term, logs) = (
@@ -70,7 +72,7 @@ pub(super) async fn join(member: &Member) -> Result<Vote> {
     Ok(vote)
 }
 
-async fn inquire(member: &Member) -> Result<Vec<Report>> {
+async fn inquire(member: &Member) -> Result<BTreeMap<MemberId, Report>> {
     let (clock, mut reports) = (&member.replica.env.clock, BTreeMap::new());
     let own = member.replica.shard().log.link();
     for round in 1.. {
@@ -104,7 +106,7 @@ async fn inquire(member: &Member) -> Result<Vec<Report>> {
             return Err(AppendError::Stopping.into());
         }
     }
-    Ok(reports.into_values().collect())
+    Ok(reports)
 }
 
 /// Whom to ask next. `None` once this member knows enough.

@@ -12,7 +12,7 @@ use crate::damage::segments;
 use crate::plan::{SHARD, STORE};
 use crate::world::World;
 
-const SEEDS: u64 = 24;
+const SEEDS: u64 = 48;
 
 fn filled(seed: u64, is_raft: bool) -> Rc<Group> {
     let group = Group::start(&World::new(seed, false), 3, is_raft, |config| ShardConfig {
@@ -86,7 +86,7 @@ fn a_member_heals_its_damage_while_it_runs_and_as_it_starts() {
             node.kill();
         }
         let segment = if is_stopped {
-            count - 1 - group.world.below(2)
+            group.world.pick(&[0, count - 2, count - 1])
         } else {
             group.world.below(count - 1)
         };
