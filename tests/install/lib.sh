@@ -69,6 +69,20 @@ need() {
   fi
 }
 
+# need_conda NAME=VERSION...: puts these programs from conda-forge on the PATH. Each is a Go program that needs no other.
+need_conda() {
+  local IFS=+
+  local prefix=$output/conda/${*//=/-}
+  if [[ ! -d $prefix/bin ]]; then
+    type -P micromamba >/dev/null || fail "install micromamba, so that this script can install $*"
+    micromamba create --yes --quiet --no-deps --prefix "$prefix" --override-channels --channel conda-forge "$@" >/dev/null
+  fi
+  PATH=$prefix/bin:$PATH
+}
+
+# isolated COMMAND...: with its own network, mounts and processes, which all end with it.
+isolated() { PATH=$PATH:/usr/sbin unshare --net --mount-proc --pid --fork --kill-child "$@"; }
+
 # enter ROOT [BWRAP_OPTION...] COMMAND...: with no network but its own loopback. Its processes end with it.
 enter() {
   bwrap --bind "$1" / --proc /proc --dev /dev --ro-bind /sys /sys --unshare-net --unshare-pid --die-with-parent \
@@ -95,9 +109,22 @@ add_scripts() {
   install -D -t "$1/test" "$tests"/{lib.sh,first-steps,package} "$repository/README.md"
 }
 
-# add_tests ROOT CORESTAGE: puts the scripts and two revisions of the package in ROOT/test.
+# add_first_release ROOT: a package with nothing but the conffile that an upgrade must take over.
+add_first_release() {
+  local tree=$1/test/first-release
+  install -d -m 0755 "$tree"/{DEBIAN,etc/corestage}
+  printf '%s\n' 'brokerName = broker-a' 'namesrvAddr = 127.0.0.1:9876' 'storePathRootDir = /var/lib/corestage/store' \
+    >"$tree/etc/corestage/broker.conf"
+  echo /etc/corestage/broker.conf >"$tree/DEBIAN/conffiles"
+  printf '%s\n' 'Package: corestage' 'Version: 0.1.0-0' 'Architecture: all' 'Maintainer: nobody' 'Description: old' \
+    >"$tree/DEBIAN/control"
+  dpkg-deb --build "$tree" >/dev/null
+}
+
+# add_tests ROOT CORESTAGE: puts the scripts and three versions of the package in ROOT/test.
 add_tests() {
   add_scripts "$1"
+  add_first_release "$1"
   for revision in 1 2; do
     DPKG_DEB_COMPRESSOR_TYPE=none DEB_REVISION=$revision "$repository/packaging/deb/build" "$2" "$1/test" >/dev/null
   done
