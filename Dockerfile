@@ -12,16 +12,21 @@ RUN groupadd --gid 10911 corestage \
     && install -d -o corestage -g corestage -m 0750 /var/lib/corestage
 COPY --from=build /out/bin/corestage /usr/local/bin/corestage
 COPY packaging/docker/healthcheck /usr/local/bin/corestage-healthcheck
-COPY packaging/etc/ packaging/docker/serve.conf /etc/corestage/
+COPY packaging/etc/namesrv.conf packaging/docker/broker.conf packaging/docker/serve.conf /etc/corestage/
+# For backups to an object store over HTTPS.
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/ca-certificates.crt
 COPY LICENSE /usr/share/doc/corestage/
 
 # A number, so that Kubernetes can tell that it is not root.
 USER 10911:10911
 ENV HOME=/var/lib/corestage
+# The address that clients are told to dial. This one suits a client on the host, through a published port.
+ENV CORESTAGE_IP=127.0.0.1
 WORKDIR /var/lib/corestage
 VOLUME /var/lib/corestage
 # The name server; the broker's VIP, client and replication ports; gRPC; monitoring.
 EXPOSE 9876 10909 10911 10912 8081 5557
 HEALTHCHECK --interval=10s --timeout=15s --start-period=30s CMD ["corestage-healthcheck"]
 ENTRYPOINT ["corestage"]
-CMD ["serve", "-c", "/etc/corestage/serve.conf"]
+# Corestage itself replaces the variable.
+CMD ["serve", "-c", "/etc/corestage/serve.conf", "--set", "brokerIP1=${CORESTAGE_IP}"]

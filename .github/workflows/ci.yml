@@ -31,6 +31,9 @@ jobs:
       - uses: actions/setup-node@v4
         with:
           node-version: 20
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
       - name: Install the other toolchains
         run: |
           git config --global --add safe.directory "$GITHUB_WORKSPACE"

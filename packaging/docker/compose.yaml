@@ -1,4 +1,4 @@
-# A name server and a broker:  docker compose -f packaging/docker/compose.yaml up
+# A name server and a broker:  docker compose up
 # CORESTAGE_IP is the host's address that the ports are published on, and that clients are told to dial.
 # The console shows message bodies and is closed. CORESTAGE_OPEN_CONSOLE=true opens it, with no login, to the
 # host at 127.0.0.1:5557 and to whatever else reaches the container.
@@ -21,8 +21,14 @@ x-corestage: &corestage
 services:
   namesrv:
     <<: *corestage
-    command: [namesrv, -c, /etc/corestage/namesrv.conf, --set, metricsPromExporterPort=5557]
-    ports: ["${CORESTAGE_IP:-127.0.0.1}:9876:9876"]
+    command:
+      - namesrv
+      - --config=/etc/corestage/namesrv.conf
+      - --set=metricsPromExporterHost=0.0.0.0
+      - --set=metricsPromExporterPort=5557
+    ports:
+      - "${CORESTAGE_IP:-127.0.0.1}:9876:9876"
+      - "127.0.0.1:5558:5557"
     volumes: ["namesrv:/var/lib/corestage"]
 
   broker:
@@ -34,6 +40,7 @@ services:
       - --set=namesrvAddr=namesrv:9876
       - --set=grpcServerPort=8081
       - --set=metricsPromExporterHost=0.0.0.0
+      - --set=diskMinFreeBytes=1073741824
       - --set=consoleAllowAnonymous=${CORESTAGE_OPEN_CONSOLE:-false}
     environment:
       # For `docker compose exec broker corestage ...`.
