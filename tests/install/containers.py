@@ -14,6 +14,7 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -145,10 +146,13 @@ class Spec:
 
 
 class Engine:
-    def __init__(self, corestage: Path, scratch: Path) -> None:
+    def __init__(self, corestage: Path, disk: Path) -> None:
         check(os.getpid() == 1, "start this through its script, which isolates it")
         os.umask(0o022)
-        self.scratch = scratch
+        run("mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", "/run")
+        # Only stores need a disk, for O_DIRECT.
+        self.disk = disk
+        self.scratch = scratch = Path("/run") / disk.name
         self.image = Image(corestage, scratch / "image")
         self.hosts_file = scratch / "hosts"
         self.hosts_file.touch()
@@ -156,7 +160,6 @@ class Engine:
         self._numbers = itertools.count(2)
         self._names = ""
         self.is_closing = False
-        run("mount", "-t", "tmpfs", "tmpfs", "/run")
         bridge = f"link add br0 type bridge\naddr add {GATEWAY}/24 dev br0\nlink set br0 up"
         # Without an address of its own, a bridge takes that of a port, which may go away.
         run("ip", "-batch", "-", feed=f"link set lo up\n{bridge}\n")
@@ -207,8 +210,8 @@ class Engine:
 
     def close(self) -> None:
         self.is_closing = True
-        for container in self.containers:
-            container.remove()
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(Container.remove, self.containers))
 
 
 class Container:

@@ -29,7 +29,7 @@ MONITOR = (LOOPBACK, 5557)
 
 def volume(engine: Engine, name: str, target: str) -> Mount:
     """As Docker makes one, with the owner of the image's directory."""
-    directory = engine.scratch / "volumes" / name
+    directory = engine.disk / "volumes" / name
     directory.mkdir(parents=True, exist_ok=True)
     os.chown(directory, engine.image.user, engine.image.user)
     return Mount(directory, target)
