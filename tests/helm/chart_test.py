@@ -53,14 +53,25 @@ class Site:
         script = f"cd {shlex.quote(str(self.directory))} && {{ {line}; }} 2>&1"
         return run("bash", "-o", "pipefail", "-c", script, env=self.env)
 
-    def follow(self, line: str) -> str:
+    def follow(self, line: str, more: str = "") -> str:
         """Runs a line of the manual. There is no kubelet for `kubectl exec` to ask."""
         check(
             re.search(rf"^{re.escape(line)}( +#.*)?$", MANUAL, re.M), f"not in the manual: {line}"
         )
         if inside := re.fullmatch(r"kubectl exec (\S+) -- (.*)", line):
             return self.pods("")[inside[1]].execute(*shlex.split(inside[2]))
-        return self.shell(line)
+        return self.shell(f"{line} {more}")
+
+    def delete_pods(self, of: str = "") -> None:
+        """kubectl's own wait can take a pod's successor for the pod."""
+        pods = self.pods(of)
+        self.shell(f"kubectl delete pods --wait=false --ignore-not-found {' '.join(pods)}")
+        eventually("the pods to end", lambda: all(it.is_gone for it in pods.values()))
+
+    def delete_first_pod(self) -> None:
+        pod = self.pods(BROKER)[f"{BROKER}-0"]
+        self.follow("kubectl delete pod mq-broker-a-0", "--wait=false")
+        eventually("the pod to end", lambda: pod.is_gone)
 
     def install(self) -> None:
         (self.directory / "values.yaml").write_text(json.dumps(self.values))
@@ -125,8 +136,30 @@ class Site:
         (self.directory / "accounts.yml").write_text(f"accounts:\n  - {{ {account} }}\n")
         self.follow(
             "kubectl create secret generic mq-accounts --from-file=accounts.yml"
-            " --dry-run=client -o yaml | kubectl apply -f -"
+            " --dry-run=client -o yaml | kubectl apply -f -",
+            # That would take seconds, to fetch the schemas.
+            "--validate=false",
         )
+
+    def use_backups(self) -> None:
+        claim = {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}}
+        claims = f"/api/v1/namespaces/{self.namespace}/persistentvolumeclaims"
+        self.api.send("POST", claims, {"metadata": {"name": "backups"}, "spec": claim})
+        self.values["backup"] = {
+            "enabled": True,
+            "target": "/backup",
+            "existingClaim": "backups",
+            "bytesPerSecond": 100_000_000,
+        }
+
+    def back_up(self) -> None:
+        self.follow("kubectl create job backup-now --from=cronjob/mq-broker-a-backup")
+        self.follow("kubectl wait --for=condition=complete --timeout=1h job/backup-now")
+        pods = [it for it in list(self.kubelet.pods.values()) if it.namespace == self.namespace]
+        [job] = (it for it in pods if it.name.startswith("backup-now"))
+        node = self.pods(BROKER)[f"{BROKER}-0"].spec["nodeName"]
+        check(job.spec["nodeName"] == node, "the job is not on the volume's node")
+        check("warning" not in job.output.lower(), f"the job warns: {job.output}")
 
     def use_mutual_tls(self) -> None:
         here = self.directory
@@ -236,43 +269,33 @@ def lone(site: Site) -> None:
 
 
 def backup(site: Site) -> None:
-    claim = {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}}
-    claims = f"/api/v1/namespaces/{site.namespace}/persistentvolumeclaims"
-    site.api.send("POST", claims, {"metadata": {"name": "backups"}, "spec": claim})
+    site.use_backups()
     site.values["nameServer"]["replicas"] = site.values["broker"]["members"] = 1
-    site.values["backup"] = {
-        "enabled": True,
-        "target": "/backup",
-        "existingClaim": "backups",
-        "bytesPerSecond": 100_000_000,
-    }
     site.install()
-    [broker] = site.await_rollout(BROKER)
+    site.await_rollout(BROKER)
     site.await_routes(1)
     admin = site.admin()
     eventually("a route", partial(site.tool, admin, "send", "Orders", "saved"))
-    site.follow("kubectl create job backup-now --from=cronjob/mq-broker-a-backup")
-    site.follow("kubectl wait --for=condition=complete --timeout=1h job/backup-now")
-    [job] = (it for name, it in site.pods("").items() if name.startswith("backup-now"))
-    check(job.spec["nodeName"] == broker.spec["nodeName"], "the job is not on the volume's node")
+    site.back_up()
     site.tool(admin, "send", "Orders", "unsaved")
 
     site.follow("helm uninstall mq")
     # Kubernetes' garbage collector does not run here.
-    site.shell("kubectl delete pods --all")
+    site.delete_pods()
     site.follow("kubectl delete pvc -l app.kubernetes.io/instance=mq,corestage/broker=broker-a")
-    site.values["brokers"] = [{"name": "broker-a", "restoreFrom": "/backup/broker-a"}]
+    site.values["brokers"] = [{"name": "broker-a", "members": 3, "restoreFrom": "/backup/broker-a"}]
     site.install()
     site.await_rollout(BROKER)
     site.expect_orders(admin, "saved")
     site.tool(admin, "send", "Orders", "later")
-    site.shell("kubectl delete pod mq-broker-a-0")
+    site.delete_first_pod()
     site.await_rollout(BROKER)
     site.expect_orders(admin, "saved", "later")
-    passed("the job backs a running broker up, and a new install restores that once")
+    passed("the job backs a running broker up, and a new group is restored from that, once")
 
 
 def members(site: Site) -> None:
+    site.use_backups()
     site.use_mutual_tls()
     site.values["nameServer"]["replicas"] = site.values["broker"]["members"] = 1
     site.install()
@@ -286,9 +309,12 @@ def members(site: Site) -> None:
         site.install()
 
     def await_waiting(name: str) -> None:
-        pod = eventually(name, lambda: site.pods(BROKER).get(name))
-        eventually(f"{name} to live", partial(pod.passes, "livenessProbe"))
-        check(not pod.passes("readinessProbe"), f"{name} is ready outside the group")
+        def living() -> Pod | None:
+            pod = site.pods(BROKER).get(name)
+            return pod if pod and pod.passes("livenessProbe") else None
+
+        pod = eventually(f"{name} to live", living)
+        check(not pod.passes("readinessProbe"), f"{name} is ready, and cannot serve")
 
     def expect_voters(count: int) -> None:
         def all_vote() -> bool:
@@ -303,9 +329,10 @@ def members(site: Site) -> None:
 
     resize(3)
     await_waiting("mq-broker-a-2")
-    site.follow("kubectl delete pod mq-broker-a-0")
+    site.delete_first_pod()
     expect_voters(3)
-    passed("a lone broker becomes a group, over TLS")
+    site.back_up()
+    passed("a lone broker becomes a group over TLS, and the job backs a member up")
 
     resize(4)
     await_waiting("mq-broker-a-3")
@@ -321,17 +348,17 @@ def members(site: Site) -> None:
     passed("a member is added and removed")
 
     site.follow("kubectl delete pvc data-mq-broker-a-0 --wait=false")
-    site.follow("kubectl delete pod mq-broker-a-0")
+    site.delete_first_pod()
     expect_voters(3)
     passed("the founder's volume is replaced")
 
-    site.shell("kubectl delete pods --all")
+    site.delete_pods()
     expect_voters(3)
     passed("the group comes back after all pods have moved at once")
 
     site.values["broker"]["config"]["diskMinFreeBytes"] = 1 << 52
     site.install()
-    site.shell("kubectl delete pods -l app.kubernetes.io/component=broker")
+    site.delete_pods(BROKER)
     for number in range(3):
         await_waiting(f"{BROKER}-{number}")
     patch = """kubectl patch service mq-broker-a -p '{"spec":{"publishNotReadyAddresses":true}}'"""
@@ -342,8 +369,24 @@ def members(site: Site) -> None:
     passed("with every disk full, the Service can be opened to consumers")
 
 
+def name_servers(site: Site) -> None:
+    pause = 4
+    site.values["broker"]["members"] = 1
+    site.values["nameServer"]["minReadySeconds"] = pause
+    site.install()
+    site.await_routes(1)
+    first = site.pods(NAMESRV)[f"{NAMESRV}-0"]
+    site.values["nameServer"]["config"] = {"orderMessageEnable": True}
+    site.install()
+    site.await_routes(1)
+    # Kubernetes counts in whole seconds.
+    waited = first.stopped_at - site.pods(NAMESRV)[f"{NAMESRV}-1"].started_at
+    check(waited > pause - 1, f"the second name server was stopped after {waited:.1f} s")
+    passed("a rollout pauses between the name servers, and the broker finds both again")
+
+
 SCENARIOS: dict[str, Callable[[Site], None]] = {
-    it.__name__: it for it in (group, lone, backup, members)
+    it.__name__: it for it in (group, lone, backup, members, name_servers)
 }
 USUAL = ("group", "lone", "backup")
 
@@ -353,7 +396,7 @@ def main() -> None:
     check(SCENARIOS.keys() >= set(names), f"the scenarios are {', '.join(SCENARIOS)}")
     os.environ.pop("NAMESRV_ADDR", None)
     engine = Engine(Path(sys.argv[1]), scratch)
-    api = ControlPlane(scratch / "control-plane")
+    api = ControlPlane(engine.scratch / "control-plane")
     with ThreadPoolExecutor() as pool:
         rendered = pool.submit(rendering)
         try:
@@ -366,7 +409,9 @@ def main() -> None:
     passed("the control plane is up")
 
     # The manual names the namespace only where it adds a member.
-    sites = {it: Site(kubelet, "messaging" if it == "members" else it) for it in names}
+    sites = {
+        it: Site(kubelet, "messaging" if it == "members" else it.replace("_", "-")) for it in names
+    }
     for thread in [kubelet.spawn(partial(SCENARIOS[it], site)) for it, site in sites.items()]:
         thread.join()
     engine.close()

@@ -36,8 +36,7 @@ class ControlPlane:
         self._tls = ssl.create_default_context(cafile=directory / "api.crt")
         (directory / "tokens").write_text(f"{self._token},admin,admin,system:masters\n")
         run("ip", "route", "add", "local", SERVICES, "dev", "lo")
-        # /run is in memory.
-        self._start("etcd", "--data-dir=/run/etcd")
+        self._start("etcd", "--data-dir=etcd")
         self._start(
             "kube-apiserver",
             "--etcd-servers=http://127.0.0.1:2379",

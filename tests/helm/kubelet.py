@@ -122,6 +122,9 @@ class Pod:
         self.container: Container | None = None
         self.is_ready = self.is_gone = False
         self.restarts = 0
+        # Of the containers that have ended.
+        self.output = ""
+        self.started_at = self.stopped_at = time.monotonic()
         # The other pods of its set that were ready when this one was told to stop.
         self.ready_at_stop: list[str] | None = None
 
@@ -137,7 +140,7 @@ class Pod:
         directory = self._directory / volume["name"]
         if claim := volume.get("persistentVolumeClaim"):
             uid = self._object("persistentvolumeclaims", claim["claimName"])["metadata"]["uid"]
-            directory = self._kubelet.engine.scratch / "claims" / uid
+            directory = self._kubelet.engine.disk / "claims" / uid
         if not directory.exists():
             directory.mkdir(parents=True, exist_ok=True)
             os.chown(directory, 0, self._group)
@@ -205,13 +208,17 @@ class Pod:
     def _complete(self, container: Object) -> None:
         started = self._start(container)
         check(started.process.wait() == 0, f"{container['name']} of {self.name}: {started.log()}")
+        self.output += started.log()
 
     def passes(self, probe: str) -> bool:
         [container] = self.spec["containers"]
         request = container[probe]["httpGet"]
         [port] = (it["containerPort"] for it in container["ports"] if it["name"] == request["port"])
+        return self.answers(request["path"], port)
+
+    def answers(self, route: str, port: int = 5557) -> bool:
         try:
-            return get((self.host.ip, port), request["path"])[0] == 200
+            return get((self.host.ip, port), route)[0] == 200
         except OSError:
             return False
 
@@ -230,6 +237,7 @@ class Pod:
         [container] = self.spec["containers"]
         if self.spec["restartPolicy"] == "Never":
             self._complete(container)
+            self.is_gone = True
             self._report("Succeeded")
             return
         # A kubelet writes this name into the pod's own /etc/hosts.
@@ -252,12 +260,13 @@ class Pod:
 
     def _stop(self, container: Container) -> None:
         self.is_ready = False
+        self.stopped_at = time.monotonic()
         self.ready_at_stop = [
             it.name
             for it in list(self._kubelet.pods.values())
             if it.metadata["ownerReferences"] == self.metadata["ownerReferences"]
             and it.is_ready
-            and it.passes("readinessProbe")
+            and it.answers("/readyz")
         ]
         if container.process.poll() is None:
             container.stop()

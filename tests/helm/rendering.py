@@ -39,7 +39,7 @@ def rendering() -> None:
 
     store = "backup.enabled=true,backup.target=s3://bucket/prefix/"
     plain, opted_in = render(store), render(f"{store},backup.instanceMetadata=true")
-    check('"--to","s3://bucket/prefix/broker-a"]' in plain, "the target is not the broker's own")
+    check('"--to","s3://bucket/prefix/broker-a",' in plain, "the target is not the broker's own")
     check("--instance-metadata" not in plain, "instance metadata is on by default")
     check(opted_in.count("--instance-metadata") == 2, "instance metadata cannot be turned on")
     passed(f"the chart passes lint, and refuses {len(REFUSALS)} kinds of wrong values")

@@ -13,6 +13,8 @@ automountServiceAccountToken: false
 {{- $pod := printf "%s-%d" $name (min $backup.member (sub .members 1)) }}
 {{- $target := printf "%s/%s" (required "backup.enabled needs backup.target" $backup.target | trimSuffix "/") .name }}
 {{- $copy := list "corestage" "backup" "-c" "/etc/corestage/broker.conf" "--to" $target }}
+{{- /* It asks this host whether the member has caught up. */}}
+{{- $copy = concat $copy (list "--set" (printf "metricsPromExporterHost=%s.%s" $pod (include "corestage.podDomain" $set))) }}
 {{- with $backup.bytesPerSecond }}{{ $copy = concat $copy (list "--rate" (int64 . | toString)) }}{{ end }}
 {{- $prune := list "corestage" "backup" "prune" "--from" $target "--keep" (int64 $backup.keep | toString) }}
 ---
