@@ -28,5 +28,5 @@ mod steps;
 mod tasks;
 mod thread;
 pub mod tls;
-mod tools;
+pub mod tools;
 mod warnings;

@@ -97,6 +97,21 @@ fn a_broker_finds_its_name_server_in_the_environment_and_leaves_it_on_sigterm() 
 }
 
 #[test]
+fn a_second_store_does_not_get_a_broker_name_that_is_in_use() {
+    let namesrv = Node::namesrv().start();
+    let mut first = Node::broker(&[namesrv.namesrv_addr()]).start();
+    let mut second = Node::broker(&[namesrv.namesrv_addr()]);
+    second.spawn_again();
+    second.wait_for_log(&format!("belongs to the master at {}", first.broker_addr()));
+    assert!(first.terminate().success());
+    first.restart();
+    let route = Request::new(RequestCode::GET_ROUTEINFO_BY_TOPIC).field("topic", "TBW102");
+    let route = User::at(namesrv.namesrv_addr()).call_ok(&route).unwrap();
+    let route = str::from_utf8(route.body()).unwrap();
+    assert!(route.contains(&first.broker_addr().to_string()), "{route}");
+}
+
+#[test]
 fn a_shard_that_cannot_write_stops_the_process_and_loses_nothing() {
     let mut node = Node::serve().set("flushDiskType", "SYNC_FLUSH").start();
     let mut client = User::of(&node);

@@ -81,6 +81,8 @@ enum Command {
     Memory(scenario::Memory),
     /// What a scrape every second and an open console cost of the send rate.
     Observed(scenario::Observed),
+    /// Time a backup against `cp`, and measure what it costs the sends
+    Backup(scenario::Backup),
     /// Whether memory, open files and disk use stay flat under a mixed load.
     Soak(scenario::Soak),
 }
@@ -123,6 +125,7 @@ fn run(cli: Cli) -> Result<bool> {
         Command::Crowd(command) => command.run(&mut report),
         Command::Stalls(command) => command.run(&mut report),
         Command::Memory(command) => command.run(&mut report),
+        Command::Backup(command) => command.run(&mut report),
         Command::Observed(command) => command.run(&mut report),
         Command::Soak(command) => command.run(&mut report),
     };

@@ -14,7 +14,7 @@ pub(crate) const COMMITS: &str = "commits";
 pub(crate) const MEMBERS: &str = "members";
 pub(crate) const REPAIRS: &str = "repairs";
 pub(crate) const RING: &str = "ring";
-pub(crate) const SNAPSHOT: &str = "snapshot";
+pub const SNAPSHOT: &str = "snapshot";
 pub(crate) const STAGED: &str = "staged";
 pub(crate) const VOTE: &str = "vote";
 /// Files that end in this are deleted at the next start.

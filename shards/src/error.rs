@@ -32,6 +32,8 @@ pub enum ShardError {
          from a backup, or stop the broker and run `corestage store repair`, which gives that message up"
     )]
     HeldUnreadable { path: PathBuf, at: u64 },
+    #[error("a new leader has cut {0} back while it was being read; try again")]
+    Rewritten(PathBuf),
     #[error("the index {path} is damaged at byte {at}")]
     CorruptIndex { path: PathBuf, at: u64 },
     #[error(

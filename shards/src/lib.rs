@@ -6,6 +6,7 @@
 //! [`mod@env`], which [`runtime`] implements on io_uring or epoll.
 
 mod api;
+pub mod backup;
 pub mod bulk;
 mod cache;
 mod checksum;

@@ -16,7 +16,7 @@ use std::{fmt, thread};
 
 use serde::{Deserialize, Serialize};
 
-pub use self::import::{Draft, Frozen};
+pub use self::import::{Draft, Frozen, Watched};
 pub use self::private::{keep_new_files_private, make_private};
 use crate::{SHARDS_MAX, ShardId};
 
@@ -47,7 +47,7 @@ pub enum StoreError {
     )]
     Apache(PathBuf),
     #[error(
-        "{0} holds an import that has not finished; let `corestage import` finish or run it again, or delete the directory"
+        "{0} holds a restore or an import that has not finished; let `corestage import` or `corestage restore` finish or run it again, or delete the directory"
     )]
     UnfinishedImport(PathBuf),
     #[error("{0} already exists, and an import overwrites nothing; import into new directories")]

@@ -3,14 +3,13 @@
 use std::time::Instant;
 
 use clap::Args;
-use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
+use indicatif::HumanBytes;
 
 use super::config_flags::ConfigFlags;
 use super::failure::{Done, Failure};
-use super::output::{Output, counted, table, tell_warnings};
+use super::output::{Output, counted, progress_bar, table, tell_warnings};
 use crate::tools::import::{self, Report, Request};
 
-const BAR: &str = "{wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left";
 const CONFIG_HELP: &str =
     "The new broker's config file, which says where the new store goes and how many shards it has";
 
@@ -32,9 +31,7 @@ pub(super) fn run(args: ImportArgs) -> Done {
     // A mistyped key would put the store elsewhere, or give it another shard count.
     tell_warnings(loaded.notes);
 
-    // It draws only on a terminal.
-    let style = ProgressStyle::with_template(BAR).expect("the template is valid");
-    let (bar, started) = (ProgressBar::no_length().with_style(style), Instant::now());
+    let (bar, started) = (progress_bar(), Instant::now());
     let outcome = import::run(&args.request, &loaded.config, &|done, total| {
         bar.set_length(total);
         bar.set_position(done);

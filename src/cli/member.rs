@@ -11,7 +11,7 @@ use super::output::{or_dash, table, tell};
 use super::session::{ClusterArgs, Session};
 use crate::config::GroupMember;
 use crate::model::{MemberReport, MemberRole};
-use crate::protocol::{RequestCode, ResponseCode};
+use crate::protocol::RequestCode;
 use crate::tools::client::{Cluster, Error};
 
 /// For an election, a hand-over, or a member that has only just started.
@@ -109,7 +109,7 @@ impl<'a> Group<'a> {
             for address in groups.flat_map(|it| it.0.broker_addrs.into_values()) {
                 match ask(cluster, &address) {
                     Err(error @ Error::Unreachable { .. }) => failure = error,
-                    Err(error) if error.code() == Some(ResponseCode::SERVICE_NOT_AVAILABLE) => {
+                    Err(error) if error.is_unavailability() => {
                         failure = error;
                         break;
                     }

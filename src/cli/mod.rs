@@ -1,6 +1,7 @@
 //! The command line. It exits with 0 on success, 1 on failure and 2 on a wrong invocation; the
 //! commands that talk to a cluster have two more codes, in [`failure::Exit`].
 
+mod backup;
 mod config_flags;
 mod create;
 mod credentials;
@@ -52,6 +53,10 @@ enum Command {
     Store(store::StoreArgs),
     /// Make a new store from a stopped one: Apache RocketMQ's, or Corestage's to change its shard count
     Import(import::ImportArgs),
+    /// Back up the store of a running or stopped broker; list, verify and prune backups
+    Backup(backup::BackupArgs),
+    /// Make a new store from a backup
+    Restore(backup::RestoreArgs),
     /// Send messages from arguments, a file or standard input
     Send(send::SendArgs),
     /// Print a topic's messages as they arrive, without committing anything
@@ -78,6 +83,8 @@ pub fn run() -> ExitCode {
         Command::Broker(args) => server::broker(args),
         Command::Store(args) => store::run(args),
         Command::Import(args) => failure::report(import::run(args)),
+        Command::Backup(args) => failure::report(backup::run(args)),
+        Command::Restore(args) => failure::report(backup::restore(args)),
         Command::Send(args) => failure::report(send::run(args)),
         Command::Tail(args) => failure::report(tail::run(args)),
         Command::Topic(args) => failure::report(topic::run(args)),

@@ -5,6 +5,7 @@
 use std::fmt::{Display, Write as _};
 use std::io::{self, BufWriter, StdoutLock, Write};
 
+use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::Value;
 use unicode_width::UnicodeWidthStr;
 
@@ -99,6 +100,14 @@ fn layout<const N: usize>(
         }
         line.trim_end().to_owned()
     })
+}
+
+/// For bytes. It draws only on a terminal.
+pub(super) fn progress_bar() -> ProgressBar {
+    let style = ProgressStyle::with_template(
+        "{wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left",
+    );
+    ProgressBar::no_length().with_style(style.expect("the template is valid"))
 }
 
 /// One line on standard error.

@@ -8,7 +8,7 @@ use serde_json::json;
 use smol_str::SmolStr;
 
 use super::failure::{Done, Failure};
-use super::output::{Table, or_dash, table};
+use super::output::{Table, counted, or_dash, table};
 use super::session::{ClusterArgs, Session, no_brokers};
 use super::time;
 use crate::model::MASTER_ID;
@@ -42,6 +42,9 @@ struct BrokerStatus {
 struct Figures {
     version: Option<String>,
     io_backend: Option<String>,
+    shards: Option<u64>,
+    /// Only where the machine has cores for more.
+    suggested_shards: Option<u64>,
     in_per_second: Option<f64>,
     out_per_second: Option<f64>,
     disk_used_ratio: Option<f64>,
@@ -78,6 +81,8 @@ impl Figures {
         Self {
             version,
             io_backend: info.get("ioBackend").cloned(),
+            shards: number("shardCount").map(|it| it as u64),
+            suggested_shards: number("suggestedShardCount").map(|it| it as u64),
             in_per_second: number("putTps"),
             out_per_second: number("getTransferredTps").or(number("getTransferedTps")),
             disk_used_ratio: number("commitLogDiskRatio"),
@@ -109,6 +114,10 @@ pub(super) fn run(args: ClusterArgs) -> Done {
             for it in &brokers {
                 if let Some(fault) = &it.figures.replication_fault {
                     out.line(format_args!("{} at {}: {fault}", it.broker, it.address))?;
+                }
+                if let Some((shards, cores)) = it.figures.shards.zip(it.figures.suggested_shards) {
+                    let (shards, name) = (counted(shards, "shard"), &it.broker);
+                    out.line(format_args!("{name} at {}: its store has {shards}, and could use {cores} cores here; see `corestage doctor`", it.address))?;
                 }
             }
             for group in brokers.chunk_by(is_same_group) {

@@ -46,6 +46,12 @@ pub(super) fn parse_position(text: &str) -> Result<Position, &'static str> {
     }
 }
 
+pub(super) fn parse_moment(text: &str) -> Result<Timestamp, &'static str> {
+    parse_time(text, Timestamp::now(), &time_zone::local()).ok_or(
+        "write an age such as 10m, a time such as '2030-01-31 08:00' or 2030-01-31T08:00:00Z, or 13 digits of milliseconds since 1970",
+    )
+}
+
 fn parse_time(text: &str, now: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
     if text.bytes().all(|byte| byte.is_ascii_digit()) {
         let millis = text.parse().ok().map(Timestamp);

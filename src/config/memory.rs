@@ -80,6 +80,14 @@ impl BrokerConfig {
             .clamp(1, DEFAULT_SHARDS_MAX)
     }
 
+    /// What a new store would get on this machine, if that is more than the `stored` count and the operator has not chosen.
+    pub fn better_shard_count(&self, stored: usize) -> Option<usize> {
+        let cores = Some(self.core_count).filter(|&it| it > 0);
+        let count =
+            self.default_shard_count(cores.unwrap_or_else(corestage_shards::runtime::cpu_count));
+        Some(count).filter(|&it| it > stored && self.shard_count == 0)
+    }
+
     /// For the long filter expressions of the pulls in progress, on all cores together.
     pub fn expression_bytes_max(&self) -> usize {
         EXPRESSION_BYTES_MAX.min(self.memory_budget() / 16) as usize

@@ -6,21 +6,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use corestage_shards::Topic;
+use corestage_shards::{Timestamp, Topic};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use super::catalog::Table;
 use super::journal::{Journal, Record};
-use super::{Catalog, MetadataError};
+use super::{Catalog, Change, MetadataError};
 use crate::durable::{self, LoadError, SaveError};
 use crate::json;
 use crate::model::{
     DataVersion, SubscriptionGroupConfig, SubscriptionGroupWrapper, TopicConfig, TopicConfigWrapper,
 };
 
-const JOURNAL: &str = "metadata.journal";
+pub const JOURNAL: &str = "metadata.journal";
 
 pub struct Loaded {
     pub(super) directory: PathBuf,
@@ -110,6 +110,31 @@ impl Catalog {
         }
         Ok(catalog)
     }
+}
+
+/// Saves those of the `changes` whose topic or group the directory lacks and is not deleting, and gives them.
+pub fn add_missing(directory: &Path, changes: Vec<Change>) -> Result<Vec<Change>, MetadataError> {
+    let (mut loaded, mut records, mut added) =
+        (load(directory.to_owned())?, Vec::new(), Vec::new());
+    for change in changes {
+        let ((table, name), catalog) = (change.subject(), &mut loaded.catalog);
+        let is_known = match table {
+            Table::Topics => {
+                catalog.topic(&name).is_some() || loaded.purging.contains(name.as_str())
+            }
+            Table::Groups => catalog.group(&name).is_some(),
+        };
+        if !is_known {
+            let version = catalog.version(table).next(Timestamp::now().0);
+            catalog.apply(&change, version);
+            added.push(change.clone());
+            records.push(Record::Changed { change, version });
+        }
+    }
+    if !records.is_empty() {
+        loaded.journal.append(&records)?;
+    }
+    Ok(added)
 }
 
 fn load_tables(directory: &Path, is_new: bool) -> Result<Catalog, LoadError> {

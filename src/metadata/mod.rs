@@ -32,7 +32,7 @@ pub use self::catalog::{Catalog, Change, Subject};
 use self::changes::Tables;
 pub use self::copy::CatalogUpdate;
 pub use self::error::MetadataError;
-pub use self::files::{GroupFile, TopicFile};
+pub use self::files::{GroupFile, JOURNAL, TopicFile, add_missing};
 use self::offsets::OffsetFile;
 pub use self::offsets::edit_saved_offsets;
 pub use self::on_demand::may_create_group;

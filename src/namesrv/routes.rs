@@ -29,6 +29,8 @@ const BROKERS_MAX: usize = 4096;
 const TOPICS_MAX: usize = 5_000_000;
 /// For names and addresses. The longest real ones, 5.x's retry topics, have under 400 bytes.
 const NAME_BYTES_MAX: usize = 1024;
+/// How long a name that two stores want stays with the first while that is away.
+const CLAIM_TIME: Duration = Duration::from_secs(600);
 const FILTER_SERVERS_MAX: usize = 64;
 
 #[derive(Default)]
@@ -37,6 +39,15 @@ pub struct RouteTable {
     groups: BTreeMap<SmolStr, Group>,
     /// By address.
     brokers: HashMap<SmolStr, Broker>,
+    /// By broker name, for those that a second store has wanted.
+    claims: HashMap<SmolStr, Claim>,
+}
+
+/// The master that had a name when another store last asked for it.
+struct Claim {
+    store: u64,
+    address: SmolStr,
+    seen: Instant,
 }
 
 /// A master and its slaves.
@@ -57,6 +68,7 @@ struct Queues {
 struct Broker {
     name: SmolStr,
     id: i64,
+    store: Option<u64>,
     ha_address: SmolStr,
     filter_servers: Vec<String>,
     data_version: DataVersion,
@@ -70,6 +82,8 @@ pub struct Registration {
     pub id: i64,
     pub address: SmolStr,
     pub ha_address: SmolStr,
+    /// Only Corestage's brokers name theirs. All replicas of a store have one id.
+    pub store: Option<u64>,
     pub zone: Option<SmolStr>,
     pub body: RegisterBrokerBody,
 }
@@ -95,6 +109,10 @@ pub enum RegisterError {
     FilterServers,
     #[error("the registration has a name or an address of more than {NAME_BYTES_MAX} bytes")]
     NameLength,
+    #[error(
+        "the brokerName {0} belongs to the master at {1}, which has another store; give each broker group a brokerName of its own"
+    )]
+    NameTaken(SmolStr, SmolStr),
 }
 
 impl RouteTable {
@@ -106,6 +124,7 @@ impl RouteTable {
         now: Instant,
     ) -> Result<Accepted, RegisterError> {
         self.check_bounds(&registration)?;
+        self.check_store(&registration, now)?;
         let (name, id, address) = (registration.name, registration.id, registration.address);
         if (self.brokers.get(&address)).is_some_and(|known| known.name != name) {
             self.remove_where(
@@ -117,6 +136,7 @@ impl RouteTable {
         let broker = Broker {
             name: name.clone(),
             id,
+            store: registration.store,
             ha_address: registration.ha_address,
             filter_servers: registration.body.filter_server_list,
             data_version: topics.data_version,
@@ -176,6 +196,44 @@ impl RouteTable {
 
     pub fn broker_count(&self) -> usize {
         self.brokers.len()
+    }
+
+    /// Clients would send to two stores in turn, and read from either with the other's offsets.
+    fn check_store(&mut self, new: &Registration, now: Instant) -> Result<(), RegisterError> {
+        let Some(store) = new.store.filter(|_| new.id == MASTER_ID) else {
+            return Ok(());
+        };
+        self.claims.retain(|_, it| now - it.seen < CLAIM_TIME);
+        let is_other = |it: &Claim| it.store != store && it.address != new.address;
+        let master = self
+            .groups
+            .get(&new.name)
+            .and_then(|it| it.members.master());
+        let present = master.and_then(|address| {
+            let (store, address) = (self.brokers[address].store?, address.clone());
+            Some(Claim {
+                store,
+                address,
+                seen: now,
+            })
+        });
+        let taken = |it: &Claim| {
+            Err(RegisterError::NameTaken(
+                new.name.clone(),
+                it.address.clone(),
+            ))
+        };
+        match (present, self.claims.get(&new.name)) {
+            (Some(claim), _) if is_other(&claim) => {
+                let refusal = taken(&claim);
+                if self.claims.len() < BROKERS_MAX {
+                    self.claims.insert(new.name.clone(), claim);
+                }
+                refusal
+            }
+            (None, Some(claim)) if is_other(claim) => taken(claim),
+            _ => Ok(()),
+        }
     }
 
     fn check_bounds(&self, new: &Registration) -> Result<(), RegisterError> {
@@ -378,6 +436,7 @@ mod tests {
             id: broker.1,
             address: broker.2.into(),
             ha_address: "".into(),
+            store: None,
             zone: None,
             body,
         };
@@ -400,6 +459,37 @@ mod tests {
             [ConnectionId(2)]
         );
         assert_eq!(table.route("T").unwrap().broker_datas.len(), 1);
+    }
+
+    #[test]
+    fn two_stores_do_not_take_turns_under_one_name() {
+        let (mut table, start) = (RouteTable::default(), Instant::now());
+        let is_accepted = |table: &mut RouteTable, address: &str, store, later: Duration| {
+            let registration = Registration {
+                cluster: "C".into(),
+                name: "a".into(),
+                id: MASTER_ID,
+                address: address.into(),
+                ha_address: "".into(),
+                store: Some(store),
+                zone: None,
+                body: RegisterBrokerBody::default(),
+            };
+            table
+                .register(registration, ConnectionId(store), start + later)
+                .is_ok()
+        };
+        assert!(is_accepted(&mut table, "old:1", 3, Duration::ZERO));
+        table.unregister("a", "old:1");
+        assert!(is_accepted(&mut table, "first:1", 1, Duration::ZERO));
+        assert!(is_accepted(&mut table, "replica:1", 1, Duration::ZERO));
+        assert!(!is_accepted(&mut table, "second:1", 2, SILENCE));
+        table.unregister("a", "replica:1");
+        assert!(!is_accepted(&mut table, "second:1", 2, CLAIM_TIME));
+        assert!(is_accepted(&mut table, "first:1", 1, CLAIM_TIME));
+        table.unregister("a", "first:1");
+        assert!(is_accepted(&mut table, "second:1", 2, SILENCE + CLAIM_TIME));
+        assert!(is_accepted(&mut table, "second:1", 4, SILENCE + CLAIM_TIME));
     }
 
     #[test]

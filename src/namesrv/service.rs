@@ -18,7 +18,7 @@ use crate::model::names::ORDER_TOPIC_NAMESPACE;
 use crate::model::{DataVersion, Perm, TopicConfig, Version, excerpt, limits};
 use crate::net::{Connection, Flow, Responder, Service, has_long_body, read_body};
 use crate::protocol::body::{
-    RegisterBrokerBody, ZONE_MODE_FIELD, ZONE_NAME_FIELD, register_body_crc,
+    RegisterBrokerBody, STORE_ID_FIELD, ZONE_MODE_FIELD, ZONE_NAME_FIELD, register_body_crc,
 };
 use crate::protocol::{Frame, Refusal, RequestCode, Response, ResponseCode};
 use crate::{json, steps, thread};
@@ -301,6 +301,9 @@ fn decode_registration(request: &Frame) -> Result<Registration, Refusal> {
         ha_address: request
             .optional::<SmolStr>("haServerAddr")?
             .unwrap_or_default(),
+        store: request
+            .optional::<i64>(STORE_ID_FIELD)?
+            .map(i64::cast_unsigned),
         zone: zone_of(request)?,
         body,
     })

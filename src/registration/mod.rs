@@ -20,6 +20,7 @@ use std::time::{Duration, Instant};
 
 use corestage_shards::runtime;
 use corestage_shards::signal::Signal;
+use corestage_shards::store::StoreId;
 use smol_str::SmolStr;
 
 use self::link::{Link, Phase};
@@ -50,6 +51,8 @@ pub struct Registration {
     config: RefCell<Arc<BrokerConfig>>,
     tls: Tls,
     zone: Option<String>,
+    /// With it, a name server keeps another store from taking this one's name.
+    pub store: Cell<Option<StoreId>>,
     links: RefCell<Vec<Rc<Link>>>,
     /// A Raft member's changes with its role.
     broker_id: Cell<i64>,
@@ -70,6 +73,7 @@ impl Registration {
             master: RefCell::default(),
             config: RefCell::new(config),
             tls,
+            store: Cell::new(None),
             zone: zone::of_this_process(),
             links: RefCell::default(),
             changes: Cell::new(0),

@@ -21,7 +21,7 @@ use crate::json;
 use crate::model::{DataVersion, MASTER_ID, Perm, names};
 use crate::net::{CallError, Client};
 use crate::protocol::body::{
-    GRPC_PORT_PREFIX, RegisterBrokerBody, ZONE_NAME_FIELD, register_body_crc,
+    GRPC_PORT_PREFIX, RegisterBrokerBody, STORE_ID_FIELD, ZONE_NAME_FIELD, register_body_crc,
 };
 use crate::protocol::{FieldError, Frame, Refusal, Request, RequestCode};
 
@@ -282,6 +282,10 @@ impl Session {
             .request(RequestCode::REGISTER_BROKER, place)
             .field("haServerAddr", replication_addr.as_str())
             .optional_field(ZONE_NAME_FIELD, self.owner.zone.as_deref())
+            .optional_field(
+                STORE_ID_FIELD,
+                self.owner.store.get().map(|it| it.0.cast_signed()),
+            )
             .field("compressed", config.compressed_register)
             .field("bodyCrc32", register_body_crc(&body));
         let reply = self.call(request.body(body)).await?;

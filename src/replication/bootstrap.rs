@@ -38,6 +38,8 @@ pub(super) enum FirstStart {
     Found,
     /// Both, as the only member of a new group.
     Recover,
+    /// Nothing, since the shards have moved their queues on as they opened.
+    Restore,
 }
 
 /// A broker's way into its group, from before it has a store.
@@ -133,7 +135,7 @@ impl Bootstrap {
         let is_stale =
             self.saved_role.is_none() && SavedRole::exists(&self.config.store_path_root_dir);
         match (self.config.part(), &self.saved_role) {
-            (Part::Slave, Some(SavedRole::Master)) => {
+            (Part::Slave, Some(SavedRole::Master | SavedRole::Restored)) => {
                 tracing::warn!(
                     target: LIFECYCLE,
                     "this store was a master's; its topics and groups give way to its new master's"
@@ -171,6 +173,11 @@ impl Bootstrap {
             self.first_start(),
             Some(FirstStart::TakeOver | FirstStart::Recover)
         )
+    }
+
+    /// Whether the store may lack messages that consumers have seen.
+    pub fn may_lack_messages(&self) -> bool {
+        self.takes_over() || self.saved_role == Some(SavedRole::Restored)
     }
 
     /// What the store is once it has the config's part.
@@ -214,7 +221,10 @@ impl Bootstrap {
     pub(super) fn first_start(&self) -> Option<FirstStart> {
         match (self.config.part(), &self.saved_role) {
             (Part::Master, Some(SavedRole::Slave { .. })) => Some(FirstStart::TakeOver),
-            (Part::Member, None | Some(SavedRole::Master)) => Some(FirstStart::Found),
+            (Part::Master, Some(SavedRole::Restored)) => Some(FirstStart::Restore),
+            (Part::Member, None | Some(SavedRole::Master | SavedRole::Restored)) => {
+                Some(FirstStart::Found)
+            }
             (_, Some(SavedRole::Member(own))) if own.origin == Origin::Survivor => {
                 Some(FirstStart::Recover)
             }

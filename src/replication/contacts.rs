@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use corestage_shards::env::{Env, Io};
 use corestage_shards::replica::{Copies, MemberId, Members, Replica, SlaveId, Wire};
+use corestage_shards::store::StoreId;
 use corestage_shards::{ShardConfig, ShardError, ShardId};
 
 use super::handshake::{self, HandshakeError};
@@ -39,6 +40,10 @@ impl Contacts {
             true => Replica::open(env, config).await,
             false => Replica::open_healing(env, config, &copies, &others).await,
         }
+    }
+
+    pub fn store_id(&self) -> StoreId {
+        self.store.manifest.store_id
     }
 
     pub(super) fn identity(&self, purpose: Purpose) -> Identity {

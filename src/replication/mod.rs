@@ -57,7 +57,7 @@ use self::listener::Caller;
 use self::master_elector::MasterElector;
 pub use self::membership::Group;
 use self::saved_role::SavedRole;
-pub use self::saved_role::{leave_group, recover_group};
+pub use self::saved_role::{is_replica, leave_group, mark_restored, recover_group};
 pub use self::slaves::ConfirmingSlave;
 use self::state::ReplicatedShard;
 pub use self::state::Replication;
@@ -92,6 +92,8 @@ pub enum ReplicationError {
         "the store {root} is that of the member {id} of a Raft group, and was left untouched; set enableDLegerCommitLog=true. If the group is lost for good, take the store out of it with `corestage store leave-group -c FILE`"
     )]
     StillMember { root: PathBuf, id: String },
+    #[error("the store {0} is that of a new slave, which has yet to catch up with its master")]
+    StillCopying(PathBuf),
     #[error("the store {0} belongs to no Raft group")]
     NoMember(PathBuf),
     #[error("cannot use the control log in {path}: {source}")]
@@ -226,7 +228,7 @@ async fn start_first(
     role: SavedRole,
 ) -> Result<(), ReplicationError> {
     let (config, control) = (replication.router.config(), replication.metadata());
-    if first_start != FirstStart::Found {
+    if matches!(first_start, FirstStart::TakeOver | FirstStart::Recover) {
         let log = ControlLog::open(replication, Role::Master).await?;
         log.replay().await?;
         log.forget_confirming_slave().await?;
@@ -238,7 +240,7 @@ async fn start_first(
         tracing::info!(target: LIFECYCLE, "this store was a replica's, and is now the master's");
         log.shard.replica.close().await?;
     }
-    if first_start != FirstStart::TakeOver {
+    if matches!(first_start, FirstStart::Found | FirstStart::Recover) {
         let removed = config.clone();
         runtime::blocking(move || control_log::remove(&removed)).await?;
         let log = ControlLog::open(replication, Role::Master).await?;

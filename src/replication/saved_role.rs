@@ -24,6 +24,8 @@ pub(super) enum SavedRole {
         copying: bool,
     },
     Member(Membership),
+    /// From a backup, so clients may know offsets that it lacks. Apart from that it is a master's.
+    Restored,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -89,6 +91,24 @@ pub fn recover_group(store: &Store) -> Result<String, ReplicationError> {
     own.origin = Origin::Survivor;
     SavedRole::Member(own.clone()).save(store.root())?;
     Ok(own.id)
+}
+
+/// Has the store's next start move its queues past every offset that may have been given out since its backup.
+pub fn mark_restored(store: &Store) -> Result<(), ReplicationError> {
+    SavedRole::Restored.save(store.root())
+}
+
+/// Whether the store follows another's, and so may be behind.
+pub fn is_replica(store: &Store) -> Result<bool, ReplicationError> {
+    match SavedRole::load(store.root())? {
+        SavedRole::Slave { copying: true } => {
+            Err(ReplicationError::StillCopying(store.root().to_owned()))
+        }
+        role => Ok(matches!(
+            role,
+            SavedRole::Slave { .. } | SavedRole::Member(_)
+        )),
+    }
 }
 
 fn membership(store: &Store) -> Result<Membership, ReplicationError> {

@@ -23,7 +23,7 @@ const HAS_VERSIONS: &str = "ring has cipher suites for TLS 1.2 and 1.3";
     deprecated,
     reason = "ring has no post-quantum key exchange, as docs/tls.md says"
 )]
-pub(super) fn provider() -> Arc<CryptoProvider> {
+pub fn provider() -> Arc<CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }
 

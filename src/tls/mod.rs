@@ -23,6 +23,7 @@ use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, ClientConnection, ServerConfig, ServerConnection};
 
 pub use self::certificate::Summary;
+pub use self::contexts::provider;
 use self::files::Files;
 use self::session::Session;
 pub use self::stream::Transport;

@@ -1,4 +1,5 @@
-//! What the commands are made of: a blocking client, and the import of another store.
+//! What the commands are made of: a blocking client, the import of another store, and backups.
 
-pub mod client;
-pub mod import;
+pub mod backup;
+pub(crate) mod client;
+pub(crate) mod import;

@@ -41,6 +41,20 @@ fn the_runtime_figures_count_the_traffic_of_every_core() {
         rates.len() == 3 && rates[2] > 0.0 && rates[2] <= 5.0,
         "{rates:?}"
     );
+    // rocketmq-exporter drops all of a broker's figures if it cannot parse one of these.
+    let whole = "bootTimestamp brokerVersion commitLogMinOffset dispatchBehindBytes dispatchMaxBuffer getMessageEntireTimeMax \
+        msgGetTotalTodayMorning msgGetTotalYesterdayMorning msgPutTotalTodayMorning msgPutTotalYesterdayMorning pageCacheLockTimeMills \
+        putMessageEntireTimeMax putMessageTimesTotal remainTransientStoreBufferNumbs startAcceptSendRequestTimeStamp";
+    assert!(whole.split(' ').all(|key| number(key) >= 0));
+    for pool in ["send", "pull", "query"] {
+        let figures = ["Size", "Capacity", "HeadWaitTimeMills"];
+        assert!(
+            figures
+                .iter()
+                .all(|it| number(&format!("{pool}ThreadPoolQueue{it}")) >= 0)
+        );
+    }
+    assert_eq!(table["putMessageDistributeTime"].split(' ').count(), 13);
     assert_eq!(table["getTransferedTps"], table["getTransferredTps"]);
     assert!((0.0..=1.0).contains(&table["commitLogDiskRatio"].parse::<f64>().unwrap()));
 }

@@ -141,3 +141,22 @@ fn an_apache_store_in_its_default_place_counts_as_it_does_at_a_start() {
         );
     }
 }
+
+#[test]
+fn a_store_with_too_few_shards_for_the_machine_is_pointed_out() {
+    let mut node = Node::serve()
+        .set("coreCount", 3)
+        .set("shardCount", 1)
+        .start();
+    let has_warning =
+        |node: &Node| column(&checks(&doctor(node)), "check").contains(&"shards".to_owned());
+    assert!(!has_warning(&node));
+    node.terminate();
+    let (node, tool) = served(node.unset("shardCount"));
+    assert!(has_warning(&node));
+    assert!(
+        tool.ok("status")
+            .out
+            .contains("its store has 1 shard, and could use 3 cores")
+    );
+}

@@ -186,5 +186,7 @@ class Machine:
     def _check_confined(self, line: str) -> None:
         """An edit to a page must not make the test act on the machine that runs it."""
         rest = line.replace(f"{self.root}/", "").replace(f"http://{self.monitoring}/", "")
+        if "AWS_ENDPOINT_URL" in self.cluster.environment:
+            rest = rest.replace("s3://", "")
         outside = re.search(r"\b(?:systemctl|apt|dpkg|sudo)\b|(?:^|[ =<>])[/~]|://|:\d", rest)
         expect(not outside, f"`{line}` needs a stand-in")

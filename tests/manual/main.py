@@ -9,12 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
+import backups
 import procedures
 import texts
 from machine import Cluster
 from pages import Block, Failure, Page
 
-WITH_COMMANDS = (procedures.UPGRADING, procedures.SIZING, procedures.TROUBLESHOOTING)
+WITH_COMMANDS = (procedures.UPGRADING, procedures.SIZING, procedures.TROUBLESHOOTING, backups.BACKUP)
+PROCEDURES = (*backups.ALL, *procedures.ALL)
 TRANSLATED = (Page("README.zh-CN.md"), Page("docs/migrating.zh-CN.md"))
 
 
@@ -40,8 +42,8 @@ def check_commands(binary: Path) -> list[str]:
 
     unrun = {it for page in WITH_COMMANDS for it in page.blocks() if it.language != "text"}
     faults = []
-    with ThreadPoolExecutor(len(procedures.ALL)) as pool:
-        for name, job in [(it.__name__, pool.submit(run, it)) for it in procedures.ALL]:
+    with ThreadPoolExecutor(len(PROCEDURES)) as pool:
+        for name, job in [(it.__name__, pool.submit(run, it)) for it in PROCEDURES]:
             try:
                 unrun -= job.result()
             except Failure as failure:

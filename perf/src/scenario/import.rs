@@ -101,14 +101,14 @@ impl Import {
     }
 }
 
-struct Run {
-    seconds: f64,
-    memory_mib: f64,
+pub(super) struct Run {
+    pub seconds: f64,
+    pub memory_mib: f64,
     output: Vec<u8>,
 }
 
 /// Deletes `target` afterwards.
-fn measure(command: &mut Command, source: &Path, target: &Path) -> Result<Run> {
+pub(super) fn measure(command: &mut Command, source: &Path, target: &Path) -> Result<Run> {
     drop_cached_pages(source)?;
     let (disk, start, mut memory_mib) = (File::open(source)?, Instant::now(), 0.0);
     let child = command

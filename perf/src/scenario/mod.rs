@@ -1,6 +1,7 @@
 //! Measurements with targets. Each starts its own servers, and its defaults are the sizes that the
 //! targets are stated for.
 
+mod backup;
 mod bandwidth;
 mod compare;
 mod cores;
@@ -22,6 +23,7 @@ mod topics;
 
 use anyhow::{Result, ensure};
 
+pub use backup::Backup;
 pub use bandwidth::Bandwidth;
 pub use compare::Compare;
 pub use cores::Cores;

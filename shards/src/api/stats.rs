@@ -20,6 +20,8 @@ pub struct ShardStats {
     pub longest_wait: Duration,
     /// How long the disk has been at a write or a sync of the log that it has yet to end.
     pub disk_wait: Duration,
+    /// The longest that a reader has waited for messages from the disk.
+    pub longest_read: Duration,
     pub parked_pulls: usize,
     pub pending_timers: u64,
     pub open_transactions: usize,
@@ -105,10 +107,15 @@ impl LatencyHistogram {
         Some(Duration::from_nanos((step + 1) * STEP_NANOS))
     }
 
+    /// How many of the durations are at most `bound`, give or take 1% of that.
+    pub fn count_within(&self, bound: Duration) -> u64 {
+        self.steps.count_between(0, step_of(bound))
+    }
+
     /// Bounds that double from 32 µs to about 8 s, each with the exact count of the durations within it.
     pub fn buckets(&self) -> impl Iterator<Item = (Duration, u64)> {
         let bounds = (0..19).map(|doublings| Duration::from_micros(32 << doublings));
-        bounds.map(|bound| (bound, self.steps.count_between(0, step_of(bound))))
+        bounds.map(|bound| (bound, self.count_within(bound)))
     }
 }
 

@@ -22,7 +22,7 @@ pub(crate) fn read_only(path: &Path) -> Directory {
     }))
 }
 
-pub(super) fn writable(path: &Path) -> Directory {
+pub(crate) fn writable(path: &Path) -> Directory {
     Directory(Rc::new(Folder {
         path: path.to_owned(),
         is_writable: true,

@@ -29,8 +29,8 @@ use crate::log::exposure::lost_messages_max;
 use crate::log::frame::Link;
 use crate::log::scan::Found;
 use crate::state::State;
-use crate::store::Frozen;
-use crate::{LogPosition, QueueKey, QueueOffset, ShardId, Timestamp};
+use crate::store::Store;
+use crate::{Group, LogPosition, QueueKey, QueueOffset, ShardId, Timestamp};
 
 pub struct Export {
     files: Files,
@@ -52,7 +52,7 @@ pub struct Export {
 }
 
 impl Export {
-    pub fn open(store: &Frozen, shard: ShardId) -> Result<Self> {
+    pub fn open(store: &Store, shard: ShardId) -> Result<Self> {
         let (directory, id) = (store.shard_directory(shard), store.manifest().store_id);
         let mut files = block_on(Files::open(
             read_only(&directory),
@@ -140,6 +140,11 @@ impl Export {
     /// How many offsets the shard has.
     pub fn count_offsets(&self) -> usize {
         self.offsets().count()
+    }
+
+    /// The group of each offset in the log.
+    pub fn groups(&self) -> impl Iterator<Item = &Group> {
+        self.last.offsets.iter().map(|it| it.group)
     }
 
     fn offsets(&self) -> impl Iterator<Item = Meta> {

@@ -126,6 +126,12 @@ impl Header {
         (sane && salt.checksum(&bytes[..HEADER_BYTES - 4]) == header.checksum).then_some(header)
     }
 
+    /// The places in `bytes` where a header may start.
+    pub fn candidates_from_end(bytes: &[u8]) -> impl Iterator<Item = usize> {
+        const START: [u8; 4] = MAGIC.to_be_bytes();
+        memchr::memmem::rfind_iter(bytes, &START)
+    }
+
     /// Whether `bytes` start with what was the header at `position`, however damaged it is otherwise.
     pub fn is_recognisable(position: LogPosition, bytes: &[u8]) -> bool {
         bytes.len() >= HEADER_BYTES

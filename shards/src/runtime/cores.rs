@@ -46,6 +46,15 @@ pub fn usable_cpus() -> Vec<Cpu> {
     if cpus.is_empty() { vec![Cpu(0)] } else { cpus }
 }
 
+/// How many CPUs were usable at the first call, which must come before the calling thread is pinned.
+pub fn cpu_count() -> usize {
+    static COUNT: std::sync::OnceLock<usize> = std::sync::OnceLock::new();
+    match backend::installed() {
+        Some(backend) => backend.usable_cpus().len(),
+        None => *COUNT.get_or_init(|| usable_cpus().len()),
+    }
+}
+
 /// Whether a cgroup quota pays for fewer CPUs than the CPU set has. Other processes then run on those CPUs too.
 pub fn has_cpu_quota() -> bool {
     let allowed = || core_affinity::get_core_ids().map_or(0, |it| it.len());

@@ -35,8 +35,8 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 pub use cores::{
-    CoreHandle, CoreId, Cpu, abort_on_panic, block_on, has_cpu_quota, launch, launch_polling,
-    start_core, usable_cpus,
+    CoreHandle, CoreId, Cpu, abort_on_panic, block_on, cpu_count, has_cpu_quota, launch,
+    launch_polling, start_core, usable_cpus,
 };
 use glommio::{Latency, Shares, TaskQueueHandle};
 pub use handles::{Listener, Socket};

@@ -115,6 +115,7 @@ struct Counters {
     queued_messages: u64,
     queued_bytes: u64,
     tail_hits: u64,
+    longest_read: Duration,
     last_store_time: Timestamp,
 }
 
@@ -343,6 +344,7 @@ impl Shard {
                 self.env.clock.uptime() - first.since
             }),
             disk_wait: self.log.disk_wait(),
+            longest_read: counters.longest_read,
             parked_pulls: self.parked.len(),
             pending_timers: (state.timers.pending())
                 .saturating_sub(state.timers.recalled.len() as u64),

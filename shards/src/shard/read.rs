@@ -153,6 +153,11 @@ impl Shard {
         Ok((LogPosition(0), found.unwrap_or(after_sealed), Vec::new()))
     }
 
+    fn note_read(&self, time: Duration) {
+        let longest = &mut self.counters.borrow_mut().longest_read;
+        *longest = time.max(*longest);
+    }
+
     /// Shows `visit` the entries at `spans`, which must be in order, each with the bytes of its record.
     /// `visit` must not write. It gives `None` for an entry that is not what the index promised.
     /// `priority` is for the entries that have left memory.
@@ -183,6 +188,7 @@ impl Shard {
                 rest = &rest[1..];
                 continue;
             }
+            let started = self.env.clock.uptime();
             let _backlog_permit = match priority {
                 Priority::Background => Some(self.backlog_readers.acquire().await),
                 Priority::Normal => None,
@@ -196,6 +202,7 @@ impl Shard {
                 .cache
                 .fetch(source, file_ranges(base, group))
                 .await?;
+            self.note_read(self.env.clock.uptime() - started);
             let gives_way = priority == Priority::Background && self.is_taking_messages();
             if gives_way {
                 self.env.tasks.bulk_slice().await;

@@ -1,4 +1,4 @@
-//! The two stores of an import: one that is only read, and one that no broker may open until it is whole.
+//! The stores of an import, a backup and a restore: those that are only read, and one that no broker may open until it is whole.
 //!
 //! A draft's manifest is written first, under another name, and renamed last. While that other name is
 //! there, a broker refuses the directory, and another import may clear it.
@@ -60,17 +60,53 @@ impl Deref for Frozen {
     }
 }
 
-fn share_lock(root: &Path) -> Result<File, StoreError> {
-    let unreadable = |source| StoreError::Unreadable {
-        path: root.join(LOCK),
-        source,
-    };
+/// A store that its broker may be writing. Opening it writes nothing, and keeps no broker from starting.
+pub struct Watched(Store);
+
+impl Watched {
+    pub fn open(root: &Path, log_directories: &[PathBuf]) -> Result<Self, StoreError> {
+        let manifest = read_manifest(root)?.ok_or_else(|| StoreError::Absent(root.to_owned()))?;
+        let store = Store {
+            root: root.to_owned(),
+            log_directories: or_default(root, log_directories.to_vec()),
+            manifest,
+            _lock: open_lock(root)?,
+        };
+        store.shards().try_for_each(|it| store.check_owner(it))?;
+        Ok(Self(store))
+    }
+
+    /// Whether some process has the store's lock.
+    pub fn is_in_use(&self) -> bool {
+        let lock = &self.0._lock;
+        lock.try_lock_shared().is_err() || lock.unlock().is_err()
+    }
+}
+
+impl Deref for Watched {
+    type Target = Store;
+
+    fn deref(&self) -> &Store {
+        &self.0
+    }
+}
+
+fn open_lock(root: &Path) -> Result<File, StoreError> {
     // A copy of a store may lack the file, and then has no broker.
     let file = File::open(root.join(LOCK)).or_else(|error| match error.kind() {
         io::ErrorKind::NotFound => File::open(root.join(MANIFEST)),
         _ => Err(error),
     });
-    let (file, started) = (file.map_err(unreadable)?, Instant::now());
+    let path = root.join(LOCK);
+    file.map_err(|source| StoreError::Unreadable { path, source })
+}
+
+fn share_lock(root: &Path) -> Result<File, StoreError> {
+    let unreadable = |source| StoreError::Unreadable {
+        path: root.join(LOCK),
+        source,
+    };
+    let (file, started) = (open_lock(root)?, Instant::now());
     loop {
         match file.try_lock_shared() {
             Ok(()) => return Ok(file),
@@ -89,6 +125,12 @@ pub struct Draft(Store);
 impl Draft {
     /// Refuses a place that holds anything of a store, and deletes what an unfinished import left there.
     pub fn create(options: StoreOptions) -> Result<Self, StoreError> {
+        let count = options.shard_count.unwrap_or(options.shard_count_default);
+        Self::create_as(options, Manifest::new(count))
+    }
+
+    /// The same, for a copy of the store with this manifest.
+    pub fn create_as(options: StoreOptions, manifest: Manifest) -> Result<Self, StoreError> {
         // A place that is refused does not even get a lock file.
         if !options.root.join(UNFINISHED).exists() {
             vacate(
@@ -100,7 +142,7 @@ impl Draft {
         let store = Store {
             _lock: lock(&options.root)?,
             log_directories: or_default(&options.root, options.log_directories),
-            manifest: Manifest::new(options.shard_count.unwrap_or(options.shard_count_default)),
+            manifest,
             root: options.root,
         };
         vacate(&store.root, &store.log_directories)?;
@@ -156,8 +198,10 @@ fn vacate(root: &Path, log_directories: &[PathBuf]) -> Result<(), StoreError> {
             left.push(path);
         }
     }
-    for path in [METADATA, "control", "role.json"].map(|name| root.join(name)) {
-        if path.is_file() || names(&path).next().is_some() {
+    for path in [METADATA, "control", "role.json", "role.json.bak"].map(|name| root.join(name)) {
+        if path.is_file() && unfinished.is_some() {
+            left.push(path);
+        } else if path.is_file() || names(&path).next().is_some() {
             if unfinished.is_none() || !path.ends_with(METADATA) {
                 return Err(StoreError::Occupied(path));
             }

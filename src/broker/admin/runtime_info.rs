@@ -17,6 +17,23 @@ use crate::stats::{self, HISTORY_SECONDS_MAX, Sample};
 /// The spans, in seconds, of the three rates in each `Tps` key.
 const RATE_SECONDS: [usize; 3] = [10, 60, HISTORY_SECONDS_MAX];
 
+/// Exporters look these names up. Each has the milliseconds at which its bucket ends; the first is for less than one.
+const LATENCY_BUCKETS: [(&str, u64); 13] = [
+    ("<=0ms", 1),
+    ("0~10ms", 10),
+    ("10~50ms", 50),
+    ("50~100ms", 100),
+    ("100~200ms", 200),
+    ("200~500ms", 500),
+    ("500ms~1s", 1000),
+    ("1~2s", 2000),
+    ("2~3s", 3000),
+    ("3~4s", 4000),
+    ("4~5s", 5000),
+    ("5~10s", 10_000),
+    ("10s~", u64::MAX),
+];
+
 #[derive(Default)]
 struct Table(BTreeMap<String, String>);
 
@@ -136,16 +153,12 @@ impl Table {
         }
         let slowest = status.totals.send_latency.quantile(1.0).unwrap_or_default();
         self.set("putMessageEntireTimeMax", slowest.as_millis());
-        // What passes the last bound is shown under one more.
-        let last = minute.buckets().last().map(|it| (it.0 * 2, minute.count()));
-        let (mut buckets, mut below) = (Vec::new(), 0);
-        for (bound, within) in minute.buckets().chain(last) {
-            if within > below {
-                buckets.push(format!("[<={:.3}ms]:{}", millis(bound), within - below));
-            }
-            below = within;
-        }
-        self.set("putMessageDistributeTime", buckets.join(" "));
+        self.set("putMessageDistributeTime", distribution(&minute));
+        let reads = status.health.shards.iter().map(|it| it.longest_read);
+        self.set(
+            "getMessageEntireTimeMax",
+            reads.max().unwrap_or_default().as_millis(),
+        );
     }
 
     /// There are no thread pools. Their keys tell what waits here instead.
@@ -175,6 +188,9 @@ impl Table {
         self.set("EndTransactionQueueSize", open);
         self.set("EndTransactionThreadPoolQueueCapacity", open_max);
         self.set("shardCount", shards.len());
+        if let Some(count) = broker.config().better_shard_count(shards.len()) {
+            self.set("suggestedShardCount", count);
+        }
     }
 
     async fn add_log(&mut self, broker: &Broker, status: &Status) -> Result<()> {
@@ -222,6 +238,18 @@ impl Table {
     }
 }
 
+fn distribution(times: &LatencyHistogram) -> String {
+    let mut below = 0;
+    let buckets = LATENCY_BUCKETS.map(|(name, millis)| {
+        let within = times.count_within(Duration::from_millis(millis));
+        format!(
+            "[{name}]:{}",
+            within - std::mem::replace(&mut below, within)
+        )
+    });
+    buckets.join(" ")
+}
+
 /// Exporters parse this form.
 fn in_units(bytes: u64) -> String {
     match bytes.max(1).ilog(1024) {
@@ -238,9 +266,24 @@ fn in_units(bytes: u64) -> String {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
+    #[test]
+    fn each_send_is_in_one_of_rocketmqs_buckets() {
+        let mut times = LatencyHistogram::default();
+        for micros in [20, 900, 1100, 60_000, 9_000_000, 11_000_000, u64::MAX >> 20] {
+            times.record(Duration::from_micros(micros));
+        }
+        assert_eq!(
+            distribution(&times),
+            "[<=0ms]:2 [0~10ms]:1 [10~50ms]:0 [50~100ms]:1 [100~200ms]:0 [200~500ms]:0 [500ms~1s]:0 [1~2s]:0 [2~3s]:0 [3~4s]:0 \
+             [4~5s]:0 [5~10s]:1 [10s~]:2"
+        );
+    }
+
     #[test]
     fn sizes_are_written_in_binary_units() {
-        let written = [0, 1023, 1024, 3 << 29, u64::MAX].map(super::in_units);
+        let written = [0, 1023, 1024, 3 << 29, u64::MAX].map(in_units);
         assert_eq!(written, ["0 B", "1023 B", "1.0 KiB", "1.5 GiB", "16.0 EiB"]);
     }
 }

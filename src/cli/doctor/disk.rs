@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use rustix::fs::{OFlags, fcntl_setfl, statfs};
 
 use super::{Check, Finding};
+use crate::cli::output::counted;
 use crate::config::{BrokerConfig, FlushDiskType};
 use crate::node::store_options;
 use crate::retention::Reservation;
@@ -50,6 +51,15 @@ pub(super) fn examine(config: &BrokerConfig) -> Vec<Finding> {
         .unwrap_or_default();
     let (_, too_small) = Reservation::fitted(config, &directories);
     findings.extend(too_small.iter().map(|volume| STORE.fail_with(volume)));
+    if let Some(count) = config
+        .better_shard_count(directories.len())
+        .filter(|_| !directories.is_empty())
+    {
+        findings.push(Check("shards").warn(
+            format_args!("the store has {}, each of which uses one core, and this machine has room for {count}", counted(directories.len(), "shard")),
+            format_args!("copy it to a store with more by `corestage import`, or set shardCount={} to say that this is wanted", directories.len()),
+        ));
+    }
     findings
 }
 

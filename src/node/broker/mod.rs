@@ -210,6 +210,9 @@ fn describe_memory(config: &BrokerConfig, shard_count: usize, cores: usize) {
     let buffers = buffer_bytes_per_core(budget, cores) >> 20;
     let (budget, cache) = (budget >> 20, cache >> 20);
     tracing::info!(target: LIFECYCLE, "memory budget {budget} MiB: {cache} MiB of cache for each shard, and {buffers} MiB of buffers for each core");
+    if let Some(count) = config.better_shard_count(shard_count) {
+        tracing::warn!(target: LIFECYCLE, "this machine has room for {count} shards, and the store keeps its {shard_count}; see `corestage doctor`");
+    }
     if config.affordable_shards() < shard_count {
         tracing::warn!(target: LIFECYCLE, "that is little for {shard_count} shards, and the broker may need more under load");
     }
@@ -229,7 +232,7 @@ impl Prepared {
             config: self.config,
             security: self.security,
             store: self.store,
-            takes_over: self.bootstrap.takes_over(),
+            takes_over: self.bootstrap.may_lack_messages(),
             reporter: supervised.reporter.clone(),
         };
         let mut leader = Some((self.listeners, self.bootstrap, supervised));
@@ -338,6 +341,7 @@ async fn lead(
     let replication = router.service::<Replication>();
     replication::prepare(&replication, &bootstrap);
     let registration = Registration::new(router.config(), router.security.tls.clone());
+    registration.store.set(Some(contacts.store_id()));
     let metadata = MetadataStore::start(router, registration.clone()).await;
     let metadata = metadata.map_err(NodeError::part)?;
     let clients = ClientRegistry::start(router, &metadata).await;

@@ -9,6 +9,8 @@ use crate::model::{MASTER_ID, Perm};
 
 /// The field in which a broker's registration, or a client's request for a route, names its zone.
 pub const ZONE_NAME_FIELD: &str = "__ZONE_NAME";
+/// In a registration. Apache's name server ignores it.
+pub const STORE_ID_FIELD: &str = "corestageStoreId";
 /// True if the client wants only the brokers of its zone.
 pub const ZONE_MODE_FIELD: &str = "__ZONE_MODE";
 

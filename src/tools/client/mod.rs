@@ -104,6 +104,10 @@ impl Error {
         matches!(self, Self::NoTopic(_)) || self.code() == Some(ResponseCode::TOPIC_NOT_EXIST)
     }
 
+    pub fn is_unavailability(&self) -> bool {
+        self.code() == Some(ResponseCode::SERVICE_NOT_AVAILABLE)
+    }
+
     /// The code with which a server refused, if one did.
     pub fn code(&self) -> Option<ResponseCode> {
         match self {

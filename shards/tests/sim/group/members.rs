@@ -2,12 +2,13 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use corestage_shards::replica::{Epoch, MemberId, Members, Past};
 
 use super::Group;
 use super::node::Node;
-use crate::world::trace;
+use crate::world::{World, trace};
 
 pub fn founders(size: usize) -> Members {
     Members::founding(Epoch(7), vec![Default::default(); size])
@@ -113,5 +114,21 @@ impl Group {
                 .is_some_and(|it| it.members().voters().eq(wanted.ids()))
         };
         wanted.list.len() == self.nodes.len() && self.nodes.iter().all(knows)
+    }
+}
+
+#[test]
+fn a_removed_member_that_never_asks_is_told() {
+    for seed in 0..100 {
+        let group = Group::start(&World::new(seed, false), 4, true, |config| config);
+        group.settle();
+        let node = &group.nodes[(group.leader().unwrap().0 + 1) % 4];
+        let (id, members) = (node.id.get(), group.founders.borrow().clone());
+        let wanted = Arc::new(members.without(id));
+        (group.nodes.iter()).for_each(|it| it.member().unwrap().set_wanted(wanted.clone()));
+        let knows = || node.member().unwrap().members().has_removed(id);
+        // Sooner than its election timeout would make it ask.
+        group.world.run_until(Duration::from_millis(700), knows);
+        assert!(knows(), "seed {seed}");
     }
 }

@@ -49,6 +49,7 @@ def _members(group: DLedgerGroup) -> Iterator[float]:
     assert isinstance(group, RaftGroup)
     newcomer = group.recruit(LOOPBACK)
     group.start(newcomer)
+    newcomer.wait_until("wait to be added", lambda: "member add" in newcomer.log.read_text())
     group.command("add", raft.peer(newcomer))
     leader = group.await_master()
     group.command("remove", raft.name(leader))

@@ -22,10 +22,12 @@ pub(super) fn conf_state(members: &Members) -> ConfState {
 impl Driver<'_> {
     /// Records a list that has been committed. On the leader, takes the next step towards the wanted members.
     pub(super) async fn move_members_on(&mut self) -> Result<()> {
-        if let Some((logged, true)) = self.shard.logged_members()
-            && self.member.adopt(&logged).await?
-            && self.is_leader()
-        {
+        if let Some((logged, true)) = self.shard.logged_members() {
+            self.member.adopt(&logged).await?;
+        }
+        // A member that was removed is sent nothing else, and may never ask. Any member may be the first to know, or the last alive.
+        let committed = self.member.members();
+        if std::mem::replace(&mut self.announced, committed.clone()) != committed {
             self.peers.keys().for_each(|&peer| self.member.greet(peer));
         }
         if let Some(next) = self.next_members()

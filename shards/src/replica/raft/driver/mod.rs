@@ -10,6 +10,7 @@ mod storing;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_lite::future::or;
@@ -41,6 +42,8 @@ pub(super) struct Driver<'a> {
     vote: Vote,
     /// Those that the crate has been told of.
     members: Members,
+    /// The committed ones that the peers have been told of.
+    announced: Arc<Members>,
     /// A learner has caught up once it has this entry, which was the last committed one at that time.
     recent_commit: (u64, Duration),
     /// The log has grown behind the crate's back, so this driver must give way to a new one.
@@ -109,6 +112,7 @@ impl<'a> Driver<'a> {
             node: RawNode::new(&config, outline, &silent).expect("the settings are valid"),
             vote,
             members,
+            announced: member.members(),
             recent_commit: (commit, Duration::ZERO),
             is_patched: false,
             random: fastrand::Rng::with_seed(member.config.seed),
