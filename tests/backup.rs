@@ -572,5 +572,70 @@ fn s3_needs_credentials_and_a_target_needs_a_known_form() {
     ] {
         assert!(refusal(target).contains("is no target"), "{target}");
     }
+    assert!(!refusal("s3://key:hidden@bucket").contains("hidden"));
+    for (name, value, cause) in [
+        ("AWS_ENDPOINT_URL", "127.0.0.1:1", "must be a URL"),
+        ("AWS_SESSION_TOKEN", "two\nlines", "must be printable"),
+        (
+            "AWS_WEB_IDENTITY_TOKEN_FILE",
+            "token",
+            "needs AWS_ENDPOINT_URL_STS",
+        ),
+    ] {
+        let mut command = corestage(home.path());
+        command
+            .env_clear()
+            .env("AWS_ENDPOINT_URL", "http://127.0.0.1:1")
+            .env(name, value);
+        assert!(
+            outcome(command.args(["backup", "list", "--from", "s3://bucket"]))
+                .unwrap_err()
+                .contains(cause),
+            "{name}"
+        );
+    }
     assert!(refusal("absent").contains("absent has no backup"));
+}
+
+#[test]
+fn a_store_that_has_lost_its_newest_segment_is_no_backup() {
+    let (mut old, target) = (broker().start(), Target::new());
+    fill(&old, 80);
+    old.terminate();
+    let shard = old.store().join("shards/shard-000");
+    fs::remove_file(shard.join("ring")).unwrap();
+    for segment in files(&shard, ".log").iter().rev() {
+        fs::remove_file(segment).unwrap();
+        assert!(
+            outcome(&mut target.backup_command(&old))
+                .unwrap_err()
+                .contains("is damaged")
+        );
+    }
+}
+
+#[test]
+fn an_import_of_a_restored_store_gives_out_no_offset_twice() {
+    let (mut old, target) = (broker().start(), Target::new());
+    fill(&old, 1);
+    old.terminate();
+    target.back_up(&old);
+    let (restored, new) = (broker(), broker().set("shardCount", 3));
+    target.restore(&restored, &[]).unwrap();
+    outcome(
+        with_settings(&new, &["import"])
+            .arg("--from")
+            .arg(restored.store()),
+    )
+    .unwrap();
+    let mut new = new.start();
+    assert!(User::of(&new).produce(draft(TOPIC, 0, "new")).queue_offset > 1_000_000);
+
+    // Two of its shards begin above 0, and have no message.
+    let (time, expected, target) = (moment(), all_held(&new), Target::new());
+    new.terminate();
+    target.back_up(&new);
+    let again = broker().unset("shardCount");
+    target.restore(&again, &["--until", &time]).unwrap();
+    assert_eq!(all_held(&again.start()), expected);
 }

@@ -12,7 +12,7 @@ use crate::error::{Result, ShardError};
 pub(crate) const CHECKPOINT: &str = "checkpoint";
 pub(crate) const COMMITS: &str = "commits";
 pub(crate) const MEMBERS: &str = "members";
-pub(crate) const REPAIRS: &str = "repairs";
+pub const REPAIRS: &str = "repairs";
 pub(crate) const RING: &str = "ring";
 pub const SNAPSHOT: &str = "snapshot";
 pub(crate) const STAGED: &str = "staged";

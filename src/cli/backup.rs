@@ -32,7 +32,7 @@ pub(super) struct BackupArgs {
     to: Option<String>,
     #[command(flatten)]
     flags: ConfigFlags,
-    /// Back up a replica although it says that it is not ready
+    /// Back up a replica although it is behind, or follows no master
     #[arg(long)]
     allow_behind: bool,
     #[command(flatten)]

@@ -32,6 +32,19 @@ pub(super) async fn readiness(site: &Site) -> Result<Reply, Failure> {
     }
 }
 
+/// For `corestage backup`. The first line has `listenPort`, since the caller may have meant another broker on this machine.
+pub(super) async fn staleness(site: &Site) -> Result<Reply, Failure> {
+    let monitor = site
+        .monitor()?
+        .ok_or_else(|| Failure::unavailable("this is no broker"))?;
+    let cause = in_time(monitor.admin.health()).await?.staleness();
+    let port = monitor.admin.config().listen_port;
+    Ok(reply(
+        PLAIN_TEXT,
+        format!("{port}\n{}", cause.unwrap_or_default()),
+    ))
+}
+
 async fn in_time<T>(answer: impl Future<Output = T>) -> Result<T, Failure> {
     let late = || Failure::unavailable(format!("a core gave no answer in {ANSWER_TIMEOUT:?}"));
     let answer = runtime::timeout(ANSWER_TIMEOUT, answer).await;

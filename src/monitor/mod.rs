@@ -145,6 +145,7 @@ impl Site {
         let answer = match request.uri.path() {
             "/healthz" => health::liveness(self).await,
             "/readyz" => health::readiness(self).await,
+            "/staleness" => health::staleness(self).await,
             _ => self.start_job(peer, request).await,
         };
         answer.unwrap_or_else(Failure::into_reply)

@@ -57,7 +57,9 @@ use self::listener::Caller;
 use self::master_elector::MasterElector;
 pub use self::membership::Group;
 use self::saved_role::SavedRole;
-pub use self::saved_role::{is_replica, leave_group, mark_restored, recover_group};
+pub use self::saved_role::{
+    is_replica, leave_group, mark_restored, may_lack_messages, recover_group,
+};
 pub use self::slaves::ConfirmingSlave;
 use self::state::ReplicatedShard;
 pub use self::state::Replication;

@@ -98,6 +98,15 @@ pub fn mark_restored(store: &Store) -> Result<(), ReplicationError> {
     SavedRole::Restored.save(store.root())
 }
 
+/// Whether a start as the master would move the store's queues on.
+pub fn may_lack_messages(store: &Store) -> Result<bool, ReplicationError> {
+    let role = SavedRole::load(store.root())?;
+    Ok(matches!(
+        role,
+        SavedRole::Restored | SavedRole::Slave { .. }
+    ))
+}
+
 /// Whether the store follows another's, and so may be behind.
 pub fn is_replica(store: &Store) -> Result<bool, ReplicationError> {
     match SavedRole::load(store.root())? {

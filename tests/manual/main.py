@@ -15,7 +15,12 @@ import texts
 from machine import Cluster
 from pages import Block, Failure, Page
 
-WITH_COMMANDS = (procedures.UPGRADING, procedures.SIZING, procedures.TROUBLESHOOTING, backups.BACKUP)
+WITH_COMMANDS = (
+    procedures.UPGRADING,
+    procedures.SIZING,
+    procedures.TROUBLESHOOTING,
+    backups.BACKUP,
+)
 PROCEDURES = (*backups.ALL, *procedures.ALL)
 TRANSLATED = (Page("README.zh-CN.md"), Page("docs/migrating.zh-CN.md"))
 

@@ -10,12 +10,12 @@ mod tail;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::rebuild::Rebuild;
+pub use self::rebuild::{Cut, Rebuild};
 pub use self::segment::Sealed;
 pub use self::source::{SMALL_FILES, Source, View};
 pub use self::tail::{Piece, Tail};
 use crate::LogPosition;
-pub use crate::directory::SNAPSHOT;
+pub use crate::directory::{REPAIRS, SNAPSHOT};
 use crate::log::frame::Header;
 
 /// Names a frame, and through the chain of checksums all the frames before it.

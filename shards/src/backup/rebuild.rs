@@ -24,6 +24,15 @@ pub struct Rebuild {
     end: LogPosition,
 }
 
+#[derive(Default)]
+pub struct Cut {
+    end: Option<LogPosition>,
+    is_past: bool,
+    pub has_floor: bool,
+    /// Messages that follow a later one, since the clock was set back.
+    pub dropped_earlier: u64,
+}
+
 impl Rebuild {
     /// The log in `path` has no hole, and ends at `end`.
     pub fn new(path: &Path, store: StoreId, shard: ShardId, end: LogPosition) -> Self {
@@ -45,27 +54,32 @@ impl Rebuild {
     /// Drops all that follows the last message that was stored by `until`. Other entries have no time, and go too.
     ///
     /// `floor` is a frame from before that time, and the snapshot is from before that frame. If the log has it, nothing up to it is
-    /// dropped. False if the log begins after that time.
-    pub fn cut_back(&mut self, until: Timestamp, floor: Option<FrameId>) -> Result<bool> {
+    /// dropped. `None` if the log begins after that time.
+    pub fn cut_back(&mut self, until: Timestamp, floor: Option<FrameId>) -> Result<Option<Cut>> {
         block_on(async {
             let bases = bases(&self.directory.list().await?, SEGMENT);
             let from = floor.map_or(0, |it| bases.partition_point(|&base| base <= it.position));
-            let (mut end, mut has_floor) = self
-                .find_end(&bases[from.saturating_sub(1)..], until, floor)
+            let mut cut = self
+                .find_cut(&bases[from.saturating_sub(1)..], until, floor)
                 .await?;
-            if floor.is_some() && !has_floor {
-                (end, has_floor) = self.find_end(&bases, until, None).await?;
+            if floor.is_some() && !cut.has_floor {
+                cut = self.find_cut(&bases, until, None).await?;
             }
-            let Some(end) = end.or(bases.first().copied().filter(|it| it.0 == 0)) else {
-                return Ok(false);
+            let end = match cut.end {
+                Some(end) => end,
+                // It has no message at all.
+                None if !cut.is_past => self.end,
+                None if bases.first() == Some(&LogPosition(0)) => LogPosition(0),
+                None => return Ok(None),
             };
+            let has_snapshot = cut.has_floor || (floor.is_none() && end == self.end);
             self.end = end;
             let kept = bases.partition_point(|&base| base < end).max(1);
             let indexes = bases[kept - 1..].iter().map(|&base| name_at(base, INDEX));
             let segments = bases[kept..].iter().map(|&base| name_at(base, SEGMENT));
             let small = [COMMITS]
                 .into_iter()
-                .chain((!has_floor).then_some(SNAPSHOT));
+                .chain((!has_snapshot).then_some(SNAPSHOT));
             let present = self.directory.list().await?;
             for name in indexes.chain(segments).chain(small.map(str::to_owned)) {
                 if present.contains(&name) {
@@ -83,34 +97,38 @@ impl Rebuild {
                 let kept = repairs.within(&(LogPosition(0)..end));
                 kept.save(&self.directory, self.salt).await?;
             }
-            Ok(true)
+            Ok(Some(cut))
         })
     }
 
-    /// Also tells whether it has met `floor`.
-    async fn find_end(
+    async fn find_cut(
         &self,
         bases: &[LogPosition],
         until: Timestamp,
         floor: Option<FrameId>,
-    ) -> Result<(Option<LogPosition>, bool)> {
-        let (mut end, mut frame_end, mut has_floor, mut is_past) = (None, None, false, false);
+    ) -> Result<Cut> {
+        let (mut cut, mut frame_end) = (Cut::default(), None);
         for (number, &base) in bases.iter().enumerate() {
             let look = |found: Found<'_, '_>| {
                 match found {
                     Found::Frame(header) => {
                         frame_end = Some(header.link().end);
                         if floor == Some((&header).into()) {
-                            (end, has_floor, is_past) = (frame_end, true, false);
+                            cut = Cut {
+                                end: frame_end,
+                                has_floor: true,
+                                ..Cut::default()
+                            };
                         }
                     }
                     Found::Entry(entry) => match time_of(entry) {
-                        Some(time) if time > until => is_past = true,
-                        Some(_) if !is_past => end = frame_end,
-                        _ => {}
+                        Some(time) if time > until => cut.is_past = true,
+                        Some(_) if cut.is_past => cut.dropped_earlier += 1,
+                        Some(_) => cut.end = frame_end,
+                        None => {}
                     },
                     // Its frame may have lost the header that says where it ends.
-                    Found::Damage(_) => frame_end = end,
+                    Found::Damage(_) => frame_end = cut.end,
                 }
                 Ok(())
             };
@@ -122,11 +140,8 @@ impl Rebuild {
                 .open(&name_at(base, SEGMENT), Access::Read)
                 .await?;
             scan(&file, self.salt, Link::unknown(base), synced, look).await?;
-            if is_past {
-                break;
-            }
         }
-        Ok((end, has_floor))
+        Ok(cut)
     }
 
     /// Leaves it as a broker does that has stopped.

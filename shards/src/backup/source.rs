@@ -14,6 +14,7 @@ use crate::bulk::blocking::read_only;
 use crate::checksum::Salt;
 use crate::directory::{COMMITS, REPAIRS, SEGMENT, SNAPSHOT, bases};
 use crate::error::Result;
+use crate::log::checkpoint::Checkpoint;
 use crate::log::repairs::Repairs;
 use crate::store::StoreId;
 use crate::{LogPosition, ShardError, ShardId};
@@ -54,7 +55,7 @@ impl Source {
     /// Only the sealed segments that `is_wanted` picks are kept open, since an open file keeps its space on the disk.
     pub fn view(&self, is_wanted: impl Fn(&Sealed) -> bool) -> Result<View> {
         loop {
-            let mut small_files = Vec::new();
+            let (synced, mut small_files) = (self.synced()?, Vec::new());
             for name in SMALL_FILES {
                 small_files.extend(self.open_file(name)?.map(|file| (name, file)));
             }
@@ -76,7 +77,7 @@ impl Source {
                 let absent = io::Error::from(io::ErrorKind::NotFound);
                 return Err(failed("open a segment in", self.path.clone())(absent));
             }
-            let tail = Tail::new(self.clone(), last, tail)?;
+            let tail = Tail::new(self.clone(), last, tail, synced)?;
             return Ok(View {
                 small_files,
                 sealed,
@@ -99,6 +100,11 @@ impl Source {
             }
         }
         Ok(found)
+    }
+
+    pub(super) fn synced(&self) -> Result<LogPosition> {
+        let checkpoint = block_on(Checkpoint::load(&read_only(&self.path), self.salt))?;
+        Ok(checkpoint.unwrap_or_default().synced)
     }
 
     fn bases(&self) -> Result<Vec<LogPosition>> {

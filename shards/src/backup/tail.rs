@@ -6,19 +6,15 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use futures_lite::future::block_on;
-
 use super::FrameId;
 use super::segment::SegmentFile;
 use super::source::{Source, failed};
-use crate::LogPosition;
 use crate::bulk::Blocks;
-use crate::bulk::blocking::read_only;
-use crate::directory::RING;
+use crate::directory::{RING, SEGMENT, name_at};
 use crate::error::Result;
-use crate::log::checkpoint::Checkpoint;
 use crate::log::frame::{Frame, HEADER_BYTES, Header, Link};
 use crate::log::scan::Synced;
+use crate::{LogPosition, ShardError};
 
 const PIECE_BYTES: usize = 4 << 20;
 
@@ -34,6 +30,8 @@ pub struct Tail {
     repaired: Option<(Link, bool)>,
     /// What lies beyond was written after the listing, and following it might never end.
     limit: Option<LogPosition>,
+    /// Before the listing. A log that ends earlier has lost a segment.
+    synced: LogPosition,
 }
 
 /// The next bytes of the segment at `base`.
@@ -50,6 +48,7 @@ impl Tail {
         source: Source,
         base: LogPosition,
         file: Option<SegmentFile>,
+        synced: LogPosition,
     ) -> Result<Self> {
         let sized = |file: File| Ok((file.metadata()?.len(), file));
         let ring = source.open_file(RING)?.map(sized).transpose();
@@ -63,9 +62,10 @@ impl Tail {
             has_segment_ended: false,
             repaired: None,
             limit: None,
+            synced,
         };
         if let (Some(file), Some(_)) = (&tail.file, tail.source.repairs.first_touched(base)) {
-            let synced = tail.synced()?.max(tail.source.repairs.synced());
+            let synced = synced.max(tail.source.repairs.synced());
             tail.repaired = Some(file.check_repaired(Synced::AtLeast(synced))?);
         }
         Ok(tail)
@@ -77,7 +77,7 @@ impl Tail {
 
     /// How much there is to read, as far as the checkpoint tells.
     pub fn bytes_left(&self) -> Result<u64> {
-        Ok(self.synced()? - self.link.end)
+        Ok(self.source.synced()? - self.link.end)
     }
 
     /// The first frame of the segment that is being read.
@@ -138,6 +138,16 @@ impl Tail {
                 self.limit = Some(self.link.end);
             }
         }
+        if piece.last.is_none() && self.link.end < self.synced {
+            let path = self.source.path.join(name_at(self.base, SEGMENT));
+            return Err(match self.link.end < self.source.synced()? {
+                true => ShardError::Corrupt {
+                    path,
+                    at: self.link.end - self.base,
+                },
+                false => ShardError::Rewritten(path),
+            });
+        }
         Ok(piece.last.map(|_| piece))
     }
 
@@ -156,7 +166,7 @@ impl Tail {
         if self.link.end > start {
             return Ok(true);
         }
-        let synced = self.synced()?;
+        let synced = self.source.synced()?;
         if self.file.is_none() {
             self.file = SegmentFile::open(&self.source, self.base)?;
         }
@@ -200,13 +210,5 @@ impl Tail {
             Some(header) => read(header.bytes as usize),
             None => Ok(Vec::new()),
         }
-    }
-
-    fn synced(&self) -> Result<LogPosition> {
-        let checkpoint = block_on(Checkpoint::load(
-            &read_only(&self.source.path),
-            self.source.salt,
-        ))?;
-        Ok(checkpoint.unwrap_or_default().synced)
     }
 }

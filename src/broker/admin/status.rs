@@ -10,6 +10,7 @@ use corestage_shards::{Holder, ShardId, ShardStats};
 
 use crate::auth::Denials;
 use crate::broker::{Admin, Broker};
+use crate::model::MASTER_ID;
 use crate::replication;
 use crate::retention::{self, Disk, Retention};
 use crate::stats::counters::Totals;
@@ -27,6 +28,22 @@ pub struct Health {
     pub is_disk_full: bool,
     /// Why the broker is not ready, in sentences.
     pub problems: Vec<String>,
+}
+
+impl Health {
+    /// Why this broker may lack messages that its group has acknowledged a moment ago.
+    pub fn staleness(&self) -> Option<String> {
+        let status = &self.replication;
+        match status.lag_bytes {
+            _ if status.broker_id == MASTER_ID => None,
+            _ if status.has_diverged => Some("it has messages that its master lacks".to_owned()),
+            None => Some("it follows no master".to_owned()),
+            Some(lag) if lag > READY_LAG_BYTES_MAX || !status.has_caught_up => {
+                Some(format!("it is {lag} bytes behind"))
+            }
+            Some(_) => None,
+        }
+    }
 }
 
 pub struct Status {

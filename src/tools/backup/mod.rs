@@ -38,6 +38,8 @@ pub enum Error {
          AWS_ROLE_ARN, or allow the machine's own role with --instance-metadata"
     )]
     NoCredentials,
+    #[error("{0}")]
+    S3Setting(String),
     #[error("cannot {action} {place}: {source}")]
     Target {
         action: &'static str,
@@ -49,7 +51,7 @@ pub enum Error {
     #[error("{0} is damaged; delete it, and the next backup copies whatever the broker still has")]
     Damaged(String),
     #[error(
-        "{0} is missing, so a backup that would be kept is not whole; nothing was deleted. Take a new backup, and keep fewer"
+        "{0} is missing or cut short, so a backup that would be kept is not whole; nothing was deleted. Take a new backup, and keep fewer"
     )]
     Missing(String),
     #[error("{0} was written by a later version of Corestage; use that version")]
@@ -67,7 +69,7 @@ pub enum Error {
     )]
     EarlierFormat(PathBuf),
     #[error(
-        "this replica is not ready, and may lack acknowledged messages: {0}. Back up another one, or add --allow-behind"
+        "this replica may lack acknowledged messages: {0}. Back up another one, or add --allow-behind"
     )]
     Behind(String),
     #[error("a backup to {0} is running; nothing was deleted. Prune once it has ended")]

@@ -1,6 +1,6 @@
 //! Deletes old backups, and then every object that no remaining one needs.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::num::NonZeroUsize;
 
 use serde::Serialize;
@@ -22,17 +22,24 @@ pub struct Pruned {
 pub fn prune(target: &Target, keep: NonZeroUsize, is_dry_run: bool) -> Result<Pruned> {
     Backup::some(target)?;
     lease::hold(target, Kind::Prune, |lease| {
-        let (backups, mut needed) = (Backup::some(target)?, HashSet::new());
+        let (backups, mut needed) = (Backup::some(target)?, HashMap::new());
         let (old, kept) = backups.split_at(backups.len().saturating_sub(keep.get()));
         for backup in kept {
-            needed.extend(backup.load(target)?.objects().map(|it| it.name.clone()));
+            needed.extend(
+                backup
+                    .load(target)?
+                    .objects()
+                    .map(|it| (it.name.clone(), it.bytes)),
+            );
         }
         let (present, spare): (Vec<_>, Vec<_>) = (target.list(OBJECTS)?.into_iter())
-            .partition(|it| needed.contains(subject_of(&it.name)));
+            .partition(|it| needed.contains_key(subject_of(&it.name)));
         for object in &present {
-            needed.remove(&object.name);
+            if needed.get(&object.name) == Some(&object.bytes) {
+                needed.remove(&object.name);
+            }
         }
-        if let Some(missing) = needed.iter().next() {
+        if let Some(missing) = needed.keys().next() {
             return Err(Error::Missing(target.place_of(missing)));
         }
         let pruned = Pruned {

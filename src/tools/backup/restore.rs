@@ -220,8 +220,15 @@ impl Plan {
                 shard.end(),
             );
             if let Some(until) = self.until {
-                if !rebuild.cut_back(until, floor)? {
-                    return Err(Error::TooEarly(id));
+                let cut = rebuild.cut_back(until, floor)?.ok_or(Error::TooEarly(id))?;
+                if let count @ 1.. = cut.dropped_earlier {
+                    notes.push(format!("the clock was set back, so shard {id} lacks {count} messages that are dated earlier than one that it has dropped"));
+                }
+                if floor.is_some() && !cut.has_floor {
+                    notes.push(format!(
+                        "on shard {id}, this backup does not continue the last one from before that time, as after a restore or a take-over. \
+                         If messages are missing, restore that one with --backup"
+                    ));
                 } else if floor.is_none() && shard.segments[0].base.0 > 0 {
                     notes.push(format!(
                         "no backup from before that time continues into this one on shard {id}. What retention deleted there in between is missing, \

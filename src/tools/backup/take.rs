@@ -10,7 +10,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use corestage_shards::backup::{Sealed, Source, Tail, View};
+use corestage_shards::backup::{REPAIRS, Sealed, Source, Tail, View};
 use corestage_shards::bulk::Blocks;
 use corestage_shards::store::Watched;
 use corestage_shards::{ShardId, Timestamp};
@@ -64,10 +64,10 @@ pub fn take(
             Duration::ZERO
         };
     if replication::is_replica(&store)? {
-        match store.is_in_use().then(|| unreadiness(config)).flatten() {
+        match store.is_in_use().then(|| staleness(config)).flatten() {
             Some(None) => {}
             Some(Some(cause)) if !allows_behind => return Err(Error::Behind(cause)),
-            _ => warnings.push("this replica has not said that it is ready, so the backup has only what had reached it".to_owned()),
+            _ => warnings.push("this replica has not said that it is up to date, so the backup has only what had reached it".to_owned()),
         }
     }
     lease::hold(target, Kind::Backup, |lease| {
@@ -108,8 +108,8 @@ pub fn take(
     })
 }
 
-/// What the broker on this machine has against `/readyz`. `None` if it cannot be asked.
-fn unreadiness(config: &BrokerConfig) -> Option<Option<String>> {
+/// Why the running broker may lack acknowledged messages. `None` if it cannot be asked.
+fn staleness(config: &BrokerConfig) -> Option<Option<String>> {
     let host = Some(config.metrics_prom_exporter_host).filter(|it| !it.is_unspecified());
     let address = SocketAddr::new(
         host.unwrap_or(Ipv4Addr::LOCALHOST.into()),
@@ -123,11 +123,16 @@ fn unreadiness(config: &BrokerConfig) -> Option<Option<String>> {
         .timeout_global(Some(PROBE_PATIENCE))
         .build()
         .new_agent();
-    let mut answer = agent.get(format!("http://{address}/readyz")).call().ok()?;
-    let cause = answer.body_mut().read_to_string().ok()?;
-    match answer.status().as_u16() {
-        200 => Some(None),
-        503 => Some(Some(cause.trim().to_owned())),
+    let mut answer = agent
+        .get(format!("http://{address}/staleness"))
+        .call()
+        .ok()?;
+    let text = answer.body_mut().read_to_string().ok()?;
+    match (answer.status().as_u16(), text.split_once('\n')) {
+        (200, Some((port, cause))) if port == config.listen_port.to_string() => {
+            Some(Some(cause.to_owned()).filter(|it| !it.is_empty()))
+        }
+        (503, _) => Some(Some(text.trim().to_owned())),
         _ => None,
     }
 }
@@ -265,6 +270,8 @@ impl<'a> Copier<'a> {
             .previous
             .iter()
             .filter_map(|it| it.shards.get(shard.index()))
+            // Another replica may have written it, with damage that this one has not given up.
+            .filter(|it| !it.files.contains_key(REPAIRS))
             .flat_map(|it| &it.segments);
         let known = known
             .rfind(|it| it.base == tail.base() && it.parts.iter().all(|it| self.objects.has(it)));

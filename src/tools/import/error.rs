@@ -67,6 +67,8 @@ pub enum Error {
     #[error(transparent)]
     Shard(#[from] ShardError),
     #[error(transparent)]
+    Role(#[from] crate::replication::ReplicationError),
+    #[error(transparent)]
     Load(#[from] LoadError),
 }
 

@@ -8,7 +8,7 @@ use corestage_shards::store::{Draft, Frozen};
 use corestage_shards::{QueueKey, QueueOffset};
 
 use super::{Error, Extent, Report, Source, Target};
-use crate::durable;
+use crate::{durable, replication};
 
 pub(super) struct Shards {
     store: Frozen,
@@ -69,6 +69,9 @@ impl Source for Shards {
 
     fn copy(&mut self, to: &mut Target<'_>) -> Result<(), Error> {
         self.copy_metadata(to.store, to.report)?;
+        if replication::may_lack_messages(&self.store)? {
+            replication::mark_restored(to.store)?;
+        }
         let (loader, report) = (&mut to.loader, &mut to.report);
         for (queue, offsets) in &self.queues {
             loader.reach(queue, offsets.start)?;

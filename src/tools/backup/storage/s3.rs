@@ -12,6 +12,9 @@ use super::{Listed, PART_BYTES, Storage, Writer};
 use crate::tls;
 use crate::tools::backup::{Error, Result};
 
+/// Settings, the test of their values, and what that asks for.
+type Rule = (&'static [Key], fn(&str) -> bool, &'static str);
+
 pub(super) struct Bucket {
     client: AmazonS3,
     prefix: Path,
@@ -28,10 +31,20 @@ struct Parts<'a> {
 impl Bucket {
     pub fn new(place: &str, may_ask_instance_metadata: bool) -> Result<Self> {
         let (_, location) = place.split_once("://").unwrap_or_default();
+        if location
+            .split('/')
+            .next()
+            .is_some_and(|it| it.contains('@'))
+        {
+            return Err(Error::S3Setting(
+                "a target takes no credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+                    .to_owned(),
+            ));
+        }
         let (bucket, prefix) = location.split_once('/').unwrap_or((location, ""));
         let prefix = Path::parse(prefix).ok().filter(|_| !bucket.is_empty());
         let prefix = prefix.ok_or_else(|| Error::NoTarget(place.to_owned()))?;
-        let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket);
+        let mut builder = checked(AmazonS3Builder::from_env().with_bucket_name(bucket))?;
         if !may_ask_instance_metadata && !has_credentials(&builder) {
             return Err(Error::NoCredentials);
         }
@@ -65,6 +78,60 @@ impl Bucket {
             .chain(Path::from(name).parts())
             .collect()
     }
+}
+
+/// A secret that was read from a file often ends in a line break. The client panics at what no header or URL can hold.
+fn checked(mut builder: AmazonS3Builder) -> Result<AmazonS3Builder> {
+    let is_word = |it: &str| it.bytes().all(|byte| byte.is_ascii_graphic());
+    let is_name = |it: &str| {
+        it.bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
+    };
+    let is_url = |it: &str| {
+        reqwest::Url::parse(it).is_ok_and(|url| url.scheme().starts_with("http"))
+            && it.parse::<http::Uri>().is_ok()
+    };
+    let rules: [Rule; 3] = [
+        (
+            &[Key::AccessKeyId, Key::SecretAccessKey, Key::Token],
+            is_word,
+            "printable ASCII without spaces",
+        ),
+        (
+            &[Key::Region, Key::Bucket],
+            is_name,
+            "letters, digits, dots and dashes",
+        ),
+        (
+            &[Key::Endpoint, Key::S3Endpoint, Key::StsEndpoint],
+            is_url,
+            "a URL that begins with https:// or http://",
+        ),
+    ];
+    for (keys, is_valid, form) in rules {
+        for &key in keys {
+            match builder.get_config_value(&key).as_deref().map(str::trim) {
+                Some(value) if is_valid(value) => builder = builder.with_config(key, value),
+                Some(_) => {
+                    return Err(Error::S3Setting(format!(
+                        "{} must be {form}",
+                        key.as_ref().to_uppercase()
+                    )));
+                }
+                None => {}
+            }
+        }
+    }
+    let has = |key| builder.get_config_value(&key).is_some();
+    if has(Key::Endpoint)
+        && has(Key::WebIdentityTokenFile)
+        && !has(Key::AccessKeyId)
+        && !has(Key::StsEndpoint)
+    {
+        let problem = "with AWS_ENDPOINT_URL, a web identity also needs AWS_ENDPOINT_URL_STS, or its token would go to Amazon";
+        return Err(Error::S3Setting(problem.to_owned()));
+    }
+    Ok(builder)
 }
 
 /// Without any of these, the client would ask the instance metadata service.

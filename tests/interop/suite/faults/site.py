@@ -88,6 +88,8 @@ class Site:
                 case Kind.SLOW:
                     self._network.slow_down(victim.host, fault.kilobits)
                     mend.callback(self._network.speed_up, victim.host)
+                case Kind.FULL if "Corestage is ready" not in victim.log.read_text():
+                    print("  left out: a new member that cannot make its store rightly exits")
                 case Kind.FULL | Kind.HUNG:
                     do, undo = ("fill", "clear") if fault.kind == Kind.FULL else ("freeze", "thaw")
                     self._disks[victim].order(do)
