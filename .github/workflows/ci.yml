@@ -41,3 +41,5 @@ jobs:
           apt-get update
           apt-get install --yes --no-install-recommends iproute2 maven openjdk-17-jdk-headless python3-venv
       - run: .ci/run
+      - name: Count the instructions of the other paths
+        run: perf/instructions/run --binary target/instructions/corestage send-all-cores-16 send-epoll send-cross-core-epoll

@@ -43,10 +43,15 @@ pub struct RouteTable {
     claims: HashMap<SmolStr, Claim>,
 }
 
-/// The master that had a name when another store last asked for it.
-struct Claim {
+#[derive(Clone)]
+struct Owner {
     store: u64,
     address: SmolStr,
+}
+
+/// The master that had a name when another master last asked for it.
+struct Claim {
+    owner: Owner,
     seen: Instant,
 }
 
@@ -54,6 +59,7 @@ struct Claim {
 #[derive(Default)]
 struct Group {
     members: BrokerData,
+    last_master: Option<Owner>,
     topics: IndexMap<SmolStr, Queues, RandomState>,
 }
 
@@ -147,6 +153,10 @@ impl RouteTable {
         let group = self.groups.entry(name.clone()).or_default();
         group.members.broker_name.clone_from(&name);
         group.members.cluster = registration.cluster;
+        if id == MASTER_ID {
+            let address = address.clone();
+            group.last_master = registration.store.map(|store| Owner { store, address });
+        }
         // Clients use the master, so a slave in another zone must not move the group there.
         if id == MASTER_ID || group.members.master().is_none() {
             group.members.zone_name = registration.zone;
@@ -200,40 +210,42 @@ impl RouteTable {
 
     /// Clients would send to two stores in turn, and read from either with the other's offsets.
     fn check_store(&mut self, new: &Registration, now: Instant) -> Result<(), RegisterError> {
-        let Some(store) = new.store.filter(|_| new.id == MASTER_ID) else {
+        let Some(store) = new.store else {
             return Ok(());
         };
         self.claims.retain(|_, it| now - it.seen < CLAIM_TIME);
-        let is_other = |it: &Claim| it.store != store && it.address != new.address;
-        let master = self
-            .groups
-            .get(&new.name)
-            .and_then(|it| it.members.master());
-        let present = master.and_then(|address| {
-            let (store, address) = (self.brokers[address].store?, address.clone());
-            Some(Claim {
-                store,
-                address,
-                seen: now,
-            })
+        let group = self.groups.get(&new.name);
+        let has_master = group.is_some_and(|it| it.members.master().is_some());
+        // While its master is away, as in an election, a store keeps the name through its other replicas.
+        let present = group.and_then(|group| {
+            let mut stores = group
+                .members
+                .broker_addrs
+                .values()
+                .map(|it| self.brokers[it].store);
+            group
+                .last_master
+                .as_ref()
+                .filter(|owner| stores.any(|it| it == Some(owner.store)))
         });
-        let taken = |it: &Claim| {
-            Err(RegisterError::NameTaken(
-                new.name.clone(),
-                it.address.clone(),
-            ))
+        let claimed = self
+            .claims
+            .get(&new.name)
+            .map(|it| &it.owner)
+            .filter(|_| !has_master);
+        let owner = present
+            .or(claimed)
+            .filter(|it| it.store != store && it.address != new.address);
+        let Some(owner) = owner.cloned() else {
+            return Ok(());
         };
-        match (present, self.claims.get(&new.name)) {
-            (Some(claim), _) if is_other(&claim) => {
-                let refusal = taken(&claim);
-                if self.claims.len() < BROKERS_MAX {
-                    self.claims.insert(new.name.clone(), claim);
-                }
-                refusal
-            }
-            (None, Some(claim)) if is_other(claim) => taken(claim),
-            _ => Ok(()),
+        let refusal = RegisterError::NameTaken(new.name.clone(), owner.address.clone());
+        let has_room = self.claims.len() < BROKERS_MAX;
+        if has_master && new.id == MASTER_ID && has_room {
+            self.claims
+                .insert(new.name.clone(), Claim { owner, seen: now });
         }
+        Err(refusal)
     }
 
     fn check_bounds(&self, new: &Registration) -> Result<(), RegisterError> {
@@ -340,7 +352,10 @@ impl RouteTable {
 
     pub fn route(&self, topic: &str) -> Option<TopicRouteData> {
         let mut route = TopicRouteData::default();
-        for Group { members, topics } in self.groups.values() {
+        for Group {
+            members, topics, ..
+        } in self.groups.values()
+        {
             let Some(queues) = topics.get(topic) else {
                 continue;
             };
@@ -468,7 +483,7 @@ mod tests {
             let registration = Registration {
                 cluster: "C".into(),
                 name: "a".into(),
-                id: MASTER_ID,
+                id: i64::from(address.ends_with("follower:1")),
                 address: address.into(),
                 ha_address: "".into(),
                 store: Some(store),
@@ -482,6 +497,16 @@ mod tests {
         assert!(is_accepted(&mut table, "old:1", 3, Duration::ZERO));
         table.unregister("a", "old:1");
         assert!(is_accepted(&mut table, "first:1", 1, Duration::ZERO));
+        assert!(is_accepted(&mut table, "follower:1", 1, Duration::ZERO));
+        assert!(!is_accepted(
+            &mut table,
+            "second-follower:1",
+            2,
+            Duration::ZERO
+        ));
+        table.unregister("a", "first:1");
+        assert!(!is_accepted(&mut table, "second:1", 2, Duration::ZERO));
+        table.unregister("a", "follower:1");
         assert!(is_accepted(&mut table, "replica:1", 1, Duration::ZERO));
         assert!(!is_accepted(&mut table, "second:1", 2, SILENCE));
         table.unregister("a", "replica:1");
